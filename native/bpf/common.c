@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* What every probe needs: is this the target, and what becomes of a span?
+ *
+ * bcc rewrites map calls in its main file alone, so this is joined to the front of the other
+ * programs, not included by them. The capitals that records.h lacks are compiler definitions. */
+#define BPF_LICENSE GPL
+
+#include "records.h"
+#include "arch.h"
+
+BPF_RINGBUF_OUTPUT(ring, RING_BYTES);
+BPF_F_TABLE("array", u32, struct xp_control, control, 1, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", u32, u64, wants, SLOTS, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", u32, struct xp_histogram, histograms, HISTOGRAMS, BPF_F_MMAPABLE);
+BPF_TABLE("percpu_array", u32, struct xp_tally, tallies, SLOTS);
+BPF_TABLE("percpu_array", u32, u64, span_counter, 1);
+
+/* The target's thread `tid`, as seen from `depth` PID namespaces further out. */
+static __always_inline u32 outer_tid(u32 tid, u32 depth) {
+#ifdef TASK_THREAD_PID
+    void *pid = NULL;
+    u32 level = 0;
+    bpf_probe_read_kernel(&pid, sizeof(pid), (void *)bpf_get_current_task() + TASK_THREAD_PID);
+    bpf_probe_read_kernel(&level, sizeof(level), pid + PID_LEVEL);
+    bpf_probe_read_kernel(&tid, sizeof(tid), pid + PID_NUMBERS + (level - depth) * UPID_SIZE);
+#endif
+    return tid;
+}
+
+/* The settings if the current thread is being recorded, with its ids written to `record`. */
+static __always_inline struct xp_control *recording(struct xp_record *record) {
+    u32 zero = 0;
+    struct xp_control *settings = control.lookup(&zero);
+    if (!settings || settings->mode == XP_MODE_OFF)
+        return NULL;
+    if (settings->namespace_inode) {
+        struct bpf_pidns_info ids = {};
+        if (bpf_get_ns_current_pid_tgid(settings->namespace_device, settings->namespace_inode, &ids,
+                                        sizeof(ids)) ||
+            ids.tgid != settings->inner_pid)
+            return NULL;
+        record->tid = outer_tid(ids.pid, settings->namespace_depth);
+    } else {
+        u64 ids = bpf_get_current_pid_tgid();
+        if (ids >> 32 != settings->pid)
+            return NULL;
+        record->tid = ids;
+    }
+    record->pid = settings->pid;
+    return settings;
+}
+
+static __always_inline u64 wanted(u32 slot) {
+    u64 *want = wants.lookup(&slot);
+    return want ? *want : 0;
+}
+
+/* Uprobe programs can be preempted, and arm64 has no fetch-and-add before Linux 5.18. So add,
+ * then check that nothing else on this CPU did. */
+static __always_inline u64 next_span_id(void) {
+    u32 zero = 0;
+    u64 *counter = span_counter.lookup(&zero);
+    u64 taken = 0;
+    if (!counter)
+        return 0;
+#pragma unroll
+    for (int attempt = 0; attempt < 3; attempt++) {
+        taken = *(volatile u64 *)counter + 1;
+        __sync_fetch_and_add(counter, 1);
+        if (*(volatile u64 *)counter == taken)
+            break;
+    }
+    return taken * POSSIBLE_CPUS + bpf_get_smp_processor_id();
+}
+
+/* xprobe polls the ring: a wake-up would be paid for by the target. */
+static __always_inline void emit(struct xp_control *settings, void *record, u64 size) {
+    if (ring.ringbuf_output(record, size, BPF_RB_NO_WAKEUP))
+        __sync_fetch_and_add(&settings->lost, 1);
+}
+
+static __always_inline void count_begin(u32 slot) {
+    struct xp_tally *tally = tallies.lookup(&slot);
+    if (tally)
+        __sync_fetch_and_add(&tally->begun, 1);
+}
+
+static __always_inline u64 bucket_of(u64 duration) {
+    u64 shift = 0;
+#pragma unroll
+    for (u64 step = 32; step; step /= 2) {
+        /* Free of branches, each of which would double the verifier's work. */
+        u64 rest = duration >> (shift + step + XP_BUCKET_BITS);
+        asm volatile("" : "+r"(rest));
+        shift += (-rest >> 63) * step;
+    }
+    u64 bucket = (shift << XP_BUCKET_BITS) + (duration >> shift);
+    asm volatile("" : "+r"(bucket));
+    return bucket < XP_BUCKETS ? bucket : XP_BUCKETS - 1;
+}
+
+static __always_inline void aggregate(struct xp_control *settings, struct xp_tally *tally,
+                                      struct xp_record *end, u64 duration, bool failed) {
+    u32 slot = end->slot;
+    struct xp_histogram *histogram = histograms.lookup(&slot);
+    if (!histogram)
+        return;
+    if (settings->span_limit) {
+        if (settings->spans >= settings->span_limit)
+            return;
+        __sync_fetch_and_add(&settings->spans, 1);
+        if (settings->spans >= settings->span_limit)
+            settings->mode = XP_MODE_OFF;
+    }
+    __sync_fetch_and_add(&histogram->buckets[bucket_of(duration)], 1);
+    __sync_fetch_and_add(&tally->spans, 1);
+    __sync_fetch_and_add(&tally->total_ns, duration);
+    if (failed)
+        __sync_fetch_and_add(&tally->errors, 1);
+    if (end->shape == XP_SHAPE_TAIL_CALL_END)
+        __sync_fetch_and_add(&tally->tail_calls, 1);
+    if (duration > tally->max_ns)
+        tally->max_ns = duration;
+    if (~duration > tally->min_ns_inverted)
+        tally->min_ns_inverted = ~duration;
+}
+
+/* Accounts for a span that has ended, and says which of its ends remain to be written. */
+static __always_inline u64 close_span(struct xp_control *settings, struct xp_record *end,
+                                      u64 begin_ns, bool failed) {
+    u32 slot = end->slot;
+    if (settings->mode == XP_MODE_EVENTS)
+        return wanted(slot) & XP_WANT_END;
+    struct xp_tally *tally = tallies.lookup(&slot);
+    if (!tally)
+        return 0;
+    u64 duration = end->ts_ns - begin_ns;
+    if (duration < settings->min_duration_ns) {
+        __sync_fetch_and_add(&tally->too_short, 1);
+        return 0;
+    }
+    if (settings->mode == XP_MODE_FILTER)
+        return wanted(slot);
+    if (settings->mode == XP_MODE_AGGREGATE)
+        aggregate(settings, tally, end, duration, failed);
+    return 0;
+}
+
+/* Accounts for an end whose begin was not seen, and says whether to write it. */
+static __always_inline bool close_unmatched(struct xp_control *settings, struct xp_record *end) {
+    u32 slot = end->slot;
+    struct xp_tally *tally = tallies.lookup(&slot);
+    if (tally)
+        __sync_fetch_and_add(&tally->unmatched_ends, 1);
+    end->shape = XP_SHAPE_UNMATCHED_END;
+    end->span_id = next_span_id();
+    return settings->mode == XP_MODE_EVENTS && (wanted(slot) & XP_WANT_END);
+}

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* All that the eBPF programs share with the drain and with Python.
+ *
+ * Python builds its ctypes from this text (collectors/ebpf/layout.py), so keep to its subset:
+ * enumerators with literal values, and structures with one fixed-width member a line. */
+#ifndef XPROBE_RECORDS_H
+#define XPROBE_RECORDS_H
+
+#include <linux/types.h>
+
+enum xp_limit {
+    /* A syscall's slot is its number. Other probes take the slots that follow. */
+    XP_SYSCALL_SLOTS = 640,
+    XP_MAX_USDT_ARGUMENTS = 12,
+    XP_SMALL_TRACEPOINT_BYTES = 128,
+    XP_LARGE_TRACEPOINT_BYTES = 1024,
+    /* Eight buckets for each power of two, up to 2^48 ns. */
+    XP_BUCKET_BITS = 3,
+    XP_BUCKETS = 368,
+};
+
+enum xp_shape {
+    XP_SHAPE_BEGIN = 0,
+    XP_SHAPE_END = 1,
+    XP_SHAPE_TAIL_CALL_END = 2,
+    XP_SHAPE_UNMATCHED_END = 3,
+    XP_SHAPE_INSTANT = 4,
+    XP_SHAPES = 5,
+};
+
+/* The start of each ring record. Arguments, a return value or a tracepoint's fields follow. */
+struct xp_record {
+    __u64 ts_ns;
+    __u64 span_id;
+    __u32 pid;
+    __u32 tid;
+    __u32 slot;
+    __u16 shape;
+    __u16 unreadable; /* a bit for each USDT argument that has no value */
+};
+
+enum xp_mode {
+    XP_MODE_OFF = 0,
+    XP_MODE_EVENTS = 1,
+    XP_MODE_FILTER = 2, /* a span is written whole at its end, if it was long enough */
+    XP_MODE_AGGREGATE = 3,
+};
+
+struct xp_control {
+    __u32 mode;
+    __u32 pid; /* as xprobe sees it */
+    /* The rest of the target's identity, for an xprobe inside a PID namespace. */
+    __u32 inner_pid;
+    __u32 namespace_depth; /* how many levels the target's lies below xprobe's */
+    __u64 namespace_device;
+    __u64 namespace_inode; /* 0 when xprobe sees the kernel's own pids */
+    __u64 pause_at_loader;
+    __u64 min_duration_ns;
+    __u64 span_limit;
+    __u64 spans; /* counted only towards span_limit */
+    __u64 lost;
+};
+
+enum xp_want {
+    XP_WANT_BEGIN = 1,
+    XP_WANT_END = 2,
+};
+
+/* One for each slot and CPU. */
+struct xp_tally {
+    __u64 begun;
+    __u64 unmatched_ends;
+    __u64 too_short;
+    __u64 spans;
+    __u64 tail_calls;
+    __u64 errors;
+    __u64 total_ns;
+    __u64 min_ns_inverted; /* ~min, so that zeroed memory means "none yet" */
+    __u64 max_ns;
+};
+
+struct xp_histogram {
+    __u64 buckets[XP_BUCKETS];
+};
+
+enum xp_operand_kind {
+    XP_OPERAND_UNKNOWN = 0,
+    XP_OPERAND_VALUE = 1,
+    XP_OPERAND_MEMORY = 2,
+};
+
+/* displacement + base + index * scale, or the `size` bytes at that address. */
+struct xp_operand {
+    __s64 displacement;
+    __s8 base; /* a word of struct pt_regs, or -1 */
+    __s8 index;
+    __u8 scale;
+    __u8 size;
+    __u8 kind;
+};
+
+enum xp_site_flag {
+    XP_SITE_ENTRY = 1,
+    XP_SITE_EXIT = 2,
+    XP_SITE_URETPROBE = 4,
+    XP_SITE_TAIL_CALL = 8,
+    XP_SITE_BORROWED = 16, /* in a tail-called function, which has other callers too */
+    XP_SITE_LOOPS = 32,    /* the function jumps back to its entry site */
+    XP_SITE_GO = 64,
+};
+
+/* One uprobe, found by its attach cookie. */
+struct xp_site {
+    __u32 slot;
+    __u32 flags;
+    __u32 first_operand; /* USDT arguments, or where an indirect jump goes */
+    __u32 operand_count;
+    /* An indirect jump stays in its function if it lands in either part. Relative to the site. */
+    __s64 part_start[2];
+    __u64 part_size[2];
+};
+
+#endif

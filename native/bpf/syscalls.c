@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* Syscalls, from the raw tracepoints sys_enter and sys_exit, which need no tracefs. */
+
+struct syscall_begin {
+    struct xp_record head;
+    u64 arguments[6];
+};
+
+struct syscall_end {
+    struct xp_record head;
+    s64 result;
+};
+
+/* By kernel thread id. An entry is reused in place; a zero timestamp means no open syscall. */
+BPF_TABLE("lru_hash", u32, struct syscall_begin, open_syscalls, 65536);
+
+int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
+    struct syscall_begin begin = {};
+    u64 number = context->args[1];
+    if (number >= XP_SYSCALL_SLOTS)
+        return 0;
+    u64 want = wanted(number);
+    struct xp_control *settings = want ? recording(&begin.head) : NULL;
+    const u64 *kernel_regs = (const u64 *)context->args[0];
+    if (!settings || is_32_bit(kernel_regs))
+        return 0;
+
+    u64 regs[16];
+    bpf_probe_read_kernel(regs, sizeof(regs), kernel_regs);
+    begin.arguments[0] = regs[REG_ARG0];
+    begin.arguments[1] = regs[REG_ARG1];
+    begin.arguments[2] = regs[REG_ARG2];
+    begin.arguments[3] = regs[REG_ARG3];
+    begin.arguments[4] = regs[REG_ARG4];
+    begin.arguments[5] = regs[REG_ARG5];
+    begin.head.slot = number;
+    begin.head.shape = XP_SHAPE_BEGIN;
+    begin.head.span_id = next_span_id();
+    count_begin(number);
+
+    u32 thread = bpf_get_current_pid_tgid();
+    struct syscall_begin *open = open_syscalls.lookup(&thread);
+    begin.head.ts_ns = bpf_ktime_get_ns();
+    if (open)
+        *open = begin;
+    else
+        open_syscalls.update(&thread, &begin);
+    if (settings->mode == XP_MODE_EVENTS && (want & XP_WANT_BEGIN))
+        emit(settings, &begin, sizeof(begin));
+    return 0;
+}
+
+/* A syscall that was under way when recording began. */
+static __always_inline void end_unmatched(struct xp_control *settings, const u64 *kernel_regs,
+                                          struct syscall_end *end) {
+    u64 number = 0;
+    bpf_probe_read_kernel(&number, sizeof(number), kernel_regs + REG_SYSCALL);
+    if (number >= XP_SYSCALL_SLOTS || !wanted(number) || is_32_bit(kernel_regs))
+        return;
+    /* A new thread returns from a clone that it never called. */
+    if ((number == SYS_CLONE || number == SYS_CLONE3) && end->result == 0)
+        return;
+    end->head.slot = number;
+    if (close_unmatched(settings, &end->head))
+        emit(settings, end, sizeof(*end));
+}
+
+int on_sys_exit(struct bpf_raw_tracepoint_args *context) {
+    enum { MAX_ERRNO = 4095 };
+    struct syscall_end end = {.result = context->args[1]};
+    struct xp_control *settings = recording(&end.head);
+    if (!settings)
+        return 0;
+    end.head.ts_ns = bpf_ktime_get_ns();
+    u32 thread = bpf_get_current_pid_tgid();
+    struct syscall_begin *open = open_syscalls.lookup(&thread);
+    if (!open) {
+        end_unmatched(settings, (const u64 *)context->args[0], &end);
+        return 0;
+    }
+    if (!open->head.ts_ns)
+        return 0;
+    end.head.slot = open->head.slot;
+    end.head.shape = XP_SHAPE_END;
+    end.head.span_id = open->head.span_id;
+    u64 write = close_span(settings, &end.head, open->head.ts_ns, (u64)end.result >= -MAX_ERRNO);
+    if (write & XP_WANT_BEGIN)
+        emit(settings, open, sizeof(*open));
+    if (write & XP_WANT_END)
+        emit(settings, &end, sizeof(end));
+    open->head.ts_ns = 0;
+    return 0;
+}
+
+/* A thread's id outlives it: without this, its `exit` would be ended by a later thread. */
+int on_thread_exit(struct bpf_raw_tracepoint_args *context) {
+    struct xp_record record = {};
+    u32 thread = bpf_get_current_pid_tgid();
+    if (recording(&record))
+        open_syscalls.delete(&thread);
+    return 0;
+}
+
+/* A thread that calls execve returns from it with its leader's id. */
+int on_exec(struct bpf_raw_tracepoint_args *context) {
+    struct xp_record record = {};
+    u32 thread = bpf_get_current_pid_tgid();
+    u32 old_thread = context->args[1];
+    if (old_thread == thread || !recording(&record))
+        return 0;
+    struct syscall_begin *open = open_syscalls.lookup(&old_thread);
+    if (open) {
+        open_syscalls.update(&thread, open);
+        open_syscalls.delete(&old_thread);
+    }
+    return 0;
+}

@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* Function entries and exits, and USDT probes. */
+
+/* A call is known by where its frame lies, which is right under recursion, threads, exceptions
+ * and longjmp. A frame that is abandoned is replaced by the next call there, or ages out. */
+struct frame_key {
+    u64 goroutine;
+    u64 stack;
+    u32 pid;
+    u32 slot;
+};
+
+struct frame {
+    u64 begin_ns;
+    u64 span_id;
+    u64 return_address;
+    u64 tid;
+};
+
+struct usdt_record {
+    struct xp_record head;
+    u64 arguments[XP_MAX_USDT_ARGUMENTS];
+};
+
+BPF_F_TABLE("array", u32, struct xp_site, sites, SITES, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", u32, struct xp_operand, operands, OPERANDS, BPF_F_MMAPABLE);
+BPF_TABLE("lru_hash", struct frame_key, struct frame, frames, 65536);
+
+static __always_inline u64 read_register(const u64 *regs, s64 word) {
+    u64 value = 0;
+    if (word >= 0)
+        bpf_probe_read_kernel(&value, sizeof(value), (void *)((u64)regs + word * sizeof(u64)));
+    return value;
+}
+
+/* `address` is the context as a plain number: the verifier forbids arithmetic on the pointer. */
+static __always_inline bool read_operand(u64 address, u32 index, u64 *value) {
+    const u64 *regs = (const u64 *)address;
+    struct xp_operand *operand = operands.lookup(&index);
+    if (!operand || operand->kind == XP_OPERAND_UNKNOWN)
+        return false;
+    u64 sum = operand->displacement + read_register(regs, operand->base) +
+              read_register(regs, operand->index) * operand->scale;
+    if (operand->kind == XP_OPERAND_VALUE) {
+        *value = sum;
+        return true;
+    }
+    *value = 0;
+    return !bpf_probe_read_user(value, ((operand->size - 1) & 7) + 1, (void *)sum);
+}
+
+static __always_inline u64 address_of(const u64 *regs) {
+    u64 address = 0;
+    bpf_probe_read_kernel(&address, sizeof(address), &regs);
+    return address;
+}
+
+static __always_inline void locate_frame(const u64 *regs, u32 flags, struct frame_key *key) {
+    key->stack = regs[REG_SP] - (flags & XP_SITE_URETPROBE ? RETURN_POP_BYTES : 0);
+    if (!(flags & XP_SITE_GO))
+        return;
+    /* Go moves stacks, but a frame keeps its distance from the top of its goroutine's. */
+    struct {
+        u64 low, high;
+    } stack = {};
+    u64 goroutine = regs[REG_GO];
+    bpf_probe_read_user(&stack, sizeof(stack), (void *)goroutine);
+    if (stack.low <= key->stack && key->stack < stack.high) {
+        key->goroutine = goroutine;
+        key->stack = stack.high - key->stack;
+    }
+}
+
+static __always_inline void enter(const u64 *regs, struct xp_control *settings, u32 flags,
+                                  struct frame_key *key, struct xp_record *begin) {
+    struct frame frame = {.return_address = return_address(regs), .tid = begin->tid};
+    if (flags & XP_SITE_LOOPS) {
+        struct frame *open = frames.lookup(key);
+        if (open && open->return_address == frame.return_address)
+            return;
+    }
+    count_begin(begin->slot);
+    begin->shape = XP_SHAPE_BEGIN;
+    begin->span_id = frame.span_id = next_span_id();
+    begin->ts_ns = frame.begin_ns = bpf_ktime_get_ns();
+    frames.update(key, &frame);
+    if (settings->mode == XP_MODE_EVENTS && (wanted(begin->slot) & XP_WANT_BEGIN))
+        emit(settings, begin, sizeof(*begin));
+}
+
+/* A switch and an indirect tail call are the same instruction: only the destination differs. */
+static __always_inline bool jumps_within(const u64 *regs, struct xp_site *site) {
+    u64 target = 0;
+    if (!site->operand_count || !read_operand(address_of(regs), site->first_operand, &target))
+        return false;
+    u64 distance = target - regs[REG_PC];
+    return distance - site->part_start[0] < site->part_size[0] ||
+           distance - site->part_start[1] < site->part_size[1];
+}
+
+static __always_inline void leave(const u64 *regs, struct xp_control *settings,
+                                  struct xp_site *site, struct frame_key *key,
+                                  struct xp_record *end) {
+    u32 flags = site->flags;
+    end->ts_ns = bpf_ktime_get_ns();
+    if (jumps_within(regs, site))
+        return;
+    struct frame *open = frames.lookup(key);
+    if (!open) {
+        if (!(flags & (XP_SITE_BORROWED | XP_SITE_TAIL_CALL)) && close_unmatched(settings, end))
+            emit(settings, end, sizeof(*end));
+        return;
+    }
+    struct frame frame = *open;
+    frames.delete(key);
+    /* An exception left this frame behind, and another caller has reached the shared exit. */
+    if ((flags & XP_SITE_BORROWED) && frame.return_address != return_address(regs))
+        return;
+    end->shape = flags & XP_SITE_TAIL_CALL ? XP_SHAPE_TAIL_CALL_END : XP_SHAPE_END;
+    end->span_id = frame.span_id;
+    u64 write = close_span(settings, end, frame.begin_ns, false);
+    if (write & XP_WANT_BEGIN) {
+        struct xp_record begin = *end;
+        begin.shape = XP_SHAPE_BEGIN;
+        begin.ts_ns = frame.begin_ns;
+        begin.tid = frame.tid;
+        emit(settings, &begin, sizeof(begin));
+    }
+    if (write & XP_WANT_END)
+        emit(settings, end, sizeof(*end));
+}
+
+static __always_inline struct xp_site *current_site(void *context) {
+    u32 cookie = bpf_get_attach_cookie(context);
+    return sites.lookup(&cookie);
+}
+
+int on_function(void *context) {
+    struct xp_record record = {};
+    struct xp_control *settings = recording(&record);
+    struct xp_site *site = current_site(context);
+    if (!settings || !site)
+        return 0;
+    record.slot = site->slot;
+    struct frame_key key = {.pid = record.pid, .slot = record.slot};
+    locate_frame(context, site->flags, &key);
+    if (site->flags & XP_SITE_ENTRY)
+        enter(context, settings, site->flags, &key, &record);
+    if (site->flags & XP_SITE_EXIT)
+        leave(context, settings, site, &key, &record);
+    return 0;
+}
+
+int on_usdt(void *context) {
+    struct usdt_record record = {};
+    struct xp_control *settings = recording(&record.head);
+    struct xp_site *site = current_site(context);
+    if (!settings || !site)
+        return 0;
+    record.head.ts_ns = bpf_ktime_get_ns();
+    record.head.slot = site->slot;
+    record.head.shape = XP_SHAPE_INSTANT;
+    count_begin(site->slot);
+    u64 regs = address_of(context);
+    u32 count = site->operand_count;
+    u32 index = 0;
+#pragma unroll
+    for (; index < XP_MAX_USDT_ARGUMENTS && index < count; index++) {
+        if (!read_operand(regs, site->first_operand + index, &record.arguments[index]))
+            record.head.unreadable |= 1 << index;
+    }
+    emit(settings, &record, sizeof(record.head) + index * sizeof(u64));
+    return 0;
+}
+
+/* The dynamic loader has changed its list of libraries, and has not run their code yet. xprobe
+ * traces a launched command's main thread, which this signal stops. Its default is to be ignored,
+ * so nothing is left waiting if xprobe has died. */
+int on_loader(void *context) {
+    enum { SIGURG = 23 };
+    struct xp_record record = {};
+    struct xp_control *settings = recording(&record);
+    if (settings && settings->pause_at_loader && record.tid == record.pid)
+        bpf_send_signal_thread(SIGURG);
+    return 0;
+}

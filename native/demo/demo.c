@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The workload of `xprobe demo`: a toy request loop in which one look-up in 25 misses its cache
+ * and waits. It says when it is ready, and ends when its standard input closes. */
+#include <poll.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <time.h>
+
+#define PROBED __attribute__((noinline, used, visibility("default")))
+
+static volatile uint64_t checksum;
+
+static inline void compute(unsigned steps) {
+    for (unsigned step = 0; step < steps; step++)
+        checksum = checksum * 6364136223846793005u + step;
+}
+
+PROBED void parse_request(unsigned id) {
+    compute(8000 + id * 2654435761u % 24000);
+}
+
+PROBED void look_up(unsigned id) {
+    if (id % 25 == 0)
+        nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL);
+    compute(30000);
+}
+
+PROBED void handle_request(unsigned id) {
+    parse_request(id);
+    look_up(id);
+    compute(10000);
+}
+
+int main(void) {
+    puts("ready");
+    fflush(stdout);
+    struct pollfd input = {.fd = 0, .events = POLLIN};
+    for (unsigned id = 1; poll(&input, 1, 1) <= 0; id++)
+        handle_request(id);
+    return 0;
+}

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "json.h"
+
+#include <string.h>
+
+static int count_digits(uint64_t value) {
+    int digits = 1;
+    for (; value >= 10000; value /= 10000)
+        digits += 4;
+    return digits + (value >= 10) + (value >= 100) + (value >= 1000);
+}
+
+char *json_unsigned(char *out, uint64_t value) {
+    char *end = out + count_digits(value);
+    char *at = end;
+    for (; value >= 100; value /= 100) {
+        unsigned pair = value % 100;
+        *--at = (char)('0' + pair % 10);
+        *--at = (char)('0' + pair / 10);
+    }
+    *--at = (char)('0' + value % 10);
+    if (value >= 10)
+        *--at = (char)('0' + value / 10);
+    return end;
+}
+
+char *json_signed(char *out, int64_t value) {
+    if (value >= 0)
+        return json_unsigned(out, (uint64_t)value);
+    *out = '-';
+    return json_unsigned(out + 1, -(uint64_t)value);
+}
+
+/* The length of the multi-byte character at `chars`, or 0 if it is not valid UTF-8. */
+static size_t utf8_length(const unsigned char *chars, size_t size) {
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    unsigned char lead = chars[0];
+    size_t length = lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
+    if (length == 0 || length > size)
+        return 0;
+    uint32_t point = lead & (0x7fu >> length);
+    for (size_t index = 1; index < length; index++) {
+        if ((chars[index] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (chars[index] & 0x3f);
+    }
+    int is_surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point >= smallest[length] && point <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+static char *escape(char *out, const char *prefix, unsigned char byte) {
+    out = stpcpy(out, prefix);
+    *out++ = "0123456789abcdef"[byte >> 4];
+    *out++ = "0123456789abcdef"[byte & 15];
+    return out;
+}
+
+char *json_string(char *out, const unsigned char *chars, size_t size) {
+    *out++ = '"';
+    for (size_t at = 0; at < size && chars[at];) {
+        unsigned char byte = chars[at];
+        size_t length = byte < 0x80 ? 1 : utf8_length(chars + at, size - at);
+        if (length == 0) {
+            out = escape(out, "\\\\x", byte);
+        } else if (byte < 0x20) {
+            out = escape(out, "\\u00", byte);
+        } else {
+            if (byte == '"' || byte == '\\')
+                *out++ = '\\';
+            out = mempcpy(out, chars + at, length);
+        }
+        at += length ? length : 1;
+    }
+    *out++ = '"';
+    return out;
+}

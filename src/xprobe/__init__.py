@@ -1,0 +1,1 @@
+"""xprobe: latencies from a running process. docs/python-api.md lists the public names."""

@@ -1,0 +1,3 @@
+from xprobe.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""Failures that a user can act on. Each carries its code, remedy and exit status."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum, auto
+from typing import Any
+
+
+class Code(StrEnum):
+    @staticmethod
+    def _generate_next_value_(name: str, *_: Any) -> str:
+        return name
+
+    BINARY_NOT_MAPPED = auto()
+    CLOCK_ALIGNMENT_FAILED = auto()
+    COLLECTOR_FAILED = auto()
+    COLLECTOR_UNAVAILABLE = auto()
+    INTERNAL_ERROR = auto()
+    INTERRUPTED = auto()
+    INVALID_CAPTURE = auto()
+    INVALID_CORRELATION_POLICY = auto()
+    INVALID_EVENT_SELECTOR = auto()
+    INVALID_USAGE = auto()
+    LAUNCH_FAILED = auto()
+    LIMIT_EXCEEDED = auto()
+    NO_MATCHED_SAMPLES = auto()
+    PERMISSION_DENIED = auto()
+    SYMBOL_NOT_FOUND = auto()
+    TARGET_EXITED = auto()
+    TARGET_NOT_FOUND = auto()
+    TARGET_REUSED = auto()
+    UNSUPPORTED_BINARY = auto()
+    UNSUPPORTED_PROBE_SITE = auto()
+    WRITE_FAILED = auto()
+
+
+_EXIT_STATUS: dict[str, int] = {
+    Code.INVALID_CORRELATION_POLICY: 2,
+    Code.INVALID_EVENT_SELECTOR: 2,
+    Code.INVALID_USAGE: 2,
+    Code.TARGET_EXITED: 3,
+    Code.TARGET_NOT_FOUND: 3,
+    Code.TARGET_REUSED: 3,
+    Code.PERMISSION_DENIED: 4,
+}
+
+
+class XprobeError(Exception):
+    """`code` is a `Code`, or a plug-in's own string. `details` must be JSON-serialisable."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        hints: Iterable[str] = (),
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hints = list(hints)
+        self.details = dict(details or {})
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS.get(self.code, 1)
+
+
+def usage_error(message: str, *hints: str) -> XprobeError:
+    return XprobeError(Code.INVALID_USAGE, message, hints)

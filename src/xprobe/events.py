@@ -1,0 +1,221 @@
+"""Event JSONL, version 1. These models are the one definition of the capture format."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from xprobe.errors import XprobeError
+from xprobe.text import counted, valid_unicode
+
+SCHEMA_VERSION = 1
+HOST_CLOCK = "monotonic"
+
+Phase = Literal["begin", "end", "instant"]
+SiteRole = Literal["entry", "exit", "indirect_tail_call", "uretprobe", "usdt"]
+Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+UInt64 = Annotated[int, Field(ge=0, lt=2**64)]
+
+BUILTIN_KINDS = frozenset(
+    {"function", "usdt", "syscall", "tracepoint", "sched", "sample", "python", "gc", "gil"}
+    | {"nvtx", "gpu_api", "kernel", "memcpy", "memset", "page_migration", "page_fault"}
+    | {"span", "mark"}
+)
+
+
+class Model(BaseModel):
+    """Strict about types, and silent about fields that a later release adds."""
+
+    model_config = ConfigDict(strict=True, extra="ignore", defer_build=True)
+
+    def line(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+class Event(Model):
+    """One end of a span, or an instant."""
+
+    kind: str
+    phase: Phase
+    ts_ns: Int64
+    pid: Int64
+    tid: Int64
+    name: str
+    span_id: UInt64 | None = None
+    seq: Int64 | None = None
+    clock: str | None = None
+    correlation_id: UInt64 | None = None
+    device: Int64 | None = None
+    stream: UInt64 | None = None
+    probe: Int64 | None = None
+    attrs: dict[str, Any] | None = None
+
+
+class Notice(Model):
+    """Something that changes how a result should be read."""
+
+    code: str
+    message: str
+    selector: str | None = None
+    names: list[str] | None = None
+
+    @classmethod
+    def of(cls, error: XprobeError, selector: str | None = None) -> "Notice":
+        message = " ".join([error.message, *error.hints[:1]])
+        return cls(code=str(error.code), message=valid_unicode(message), selector=selector)
+
+    @classmethod
+    def events_lost(cls, count: int) -> "Notice":
+        message = (
+            f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, "
+            "use --min-duration or --aggregate, raise --buffer-size, or write to a faster disk."
+        )
+        return cls(code="EVENTS_DROPPED", message=message)
+
+
+class Site(Model):
+    role: SiteRole
+    offset: int
+
+
+class Probe(Model):
+    """What a selector resolved to. An event names it by `kind` and, in its `probe`, by `id`."""
+
+    kind: str
+    name: str
+    selectors: list[str] = []
+    id: int | None = None
+    scope: str | None = None
+    binary: str | None = None
+    symbols: list[str] | None = None
+    offset: int | None = None
+    returns: Literal["uretprobe", "exit_sites"] | None = None
+    reason: str | None = None
+    sites: list[Site] | None = None
+    probe_cost_ns: int | None = None
+
+
+class Bucket(Model):
+    """Latencies from `from_ns` up to, and not including, `to_ns`."""
+
+    from_ns: int
+    to_ns: int
+    count: int
+
+
+class Summary(Model):
+    """The spans of one probe, kept as totals in place of events."""
+
+    kind: str
+    name: str
+    begun: int
+    count: int
+    too_short: int = 0
+    unmatched_end: int = 0
+    tail_calls: int = 0
+    errors: int | None = None
+    total_ns: int
+    min_ns: int
+    max_ns: int
+    histogram: list[Bucket]
+    probe_cost_ns: int | None = None
+
+
+class Pair(Model):
+    """The `--from` and `--to` that a capture was recorded for."""
+
+    start: str
+    end: str
+    match: str | None = None
+
+
+class ClockPair(Model):
+    monotonic_ns: int
+    realtime_ns: int
+
+
+class Header(Model):
+    kind: Literal["header"] = "header"
+    schema_version: int = SCHEMA_VERSION
+    capture_id: str | None = None
+    host: str | None = None
+    boot_id: str | None = None
+    arch: str | None = None
+    tool_version: str | None = None
+    command: list[str] | str | None = None
+    pid: int | None = None
+    selectors: list[str] = []
+    pair: Pair | None = None
+    min_duration_ns: int | None = None
+    clock_pairs: list[ClockPair] = []
+    probes: list[Probe] = []
+    warnings: list[Notice] = []
+
+
+class ProcessRecord(Model):
+    kind: Literal["process"] = "process"
+    pid: int
+    start_time: int | None = None
+    parent: int | None = None
+    command: list[str] | str | None = None
+    rank: int | None = None
+
+
+class ThreadRecord(Model):
+    kind: Literal["thread"] = "thread"
+    pid: int | None = None
+    tid: int | None = None
+    name: str | None = None
+
+
+class StackRecord(Model):
+    kind: Literal["stack"] = "stack"
+    id: int | None = None
+    frames: list[Any] = []
+
+
+class Loss(Model):
+    kind: Literal["loss"] = "loss"
+    collector: str = "unknown"
+    count: Annotated[int, Field(ge=0)]
+    ts_ns: int | None = None
+
+
+class Footer(Model):
+    kind: Literal["footer"] = "footer"
+    events: int | None = None
+    validated: int | None = None
+    dropped: dict[str, int] = {}
+    stop_reason: str | None = None
+    exit_status: int | None = None
+    clock_pairs: list[ClockPair] = []
+    probes: list[Probe] = []
+    warnings: list[Notice] = []
+
+
+RECORD_MODELS: dict[str, type[Model]] = {
+    "header": Header,
+    "process": ProcessRecord,
+    "thread": ThreadRecord,
+    "stack": StackRecord,
+    "loss": Loss,
+    "footer": Footer,
+}
+
+
+class Result(Model):
+    """What a command prints under `--json`."""
+
+    schema_version: int = SCHEMA_VERSION
+    ok: bool = True
+
+    def document(self) -> str:
+        """A field that does not apply is left out; one that applies and is unknown is null."""
+        self.model_fields_set.update(("schema_version", "ok"))
+        return self.model_dump_json(exclude_unset=True, by_alias=True)
+
+
+def first_fault(error: ValidationError) -> tuple[str, str]:
+    """The field that a model refused, and why."""
+    fault = error.errors(include_url=False)[0]
+    reason = "is missing" if fault["type"] == "missing" else f"is not valid: {fault['msg']}"
+    return ".".join(str(part) for part in fault["loc"]), reason

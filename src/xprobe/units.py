@@ -1,0 +1,50 @@
+"""Durations and sizes as people write and read them."""
+
+import re
+from decimal import Decimal
+
+from xprobe.errors import usage_error
+
+_NANOSECONDS = {
+    "ns": 1,
+    "us": 10**3,
+    "µs": 10**3,
+    "ms": 10**6,
+    "s": 10**9,
+    "": 10**9,
+    "m": 60 * 10**9,
+    "h": 3600 * 10**9,
+}
+_BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_NUMBER = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*"
+
+
+def parse_duration(text: str) -> int:
+    """Nanoseconds. A bare number is seconds."""
+    found = re.fullmatch(_NUMBER + r"(\S*)\s*", text)
+    if found and found[2] in _NANOSECONDS:
+        nanoseconds = int(Decimal(found[1]) * _NANOSECONDS[found[2]])
+        if nanoseconds < 2**62:
+            return nanoseconds
+    raise usage_error(
+        f"{text!r} is not a duration.",
+        "Write a number and one of ns, us, ms, s, m, h: for example 250ms.",
+    )
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(_NUMBER + r"([kmg]?)(?:i?b)?\s*", text.lower())
+    if not found:
+        raise usage_error(f"{text!r} is not a size.", "Write a number and K, M or G: 128M.")
+    return int(Decimal(found[1]) * _BYTES[found[2]])
+
+
+def format_duration(nanoseconds: float) -> str:
+    """Three significant digits in the unit that fits."""
+    size = abs(nanoseconds)
+    if size < 999.5:
+        return f"{nanoseconds:.0f} ns"
+    unit = "µs" if size < 999.5e3 else "ms" if size < 999.5e6 else "s"
+    value = nanoseconds / _NANOSECONDS[unit]
+    decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
+    return f"{value:.{decimals}f} {unit}"
