@@ -1,0 +1,1 @@
+"""A process and its images, read without touching either."""

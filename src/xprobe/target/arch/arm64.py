@@ -1,0 +1,112 @@
+"""arm64."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import capstone
+
+from xprobe.target.arch.base import Architecture, Flow, Instruction, Operand
+from xprobe.target.frames import FrameRule
+
+_SP = 31
+_FLOWS = {
+    **dict.fromkeys(("bl", "blr", "blraa", "blraaz", "blrab", "blrabz", "svc"), Flow.CALL),
+    **dict.fromkeys(("br", "braa", "braaz", "brab", "brabz"), Flow.INDIRECT_JUMP),
+    **dict.fromkeys(("ret", "retaa", "retab"), Flow.RETURN),
+    **dict.fromkeys(("cbz", "cbnz", "tbz", "tbnz"), Flow.BRANCH),
+    **dict.fromkeys(("brk", "hlt", "udf"), Flow.TRAP),
+    "b": Flow.JUMP,
+}
+# The kernel will not step exceptions, exclusive accesses, barriers or authenticating branches.
+_UNPROBEABLE = re.compile(
+    r"svc|brk|hlt|udf|msr|wf[ei]|sevl?|yield|ld[a]?x.*|st[l]?x.*|(br|blr|ret)a[ab]z?|cpy.*|set[gpme].*"
+)
+_NUMBER = r"-?(?:0x[0-9a-f]+|[0-9]+)"
+
+
+def _word(register: str) -> int | None:
+    numbered = re.fullmatch(r"[xw]([0-9]|[12][0-9]|30)", register)
+    return _SP if register == "sp" else int(numbered[1]) if numbered else None
+
+
+def _last_number(operands: str) -> int:
+    return int(operands.rpartition("#")[2], 0)
+
+
+class Arm64(Architecture):
+    entry_rule: FrameRule = (_SP, 0)
+    ifunc_relocation = 1032
+
+    def __init__(self) -> None:
+        self._capstone = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
+        # Every instruction is four bytes, so one that capstone does not know can be stepped over.
+        self._capstone.skipdata = True
+
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        for at, size, mnemonic, operands in self._capstone.disasm_lite(code, address):
+            conditional = mnemonic.startswith(("b.", "bc."))
+            flow = Flow.BRANCH if conditional else _FLOWS.get(mnemonic, Flow.NEXT)
+            target = _last_number(operands) if flow in (Flow.BRANCH, Flow.JUMP) else None
+            probeable = mnemonic != ".byte" and not _UNPROBEABLE.fullmatch(mnemonic)
+            yield Instruction(at, size, mnemonic, operands, flow, target, probeable)
+
+    def is_emulated(self, instruction: Instruction) -> bool:
+        branches = instruction.flow in (Flow.BRANCH, Flow.JUMP, Flow.RETURN, Flow.INDIRECT_JUMP)
+        return instruction.probeable and (branches or instruction.mnemonic in ("adr", "adrp"))
+
+    def can_skip(self, skipped: Instruction, site: Instruction) -> bool:
+        return skipped.mnemonic in ("bti", "nop", "cmp", "cmn", "tst")
+
+    def keeps_frame(self, instruction: Instruction) -> bool:
+        return not re.search(r"\b(sp|x30)\b", instruction.operands)
+
+    def releases_frame(self, instruction: Instruction) -> bool:
+        adds = instruction.mnemonic == "add" and instruction.operands.startswith("sp,")
+        return adds or "[sp], " in instruction.operands
+
+    def is_switch(self, jump: Instruction, before: Sequence[Instruction]) -> bool:
+        return any(each.mnemonic == "adr" for each in before) and any(
+            each.mnemonic == "add" and each.operands.startswith(f"{jump.operands},")
+            for each in before
+        )
+
+    def jump_operand(self, jump: Instruction) -> Operand | None:
+        word = _word(jump.operands)
+        return None if word is None else Operand(base=word)
+
+    def defeats_uretprobe(self, instruction: Instruction, rule: FrameRule | None) -> bool:
+        mnemonic, operands = instruction.mnemonic, instruction.operands
+        if operands.startswith("sp,"):
+            return not re.match(r"sp, (sp|x29)\b", operands)
+        if instruction.flow is Flow.RETURN:
+            return operands not in ("", "x30")
+        return mnemonic == "xpaclri" or ("x30" in operands and "[sp" not in operands)
+
+    def reads_go_stack_guard(self, instruction: Instruction) -> bool:
+        return instruction.mnemonic == "ldr" and instruction.operands.endswith("[x28, #0x10]")
+
+    def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]:
+        pages: dict[str, int] = {}
+        for each in instructions:
+            registers = each.operands.split(", ")
+            if each.mnemonic == "adr":
+                yield _last_number(each.operands)
+            elif each.mnemonic == "adrp":
+                pages[registers[0]] = _last_number(each.operands)
+            elif each.mnemonic == "add" and registers[1] in pages and registers[-1][0] == "#":
+                yield pages[registers[1]] + _last_number(each.operands)
+
+    def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
+        if re.fullmatch(rf"#?{_NUMBER}", text):
+            return Operand(int(text.lstrip("#"), 0))
+        if text in ("xzr", "wzr"):
+            return Operand()
+        if (word := _word(text)) is not None:
+            return Operand(base=word)
+        memory = re.fullmatch(
+            rf"\[(\w+)(?:, *(?:#?({_NUMBER})|(x\d+)(?:, *lsl *#?([0-3]))?))?\]", text
+        )
+        if not memory or (base := _word(memory[1])) is None:
+            return None
+        index = _word(memory[3]) if memory[3] else None
+        return Operand(int(memory[2] or "0", 0), base, index, 1 << int(memory[4] or 0), True)

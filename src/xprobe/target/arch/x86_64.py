@@ -1,0 +1,193 @@
+"""x86-64. Instructions are in capstone's Intel syntax, USDT arguments in AT&T's."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import capstone
+
+from xprobe.target.arch.base import Architecture, Flow, Instruction, Operand
+from xprobe.target.frames import FrameRule
+
+_PT_REGS = "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs flags rsp"
+_WORDS = {name: word for word, name in enumerate(_PT_REGS.split())}
+_DWARF_NAMES = {6: "rbp", 7: "rsp"}
+_FLOWS = {
+    **dict.fromkeys(("call", "lcall", "syscall", "sysenter", "int"), Flow.CALL),
+    **dict.fromkeys(("hlt", "ud0", "ud1", "ud2", "int3", "ljmp", "retf", "iretq"), Flow.TRAP),
+    "ret": Flow.RETURN,
+}
+_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3")
+# The kernel refuses lock and most segment prefixes.
+_REFUSED_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\xf0")
+# Some kernels take a VEX or EVEX opcode for a jump or a nop, and so never execute it.
+_VECTOR_LENGTHS = {0xC5: 2, 0xC4: 3, 0x62: 4}
+_UNPROBEABLE = {"int", "int1", "in", "out", "hlt", "int3", "ud0", "ud1", "ud2", "cli", "sti"}
+_REGISTER_MOVES = {"mov", "movabs", "movzx", "movsx", "movsxd", "xor", "lea"}
+_NUMBER = r"-?(?:0x[0-9a-f]+|[0-9]+)"
+
+
+def _word(register: str) -> int | None:
+    """The pt_regs word whose low part `register` is."""
+    if numbered := re.fullmatch(r"(r[0-9]+)[dwb]?", register):
+        return _WORDS.get(numbered[1])
+    if lettered := re.fullmatch(r"[re]?([a-d])[xl]|[re]?(si|di|bp|sp|ip)l?", register):
+        return _WORDS[f"r{lettered[1]}x" if lettered[1] else f"r{lettered[2]}"]
+    return None
+
+
+def _vector_length(code: bytes) -> int | None:
+    """The length of a VEX or EVEX instruction. Capstone does not know them all; none branches."""
+    if code[0] not in _VECTOR_LENGTHS:
+        return None
+    at = _VECTOR_LENGTHS[code[0]]
+    padded = code.ljust(8, b"\0")
+    opcode, modrm, sib = padded[at : at + 3]
+    table = 1 if code[0] == 0xC5 else padded[1] & 7
+    mode, has_sib = modrm >> 6, modrm >> 6 != 3 and modrm & 7 == 4
+    absolute = mode == 0 and (sib if has_sib else modrm) & 7 == 5
+    displacement = 4 if mode == 2 or absolute else int(mode == 1)
+    immediate = table == 3 or (table == 1 and opcode in b"\x70\x71\x72\x73\xc2\xc4\xc5\xc6")
+    length = at + 2 + has_sib + displacement + immediate
+    return length if length <= len(code) else None
+
+
+class X86_64(Architecture):
+    entry_rule: FrameRule = (7, 8)
+    ifunc_relocation = 37
+
+    def __init__(self) -> None:
+        self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+
+    def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
+        at = 0
+        while at < len(code):
+            for _, size, mnemonic, operands in self._capstone.disasm_lite(code[at:], address + at):
+                yield self._instruction(address + at, code[at : at + size], mnemonic, operands)
+                at += size
+            length = _vector_length(code[at : at + 15]) if at < len(code) else None
+            if length is None:
+                return
+            yield Instruction(address + at, length, "vector", "[]", Flow.NEXT, probeable=False)
+            at += length
+
+    @staticmethod
+    def _instruction(address: int, raw: bytes, mnemonic: str, operands: str) -> Instruction:
+        word = mnemonic.rpartition(" ")[2]
+        flow, target = _FLOWS.get(word, Flow.NEXT), None
+        if word.startswith(("j", "loop", "xbegin")):
+            if re.fullmatch(_NUMBER, operands):
+                flow, target = Flow.JUMP if word == "jmp" else Flow.BRANCH, int(operands, 0)
+            else:
+                flow = Flow.INDIRECT_JUMP
+        prefixes = 0
+        while prefixes < len(raw) - 1 and raw[prefixes] in _PREFIXES:
+            prefixes += 1
+        probeable = (
+            _REFUSED_PREFIXES.isdisjoint(raw[:prefixes])
+            and raw[prefixes] not in _VECTOR_LENGTHS
+            and word not in _UNPROBEABLE
+        )
+        return Instruction(address, len(raw), word, operands, flow, target, probeable)
+
+    def is_emulated(self, instruction: Instruction) -> bool:
+        # So is `call`, but without its push to a shadow stack: it is never chosen for that.
+        if instruction.mnemonic == "push":
+            return instruction.operands in _WORDS
+        if instruction.mnemonic == "nop":
+            return instruction.size == 1
+        return instruction.flow in (Flow.JUMP, Flow.BRANCH) and instruction.mnemonic != "jrcxz"
+
+    def can_skip(self, skipped: Instruction, site: Instruction) -> bool:
+        if skipped.mnemonic in ("endbr64", "nop"):
+            return True
+        if ("[" in skipped.operands and skipped.mnemonic != "lea") or not self.keeps_frame(skipped):
+            return False
+        # Hand-written functions share bodies: mempcpy jumps to just after memmove's first `mov`.
+        moves_to_prologue = skipped.mnemonic in _REGISTER_MOVES and site.mnemonic == "push"
+        return moves_to_prologue or skipped.mnemonic in ("test", "cmp")
+
+    def keeps_frame(self, instruction: Instruction) -> bool:
+        moves = instruction.mnemonic.startswith(("push", "pop", "leave", "enter"))
+        return not moves and not instruction.operands.startswith(("rsp", "esp"))
+
+    def releases_frame(self, instruction: Instruction) -> bool:
+        adds = instruction.mnemonic == "add" and instruction.operands.startswith("rsp")
+        return adds or instruction.mnemonic in ("pop", "leave")
+
+    def is_switch(self, jump: Instruction, before: Sequence[Instruction]) -> bool:
+        if not jump.probeable:  # notrack, which compilers put on table jumps alone
+            return True
+        adds = any(
+            each.mnemonic == "add" and each.operands.startswith(f"{jump.operands}, r")
+            for each in before
+        )
+        return adds and any(each.mnemonic in ("movsxd", "cdqe") for each in before)
+
+    def jump_operand(self, jump: Instruction) -> Operand | None:
+        if jump.operands in _WORDS:
+            return Operand(base=_WORDS[jump.operands])
+        memory = re.fullmatch(r"qword ptr \[(.*)\]", jump.operands)
+        if not memory or "rip" in memory[1]:
+            return None
+        registers: list[int | None] = []
+        displacement, index, scale = 0, None, 1
+        for term in memory[1].replace("- ", "+ -").split(" + "):
+            name, _, factor = term.partition("*")
+            if re.fullmatch(_NUMBER, term):
+                displacement = int(term, 0)
+            elif factor or registers:
+                index, scale = _word(name), int(factor or 1)
+            else:
+                registers.append(_word(name))
+        return Operand(displacement, registers[0] if registers else None, index, scale, True)
+
+    def defeats_uretprobe(self, instruction: Instruction, rule: FrameRule | None) -> bool:
+        mnemonic, operands = instruction.mnemonic, instruction.operands
+        if operands.startswith("rsp, ") or (mnemonic in ("xchg", "pop") and "rsp" in operands):
+            adjusts = mnemonic in ("add", "sub", "and", "cmp", "test")
+            return not adjusts and not re.fullmatch(r"rsp, (rbp|\[r[bs]p[^\]]*\])", operands)
+        register, offset = rule or self.entry_rule
+        if mnemonic == "pop":
+            return rule == self.entry_rule
+        if register not in _DWARF_NAMES or offset is None:
+            return True
+        distance = offset - 8
+        slot = f" + {distance:#x}" if distance > 9 else f" + {distance}" if distance else ""
+        return f"[{_DWARF_NAMES[register]}{slot}]" in operands or (
+            rule is None and "[rbp + 8]" in operands
+        )
+
+    def reads_go_stack_guard(self, instruction: Instruction) -> bool:
+        return instruction.mnemonic == "cmp" and instruction.operands.endswith(" + 0x10]")
+
+    def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]:
+        for each in instructions:
+            relative = re.search(rf"\[rip ([+-]) ({_NUMBER})\]", each.operands)
+            if each.mnemonic == "lea" and relative:
+                yield each.end + int(relative[1] + relative[2], 0)
+            elif each.mnemonic == "mov" and (
+                found := re.search(", (0x[4-9a-f]\\w{5,})$", each.operands)
+            ):
+                yield int(found[1], 0)
+
+    def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
+        if re.fullmatch(rf"\${_NUMBER}", text):
+            return Operand(int(text[1:], 0))
+        if text.startswith("%"):
+            word = _word(text[1:])
+            return None if word is None else Operand(base=word)
+        memory = re.fullmatch(r"([^(%]*)(?:\((?:%(\w+))?(?:,%(\w+)(?:,([1248]))?)?\))?", text)
+        if not memory:
+            return None
+        base, index = (_word(name) if name else None for name in memory.group(2, 3))
+        if (memory[2] and base is None) or (memory[3] and index is None):
+            return None
+        displacement = 0
+        for term in re.findall(r"-?[^+-]+", memory[1]):
+            if re.fullmatch(_NUMBER, term):
+                displacement += int(term, 0)
+            elif memory[2] in (None, "rip") and (distance := locate(term)) is not None:
+                displacement, base = displacement + distance, _WORDS["rip"]
+            else:
+                return None
+        return Operand(displacement, base, index, int(memory[4] or 1), True)

@@ -1,0 +1,105 @@
+"""The instructions of a binary. A breakpoint on anything else would corrupt the target."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from xprobe.target.arch import architecture
+from xprobe.target.arch.base import Flow, Instruction
+from xprobe.target.elf import Elf
+from xprobe.target.frames import FrameInfo, FrameRule, Frames
+from xprobe.target.symbols import Symbols
+
+_FALLS_THROUGH = (Flow.NEXT, Flow.CALL, Flow.BRANCH)
+
+
+@dataclass
+class Part:
+    """A contiguous piece of a function."""
+
+    code: "Disassembly"
+    bounds: range
+    frame: FrameInfo | None
+
+    def rule_at(self, address: int) -> FrameRule | None:
+        return self.frame.rule_at(address) if self.frame else None
+
+    def from_entry(self, entry: int, everything: bool = False) -> list[Instruction]:
+        """The instructions that can run once `entry` is reached, in address order.
+
+        Cases of a switch and exception handlers are reached by no direct jump. They are taken from
+        a sweep of the whole part, but only if it is flawless: assembly may keep data among code.
+        """
+        reached: dict[int, Instruction] = {}
+        waiting = [entry]
+        while waiting:
+            for instruction in self.straight_from(waiting.pop()):
+                if instruction.address in reached:
+                    break
+                reached[instruction.address] = instruction
+                if instruction.target is not None and instruction.target in self.bounds:
+                    waiting.append(instruction.target)
+        hidden = everything or any(
+            each.flow in (Flow.CALL, Flow.INDIRECT_JUMP) for each in reached.values()
+        )
+        if hidden and self._sweep_is_flawless and reached.keys() <= self._sweep.keys():
+            return list(self._sweep.values())
+        return sorted(reached.values())
+
+    def straight_from(self, address: int) -> Iterator[Instruction]:
+        """Instructions up to the first that does not fall through."""
+        while address in self.bounds:
+            instruction = self._sweep.get(address) or next(self._decode(address, 16), None)
+            if instruction is None:
+                return
+            yield instruction
+            if instruction.flow not in _FALLS_THROUGH:
+                return
+            address = instruction.end
+
+    def _decode(self, address: int, size: int) -> Iterator[Instruction]:
+        size = min(size, self.bounds.stop - address)
+        return self.code.arch.decode(self.code.elf.bytes_at(address, size), address)
+
+    @cached_property
+    def _sweep(self) -> dict[int, Instruction]:
+        return {each.address: each for each in self._decode(self.bounds.start, len(self.bounds))}
+
+    @cached_property
+    def _sweep_is_flawless(self) -> bool:
+        sweep = self._sweep
+        targets = (each.target for each in sweep.values() if each.target is not None)
+        return sum(each.size for each in sweep.values()) == len(self.bounds) and all(
+            target in sweep if target in self.bounds else self.code.elf.is_code(target)
+            for target in targets
+        )
+
+
+class Disassembly:
+    def __init__(self, elf: Elf, symbols: Symbols) -> None:
+        self.elf = elf
+        self.symbols = symbols
+        self.arch = architecture(elf.machine)
+        self._frames = Frames(elf)
+        self._recent: dict[tuple[int, int], Part | None] = {}
+
+    def part_at(self, address: int, size: int = 0) -> Part | None:
+        """The part that holds `address`, or that starts there if its `size` is known."""
+        if (address, size) not in self._recent:
+            if len(self._recent) > 256:
+                self._recent.clear()
+            self._recent[address, size] = self._find_part(address, size)
+        return self._recent[address, size]
+
+    def after_padding(self, address: int) -> int:
+        instructions = self.arch.decode(self.elf.bytes_at(address, 80), address)
+        return next((each.address for each in instructions if each.mnemonic != "nop"), address)
+
+    def _find_part(self, address: int, size: int) -> Part | None:
+        if not self.elf.is_code(address) or not self.elf.is_code(address + max(size - 1, 0)):
+            return None
+        frame = self._frames.covering(address)
+        if size:
+            return Part(self, range(address, address + size), frame)
+        bounds = frame.bounds if frame else self.symbols.bounds_around(address)
+        return Part(self, bounds, frame) if bounds else None

@@ -1,0 +1,140 @@
+"""The executables and libraries of a process: the very files that it has mapped."""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+
+from xprobe.errors import Code, XprobeError
+from xprobe.selectors import Pattern
+from xprobe.target.elf import Elf
+from xprobe.target.file_names import names_of
+from xprobe.target.linux import Capability, open_regular
+from xprobe.target.privileges import permission_denied
+from xprobe.target.process import Mapping, Process
+from xprobe.text import close_names, did_you_mean, valid_unicode
+
+_DELETED = " (deleted)"
+
+
+class Image:
+    """`path` is in the target's view. With no mappings, it is a file that it has yet to load."""
+
+    def __init__(self, process: Process, path: str, mappings: list[Mapping]) -> None:
+        self.process = process
+        self.deleted = path.endswith(_DELETED)
+        self.path = path.removesuffix(_DELETED)
+        self.mappings = mappings
+
+    @property
+    def label(self) -> str:
+        return valid_unicode(self.path)
+
+    @cached_property
+    def elf(self) -> Elf:
+        fd = self._open_mapped() if self.mappings else open_regular(self.path, self.process.root)
+        return Elf(fd, self.label)
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        status = os.fstat(self.elf.fd)
+        return status.st_dev, status.st_ino
+
+    def load_bias(self) -> int | None:
+        """What the loader added to this image's addresses."""
+        for mapping in self.mappings:
+            for segment in self.elf.segments if mapping.executable else ():
+                at = segment.offset - mapping.offset
+                if segment.executable and 0 <= at < mapping.end - mapping.start:
+                    return mapping.start + at - segment.address
+        return None
+
+    def _open_mapped(self) -> int:
+        pid, first = self.process.pid, self.mappings[0]
+        with suppress(OSError):
+            return open_regular(f"/proc/{pid}/map_files/{first.start:x}-{first.end:x}")
+        # Without the capability for map_files, a path will do while it names the same file.
+        refused = False
+        for path, root in ((self.path, self.process.root), (f"/proc/{pid}/exe", None)):
+            try:
+                fd = open_regular(path, root)
+            except OSError as error:
+                refused |= isinstance(error, PermissionError)
+                continue
+            if os.fstat(fd).st_ino == first.inode:
+                return fd
+            os.close(fd)
+        self.process.require_alive()
+        if refused:
+            raise permission_denied(f"read {self.label}", [Capability.DAC_READ_SEARCH])
+        if first not in self.process.mappings():
+            raise XprobeError(Code.BINARY_NOT_MAPPED, f"{self.label} has just been unloaded.")
+        raise permission_denied(
+            f"read {self.label}, which was deleted or replaced", [Capability.CHECKPOINT_RESTORE]
+        )
+
+
+def mapped_images(process: Process) -> list[Image]:
+    files: dict[tuple[str, int], list[Mapping]] = {}
+    for mapping in process.mappings():
+        files.setdefault((mapping.device, mapping.inode), []).append(mapping)
+    return [
+        Image(process, process.path_inside(mappings[0].path), mappings)
+        for mappings in files.values()
+        if any(mapping.executable for mapping in mappings)
+    ]
+
+
+def select_images(images: list[Image], binary: Pattern) -> list[Image]:
+    """The mapped images that BINARY names. An exact file name wins over a short one."""
+    if not images:
+        return []
+    if "/" in binary.text and not binary.is_glob:
+        files = _files_named(images[0].process, binary.text)
+        paths = {binary.text} | {file.label for file in files}
+        # A hard link or a bind mount is the same file under another path.
+        same = {file.identity for file in files}
+        inodes = {inode for _, inode in same}
+        return [
+            image
+            for image in images
+            if image.label in paths
+            or (image.mappings[0].inode in inodes and image.identity in same)
+        ]
+    exact = [image for image in images if os.path.basename(image.label) == binary.text]
+    return exact or [image for image in images if any(map(binary.matches, names_of(image.label)))]
+
+
+def unloaded_image(process: Process, binary: Pattern) -> Image | None:
+    """The file that BINARY names by path, or by name beside the program or in its directory."""
+    if binary.is_glob:
+        return None
+    paths = [binary.text]
+    if "/" not in binary.text:
+        folders = os.path.dirname(process.link("exe")), process.link("cwd")
+        paths = [os.path.join(folder, binary.text) for folder in folders]
+    return next((file for path in paths for file in _files_named(process, path)), None)
+
+
+def _files_named(process: Process, path: str) -> list[Image]:
+    """ELF files at `path` in the target's root: relative to our directory, then to its own."""
+    files = []
+    for absolute in dict.fromkeys([os.path.abspath(path), os.path.join(process.link("cwd"), path)]):
+        file = Image(process, absolute, [])
+        with suppress(OSError, XprobeError):
+            real_path = os.readlink(f"/proc/self/fd/{file.elf.fd}")
+            file.path = process.path_inside(real_path)
+            files.append(file)
+    return files
+
+
+def not_mapped(process: Process, images: list[Image], binary: Pattern) -> XprobeError:
+    file_names = [os.path.basename(image.label) for image in images]
+    return XprobeError(
+        Code.BINARY_NOT_MAPPED,
+        f"Process {process.pid} has not loaded a binary named {binary.text!r}.",
+        [
+            *did_you_mean(close_names(os.path.basename(binary.text), file_names)),
+            "If it will load the library later, give the library's path, or add --wait-for-binary.",
+        ],
+        {"binary": binary.text, "mapped": [image.label for image in images]},
+    )

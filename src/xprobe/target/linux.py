@@ -1,0 +1,100 @@
+"""System calls that Python does not wrap, and this process's own standing on the host."""
+
+import ctypes
+import os
+import platform
+import stat
+import struct
+from enum import IntEnum
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from xprobe.errors import Code, XprobeError
+
+MACHINE = platform.machine()
+_SYSCALL_TABLES = {"x86_64": "x86_64", "aarch64": "arm64"}
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+
+AT_FDCWD = -100
+
+
+class Capability(IntEnum):
+    DAC_READ_SEARCH = 2
+    SYS_PTRACE = 19
+    SYS_ADMIN = 21
+    PERFMON = 38
+    BPF = 39
+    CHECKPOINT_RESTORE = 40
+
+
+@cache
+def syscall_numbers(machine: str = MACHINE) -> dict[str, int]:
+    if machine not in _SYSCALL_TABLES:
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            f"xprobe records on x86-64 and arm64, and this host is {machine}.",
+        )
+    table = _SYSCALL_TABLES[machine]
+    return dict(getattr(import_module(f"system_calls.tables.{table}"), f"syscalls_{table}"))
+
+
+def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = _libc.syscall(ctypes.c_long(syscall_numbers()[name]), *words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def perf_event_open(
+    kind: int, config: int, pid: int, *, flags: int = 0, config1: int = 0, config2: int = 0
+) -> int:
+    """An event that follows one task, and that would wake its reader for every record."""
+    size, period, wakeup, any_cpu, no_group, close_on_exec = 112, 1, 1, -1, -1, 8
+    fields = (kind, size, config, period, 0, 0, flags, wakeup, 0, config1, config2)
+    attributes = ctypes.create_string_buffer(struct.pack("IIQQQQQIIQQ", *fields), size)
+    return syscall("perf_event_open", attributes, pid, any_cpu, no_group, close_on_exec)
+
+
+def open_regular(path: str, root: str | None = None) -> int:
+    """Opens a regular file, taking `root` as `/` even for absolute symlinks.
+
+    A target chooses these paths, so nothing that might be a device or a FIFO is ever opened.
+    """
+    if root is None:
+        handle = os.open(path, os.O_PATH)
+    else:
+        resolve_in_root = 0x10
+        how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, resolve_in_root)
+        directory = os.open(root, os.O_PATH)
+        try:
+            handle = syscall("openat2", directory, os.fsencode(path), how, len(how))
+        finally:
+            os.close(directory)
+    try:
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            raise FileNotFoundError(f"{path} is not a regular file")
+        return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
+    finally:
+        os.close(handle)
+
+
+def read_status(path: str) -> dict[str, str]:
+    """A /proc file of `Key: value` lines."""
+    lines = Path(path).read_bytes().decode(errors="replace").split("\n")
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def has_capability(capability: Capability) -> bool:
+    return bool(int(read_status("/proc/self/status")["CapEff"], 16) >> capability & 1)
+
+
+def monotonic_offset_ns() -> int:
+    """How far a time namespace puts this process's CLOCK_MONOTONIC ahead of the host's."""
+    try:
+        _, seconds, nanoseconds, *_ = Path("/proc/self/timens_offsets").read_text().split()
+    except (OSError, ValueError):
+        return 0
+    return int(seconds) * 10**9 + int(nanoseconds)

@@ -1,0 +1,49 @@
+"""The command that gives xprobe the privileges that it lacks."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+
+from xprobe.errors import Code, XprobeError
+from xprobe.target.linux import Capability, has_capability
+
+
+def permission_denied(what: str, needed: Iterable[Capability]) -> XprobeError:
+    needed = list(needed)
+    missing = [f"CAP_{each.name}" for each in needed if not has_capability(each)]
+    if not missing:
+        return XprobeError(
+            Code.PERMISSION_DENIED,
+            f"The kernel refused to let xprobe {what}, though it holds the capabilities.",
+            [
+                "Capabilities inside a user namespace (a rootless container) do not count: "
+                "run xprobe on the host.",
+                "A seccomp profile, SELinux, AppArmor or kernel lockdown may forbid it: see "
+                "`dmesg`, or start the container with --privileged.",
+            ],
+        )
+    return XprobeError(
+        Code.PERMISSION_DENIED,
+        f"To {what}, xprobe needs {' and '.join(missing)}.",
+        _remedies(needed),
+        {"missing_capabilities": missing},
+    )
+
+
+def _remedies(needed: list[Capability]) -> list[str]:
+    if os.geteuid() == 0:
+        flags = " ".join(f"--cap-add {each.name}" for each in needed)
+        return [f"This root lacks them. In a container, start it with: {flags}"]
+    # sudo resets PATH, so the program is named in full.
+    program = None if sys.argv[0].endswith(".py") else shutil.which(sys.argv[0])
+    launcher = [os.path.abspath(program)] if program else [sys.executable, "-m", "xprobe"]
+    command = shlex.join(launcher + sys.argv[1:])
+    granted = set(needed) | {Capability.BPF, Capability.PERFMON}
+    names = ",".join(f"+{each.name.lower()}" for each in sorted(granted))
+    return [
+        f"Run it as root: sudo {command}",
+        f"Or keep your user: sudo setpriv --reuid {os.getuid()} --regid {os.getgid()} "
+        f"--clear-groups --inh-caps {names} --ambient-caps {names} {command}",
+    ]

@@ -1,0 +1,203 @@
+"""One process, known by its pid and start time."""
+
+import os
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from xprobe.errors import Code, XprobeError
+from xprobe.target.linux import Capability, read_status
+from xprobe.target.privileges import permission_denied
+from xprobe.text import decode
+
+# Indexes into /proc/PID/stat, counted from the field after the command name.
+_STATE, _PARENT, _CHILD_FAULTS, _START_TIME = 0, 1, 8, 19
+
+
+@dataclass(frozen=True)
+class Mapping:
+    start: int
+    end: int
+    executable: bool
+    offset: int
+    device: str
+    inode: int
+    path: str
+
+
+@dataclass(frozen=True)
+class PidNamespace:
+    device: int
+    inode: int
+    pid: int  # the process's pid inside it
+    depth: int  # levels below xprobe's own
+
+
+class Process:
+    """`start_time` is in clock ticks since boot, as /proc/PID/stat gives it."""
+
+    def __init__(self, pid: int, start_time: int | None = None) -> None:
+        self.pid = pid
+        _require_own_proc()
+        try:
+            leader = int(read_status(f"/proc/{pid}/status")["Tgid"])
+            if leader != pid:
+                message = f"{pid} is a thread of process {leader}."
+                raise XprobeError(Code.TARGET_NOT_FOUND, message, [f"Use --pid {leader}."])
+            self._pidfd = os.pidfd_open(pid)
+        except (FileNotFoundError, ProcessLookupError):
+            raise XprobeError(
+                Code.TARGET_NOT_FOUND,
+                f"There is no process {pid}.",
+                ["Give the pid as `ps` shows it here, not as a container sees it."],
+            ) from None
+        self.start_time = int(self._stat()[_START_TIME]) if start_time is None else start_time
+        self.require_alive()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_pidfd"):
+            os.close(self._pidfd)
+
+    def has_exited(self, wait_s: float = 0) -> bool:
+        poller = select.poll()
+        poller.register(self._pidfd, select.POLLIN)
+        return bool(poller.poll(wait_s * 1000))
+
+    def require_alive(self) -> None:
+        """Raises unless the pid still names this same, running process."""
+        fields = self._stat()
+        if int(fields[_START_TIME]) != self.start_time:
+            raise XprobeError(
+                Code.TARGET_REUSED,
+                f"Pid {self.pid} now belongs to another process.",
+                ["Look the target's pid up again."],
+                {"expected_start_time": self.start_time, "start_time": int(fields[_START_TIME])},
+            )
+        if self.has_exited():
+            raise self._exited()
+        if fields[_STATE] == b"Z":
+            raise XprobeError(
+                Code.TARGET_EXITED,
+                f"The main thread of process {self.pid} has exited, and the kernel scopes probes "
+                "by that thread.",
+                ["Keep the main thread alive, for example by joining the others."],
+            )
+
+    @property
+    def root(self) -> str:
+        return f"/proc/{self.pid}/root"
+
+    def parent(self) -> int:
+        return int(self._stat()[_PARENT])
+
+    def command(self) -> list[str]:
+        words = self._read("cmdline").removesuffix(b"\0")
+        return [decode(word) for word in words.split(b"\0")] if words else []
+
+    def link(self, name: str) -> str:
+        """Where `exe` or `cwd` points, in the process's own view of the file system."""
+        with self._diagnosed():
+            return self._inside(os.readlink(f"/proc/{self.pid}/{name}"))
+
+    def mappings(self) -> list[Mapping]:
+        """The mappings that have a file behind them."""
+        mappings = []
+        for line in self._read("maps").split(b"\n"):
+            fields = line.split(maxsplit=5)
+            if len(fields) == 6 and fields[5].startswith(b"/"):
+                span, mode, offset, device, inode, path = map(os.fsdecode, fields)
+                start, end = (int(address, 16) for address in span.split("-"))
+                mappings.append(
+                    Mapping(start, end, "x" in mode, int(offset, 16), device, int(inode), path)
+                )
+        return mappings
+
+    def code_fingerprint(self) -> tuple[str, ...]:
+        """Changes when code is mapped or unmapped. Unlike `mappings`, it takes no lock there."""
+        with self._diagnosed():
+            status = read_status(f"/proc/{self.pid}/status")
+            return status.get("VmExe", ""), status.get("VmLib", ""), self.link("exe")
+
+    def read_memory(self, address: int, size: int) -> bytes | None:
+        with suppress(OSError, OverflowError), open(f"/proc/{self.pid}/mem", "rb", 0) as memory:
+            return os.pread(memory.fileno(), size, address)
+        return None
+
+    def thread_ids(self) -> list[int]:
+        with suppress(OSError):
+            return [int(name) for name in os.listdir(f"/proc/{self.pid}/task")]
+        return []
+
+    def thread_name(self, tid: int) -> str | None:
+        with suppress(XprobeError):
+            return decode(self._read(f"task/{tid}/comm").removesuffix(b"\n"))
+        return None
+
+    def has_seccomp_filter(self) -> bool:
+        for tid in self.thread_ids():
+            with suppress(OSError):
+                if read_status(f"/proc/{self.pid}/task/{tid}/status").get("Seccomp", "0") != "0":
+                    return True
+        return False
+
+    def has_had_children(self) -> bool:
+        with suppress(XprobeError):
+            if int(self._stat()[_CHILD_FAULTS]):
+                return True
+            return any(self._read(f"task/{tid}/children") for tid in self.thread_ids())
+        return False
+
+    def pid_namespace(self) -> PidNamespace:
+        with self._diagnosed():
+            pids = read_status(f"/proc/{self.pid}/status")["NSpid"].split()
+            # Looking at another user's namespace needs a capability; looking at ours does not.
+            namespace = os.stat(f"/proc/{self.pid if len(pids) > 1 else 'self'}/ns/pid")
+        return PidNamespace(namespace.st_dev, namespace.st_ino, int(pids[-1]), len(pids) - 1)
+
+    def path_inside(self, path: str) -> str:
+        """A path from /proc, as the process itself would write it."""
+        with self._diagnosed():
+            return self._inside(path)
+
+    def _inside(self, path: str) -> str:
+        # /proc shows the paths of a chrooted process from our root, not from its own.
+        root = os.readlink(self.root).rstrip("/")
+        return path.removeprefix(root) if path.startswith(root + "/") else path
+
+    def _stat(self) -> list[bytes]:
+        return self._read("stat").rpartition(b")")[2].split()
+
+    def _read(self, name: str) -> bytes:
+        with self._diagnosed():
+            return Path(f"/proc/{self.pid}/{name}").read_bytes()
+
+    @contextmanager
+    def _diagnosed(self) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            raise permission_denied(
+                f"inspect process {self.pid}", [Capability.SYS_PTRACE]
+            ) from None
+        except (FileNotFoundError, ProcessLookupError):
+            raise self._exited() from None
+
+    def _exited(self) -> XprobeError:
+        return XprobeError(
+            Code.TARGET_EXITED,
+            f"Process {self.pid} has exited, or is a kernel thread.",
+            ["To record a short-lived program, let xprobe start it: xprobe trace … -- COMMAND"],
+        )
+
+
+def _require_own_proc() -> None:
+    with suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()):
+            return
+    raise XprobeError(
+        Code.COLLECTOR_UNAVAILABLE,
+        "/proc is not mounted, or shows another PID namespace than xprobe's.",
+        ["Mount one for this namespace: unshare --mount --mount-proc xprobe …"],
+    )

@@ -1,0 +1,200 @@
+"""Where a function is entered and where it is left. docs/probes.md gives the reasoning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
+
+from xprobe.target.arch.base import Flow, Instruction, Operand
+from xprobe.target.disassembly import Disassembly, Part
+
+_MOST_PARTS = 64
+_LONGEST_PROLOGUE = 8
+
+
+@dataclass(frozen=True)
+class Exit:
+    address: int
+    # In a function that this one tail-calls, so other callers pass here too.
+    borrowed: bool = False
+    # A jump to somewhere unknown: the work goes on after the span ends.
+    is_tail_call: bool = False
+    # If the jump may be a switch: where it goes, and the code that is still this function.
+    destination: Operand | None = None
+    within: tuple[range, ...] = ()
+
+
+@dataclass
+class FunctionSites:
+    entry: int
+    entry_is_emulated: bool
+    exits: list[Exit] = field(default_factory=list)
+    # The starts of the functions that it tail-calls.
+    tail_callees: set[int] = field(default_factory=set)
+    # It makes no calls and jumps back to its entry site, which then fires more than once a call.
+    loops: bool = False
+    # Why a uretprobe could crash the target or give wrong spans; None if it could not.
+    uretprobe_hazard: str | None = None
+    # Some code could not be followed, so some calls may have no end.
+    incomplete: bool = False
+
+
+def find_sites(
+    code: Disassembly, body: Part, start: int, cold: Sequence[Part] = ()
+) -> FunctionSites | None:
+    """None if no instruction near `start` can take a probe."""
+    walk = _Walk(code, body, start, cold)
+    entry = _entry_site(code, body, start, walk.jump_targets)
+    if entry is None:
+        return None
+    hazard = walk.hazard
+    returns_to_entry = any(start <= target <= entry.address for target in walk.jump_targets)
+    if code.elf.is_go:
+        hazard = "it is in a Go program, whose stacks move"
+    elif returns_to_entry:
+        hazard = hazard or "it jumps back to its own start"
+    return FunctionSites(
+        entry.address,
+        code.arch.is_emulated(entry),
+        sorted(walk.exits.values(), key=lambda exit: exit.address),
+        walk.tail_callees,
+        loops=returns_to_entry and not walk.makes_calls,
+        uretprobe_hazard=hazard,
+        incomplete=walk.incomplete,
+    )
+
+
+def _entry_site(
+    code: Disassembly, body: Part, start: int, jump_targets: set[int]
+) -> Instruction | None:
+    arch = code.arch
+    prologue = list(islice(body.straight_from(start), _LONGEST_PROLOGUE))
+    if code.elf.is_go and start in jump_targets:
+        # Go starts over after growing the stack, so only what follows the check runs once a call.
+        guarded = False
+        for instruction, following in pairwise(prologue):
+            guarded |= arch.reads_go_stack_guard(instruction)
+            if guarded and instruction.flow is Flow.BRANCH:
+                return following if following.probeable else None
+    candidates: list[Instruction] = []
+    for instruction in prologue:
+        if candidates and instruction.address in jump_targets:
+            break
+        candidates.append(instruction)
+        if instruction.flow is not Flow.NEXT or not arch.keeps_frame(instruction):
+            break
+    for index, site in enumerate(candidates):
+        equivalent = all(arch.can_skip(skipped, site) for skipped in candidates[:index])
+        if equivalent and site.probeable and arch.is_emulated(site):
+            return site
+    return next((each for each in candidates if each.probeable), None)
+
+
+class _Walk:
+    """Follows a function through its cold parts and direct tail calls."""
+
+    def __init__(self, code: Disassembly, body: Part, start: int, cold: Sequence[Part]) -> None:
+        self._code = code
+        self._own = [body, *cold]
+        self._parts = list(self._own)
+        self._seen: set[int] = set()
+        self.exits: dict[int, Exit] = {}
+        self.jump_targets: set[int] = set()
+        self.tail_callees: set[int] = set()
+        self.hazard: str | None = None
+        self.makes_calls = False
+        self.incomplete = False
+        self._waiting = [(part, part.bounds.start, False, True) for part in cold]
+        self._waiting.append((body, start, False, False))
+        while self._waiting:
+            self._visit(*self._waiting.pop())
+        if self.makes_calls:
+            self.hazard = "it makes calls, so an exception could unwind through it"
+        elif self.incomplete or not self.exits:
+            self.hazard = self.hazard or "its code could not be followed to every return"
+
+    def _visit(self, part: Part, entry: int, borrowed: bool, everything: bool) -> None:
+        if entry in self._seen:
+            return
+        instructions = part.from_entry(entry, everything)
+        self.incomplete |= not instructions
+        present = {each.address for each in instructions}
+        fresh = present - self._seen
+        self._seen |= present
+        for index, each in enumerate(instructions):
+            if each.address not in fresh:
+                continue
+            if each.flow is Flow.CALL:
+                self.makes_calls = True
+            elif each.flow is Flow.RETURN:
+                self._add_exit(each, Exit(each.address, borrowed))
+            elif each.flow is Flow.INDIRECT_JUMP:
+                self._indirect_jump(part, each, instructions[max(index - 5, 0) : index], borrowed)
+            elif each.target is not None:
+                self._jump(part, each, each.target, borrowed)
+            if each.flow in (Flow.NEXT, Flow.BRANCH) and each.end not in present:
+                self._fall_through(part, each, borrowed)
+            if not self.makes_calls and self._code.arch.defeats_uretprobe(
+                each, part.rule_at(each.address)
+            ):
+                self.hazard = "it reads its return address or switches stacks"
+
+    def _add_exit(self, instruction: Instruction, exit: Exit) -> None:
+        if exit.is_tail_call:
+            self.hazard = self.hazard or "it may end in an indirect tail call"
+        if instruction.probeable:
+            self.exits[exit.address] = exit
+        else:
+            self.incomplete = True
+
+    def _indirect_jump(
+        self, part: Part, jump: Instruction, before: Sequence[Instruction], borrowed: bool
+    ) -> None:
+        arch = self._code.arch
+        # A probe on an interpreter's dispatch would slow it a thousandfold, so rule out all we can.
+        has_frame = self._has_frame(part, jump)
+        if arch.is_switch(jump, before) or (
+            has_frame and not any(map(arch.releases_frame, before[-2:]))
+        ):
+            return
+        within = [part] if borrowed else [part, *(each for each in self._own if each is not part)]
+        bounds = tuple(each.bounds for each in within[:2])
+        self._add_exit(jump, Exit(jump.address, borrowed, True, arch.jump_operand(jump), bounds))
+
+    def _jump(self, part: Part, jump: Instruction, target: int, borrowed: bool) -> None:
+        self.jump_targets.add(target)
+        if target in part.bounds:
+            return
+        # Every caller of an imported function shares its PLT stub, so the jump itself is probed.
+        leaves_image = self._code.elf.is_plt(target) and jump.flow is Flow.JUMP
+        if leaves_image or not self._follow(target, borrowed or not self._has_frame(part, jump)):
+            if jump.flow is Flow.JUMP:
+                self._add_exit(jump, Exit(jump.address, borrowed, is_tail_call=True))
+            else:
+                self.incomplete = True
+
+    def _fall_through(self, part: Part, last: Instruction, borrowed: bool) -> None:
+        """Assembly may run on into the next function. Padding after a call that throws does not."""
+        if last.end in part.bounds:
+            self.incomplete = True
+        elif not self._has_frame(part, last) and not (self.makes_calls and last.mnemonic == "nop"):
+            self.incomplete |= not self._follow(self._code.after_padding(last.end), borrowed=True)
+
+    def _has_frame(self, part: Part, instruction: Instruction) -> bool:
+        return part.rule_at(instruction.address) not in (None, self._code.arch.entry_rule)
+
+    def _follow(self, target: int, borrowed: bool) -> bool:
+        part = next((each for each in self._parts if target in each.bounds), None)
+        if part is None:
+            if self._code.elf.is_plt(target):
+                part = self._code.part_at(target, 16)
+            elif len(self._parts) < _MOST_PARTS:
+                part = self._code.part_at(target)
+            if part is None:
+                return False
+            self._parts.append(part)
+            if borrowed:
+                self.tail_callees.add(part.bounds.start)
+            else:
+                self._own.append(part)
+        self._waiting.append((part, target, not any(part is each for each in self._own), False))
+        return True

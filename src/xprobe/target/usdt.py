@@ -1,0 +1,61 @@
+"""USDT probes, from the notes that <sys/sdt.h> leaves in a binary."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from xprobe.target.arch import architecture
+from xprobe.target.arch.base import Operand
+from xprobe.target.elf import Elf
+from xprobe.text import decode
+
+_NOTE_TYPE = 3
+_ADDRESSES = struct.Struct("<QQQ")
+
+
+@dataclass(frozen=True)
+class Argument:
+    size: int
+    signed: bool
+    operand: Operand | None
+
+
+@dataclass(frozen=True)
+class UsdtSite:
+    provider: str
+    name: str
+    address: int
+    semaphore: int | None
+    argument_text: str
+
+    def arguments(self, elf: Elf, variable: Callable[[str], int | None]) -> list[Argument]:
+        def locate(symbol: str) -> int | None:
+            address = variable(symbol)
+            return None if address is None else address - self.address
+
+        arguments = []
+        # arm64 operands hold spaces, but only inside brackets.
+        for text in re.findall(r"(?:\[[^\]]*\]|\S)+", self.argument_text):
+            found = re.fullmatch(r"(?:(-?)([1248])(f?)@)?([^@]*)", text)
+            if found and not found[3]:
+                operand = architecture(elf.machine).usdt_operand(found[4], locate)
+                arguments.append(Argument(int(found[2] or 8), bool(found[1]), operand))
+            else:
+                arguments.append(Argument(8, False, None))
+        return arguments
+
+
+def usdt_sites(elf: Elf) -> Iterator[UsdtSite]:
+    base_section = elf.section(".stapsdt.base")
+    for owner, kind, body in elf.notes(".note.stapsdt"):
+        strings = body[_ADDRESSES.size :].split(b"\0")
+        if owner != b"stapsdt" or kind != _NOTE_TYPE or len(strings) < 3:
+            continue
+        address, base, semaphore = _ADDRESSES.unpack_from(body)
+        # Prelinking moves the image but not the addresses in its notes.
+        shift = base_section.address - base if base_section and base else 0
+        if elf.is_code(address + shift):
+            provider, name, arguments = map(decode, strings[:3])
+            moved = semaphore + shift if semaphore else None
+            yield UsdtSite(provider, name, address + shift, moved, arguments)
