@@ -1,0 +1,5 @@
+"""Sources of events. These names are the public interface for plug-ins: see docs/collectors.md."""
+
+from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session, Sink
+
+__all__ = ["Check", "Collector", "Listing", "Request", "Session", "Sink"]

@@ -1,0 +1,36 @@
+"""Functions, USDT probes, syscalls and tracepoints, through eBPF."""
+
+from collections.abc import Iterable, Sequence
+
+from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.events import Notice
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.process import Process
+
+
+class EbpfCollector(Collector):
+    """Each method imports what it needs: every command that records loads every collector."""
+
+    def claims(self, selector: Selector) -> bool:
+        return selector.kind in ("function", "usdt", "syscall", "tracepoint")
+
+    def resolve(self, request: Request) -> Session:
+        from xprobe.collectors.ebpf.session import EbpfSession
+
+        return EbpfSession(request)
+
+    def checks(self, process: Process | None) -> Iterable[Check]:
+        from xprobe.collectors.ebpf.checks import checks
+
+        return checks(process)
+
+    def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
+        from xprobe.collectors.ebpf.catalog import catalog
+
+        return catalog(process, pattern)
+
+    def overview(self) -> Sequence[str]:
+        return ["syscall:*"]
+
+    def can_aggregate(self, selector: Selector) -> bool:
+        return selector.kind in ("function", "syscall")

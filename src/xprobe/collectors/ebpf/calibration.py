@@ -1,0 +1,98 @@
+"""Measures `probe_cost_ns`: the latency that the probes report for code that does nothing.
+
+It runs the recording's own programs on empty functions, and on getpid, in xprobe's own process.
+"""
+
+import json
+import os
+import statistics
+from collections.abc import Collection
+from dataclasses import replace
+
+from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.drain import LIBRARY, Drain, library
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.points import Point, UprobeSite
+from xprobe.collectors.ebpf.program import Program
+from xprobe.collectors.protocol import LineSink
+from xprobe.events import Probe
+from xprobe.native import native_path
+from xprobe.selectors import parse_selector
+from xprobe.target.images import Image
+from xprobe.target.linux import syscall_numbers
+from xprobe.target.process import Process
+
+SLOTS, SITES = 4, 8
+_ROUNDS = 100
+_PREFIX = "xp_empty_"
+
+
+def calibrate(program: Program, kinds: Collection[str], writes_begins: bool) -> dict[str, int]:
+    """Costs by `Point.cost_class`. Call it before the target's probes are attached."""
+    myself = Process(os.getpid())
+    points = _empty_functions(myself) if "function" in kinds else []
+    for slot, point in enumerate(points, program.capacity.slots - SLOTS):
+        point.slot = slot
+    if points:
+        program.attach_uprobes(points, myself.pid)
+    if "syscall" in kinds:
+        points.append(Point(Probe(kind="syscall", name="syscall"), [], syscall_numbers()["getpid"]))
+    by_slot = {point.slot: point for point in points}
+    capacity, control, spans = program.capacity, program.control, _Spans()
+    drain = Drain(program.map_fd("ring"), capacity.ring_bytes, capacity.slots, by_slot, _never)
+    try:
+        for slot in by_slot:
+            program.wants[slot] = XP.WANT_BEGIN | XP.WANT_END
+        program.aim_at(myself)
+        # Filtering by a duration of 0 does at entry just what filtering or aggregating will do.
+        control.mode = XP.MODE_EVENTS if writes_begins else XP.MODE_FILTER
+        library().xp_calibration_run(_ROUNDS)
+        control.mode = XP.MODE_OFF
+        while drain.move(spans):
+            pass
+    finally:
+        drain.close()
+    control.lost = 0
+    for slot in by_slot:
+        program.wants[slot] = 0
+        program.forget(slot)
+    return {name: int(statistics.median(each)) for name, each in spans.durations.items()}
+
+
+def _never(point: Point, shape: int) -> bool:
+    return False
+
+
+def _empty_functions(myself: Process) -> list[Point]:
+    binary = Binary(Image(myself, str(native_path(LIBRARY)), []))
+    points = []
+    for symbol, _ in binary.symbols.select(parse_selector(f"uprobe:{LIBRARY}:{_PREFIX}*")):
+        name = symbol.name.symbol.removeprefix(_PREFIX)
+        entry = UprobeSite(binary.offset(symbol.address), XP.SITE_ENTRY)
+        if name.endswith("uretprobe"):
+            exit = replace(entry, flags=XP.SITE_EXIT | XP.SITE_URETPROBE)
+        else:
+            body = binary.code.part_at(symbol.address, symbol.size)
+            assert body
+            last = body.from_entry(symbol.address)[-1]
+            exit = UprobeSite(binary.offset(last.address), XP.SITE_EXIT)
+        points.append(
+            Point(Probe(kind="function", name=name), [], file=binary.elf, sites=[entry, exit])
+        )
+    return points
+
+
+class _Spans(LineSink):
+    def __init__(self) -> None:
+        self.durations: dict[str, list[int]] = {}
+        self._begins: dict[int, int] = {}
+
+    def room(self) -> tuple[int, int]:
+        return 2**63, 2**63
+
+    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
+        for event in map(json.loads, lines.splitlines()):
+            if event["phase"] == "begin":
+                self._begins[event["span_id"]] = event["ts_ns"]
+            elif (begin := self._begins.pop(event["span_id"], None)) is not None:
+                self.durations.setdefault(event["name"], []).append(event["ts_ns"] - begin)

@@ -1,0 +1,91 @@
+"""What `xprobe doctor` says about eBPF. Each check tries the thing, on xprobe's own process."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from xprobe.collectors.ebpf import kernel
+from xprobe.collectors.ebpf.bcc_loader import load_bcc
+from xprobe.collectors.ebpf.drain import LIBRARY, library
+from xprobe.collectors.ebpf.session import EbpfSession
+from xprobe.collectors.protocol import Check, Request
+from xprobe.collectors.registry import blamed_on, failed_check
+from xprobe.errors import XprobeError
+from xprobe.selectors import parse_selector
+from xprobe.target.images import mapped_images
+from xprobe.target.process import Process
+from xprobe.text import counted, listing
+from xprobe.units import format_duration
+
+
+def checks(process: Process | None) -> Iterator[Check]:
+    yield _attempt("ebpf.bcc", _bcc)
+    yield _attempt("ebpf.permission", _permission)
+    yield _attempt("ebpf.uprobes", _uprobes)
+    yield _attempt("ebpf.syscalls", lambda: _armed("syscall:getpid"))
+    yield _attempt("ebpf.tracepoints", lambda: _armed("tracepoint:sched:sched_process_exit"))
+    if process:
+        yield _attempt("target.images", lambda: _images(process))
+        yield _seccomp(process)
+
+
+def _attempt(name: str, trial: Callable[[], str]) -> Check:
+    try:
+        with blamed_on("ebpf"):
+            return Check(name=name, status="available", detail=trial())
+    except XprobeError as error:
+        return failed_check(name, error)
+
+
+def _bcc() -> str:
+    bcc = load_bcc()
+    return f"bcc {getattr(bcc, '__version__', '')} in {Path(bcc.__path__[0]).parent}"
+
+
+def _permission() -> str:
+    kernel.require_bpf()
+    return "eBPF tracing programs load"
+
+
+def _uprobes() -> str:
+    library()
+    outcome = _armed(f"uprobe:{LIBRARY}:xp_empty_emulated_uretprobe")
+    backend = "uprobe_multi links" if kernel.uses_uprobe_multi() else "perf events"
+    return f"functions and USDT, through {backend}: {outcome}"
+
+
+def _armed(selector: str) -> str:
+    request = Request(
+        process=Process(os.getpid()), selectors=[parse_selector(selector)], buffer_bytes=1 << 20
+    )
+    session = EbpfSession(request)
+    try:
+        session.arm()
+        cost = session.probes()[0].probe_cost_ns
+    finally:
+        session.close()
+    return "a probe attached" + (f", and adds {format_duration(cost)} to a span" if cost else "")
+
+
+def _images(process: Process) -> str:
+    images = mapped_images(process)
+    deleted = [image.label for image in images if image.deleted]
+    for image in images:
+        try:
+            _ = image.elf
+        except XprobeError as error:
+            if error.exit_status != 1:
+                raise
+    replaced = f"; deleted or replaced on disk: {listing(deleted)}" if deleted else ""
+    return f"{counted(len(images), 'mapped image')} can be read{replaced}"
+
+
+def _seccomp(process: Process) -> Check:
+    if not process.has_seccomp_filter():
+        return Check(name="target.uretprobe", status="available", detail="no seccomp filter")
+    return Check(
+        name="target.uretprobe",
+        status="restricted",
+        detail="The target has a seccomp filter, so returns are probed at their exit sites.",
+        hint="Nothing needs fixing. Do not pass --uretprobe.",
+    )

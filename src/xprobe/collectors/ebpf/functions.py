@@ -1,0 +1,157 @@
+"""Chooses how each function's entry and return are probed."""
+
+import platform
+import re
+from collections.abc import Sequence
+
+from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.function_lookup import Function, find_functions
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.points import Point, UprobeSite, wants
+from xprobe.collectors.protocol import Request
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice, Probe, Site, SiteRole
+from xprobe.selectors import Selector
+from xprobe.target.sites import Exit, FunctionSites, find_sites
+from xprobe.text import listing
+
+_CAVEATS = {
+    "UNSUPPORTED_PROBE_SITE": "Left out, as their code has no known bounds or takes no probe: {}.",
+    "UNSAFE_URETPROBE": "--uretprobe can crash the target, by an exception, a moved stack or a "
+    "seccomp filter, in: {}.",
+    "EXITS_INCOMPLETE": "Not every exit could be found, so some calls may have no end, in: {}.",
+    "ENTRY_IN_LOOP": "The entry probe fires on each turn of a loop, and slows it, in: {}.",
+}
+
+
+def function_points(
+    binary: Binary, selectors: Sequence[Selector], request: Request, warnings: list[Notice]
+) -> list[Point]:
+    functions = find_functions(binary, selectors, warnings)
+    analysed = [(function, _analyse(binary, function)) for function in functions]
+    process_hazard = _process_hazard(request) if functions else None
+    shared = {
+        callee
+        for _, sites in analysed
+        if sites and sites.uretprobe_hazard
+        for callee in sites.tail_callees
+    }
+    caveats: dict[str, list[str]] = {code: [] for code in _CAVEATS}
+    points = []
+    for function, sites in analysed:
+        if sites is None:
+            _refuse_if_named(function)
+            caveats["UNSUPPORTED_PROBE_SITE"].append(function.name)
+            continue
+        hazard = sites.uretprobe_hazard or process_hazard
+        if not hazard and function.address in shared:
+            hazard = "another probed function returns through it"
+        point = _point(binary, function, sites, hazard, request)
+        points.append(point)
+        if point.probe.returns == "uretprobe" and hazard:
+            caveats["UNSAFE_URETPROBE"].append(function.name)
+        if point.probe.returns == "exit_sites" and sites.incomplete:
+            caveats["EXITS_INCOMPLETE"].append(function.name)
+        if sites.loops:
+            caveats["ENTRY_IN_LOOP"].append(function.name)
+    warnings += [
+        Notice(code=code, message=_CAVEATS[code].format(listing(names)), names=names)
+        for code, names in caveats.items()
+        if names
+    ]
+    return points
+
+
+def _analyse(binary: Binary, function: Function) -> FunctionSites | None:
+    if function.is_interior:
+        return FunctionSites(function.address, entry_is_emulated=False)
+    code = binary.code
+    body = code.part_at(function.address, function.size)
+    cold = [part for each in function.cold if (part := code.part_at(each.address, each.size))]
+    return find_sites(code, body, function.address, cold) if body else None
+
+
+def _refuse_if_named(function: Function) -> None:
+    if not all(selector.name.is_glob for selector in function.selectors):
+        raise XprobeError(
+            Code.UNSUPPORTED_PROBE_SITE,
+            f"{function.name} has no known size, or starts with code that takes no probe.",
+            ["Probe a function that calls it."],
+        )
+
+
+def _process_hazard(request: Request) -> str | None:
+    if request.process.has_seccomp_filter():
+        return "the target has a seccomp filter, which may kill it on a uretprobe"
+    # Linux 6.11 made a uretprobe a syscall, and 6.14 let that through filters (cf6cb56ef244).
+    # Short of being killed, there is no way to try it.
+    if request.launched and re.match(r"6\.1[123]\b", platform.release()):
+        return (
+            "the command may yet install a seccomp filter, which this kernel applies to uretprobes"
+        )
+    return None
+
+
+def _point(
+    binary: Binary, function: Function, found: FunctionSites, hazard: str | None, request: Request
+) -> Point:
+    probe = Probe(
+        kind="function",
+        name=function.name,
+        binary=binary.image.label,
+        symbols=function.symbols,
+        offset=binary.offset(function.address),
+    )
+    common = XP.SITE_GO if binary.elf.is_go else 0
+    entry_offset = binary.offset(found.entry)
+    entry = UprobeSite(entry_offset, common | XP.SITE_ENTRY | XP.SITE_LOOPS * found.loops)
+    sites = [entry]
+    needs_end = wants(function.selectors) & XP.WANT_END or request.min_duration_ns or found.loops
+    # What has no exit, such as _start, may have no return address for a uretprobe to replace.
+    can_return = bool(found.exits) or found.incomplete
+    if needs_end and can_return and (not hazard or (request.uretprobe and not found.loops)):
+        probe.returns = "uretprobe"
+        probe.reason = "--uretprobe was given" if hazard else "it makes no calls"
+        sites.append(UprobeSite(entry_offset, common | XP.SITE_EXIT | XP.SITE_URETPROBE))
+    elif needs_end and not function.is_interior:
+        probe.returns, probe.reason = "exit_sites", hazard
+        for exit in found.exits:
+            site = _exit_site(binary, exit, common)
+            if site.offset == entry_offset:
+                # Two probes on one instruction fire in no promised order.
+                sites[0] = _exit_site(binary, exit, entry.flags)
+            else:
+                sites.append(site)
+    probe.sites = [Site(role=role, offset=site.offset) for site in sites for role in _roles(site)]
+    speed = "emulated" if found.entry_is_emulated else "stepped"
+    return Point(
+        probe,
+        function.selectors,
+        family=function.family,
+        cost_class=f"{speed}_{probe.returns or 'exit_sites'}",
+        file=binary.elf,
+        sites=sites,
+    )
+
+
+def _exit_site(binary: Binary, exit: Exit, flags: int) -> UprobeSite:
+    flags |= XP.SITE_EXIT | XP.SITE_BORROWED * exit.borrowed | XP.SITE_TAIL_CALL * exit.is_tail_call
+    return UprobeSite(
+        binary.offset(exit.address),
+        flags,
+        operands=((exit.destination, 8),) if exit.destination else (),
+        within=tuple(
+            range(part.start - exit.address, part.stop - exit.address) for part in exit.within
+        ),
+    )
+
+
+def _roles(site: UprobeSite) -> list[SiteRole]:
+    roles: list[SiteRole] = []
+    if site.flags & XP.SITE_ENTRY:
+        roles.append("entry")
+    if site.flags & XP.SITE_URETPROBE:
+        roles.append("uretprobe")
+    elif site.flags & XP.SITE_EXIT:
+        roles.append("indirect_tail_call" if site.flags & XP.SITE_TAIL_CALL else "exit")
+    return roles

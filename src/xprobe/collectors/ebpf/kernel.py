@@ -1,0 +1,165 @@
+"""The bpf(2) commands that bcc lacks, or has only with tracefs.
+
+Each attachment is a descriptor, so the kernel removes it when xprobe ends, however it ends.
+"""
+
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from xprobe.errors import Code, XprobeError
+from xprobe.target.linux import Capability, has_capability, perf_event_open, syscall
+from xprobe.target.privileges import permission_denied
+
+_MAP_LOOKUP, _MAP_UPDATE, _PROGRAM_LOAD, _RAW_TRACEPOINT_OPEN, _LINK_CREATE = 1, 2, 5, 17, 28
+_ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
+PROGRAM_UPROBE, PROGRAM_TRACEPOINT, PROGRAM_RAW_TRACEPOINT = 2, 5, 17
+_PERF_TRACEPOINT = 2
+_UPROBE_PMU = Path("/sys/bus/event_source/devices/uprobe/type")
+_RETURN_ZERO = struct.pack("<QQ", 0xB7, 0x95)
+_NEEDED = (Capability.BPF, Capability.PERFMON)
+
+
+class Uprobe(NamedTuple):
+    offset: int
+    cookie: int
+    semaphore_offset: int = 0
+
+
+def _bpf(command: int, layout: str, *fields: int | bytes) -> int:
+    """Bytes among `fields` are passed by address."""
+    buffers = [ctypes.create_string_buffer(f) if isinstance(f, bytes) else f for f in fields]
+    words = [each if isinstance(each, int) else ctypes.addressof(each) for each in buffers]
+    attributes = struct.pack(layout, *words)
+    return syscall("bpf", command, ctypes.create_string_buffer(attributes), len(attributes))
+
+
+def _load_empty_program(attach_type: int) -> int:
+    return _bpf(_PROGRAM_LOAD, "IIQQ44xI", PROGRAM_UPROBE, 2, _RETURN_ZERO, b"GPL", attach_type)
+
+
+def require_bpf() -> None:
+    try:
+        os.close(_load_empty_program(0))
+    except PermissionError:
+        raise permission_denied("load eBPF programs", _NEEDED) from None
+    except OSError as error:
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            f"This kernel does not run eBPF tracing programs ({error.strerror}).",
+            ["Use Linux 5.15 or newer with CONFIG_BPF_EVENTS; gVisor and WSL 1 have none."],
+        ) from None
+
+
+@cache
+def uses_uprobe_multi() -> bool:
+    """Whether the kernel has uprobe_multi links that follow every thread of a process."""
+    if os.environ.get("XPROBE_UPROBE_BACKEND") == "perf":
+        return False
+
+    def refusal(pid: int) -> int | None:
+        try:
+            os.close(_link_uprobe_multi(program, "/", pid, [Uprobe(0, 0)], returns=False))
+        except OSError as error:
+            return error.errno
+        return None
+
+    try:
+        program = _load_empty_program(ATTACH_UPROBE_MULTI)
+    except OSError:
+        return False
+    try:
+        # At first these links followed one thread only. The fix for that (Linux 46ba0e49b642)
+        # also began to refuse a negative pid before it looks at the path.
+        return refusal(0) == errno.EBADF and refusal(2**32 - 1) == errno.EINVAL
+    finally:
+        os.close(program)
+
+
+def attach_uprobes(
+    program: int, file: int, pid: int, probes: Sequence[Uprobe], returns: bool
+) -> list[int]:
+    """Attaches all or none, in process `pid` alone."""
+    path = f"/proc/self/fd/{file}"
+    if uses_uprobe_multi():
+        return [_link_uprobe_multi(program, path, pid, probes, returns)]
+    links: list[int] = []
+    try:
+        for probe in probes:
+            event = _open_perf_uprobe(path, pid, probe, returns)
+            links.append(_link_perf_event(program, event, probe.cookie))
+    except BaseException:
+        for link in links:
+            os.close(link)
+        raise
+    return links
+
+
+def _link_uprobe_multi(
+    program: int, path: str, pid: int, probes: Sequence[Uprobe], returns: bool
+) -> int:
+    offsets, cookies, semaphores = (
+        struct.pack(f"{len(probes)}Q", *column) for column in zip(*probes, strict=True)
+    )
+    fields = (path.encode(), offsets, semaphores, cookies, len(probes), returns, pid)
+    return _bpf(_LINK_CREATE, "IIIIQQQQIII", program, 0, ATTACH_UPROBE_MULTI, 0, *fields)
+
+
+def _open_perf_uprobe(path: str, pid: int, probe: Uprobe, returns: bool) -> int:
+    if not _UPROBE_PMU.exists():
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            f"This kernel has no uprobes, or /sys is not mounted: {_UPROBE_PMU} is missing.",
+            ["Use a kernel built with CONFIG_UPROBE_EVENTS."],
+        )
+    name = ctypes.create_string_buffer(path.encode())
+    config = probe.semaphore_offset << 32 | returns
+    try:
+        kind = int(_UPROBE_PMU.read_text())
+        return perf_event_open(
+            kind, config, pid, config1=ctypes.addressof(name), config2=probe.offset
+        )
+    except PermissionError:
+        raise permission_denied("attach perf-event uprobes", [Capability.SYS_ADMIN]) from None
+
+
+def _link_perf_event(program: int, event: int, cookie: int) -> int:
+    try:
+        return _bpf(_LINK_CREATE, "IIIIQ", program, event, _ATTACH_PERF_EVENT, 0, cookie)
+    finally:
+        os.close(event)
+
+
+def attach_tracepoint(program: int, tracepoint_id: int, cookie: int) -> int:
+    """The program runs for every task. The event only carries it, so it is put on xprobe."""
+    try:
+        event = perf_event_open(_PERF_TRACEPOINT, tracepoint_id, 0)
+    except PermissionError:
+        # Debian's perf_event_paranoid=3 asks for more than upstream does.
+        needed = Capability.SYS_ADMIN if has_capability(Capability.PERFMON) else Capability.PERFMON
+        raise permission_denied("attach to a tracepoint", [needed]) from None
+    return _link_perf_event(program, event, cookie)
+
+
+def attach_raw_tracepoint(program: int, name: str) -> int:
+    return _bpf(_RAW_TRACEPOINT_OPEN, "QI", name.encode(), program)
+
+
+def read_map(map_fd: int, key: int, value: ctypes.Array[ctypes.Structure]) -> None:
+    _bpf(_MAP_LOOKUP, "IQQ", map_fd, struct.pack("I", key), ctypes.addressof(value))
+
+
+def write_map(map_fd: int, key: int, value: ctypes.Array[ctypes.Structure]) -> None:
+    _bpf(_MAP_UPDATE, "IQQ", map_fd, struct.pack("I", key), ctypes.addressof(value))
+
+
+@cache
+def possible_cpus() -> list[int]:
+    spans = Path("/sys/devices/system/cpu/possible").read_text().strip().split(",")
+    ends = [(span.partition("-")[0], span.rpartition("-")[2]) for span in spans]
+    return [cpu for first, last in ends for cpu in range(int(first), int(last) + 1)]

@@ -1,0 +1,66 @@
+"""A resolved probe, with all that is needed to attach it and to print its events."""
+
+from dataclasses import dataclass, field
+
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.events import Probe
+from xprobe.selectors import Selector
+from xprobe.target.arch.base import Operand
+from xprobe.target.elf import Elf
+
+
+@dataclass(frozen=True)
+class Value:
+    """A value in a record's payload, printed where it stands in an event's `attrs`."""
+
+    offset: int
+    size: int
+    type: int = XP.HOLE_SIGNED
+    null_if: int = 0
+
+
+@dataclass(frozen=True)
+class UprobeSite:
+    offset: int
+    flags: int = 0
+    # Each operand with the number of bytes to read, if it is in memory.
+    operands: tuple[tuple[Operand | None, int], ...] = ()
+    # Relative to the site.
+    within: tuple[range, ...] = ()
+    semaphore_offset: int = 0
+
+
+@dataclass(eq=False)
+class Point:
+    probe: Probe
+    selectors: list[Selector]
+    slot: int = -1
+    # The `attrs` of its begins or instants, and of its ends. They may hold `Value`s.
+    attrs: dict[str, object] = field(default_factory=dict)
+    end_attrs: dict[str, object] = field(default_factory=dict)
+    # Points that stand for the same thing, of which only one need ever fire.
+    family: str = ""
+    # Its key in the calibration's results.
+    cost_class: str | None = None
+    file: Elf | None = None
+    sites: list[UprobeSite] = field(default_factory=list)
+    tracepoint_id: int | None = None
+    is_large_tracepoint: bool = False
+
+    def __post_init__(self) -> None:
+        self.family = self.family or self.probe.name
+        self.probe.selectors = texts(self.selectors)
+
+    @property
+    def wants(self) -> int:
+        return wants(self.selectors)
+
+
+def texts(selectors: list[Selector]) -> list[str]:
+    return list(dict.fromkeys(selector.text for selector in selectors))
+
+
+def wants(selectors: list[Selector]) -> int:
+    begin = any(selector.takes_phase("begin") for selector in selectors)
+    end = any(selector.takes_phase("end") for selector in selectors)
+    return int(begin * XP.WANT_BEGIN | end * XP.WANT_END)

@@ -1,0 +1,194 @@
+"""The eBPF programs of one recording: their maps, and what they are attached to."""
+
+import ctypes
+import mmap
+import os
+import resource
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from xprobe.collectors.ebpf import kernel
+from xprobe.collectors.ebpf.bcc_loader import compile_programs, explained, load_bcc
+from xprobe.collectors.ebpf.btf import pid_layout
+from xprobe.collectors.ebpf.layout import XP, xp
+from xprobe.collectors.ebpf.points import Point, UprobeSite
+from xprobe.errors import Code, XprobeError
+from xprobe.target.process import PidNamespace, Process
+
+_HOST_PID_NAMESPACE = 0xEFFFFFFC
+_SOURCES = {
+    "function": "uprobes.c",
+    "usdt": "uprobes.c",
+    "syscall": "syscalls.c",
+    "tracepoint": "tracepoints.c",
+}
+_SYSCALL_HOOKS = {
+    "sched_process_exit": "on_thread_exit",
+    "sched_process_exec": "on_exec",
+    "sys_exit": "on_sys_exit",
+    "sys_enter": "on_sys_enter",
+}
+
+
+@dataclass(frozen=True)
+class Capacity:
+    ring_bytes: int
+    slots: int
+    sites: int
+    operands: int
+    histograms: bool
+
+
+def _namespace_of(process: Process) -> PidNamespace | None:
+    """None if xprobe sees the pids that the kernel itself uses."""
+    on_host = os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
+    return None if on_host else process.pid_namespace()
+
+
+def _zero_tallies() -> Any:
+    return (xp.tally * len(kernel.possible_cpus()))()
+
+
+class Program:
+    def __init__(self, kinds: Iterable[str], capacity: Capacity, process: Process) -> None:
+        self.capacity = capacity
+        self._links: list[int] = []
+        self._programs: dict[str, int] = {}
+        self._sites_used = self._operands_used = 0
+        namespace = _namespace_of(process)
+        histograms = capacity.slots if capacity.histograms else 1
+        definitions = {
+            "RING_BYTES": capacity.ring_bytes,
+            "SLOTS": capacity.slots,
+            "SITES": capacity.sites,
+            "OPERANDS": capacity.operands,
+            "HISTOGRAMS": histograms,
+            "POSSIBLE_CPUS": max(kernel.possible_cpus()) + 1,
+        } | (pid_layout() if namespace and namespace.depth else {})
+        sources = sorted({_SOURCES[kind] for kind in kinds})
+        self._module = compile_programs(sources, definitions)
+        self.control = self._shared("control", xp.control, 1)[0]
+        self.wants = self._shared("wants", ctypes.c_uint64, capacity.slots)
+        self.histograms = self._shared("histograms", xp.histogram, histograms)
+        if "uprobes.c" in sources:
+            self._sites = self._shared("sites", xp.site, capacity.sites)
+            self._operands = self._shared("operands", xp.operand, capacity.operands)
+        if not kernel.uses_uprobe_multi():
+            _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def map_fd(self, name: str) -> int:
+        return int(load_bcc().lib.bpf_table_fd(self._module.module, name.encode()))
+
+    def aim_at(self, process: Process) -> None:
+        control, namespace = self.control, _namespace_of(process)
+        control.pid = process.pid
+        if namespace:
+            # The kernel's own encoding of a device is not stat's.
+            major, minor = os.major(namespace.device), os.minor(namespace.device)
+            control.namespace_device, control.namespace_inode = major << 20 | minor, namespace.inode
+            control.inner_pid, control.namespace_depth = namespace.pid, namespace.depth
+
+    def attach_syscalls(self) -> None:
+        for tracepoint, name in _SYSCALL_HOOKS.items():
+            program = self.load(name, kernel.PROGRAM_RAW_TRACEPOINT)
+            self._links.append(kernel.attach_raw_tracepoint(program, tracepoint))
+
+    def attach_tracepoint(self, point: Point) -> None:
+        assert point.tracepoint_id is not None
+        name = "on_large_tracepoint" if point.is_large_tracepoint else "on_small_tracepoint"
+        program = self.load(name, kernel.PROGRAM_TRACEPOINT)
+        self._links.append(kernel.attach_tracepoint(program, point.tracepoint_id, point.slot))
+
+    def attach_uprobes(self, points: Sequence[Point], pid: int) -> None:
+        """Attaches all or none of `points`, which are of one kind and in one file."""
+        file = points[0].file
+        assert file
+        attach_type = kernel.ATTACH_UPROBE_MULTI if kernel.uses_uprobe_multi() else -1
+        program = self.load(f"on_{points[0].probe.kind}", kernel.PROGRAM_UPROBE, attach_type)
+        before = len(self._links), self._sites_used, self._operands_used
+        try:
+            groups: dict[int, list[kernel.Uprobe]] = {XP.SITE_URETPROBE: [], 0: []}
+            # Exits go first, so that no call is seen to begin and then missed at its end.
+            sites = [(site, point.slot) for point in points for site in point.sites]
+            for site, slot in sorted(sites, key=lambda pair: pair[0].flags & XP.SITE_ENTRY):
+                probe = kernel.Uprobe(site.offset, self._store(site, slot), site.semaphore_offset)
+                groups[site.flags & XP.SITE_URETPROBE].append(probe)
+            for returns, probes in groups.items():
+                if probes:
+                    self._links += kernel.attach_uprobes(
+                        program, file.fd, pid, probes, bool(returns)
+                    )
+        except BaseException:
+            links, self._sites_used, self._operands_used = before
+            self.detach(keep=links)
+            raise
+
+    def load(self, name: str, program_type: int, attach_type: int = -1) -> int:
+        if name not in self._programs:
+            # Older bcc takes no attach type, and older kernels need none.
+            extra = {"attach_type": attach_type} if attach_type >= 0 else {}
+            with explained(f"load the eBPF program {name}"):
+                self._programs[name] = self._module.load_func(name, program_type, **extra).fd
+        return self._programs[name]
+
+    def tallies(self, slot: int) -> Sequence[Any]:
+        """One for each CPU."""
+        values = _zero_tallies()
+        kernel.read_map(self.map_fd("tallies"), slot, values)
+        return list(values)
+
+    def forget(self, slot: int) -> None:
+        kernel.write_map(self.map_fd("tallies"), slot, _zero_tallies())
+
+    def detach(self, keep: int = 0) -> None:
+        links, self._links = self._links[keep:], self._links[:keep]
+        # Each close waits for the kernel's readers to move on, and those waits can overlap.
+        with ThreadPoolExecutor(16) as pool:
+            pool.map(os.close, links)
+
+    def close(self) -> None:
+        self.detach()
+        while self._programs:
+            os.close(self._programs.popitem()[1])
+        load_bcc().lib.bpf_module_destroy(self._module.module)
+
+    def _shared(self, name: str, kind: Any, count: int) -> Any:
+        memory = mmap.mmap(self.map_fd(name), ctypes.sizeof(kind) * count)
+        return (kind * count).from_buffer(memory)
+
+    def _store(self, site: UprobeSite, slot: int) -> int:
+        """Puts a site into the maps, and returns the cookie that finds it there."""
+        cookie, first = self._sites_used, self._operands_used
+        self._sites_used += 1
+        self._operands_used += len(site.operands)
+        if self._sites_used > self.capacity.sites or self._operands_used > self.capacity.operands:
+            raise too_many_probes()
+        stored = xp.site(slot, site.flags, first, len(site.operands))
+        for index, part in enumerate(site.within):
+            stored.part_start[index], stored.part_size[index] = part.start, len(part)
+        self._sites[cookie] = stored
+        for index, (operand, size) in enumerate(site.operands, first):
+            self._operands[index] = (
+                xp.operand(kind=XP.OPERAND_UNKNOWN)
+                if operand is None
+                else xp.operand(
+                    displacement=operand.displacement,
+                    base=-1 if operand.base is None else operand.base,
+                    index=-1 if operand.index is None else operand.index,
+                    scale=operand.scale,
+                    size=size,
+                    kind=XP.OPERAND_MEMORY if operand.is_memory else XP.OPERAND_VALUE,
+                )
+            )
+        return cookie
+
+
+def too_many_probes() -> XprobeError:
+    return XprobeError(
+        Code.LIMIT_EXCEEDED,
+        "Binaries loaded during the recording need more probes than there is room for.",
+        ["Narrow the glob, or name the binary by its path so that room is made at the start."],
+    )

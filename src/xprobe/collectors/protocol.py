@@ -1,0 +1,139 @@
+"""What a collector is. Subclass these, so that methods added later come with defaults."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from xprobe.errors import XprobeError
+from xprobe.events import Event, Model, Notice, Probe, Summary
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.process import Process
+
+
+class Check(Model):
+    """One line of `xprobe doctor`."""
+
+    name: str
+    status: Literal["available", "restricted", "unavailable", "unknown"]
+    detail: str
+    hint: str = ""
+
+    def model_post_init(self, context: object) -> None:
+        self.model_fields_set.add("hint")  # so that it is printed even when empty
+
+
+class Listing(Model):
+    """One line of `xprobe list`."""
+
+    selector: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    process: Process
+    # Those that this collector claimed. `--from` and `--to` come with their boundary filled in.
+    selectors: Sequence[Selector]
+    # What `--samples` counts: this selector's events, or without one, finished spans.
+    counted: Selector | None = None
+    min_duration_ns: int | None = None
+    aggregate: bool = False
+    span_limit: int | None = None
+    uretprobe: bool = False
+    buffer_bytes: int | None = None
+    # xprobe started the process, which has yet to run its first instruction.
+    launched: bool = False
+    wait_for_binary: bool = False
+
+
+class LineSink(Protocol):
+    def room(self) -> tuple[int, int]:
+        """How many more events, and how many more samples, `emit_lines` may be given."""
+
+    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
+        """Whole lines from native code. If `new_shape`, the first is unlike any before it."""
+
+
+class Sink(LineSink, Protocol):
+    """Takes one collector's events, and stops taking them at the recording's limits."""
+
+    def emit(self, event: Event) -> None: ...
+
+    def lost(self, count: int) -> None:
+        """Reports events that happened and will never be emitted."""
+
+
+class Session(Protocol):
+    """One collector's part in one recording. It touches nothing until `arm`."""
+
+    def probes(self) -> Sequence[Probe]:
+        """What the selectors have resolved to so far."""
+        return ()
+
+    def warnings(self) -> Sequence[Notice]:
+        """Asked for repeatedly; each distinct one is reported once."""
+        return ()
+
+    def needs_injection(self) -> bool:
+        """Whether `arm` would load code into the target."""
+        return False
+
+    def arm(self) -> None:
+        """Returns once every probe is live."""
+
+    @abstractmethod
+    def drain(self, sink: Sink) -> bool:
+        """Moves some waiting events without blocking. True if more are waiting."""
+
+    def stop(self) -> None:
+        """Ends collection. `drain` is then called until it returns False."""
+
+    def close(self) -> None:
+        """Releases everything. Always called, even if `arm` failed."""
+
+    def awaits_images(self) -> bool:
+        """Whether a launched command is to be held for `images_changed` at each exec, and at each
+        SIGURG that the kernel sends its main thread on this session's behalf."""
+        return False
+
+    def images_changed(self, held: bool) -> None:
+        """The target has mapped other code. If `held`, that code has not run yet."""
+
+    def silences(self) -> Sequence[Notice] | None:
+        """After `stop`: why probes gave nothing. With None, xprobe works it out from `emit`."""
+        return None
+
+    def failure(self) -> XprobeError | None:
+        """After `stop`: why a selector that was waiting for its binary never resolved."""
+        return None
+
+    def summaries(self) -> Sequence[Summary]:
+        """After `stop`: what was kept in place of events under `--aggregate`."""
+        return ()
+
+
+class Collector(Protocol):
+    """Registered in the entry-point group `xprobe.collectors`, and made with no arguments."""
+
+    @abstractmethod
+    def claims(self, selector: Selector) -> bool: ...
+
+    @abstractmethod
+    def resolve(self, request: Request) -> Session:
+        """Raises `XprobeError` for a selector that cannot be collected."""
+
+    def checks(self, process: Process | None) -> Iterable[Check]:
+        return ()
+
+    def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
+        """Selectors whose name, or whole text, matches; and notices of what could not be read."""
+        return ()
+
+    def overview(self) -> Sequence[str]:
+        """Selectors to record when the user names none."""
+        return ()
+
+    def can_aggregate(self, selector: Selector) -> bool:
+        return False

@@ -1,0 +1,87 @@
+"""Finds collectors, built in or not, through the entry-point group `xprobe.collectors`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+
+from xprobe.collectors.protocol import Check, Collector, Listing
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.process import Process
+from xprobe.text import listing
+
+
+@contextmanager
+def blamed_on(collector: str) -> Iterator[None]:
+    """Turns a collector's crash into an error that names it."""
+    try:
+        yield
+    except XprobeError:
+        raise
+    except Exception as error:
+        raise XprobeError(
+            Code.COLLECTOR_FAILED,
+            f"The {collector} collector failed: {type(error).__name__}: {error}",
+            ["Run again with XPROBE_DEBUG=1 for a traceback to report."],
+            {"collector": collector},
+        ) from error
+
+
+class Registry:
+    """A collector that fails to load is reported, and the rest still work."""
+
+    def __init__(self) -> None:
+        self.collectors: dict[str, Collector] = {}
+        self._broken: list[XprobeError] = []
+        for entry in sorted(entry_points(group="xprobe.collectors"), key=lambda each: each.name):
+            try:
+                with blamed_on(entry.name):
+                    self.collectors[entry.name] = entry.load()()
+            except XprobeError as error:
+                error.details["collector"] = entry.name
+                self._broken.append(error)
+
+    def claimant(self, selector: Selector) -> str:
+        for name, collector in self.collectors.items():
+            with blamed_on(name):
+                if collector.claims(selector):
+                    return name
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            f"No installed collector records {selector.text}.",
+            [
+                f"Installed: {listing(list(self.collectors)) or 'none'}. "
+                "`xprobe list --pid PID` prints what they can record.",
+                *(error.message for error in self._broken),
+            ],
+            {"selector": selector.text},
+        )
+
+    def checks(self, process: Process | None) -> list[Check]:
+        checks: list[Check] = []
+        errors = list(self._broken)
+        for name, collector in self.collectors.items():
+            try:
+                with blamed_on(name):
+                    checks += collector.checks(process)
+            except XprobeError as error:
+                error.details["collector"] = name
+                errors.append(error)
+        return checks + [failed_check(each.details["collector"], each) for each in errors]
+
+    def catalog(self, process: Process, pattern: Pattern) -> list[Listing | Notice]:
+        entries: list[Listing | Notice] = [Notice.of(error) for error in self._broken]
+        for name, collector in self.collectors.items():
+            with blamed_on(name):
+                entries += collector.catalog(process, pattern)
+        return entries
+
+
+def failed_check(name: str, error: XprobeError) -> Check:
+    return Check(
+        name=name,
+        status="restricted" if error.code == Code.PERMISSION_DENIED else "unavailable",
+        detail=error.message,
+        hint=error.hints[0] if error.hints else "",
+    )
