@@ -1,0 +1,1 @@
+"""Pairing and statistics. Events stay in DuckDB; the SQL is in sql/."""

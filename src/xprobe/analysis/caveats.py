@@ -1,0 +1,95 @@
+"""The warnings that go with a result: everything that could make its figures mislead."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from xprobe.analysis.results import CaptureQuality, Measurement
+from xprobe.capture.source import Source
+from xprobe.events import Notice
+from xprobe.text import counted, listing
+from xprobe.units import format_duration
+
+# The probes are worth a warning once they are this much of the median.
+_NOTABLE_PROBE_SHARE = 0.25
+
+
+def quality_of(
+    sources: Sequence[Source], events: int, min_duration_ns: int | None
+) -> CaptureQuality:
+    quality = CaptureQuality(
+        events=events,
+        dropped=sum(source.dropped for source in sources),
+        complete=all(source.is_complete for source in sources),
+    )
+    filters = [source.header.min_duration_ns or 0 for source in sources if source.header]
+    if threshold := max([min_duration_ns or 0, *filters]):
+        quality.min_duration_ns = threshold
+    return quality
+
+
+def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iterator[Notice]:
+    if quality.dropped:
+        yield Notice.events_lost(quality.dropped)
+    for source in sources:
+        if source.is_cut_short:
+            message = f"{source.label} is cut short. It was read up to its last whole line."
+            yield Notice(code="CAPTURE_TRUNCATED", message=message)
+        if missing := [name for name in ("header", "footer") if not getattr(source, name)]:
+            message = (
+                f"{source.label} has no {' and no '.join(missing)}, so events may be missing "
+                "that nothing counted."
+            )
+            yield Notice(code="CAPTURE_INCOMPLETE", message=message)
+    if quality.min_duration_ns:
+        message = (
+            f"Only latencies of at least {format_duration(quality.min_duration_ns)} were kept. "
+            "The counts and percentiles are of those alone."
+        )
+        yield Notice(code="MIN_DURATION_FILTER", message=message)
+
+
+def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice]:
+    def about(code: str, amount: Callable[[Measurement], int], text: str) -> Iterator[Notice]:
+        if names := list(dict.fromkeys(each.name for each in measurements if amount(each))):
+            total = sum(map(amount, measurements))
+            message = text.format(names=listing(names), events=counted(total, "event"), total=total)
+            yield Notice(code=code, message=message, names=names)
+
+    yield from about(
+        "UNMATCHED_EVENTS",
+        lambda each: each.unmatched_start + each.unmatched_end,
+        "{events} of {names} had no partner, and so no latency: under way at an edge of the "
+        "recording, left by an exception or longjmp, never returning, or lost.",
+    )
+    yield from about(
+        "AMBIGUOUS_MATCHES",
+        lambda each: each.ambiguous,
+        "{total:,} of the pairs overlap the next start, so they may be paired wrongly: one missing "
+        "end shifts all that follow. If each pair stays on one thread, add --same-thread.",
+    )
+    yield from about(
+        "NEGATIVE_LATENCIES",
+        lambda each: each.negative,
+        "{total:,} of the latencies of {names} are negative: the end came first.",
+    )
+    yield from about(
+        "INDIRECT_TAIL_CALL",
+        lambda each: each.tail_calls or 0,
+        "{total:,} of the spans of {names} end at an indirect tail call, and leave out the time "
+        "spent in the function that it went to.",
+    )
+    yield from about(
+        "PROBE_COST",
+        _is_mostly_probe,
+        "The probes themselves are a quarter or more of the median of {names}. That cost is shown, "
+        "and never subtracted.",
+    )
+    yield from about(
+        "APPROXIMATE_PERCENTILES",
+        lambda each: each.approximate,
+        "Percentiles come from a histogram and are within 6.25%. The other figures are exact.",
+    )
+
+
+def _is_mostly_probe(measurement: Measurement) -> bool:
+    cost, median = measurement.probe_cost_ns, measurement.latency_ns.p50
+    return cost is not None and median is not None and cost >= _NOTABLE_PROBE_SHARE * abs(median)

@@ -1,0 +1,48 @@
+"""The match policies, and which of them can fit a query."""
+
+from xprobe.analysis.results import Confidence, Policy
+from xprobe.errors import Code, XprobeError
+from xprobe.selectors import Query, Selector
+from xprobe.text import close_names, did_you_mean
+
+_UNCORRELATED_KINDS = {"function", "usdt", "syscall", "tracepoint"}
+CONFIDENCE: dict[Policy, Confidence] = {"exact": "exact", "first-after": "heuristic"}
+
+
+def parse_policy(text: str) -> Policy:
+    for policy in CONFIDENCE:
+        if text == policy:
+            return policy
+    raise XprobeError(
+        Code.INVALID_CORRELATION_POLICY,
+        f"{text!r} is not a match policy.",
+        [*did_you_mean(close_names(text, CONFIDENCE)), f"Use one of {', '.join(CONFIDENCE)}."],
+    )
+
+
+def expected_policy(query: Query, match: str | None) -> Policy:
+    """The policy that a recording would be measured by, going by its selectors alone."""
+    policy = None if match is None else parse_policy(match)
+    if not query.pair:
+        return "exact"
+    start, end = query.pair
+    same_name = start.name.matches(end.name.text) or end.name.matches(start.name.text)
+    if same_name and are_opposite_ends(start, end):
+        return policy or "exact"
+    # A plug-in's events may carry correlation ids; nothing tells before they are recorded.
+    if policy == "exact" and {start.kind, end.kind} & _UNCORRELATED_KINDS:
+        raise not_exact(start, end)
+    return policy or "first-after"
+
+
+def are_opposite_ends(start: Selector, end: Selector) -> bool:
+    return start.kind == end.kind and (start.boundary, end.boundary) == ("begin", "end")
+
+
+def not_exact(start: Selector, end: Selector) -> XprobeError:
+    return XprobeError(
+        Code.INVALID_CORRELATION_POLICY,
+        f"{start.text} and {end.text} are not the two ends of one span and share no correlation "
+        "id, so they cannot be matched exactly.",
+        ["Leave --match out, or use --match first-after."],
+    )

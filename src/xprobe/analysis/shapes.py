@@ -1,0 +1,121 @@
+"""Which events a selector means.
+
+Globs, regular expressions and C++ names are matched here, once for each distinct shape of event.
+SQL then sees only shape numbers.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from xprobe.analysis.statements import statement
+from xprobe.capture.reader import Capture
+from xprobe.events import Probe
+from xprobe.selectors import Selector
+from xprobe.target.file_names import names_of
+from xprobe.target.names import FunctionName
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Events that no selector can tell apart, but by phase."""
+
+    id: int
+    source: int
+    kind: str
+    name: str
+    probe: Probe | None
+    clock: str
+    device: int | None
+    stream: int | None
+    begins: int
+    ends: int
+    instants: int
+    correlated: int
+    without_span_id: int
+
+    def count(self, selector: Selector) -> int:
+        phases = {"begin": self.begins, "end": self.ends, "instant": self.instants}
+        return sum(count for phase, count in phases.items() if selector.takes_phase(phase))
+
+
+class Shapes:
+    """Creates the table `shapes`, and the view `shaped`: events with a shape number."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        database = capture.database
+        database.execute(statement("shapes"))
+        probes = {
+            (index, probe.kind, probe.id): probe
+            for index, source in enumerate(capture.sources)
+            for probe in source.probes
+            if probe.id is not None
+        }
+        rows = database.execute("SELECT * EXCLUDE (label) FROM shapes ORDER BY shape").fetchall()
+        self.all = [
+            Shape(shape, source, kind, name, probes.get((source, kind, probe)), *rest)
+            for shape, source, kind, name, probe, *rest in rows
+        ]
+
+    def selected_by(self, selector: Selector) -> list[Shape]:
+        return [shape for shape in self.all if _selects(selector, shape)]
+
+    def probe_cost_ns(self, shapes: Iterable[Shape]) -> int | None:
+        costs = [
+            shape.probe.probe_cost_ns
+            if shape.probe
+            else self._kind_costs.get((shape.source, shape.kind))
+            for shape in shapes
+        ]
+        return max((cost for cost in costs if cost is not None), default=None)
+
+    @cached_property
+    def _kind_costs(self) -> dict[tuple[int, str], int | None]:
+        return {
+            (index, probe.kind): probe.probe_cost_ns
+            for index, source in enumerate(self._capture.sources)
+            for probe in source.probes
+            if probe.id is None
+        }
+
+
+def id_list(shapes: Iterable[Shape]) -> str:
+    """For `shape IN (…)`."""
+    return ", ".join(str(shape.id) for shape in shapes) or "NULL"
+
+
+def _selects(selector: Selector, shape: Shape) -> bool:
+    if selector.kind != shape.kind:
+        return False
+    if selector.device not in (None, shape.device) or selector.stream not in (None, shape.stream):
+        return False
+    probe = shape.probe
+    if probe is None:
+        return selector.takes_name(shape.name) or _is_function_named(selector, [shape.name])
+    if selector.text in probe.selectors:
+        return True
+    if selector.scope and probe.scope and not selector.scope.matches(probe.scope):
+        return False
+    if selector.binary and probe.binary and not _is_binary_named(selector, probe.binary):
+        return False
+    if selector.offset is not None:
+        return selector.offset == probe.offset
+    by_name = selector.signature is None and selector.takes_name(shape.name)
+    return by_name or _is_function_named(selector, probe.symbols or [])
+
+
+def _is_binary_named(selector: Selector, path: str) -> bool:
+    """The files are not at hand, so a relative path is taken by its last part."""
+    assert selector.binary
+    relative = "/" in selector.binary.text and not selector.binary.text.startswith("/")
+    if relative and path.endswith("/" + selector.binary.text.rpartition("/")[2]):
+        return True
+    return any(map(selector.binary.matches, names_of(path)))
+
+
+def _is_function_named(selector: Selector, symbols: list[str]) -> bool:
+    return selector.kind == "function" and any(
+        FunctionName(stem, mark + version).is_selected_by(selector)
+        for stem, mark, version in (symbol.partition("@") for symbol in symbols)
+    )

@@ -1,0 +1,5 @@
+SELECT 1
+FROM ({starts})
+SEMI JOIN ({ends}) USING (source, pid, correlation_id)
+WHERE correlation_id > 0
+LIMIT 1

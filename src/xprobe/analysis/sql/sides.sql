@@ -1,0 +1,3 @@
+SELECT *, true AS is_start, {end} AS is_both FROM shaped JOIN hosts USING (source) WHERE {start}
+UNION ALL
+SELECT *, false, {start} FROM shaped JOIN hosts USING (source) WHERE {end}

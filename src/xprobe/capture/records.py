@@ -1,0 +1,62 @@
+"""One line of a capture, through the pydantic models."""
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from xprobe.errors import Code, XprobeError
+from xprobe.events import BUILTIN_KINDS, RECORD_MODELS, SCHEMA_VERSION, Event, Model, first_fault
+from xprobe.text import printable, shorten
+
+LONGEST_LINE = 32 << 20
+_REQUIRED = [name for name, field in Event.model_fields.items() if field.is_required()]
+
+
+class BadLine(Exception):
+    def __init__(self, reason: str, field: str | None = None) -> None:
+        super().__init__(reason)
+        self.field = field
+
+    def error(self, label: str, number: int) -> XprobeError:
+        return XprobeError(
+            Code.INVALID_CAPTURE,
+            f"{label}, line {number}: {self}.",
+            ["Fix or remove that line. docs/capture-format.md describes the format."],
+            {"file": label, "line": number, "field": self.field},
+        )
+
+
+def parse_record(line: bytes, label: str) -> Model | None:
+    """None for a kind of record that this release does not know."""
+    if len(line) > LONGEST_LINE:
+        raise BadLine(f"it is longer than the limit of {LONGEST_LINE >> 20} MiB")
+    try:
+        fields = from_json(line)
+    except ValueError as error:
+        raise BadLine(f"it is not JSON ({str(error).replace('line 1 ', '')})") from None
+    if not isinstance(fields, dict):
+        raise BadLine("it is not a JSON object")
+    kind = fields.get("kind")
+    if kind == "header":
+        _require_known_version(fields.get("schema_version"), label)
+    present = sum(name in fields for name in _REQUIRED)
+    model: type[Model] = Event
+    if isinstance(kind, str) and present < len(_REQUIRED):
+        if kind in RECORD_MODELS:
+            model = RECORD_MODELS[kind]
+        elif kind not in BUILTIN_KINDS and "phase" not in fields and present < len(_REQUIRED) - 1:
+            return None
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        field, reason = first_fault(error)
+        raise BadLine(f"the field {shorten(printable(field), 60)} {reason}", field) from None
+
+
+def _require_known_version(version: object, label: str) -> None:
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise XprobeError(
+            Code.INVALID_CAPTURE,
+            f"{label} has schema_version {version}, and this xprobe reads up to {SCHEMA_VERSION}.",
+            ["Read it with the release of xprobe that wrote it, or a later one."],
+            {"file": label, "schema_version": version},
+        )

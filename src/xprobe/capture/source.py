@@ -1,0 +1,51 @@
+"""What a capture says about itself, apart from its events."""
+
+from dataclasses import dataclass, field
+
+from xprobe.events import Footer, Header, Loss, Model, Notice, Probe, ProcessRecord, ThreadRecord
+
+
+@dataclass
+class Source:
+    """The records from one header to the next. Span, correlation and probe ids are scoped to it."""
+
+    label: str
+    header: Header | None = None
+    footer: Footer | None = None
+    losses: list[Loss] = field(default_factory=list)
+    processes: dict[int, ProcessRecord] = field(default_factory=dict)
+    threads: dict[tuple[int | None, int | None], ThreadRecord] = field(default_factory=dict)
+    others: list[Model] = field(default_factory=list)
+    is_cut_short: bool = False
+
+    def add(self, record: Model) -> None:
+        if isinstance(record, Header):
+            self.header = record
+        elif isinstance(record, Footer):
+            self.footer = record
+        elif isinstance(record, Loss):
+            self.losses.append(record)
+        elif isinstance(record, ProcessRecord):
+            self.processes[record.pid] = record
+        elif isinstance(record, ThreadRecord):
+            self.threads[record.pid, record.tid] = record
+        else:
+            self.others.append(record)
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.header and self.footer) and not self.is_cut_short
+
+    @property
+    def dropped(self) -> int:
+        """The footer repeats the loss records, but either may be missing."""
+        in_footer = sum(self.footer.dropped.values()) if self.footer else 0
+        return max(in_footer, sum(loss.count for loss in self.losses))
+
+    @property
+    def probes(self) -> list[Probe]:
+        return [probe for end in (self.header, self.footer) if end for probe in end.probes]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [notice for end in (self.header, self.footer) if end for notice in end.warnings]

@@ -1,0 +1,112 @@
+"""The typer application, and the one place where a failure becomes output and an exit status."""
+
+import io
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import Annotated, NoReturn
+
+import typer
+
+from xprobe.cli import demo, doctor, list_selectors, measure, trace, validate
+from xprobe.cli.output import Output
+from xprobe.errors import Code, XprobeError, usage_error
+
+app = typer.Typer(
+    help="How long from X to Y in a running process?",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command()(doctor.doctor)
+app.command("list")(list_selectors.list_selectors)
+app.command()(validate.validate)
+app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(trace.trace)
+app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(measure.measure)
+
+_OUTPUT_FLAGS = ("--json", "--no-color", "--non-interactive")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("xprobe", version("xprobe"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> NoReturn:
+    _secure_standard_streams()
+    arguments, command = sys.argv[1:], None
+    # The parser would mix a command's words with capture files, and take its flags for ours.
+    if "--" in arguments:
+        split = arguments.index("--")
+        arguments, command = arguments[:split], arguments[split + 1 :]
+    while (
+        len(arguments) > 1 and arguments[0] in _OUTPUT_FLAGS and set(arguments) - {*_OUTPUT_FLAGS}
+    ):
+        arguments = [*arguments[1:], arguments[0]]
+    output = Output("--json" in arguments, "--no-color" in arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = _run(arguments or ["--help"], command)
+    except XprobeError as error:
+        status = output.failure(error)
+    except KeyboardInterrupt:
+        status = output.failure(XprobeError(Code.INTERRUPTED, "Interrupted."))
+    except Exception as error:
+        hints = ["This is a fault in xprobe. Run again with XPROBE_DEBUG=1, and report it."]
+        message = f"{type(error).__name__}: {error}"
+        status = output.failure(XprobeError(Code.INTERNAL_ERROR, message, hints))
+    _drop_unwritable_output()
+    sys.exit(status)
+
+
+def _run(arguments: list[str], command: list[str] | None) -> int:
+    root = typer.main.get_command(app)
+    try:
+        with root.make_context("xprobe", arguments, obj=command) as context:
+            return int(root.invoke(context) or 0)
+    except typer.Exit as done:
+        return done.exit_code
+    except Exception as error:
+        if os.environ.get("XPROBE_DEBUG"):
+            traceback.print_exc()
+        # Where typer's usage errors are defined depends on its version.
+        if hasattr(error, "format_message"):
+            where = getattr(getattr(error, "ctx", None), "command_path", "xprobe")
+            raise usage_error(error.format_message(), f"See `{where} --help`.") from None
+        raise
+
+
+def _secure_standard_streams() -> None:
+    """A closed descriptor would be reused for a capture, and a strict codec would lose a result."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+            setattr(sys, name, os.fdopen(fd, "w" if fd else "r"))
+        elif fd and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _drop_unwritable_output() -> None:
+    """Python would otherwise report, at exit, that it could not flush to a closed pipe."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

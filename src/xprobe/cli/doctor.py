@@ -1,0 +1,46 @@
+"""`xprobe doctor`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xprobe.collectors import Check
+
+_STYLES = {"available": "green", "restricted": "yellow", "unavailable": "red", "unknown": "dim"}
+
+
+def doctor(
+    context: typer.Context,
+    pid: flags.Pid = None,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> None:
+    """What this host can collect, why not, and how to fix it."""
+    from xprobe.cli.results import DoctorResult
+    from xprobe.collectors.registry import Registry
+
+    flags.refuse_command(context)
+    process = None if pid is None else flags.running_process(context, pid, None)
+    checks = Registry().checks(process)
+    output = Output(as_json, no_color, non_interactive)
+    output.result(DoctorResult(checks=checks), lambda console: _print(console, checks))
+
+
+def _print(console: "Console", checks: "list[Check]") -> None:
+    from xprobe.render.terminal import plain, print_line
+
+    width = max((len(check.name) for check in checks), default=0)
+    shown = {""}
+    for check in checks:
+        status = plain(f"{check.status:<12}", _STYLES[check.status])
+        print_line(console, status, plain(f"{check.name:<{width}}  ", "bold"), check.detail)
+        if check.hint not in shown:
+            shown.add(check.hint)
+            print_line(console, plain(f"{'hint: ':>{width + 14}}", "cyan"), check.hint)

@@ -1,0 +1,109 @@
+"""Options that several commands share, and what they parse to."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xprobe.errors import usage_error
+from xprobe.selectors import Query, parse_selector
+from xprobe.units import parse_duration
+
+if TYPE_CHECKING:
+    from xprobe.target.process import Process
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, also on failure.")]
+NoColor = Annotated[bool, typer.Option("--no-color", help="No colour. NO_COLOR does the same.")]
+NonInteractive = Annotated[
+    bool, typer.Option("--non-interactive", help="No live status line. xprobe never prompts.")
+]
+Pid = Annotated[int | None, typer.Option("--pid", "-p", metavar="PID", help="The running process.")]
+StartTime = Annotated[
+    int | None,
+    typer.Option(
+        "--start-time",
+        metavar="TICKS",
+        help="Fail unless the process has this start time, as `validate` prints it.",
+    ),
+]
+Events = Annotated[
+    list[str] | None,
+    typer.Option("-e", "--event", metavar="SELECTOR", help="What to time. Repeatable."),
+]
+From = Annotated[
+    str | None, typer.Option("--from", metavar="SELECTOR", help="Time from these events...")
+]
+To = Annotated[str | None, typer.Option("--to", metavar="SELECTOR", help="...to these.")]
+Match = Annotated[
+    str | None,
+    typer.Option(
+        "--match", metavar="POLICY", help="How to pair them. Default: the strongest that fits."
+    ),
+]
+SameThread = Annotated[
+    bool, typer.Option("--same-thread", help="Pair events only within one thread.")
+]
+Duration = Annotated[
+    str | None, typer.Option("--duration", metavar="TIME", help="Stop after this long: 500ms, 2m.")
+]
+Samples = Annotated[
+    int | None,
+    typer.Option(
+        "--samples", metavar="N", help="Stop once N spans have ended, or N --to events were seen."
+    ),
+]
+MaxEvents = Annotated[
+    int | None, typer.Option("--max-events", metavar="N", help="Stop after N events.")
+]
+MinDuration = Annotated[
+    str | None,
+    typer.Option("--min-duration", metavar="TIME", help="Keep only latencies at least this long."),
+]
+Uretprobe = Annotated[
+    bool,
+    typer.Option(
+        "--uretprobe", help="Use the cheaper return probes even where they could crash the target."
+    ),
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Validate every event while recording, not a sample.")
+]
+BufferSize = Annotated[
+    str | None,
+    typer.Option("--buffer-size", metavar="SIZE", help="The kernel's event ring: 64K to 1G."),
+]
+WaitForBinary = Annotated[
+    bool,
+    typer.Option("--wait-for-binary", help="Accept a BINARY that the process has yet to load."),
+]
+
+
+def parse_query(
+    events: list[str] | None, start: str | None, end: str | None, match: str | None
+) -> Query:
+    if events and (start is not None or end is not None):
+        raise usage_error("-e cannot be used with --from and --to.", "Give one or the other.")
+    if (start is None) != (end is None):
+        raise usage_error("--from and --to go together.", "For the length of a span, use -e.")
+    if start is not None and end is not None:
+        return Query.between(start, end)
+    if events and match not in (None, "exact"):
+        raise usage_error("--match pairs --from with --to.", "Spans from -e are always exact.")
+    return Query(tuple(dict.fromkeys(map(parse_selector, events or ()))))
+
+
+def optional_duration(text: str | None) -> int | None:
+    return None if text is None else parse_duration(text)
+
+
+def running_process(context: typer.Context, pid: int | None, start_time: int | None) -> "Process":
+    from xprobe.target.process import Process
+
+    refuse_command(context)
+    if pid is None:
+        raise usage_error("--pid is needed.", f"See `{context.command_path} --help`.")
+    return Process(pid, start_time)
+
+
+def refuse_command(context: typer.Context) -> None:
+    if context.obj is not None:
+        raise usage_error(f"`{context.command_path}` takes no command after `--`.")

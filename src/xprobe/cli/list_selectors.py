@@ -1,0 +1,51 @@
+"""`xprobe list`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+from xprobe.selectors import Pattern
+from xprobe.text import printable, valid_unicode
+
+Glob = Annotated[
+    str,
+    typer.Argument(
+        metavar="[GLOB]", help="A name such as '*alloc*', or a selector such as 'uprobe:libc:*'."
+    ),
+]
+
+
+def list_selectors(
+    context: typer.Context,
+    glob: Glob = "*",
+    pid: flags.Pid = None,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> None:
+    """Ready-to-paste selectors for a process."""
+    from xprobe.cli.results import ListResult
+    from xprobe.collectors.registry import Registry
+    from xprobe.events import Notice
+
+    process = flags.running_process(context, pid, None)
+    pattern = Pattern(valid_unicode(glob))
+    entries = Registry().catalog(process, pattern)
+    listings = [each for each in entries if not isinstance(each, Notice)]
+    warnings = [each for each in entries if isinstance(each, Notice)]
+    if not listings:
+        message = (
+            f"Nothing matches {pattern.text!r}. A glob must match a whole name, so put * around a "
+            "part of one. Stripped and inlined functions have no names."
+        )
+        warnings.append(Notice(code="NO_MATCHES", message=message))
+    # Half a million lines are too many for rich, and need no style.
+    lines = (shlex.quote(printable(each.selector)) + "\n" for each in listings)
+    Output(as_json, no_color, non_interactive).result(
+        ListResult(selectors=listings, warnings=warnings),
+        lambda console: console.file.writelines(lines),
+        warnings,
+    )

@@ -1,0 +1,101 @@
+"""What the commands that record share: their target, their options and their exit status."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from xprobe.analysis.policies import expected_policy
+from xprobe.capture.writer import CaptureWriter
+from xprobe.cli.flags import optional_duration
+from xprobe.cli.output import Output
+from xprobe.errors import usage_error
+from xprobe.recording.launch import Command
+from xprobe.recording.options import Options
+from xprobe.recording.recorder import Recording, record
+from xprobe.render.status import RecordingStatus
+from xprobe.selectors import Query
+from xprobe.target.process import Process
+from xprobe.units import parse_size
+
+
+def recording_options(
+    query: Query,
+    *,
+    match: str | None,
+    duration: str | None,
+    samples: int | None,
+    max_events: int | None,
+    min_duration: str | None,
+    buffer_size: str | None,
+    **switches: bool,
+) -> Options:
+    expected_policy(query, match)  # fail now, not after recording
+    duration_ns = optional_duration(duration)
+    for flag, bound in {
+        "duration": duration_ns,
+        "samples": samples,
+        "max-events": max_events,
+    }.items():
+        if bound is not None and not 0 < bound < 2**62:
+            raise usage_error(f"--{flag} must be more than 0.", "Leave it out for no such bound.")
+    buffer_bytes = None if buffer_size is None else parse_size(buffer_size)
+    if buffer_bytes is not None and not 64 << 10 <= buffer_bytes <= 1 << 30:
+        raise usage_error("--buffer-size must be from 64K to 1G.")
+    return Options(
+        query=query,
+        match=match,
+        duration_ns=duration_ns,
+        samples=samples,
+        max_events=max_events,
+        min_duration_ns=optional_duration(min_duration),
+        buffer_bytes=buffer_bytes,
+        **switches,
+    )
+
+
+class Live:
+    """A target for the length of a `with` block. A launched command is waited for at its end."""
+
+    def __init__(
+        self,
+        output: Output,
+        pid: int | None,
+        start_time: int | None,
+        command: list[str] | None,
+        *,
+        owns_stdout: bool,
+        show_warnings: bool,
+    ) -> None:
+        if (pid is None) == (not command):
+            raise usage_error(
+                "Give one target: --pid PID, or a command after `--`.",
+                "For example: xprobe trace -e syscall:read -- cat README.md",
+            )
+        # A launched command writes to the same terminal, and would tear a status line.
+        live = not output.non_interactive and not command
+        self.status = RecordingStatus(output.stderr, live, show_warnings)
+        self.exit_status = 0
+        self._recording: Recording | None = None
+        self._command = Command(command, owns_stdout) if command else None
+        self.process = self._command.process if self._command else Process(pid or 0, start_time)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+    ) -> None:
+        if command := self._command:
+            if command.has_started and not command.process.has_exited(0.1):
+                self.status.say("Recording has ended. Waiting for the command, which runs on.")
+            self.exit_status = command.finish(
+                self._recording.signalled if self._recording else None
+            )
+
+    def record(self, options: Options, open_capture: Callable[[], CaptureWriter]) -> Recording:
+        try:
+            target = self._command or self.process
+            self._recording = record(target, options, open_capture, self.status)
+        finally:
+            self.status.clear()
+        return self._recording

@@ -1,0 +1,108 @@
+"""`xprobe measure`."""
+
+from typing import Annotated
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+from xprobe.errors import usage_error
+
+Files = Annotated[
+    list[str] | None, typer.Argument(metavar="[FILE]...", help="Captures; - is standard input.")
+]
+Keep = Annotated[
+    str | None, typer.Option("-o", "--output", metavar="FILE", help="Keep the live capture here.")
+]
+Aggregate = Annotated[
+    bool, typer.Option("--aggregate", help="Keep summaries in the kernel, in place of events.")
+]
+Slowest = Annotated[
+    int, typer.Option("--slowest", metavar="N", min=0, max=10_000, help="Instances to report.")
+]
+
+
+def measure(
+    context: typer.Context,
+    files: Files = None,
+    pid: flags.Pid = None,
+    events: flags.Events = None,
+    start: flags.From = None,
+    end: flags.To = None,
+    match: flags.Match = None,
+    same_thread: flags.SameThread = False,
+    min_duration: flags.MinDuration = None,
+    slowest: Slowest = 5,
+    aggregate: Aggregate = False,
+    file: Keep = None,
+    duration: flags.Duration = None,
+    samples: flags.Samples = None,
+    max_events: flags.MaxEvents = None,
+    uretprobe: flags.Uretprobe = False,
+    wait_for_binary: flags.WaitForBinary = False,
+    buffer_size: flags.BufferSize = None,
+    strict: flags.Strict = False,
+    start_time: flags.StartTime = None,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> int:
+    """Latencies, from captures or live from a process or a command."""
+    from xprobe.analysis.measure import Question
+    from xprobe.analysis.measure import measure as measure_capture
+    from xprobe.analysis.policies import parse_policy
+    from xprobe.capture.reader import read_captures
+    from xprobe.capture.writer import is_stream
+    from xprobe.cli.live import Live, recording_options
+    from xprobe.cli.measuring import measure_live, show
+
+    output = Output(as_json, no_color, non_interactive)
+    policy = None if match is None else parse_policy(match)
+    question = Question(
+        query=flags.parse_query(events, start, end, match),
+        policy=policy,
+        same_thread=same_thread,
+        min_duration_ns=flags.optional_duration(min_duration),
+        slowest=slowest,
+    )
+    for selector in question.query.spans:
+        if selector.boundary:
+            raise usage_error(
+                f"{selector.text} is one end of a span, which has no length.",
+                "Leave the boundary out, or use it with --from and --to.",
+            )
+    if files:
+        live_only = {"--pid": pid, "a command": context.obj, "--aggregate": aggregate, "-o": file}
+        live_only |= {"--duration": duration, "--samples": samples, "--max-events": max_events}
+        for flag, value in live_only.items():
+            if value is not None and value is not False:
+                raise usage_error(
+                    f"Capture files cannot be used with {flag}.", "It is for recording."
+                )
+        with read_captures(files) as capture:
+            show(output, measure_capture(capture, question))
+        return 0
+    if pid is None and not context.obj:
+        raise usage_error("Give capture files, --pid PID, or a command after `--`.")
+    if aggregate and (question.query.pair or file or max_events):
+        raise usage_error("--aggregate keeps no events: it takes no --from, -o or --max-events.")
+    if file and is_stream(file):
+        raise usage_error("measure reads its capture back, so -o must be a regular file.")
+    options = recording_options(
+        question.query,
+        match=match,
+        duration=duration,
+        samples=samples,
+        max_events=max_events,
+        min_duration=min_duration,
+        buffer_size=buffer_size,
+        aggregate=aggregate,
+        uretprobe=uretprobe,
+        strict=strict,
+        wait_for_binary=wait_for_binary,
+    )
+    with Live(
+        output, pid, start_time, context.obj, owns_stdout=as_json, show_warnings=False
+    ) as live:
+        show(output, measure_live(live, options, question, file))
+    return live.exit_status

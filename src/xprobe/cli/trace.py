@@ -1,0 +1,97 @@
+"""`xprobe trace`."""
+
+from typing import Annotated
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+from xprobe.errors import usage_error
+from xprobe.text import counted, valid_unicode
+from xprobe.units import format_duration
+
+OutputFile = Annotated[
+    str,
+    typer.Option(
+        "-o", "--output", metavar="FILE", help="- is standard output; .gz and .zst compress."
+    ),
+]
+
+
+def trace(
+    context: typer.Context,
+    pid: flags.Pid = None,
+    events: flags.Events = None,
+    start: flags.From = None,
+    end: flags.To = None,
+    match: flags.Match = None,
+    file: OutputFile = "capture.jsonl",
+    duration: flags.Duration = None,
+    samples: flags.Samples = None,
+    max_events: flags.MaxEvents = None,
+    min_duration: flags.MinDuration = None,
+    uretprobe: flags.Uretprobe = False,
+    wait_for_binary: flags.WaitForBinary = False,
+    buffer_size: flags.BufferSize = None,
+    strict: flags.Strict = False,
+    start_time: flags.StartTime = None,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> int:
+    """Record a capture from a running process or a command."""
+    from xprobe.capture.writer import CaptureWriter
+    from xprobe.cli.live import Live, recording_options
+    from xprobe.cli.results import TracedCapture, TraceResult
+    from xprobe.events import Notice
+    from xprobe.recording.identity import output_path
+
+    output = Output(as_json, no_color, non_interactive)
+    to_stdout = file in ("-", "/dev/stdout")
+    if as_json and to_stdout:
+        raise usage_error("-o - and --json both want standard output.", "Give -o a file.")
+    query = flags.parse_query(events, start, end, match)
+    options = recording_options(
+        query,
+        match=match,
+        duration=duration,
+        samples=samples,
+        max_events=max_events,
+        min_duration=min_duration,
+        buffer_size=buffer_size,
+        uretprobe=uretprobe,
+        strict=strict,
+        wait_for_binary=wait_for_binary,
+    )
+    owns_stdout = as_json or to_stdout
+    with Live(
+        output, pid, start_time, context.obj, owns_stdout=owns_stdout, show_warnings=True
+    ) as live:
+        path = output_path(file, live.process)
+        recording = live.record(options, lambda: CaptureWriter.create(path))
+        footer = recording.footer
+        capture = TracedCapture(
+            path=valid_unicode(path),
+            events=footer.events or 0,
+            dropped=sum(footer.dropped.values()),
+            complete=True,
+        )
+        warnings = recording.header.warnings + footer.warnings
+        if capture.dropped:
+            warnings.append(Notice.events_lost(capture.dropped))
+            live.status.warn(warnings[-1])
+        live.status.say(
+            f"Wrote {counted(capture.events, 'event')} to {'stdout' if to_stdout else path} "
+            f"in {format_duration(recording.duration_ns)}; {capture.dropped:,} dropped."
+        )
+        if recording.failure:
+            raise recording.failure
+        result = TraceResult(
+            pid=live.process.pid,
+            stop_reason=footer.stop_reason,
+            duration_ns=recording.duration_ns,
+            capture=capture,
+            warnings=warnings,
+        )
+        output.result(result, lambda console: None)
+    return live.exit_status

@@ -1,0 +1,77 @@
+"""`xprobe validate`."""
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+from xprobe.text import listing
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xprobe.cli.results import ValidateResult
+
+
+def validate(
+    context: typer.Context,
+    pid: flags.Pid = None,
+    events: flags.Events = None,
+    start: flags.From = None,
+    end: flags.To = None,
+    match: flags.Match = None,
+    uretprobe: flags.Uretprobe = False,
+    wait_for_binary: flags.WaitForBinary = False,
+    start_time: flags.StartTime = None,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> None:
+    """Resolve selectors without touching the process: probe sites and match policy."""
+    from xprobe.analysis.policies import expected_policy
+    from xprobe.cli.results import ValidateResult
+    from xprobe.recording.options import Options
+    from xprobe.recording.plan import Plan
+
+    query = flags.parse_query(events, start, end, match)
+    policy = expected_policy(query, match)
+    process = flags.running_process(context, pid, start_time)
+    options = Options(query=query, uretprobe=uretprobe, wait_for_binary=wait_for_binary)
+    with closing(Plan(process, options)) as plan:
+        result = ValidateResult(
+            pid=process.pid,
+            start_time=process.start_time,
+            selectors=plan.selector_texts(),
+            match=policy,
+            needs_injection=any(each.needs_injection() for each in plan.sessions.values()),
+            probes=plan.probes(),
+            warnings=plan.warnings(),
+        )
+    output = Output(as_json, no_color, non_interactive)
+    output.result(result, lambda console: _print(console, result), result.warnings)
+
+
+def _print(console: "Console", result: "ValidateResult") -> None:
+    from xprobe.render.terminal import plain, print_line
+
+    for probe in result.probes:
+        name = f"{probe.scope}:{probe.name}" if probe.scope else probe.name
+        print_line(
+            console,
+            f"{probe.kind} ",
+            plain(name, "bold"),
+            f" in {probe.binary}" * bool(probe.binary),
+        )
+        roles: dict[str, list[str]] = {}
+        for site in probe.sites or ():
+            roles.setdefault(site.role.replace("_", " "), []).append(f"+{site.offset:#x}")
+        for role, offsets in roles.items():
+            print_line(console, f"  {role}: {listing(offsets, 8)}")
+        if probe.returns:
+            how = "a uretprobe" if probe.returns == "uretprobe" else "its exit sites"
+            print_line(console, plain(f"  Timed by {how}: {probe.reason}.", "dim"))
+    injection = "needed" if result.needs_injection else "not needed"
+    print_line(console, f"Process {result.pid}, start time {result.start_time}.")
+    print_line(console, f"Match policy: {result.match}. Injection: {injection}.")

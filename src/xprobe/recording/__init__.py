@@ -1,0 +1,1 @@
+"""Plans, arms, drains and stops collectors."""

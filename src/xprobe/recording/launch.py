@@ -1,0 +1,116 @@
+"""A command that xprobe starts. It behaves as it would if the shell had started it."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from xprobe.errors import Code, XprobeError
+from xprobe.recording.hold import Hold
+from xprobe.recording.signals import StopSignals
+from xprobe.target.linux import Capability
+from xprobe.target.privileges import permission_denied
+from xprobe.target.process import Process
+
+# A signal that reached the whole process group ends most commands well within this.
+_GRACE_S = 0.5
+
+
+class Command:
+    """Made held before its first instruction. `hold.resume` starts it."""
+
+    def __init__(self, argv: Sequence[str], stdout_to_stderr: bool) -> None:
+        self.has_started = False
+        environment = _original_environment()
+        gate, open_gate = os.pipe()
+        failure, report_failure = os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            os.close(open_gate)
+            _become(argv, environment, gate, report_failure, stdout_to_stderr)
+        os.close(gate)
+        os.close(report_failure)
+        with open(open_gate, "wb", 0) as gate_file, open(failure, "rb", 0) as failure_file:
+            self.process = Process(pid)
+            try:
+                self.hold = Hold(pid)
+            except OSError:
+                raise permission_denied(
+                    "hold the command with ptrace (no debugger may be tracing it)",
+                    [Capability.SYS_PTRACE],
+                ) from None
+            gate_file.write(b"!")
+            reason = failure_file.read().decode()
+        while not self.hold.is_held.wait(0.01):
+            if self.process.has_exited():
+                os.waitpid(pid, 0)
+                raise XprobeError(
+                    Code.TARGET_NOT_FOUND if reason.startswith("No such") else Code.LAUNCH_FAILED,
+                    f"Cannot run {argv[0]!r}: {reason or 'it was killed'}.",
+                    ["Check the command's path and mode. Under sudo, PATH is root's."],
+                )
+
+    def resume(self, keep_watching: bool) -> None:
+        self.has_started = True
+        self.hold.resume(keep_watching)
+
+    def exit_status(self) -> int | None:
+        """As a shell gives it, or None while the command runs."""
+        if not self.process.has_exited():
+            return None
+        ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        assert ended
+        return ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
+
+    def finish(self, signalled: signal.Signals | None = None) -> int:
+        """Waits for the command, passing on the signals that were meant for it.
+
+        One that was never started is killed: it has not run a single instruction.
+        """
+        if not self.has_started:
+            os.kill(self.process.pid, signal.SIGKILL)
+        self.hold.resume(keep_watching=False)
+        while (status := self.exit_status()) is None:
+            with StopSignals() as signals, suppress(KeyboardInterrupt):
+                while not self.process.has_exited(_GRACE_S):
+                    if signalled and not _came_from_terminal(signalled):
+                        os.kill(self.process.pid, signalled)
+                    signalled, signals.received = signals.received, None
+        os.waitpid(self.process.pid, 0)
+        return status
+
+
+def _came_from_terminal(number: signal.Signals) -> bool:
+    """Ctrl-C goes to the whole foreground group, so the command has had it already."""
+    with suppress(OSError), open("/dev/tty", "rb", 0) as terminal:
+        return number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _original_environment() -> dict[bytes, bytes]:
+    """As xprobe received it: Python adds LC_CTYPE to its own in the C locale."""
+    with suppress(OSError):
+        entries = (
+            each.partition(b"=") for each in Path("/proc/self/environ").read_bytes().split(b"\0")
+        )
+        return {name: value for name, equals, value in entries if name and equals}
+    return dict(os.environb)
+
+
+def _become(
+    argv: Sequence[str], environment: dict[bytes, bytes], gate: int, failure: int, redirect: bool
+) -> NoReturn:
+    try:
+        # Python ignores these, and an ignored signal stays ignored across exec.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        if redirect:
+            os.dup2(2, 1)
+        if os.read(gate, 1):
+            os.execvpe(argv[0], list(argv), environment)
+    except (OSError, ValueError) as error:
+        os.write(failure, str(getattr(error, "strerror", error)).encode())
+    finally:
+        os._exit(127)

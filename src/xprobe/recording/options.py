@@ -1,0 +1,25 @@
+"""What to record, and for how long."""
+
+from dataclasses import dataclass
+
+from xprobe.selectors import Query
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    query: Query
+    match: str | None = None
+    duration_ns: int | None = None
+    samples: int | None = None
+    max_events: int | None = None
+    min_duration_ns: int | None = None
+    aggregate: bool = False
+    uretprobe: bool = False
+    strict: bool = False
+    buffer_bytes: int | None = None
+    wait_for_binary: bool = False
+
+    @property
+    def recorded_min_duration_ns(self) -> int | None:
+        """How long a pair is, is known only at analysis."""
+        return None if self.query.pair else self.min_duration_ns

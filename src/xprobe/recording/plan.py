@@ -1,0 +1,104 @@
+"""Hands each selector to the collector that claims it."""
+
+from xprobe.collectors.protocol import Request, Session
+from xprobe.collectors.registry import Registry, blamed_on
+from xprobe.errors import Code, XprobeError, usage_error
+from xprobe.events import Notice, Probe
+from xprobe.recording.options import Options
+from xprobe.selectors import Selector, parse_selector
+from xprobe.target.process import Process
+
+
+class Plan:
+    """The resolved, unarmed sessions of one recording, by collector name."""
+
+    def __init__(self, process: Process, options: Options, launched: bool = False) -> None:
+        self.selectors: dict[str, list[Selector]] = {}
+        self.sessions: dict[str, Session] = {}
+        self._is_overview = not options.query.selectors
+        self._left_out: list[XprobeError] = []
+        registry = Registry()
+        for selector in options.query.selectors or _overview(registry, options.aggregate):
+            name = registry.claimant(selector)
+            if options.aggregate and not registry.collectors[name].can_aggregate(selector):
+                raise usage_error(
+                    f"--aggregate cannot summarise {selector.text}.",
+                    "Use it with uprobe: and syscall: selectors, or leave it out.",
+                )
+            self.selectors.setdefault(name, []).append(selector)
+        for name, selectors in list(self.selectors.items()):
+            request = Request(
+                process=process,
+                selectors=selectors,
+                counted=options.query.pair[1] if options.query.pair else None,
+                min_duration_ns=options.recorded_min_duration_ns,
+                aggregate=options.aggregate,
+                span_limit=options.samples if options.aggregate else None,
+                uretprobe=options.uretprobe,
+                buffer_bytes=options.buffer_bytes,
+                launched=launched,
+                wait_for_binary=options.wait_for_binary,
+            )
+            try:
+                with blamed_on(name):
+                    self.sessions[name] = registry.collectors[name].resolve(request)
+            except XprobeError as error:
+                self._leave_out(name, error)
+        self._require_a_session()
+
+    def arm(self) -> None:
+        for name, session in list(self.sessions.items()):
+            try:
+                with blamed_on(name):
+                    session.arm()
+            except XprobeError as error:
+                self._leave_out(name, error)
+                self.sessions.pop(name).close()
+        self._require_a_session()
+
+    def close(self) -> None:
+        while self.sessions:
+            name, session = self.sessions.popitem()
+            with blamed_on(name):
+                session.close()
+
+    def selector_texts(self) -> list[str]:
+        return list(dict.fromkeys(each.text for group in self.selectors.values() for each in group))
+
+    def probes(self) -> list[Probe]:
+        return [probe for session in self.sessions.values() for probe in session.probes()]
+
+    def warnings(self) -> list[Notice]:
+        left_out = [
+            Notice(code="LEFT_OUT", message=f"Left out of the overview: {Notice.of(error).message}")
+            for error in self._left_out
+        ]
+        return left_out + [each for s in self.sessions.values() for each in s.warnings()]
+
+    def _leave_out(self, name: str, error: XprobeError) -> None:
+        """What the user named must be collected. The overview takes what it can get."""
+        if not self._is_overview or error.exit_status == 3:
+            raise error
+        self._left_out.append(error)
+        del self.selectors[name]
+
+    def _require_a_session(self) -> None:
+        if not self.sessions:
+            raise (self._left_out or [_nothing_to_record()])[0]
+
+
+def _overview(registry: Registry, aggregate: bool) -> list[Selector]:
+    return [
+        selector
+        for collector in registry.collectors.values()
+        for selector in map(parse_selector, collector.overview())
+        if not aggregate or collector.can_aggregate(selector)
+    ]
+
+
+def _nothing_to_record() -> XprobeError:
+    return XprobeError(
+        Code.COLLECTOR_UNAVAILABLE,
+        "No installed collector has an overview to record.",
+        ["Name a selector with -e, or see `xprobe doctor`."],
+    )

@@ -1,0 +1,235 @@
+"""One recording: arm, write the header, drain until something ends it, write the footer."""
+
+import os
+import signal
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Protocol
+
+from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.registry import blamed_on
+from xprobe.errors import Code, XprobeError, usage_error
+from xprobe.events import Footer, Header, Notice, Pair, Probe, Summary
+from xprobe.recording.clock import clock_pair
+from xprobe.recording.identity import Census
+from xprobe.recording.image_watch import ImageWatch
+from xprobe.recording.launch import Command
+from xprobe.recording.options import Options
+from xprobe.recording.plan import Plan
+from xprobe.recording.signals import StopSignals
+from xprobe.recording.sink import CollectorSink, Totals
+from xprobe.target.process import Process
+from xprobe.text import valid_unicode
+
+_TICK_S = 0.02
+_FLUSH_S = 0.25
+_CENSUS_S = 1.0
+
+
+class Observer(Protocol):
+    def armed(self, header: Header) -> None: ...
+
+    def progress(self, elapsed_s: float, events: int, dropped: int) -> None: ...
+
+    def warn(self, notice: Notice) -> None: ...
+
+
+@dataclass(frozen=True)
+class Recording:
+    header: Header
+    footer: Footer
+    duration_ns: int
+    summaries: list[Summary]
+    signalled: signal.Signals | None
+    # A selector that was waiting for its binary never resolved. The capture is still complete.
+    failure: XprobeError | None
+
+
+def record(
+    target: Process | Command,
+    options: Options,
+    open_capture: Callable[[], CaptureWriter],
+    observer: Observer,
+) -> Recording:
+    """The capture is opened only once all is armed, so a failure leaves an older one alone."""
+    command = target if isinstance(target, Command) else None
+    process = target.process if isinstance(target, Command) else target
+    if process.pid == os.getpid():
+        raise usage_error("xprobe cannot record itself.", "Give the pid of another process.")
+    images = ImageWatch(process, command)
+    plan = Plan(process, options, launched=command is not None)
+    with StopSignals() as signals, closing(plan):
+        plan.arm()
+        process.require_alive()
+        if signals.received and command:
+            raise KeyboardInterrupt
+        with closing(open_capture()) as writer:
+            return _Recorder(process, command, options, plan, writer, observer).run(images, signals)
+
+
+class _Recorder:
+    def __init__(
+        self,
+        process: Process,
+        command: Command | None,
+        options: Options,
+        plan: Plan,
+        writer: CaptureWriter,
+        observer: Observer,
+    ) -> None:
+        self._process, self._command, self._options = process, command, options
+        self._plan, self._writer, self._observer = plan, writer, observer
+        self._totals = Totals()
+        self._census = Census(process)
+        self._sinks = {
+            name: CollectorSink(name, selectors, writer, self._totals, options)
+            for name, selectors in plan.selectors.items()
+        }
+        self._warnings: list[Notice] = []
+        self._header = self._make_header()
+
+    def run(self, images: ImageWatch, signals: StopSignals) -> Recording:
+        self._writer.write(self._header.line())
+        self._take_census()
+        self._writer.flush()
+        self._observer.armed(self._header)
+        started = time.monotonic_ns()
+        try:
+            images.start(self._plan)
+            reason = self._collect(started, images, signals)
+        except XprobeError as error:
+            # What the other collectors gathered is still worth a footer.
+            if error.code != Code.WRITE_FAILED:
+                self._warn([Notice.of(error)])
+                with suppress(XprobeError):
+                    self._stop()
+                self._write_footer("error")
+            raise
+        finally:
+            images.stop()
+        duration_ns = time.monotonic_ns() - started
+        self._stop()
+        sessions = self._plan.sessions.values()
+        failure = next(filter(None, (session.failure() for session in sessions)), None)
+        self._warn([Notice.of(failure)] if failure else [])
+        self._warn(self._silences())
+        summaries = [each for s in sessions if self._options.aggregate for each in s.summaries()]
+        footer = self._write_footer(reason)
+        return Recording(self._header, footer, duration_ns, summaries, signals.received, failure)
+
+    def _collect(self, started_ns: int, images: ImageWatch, signals: StopSignals) -> str:
+        flush_at = census_at = 0.0
+        while True:
+            busy = self._drain()
+            elapsed_ns = time.monotonic_ns() - started_ns
+            if reason := self._reason_to_stop(elapsed_ns, signals):
+                return reason
+            images.check(self._plan)
+            if (elapsed_s := elapsed_ns / 1e9) >= census_at:
+                census_at = elapsed_s + _CENSUS_S
+                self._take_census()
+            if elapsed_s >= flush_at:
+                flush_at = elapsed_s + _FLUSH_S
+                self._writer.flush()
+                self._warn(self._plan.warnings())
+                count = self._totals.events
+                self._observer.progress(elapsed_s, count, self._totals.dropped.total())
+            if not busy:
+                left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
+                images.sleep(min(_TICK_S, left_s))
+
+    def _reason_to_stop(self, elapsed_ns: int, signals: StopSignals) -> str | None:
+        options, totals = self._options, self._totals
+        if options.samples and totals.samples >= options.samples:
+            return "samples"
+        if options.max_events and totals.events >= options.max_events:
+            return "max_events"
+        if signals.received:
+            return "signal"
+        if self._process.has_exited():
+            return "target_exit"
+        return "duration" if options.duration_ns and elapsed_ns >= options.duration_ns else None
+
+    def _drain(self) -> bool:
+        busy = False
+        for name, session in self._plan.sessions.items():
+            with blamed_on(name):
+                busy |= session.drain(self._sinks[name])
+        return busy
+
+    def _stop(self) -> None:
+        for name, session in self._plan.sessions.items():
+            with blamed_on(name):
+                session.stop()
+        while self._drain():
+            pass
+        self._take_census(rename=True)
+
+    def _silences(self) -> list[Notice]:
+        notices: list[Notice] = []
+        for name, session in self._plan.sessions.items():
+            own = session.silences()
+            notices += self._sinks[name].silences() if own is None else own
+        is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
+        if (is_silent or self._command) and self._process.has_had_children():
+            message = (
+                f"Only process {self._process.pid} was recorded, not those that it started. "
+                "Attach to the one that does the work, or have a wrapper script `exec` it."
+            )
+            notices.append(Notice(code="CHILDREN_NOT_FOLLOWED", message=message))
+        return notices
+
+    def _take_census(self, rename: bool = False) -> None:
+        for record in self._census.changes(rename):
+            self._writer.write(record.line())
+
+    def _warn(self, notices: list[Notice]) -> None:
+        for notice in notices:
+            if notice not in self._warnings and notice not in self._header.warnings:
+                self._warnings.append(notice)
+                self._observer.warn(notice)
+
+    def _make_header(self) -> Header:
+        host, pair = os.uname(), self._options.query.pair
+        return Header(
+            capture_id=str(uuid.uuid4()),
+            host=valid_unicode(host.nodename),
+            boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            arch=host.machine,
+            tool_version=version("xprobe"),
+            command=self._process.command(),
+            pid=self._process.pid,
+            selectors=self._plan.selector_texts(),
+            pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),
+            min_duration_ns=self._options.min_duration_ns,
+            clock_pairs=[clock_pair()],
+            probes=_without_sites(self._plan.probes()),
+            warnings=self._plan.warnings(),
+        )
+
+    def _write_footer(self, reason: str) -> Footer:
+        self._warn(self._plan.warnings())
+        announced = {(probe.kind, probe.id) for probe in self._header.probes}
+        late = [probe for probe in self._plan.probes() if (probe.kind, probe.id) not in announced]
+        footer = Footer(
+            events=self._totals.events,
+            validated=self._totals.validated,
+            dropped=dict(self._totals.dropped),
+            stop_reason=reason,
+            exit_status=self._command.exit_status() if self._command else None,
+            clock_pairs=[clock_pair()],
+            probes=_without_sites(late),
+            warnings=self._warnings,
+        )
+        self._writer.write(footer.line())
+        return footer
+
+
+def _without_sites(probes: list[Probe]) -> list[Probe]:
+    """`validate` prints the sites. In a capture they would only make the header long."""
+    return [probe.model_copy(update={"sites": None, "reason": None}) for probe in probes]

@@ -1,0 +1,112 @@
+"""Where collectors' events meet: limits, validation and counts, then the capture."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.protocol import Sink
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Event, Loss, Notice, first_fault
+from xprobe.recording.clock import host_monotonic_ns
+from xprobe.recording.options import Options
+from xprobe.selectors import Selector
+from xprobe.text import decode
+
+_VALIDATE_EVERY = 1000
+_UNLIMITED = 2**63
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.events = 0
+        self.samples = 0
+        self.validated = 0
+        self.dropped: Counter[str] = Counter()
+
+
+class CollectorSink(Sink):
+    def __init__(
+        self,
+        collector: str,
+        selectors: Sequence[Selector],
+        writer: CaptureWriter,
+        totals: Totals,
+        options: Options,
+    ) -> None:
+        self._collector = collector
+        self._silent = list(selectors)
+        self._writer = writer
+        self._totals = totals
+        self._options = options
+        totals.dropped[collector] = 0
+
+    def room(self) -> tuple[int, int]:
+        options, totals = self._options, self._totals
+        return (
+            (options.max_events or _UNLIMITED) - totals.events,
+            max((options.samples or _UNLIMITED) - totals.samples, 0),
+        )
+
+    def emit(self, event: Event) -> None:
+        if not all(self.room()):
+            return
+        self._writer.write(event.line())
+        pair = self._options.query.pair
+        self._totals.events += 1
+        self._totals.validated += 1
+        self._totals.samples += _takes(pair[1], event) if pair else event.phase != "begin"
+        self._silent = [selector for selector in self._silent if not _takes(selector, event)]
+
+    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
+        totals = self._totals
+        if self._options.strict:
+            chosen = lines.splitlines()
+        else:
+            due = (totals.events + events) // _VALIDATE_EVERY - totals.events // _VALIDATE_EVERY
+            places = [len(lines) * (2 * index + 1) // (2 * due) for index in range(due)]
+            chosen = [_line_at(lines, place) for place in [0] * new_shape + places]
+        for line in chosen:
+            self._validate(line)
+        self._writer.write(lines)
+        totals.validated += len(chosen)
+        totals.events += events
+        totals.samples += samples
+        self._silent = []
+
+    def lost(self, count: int) -> None:
+        self._totals.dropped[self._collector] += count
+        loss = Loss(collector=self._collector, count=count, ts_ns=host_monotonic_ns())
+        self._writer.write(loss.line())
+
+    def silences(self) -> list[Notice]:
+        return [
+            Notice(
+                code="PROBE_NEVER_FIRED",
+                message=f"{each.text} never fired: its collector, {self._collector}, saw nothing.",
+                selector=each.text,
+            )
+            for each in self._silent
+        ]
+
+    def _validate(self, line: bytes) -> None:
+        try:
+            Event.model_validate_json(line)
+        except ValidationError as error:
+            field, reason = first_fault(error)
+            raise XprobeError(
+                Code.COLLECTOR_FAILED,
+                f"The {self._collector} collector wrote an event whose {field or 'JSON'} {reason}.",
+                ["This is a fault in the collector: please report it."],
+                {"line": decode(line[:2000])},
+            ) from None
+
+
+def _line_at(lines: bytes, place: int) -> bytes:
+    return lines[lines.rfind(b"\n", 0, place) + 1 : lines.find(b"\n", place)]
+
+
+def _takes(selector: Selector, event: Event) -> bool:
+    same_kind = selector.kind == event.kind
+    return same_kind and selector.takes_phase(event.phase) and selector.takes_name(event.name)

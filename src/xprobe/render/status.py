@@ -1,0 +1,57 @@
+"""What a recording says on standard error while it runs."""
+
+from contextlib import suppress
+
+from rich.console import Console
+from rich.control import Control
+from rich.segment import ControlType
+
+from xprobe.events import Header, Notice
+from xprobe.render.terminal import plain, print_line, print_warnings
+from xprobe.text import listing
+
+
+class RecordingStatus:
+    """A vanished terminal must not end the recording, so failures to print are ignored."""
+
+    def __init__(self, console: Console, live: bool, show_warnings: bool) -> None:
+        self._console = console
+        self._live = live and console.is_terminal and not console.is_dumb_terminal
+        self._show_warnings = show_warnings
+        self._is_drawn = self._has_warned_of_loss = False
+
+    def armed(self, header: Header) -> None:
+        self.say(f"Recording {listing(header.selectors)} in process {header.pid}. Ctrl-C stops.")
+        for notice in header.warnings:
+            self.warn(notice)
+
+    def progress(self, elapsed_s: float, events: int, dropped: int) -> None:
+        if dropped and not self._has_warned_of_loss and not self._live:
+            self._has_warned_of_loss = True
+            self.warn(Notice(code="EVENTS_DROPPED", message="Events are being dropped."))
+        if self._live:
+            line = plain(f"{elapsed_s:.0f} s, {events:,} events, ", "dim")
+            line.append(f"{dropped:,} dropped", "bold red" if dropped else "dim")
+            self.clear()
+            with suppress(OSError):
+                self._console.print(line, end="", no_wrap=True)
+            self._is_drawn = True
+
+    def warn(self, notice: Notice) -> None:
+        # A risk to the target cannot wait for the result, as other warnings can.
+        if self._show_warnings or notice.code == "UNSAFE_URETPROBE":
+            self.clear()
+            with suppress(OSError):
+                print_warnings(self._console, [notice])
+
+    def say(self, message: str) -> None:
+        self.clear()
+        with suppress(OSError):
+            print_line(self._console, message)
+
+    def clear(self) -> None:
+        if self._is_drawn:
+            self._is_drawn = False
+            with suppress(OSError):
+                erase = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
+                self._console.control(erase)

@@ -1,0 +1,60 @@
+"""Consoles, and the notices and errors that every command prints."""
+
+import os
+from collections.abc import Iterable
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from xprobe.errors import XprobeError
+from xprobe.events import Notice
+from xprobe.text import printable
+
+# A pipe has no width, and a reader there wants each row on one line.
+_UNLIMITED_WIDTH = 400
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+def make_console(stream: TextIO, color: bool) -> Console:
+    color = color and not os.environ.get("NO_COLOR")
+    return _Console(
+        file=stream,
+        color_system="auto" if color else None,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if stream.isatty() or "COLUMNS" in os.environ else _UNLIMITED_WIDTH,
+    )
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def new_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def print_line(console: Console, *parts: Text | str) -> None:
+    """The terminal wraps it, so that a command or selector in it can be copied whole."""
+    console.print(
+        Text.assemble(*(plain(p) if isinstance(p, str) else p for p in parts)), soft_wrap=True
+    )
+
+
+def print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
+    for warning in warnings:
+        print_line(console, plain("warning: ", "yellow"), warning.message)
+
+
+def print_error(console: Console, error: XprobeError) -> None:
+    print_line(console, plain(f"error [{error.code}]: ", "bold red"), error.message)
+    for hint in error.hints:
+        print_line(console, plain("  hint: ", "cyan"), hint)
