@@ -1,0 +1,38 @@
+bin := env("XPROBE_VENV", ".venv") / "bin"
+
+# List the recipes.
+default:
+    @{{ just_executable() }} --list
+
+# Install what is missing, and build the native parts.
+build:
+    scripts/setup dev
+
+# Run the tests. Those that trace real processes need root.
+test *arguments:
+    scripts/test {{ arguments }}
+
+# Compile the eBPF programs for x86-64 and arm64 without loading them. Needs no root.
+test-bpf: build
+    XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest tests/ebpf/test_compile.py
+
+# ruff, mypy, import-linter and clang-format.
+lint: build
+    scripts/lint
+
+# Rewrite the code in the project's style.
+format: build
+    {{ bin }}/ruff format .
+    find native tests benchmarks \( -name '*.[ch]' -o -name '*.cpp' \) -exec {{ bin }}/clang-format -i {} +
+
+# Attach to a running PyTorch loop. Needs root.
+test-pytorch: _torch
+    XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m pytorch
+
+# Measure the figures of docs/performance.md, or only the named ones. Needs root.
+benchmark *names: _torch
+    scripts/setup benchmark
+    {{ bin }}/python benchmarks/run.py {{ names }}
+
+_torch: build
+    {{ bin }}/pip install --quiet --disable-pip-version-check torch==2.13.0

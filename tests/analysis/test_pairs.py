@@ -1,0 +1,120 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from xprobe.errors import XprobeError
+
+from captures import event, mark, measure_bytes, span, whole
+from support import warning
+
+A_TO_B = ("mark:a", "mark:b")
+MARKS = st.lists(
+    st.tuples(st.sampled_from("ab"), st.integers(0, 25), st.integers(1, 2), st.integers(1, 2)),
+    max_size=40,
+)
+
+
+def outcome(result):
+    (found,) = result["measurements"]
+    latencies = sorted(each["latency_ns"] for each in found["slowest"])
+    assert len(latencies) == found["count"]
+    return latencies, found["unmatched_start"], found["unmatched_end"], found["ambiguous"]
+
+
+def paired(events, between=A_TO_B, **question):
+    return measure_bytes(whole(events), between=between, slowest=100, **question)
+
+
+def first_after(start, unused):
+    return min((end for end in unused if end >= start), default=None)
+
+
+def brute_force(rows, same_thread, choose):
+    lanes = {}
+    for name, ts_ns, pid, tid in rows:
+        lanes.setdefault((pid, tid * same_thread), {"a": [], "b": []})[name].append(ts_ns)
+    latencies, no_end, no_start, ambiguous = [], 0, 0, 0
+    for lane in lanes.values():
+        starts, unused = sorted(lane["a"]), lane["b"]
+        for index, start in enumerate(starts):
+            end = choose(start, unused)
+            if end is None:
+                no_end += 1
+                continue
+            unused.remove(end)
+            latencies.append(end - start)
+            ambiguous += index + 1 < len(starts) and end > starts[index + 1]
+        no_start += len(unused)
+    return sorted(latencies), no_end, no_start, ambiguous
+
+
+@settings(max_examples=40)
+@given(MARKS, st.booleans())
+def test_first_after(rows, same_thread):
+    rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
+    result = paired(
+        [mark(n, at, pid=pid, tid=tid) for n, at, pid, tid in rows], same_thread=same_thread
+    )
+    assert outcome(result) == brute_force(rows, same_thread, first_after)
+    assert result["measurements"][0]["match"] == "first-after"
+    assert result["measurements"][0]["confidence"] == "heuristic"
+
+
+def test_one_lost_end_is_warned_of():
+    events = [mark("a", 0), mark("a", 10), mark("b", 11), mark("a", 20), mark("b", 21)]
+    result = paired(events)
+    assert outcome(result) == ([11, 11], 1, 0, 2)
+    warning(result, "AMBIGUOUS_MATCHES")
+
+
+def test_an_event_is_never_paired_with_itself():
+    result = paired([mark("a", at) for at in (0, 3, 10)], ("mark:a", "mark:a"))
+    assert outcome(result) == ([3, 7], 1, 1, 0)
+
+
+def test_the_two_ends_of_a_span_are_exact_even_when_spans_overlap():
+    events = [*span(0, 100, span_id=1), *span(10, 5, span_id=2), *span(0, 1, "other", span_id=3)]
+    result = paired(events, ("span:work", "span:work"))
+    assert outcome(result) == ([5, 100], 0, 0, 0)
+    assert result["measurements"][0]["match"] == "exact"
+
+
+def test_from_an_end_to_a_start_is_the_gap():
+    events = [*span(0, 4, span_id=1), *span(10, 5, span_id=2)]
+    assert outcome(paired(events, ("span:work:exit", "span:work:entry"))) == ([6], 1, 1, 0)
+
+
+def test_correlation_ids_pair_the_outermost_call_with_all_its_work():
+    def call(start, length, name, id, **fields):
+        return span(start, length, name, kind="gpu_api", correlation_id=id, **fields)
+
+    def kernel(start, id, **fields):
+        return span(start, 1, "k", kind="kernel", correlation_id=id, tid=0, **fields)
+
+    events = [*call(0, 9, "launch", 5), *call(2, 3, "driver", 5), *call(50, 1, "none", 0)]
+    events += [*kernel(7, 5), *kernel(20, 5), *kernel(30, 5, pid=2), *kernel(60, 0)]
+    from_entry = paired(events, ("cuda:api:*:entry", "cuda:kernel_start"))
+    assert outcome(from_entry) == ([7, 20], 1, 2, 0)
+    assert from_entry["measurements"][0]["match"] == "exact"
+    assert outcome(paired(events, ("cuda:api:*:exit", "cuda:kernel_start")))[0] == [-2, 11]
+
+
+def test_exact_is_refused_where_nothing_links_the_events():
+    with pytest.raises(XprobeError) as raised:
+        paired([mark("a", 0), mark("b", 1)], policy="exact")
+    assert raised.value.code == "INVALID_CORRELATION_POLICY"
+
+
+def test_clocks_that_are_not_aligned_are_never_subtracted():
+    events = [mark("a", 0), mark("b", 1, clock="gpu"), *span(0, 3, clock="gpu")]
+    with pytest.raises(XprobeError) as raised:
+        paired(events)
+    assert raised.value.code == "CLOCK_ALIGNMENT_FAILED"
+    assert measure_bytes(whole(events), "span:work")["measurements"][0]["count"] == 1
+
+
+def test_no_pair_says_how_many_events_each_side_matched():
+    with pytest.raises(XprobeError) as raised:
+        paired([mark("a", 5), mark("a", 6), mark("b", 1), event("begin", 0)])
+    assert raised.value.code == "NO_MATCHED_SAMPLES"
+    assert (raised.value.details["from_events"], raised.value.details["to_events"]) == (2, 1)

@@ -1,0 +1,136 @@
+import gzip
+import json
+import tempfile
+
+import pytest
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from xprobe.capture.reader import read_captures
+from xprobe.errors import XprobeError
+from xprobe.events import Event
+
+from captures import FOOTER, HEADER, event, jsonl, measure_bytes, spans, whole
+from support import counts, warning
+
+CLEAN = whole(spans(3, 1, 4, 1, 5))
+INT64, UINT64 = st.integers(-(2**63), 2**63 - 1), st.integers(0, 2**64 - 1)
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | INT64
+    | st.text()
+    | st.floats(allow_nan=False, allow_infinity=False),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+EVENTS = st.fixed_dictionaries(
+    {
+        "kind": st.text(),
+        "phase": st.sampled_from(["begin", "end", "instant"]),
+        "name": st.text(),
+        **dict.fromkeys(("ts_ns", "pid", "tid"), INT64),
+    },
+    optional={
+        **dict.fromkeys(("span_id", "correlation_id", "stream"), st.none() | UINT64),
+        **dict.fromkeys(("seq", "device", "probe"), INT64),
+        "clock": st.text(),
+        "attrs": st.dictionaries(st.text(), JSON, max_size=3),
+        "added_later": JSON,
+    },
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(EVENTS, min_size=1, max_size=8))
+def test_the_bulk_reader_agrees_with_the_model(records):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(jsonl(*records))
+        file.flush()
+        with read_captures([file.name]) as capture:
+            query = f"SELECT {', '.join(Event.model_fields)} FROM events ORDER BY line"
+            rows = capture.database.execute(query).fetchall()
+    read = [dict(zip(Event.model_fields, row, strict=True)) for row in rows]
+    assert [each | {"attrs": json.loads(each["attrs"] or "null")} for each in read] == [
+        Event.model_validate(record).model_dump() for record in records
+    ]
+
+
+VARIANTS = {
+    "BOM": b"\xef\xbb\xbf" + CLEAN,
+    "UTF-16": CLEAN.decode().encode("utf-16"),
+    "UTF-16 with no BOM": CLEAN.decode().encode("utf-16-be"),
+    "CRLF": CLEAN.replace(b"\n", b"\r\n"),
+    "blank lines": b"\n" + CLEAN.replace(b"\n", b"\n \n\n"),
+    "no last newline": CLEAN.rstrip(),
+    "reversed": b"".join(reversed(CLEAN.splitlines(keepends=True))),
+    "gzip": gzip.compress(CLEAN[:100]) + gzip.compress(CLEAN[100:]),
+    "zstd": zstandard.compress(CLEAN[:100]) + zstandard.compress(CLEAN[100:]),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_same_result_as_the_clean_file(variant):
+    assert measure_bytes(VARIANTS[variant]) == measure_bytes(CLEAN)
+
+
+def test_ids_are_scoped_to_their_header():
+    result = measure_bytes(CLEAN + CLEAN)
+    assert (counts(result), result["warnings"]) == ({"work": (10, 0, 0)}, [])
+
+
+def test_a_cut_last_line_is_left_out_with_a_warning():
+    result = measure_bytes(jsonl(HEADER, *spans(1, 2))[:-9])
+    assert (counts(result), result["capture"]["complete"]) == ({"work": (1, 1, 0)}, False)
+    warning(result, "CAPTURE_TRUNCATED")
+
+
+def test_bare_events_are_read_and_reported_as_not_complete():
+    result = measure_bytes(jsonl(*spans(1)))
+    assert result["capture"] == {"events": 2, "dropped": 0, "complete": False}
+    assert "no header and no footer" in warning(result, "CAPTURE_INCOMPLETE")["message"]
+
+
+def test_records_far_into_a_large_file_are_found():
+    losses = [{"kind": "loss", "collector": "ebpf", "count": 3}]
+    events = [each for at in range(5) for each in spans(*[1] * 700) + losses]
+    assert measure_bytes(jsonl(HEADER, *events))["capture"]["dropped"] == 15
+
+
+@pytest.mark.parametrize("extra", [{}, {"pid": "not a number"}])
+def test_unknown_records_are_counted(extra):
+    result = measure_bytes(whole([*spans(1), {"kind": "weather"} | extra]))
+    assert counts(result) == {"work": (1, 0, 0)}
+    assert "1 record" in warning(result, "UNKNOWN_RECORDS")["message"]
+
+
+BAD_LINES = {
+    "ts_ns": jsonl(event("begin", "soon")),
+    "phase": jsonl(event("middle", 1)),
+    "span_id": jsonl(event("begin", 1, span_id=-1)),
+    "tid": jsonl({key: value for key, value in event("end", 1).items() if key != "tid"}),
+    "not JSON": b"Segmentation fault\n",
+    "not a JSON object": b"[1]\n",
+}
+
+
+@pytest.mark.parametrize("padding", [1, 3000])
+@pytest.mark.parametrize("fault", BAD_LINES)
+def test_a_bad_line_is_named(fault, padding):
+    before = jsonl(HEADER, *spans(*[1] * padding))
+    with pytest.raises(XprobeError) as raised:
+        measure_bytes(before + BAD_LINES[fault] + jsonl(FOOTER))
+    assert raised.value.code == "INVALID_CAPTURE"
+    assert f"line {2 * padding + 2}: " in raised.value.message
+    assert fault in raised.value.message
+
+
+def test_fractional_timestamps_are_refused_not_rounded():
+    with pytest.raises(XprobeError, match="ts_ns"):
+        measure_bytes(whole([event("begin", 1.25), event("end", 1.75)]))
+
+
+def test_a_newer_version_is_refused_by_name():
+    with pytest.raises(XprobeError, match="schema_version 2"):
+        measure_bytes(jsonl({"kind": "header", "schema_version": 2}, event("future", "x")))

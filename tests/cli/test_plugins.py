@@ -1,0 +1,57 @@
+"""A collector that is installed by pip from outside the tree."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import counts, measure, records, selecting, warning, xprobe
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    install = ["install", "--quiet", "--no-index", "--no-build-isolation", "--target", folder]
+    source = Path(__file__).with_name("metronome")
+    subprocess.run([sys.executable, "-m", "pip", *install, source], check=True)
+    return folder
+
+
+@pytest.fixture
+def target(site, build, start, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    return start(build("steady.c"))
+
+
+def test_it_is_selected_and_measured(target):
+    what = selecting("acme.metronome:beat", "acme.metronome:rest")
+    result = measure("--pid", target.pid, *what, "--samples", 13)
+    assert counts(result) == {"beat": (13, 0, 0)}
+    assert result["measurements"][0]["latency_ns"]["total"] == 13 * 250
+    assert warning(result, "PROBE_NEVER_FIRED")["selector"] == "acme.metronome:rest"
+
+
+@pytest.mark.privileged
+def test_it_shares_a_capture_and_a_clock_with_ebpf(target):
+    pair = ["--from", "acme.metronome:beat", "--to", "uprobe:steady:leaf"]
+    result = measure("--pid", target.pid, *pair, "--samples", 2000)
+    assert 0 <= result["measurements"][0]["latency_ns"]["min"] < 10**9
+
+
+def test_doctor_and_list_ask_it_and_a_broken_one_harms_no_other(target):
+    checks = {each["name"]: each for each in xprobe("doctor", "--json").result()["checks"]}
+    assert (checks["metronome"]["status"], checks["broken"]["status"]) == (
+        "available",
+        "unavailable",
+    )
+    assert "NoSuchClass" in checks["broken"]["detail"]
+    assert xprobe("list", "--pid", target.pid, "beat").stdout == "acme.metronome:beat\n"
+
+
+def test_its_crash_is_named_and_the_capture_is_closed(target, capture):
+    outcome = xprobe(
+        "trace", "--json", "--pid", target.pid, "-e", "acme.metronome:crash", "-o", capture
+    )
+    assert "metronome collector failed" in outcome.error("COLLECTOR_FAILED", 1)["message"]
+    assert records(capture)[-1]["stop_reason"] == "error"

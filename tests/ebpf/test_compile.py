@@ -1,0 +1,36 @@
+"""The eBPF programs compile for both architectures. Nothing is loaded, so root is not needed."""
+
+import pytest
+
+from xprobe.collectors.ebpf.bcc_loader import compile_programs, load_bcc
+from xprobe.errors import XprobeError
+
+SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
+NESTED = dict.fromkeys(("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE"), 8)
+
+
+def compiler_errors(sources, definitions, machine):
+    try:
+        compile_programs(sources, SIZES | definitions | {"RING_BYTES": 1 << 16}, machine).close()
+    except XprobeError as error:
+        # Once it has compiled, bcc goes on to create the maps, which takes privileges.
+        return "" if "could not open bpf map" in error.details["log"] else error.message
+    return ""
+
+
+@pytest.fixture(autouse=True)
+def needs_bcc(lacking):
+    try:
+        load_bcc()
+    except XprobeError as error:
+        lacking(error.message)
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("definitions", [{}, NESTED], ids=["plain", "nested namespaces"])
+def test_programs_compile(machine, definitions):
+    assert compiler_errors(["uprobes.c", "syscalls.c", "tracepoints.c"], definitions, machine) == ""
+
+
+def test_a_compile_error_is_reported():
+    assert "supports x86-64 and arm64" in compiler_errors([], {}, "vax")

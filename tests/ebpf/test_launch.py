@@ -1,0 +1,129 @@
+"""`-- CMD`: held until armed, followed through exec, and otherwise left as it is."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import PIPE, children_of, counts, events, measure, records, wait_until, warning, xprobe
+
+pytestmark = pytest.mark.privileged
+
+
+def test_first_calls_are_seen_and_stdout_stays_json(build):
+    outcome = xprobe("measure", "--json", "-e", "uprobe:simple:main", "--", build("simple.c"))
+    assert counts(outcome.result()) == {"main": (1, 0, 0)}
+    assert "ready\ndone " in outcome.stderr
+
+
+@pytest.mark.parametrize("flags", [(), ("-static",)], ids=["dynamic", "static"])
+def test_followed_through_exec(build, backend, flags):
+    wrapper = ["sh", "-c", 'exec env "$0"', build("simple.c", *flags)]
+    result = xprobe("measure", "--json", "-e", "uprobe:simple:outer", "--", *wrapper).result()
+    assert counts(result) == {"outer": (1237, 0, 0)}
+
+
+@pytest.mark.parametrize("binary", ["libplugin", "*"])
+def test_a_loaded_library_is_probed_before_its_constructor(build, plugin, binary, backend):
+    what = ["-e", f"uprobe:{binary}:plugin_work"]
+    result = xprobe("measure", "--json", *what, "--", build("loader.c"), plugin).result()
+    assert counts(result) == {"plugin_work": (3 + 541, 0, 0)}
+
+
+def test_libc_is_probed_before_main(build):
+    result = xprobe("measure", "--json", "-e", "uprobe:libc:puts", "--", build("simple.c")).result()
+    assert counts(result) == {"puts": (1, 0, 0)}
+
+
+def test_overview_has_none_of_xprobes_own_syscalls(build, capture):
+    assert xprobe("trace", "-o", capture, "--", build("syscalls.c", "-static")).status == 0
+    found = counts(measure(capture))
+    assert found["getppid"] == (1237, 0, 0)
+    assert "execve" not in found
+    assert all(ends == 0 for _, _, ends in found.values())
+
+
+def test_execve_from_another_thread(capture):
+    script = (
+        "import os, threading; threading.Thread(target=os.execvp, args=('true', ['x'])).start()"
+    )
+    command = [sys.executable, "-c", script]
+    assert xprobe("trace", "-e", "syscall:execve", "-o", capture, "--", *command).status == 0
+    begin, end = events(capture)[-2:]
+    assert (begin["span_id"], end["attrs"]["ret"]) == (end["span_id"], 0)
+    assert begin["tid"] != end["tid"] == end["pid"]
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 37", 37), ("kill -KILL $$", 137)])
+def test_exit_status_is_the_commands(capture, script, status):
+    assert xprobe("trace", "-o", capture, "--", "sh", "-c", script).status == status
+    assert records(capture)[-1]["exit_status"] == status
+
+
+def test_command_inherits_nothing_of_xprobes(capture):
+    script = "env; grep -E 'Sig(Ign|Blk)|TracerPid' /proc/$$/status; ls /proc/$$/fd; ulimit -n"
+    bare = ["env", "-i", "PATH=/usr/bin:/bin", "XPROBE_UPROBE_BACKEND=perf"]
+    traced = xprobe("trace", "-o", capture, "--", "sh", "-c", script, prefix=bare)
+    untraced = xprobe(prefix=[*bare, "sh", "-c", script])
+    assert traced.stdout == untraced.stdout != ""
+
+
+def test_bad_selector_means_the_command_never_runs(build, tmp_path):
+    selector = f"uprobe:{build('simple.c')}:outre"
+    outcome = xprobe("trace", "--json", "-e", selector, "--", "touch", "ran", cwd=tmp_path)
+    assert "outer" in outcome.error("SYMBOL_NOT_FOUND", 1)["hints"][0]
+    assert os.listdir(tmp_path) == []
+
+
+def test_selector_that_never_resolves_fails_at_the_end(build, capture):
+    what = ["-e", "uprobe:libc:mallco", "-o", capture]
+    outcome = xprobe("trace", "--json", *what, "--", build("simple.c"))
+    assert "malloc" in outcome.error("SYMBOL_NOT_FOUND", 1)["hints"][0]
+    assert "done " in outcome.stderr
+    assert records(capture)[-1]["kind"] == "footer"
+
+
+def test_missing_command():
+    error = xprobe("trace", "--json", "--", "no-such-command").error("TARGET_NOT_FOUND", 3)
+    assert "no-such-command" in error["message"]
+
+
+def test_children_are_said_not_to_be_followed(capture):
+    result = xprobe("trace", "--json", "-o", capture, "--", "sh", "-c", "/bin/true; :").result()
+    warning(result, "CHILDREN_NOT_FOLLOWED")
+
+
+def test_command_outlives_a_bounded_recording(build, background, capture):
+    what = ["-e", "uprobe:steady:leaf", "--samples", 50, "-o", capture]
+    tracer = background("trace", *what, "--", build("steady.c"), stdin=PIPE)
+    wait_until(lambda: b"Waiting for the command" in tracer.process.stderr.readline())
+    assert records(capture)[-1]["stop_reason"] == "samples"
+    outcome = tracer.wait()
+    assert (outcome.status, outcome.stdout) == (0, "ready\ndone 0\n")
+
+
+def test_sigterm_is_passed_on(build, background, capture):
+    tracer = background("trace", "-o", capture, "--", build("steady.c"), stdin=PIPE)
+    tracer.process.terminate()
+    assert tracer.process.wait() == 128 + signal.SIGTERM
+    assert records(capture)[-1]["stop_reason"] == "signal"
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def test_a_watched_command_keeps_its_signals_and_survives_xprobe(background, capture):
+    script = "trap 'echo caught' USR1; echo ready; read -r line; read -r line; echo survived"
+    what = ["-e", "uprobe:libnever:work", "-o", capture]
+    tracer = background("trace", *what, "--", "sh", "-c", script, stdin=PIPE)
+    assert tracer.process.stdout.readline() == b"ready\n"
+    (pid,) = children_of(tracer.process.pid)
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: state_of(pid) in "tT")
+    os.kill(pid, signal.SIGCONT)
+    os.kill(pid, signal.SIGUSR1)
+    assert tracer.process.stdout.readline() == b"caught\n"
+    assert tracer.stop(signal.SIGKILL).stdout == "survived\n"
