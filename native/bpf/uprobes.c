@@ -11,11 +11,16 @@ struct frame_key {
 };
 
 struct frame {
-    u64 begin_ns;
+    u64 begin_ns; /* 0 once the call has ended */
     u64 span_id;
     u64 return_address;
-    u64 tid;
+    u32 tid;
+    u32 is_kept;
 };
+
+/* Reusing an entry in place costs far less than deleting and inserting it. Only so many are kept,
+ * or they would age out the frames of calls that are still running. */
+enum { FRAMES = 65536, KEPT_FRAMES = FRAMES / 8 };
 
 struct usdt_record {
     struct xp_record head;
@@ -24,7 +29,7 @@ struct usdt_record {
 
 BPF_F_TABLE("array", u32, struct xp_site, sites, SITES, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_operand, operands, OPERANDS, BPF_F_MMAPABLE);
-BPF_TABLE("lru_hash", struct frame_key, struct frame, frames, 65536);
+BPF_TABLE("lru_hash", struct frame_key, struct frame, frames, FRAMES);
 
 static __always_inline u64 read_register(const u64 *regs, s64 word) {
     u64 value = 0;
@@ -73,17 +78,22 @@ static __always_inline void locate_frame(const u64 *regs, u32 flags, struct fram
 
 static __always_inline void enter(const u64 *regs, struct xp_control *settings, u32 flags,
                                   struct frame_key *key, struct xp_record *begin) {
-    struct frame frame = {.return_address = return_address(regs), .tid = begin->tid};
-    if (flags & XP_SITE_LOOPS) {
-        struct frame *open = frames.lookup(key);
-        if (open && open->return_address == frame.return_address)
-            return;
-    }
+    struct frame frame = {.tid = begin->tid};
+    struct frame *last = frames.lookup(key);
+    if (flags & (XP_SITE_BORROWS | XP_SITE_LOOPS))
+        frame.return_address = return_address(regs);
+    if ((flags & XP_SITE_LOOPS) && last && last->begin_ns &&
+        last->return_address == frame.return_address)
+        return;
+    frame.is_kept = last ? last->is_kept : settings->kept_frames < KEPT_FRAMES;
     count_begin(begin->slot);
     begin->shape = XP_SHAPE_BEGIN;
     begin->span_id = frame.span_id = next_span_id();
     begin->ts_ns = frame.begin_ns = bpf_ktime_get_ns();
-    frames.update(key, &frame);
+    if (last)
+        *last = frame;
+    else if (!frames.update(key, &frame) && frame.is_kept)
+        __sync_fetch_and_add(&settings->kept_frames, 1);
     if (settings->mode == XP_MODE_EVENTS && (wanted(begin->slot) & XP_WANT_BEGIN))
         emit(settings, begin, sizeof(*begin));
 }
@@ -106,13 +116,16 @@ static __always_inline void leave(const u64 *regs, struct xp_control *settings,
     if (jumps_within(regs, site))
         return;
     struct frame *open = frames.lookup(key);
-    if (!open) {
+    if (!open || !open->begin_ns) {
         if (!(flags & (XP_SITE_BORROWED | XP_SITE_TAIL_CALL)) && close_unmatched(settings, end))
             emit(settings, end, sizeof(*end));
         return;
     }
     struct frame frame = *open;
-    frames.delete(key);
+    if (frame.is_kept)
+        open->begin_ns = 0;
+    else
+        frames.delete(key);
     /* An exception left this frame behind, and another caller has reached the shared exit. */
     if ((flags & XP_SITE_BORROWED) && frame.return_address != return_address(regs))
         return;

@@ -178,8 +178,8 @@ def _named(fields: _Fields, *leading: str, boundary: bool = True) -> _Parts:
 
 
 def _uprobe(head: str, fields: _Fields) -> _Parts:
-    parts = _named(fields, "binary") | {"kind": "function"}
-    name = parts["name"]
+    parts: _Parts = {**_named(fields, "binary"), "kind": "function"}
+    name: Pattern = parts["name"]
     if name.literal:
         return parts
     if name.text.startswith("symbol="):

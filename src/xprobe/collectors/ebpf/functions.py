@@ -104,7 +104,9 @@ def _point(
     )
     common = XP.SITE_GO if binary.elf.is_go else 0
     entry_offset = binary.offset(found.entry)
-    entry = UprobeSite(entry_offset, common | XP.SITE_ENTRY | XP.SITE_LOOPS * found.loops)
+    borrows = any(exit.borrowed for exit in found.exits)
+    traits = XP.SITE_LOOPS * found.loops | XP.SITE_BORROWS * borrows
+    entry = UprobeSite(entry_offset, common | XP.SITE_ENTRY | traits)
     sites = [entry]
     needs_end = wants(function.selectors) & XP.WANT_END or request.min_duration_ns or found.loops
     # What has no exit, such as _start, may have no return address for a uretprobe to replace.

@@ -1,0 +1,36 @@
+"""The yardstick for the drain: the same records, turned into the same JSON by bcc's callback."""
+
+import ctypes
+import json
+import sys
+import time
+
+from xprobe.collectors.ebpf.layout import xp
+from xprobe.collectors.ebpf.session import EbpfSession
+from xprobe.collectors.protocol import Request
+from xprobe.selectors import parse_selector
+from xprobe.target.process import Process
+
+pid, selector, path = sys.argv[1:]
+session = EbpfSession(Request(process=Process(int(pid)), selectors=[parse_selector(selector)]))
+session.arm()
+module = session._program._module
+
+
+def write_event(context, data, size):
+    record = ctypes.cast(data, ctypes.POINTER(xp.record)).contents
+    event = {"kind": "function", "phase": "end" if record.shape else "begin"}
+    event |= {"ts_ns": record.ts_ns, "pid": record.pid, "tid": record.tid, "name": "leaf_push"}
+    output.write(json.dumps(event | {"span_id": record.span_id, "probe": 0}) + "\n")
+
+
+with open(path, "w") as output:
+    module["ring"].open_ring_buffer(write_event)
+    print("armed", flush=True)
+    try:
+        while True:
+            module.ring_buffer_consume()
+            output.flush()
+            time.sleep(0.02)
+    except KeyboardInterrupt:
+        pass

@@ -1,0 +1,18 @@
+"""Runs the named benchmarks, or all. docs/performance.md gives the method and the figures."""
+
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import tracing
+
+BENCHMARKS = {each.__name__: each for each in tracing.BENCHMARKS}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"No such benchmark: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
+print(f"Linux {platform.release()} on {platform.machine()}, Python {platform.python_version()}")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="xprobe-benchmark-") as folder:
+        BENCHMARKS[name](Path(folder))

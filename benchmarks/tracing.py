@@ -1,0 +1,156 @@
+"""What eBPF tracing costs the target, other processes, and xprobe itself."""
+
+import importlib.util
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import harness
+from harness import bpftrace, report, verdict, workload, xprobe
+
+ROUNDS = 5
+
+
+def alternate(measure, *tracers):
+    """The median of `measure(tracer)` for each tracer, taken in turns so that drift is shared."""
+    results = [[] for _ in tracers]
+    for _ in range(ROUNDS):
+        for start, found in zip(tracers, results, strict=True):
+            with start() as tracer:
+                found.append(measure(tracer))
+    return [[median(column) for column in zip(*found, strict=True)] for found in results]
+
+
+def per_call(target, mode, calls):
+    return median(target.ns_per_call(mode, calls) for _ in range(5))
+
+
+def function_cost(folder):
+    """Cost to the target of each call, with every event written, against a bpftrace histogram."""
+    cases = [
+        ("leaf_push", [], 1.05),
+        ("leaf_endbr64", [], 0.5),
+        ("caller_push", ["--uretprobe"], 1.05),
+        ("caller_endbr64", ["--uretprobe"], 0.5),
+        ("caller_push", [], None),
+        ("caller_endbr64", [], None),
+    ]
+    capture, bursts, calls = folder / "capture.jsonl", 101, 5000
+    for mode, options, reach in cases:
+        site = f"{folder / 'twin'}:{mode}"
+        # Both tracers stay attached, each to its own copy, so that short bursts can take turns.
+        with (
+            workload(folder) as target,
+            workload(folder, "twin") as twin,
+            xprobe(target.pid, f"uprobe:calls:{mode}", capture, *options),
+            bpftrace(twin.pid, f"uprobe:{site}", f"uretprobe:{site}"),
+        ):
+            turns = [
+                [each.ns_per_call(mode, calls) for each in (target, twin)] for _ in range(bursts)
+            ]
+        assert harness.footer_of(capture)["events"] == 2 * bursts * calls
+        ours, theirs = map(median, zip(*turns, strict=True))
+        how = " ".join(options) or ("(uretprobe)" if reach else "(exit sites)")
+        figures = f"{mode} {how}: {ours:.0f} ns against {theirs:.0f} ns"
+        report(figures, f"{ours / theirs:.2f}×", verdict(ours / theirs, reach) if reach else "")
+
+
+def syscall_cost(folder):
+    """Cost of each getpid, to the target and to another process, against a bpftrace histogram."""
+    capture, name = folder / "capture.jsonl", "tracepoint:syscalls:sys_{}_getpid"
+    with workload(folder) as target, workload(folder) as other:
+        untraced = per_call(other, "getpid", 100_000)
+        (ours, our_other), (theirs, their_other) = alternate(
+            lambda _: [per_call(each, "getpid", 100_000) for each in (other, target)][::-1],
+            lambda: xprobe(target.pid, "syscall:getpid", capture),
+            lambda: bpftrace(target.pid, name.format("enter"), name.format("exit")),
+        )
+    assert harness.footer_of(capture)["events"] == 2 * 5 * 100_000
+    ratio = ours / theirs
+    report(f"target: {ours:.0f} ns against {theirs:.0f} ns", f"{ratio:.2f}×", verdict(ratio, 1))
+    added = f"+{our_other - untraced:.0f} ns"
+    report(
+        f"another process, {untraced:.0f} ns untraced",
+        added,
+        f"(bpftrace +{their_other - untraced:.0f} ns)",
+    )
+
+
+def loss(folder):
+    """Events lost from one thread that calls flat out for 10 s, and xprobe's memory meanwhile."""
+    capture = folder / "capture.jsonl"
+    for mode, selector in (("leaf_push", "uprobe:calls:leaf_push"), ("getpid", "syscall:getpid")):
+        with workload(folder) as target, xprobe(target.pid, selector, capture) as tracer:
+            calls, memory, started = 0, [], time.monotonic()
+            while time.monotonic() - started < 10:
+                target.ns_per_call(mode, 100_000)
+                calls += 100_000
+                memory.append(harness.memory_mb(tracer.pid))
+        footer = harness.footer_of(capture)
+        lost = footer["dropped"]["ebpf"]
+        assert footer["events"] + lost == 2 * calls
+        report(f"{mode}: lost of {2 * calls:,} events", f"{lost:,}", verdict(lost, 0))
+        report(
+            f"{mode}: resident MB after 1 s, and after 10 s",
+            f"{memory[len(memory) // 10]:.0f}, {memory[-1]:.0f}",
+        )
+
+
+def drain_cpu(folder):
+    """xprobe's CPU time for each event, against a Python callback that writes the same line."""
+    capture, selector, calls = folder / "capture.jsonl", "uprobe:calls:leaf_push", 300_000
+
+    def cpu_per_event(tracer):
+        before = harness.cpu_ns(tracer.pid)
+        target.ns_per_call("leaf_push", calls)
+        size = -1
+        while size != (size := capture.stat().st_size):
+            time.sleep(0.3)
+        return [(harness.cpu_ns(tracer.pid) - before) / (2 * calls)]
+
+    with workload(folder) as target:
+        callback = [
+            sys.executable,
+            harness.HERE / "python_callback.py",
+            target.pid,
+            selector,
+            capture,
+        ]
+        (ours,), (theirs,) = alternate(
+            cpu_per_event,
+            lambda: xprobe(target.pid, selector, capture),
+            lambda: harness.tracing(callback, b"armed"),
+        )
+    assert len(capture.read_bytes().splitlines()) == 2 * calls
+    met = "met" if theirs / ours >= 15 else "MISSED"
+    report(
+        f"{ours:.0f} ns against {theirs:.0f} ns", f"1/{theirs / ours:.0f}", f"(reach: 1/15; {met})"
+    )
+
+
+def startup(folder):
+    """Start to armed for a C++ function in libtorch_cpu.so, against bpftrace."""
+    library = Path(importlib.util.find_spec("torch").origin).with_name("lib") / "libtorch_cpu.so"
+    site = f"{library}:_ZN2at4_ops2mm4callERKNS_6TensorES4_"
+    selector = "uprobe:libtorch_cpu.so:at::_ops::mm::call"
+    idle = [sys.executable, "-W", "ignore", "-c", "import torch; print(flush=True); input()"]
+    with subprocess.Popen(idle, stdin=harness.PIPE, stdout=harness.PIPE) as target:
+        target.stdout.readline()
+        (ours, our_mb), (theirs, their_mb) = alternate(
+            lambda tracer: [tracer.seconds_to_arm, harness.memory_mb(tracer.pid, "VmHWM")],
+            lambda: xprobe(target.pid, selector, folder / "capture.jsonl"),
+            lambda: bpftrace(target.pid, f"uprobe:{site}", f"uretprobe:{site}"),
+        )
+        target.communicate(b"\n")
+    ratio, memory = ours / theirs, our_mb / their_mb
+    report(f"time: {ours:.2f} s against {theirs:.2f} s", f"{ratio:.2f}×", verdict(ratio, 0.6))
+    report(
+        f"peak memory: {our_mb:.0f} MB against {their_mb:.0f} MB",
+        f"{memory:.2f}×",
+        verdict(memory, 1),
+    )
+
+
+BENCHMARKS = [function_cost, syscall_cost, loss, drain_cpu, startup]
