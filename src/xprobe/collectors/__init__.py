@@ -1,4 +1,4 @@
-"""Sources of events. These names are the public interface for plug-ins: see docs/collectors.md."""
+"""Sources of events. These names are the public interface for plug-ins: see docs/python-api.md."""
 
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session, Sink
 
