@@ -13,6 +13,7 @@ from xprobe.collectors.ebpf.drain import Drain
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.points import Point, Value
 from xprobe.events import Event, Probe
+from xprobe.target.linux import syscall
 from xprobe.text import decode
 
 RING_BYTES = 1 << 16
@@ -37,7 +38,7 @@ def framed(payload, flags=0, **head):
 
 
 def drained(attrs, *records, name="probe", most=2**63):
-    ring, data = os.memfd_create("ring"), b"".join(records)
+    ring, data = syscall("memfd_create", b"ring", 0), b"".join(records)
     os.ftruncate(ring, 3 * mmap.PAGESIZE + RING_BYTES)
     os.pwrite(ring, struct.pack("Q", len(data)), mmap.PAGESIZE)
     os.pwrite(ring, data, 2 * mmap.PAGESIZE)

@@ -1,4 +1,4 @@
-"""System calls that Python does not wrap, and this process's own standing on the host."""
+"""System calls that not every build of Python wraps, and this process's standing on the host."""
 
 import ctypes
 import os

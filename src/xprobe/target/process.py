@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xprobe.errors import Code, XprobeError
-from xprobe.target.linux import Capability, read_status
+from xprobe.target.linux import Capability, read_status, syscall
 from xprobe.target.privileges import permission_denied
 from xprobe.text import decode
 
@@ -46,7 +46,7 @@ class Process:
             if leader != pid:
                 message = f"{pid} is a thread of process {leader}."
                 raise XprobeError(Code.TARGET_NOT_FOUND, message, [f"Use --pid {leader}."])
-            self._pidfd = os.pidfd_open(pid)
+            self._pidfd = syscall("pidfd_open", pid, 0)
         except (FileNotFoundError, ProcessLookupError):
             raise XprobeError(
                 Code.TARGET_NOT_FOUND,

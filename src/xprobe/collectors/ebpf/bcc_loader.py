@@ -13,7 +13,7 @@ from typing import Any
 
 from xprobe.errors import Code, XprobeError
 from xprobe.native import native_path
-from xprobe.target.linux import MACHINE
+from xprobe.target.linux import MACHINE, syscall
 
 _SYSTEM_PACKAGES = ("/usr/lib/python3/dist-packages", "/usr/lib*/python3*/site-packages")
 _INSTALL = (
@@ -69,7 +69,7 @@ def compile_programs(
 def explained(action: str) -> Iterator[None]:
     """Puts what libbcc prints about a failure into the error, and keeps it off the terminal."""
     sys.stderr.flush()
-    saved, log = os.dup(2), os.memfd_create("bcc-log")
+    saved, log = os.dup(2), syscall("memfd_create", b"bcc-log", 0)
     os.dup2(log, 2)
     try:
         yield
