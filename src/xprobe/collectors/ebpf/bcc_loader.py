@@ -4,6 +4,7 @@ import atexit
 import importlib.util
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -46,7 +47,9 @@ def _import(path: str) -> ModuleType:
     assert spec
     assert spec.loader
     module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # It was written for the system's Python, and a newer one warns about its style.
+    with warnings.catch_warnings(action="ignore"):
+        spec.loader.exec_module(module)
     return module
 
 
