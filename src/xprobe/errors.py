@@ -14,11 +14,13 @@ class Code(StrEnum):
     CLOCK_ALIGNMENT_FAILED = auto()
     COLLECTOR_FAILED = auto()
     COLLECTOR_UNAVAILABLE = auto()
+    FEATURE_UNAVAILABLE = auto()
     INTERNAL_ERROR = auto()
     INTERRUPTED = auto()
     INVALID_CAPTURE = auto()
     INVALID_CORRELATION_POLICY = auto()
     INVALID_EVENT_SELECTOR = auto()
+    INVALID_QUERY = auto()
     INVALID_USAGE = auto()
     LAUNCH_FAILED = auto()
     LIMIT_EXCEEDED = auto()
@@ -36,6 +38,7 @@ class Code(StrEnum):
 _EXIT_STATUS: dict[str, int] = {
     Code.INVALID_CORRELATION_POLICY: 2,
     Code.INVALID_EVENT_SELECTOR: 2,
+    Code.INVALID_QUERY: 2,
     Code.INVALID_USAGE: 2,
     Code.TARGET_EXITED: 3,
     Code.TARGET_NOT_FOUND: 3,
@@ -63,6 +66,14 @@ class XprobeError(Exception):
     @property
     def exit_status(self) -> int:
         return _EXIT_STATUS.get(self.code, 1)
+
+
+class Verdict(XprobeError):
+    """The command worked, and what it found fails: a limit was crossed, or a capture has faults."""
+
+    @property
+    def exit_status(self) -> int:
+        return 5
 
 
 def usage_error(message: str, *hints: str) -> XprobeError:

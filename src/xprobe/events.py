@@ -15,6 +15,7 @@ SiteRole = Literal["entry", "exit", "indirect_tail_call", "uretprobe", "usdt"]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 UInt64 = Annotated[int, Field(ge=0, lt=2**64)]
 
+GPU_WORK_KINDS = ("kernel", "memcpy", "memset")
 BUILTIN_KINDS = frozenset(
     {"function", "usdt", "syscall", "tracepoint", "sched", "sample", "python", "gc", "gil"}
     | {"nvtx", "gpu_api", "kernel", "memcpy", "memset", "page_migration", "page_fault"}
@@ -146,6 +147,9 @@ class Header(Model):
     selectors: list[str] = []
     pair: Pair | None = None
     min_duration_ns: int | None = None
+    start_ns: int | None = None
+    imported_from: str | None = None
+    devices: list[int] | None = None
     clock_pairs: list[ClockPair] = []
     probes: list[Probe] = []
     warnings: list[Notice] = []
@@ -187,6 +191,7 @@ class Footer(Model):
     dropped: dict[str, int] = {}
     stop_reason: str | None = None
     exit_status: int | None = None
+    end_ns: int | None = None
     clock_pairs: list[ClockPair] = []
     probes: list[Probe] = []
     warnings: list[Notice] = []
@@ -200,18 +205,6 @@ RECORD_MODELS: dict[str, type[Model]] = {
     "loss": Loss,
     "footer": Footer,
 }
-
-
-class Result(Model):
-    """What a command prints under `--json`."""
-
-    schema_version: int = SCHEMA_VERSION
-    ok: bool = True
-
-    def document(self) -> str:
-        """A field that does not apply is left out; one that applies and is unknown is null."""
-        self.model_fields_set.update(("schema_version", "ok"))
-        return self.model_dump_json(exclude_unset=True, by_alias=True)
 
 
 def first_fault(error: ValidationError) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 # C0 and C1 controls drive terminals; the bidirectional controls reorder what is shown.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -19,6 +20,15 @@ def valid_unicode(text: str) -> str:
         return decode(text.encode("utf-8", "surrogateescape"))
     except UnicodeEncodeError:
         return decode(text.encode("utf-8", "backslashreplace"))
+
+
+def valid_throughout(value: Any) -> Any:
+    """`valid_unicode` for every string in a JSON value."""
+    if isinstance(value, dict):
+        return {valid_throughout(key): valid_throughout(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [valid_throughout(item) for item in value]
+    return valid_unicode(str(value)) if isinstance(value, str) else value
 
 
 def printable(text: str) -> str:

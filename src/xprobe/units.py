@@ -48,3 +48,12 @@ def format_duration(nanoseconds: float) -> str:
     value = nanoseconds / _NANOSECONDS[unit]
     decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
     return f"{value:.{decimals}f} {unit}"
+
+
+def format_size(size: float) -> str:
+    """In powers of 1,000, as bandwidths are quoted."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.2f} TB"

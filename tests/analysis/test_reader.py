@@ -49,7 +49,7 @@ def test_the_bulk_reader_agrees_with_the_model(records):
         file.write(jsonl(*records))
         file.flush()
         with read_captures([file.name]) as capture:
-            query = f"SELECT {', '.join(Event.model_fields)} FROM events ORDER BY line"
+            query = f"SELECT {', '.join(Event.model_fields)} FROM event_rows ORDER BY line"
             rows = capture.database.execute(query).fetchall()
     read = [dict(zip(Event.model_fields, row, strict=True)) for row in rows]
     assert [each | {"attrs": json.loads(each["attrs"] or "null")} for each in read] == [

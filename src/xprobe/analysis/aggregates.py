@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xprobe.analysis.caveats import capture_warnings, measurement_warnings, quality_of
 from xprobe.analysis.measure import nothing_measured
-from xprobe.analysis.results import QUANTILES, Latency, Measurement, MeasureResult
+from xprobe.analysis.results import QUANTILES, Latency, Measurement, MeasureResult, nearest_rank
 from xprobe.analysis.statistics import largest_first
 from xprobe.capture.source import Source
 from xprobe.events import Bucket, Summary
@@ -38,7 +38,7 @@ def _measurement(same: list[Summary]) -> Measurement:
     least = min((each.min_ns for each in same if each.count), default=0)
     most = max(each.max_ns for each in same)
     quantiles = [
-        min(max(_middle_at(histogram, -(-count * thousandths // 1000)), least), most)
+        min(max(_middle_at(histogram, nearest_rank(count, thousandths)), least), most)
         for thousandths in QUANTILES.values()
     ]
     costs = [each.probe_cost_ns for each in same if each.probe_cost_ns is not None]

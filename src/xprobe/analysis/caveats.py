@@ -1,9 +1,10 @@
 """The warnings that go with a result: everything that could make its figures mislead."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xprobe.analysis.results import CaptureQuality, Measurement
 from xprobe.capture.source import Source
+from xprobe.capture.store import Capture
 from xprobe.events import Notice
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
@@ -24,6 +25,34 @@ def quality_of(
     if threshold := max([min_duration_ns or 0, *filters]):
         quality.min_duration_ns = threshold
     return quality
+
+
+def read_quality(
+    capture: Capture, events: int, min_duration_ns: int | None = None
+) -> tuple[CaptureQuality, list[Notice]]:
+    """What is known to be wrong with, or missing from, the files that were read."""
+    sources = capture.sources
+    quality = quality_of(sources, events, min_duration_ns)
+    warnings = [*capture_warnings(sources, quality), *capture.warnings]
+    warnings += [each for source in sources for each in source.warnings]
+    if capture.skipped_lines:
+        quality.skipped_lines = capture.skipped_lines
+        message = (
+            f"Left out {counted(capture.skipped_lines, 'invalid line')}; `xprobe check` lists them."
+        )
+        warnings.append(Notice(code="INVALID_LINES_SKIPPED", message=message))
+    if capture.unknown_records:
+        message = f"Passed over {counted(capture.unknown_records, 'record')} of an unknown kind."
+        warnings.append(Notice(code="UNKNOWN_RECORDS", message=message))
+    ids = [each.header.capture_id for each in sources if each.header and each.header.capture_id]
+    if len(set(ids)) < len(ids):
+        message = "One capture was given more than once, so its events count more than once."
+        warnings.append(Notice(code="REPEATED_CAPTURE", message=message))
+    return quality, distinct(warnings)
+
+
+def distinct(warnings: Iterable[Notice]) -> list[Notice]:
+    return list({each.line(): each for each in warnings}.values())
 
 
 def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iterator[Notice]:
@@ -56,9 +85,20 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
 
     yield from about(
         "UNMATCHED_EVENTS",
-        lambda each: each.unmatched_start + each.unmatched_end,
+        lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind == "pair"),
+        "{events} of {names} had no partner, and so no latency.",
+    )
+    yield from about(
+        "UNMATCHED_EVENTS",
+        lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind != "pair"),
         "{events} of {names} had no partner, and so no latency: under way at an edge of the "
         "recording, left by an exception or longjmp, never returning, or lost.",
+    )
+    yield from about(
+        "NO_EXIT_MATCHED",
+        lambda each: each.kind == "function" and not each.count and each.unmatched_start > 1,
+        "No call of {names} was seen to end. If it does return, it leaves by a way that xprobe "
+        "cannot match to its entry, as code does that pops its own arguments.",
     )
     yield from about(
         "AMBIGUOUS_MATCHES",

@@ -1,19 +1,29 @@
-"""`measure`: from a capture and a query to latencies."""
+"""`measure`: from a capture and a question to latencies."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xprobe.analysis.caveats import capture_warnings, measurement_warnings, quality_of
+from xprobe.analysis.caveats import distinct, measurement_warnings, read_quality
+from xprobe.analysis.gpu import LAUNCH, gpu_overview
+from xprobe.analysis.narrowing import selector_for
 from xprobe.analysis.pairs import Pairing
 from xprobe.analysis.policies import CONFIDENCE, parse_policy
-from xprobe.analysis.results import InstantCount, Measurement, MeasureResult, Policy
+from xprobe.analysis.results import (
+    GpuOverview,
+    InstantCount,
+    Key,
+    Measurement,
+    MeasureResult,
+    Policy,
+)
 from xprobe.analysis.shapes import Shape, Shapes
 from xprobe.analysis.spans import pair_spans
-from xprobe.analysis.statistics import Group, summarise
-from xprobe.capture.reader import Capture
+from xprobe.analysis.statistics import Group, largest_first, summarise
+from xprobe.analysis.tree import call_tree
+from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Notice
+from xprobe.events import GPU_WORK_KINDS, Notice
 from xprobe.selectors import Query, Selector
 from xprobe.text import counted, listing
 
@@ -23,37 +33,171 @@ class Question:
     query: Query
     policy: Policy | None = None
     same_thread: bool = False
+    by: tuple[Key, ...] = ()
+    tree: bool = False
     min_duration_ns: int | None = None
     slowest: int = 5
 
 
 def measure(capture: Capture, question: Question) -> MeasureResult:
-    """Raises NO_MATCHED_SAMPLES rather than return a result with nothing in it."""
-    sources, shapes = capture.sources, Shapes(capture)
-    if not question.query.selectors:
-        question = _as_recorded(capture, question)
-    events = sum(shape.begins + shape.ends + shape.instants for shape in shapes.all)
-    quality = quality_of(sources, events, question.min_duration_ns)
-    question = replace(question, min_duration_ns=quality.min_duration_ns)
-    warnings = list(capture_warnings(sources, quality))
-    warnings += [each for source in sources for each in source.warnings]
-    if capture.unknown_records:
-        message = f"Passed over {counted(capture.unknown_records, 'record')} of an unknown kind."
-        warnings.append(Notice(code="UNKNOWN_RECORDS", message=message))
-    instants: list[InstantCount] = []
-    if question.query.pair:
-        measurements = _pair(capture, shapes, question, question.query.pair, warnings)
-    else:
-        chosen = _chosen(shapes, question.query.spans, warnings)
-        measurements = _spans(capture, shapes, chosen, question, warnings)
-        instants = _instants(chosen)
-    warnings += measurement_warnings(measurements)
-    warnings = list({each.line(): each for each in warnings}.values())
-    if not instants and not any(each.count for each in measurements):
-        raise _nothing_measured(shapes, question.query, warnings)
-    return MeasureResult(
-        measurements=measurements, instants=instants, capture=quality, warnings=warnings
-    )
+    return Analysis(capture, question).result()
+
+
+class Analysis:
+    """Once made, the view `measured` holds the samples of `numbered`, until `result` is asked for."""
+
+    def __init__(self, capture: Capture, question: Question) -> None:
+        self._capture, self._shapes = capture, Shapes(capture)
+        events = sum(shape.events for shape in self._shapes.all)
+        self.quality, self.warnings = read_quality(capture, events, question.min_duration_ns)
+        question = replace(question, min_duration_ns=self.quality.min_duration_ns)
+        if not (question.query.selectors or question.tree or "depth" in question.by):
+            question = _as_recorded(capture, question)
+        self._question = question
+        self._is_gpu_first_look = not question.query.selectors and any(
+            shape.kind in GPU_WORK_KINDS for shape in self._shapes.all
+        )
+        self._chosen: list[Shape] = []
+        if question.query.pair:
+            self.numbered = self._pair(question, question.query.pair)
+        else:
+            self._chosen = self._choose(question.query.spans)
+            self.numbered = self._spans()
+        self.warnings += measurement_warnings(largest_first([*self.numbered.values()]))
+
+    def result(self) -> MeasureResult:
+        """Raises NO_MATCHED_SAMPLES rather than return a result with nothing in it."""
+        result = MeasureResult(
+            measurements=largest_first([*self.numbered.values()]),
+            instants=self._instants(),
+            capture=self.quality,
+            warnings=[],
+        )
+        if not result.instants:
+            self.require_samples()
+        if self._question.tree:
+            selected = {shape.id for shape in self._chosen}
+            result.tree = call_tree(
+                self._capture.database, self._shapes.all, selected, self.warnings
+            )
+        if self._is_gpu_first_look:
+            result.gpu = self._gpu()
+        result.warnings = distinct(self.warnings)
+        return result
+
+    def require_samples(self) -> None:
+        if not any(each.count for each in self.numbered.values()):
+            raise self._nothing_measured()
+
+    def _choose(self, selectors: Sequence[Selector]) -> list[Shape]:
+        chosen: dict[int, Shape] = {}
+        explained = {each.selector for each in self.warnings if each.code == "PROBE_NEVER_FIRED"}
+        for selector in selectors:
+            found = [shape for shape in self._shapes.selected_by(selector) if shape.count(selector)]
+            chosen |= {shape.id: _as_selected(shape, selectors) for shape in found}
+            if not found and selector.text not in explained:
+                message = f"{selector.text} matches no event of the capture."
+                self.warnings.append(
+                    Notice(code="NO_EVENTS", message=message, selector=selector.text)
+                )
+        return list(chosen.values()) if selectors else self._shapes.all
+
+    def _spans(self) -> dict[int, Measurement]:
+        question, shapes, database = self._question, self._shapes, self._capture.database
+        named: dict[tuple[str, str], list[Shape]] = {}
+        for shape in self._chosen:
+            if shape.begins or shape.ends:
+                named.setdefault((shape.kind, shape.name), []).append(shape)
+        groups = [
+            Group(
+                same,
+                {"kind": kind, "name": name, "selector": selector_for(kind, name)}
+                | {"match": "exact", "confidence": "exact"}
+                | {"probe_cost_ns": shapes.probe_cost_ns(same)},
+            )
+            for (kind, name), same in named.items()
+        ]
+        # Depth counts every recorded span, selected or not.
+        nests = question.tree or "depth" in question.by
+        paired = shapes.all if nests else self._chosen
+        self.warnings += pair_spans(database, paired, nests or self._is_gpu_first_look)
+        by = [key for key in question.by if key != "name"]
+        return summarise(database, groups, by, question.min_duration_ns, question.slowest)
+
+    def _pair(self, question: Question, pair: tuple[Selector, Selector]) -> dict[int, Measurement]:
+        pairing = Pairing(self._capture, self._shapes, pair)
+        if not pairing.start.count or not pairing.end.count:
+            return {}
+        policy = question.policy or pairing.strongest_policy()
+        self.warnings += pairing.pair(policy, question.same_thread)
+        both = pairing.start.shapes + pairing.end.shapes
+        labels = {(shape.kind, shape.name) for shape in both}
+        is_span = pairing.is_one_span and len(labels) == 1
+        kind, name = labels.pop() if is_span else ("pair", f"{pair[0].text} -> {pair[1].text}")
+        fields = {
+            "kind": kind,
+            "name": name,
+            "from_selector": pair[0].text,
+            "to_selector": pair[1].text,
+            "match": policy,
+            "confidence": CONFIDENCE[policy],
+            "probe_cost_ns": self._shapes.probe_cost_ns(both),
+        }
+        database, groups = self._capture.database, [Group(both, fields)]
+        return summarise(database, groups, question.by, question.min_duration_ns, question.slowest)
+
+    def _gpu(self) -> GpuOverview:
+        overview = gpu_overview(self._capture, self._shapes.all)
+        launch = Question(
+            query=Query.between(*LAUNCH), policy="exact", slowest=self._question.slowest
+        )
+        assert launch.query.pair
+        reason = "no kernel has the id of a recorded API call"
+        try:
+            found = self._pair(launch, launch.query.pair).values()
+            overview.launch_latency = next((each for each in found if each.count), None)
+        except XprobeError as error:
+            if error.code == Code.CLOCK_ALIGNMENT_FAILED:
+                reason = "API calls and kernels are on clocks that are not aligned"
+            elif error.code != Code.INVALID_CORRELATION_POLICY:
+                raise
+        if not overview.launch_latency:
+            message = f"There is no launch latency: {reason}."
+            self.warnings.append(Notice(code="NO_LAUNCH_LATENCY", message=message))
+        return overview
+
+    def _instants(self) -> list[InstantCount]:
+        counts: Counter[tuple[str, str]] = Counter()
+        for shape in self._chosen:
+            counts[shape.kind, shape.name] += shape.instants
+        return [
+            InstantCount(kind=kind, name=name, count=count, selector=selector_for(kind, name, True))
+            for (kind, name), count in sorted(
+                (+counts).items(), key=lambda item: (-item[1], item[0])
+            )
+        ]
+
+    def _nothing_measured(self) -> XprobeError:
+        shapes, query, hints = self._shapes, self._question.query, []
+        held: Counter[str] = Counter()
+        for shape in shapes.all:
+            held[f"{shape.kind} {shape.name}"] += shape.events
+        counts = [sum(shape.count(s) for shape in shapes.selected_by(s)) for s in query.selectors]
+        matched = [
+            f"{selector.text} matched {counted(count, 'event')}"
+            for selector, count in zip(query.selectors, counts, strict=True)
+        ]
+        details: dict[str, object] = {"holds": dict(held.most_common(1000))}
+        if query.pair:
+            details |= {"from_events": counts[0], "to_events": counts[1]}
+            if all(counts):
+                hints.append(
+                    "Events pair only within one process, and across files only if those share a "
+                    "host and a boot."
+                )
+        holds = listing([f"{name} ({count:,})" for name, count in held.most_common()], 8)
+        hints.append(f"The capture holds {holds or 'no events'}.")
+        return nothing_measured("; ".join(matched), hints, distinct(self.warnings), details)
 
 
 def _as_recorded(capture: Capture, question: Question) -> Question:
@@ -65,93 +209,12 @@ def _as_recorded(capture: Capture, question: Question) -> Question:
     return replace(question, query=Query.between(pair.start, pair.end), policy=policy)
 
 
-def _chosen(shapes: Shapes, selectors: Sequence[Selector], warnings: list[Notice]) -> list[Shape]:
-    chosen: dict[int, Shape] = {}
-    explained = {each.selector for each in warnings if each.code == "PROBE_NEVER_FIRED"}
-    for selector in selectors:
-        found = [shape for shape in shapes.selected_by(selector) if shape.count(selector)]
-        chosen |= {shape.id: shape for shape in found}
-        if not found and selector.text not in explained:
-            message = f"{selector.text} matches no event of the capture."
-            warnings.append(Notice(code="NO_EVENTS", message=message, selector=selector.text))
-    return list(chosen.values()) if selectors else shapes.all
-
-
-def _spans(
-    capture: Capture,
-    shapes: Shapes,
-    chosen: list[Shape],
-    question: Question,
-    warnings: list[Notice],
-) -> list[Measurement]:
-    named: dict[tuple[str, str], list[Shape]] = {}
-    for shape in chosen:
-        if shape.begins or shape.ends:
-            named.setdefault((shape.kind, shape.name), []).append(shape)
-    exact = {"match": "exact", "confidence": "exact"}
-    groups = [
-        Group(
-            same, exact | {"kind": kind, "name": name, "probe_cost_ns": shapes.probe_cost_ns(same)}
-        )
-        for (kind, name), same in named.items()
-    ]
-    warnings += pair_spans(capture.database, chosen)
-    return summarise(capture.database, groups, question.min_duration_ns, question.slowest)
-
-
-def _pair(
-    capture: Capture,
-    shapes: Shapes,
-    question: Question,
-    pair: tuple[Selector, Selector],
-    warnings: list[Notice],
-) -> list[Measurement]:
-    pairing = Pairing(capture, shapes, pair)
-    if not pairing.start.count or not pairing.end.count:
-        return []
-    policy = question.policy or pairing.strongest_policy()
-    warnings += pairing.pair(policy, question.same_thread)
-    both = pairing.start.shapes + pairing.end.shapes
-    labels = {(shape.kind, shape.name) for shape in both}
-    is_span = pairing.is_one_span and len(labels) == 1
-    kind, name = labels.pop() if is_span else ("pair", f"{pair[0].text} -> {pair[1].text}")
-    fields = {
-        "kind": kind,
-        "name": name,
-        "from_selector": pair[0].text,
-        "to_selector": pair[1].text,
-        "match": policy,
-        "confidence": CONFIDENCE[policy],
-        "probe_cost_ns": shapes.probe_cost_ns(both),
-    }
-    groups = [Group(both, fields)]
-    return summarise(capture.database, groups, question.min_duration_ns, question.slowest)
-
-
-def _instants(chosen: list[Shape]) -> list[InstantCount]:
-    counts: Counter[tuple[str, str]] = Counter()
-    for shape in chosen:
-        counts[shape.kind, shape.name] += shape.instants
-    ranked = sorted((+counts).items(), key=lambda item: (-item[1], item[0]))
-    return [InstantCount(kind=kind, name=name, count=count) for (kind, name), count in ranked]
-
-
-def _nothing_measured(shapes: Shapes, query: Query, warnings: list[Notice]) -> XprobeError:
-    held: Counter[str] = Counter()
-    for shape in shapes.all:
-        held[f"{shape.kind} {shape.name}"] += shape.begins + shape.ends + shape.instants
-    counts = [sum(shape.count(s) for shape in shapes.selected_by(s)) for s in query.selectors]
-    matched = [
-        f"{selector.text} matched {counted(count, 'event')}"
-        for selector, count in zip(query.selectors, counts, strict=True)
-    ]
-    holds = listing([f"{name} ({count:,})" for name, count in held.most_common()], 8)
-    details: dict[str, object] = {"holds": dict(held.most_common(1000))}
-    if query.pair:
-        details |= {"from_events": counts[0], "to_events": counts[1]}
-    return nothing_measured(
-        "; ".join(matched), [f"The capture holds {holds or 'no events'}."], warnings, details
-    )
+def _as_selected(shape: Shape, selectors: Sequence[Selector]) -> Shape:
+    """An NVTX mark and a range may share a name, and be selected apart."""
+    variants = {each.variant for each in selectors if each.kind == shape.kind}
+    if variants == {"mark"}:
+        return replace(shape, begins=0, ends=0)
+    return replace(shape, instants=0) if variants == {"range"} else shape
 
 
 def nothing_measured(

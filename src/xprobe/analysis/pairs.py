@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
-from xprobe.analysis.policies import are_opposite_ends, not_exact
+from xprobe.analysis.nearest import write_nearest
+from xprobe.analysis.policies import CONFIDENCE, are_opposite_ends, no_streams, not_exact
 from xprobe.analysis.results import Policy
 from xprobe.analysis.shapes import Shape, Shapes, id_list
-from xprobe.analysis.spans import pair_spans
+from xprobe.analysis.spans import new_samples, pair_nested, pair_spans
 from xprobe.analysis.statements import statement
-from xprobe.capture.database import create_table
-from xprobe.capture.reader import Capture
+from xprobe.analysis.statistics import clocks_differ
+from xprobe.capture.store import Capture
+from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Selector
 
@@ -34,55 +36,93 @@ class Side:
 
 class Pairing:
     def __init__(self, capture: Capture, shapes: Shapes, pair: tuple[Selector, Selector]) -> None:
-        self._capture = capture
+        self._capture, self._database = capture, capture.database
         self.start, self.end = (Side(selector, shapes.selected_by(selector)) for selector in pair)
-        starts, ends = ({shape.id for shape in side.shapes} for side in (self.start, self.end))
+        self._sides = self.start, self.end
+        starts, ends = ({shape.id for shape in side.shapes} for side in self._sides)
         self.is_one_span = are_opposite_ends(*pair) and (starts <= ends or ends <= starts)
-        self._overlaps = bool(starts & ends)
+        self._share_shapes = bool(starts & ends)
 
     def strongest_policy(self) -> Policy:
-        return "exact" if self.is_one_span or self._shares_correlation_ids() else "first-after"
+        if self.is_one_span or self._share_correlation_ids():
+            return "exact"
+        streams = [{(s.device, s.stream) for s in side.shapes} for side in self._sides]
+        on_streams = all(stream is not None for side in streams for _, stream in side)
+        # Work that waits for another stream's is not in stream order.
+        return "stream-order" if on_streams and streams[0] & streams[1] else "first-after"
 
     def pair(self, policy: Policy, same_thread: bool) -> list[Notice]:
-        database, start, end = self._capture.database, self.start, self.end
+        database, start, end = self._database, self.start, self.end
         if policy == "exact" and self.is_one_span:
             warnings = pair_spans(database, start.shapes + end.shapes)
-            database.execute(
-                statement("keep_sides", starts=id_list(start.shapes), ends=id_list(end.shapes))
-            )
+            kept = {"starts": id_list(start.shapes), "ends": id_list(end.shapes)}
+            database.execute(statement("keep_sides", **kept))
             return warnings
-        database.execute(statement("samples"))
-        if policy == "exact":
-            if not self._has_correlation_ids():
-                raise not_exact(start.selector, end.selector)
-            database.execute(statement("correlated", starts=start.events, ends=end.events))
-            return []
-        self._number_hosts()
+        self._require_one_clock()
+        new_samples(database)
         events = statement("sides", start=start.condition, end=end.condition)
-        lane = "host, pid, tid" if same_thread else "host, pid"
-        database.execute(statement("first_after", events=events, lane=lane))
+        if policy == "exact":
+            if not self._have_correlation_ids():
+                raise not_exact(start.selector, end.selector)
+            starts, ends = (statement("outermost", events=side.events) for side in self._sides)
+            database.execute(statement("correlated", starts=starts, ends=ends))
+        elif policy == "stack-nested":
+            pair_nested(database, events, "host, pid, tid")
+        else:
+            self._pair_in_order(policy, events, same_thread)
         return []
 
-    def _has_correlation_ids(self) -> bool:
-        return all(
-            any(shape.correlated for shape in side.shapes) for side in (self.start, self.end)
+    def _pair_in_order(self, policy: Policy, events: str, same_thread: bool) -> None:
+        database, (start, end) = self._database, (side.selector for side in self._sides)
+        lane = ["host", "pid", *["tid"] * same_thread]
+        if policy == "stream-order":
+            if not all(any(s.stream is not None for s in side.shapes) for side in self._sides):
+                raise no_streams(start, end)
+            lane += ["device", "stream"]
+        if policy == "nearest" and self._share_shapes and start.boundary == end.boundary:
+            raise XprobeError(
+                Code.INVALID_CORRELATION_POLICY,
+                "--from and --to select the same events, and the nearest to each is itself.",
+                ["Use --match first-after, for the time from each to the next."],
+            )
+        # At one time a start goes before an end, unless one event is both, or both are of one
+        # span that has no length: the gap after it must not end at its own beginning.
+        is_gap = self._share_shapes and are_opposite_ends(end, start)
+        ties = (
+            "span_id, is_start AND span_id IS NOT NULL, seq, line"
+            if is_gap
+            else "NOT (is_start OR is_both), seq, line"
         )
+        same_lane = " AND ".join(f"events.{key} IS NOT DISTINCT FROM lanes.{key}_" for key in lane)
+        keys = ", ".join(f"{key} AS {key}_" for key in lane)
+        database.execute(
+            statement("ranked", events=events, lane=keys, same_lane=same_lane, ties=ties)
+        )
+        starts = statement("first_after")
+        if policy == "nearest":
+            write_nearest(database, path := self._capture.folder / "nearest.csv")
+            starts = statement("chosen_ends", path=path)
+        is_heuristic = CONFIDENCE[policy] == "heuristic"
+        database.execute(statement("join_taken", starts=starts, is_heuristic=is_heuristic))
+        database.execute("DROP TABLE ranked")
 
-    def _shares_correlation_ids(self) -> bool:
+    def _require_one_clock(self) -> None:
+        hosts = self._capture.hosts
+        starts, ends = ({(hosts[s.source], s.clock) for s in side.shapes} for side in self._sides)
+        for host, clock in sorted(starts):
+            for other_host, other_clock in sorted(ends):
+                if host == other_host and clock != other_clock:
+                    raise clocks_differ(clock, other_clock)
+
+    def _have_correlation_ids(self) -> bool:
+        return all(any(shape.correlated for shape in side.shapes) for side in self._sides)
+
+    def _share_correlation_ids(self) -> bool:
         # From the end of a kernel to the start of one, the same kernel is not what is meant.
-        if self._overlaps or not self._has_correlation_ids():
+        if self._share_shapes or not self._have_correlation_ids():
             return False
+        # A call and GPU work are linked by id or not at all: order would invent their pairs.
+        if sum(side.selector.kind == "gpu_api" for side in self._sides) == 1:
+            return True
         shared = statement("shared_correlation", starts=self.start.events, ends=self.end.events)
-        return bool(self._capture.database.execute(shared).fetchone())
-
-    def _number_hosts(self) -> None:
-        """Sources share a clock, and their pids, only if they share a host and a boot."""
-        first_of: dict[object, int] = {}
-        rows = []
-        for index, source in enumerate(self._capture.sources):
-            header = source.header
-            boot = (header.host, header.boot_id) if header and header.boot_id else index
-            rows.append((index, first_of.setdefault(boot, index)))
-        create_table(
-            self._capture.database, "hosts", {"source": "INTEGER", "host": "INTEGER"}, rows
-        )
+        return bool(self._database.execute(shared).fetchone())

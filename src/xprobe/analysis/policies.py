@@ -6,7 +6,13 @@ from xprobe.selectors import Query, Selector
 from xprobe.text import close_names, did_you_mean
 
 _UNCORRELATED_KINDS = {"function", "usdt", "syscall", "tracepoint"}
-CONFIDENCE: dict[Policy, Confidence] = {"exact": "exact", "first-after": "heuristic"}
+CONFIDENCE: dict[Policy, Confidence] = {
+    "exact": "exact",
+    "stack-nested": "high",
+    "stream-order": "high",
+    "first-after": "heuristic",
+    "nearest": "heuristic",
+}
 
 
 def parse_policy(text: str) -> Policy:
@@ -32,6 +38,8 @@ def expected_policy(query: Query, match: str | None) -> Policy:
     # A plug-in's events may carry correlation ids; nothing tells before they are recorded.
     if policy == "exact" and {start.kind, end.kind} & _UNCORRELATED_KINDS:
         raise not_exact(start, end)
+    if policy == "stream-order" and {start.kind, end.kind} & _UNCORRELATED_KINDS:
+        raise no_streams(start, end)
     return policy or "first-after"
 
 
@@ -45,4 +53,12 @@ def not_exact(start: Selector, end: Selector) -> XprobeError:
         f"{start.text} and {end.text} are not the two ends of one span and share no correlation "
         "id, so they cannot be matched exactly.",
         ["Leave --match out, or use --match first-after."],
+    )
+
+
+def no_streams(start: Selector, end: Selector) -> XprobeError:
+    return XprobeError(
+        Code.INVALID_CORRELATION_POLICY,
+        f"stream-order pairs GPU work, and {start.text} and {end.text} are not both on streams.",
+        ["Leave --match out, to get the strongest policy that fits."],
     )

@@ -4,10 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from xprobe.events import Bucket, Model, Notice, Result
+from xprobe.events import Bucket, Model, Notice
+from xprobe.results import Result
 
 Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "nearest"]
 Confidence = Literal["exact", "high", "heuristic"]
+
+Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth"]
 
 QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # thousandths
 
@@ -33,6 +36,11 @@ class Latency(Model):
         return cls(min=least, mean=total / count, max=most, total=total, **ranked)
 
 
+def nearest_rank(count: int, thousandths: int) -> int:
+    """Counted from 1."""
+    return -(-count * thousandths // 1000)
+
+
 class Instance(Model):
     pid: int
     tid: int
@@ -45,6 +53,15 @@ class Measurement(Model):
     name: str
     from_selector: str | None = Field(None, serialization_alias="from")
     to_selector: str | None = Field(None, serialization_alias="to")
+    # Selects just this row's events.
+    selector: str | None = None
+    # The keys of `--by`.
+    pid: int | None = None
+    tid: int | None = None
+    rank: int | None = None
+    device: int | None = None
+    stream: int | None = None
+    depth: int | None = None
     match: Policy
     confidence: Confidence
     count: int
@@ -70,6 +87,59 @@ class InstantCount(Model):
     kind: str
     name: str
     count: int
+    selector: str | None
+
+
+class TreeNode(Model):
+    """Spans of one name under one parent. `parent` is an index into the same list."""
+
+    kind: str
+    name: str
+    parent: int | None
+    depth: int
+    count: int
+    total_ns: int
+    self_ns: int
+
+
+class DeviceUse(Model):
+    """From a device's first kernel, copy or memset to its last. Overlaps count once."""
+
+    file: str
+    device: int | None
+    operations: int
+    busy_ns: int
+    idle_ns: int
+    selector: str
+
+
+class Gap(Model):
+    """A device was idle between the work called `after` and that called `before`."""
+
+    file: str
+    device: int | None
+    start_ns: int
+    idle_ns: int
+    after: str
+    before: str
+    selector: str | None
+
+
+class Copies(Model):
+    direction: str | None
+    count: int
+    unknown_size: int
+    bytes: int | None
+    total_ns: int
+    bytes_per_s: float | None
+    selector: str
+
+
+class GpuOverview(Model):
+    launch_latency: Measurement | None
+    devices: list[DeviceUse]
+    gaps: list[Gap]
+    copies: list[Copies]
 
 
 class CaptureQuality(Model):
@@ -77,10 +147,13 @@ class CaptureQuality(Model):
     dropped: int
     complete: bool
     min_duration_ns: int | None = None
+    skipped_lines: int | None = None
 
 
 class MeasureResult(Result):
     measurements: list[Measurement]
     instants: list[InstantCount]
+    tree: list[TreeNode] | None = None
+    gpu: GpuOverview | None = None
     capture: CaptureQuality
     warnings: list[Notice]

@@ -4,13 +4,14 @@ Globs, regular expressions and C++ names are matched here, once for each distinc
 SQL then sees only shape numbers.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from xprobe.analysis.statements import statement
-from xprobe.capture.reader import Capture
-from xprobe.events import Probe
+from xprobe.capture.store import Capture
+from xprobe.events import HOST_CLOCK, Probe
 from xprobe.selectors import Selector
 from xprobe.target.file_names import names_of
 from xprobe.target.names import FunctionName
@@ -28,11 +29,17 @@ class Shape:
     clock: str
     device: int | None
     stream: int | None
+    # Its API, NVTX domain, direction or sampler.
+    facet: str | None
     begins: int
     ends: int
     instants: int
     correlated: int
     without_span_id: int
+
+    @property
+    def events(self) -> int:
+        return self.begins + self.ends + self.instants
 
     def count(self, selector: Selector) -> int:
         phases = {"begin": self.begins, "end": self.ends, "instant": self.instants}
@@ -52,10 +59,20 @@ class Shapes:
             for probe in source.probes
             if probe.id is not None
         }
-        rows = database.execute("SELECT * EXCLUDE (label) FROM shapes ORDER BY shape").fetchall()
+        rows = database.execute(
+            "SELECT * EXCLUDE (label, id_scope) FROM shapes ORDER BY shape"
+        ).fetchall()
         self.all = [
-            Shape(shape, source, kind, name, probes.get((source, kind, probe)), *rest)
-            for shape, source, kind, name, probe, *rest in rows
+            Shape(
+                shape,
+                source,
+                kind,
+                name,
+                probes.get((source, kind, probe)),
+                clock or HOST_CLOCK,
+                *rest,
+            )
+            for shape, source, kind, name, probe, clock, *rest in rows
         ]
 
     def selected_by(self, selector: Selector) -> list[Shape]:
@@ -90,6 +107,8 @@ def _selects(selector: Selector, shape: Shape) -> bool:
         return False
     if selector.device not in (None, shape.device) or selector.stream not in (None, shape.stream):
         return False
+    if not _takes_facet(selector, shape):
+        return False
     probe = shape.probe
     if probe is None:
         return selector.takes_name(shape.name) or _is_function_named(selector, [shape.name])
@@ -103,6 +122,19 @@ def _selects(selector: Selector, shape: Shape) -> bool:
         return selector.offset == probe.offset
     by_name = selector.signature is None and selector.takes_name(shape.name)
     return by_name or _is_function_named(selector, probe.symbols or [])
+
+
+def _takes_facet(selector: Selector, shape: Shape) -> bool:
+    facet = shape.facet or ""
+    if selector.domain and not (
+        shape.kind == "nvtx" and selector.domain.matches(facet or "default")
+    ):
+        return False
+    if selector.direction and selector.direction.lower() != facet.lower():
+        return False
+    if shape.kind == "gpu_api":
+        facet = facet or ("driver" if re.match("cu[A-Z]|hsa_", shape.name) else "runtime")
+    return selector.variant in (None, "range", "mark") or facet in ("", selector.variant)
 
 
 def _is_binary_named(selector: Selector, path: str) -> bool:

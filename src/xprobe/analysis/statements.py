@@ -1,13 +1,5 @@
-"""The SQL in sql/. Only xprobe's own fragments are formatted into it; values are bound."""
+"""The SQL in sql/."""
 
-from functools import cache
-from pathlib import Path
+from xprobe.capture.statements import Statements
 
-
-@cache
-def _text(name: str) -> str:
-    return Path(__file__).with_name("sql").joinpath(f"{name}.sql").read_text()
-
-
-def statement(name: str, /, **fragments: str) -> str:
-    return _text(name).format(**fragments)
+statement = Statements(__file__)

@@ -6,12 +6,26 @@ from typing import Any
 
 import duckdb
 
-from xprobe.analysis.results import QUANTILES, Instance, Latency, Measurement
+from xprobe.analysis.results import QUANTILES, Instance, Key, Latency, Measurement
 from xprobe.analysis.shapes import Shape
 from xprobe.analysis.statements import statement
 from xprobe.capture.database import Database, create_table
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Bucket
+
+# A pair takes its name and place from its end, which for a launch is the kernel.
+_KEYS: dict[Key, str] = {
+    "name": "coalesce(finish.name, origin.name)",
+    "pid": "samples.pid",
+    "tid": "samples.tid",
+    "rank": "ranks.rank",
+    "device": "coalesce(finish.device, origin.device)",
+    "stream": "coalesce(finish.stream, origin.stream)",
+    "depth": "samples.depth",
+}
+_KEY_JOINS = """JOIN shapes AS origin ON origin.shape = grouped.shape
+LEFT JOIN shapes AS finish ON finish.shape = end_shape
+LEFT JOIN ranks ON ranks.source = origin.source AND ranks.pid = samples.pid"""
 
 
 @dataclass(frozen=True)
@@ -23,40 +37,46 @@ class Group:
 
 
 def summarise(
-    database: Database, groups: Sequence[Group], min_duration_ns: int | None, slowest: int
-) -> list[Measurement]:
-    rows = {(shape.id, index) for index, group in enumerate(groups) for shape in group.shapes}
-    columns = {"shape": "INTEGER", "measurement": "INTEGER"}
-    create_table(database, "grouping_of_shapes", columns, sorted(rows))
-    has_clocks = database.execute("SELECT count(DISTINCT clock) > 1 FROM shapes").fetchall()[0][0]
-    if has_clocks and (clocks := database.execute(statement("mixed_clocks")).fetchone()):
-        raise clocks_differ(*clocks)
-    database.execute(statement("measured", min_duration_ns=str(min_duration_ns or "NULL")))
+    database: Database,
+    groups: Sequence[Group],
+    by: Sequence[Key],
+    min_duration_ns: int | None,
+    slowest: int,
+) -> dict[int, Measurement]:
+    """By their `number` in the table `figures`, which leads to their rows in the view `measured`."""
+    _define_measured(database, groups, by, min_duration_ns)
     quantiles = ", ".join(f"0.{thousandths}" for thousandths in QUANTILES.values())
     try:
-        query = statement("statistics", quantiles=quantiles, slowest=str(max(slowest, 1)))
-        figures = database.execute(query).fetchall()
+        database.execute(statement("statistics", quantiles=quantiles, slowest=max(slowest, 1)))
     except duckdb.OutOfRangeException:
         raise XprobeError(
             Code.INVALID_CAPTURE,
             "Two paired timestamps are more than 292 years apart.",
             ["Every ts_ns must be in nanoseconds, on one clock."],
         ) from None
-    instances = _slowest(database, {row[0]: row[-1][-1] for row in figures if row[1]}, slowest)
-    measurements = [
-        _measurement(groups[index], instances.get(index, []), *rest) for index, *rest in figures
-    ]
+    instances: dict[int, list[Instance]] = {}
+    for number, *row in database.execute(statement("slowest", slowest=slowest)).fetchall():
+        instance = Instance(**dict(zip(Instance.model_fields, row, strict=True)))
+        instances.setdefault(number, []).append(instance)
+    measurements = {}
+    for number, key, *figures in database.execute("FROM figures").fetchall():
+        fields = groups[key.pop("base")].fields | key if by else groups[key].fields
+        measurements[number] = _measurement(fields, instances.get(number, []), *figures)
     if len(measurements) == 1:
         buckets = database.execute(statement("histogram")).fetchall()
-        measurements[0].histogram = [
+        measurements[1].histogram = [
             Bucket(from_ns=start, to_ns=start + width, count=count)
             for start, width, count in buckets
         ]
-    return largest_first(measurements)
+    return measurements
 
 
-def largest_first(measurements: list[Measurement]) -> list[Measurement]:
-    return sorted(measurements, key=lambda each: (-each.latency_ns.total, each.kind, each.name))
+def largest_first(measurements: Sequence[Measurement]) -> list[Measurement]:
+    return sorted(measurements, key=lambda each: (-each.latency_ns.total, str(identity(each))))
+
+
+def identity(measurement: Measurement) -> tuple[object, ...]:
+    return measurement.kind, *(getattr(measurement, key) for key in _KEYS)
 
 
 def clocks_differ(first: str, second: str) -> XprobeError:
@@ -68,24 +88,41 @@ def clocks_differ(first: str, second: str) -> XprobeError:
     )
 
 
-def _slowest(
-    database: Database, thresholds: dict[int, int], most: int
-) -> dict[int, list[Instance]]:
-    columns = {"measurement": "INTEGER", "threshold_ns": "BIGINT"}
-    create_table(database, "thresholds", columns, list(thresholds.items()))
-    found: dict[int, list[Instance]] = {}
-    rows = database.execute(statement("slowest", slowest=str(most))).fetchall()
-    for index, pid, tid, start_ns, latency_ns in rows:
-        instance = Instance(pid=pid, tid=tid, start_ns=start_ns, latency_ns=latency_ns)
-        found.setdefault(index, []).append(instance)
-    return found
+def require_one_clock_a_sample(database: Database, condition: str) -> None:
+    several = "SELECT count(DISTINCT coalesce(clock, 'monotonic')) > 1 FROM shapes"
+    if database.execute(several).fetchall()[0][0] and (
+        clocks := database.execute(statement("mixed_clocks", condition=condition)).fetchone()
+    ):
+        raise clocks_differ(*clocks)
 
 
-def _measurement(group: Group, slowest: list[Instance], *figures: Any) -> Measurement:
+def _define_measured(
+    database: Database, groups: Sequence[Group], by: Sequence[Key], min_duration_ns: int | None
+) -> None:
+    rows = {(shape.id, index) for index, group in enumerate(groups) for shape in group.shapes}
+    create_table(
+        database, "grouping_of_shapes", {"shape": "INTEGER", "base": "INTEGER"}, sorted(rows)
+    )
+    require_one_clock_a_sample(database, "start_shape IN (SELECT shape FROM grouping_of_shapes)")
+    if "depth" in by:
+        database.execute(statement("nested"))
+    keys = "".join(f", {key} := {_KEYS[key]}" for key in by)
+    database.execute(
+        statement(
+            "measured",
+            key=f"struct_pack(base{keys})" if by else "base",
+            samples="nested" if "depth" in by else "samples",
+            joins=_KEY_JOINS if by else "",
+            min_duration_ns=min_duration_ns or "NULL",
+        )
+    )
+
+
+def _measurement(fields: dict[str, Any], slowest: list[Instance], *figures: Any) -> Measurement:
     count, no_end, no_start, ambiguous, negative, errors, tail_calls = figures[:7]
     total, least, quantiles, largest = figures[7:]
     measurement = Measurement(
-        **group.fields,
+        **fields,
         count=count,
         unmatched_start=no_end,
         unmatched_end=no_start,

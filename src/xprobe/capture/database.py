@@ -1,10 +1,13 @@
 """The DuckDB database that captures are read into."""
 
+import os
 import tempfile
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import duckdb
@@ -13,10 +16,13 @@ from pydantic_core import to_json
 from xprobe.capture.writer import SCRATCH_LABEL, writing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Int64, UInt64
+from xprobe.text import shorten
 
 Database = duckdb.DuckDBPyConnection
 
 _MEMORY_LIMIT = "1200MiB"
+# Each takes its own buffers out of that limit.
+_MOST_THREADS = 4
 
 
 def _sql_type(annotation: Any) -> str:
@@ -35,26 +41,53 @@ REQUIRED_COLUMNS = [name for name, field in Event.model_fields.items() if field.
 
 
 @contextmanager
-def open_database() -> Iterator[Database]:
-    """It spills to a private folder, and never fetches an extension."""
+def open_database() -> Iterator[tuple[Database, Path]]:
+    """With a private folder, to which it also spills. It never fetches an extension."""
     with writing(SCRATCH_LABEL):
-        spill = tempfile.TemporaryDirectory(prefix="xprobe-")
+        folder = tempfile.TemporaryDirectory(prefix="xprobe-")
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
-        "temp_directory": spill.name,
+        "python_enable_replacements": False,
+        "temp_directory": f"{folder.name}/spill",
         "memory_limit": _MEMORY_LIMIT,
+        "threads": min(len(os.sched_getaffinity(0)), _MOST_THREADS),
     }
-    with spill, duckdb.connect(config=settings) as database:
-        database.execute("SET enable_progress_bar = false")
+    with folder, duckdb.connect(config=settings) as database:
+        database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+        # The folder's own name may hold characters that DuckDB would take for a glob.
+        handle = os.open(folder.name, os.O_PATH)
         try:
-            yield database
+            yield database, Path(f"/proc/self/fd/{handle}")
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
             raise XprobeError(
                 Code.LIMIT_EXCEEDED,
-                f"Ran out of memory or of temporary space: {str(error).splitlines()[0]}",
+                f"Ran out of memory or of temporary space: {first_line(error)}",
                 ["Set TMPDIR to a folder with more room, or narrow the analysis with -e."],
             ) from None
+        except (RuntimeError, duckdb.InterruptException) as error:
+            # This is how DuckDB reports Ctrl-C.
+            if "interrupt" in str(error).lower():
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            os.close(handle)
+
+
+def first_line(error: Exception) -> str:
+    return shorten(str(error).partition("\n")[0], 300)
+
+
+def fetch_batches(database: Database, query: str) -> Iterator[list[Any]]:
+    """Streams on a cursor of its own, so that other queries may run meanwhile."""
+    with database.cursor() as cursor:
+        cursor.execute(query)
+        while rows := cursor.fetchmany(10_000):
+            yield rows
+
+
+def fetch_rows(database: Database, query: str) -> Iterator[Any]:
+    return chain.from_iterable(fetch_batches(database, query))
 
 
 def create_table(
@@ -65,6 +98,6 @@ def create_table(
     objects = to_json([dict(zip(columns, row, strict=True)) for row in rows]).decode()
     database.execute(
         f"CREATE OR REPLACE TABLE {name} AS "
-        f"SELECT unnest(from_json($1, '{structure}'), recursive := true)",
+        f"SELECT unnest(from_json($1, '{structure}'), max_depth := 2)",
         [objects],
     )

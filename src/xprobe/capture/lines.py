@@ -32,6 +32,15 @@ class LineIndex:
         ]
         self._count = sum(self._newlines) + (file.read(file.size - 1, 1) != b"\n")
 
+    def overlong_line(self) -> int | None:
+        """The number of the first line that is plainly over the limit."""
+        before = run = 0
+        for newlines in self._newlines:
+            before, run = before + newlines, 0 if newlines else run + self._BLOCK
+            if run > LONGEST_LINE:
+                return before + 1
+        return None
+
     def rows(self, wanted: Sequence[int], row_count: int) -> Iterator[tuple[int, bytes]]:
         """Line numbers and text of the `wanted` rows, in order. Blank lines are not rows."""
         if row_count != self._count:

@@ -1,5 +1,7 @@
 """One line of a capture, through the pydantic models."""
 
+from contextlib import suppress
+
 from pydantic import ValidationError
 from pydantic_core import from_json
 
@@ -7,7 +9,13 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import BUILTIN_KINDS, RECORD_MODELS, SCHEMA_VERSION, Event, Model, first_fault
 from xprobe.text import printable, shorten
 
-LONGEST_LINE = 32 << 20
+LONGEST_LINE = 16 << 20
+# pydantic's own limit.
+DEEPEST_NESTING = 200
+_FORMATS = (
+    "xprobe reads its own JSONL and Parquet, Chrome and PyTorch JSON, Nsight Systems SQLite, "
+    "and rocprofiler-sdk JSON."
+)
 _REQUIRED = [name for name, field in Event.model_fields.items() if field.is_required()]
 
 
@@ -20,18 +28,29 @@ class BadLine(Exception):
         return XprobeError(
             Code.INVALID_CAPTURE,
             f"{label}, line {number}: {self}.",
-            ["Fix or remove that line. docs/capture-format.md describes the format."],
+            [
+                "Fix that line, or add --skip-invalid to count such lines and go on.",
+                *[_FORMATS] * (number == 1),
+            ],
             {"file": label, "line": number, "field": self.field},
         )
+
+
+def too_long() -> BadLine:
+    return BadLine(f"it is longer than the limit of {LONGEST_LINE >> 20} MiB")
 
 
 def parse_record(line: bytes, label: str) -> Model | None:
     """None for a kind of record that this release does not know."""
     if len(line) > LONGEST_LINE:
-        raise BadLine(f"it is longer than the limit of {LONGEST_LINE >> 20} MiB")
+        raise too_long()
+    with suppress(ValidationError):  # the usual case, at twice the speed
+        return Event.model_validate_json(line)
     try:
         fields = from_json(line)
     except ValueError as error:
+        if "recursion limit" in str(error):
+            raise BadLine(f"it is nested deeper than the limit of {DEEPEST_NESTING}") from None
         raise BadLine(f"it is not JSON ({str(error).replace('line 1 ', '')})") from None
     if not isinstance(fields, dict):
         raise BadLine("it is not a JSON object")

@@ -32,6 +32,21 @@ class Source:
         else:
             self.others.append(record)
 
+    def records(self) -> list[Model]:
+        """In the order of a file, less the footer."""
+        header = [self.header] if self.header else []
+        return [
+            *header,
+            *self.processes.values(),
+            *self.threads.values(),
+            *self.others,
+            *self.losses,
+        ]
+
+    def rank_of(self, pid: int) -> int | None:
+        process = self.processes.get(pid)
+        return process.rank if process else None
+
     @property
     def is_complete(self) -> bool:
         return bool(self.header and self.footer) and not self.is_cut_short

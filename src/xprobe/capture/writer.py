@@ -6,7 +6,7 @@ import stat
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from xprobe.errors import Code, XprobeError
@@ -62,9 +62,10 @@ class CaptureWriter:
         with writing(path):
             if is_stream(path):
                 return cls(os.open(path, os.O_WRONLY | os.O_APPEND), path)
-            if os.path.lexists(path):
-                os.replace(path, path + ".old")
-            return cls(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), path)
+            real = follow_link(path)
+            if os.path.lexists(real):
+                os.replace(real, real + ".old")
+            return cls(os.open(real, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), path)
 
     def write(self, lines: bytes) -> None:
         self._waiting.append(lines)
@@ -97,6 +98,24 @@ class CaptureWriter:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]
         self._has_failed = False
+
+
+def follow_link(path: str) -> str:
+    """Where a symlink leads. As root, one that a stranger has planted must not be followed."""
+    trusted = {0, os.geteuid(), int(os.environ.get("SUDO_UID") or 0)}
+    for _ in range(40):
+        if not os.path.islink(path) or os.lstat(path).st_uid not in trusted:
+            break
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    return path
+
+
+def is_stdout(path: str) -> bool:
+    with suppress(OSError):
+        return path == "-" or (
+            is_stream(path) and path != os.devnull and os.path.samefile(path, "/proc/self/fd/1")
+        )
+    return False
 
 
 def is_stream(path: str) -> bool:

@@ -10,7 +10,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from xprobe.cli import demo, doctor, list_selectors, measure, trace, validate
+from xprobe.cli import (
+    check,
+    demo,
+    diff,
+    doctor,
+    export,
+    list_selectors,
+    measure,
+    query,
+    schema,
+    trace,
+    validate,
+)
 from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError, usage_error
 
@@ -27,6 +39,11 @@ app.command("list")(list_selectors.list_selectors)
 app.command()(validate.validate)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(trace.trace)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(measure.measure)
+app.command()(diff.diff)
+app.command()(check.check)
+app.command()(export.export)
+app.command()(query.query)
+app.command()(schema.schema)
 
 _OUTPUT_FLAGS = ("--json", "--no-color", "--non-interactive")
 

@@ -21,7 +21,8 @@ def demo(
 
     from xprobe.analysis.measure import Question
     from xprobe.cli.live import Live
-    from xprobe.cli.measuring import measure_live, show
+    from xprobe.cli.measuring import measure_live
+    from xprobe.cli.questions import show
     from xprobe.native import native_path
     from xprobe.recording.options import Options
 
@@ -41,4 +42,5 @@ def demo(
             )
             words = " ".join(f"-e {each}" for each in selectors)
             live.status.say(f"  xprobe measure --pid {toy.pid} --duration {duration} {words}")
-            show(output, measure_live(live, options, Question(query=query), None))
+            question = Question(query=query)
+            show(output, question, measure_live(live, options, question, None))

@@ -77,6 +77,24 @@ WaitForBinary = Annotated[
 ]
 
 
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help="Captures, or other profilers' traces; - is standard input."
+    ),
+]
+SkipInvalid = Annotated[
+    bool,
+    typer.Option("--skip-invalid", help="Count invalid lines and go on. This reads more slowly."),
+]
+By = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--by", metavar="KEY", help="Split by name, pid, tid, rank, device, stream or depth."
+    ),
+]
+
+
 def parse_query(
     events: list[str] | None, start: str | None, end: str | None, match: str | None
 ) -> Query:

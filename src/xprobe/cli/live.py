@@ -72,8 +72,9 @@ class Live:
                 "For example: xprobe trace -e syscall:read -- cat README.md",
             )
         # A launched command writes to the same terminal, and would tear a status line.
-        live = not output.non_interactive and not command
+        live = output.is_live and not command
         self.status = RecordingStatus(output.stderr, live, show_warnings)
+        self.output = output
         self.exit_status = 0
         self._recording: Recording | None = None
         self._command = Command(command, owns_stdout) if command else None

@@ -9,13 +9,21 @@ from xprobe.cli.output import Output
 from xprobe.errors import usage_error
 
 Files = Annotated[
-    list[str] | None, typer.Argument(metavar="[FILE]...", help="Captures; - is standard input.")
+    list[str] | None,
+    typer.Argument(metavar="[FILE]...", help="Captures, or other profilers' traces."),
 ]
 Keep = Annotated[
     str | None, typer.Option("-o", "--output", metavar="FILE", help="Keep the live capture here.")
 ]
 Aggregate = Annotated[
     bool, typer.Option("--aggregate", help="Keep summaries in the kernel, in place of events.")
+]
+Tree = Annotated[bool, typer.Option("--tree", help="Show the call tree, with self time.")]
+FailIf = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--fail-if", metavar="LIMIT", help="Exit with 5 if any row crosses it: 'p99>2ms'."
+    ),
 ]
 Slowest = Annotated[
     int, typer.Option("--slowest", metavar="N", min=0, max=10_000, help="Instances to report.")
@@ -32,6 +40,10 @@ def measure(
     match: flags.Match = None,
     same_thread: flags.SameThread = False,
     min_duration: flags.MinDuration = None,
+    by: flags.By = None,
+    tree: Tree = False,
+    fail_if: FailIf = None,
+    skip_invalid: flags.SkipInvalid = False,
     slowest: Slowest = 5,
     aggregate: Aggregate = False,
     file: Keep = None,
@@ -48,29 +60,17 @@ def measure(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Latencies, from captures or live from a process or a command."""
-    from xprobe.analysis.measure import Question
+    from xprobe.analysis.limits import parse_limit
     from xprobe.analysis.measure import measure as measure_capture
-    from xprobe.analysis.policies import parse_policy
-    from xprobe.capture.reader import read_captures
     from xprobe.capture.writer import is_stream
-    from xprobe.cli.live import Live, recording_options
-    from xprobe.cli.measuring import measure_live, show
+    from xprobe.cli.questions import parse_question, show, skipping
 
     output = Output(as_json, no_color, non_interactive)
-    policy = None if match is None else parse_policy(match)
-    question = Question(
-        query=flags.parse_query(events, start, end, match),
-        policy=policy,
-        same_thread=same_thread,
-        min_duration_ns=flags.optional_duration(min_duration),
-        slowest=slowest,
+    query = flags.parse_query(events, start, end, match)
+    question = parse_question(
+        query, match, same_thread, by, min_duration, tree=tree, slowest=slowest
     )
-    for selector in question.query.spans:
-        if selector.boundary:
-            raise usage_error(
-                f"{selector.text} is one end of a span, which has no length.",
-                "Leave the boundary out, or use it with --from and --to.",
-            )
+    limits = [parse_limit(text, of_change=False) for text in fail_if or ()]
     if files:
         live_only = {"--pid": pid, "a command": context.obj, "--aggregate": aggregate, "-o": file}
         live_only |= {"--duration": duration, "--samples": samples, "--max-events": max_events}
@@ -79,13 +79,21 @@ def measure(
                 raise usage_error(
                     f"Capture files cannot be used with {flag}.", "It is for recording."
                 )
-        with read_captures(files) as capture:
-            show(output, measure_capture(capture, question))
-        return 0
+        with output.read(files, skipping(skip_invalid)) as capture:
+            result = measure_capture(capture, question)
+        return show(output, question, result, limits)
+
+    from xprobe.cli.live import Live, recording_options
+    from xprobe.cli.measuring import measure_live
+
     if pid is None and not context.obj:
         raise usage_error("Give capture files, --pid PID, or a command after `--`.")
-    if aggregate and (question.query.pair or file or max_events):
-        raise usage_error("--aggregate keeps no events: it takes no --from, -o or --max-events.")
+    if aggregate and (
+        question.query.pair or file or max_events or tree or set(question.by) - {"name"}
+    ):
+        raise usage_error(
+            "--aggregate keeps no events: it takes no --from, --by, --tree, -o or --max-events."
+        )
     if file and is_stream(file):
         raise usage_error("measure reads its capture back, so -o must be a regular file.")
     options = recording_options(
@@ -104,5 +112,5 @@ def measure(
     with Live(
         output, pid, start_time, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:
-        show(output, measure_live(live, options, question, file))
-    return live.exit_status
+        status = show(output, question, measure_live(live, options, question, file), limits)
+    return live.exit_status or status

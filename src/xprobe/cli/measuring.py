@@ -6,15 +6,12 @@ from contextlib import ExitStack
 from xprobe.analysis.aggregates import measure_summaries
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
-from xprobe.capture.reader import read_captures
 from xprobe.capture.source import Source
 from xprobe.capture.writer import SCRATCH_LABEL, CaptureWriter, scratch_file
 from xprobe.cli.live import Live
-from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError
 from xprobe.recording.identity import output_path
 from xprobe.recording.options import Options
-from xprobe.render.measurements import print_measurements
 
 
 def measure_live(
@@ -33,14 +30,10 @@ def measure_live(
             if options.aggregate:
                 source = Source("the recording", recording.header, recording.footer)
                 return measure_summaries(recording.summaries, source)
-            with read_captures([path]) as capture:
+            with live.output.read([path], None) as capture:
                 return measure(capture, question)
         except XprobeError as error:
             # With other results, a selector that never resolved is among their warnings.
             if recording.failure and error.code == Code.NO_MATCHED_SAMPLES:
                 raise recording.failure from None
             raise
-
-
-def show(output: Output, result: MeasureResult) -> None:
-    output.result(result, lambda console: print_measurements(console, result), result.warnings)

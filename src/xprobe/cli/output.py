@@ -3,9 +3,9 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from xprobe.errors import XprobeError
@@ -13,7 +13,10 @@ from xprobe.errors import XprobeError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from xprobe.events import Notice, Result
+    from xprobe.capture.jsonl import OnBadLine
+    from xprobe.capture.store import Capture
+    from xprobe.events import Notice
+    from xprobe.results import Result
 
 
 @dataclass
@@ -28,37 +31,60 @@ class Output:
 
         return make_console(sys.stderr, not self.no_color)
 
+    @property
+    def is_live(self) -> bool:
+        """Whether standard error can take a line that is redrawn."""
+        return not self.non_interactive and sys.stderr.isatty() and not self.stderr.is_dumb_terminal
+
+    def read(
+        self, paths: Sequence[str], on_bad_line: "OnBadLine | None"
+    ) -> "AbstractContextManager[Capture]":
+        """Reads captures. Print after the `with` block: a progress bar runs until its end."""
+        from xprobe.capture.reader import read_captures
+        from xprobe.render.progress import query_progress
+
+        watch = partial(query_progress, self.stderr) if self.is_live else nullcontext
+        return read_captures(paths, on_bad_line, watch)
+
     def result(
         self,
         result: "Result",
         render: "Callable[[Console], None]",
         warnings: "Sequence[Notice]" = (),
-    ) -> None:
+        verdict: XprobeError | None = None,
+    ) -> int:
+        """With a verdict, the whole result is printed and the command fails."""
         from xprobe.capture.writer import writing
-        from xprobe.render.terminal import make_console, print_warnings
+        from xprobe.render.terminal import make_console, print_error, print_warnings
 
+        if verdict:
+            result.fail(verdict)
         with writing("to standard output"):
             if self.as_json:
-                _print_document(result.document())
-                return
-            render(make_console(sys.stdout, not self.no_color))
-            sys.stdout.flush()
+                print_document(result.document())
+            else:
+                render(make_console(sys.stdout, not self.no_color))
+                sys.stdout.flush()
         with suppress(OSError):
-            print_warnings(self.stderr, warnings)
+            print_warnings(self.stderr, () if self.as_json else warnings)
+            if verdict:
+                print_error(self.stderr, verdict)
+        return verdict.exit_status if verdict else 0
 
     def failure(self, error: XprobeError) -> int:
-        from xprobe.cli.results import Failure
         from xprobe.render.terminal import print_error
+        from xprobe.results import Result
 
         if self.as_json:
+            (result := Result()).fail(error)
             with suppress(OSError):
-                _print_document(Failure.of(error).document())
+                print_document(result.document())
         with suppress(OSError):
             print_error(self.stderr, error)
         return error.exit_status
 
 
-def _print_document(document: str) -> None:
+def print_document(document: str) -> None:
     # JSON leaves DEL and the C1 controls bare, and a terminal would obey them.
     if not document.isascii() or "\x7f" in document:
         document = json.dumps(json.loads(document), separators=(",", ":")).replace(

@@ -1,36 +1,9 @@
-"""What the commands other than `measure` print under `--json`."""
+"""What the commands that do no analysis print under `--json`."""
 
-from typing import Any
-
+from xprobe.analysis.results import CaptureQuality
 from xprobe.collectors.protocol import Check, Listing
-from xprobe.errors import XprobeError
-from xprobe.events import Model, Notice, Probe, Result
-from xprobe.text import valid_unicode
-
-
-class ErrorReport(Model):
-    code: str
-    message: str
-    hints: list[str]
-    details: dict[str, Any]
-
-
-class Failure(Result):
-    error: ErrorReport
-
-    @classmethod
-    def of(cls, error: XprobeError) -> "Failure":
-        fields = {key: _valid(getattr(error, key)) for key in ErrorReport.model_fields}
-        return cls(ok=False, error=ErrorReport(**fields))
-
-
-def _valid(value: Any) -> Any:
-    """An error may quote an argument that is not UTF-8."""
-    if isinstance(value, dict):
-        return {_valid(key): _valid(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_valid(item) for item in value]
-    return valid_unicode(str(value)) if isinstance(value, str) else value
+from xprobe.events import Model, Notice, Probe
+from xprobe.results import Result
 
 
 class DoctorResult(Result):
@@ -49,6 +22,13 @@ class ValidateResult(Result):
     match: str
     needs_injection: bool
     probes: list[Probe]
+    warnings: list[Notice]
+
+
+class ExportResult(Result):
+    path: str
+    format: str
+    capture: CaptureQuality
     warnings: list[Notice]
 
 

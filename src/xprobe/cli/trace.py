@@ -40,14 +40,14 @@ def trace(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Record a capture from a running process or a command."""
-    from xprobe.capture.writer import CaptureWriter
+    from xprobe.capture.writer import CaptureWriter, is_stdout
     from xprobe.cli.live import Live, recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.events import Notice
     from xprobe.recording.identity import output_path
 
     output = Output(as_json, no_color, non_interactive)
-    to_stdout = file in ("-", "/dev/stdout")
+    to_stdout = is_stdout(file)
     if as_json and to_stdout:
         raise usage_error("-o - and --json both want standard output.", "Give -o a file.")
     query = flags.parse_query(events, start, end, match)

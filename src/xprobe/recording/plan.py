@@ -4,6 +4,7 @@ from xprobe.collectors.protocol import Request, Session
 from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Notice, Probe
+from xprobe.recording.clock import host_monotonic_ns
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector, parse_selector
 from xprobe.target.process import Process
@@ -15,6 +16,7 @@ class Plan:
     def __init__(self, process: Process, options: Options, launched: bool = False) -> None:
         self.selectors: dict[str, list[Selector]] = {}
         self.sessions: dict[str, Session] = {}
+        self.start_ns: int | None = None
         self._is_overview = not options.query.selectors
         self._left_out: list[XprobeError] = []
         registry = Registry()
@@ -47,6 +49,7 @@ class Plan:
         self._require_a_session()
 
     def arm(self) -> None:
+        self.start_ns = host_monotonic_ns()
         for name, session in list(self.sessions.items()):
             try:
                 with blamed_on(name):

@@ -15,7 +15,7 @@ from xprobe.capture.writer import CaptureWriter
 from xprobe.collectors.registry import blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Notice, Pair, Probe, Summary
-from xprobe.recording.clock import clock_pair
+from xprobe.recording.clock import clock_pair, host_monotonic_ns
 from xprobe.recording.identity import Census
 from xprobe.recording.image_watch import ImageWatch
 from xprobe.recording.launch import Command
@@ -207,6 +207,7 @@ class _Recorder:
             selectors=self._plan.selector_texts(),
             pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),
             min_duration_ns=self._options.min_duration_ns,
+            start_ns=self._plan.start_ns,
             clock_pairs=[clock_pair()],
             probes=_without_sites(self._plan.probes()),
             warnings=self._plan.warnings(),
@@ -222,6 +223,7 @@ class _Recorder:
             dropped=dict(self._totals.dropped),
             stop_reason=reason,
             exit_status=self._command.exit_status() if self._command else None,
+            end_ns=host_monotonic_ns(),
             clock_pairs=[clock_pair()],
             probes=_without_sites(late),
             warnings=self._warnings,

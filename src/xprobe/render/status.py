@@ -5,10 +5,32 @@ from contextlib import suppress
 from rich.console import Console
 from rich.control import Control
 from rich.segment import ControlType
+from rich.text import Text
 
 from xprobe.events import Header, Notice
 from xprobe.render.terminal import plain, print_line, print_warnings
 from xprobe.text import listing
+
+
+class StatusLine:
+    """One line that is drawn over and over."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._is_drawn = False
+
+    def show(self, text: Text) -> None:
+        self.clear()
+        self._is_drawn = True
+        with suppress(OSError):
+            self._console.print(text, end="", no_wrap=True)
+
+    def clear(self) -> None:
+        if self._is_drawn:
+            self._is_drawn = False
+            with suppress(OSError):
+                erase = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
+                self._console.control(erase)
 
 
 class RecordingStatus:
@@ -16,9 +38,10 @@ class RecordingStatus:
 
     def __init__(self, console: Console, live: bool, show_warnings: bool) -> None:
         self._console = console
-        self._live = live and console.is_terminal and not console.is_dumb_terminal
+        self._live = live
         self._show_warnings = show_warnings
-        self._is_drawn = self._has_warned_of_loss = False
+        self._line = StatusLine(console)
+        self._has_warned_of_loss = False
 
     def armed(self, header: Header) -> None:
         self.say(f"Recording {listing(header.selectors)} in process {header.pid}. Ctrl-C stops.")
@@ -32,10 +55,7 @@ class RecordingStatus:
         if self._live:
             line = plain(f"{elapsed_s:.0f} s, {events:,} events, ", "dim")
             line.append(f"{dropped:,} dropped", "bold red" if dropped else "dim")
-            self.clear()
-            with suppress(OSError):
-                self._console.print(line, end="", no_wrap=True)
-            self._is_drawn = True
+            self._line.show(line)
 
     def warn(self, notice: Notice) -> None:
         # A risk to the target cannot wait for the result, as other warnings can.
@@ -50,8 +70,4 @@ class RecordingStatus:
             print_line(self._console, message)
 
     def clear(self) -> None:
-        if self._is_drawn:
-            self._is_drawn = False
-            with suppress(OSError):
-                erase = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
-                self._console.control(erase)
+        self._line.clear()

@@ -1,7 +1,7 @@
 """Consoles, and the notices and errors that every command prints."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TextIO
 
 from rich import box
@@ -38,8 +38,32 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def new_table() -> Table:
-    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+def print_table(
+    console: Console,
+    titles: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    text_columns: Collection[int] = (0,),
+) -> None:
+    """Text columns fold when the terminal is narrow. The rest are figures, and stay whole."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(titles):
+        if index in text_columns:
+            table.add_column(plain(title), overflow="fold")
+        else:
+            table.add_column(plain(title), justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console.print(table)
+
+
+def print_heading(console: Console, heading: str) -> None:
+    console.print()
+    print_line(console, plain(heading, "bold"))
+
+
+def print_rest(console: Console, hidden: int) -> None:
+    if hidden > 0:
+        print_line(console, plain(f"… and {hidden:,} more; --json prints them all", "dim"))
 
 
 def print_line(console: Console, *parts: Text | str) -> None:

@@ -4,7 +4,7 @@ INSERT INTO samples
 WITH levelled AS (
     SELECT
         *,
-        (NOT is_start)::INTEGER + sum(CASE WHEN is_start THEN 1 ELSE -1 END) OVER (
+        (NOT is_start)::INTEGER + sum(if(is_start, 1, -1)) OVER (
             PARTITION BY {stack} ORDER BY ts_ns, seq, line, is_start ROWS UNBOUNDED PRECEDING
         ) AS level
     FROM ({events})
@@ -12,21 +12,16 @@ WITH levelled AS (
 neighboured AS (
     SELECT
         *,
-        lead(
-            struct_pack(
-                shape, ts_ns, failed := has_failed(kind, attrs), tail := is_tail_call(kind, attrs)
-            )
-        ) OVER same_level AS following,
+        lead(struct_pack(shape, ts_ns, line, outcome := outcome_of(kind, phase, attrs)))
+            OVER same_level AS next,
         lag(is_start) OVER same_level AS follows_start
     FROM levelled
     WINDOW same_level AS (PARTITION BY {stack}, level ORDER BY ts_ns, seq, line, is_start)
 )
 SELECT
-    shape, following.shape, pid, tid, ts_ns, following.ts_ns, false,
-    coalesce(following.failed, false), coalesce(following.tail, false)
+    if(is_start, shape, NULL), if(is_start, next.shape, shape), pid, tid,
+    if(is_start, ts_ns, NULL), if(is_start, next.ts_ns, ts_ns),
+    false, coalesce(if(is_start, next.outcome, 0), 0)
+    {lines}
 FROM neighboured
-WHERE is_start
-UNION ALL
-SELECT NULL, shape, pid, tid, NULL, ts_ns, false, false, false
-FROM neighboured
-WHERE NOT is_start AND follows_start IS NULL
+WHERE is_start OR follows_start IS NULL

@@ -1,6 +1,6 @@
-SELECT starts.clock, ends.clock
+SELECT coalesce(starts.clock, 'monotonic') AS first, coalesce(ends.clock, 'monotonic') AS second
 FROM samples
 JOIN shapes AS starts ON starts.shape = start_shape
 JOIN shapes AS ends ON ends.shape = end_shape
-WHERE starts.clock != ends.clock AND start_shape IN (SELECT shape FROM grouping_of_shapes)
+WHERE first != second AND {condition}
 LIMIT 1

@@ -7,15 +7,7 @@ CREATE OR REPLACE TABLE samples (
     start_ns BIGINT,
     end_ns BIGINT,
     ambiguous BOOLEAN DEFAULT false,
-    failed BOOLEAN DEFAULT false,
-    tail_call BOOLEAN DEFAULT false
-);
-
-CREATE OR REPLACE MACRO has_failed(kind, attrs) AS
-    CASE WHEN kind = 'syscall' THEN
-        coalesce(try_cast(attrs ->> 'ret' AS BIGINT) BETWEEN -4095 AND -1, false)
-    ELSE false END;
-
-CREATE OR REPLACE MACRO is_tail_call(kind, attrs) AS
-    CASE WHEN kind = 'function' THEN coalesce((attrs ->> 'tail_call') = 'true', false)
-    ELSE false END;
+    outcome TINYINT DEFAULT 0
+    -- Only where spans are to be joined back to their events.
+    {line_columns}
+)

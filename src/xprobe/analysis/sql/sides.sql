@@ -1,3 +1,3 @@
-SELECT *, true AS is_start, {end} AS is_both FROM shaped JOIN hosts USING (source) WHERE {start}
+SELECT *, true AS is_start, {end} AS is_both FROM shaped JOIN sources USING (source) WHERE {start}
 UNION ALL
-SELECT *, false, {start} FROM shaped JOIN hosts USING (source) WHERE {end}
+SELECT *, false, {start} FROM shaped JOIN sources USING (source) WHERE {end}

@@ -1,8 +1,6 @@
-SELECT measurement, pid, tid, start_ns, latency_ns
+SELECT number, pid, tid, start_ns, latency_ns
 FROM measured
-JOIN thresholds USING (measurement)
+JOIN (SELECT number, measurement, largest[-1] AS threshold_ns FROM figures) USING (measurement)
 WHERE latency_ns >= threshold_ns
-QUALIFY row_number() OVER (
-    PARTITION BY measurement ORDER BY latency_ns DESC, start_ns, pid, tid
-) <= {slowest}
-ORDER BY measurement, latency_ns DESC, start_ns, pid, tid
+QUALIFY row_number() OVER (PARTITION BY number ORDER BY latency_ns DESC, start_ns, pid, tid) <= {slowest}
+ORDER BY number, latency_ns DESC, start_ns, pid, tid

@@ -1,15 +1,15 @@
 -- An id that is on more than two events gives one row, marked ambiguous, for the caller to redo.
 INSERT INTO samples
 SELECT
-    min(shape) FILTER (phase = 'begin'),
-    min(shape) FILTER (phase = 'end'),
+    min(if(phase = 'begin', shape, NULL)) AS start_shape,
+    min(if(phase = 'end', shape, NULL)) AS end_shape,
     pid,
-    coalesce(min(tid) FILTER (phase = 'begin'), min(tid)),
-    min(ts_ns) FILTER (phase = 'begin'),
-    min(ts_ns) FILTER (phase = 'end'),
-    count(*) > 2 OR (count(*) = 2 AND min(phase) = max(phase)),
-    bool_or(CASE WHEN phase = 'end' THEN has_failed(kind, attrs) ELSE false END),
-    bool_or(CASE WHEN phase = 'end' THEN is_tail_call(kind, attrs) ELSE false END)
-FROM shaped
-WHERE span_id IS NOT NULL AND phase != 'instant' AND kind IN (SELECT unnest($kinds))
-GROUP BY source, pid, kind, span_id
+    coalesce(min(if(phase = 'begin', tid, NULL)), min(tid)),
+    min(if(phase = 'begin', ts_ns, NULL)),
+    min(if(phase = 'end', ts_ns, NULL)),
+    count(*) > (start_shape IS NOT NULL)::INTEGER + (end_shape IS NOT NULL)::INTEGER,
+    max(outcome_of(kind, phase, attrs))
+    {lines}
+FROM ({events})
+WHERE span_id BETWEEN {first_id} AND {last_id}
+GROUP BY id_scope, pid, span_id

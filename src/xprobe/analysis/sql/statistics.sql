@@ -1,16 +1,22 @@
 -- With decimal fractions, quantile_disc is the exact nearest rank.
+CREATE OR REPLACE TABLE figures AS
 SELECT
-    measurement,
-    count(latency_ns),
-    count(*) FILTER (end_ns IS NULL),
-    count(*) FILTER (start_ns IS NULL),
-    count(*) FILTER (ambiguous),
-    count(*) FILTER (latency_ns < 0),
-    count(latency_ns) FILTER (failed),
-    count(latency_ns) FILTER (tail_call),
-    coalesce(sum(latency_ns), 0),
-    min(latency_ns),
-    quantile_disc(latency_ns, [{quantiles}]),
-    max(latency_ns, {slowest})
-FROM measured
-GROUP BY measurement
+    row_number() OVER () AS number,
+    *
+FROM (
+    SELECT
+        measurement,
+        count(latency_ns),
+        count(*) - count(end_ns),
+        count(*) - count(start_ns),
+        count_if(ambiguous),
+        coalesce(count_if(latency_ns < 0), 0),
+        coalesce(count_if(outcome = 1 AND latency_ns IS NOT NULL), 0),
+        coalesce(count_if(outcome = 2 AND latency_ns IS NOT NULL), 0),
+        coalesce(sum(latency_ns), 0),
+        min(latency_ns),
+        quantile_disc(latency_ns, [{quantiles}]),
+        max(latency_ns, {slowest}) AS largest
+    FROM measured
+    GROUP BY measurement
+)

@@ -1,0 +1,132 @@
+"""`check`: whether every line is valid, and whether the capture makes sense as a whole."""
+
+from collections.abc import Iterator
+
+from xprobe.analysis.caveats import read_quality
+from xprobe.analysis.results import CaptureQuality
+from xprobe.analysis.shapes import Shapes
+from xprobe.analysis.spans import pair_spans
+from xprobe.analysis.statements import statement
+from xprobe.capture.database import create_table
+from xprobe.capture.store import Capture
+from xprobe.errors import Code, Verdict, XprobeError
+from xprobe.events import Model, Notice
+from xprobe.results import Result
+from xprobe.text import listing, shorten
+
+_EXAMPLES = 10
+# Each has a file in sql/invariants, which selects the source, name, pid and time of what breaks it.
+_INVARIANTS = {
+    "END_BEFORE_BEGIN": "Spans end before they begin.",
+    "DUPLICATE_SPAN_ID": "A span_id is on more than one span of its process and kind.",
+    "OUTSIDE_RECORDING": "Events lie before the recording started, or after it finished.",
+    "WORK_WITHOUT_API_CALL": "GPU work well inside the capture has the id of no recorded API call.",
+    "REPEATED_CORRELATION_ID": "API calls share a correlation id, and are not one inside the other.",
+    "KERNEL_WITHOUT_SYMBOL": "Kernels have no name.",
+    "BAD_RETIREMENT": "A correlation id is retired twice, or before its work has ended.",
+    "BAD_ADDRESS_RANGE": "The address range of a migration does not ascend.",
+    "UNKNOWN_DEVICE": "Events are on a device that the capture does not list.",
+}
+
+
+class Fault(Model):
+    code: str
+    message: str
+    count: int
+    examples: list[str]
+
+
+class CheckResult(Result):
+    faults: list[Fault]
+    capture: CaptureQuality
+    warnings: list[Notice]
+
+
+class BadLines:
+    """Keeps the first few errors of a read that goes on past them."""
+
+    def __init__(self) -> None:
+        self.examples: list[str] = []
+
+    def __call__(self, error: XprobeError) -> None:
+        if len(self.examples) < _EXAMPLES:
+            self.examples.append(error.message)
+
+
+def check(capture: Capture, bad_lines: BadLines) -> tuple[CheckResult, Verdict | None]:
+    shapes = Shapes(capture)
+    quality, warnings = read_quality(capture, sum(shape.events for shape in shapes.all))
+    pair_spans(capture.database, shapes.all, with_lines=True)
+    faults = [*_bookkeeping(capture, shapes, bad_lines), *_broken_invariants(capture)]
+    now_faults = ("EVENTS_DROPPED", "INVALID_LINES_SKIPPED")
+    warnings = [each for each in warnings if each.code not in now_faults]
+    result = CheckResult(faults=faults, capture=quality, warnings=warnings)
+    if not faults:
+        return result, None
+    first = [f"{fault.code} ({fault.count:,})" for fault in faults]
+    message = f"Found faults: {listing(first, len(first))}."
+    return result, Verdict(Code.INVALID_CAPTURE, message, faults[0].examples[:1])
+
+
+def _bookkeeping(capture: Capture, shapes: Shapes, bad_lines: BadLines) -> Iterator[Fault]:
+    if capture.skipped_lines:
+        message = "Lines are not valid records."
+        yield Fault(
+            code="INVALID_LINE",
+            message=message,
+            count=capture.skipped_lines,
+            examples=bad_lines.examples,
+        )
+    if lossy := [source for source in capture.sources if source.dropped]:
+        yield Fault(
+            code="EVENTS_DROPPED",
+            message="Events were dropped while recording.",
+            count=sum(source.dropped for source in lossy),
+            examples=[f"{source.label}: {source.dropped:,}" for source in lossy[:_EXAMPLES]],
+        )
+    found = [0] * len(capture.sources)
+    for shape in shapes.all:
+        found[shape.source] += shape.events
+    miscounted = [
+        f"{source.label}: the footer says {source.footer.events:,}, and there are {events:,}"
+        for source, events in zip(capture.sources, found, strict=True)
+        if source.footer and source.footer.events not in (None, events)
+    ]
+    if miscounted and not capture.skipped_lines:
+        message = "Events were added or removed after the footer was written."
+        yield Fault(
+            code="EVENT_COUNT_MISMATCH",
+            message=message,
+            count=len(miscounted),
+            examples=miscounted[:_EXAMPLES],
+        )
+
+
+def _broken_invariants(capture: Capture) -> Iterator[Fault]:
+    declared = [
+        (
+            index,
+            header.start_ns,
+            source.footer and source.footer.end_ns,
+            header.devices,
+            bool(header.imported_from),
+        )
+        for index, source in enumerate(capture.sources)
+        if (header := source.header)
+    ]
+    columns = {"source": "INTEGER", "first_ns": "BIGINT", "last_ns": "BIGINT"}
+    create_table(
+        capture.database,
+        "declared",
+        columns | {"devices": "BIGINT[]", "is_imported": "BOOLEAN"},
+        declared,
+    )
+    for code, message in _INVARIANTS.items():
+        broken = statement(f"invariants/{code}")
+        query = f"SELECT count(*) OVER (), * FROM ({broken}) ORDER BY ALL LIMIT {_EXAMPLES}"
+        if rows := capture.database.execute(query).fetchall():
+            examples = [
+                f"{capture.sources[source].label}: {shorten(name, 80)}, pid {pid}, at {ts_ns} ns"
+                for _, source, name, pid, ts_ns in rows
+            ]
+            yield Fault(code=code, message=message, count=rows[0][0], examples=examples)

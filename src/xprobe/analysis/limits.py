@@ -1,0 +1,87 @@
+"""`--fail-if`: limits on a measurement, or on how it changed."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from xprobe.analysis.results import QUANTILES, Measurement
+from xprobe.errors import Code, Verdict, usage_error
+from xprobe.text import listing, shorten
+from xprobe.units import format_duration, parse_duration
+
+# A change in an extreme says nothing that noise would not.
+CHANGE_METRICS = ("count", "mean", *QUANTILES, "total")
+_METRICS = (*CHANGE_METRICS, "min", "max")
+_COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+
+
+@dataclass(frozen=True)
+class Limit:
+    text: str
+    metric: str
+    comparison: str
+    amount: Decimal
+    is_percent: bool
+
+    def is_crossed_by(self, value: float) -> bool:
+        return bool(_COMPARISONS[self.comparison](Decimal(value), self.amount))
+
+
+def parse_limit(text: str, of_change: bool) -> Limit:
+    """`p99>2ms`; or for a change, `p99>+10%` and `total<-1s`."""
+    metrics = CHANGE_METRICS if of_change else _METRICS
+    example = "p99>+10%" if of_change else "p99>2ms"
+    found = re.fullmatch(
+        r"\s*(\w+)\s*([<>]=?)\s*([-+]?)([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\S*)\s*", text
+    )
+    if found and found[1] in metrics:
+        metric, comparison, sign, number, unit = found.groups()
+        is_percent, is_signed = unit == "%", bool(sign)
+        # A bare number would be seconds, which nobody means by `p99>500`.
+        has_unit = is_percent or (metric == "count") != bool(unit)
+        if has_unit and (is_signed or is_percent if of_change else not is_percent):
+            plain = is_percent or metric == "count"
+            amount = Decimal(number) if plain else Decimal(parse_duration(number + unit))
+            return Limit(text, metric, comparison, -amount if sign == "-" else amount, is_percent)
+    raise usage_error(
+        f"Cannot read --fail-if {text!r}.",
+        f"Write, in quotes, a metric, > or <, and an amount with its unit: '{example}'.",
+        f"The metrics are {', '.join(metrics)}." + " A change needs its sign." * of_change,
+    )
+
+
+def value_of(measurement: Measurement, metric: str) -> float | None:
+    value: float | None = (
+        measurement.count if metric == "count" else getattr(measurement.latency_ns, metric)
+    )
+    return value
+
+
+def format_value(metric: str, value: float) -> str:
+    return f"{value:,.0f}" if metric == "count" else format_duration(value)
+
+
+def judge_measurements(
+    measurements: Sequence[Measurement], limits: Sequence[Limit]
+) -> Verdict | None:
+    return verdict(
+        [
+            (limit, each.name, value, format_value(limit.metric, value))
+            for limit in limits
+            for each in measurements
+            if (value := value_of(each, limit.metric)) is not None and limit.is_crossed_by(value)
+        ]
+    )
+
+
+def verdict(crossed: Sequence[tuple[Limit, str, float, str]]) -> Verdict | None:
+    """Each has its limit, a name, the value, and that value as people read it."""
+    if not crossed:
+        return None
+    told = [f"{limit.text} by {shorten(name, 60)} at {shown}" for limit, name, _, shown in crossed]
+    details = [
+        {"limit": limit.text, "name": name, "value": value} for limit, name, value, _ in crossed
+    ]
+    return Verdict(Code.LIMIT_EXCEEDED, f"Crossed {listing(told)}.", details={"crossed": details})

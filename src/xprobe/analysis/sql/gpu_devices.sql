@@ -1,0 +1,6 @@
+SELECT
+    host, device, count(*), max(end_ns) - min(start_ns),
+    sum(greatest(end_ns - greatest(start_ns, busy_until_ns), 0))
+FROM gpu_work
+GROUP BY host, device, clock
+ORDER BY host, device, clock

@@ -1,0 +1,3 @@
+SELECT source, name, pid, ts_ns
+FROM event_rows
+WHERE kind = 'kernel' AND phase = 'begin' AND (name = '' OR (attrs ->> 'no_symbol') = 'true')

@@ -1,0 +1,23 @@
+-- `samples` with a depth: how many other whole spans are open on its thread when it begins.
+-- A span is open from its start up to, and not at, its end. Of two that start together, the longer
+-- is the outer.
+CREATE OR REPLACE VIEW nested AS
+WITH threaded AS (
+    SELECT samples.*, source, coalesce(end_ns > start_ns, false)::INTEGER AS opens
+    FROM samples
+    JOIN shapes ON shape = coalesce(start_shape, end_shape)
+),
+steps AS (
+    SELECT *, coalesce(start_ns, end_ns) AS at_ns, opens AS step, true AS is_span FROM threaded
+    UNION ALL
+    SELECT *, end_ns, -1, false FROM threaded WHERE opens = 1
+)
+SELECT
+    * EXCLUDE (source, opens, at_ns, step, is_span),
+    -- Work with no host thread does not nest.
+    if(tid = 0, 0, sum(step) OVER (
+        PARTITION BY source, pid, tid ORDER BY at_ns, is_span, end_ns DESC, start_line
+        ROWS UNBOUNDED PRECEDING
+    ) - opens)::BIGINT AS depth
+FROM steps
+QUALIFY is_span

@@ -1,0 +1,20 @@
+-- The views of `xprobe query`. docs/query.md describes their columns.
+CREATE VIEW events AS
+SELECT
+    kind, phase, ts_ns, pid, tid, name, span_id, seq, coalesce(clock, 'monotonic') AS clock,
+    correlation_id, device, stream, probe, attrs, rank, source, file
+FROM event_rows
+JOIN sources USING (source)
+LEFT JOIN ranks USING (source, pid);
+
+CREATE VIEW spans AS
+SELECT
+    begins.kind, begins.name, start_ns, end_ns, end_ns - start_ns AS duration_ns, nested.pid,
+    nested.tid, depth, begins.span_id, coalesce(begins.clock, 'monotonic') AS clock,
+    begins.correlation_id, begins.device, begins.stream, begins.attrs, ends.attrs AS end_attrs,
+    rank, begins.source, file
+FROM nested
+JOIN event_rows AS begins ON begins.line = start_line
+JOIN event_rows AS ends ON ends.line = end_line
+JOIN sources ON sources.source = begins.source
+LEFT JOIN ranks ON ranks.source = begins.source AND ranks.pid = nested.pid;

@@ -1,0 +1,166 @@
+"""The SQLite export of Nsight Systems.
+
+Any table or column may be absent. The export also holds its author's environment variables: only the
+tables named here are ever read.
+"""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count
+from typing import Any
+
+from xprobe.capture.importers.gaps import zero_timestamps
+from xprobe.capture.importers.protocol import Importer, span_events
+from xprobe.events import Event, Footer, Header, Model, ThreadRecord
+from xprobe.text import decode
+
+_CLOCK = "nsys"
+_CUPTI = "CUPTI_ACTIVITY_KIND_"
+_DIRECTIONS = dict(
+    enumerate(["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"], 1)
+)
+_MIGRATIONS = {11: "HtoD", 12: "DtoH", 13: "DtoD"}
+_DRIVER_CLASS = 1
+_NVTX_MARKS, _NVTX_RANGES, _NVTX_DOMAIN = (34, 65), (59, 60, 70, 71), 75
+
+_Row = dict[str, Any]
+
+
+class NsysImporter(Importer):
+    def recognises(self, path: str) -> bool:
+        with open(path, "rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+
+    def records(self, path: str) -> Iterator[Model]:
+        with closing(_connect(path)) as database:
+            yield from _Export(database).records()
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    try:
+        database = sqlite3.connect(f"file:{path}?immutable=1", uri=True)
+    except sqlite3.OperationalError:
+        # SQLite opens a file by its real name, and what was unpacked or piped has none.
+        database = sqlite3.connect(":memory:")
+        with open(path, "rb") as file:
+            database.deserialize(file.read())
+    database.text_factory = decode
+    database.execute("PRAGMA trusted_schema = OFF")
+    return database
+
+
+def _ids(packed: int | None) -> tuple[int, int]:
+    """The pid and tid, 24 bits each."""
+    return ((packed or 0) >> 24) & 0xFFFFFF, (packed or 0) & 0xFFFFFF
+
+
+class _Export:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        self._tables = {name for (name,) in tables}
+        if not any(name.startswith((_CUPTI, "NVTX_EVENTS", "StringIds")) for name in self._tables):
+            raise ValueError("it has none of the tables of an Nsight Systems export")
+        self._strings = {row["id"]: row["value"] for row in self._rows("StringIds")}
+        self._span_ids = count(1)
+        self._unmeasured = 0
+
+    def records(self) -> Iterator[Model]:
+        yield Header(imported_from="nsys")
+        for row in self._rows("ThreadNames"):
+            pid, tid = _ids(row["globalTid"])
+            yield ThreadRecord(pid=pid, tid=tid, name=self._strings.get(row["nameId"]))
+        for table in ("RUNTIME", "DRIVER"):
+            for row in self._rows(_CUPTI + table):
+                yield from self._api_call(row, table)
+        for row in self._rows(_CUPTI + "KERNEL"):
+            yield from self._kernel(row)
+        for row in self._rows(_CUPTI + "MEMCPY"):
+            yield from self._copy(row)
+        for row in self._rows(_CUPTI + "MEMSET"):
+            yield from self._work(row, "memset", "Memset", {}, {"bytes": row.get("bytes")})
+        yield from self._nvtx()
+        yield Footer(warnings=zero_timestamps(self._unmeasured))
+
+    def _rows(self, table: str) -> Iterator[_Row]:
+        if table in self._tables:
+            cursor = self._database.execute(f"SELECT * FROM {table}")
+            columns = [column[0] for column in cursor.description]
+            yield from (dict(zip(columns, row, strict=True)) for row in cursor)
+
+    def _span(self, row: _Row, shared: _Row, details: _Row, **fields: Any) -> Iterator[Event]:
+        ids = {"span_id": next(self._span_ids), "correlation_id": row.get("correlationId") or None}
+        return span_events(
+            row["start"], row.get("end"), shared, details, clock=_CLOCK, **ids, **fields
+        )
+
+    def _api_call(self, row: _Row, table: str) -> Iterator[Event]:
+        name = re.sub(r"_v[0-9]{4,}$", "", self._strings.get(row["nameId"], "unknown"))
+        is_driver = (
+            table == "DRIVER" or row.get("eventClass") == _DRIVER_CLASS or re.match("cu[A-Z]", name)
+        )
+        pid, tid = _ids(row.get("globalTid"))
+        api, result = (
+            {"api": "driver" if is_driver else "runtime"},
+            {"result": row.get("returnValue")},
+        )
+        return self._span(row, api, result, kind="gpu_api", name=name, pid=pid, tid=tid)
+
+    def _kernel(self, row: _Row) -> Iterator[Event]:
+        names = (self._strings.get(row.get(key)) for key in ("demangledName", "shortName"))
+        details: _Row = {
+            key: [row[key + axis] for axis in "XYZ"]
+            for key in ("grid", "block")
+            if key + "X" in row
+        }
+        details |= {"graph_node": row.get("graphNodeId")}
+        return self._work(row, "kernel", next(filter(None, names), ""), {}, details)
+
+    def _copy(self, row: _Row) -> Iterator[Event]:
+        code, size = row.get("copyKind", 0), {"bytes": row.get("bytes")}
+        if direction := _MIGRATIONS.get(code):
+            details = size | {
+                "address": row.get("virtualAddress"),
+                "cause": row.get("migrationCause"),
+            }
+            name = f"Migration {direction}"
+            return self._work(row, "page_migration", name, {"direction": direction}, details)
+        direction = _DIRECTIONS.get(code)
+        name = f"Memcpy {direction}" if direction else "Memcpy"
+        return self._work(row, "memcpy", name, {"direction": direction}, size)
+
+    def _work(
+        self, row: _Row, kind: str, name: str, shared: _Row, details: _Row
+    ) -> Iterator[Event]:
+        if not row["start"] or not row["end"]:
+            self._unmeasured += 1
+            return iter(())
+        place = {"device": row.get("deviceId"), "stream": row.get("streamId")}
+        pid, _ = _ids(row.get("globalPid"))
+        return self._span(row, shared, details, kind=kind, name=name, pid=pid, tid=0, **place)
+
+    def _nvtx(self) -> Iterator[Event]:
+        def text(row: _Row) -> str:
+            return str(row.get("text") or self._strings.get(row.get("textId"), ""))
+
+        def domain_key(row: _Row) -> tuple[int, int | None]:
+            return _ids(row.get("globalTid"))[0], row.get("domainId")
+
+        created = (row for row in self._rows("NVTX_EVENTS") if row.get("eventType") == _NVTX_DOMAIN)
+        domains = {domain_key(row): text(row) for row in created}
+        for row in self._rows("NVTX_EVENTS"):
+            pid, tid = _ids(row.get("globalTid"))
+            domain = domains.get(domain_key(row)) or (
+                str(row["domainId"]) if row.get("domainId") else None
+            )
+            fields: _Row = {"kind": "nvtx", "name": text(row), "pid": pid, "tid": tid}
+            event_type = row.get("eventType", _NVTX_RANGES[0] if row.get("end") else _NVTX_MARKS[0])
+            if event_type in _NVTX_RANGES:
+                yield from self._span(row, {"domain": domain}, {}, **fields)
+            elif event_type in _NVTX_MARKS:
+                attrs = {"domain": domain} if domain else None
+                yield Event(
+                    phase="instant", ts_ns=row["start"], clock=_CLOCK, attrs=attrs, **fields
+                )

@@ -1,0 +1,162 @@
+"""rocprofiler-sdk's JSON: rocprofv3's form, and that of the SDK's own test tool."""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from xprobe.capture.importers.gaps import zero_timestamps
+from xprobe.capture.importers.protocol import Importer, span_events
+from xprobe.capture.importers.rocm_paging import paging_records
+from xprobe.events import Event, Footer, Header, Model, ProcessRecord
+from xprobe.target.names import FunctionName
+
+CLOCK = "boottime"
+RETIRED_KIND = "rocm.retired"
+_FORMS = ("rocprofiler-sdk-tool", "rocprofiler-sdk-json-tool")
+_GPU_AGENT = 2
+_SYMBOL_LOADED = 1
+_DIRECTIONS = {1: "HtoH", 2: "HtoD", 3: "DtoH", 4: "DtoD"}
+
+_Json = dict[str, Any]
+
+
+class RocmImporter(Importer):
+    def recognises(self, path: str) -> bool:
+        with open(path, "rb") as file:
+            return bool(re.search(rb'"rocprofiler-sdk-(json-)?tool"\s*:', file.read(4096)))
+
+    def records(self, path: str) -> Iterator[Model]:
+        document = msgspec.json.decode(Path(path).read_text("utf-8", "replace"))
+        processes = next(document[form] for form in _FORMS if form in document)
+        for process in processes if isinstance(processes, list) else [processes]:
+            yield from _Process(process).records()
+
+
+def _handle(value: Any) -> Any:
+    return value.get("handle") if isinstance(value, dict) else value
+
+
+def _correlation_id(record: _Json) -> int | None:
+    value = record.get("correlation_id")
+    return (value.get("internal") if isinstance(value, dict) else value) or None
+
+
+class _Process:
+    def __init__(self, tool: _Json) -> None:
+        self._tool = tool
+        self._metadata: _Json = tool.get("metadata", {})
+        self._pid: int = self._metadata.get("pid", 0)
+        self._buffers: _Json = tool["buffer_records"]
+        strings = tool.get("strings", {})
+        self._names = strings.get("buffer_records") or self._buffers.get("names") or []
+        self._messages = {each["key"]: each["value"] for each in strings.get("marker_api", [])}
+        agents = tool.get("agents", [])
+        gpus = [
+            _handle(each["id"]) for each in agents if each.get("type", _GPU_AGENT) == _GPU_AGENT
+        ]
+        # A CPU is an agent but no device. One that is not listed keeps its handle, for `check`.
+        self._devices = {_handle(each["id"]): None for each in agents} | {
+            handle: index for index, handle in enumerate(gpus)
+        }
+        self._gpu_count = len(gpus) if agents else None
+        self._span_ids = count(1)
+        self._unmeasured = 0
+
+    def records(self) -> Iterator[Model]:
+        metadata = self._metadata
+        yield Header(
+            imported_from="rocm",
+            pid=self._pid,
+            start_ns=metadata.get("init_time") or None,
+            devices=None if self._gpu_count is None else list(range(self._gpu_count)),
+        )
+        yield ProcessRecord(pid=self._pid, command=metadata.get("command"))
+        for api, key in (("runtime", "hip_api"), ("driver", "hsa_api")):
+            for record in self._buffer(key, f"{key}_traces"):
+                yield from self._span(record, {"api": api}, {}, "gpu_api", self._operation(record))
+        for record in self._buffer("marker_api", "marker_api_traces"):
+            yield from self._marker(record)
+        yield from self._kernels()
+        for record in self._buffer("memory_copy", "memory_copies"):
+            yield from self._copy(record)
+        for record in self._buffer("retired_correlation_ids"):
+            id_field = {"correlation_id": record["internal_correlation_id"], "clock": CLOCK}
+            place: _Json = {"kind": RETIRED_KIND, "name": "retired", "pid": self._pid, "tid": 0}
+            yield Event(phase="instant", ts_ns=record["timestamp"], **place, **id_field)
+        paging = self._buffer("page_migration")
+        yield from paging_records(paging, self._pid, CLOCK, self._device, self._span_ids)
+        yield Footer(
+            end_ns=metadata.get("fini_time") or None, warnings=zero_timestamps(self._unmeasured)
+        )
+
+    def _buffer(self, *keys: str) -> list[_Json]:
+        return [record for key in keys for record in self._buffers.get(key, [])]
+
+    def _device(self, agent: Any) -> int | None:
+        handle = _handle(agent)
+        return self._devices.get(handle, handle) if handle is not None else None
+
+    def _operation(self, record: _Json) -> str:
+        kind, operation = record["kind"], record["operation"]
+        try:
+            return str(self._names[kind]["operations"][operation])
+        except (LookupError, TypeError):
+            return f"operation {operation} of kind {kind}"
+
+    def _span(
+        self, record: _Json, shared: _Json, details: _Json, kind: str, name: str, **place: Any
+    ) -> Iterator[Event]:
+        start, end = record["start_timestamp"], record["end_timestamp"]
+        if place and not (start and end):
+            self._unmeasured += 1
+            return iter(())
+        ids = {"span_id": next(self._span_ids), "correlation_id": _correlation_id(record)}
+        ids |= {"pid": self._pid, "tid": 0 if place else record.get("thread_id", 0)}
+        return span_events(
+            start, end, shared, details, kind=kind, name=name, clock=CLOCK, **ids, **place
+        )
+
+    def _marker(self, record: _Json) -> Iterator[Event]:
+        operation = self._operation(record)
+        name = self._messages.get(_correlation_id(record), operation)
+        ends = self._span(record, {}, {"operation": operation}, "nvtx", name)
+        if operation != "roctxMarkA":
+            return ends
+        return iter([next(ends).model_copy(update={"phase": "instant", "span_id": None})])
+
+    def _kernels(self) -> Iterator[Event]:
+        loaded = self._tool.get("callback_records", {}).get("kernel_symbols", [])
+        symbols = [each["payload"] for each in loaded if each.get("phase") == _SYMBOL_LOADED]
+        names = {
+            each["kernel_id"]: each.get("formatted_kernel_name")
+            or FunctionName(each["kernel_name"].removesuffix(".kd")).signature
+            for each in self._tool.get("kernel_symbols", []) + symbols
+            if each.get("kernel_name")
+        }
+        for record in self._buffer("kernel_dispatch"):
+            info = record["dispatch_info"]
+            name = names.get(info["kernel_id"])
+            details: _Json = {
+                key: [info[key][axis] for axis in "xyz"]
+                for key in ("grid_size", "workgroup_size")
+                if key in info
+            }
+            details |= {} if name else {"no_symbol": True}
+            # rocprofv3 gives a HIP stream only when it traces HIP, but always the hardware queue.
+            stream = _handle(record.get("stream_id")) or _handle(info.get("queue_id"))
+            place = {"device": self._device(info.get("agent_id")), "stream": stream}
+            yield from self._span(
+                record, {}, details, "kernel", name or f"kernel {info['kernel_id']}", **place
+            )
+
+    def _copy(self, record: _Json) -> Iterator[Event]:
+        direction = _DIRECTIONS.get(record.get("operation", 0))
+        devices = [self._device(record.get(f"{end}_agent_id")) for end in ("dst", "src")]
+        device = next((each for each in devices if each is not None), None)
+        name, size = f"Memcpy {direction or ''}".strip(), {"bytes": record.get("bytes")}
+        place = {"device": device, "stream": _handle(record.get("stream_id"))}
+        return self._span(record, {"direction": direction}, size, "memcpy", name, **place)

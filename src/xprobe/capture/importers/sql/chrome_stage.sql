@@ -1,0 +1,50 @@
+-- Gives each event its kind. Flows and counters are not latencies, and are left out.
+CREATE OR REPLACE TABLE chrome AS
+WITH events AS (
+    SELECT
+        *,
+        -- Plain traces use "kernel" and "runtime" for other things: Kineto's have a correlation.
+        CASE WHEN lower(cat) IN (
+            'kernel', 'gpu_memcpy', 'memcpy', 'gpu_memset', 'memset', 'cuda_runtime', 'runtime',
+            'cuda_driver', 'cuda_sync', 'gpu_user_annotation', 'cuda_profiler_range'
+        ) AND xprobe IS NULL THEN json_extract_string(args, ['correlation', 'device', 'stream'])
+        END AS gpu
+    FROM read_json(
+        $path, format = 'array', records = true, columns = $columns,
+        compression = 'uncompressed', maximum_object_size = $longest
+    )
+    WHERE ph IN ('X', 'B', 'E', 'b', 'e', 'S', 'F', 'i', 'I', 'R', 'n', 'M')
+),
+kinded AS (
+    SELECT
+        *,
+        CASE
+            WHEN xprobe IS NOT NULL THEN xprobe ->> 'kind'
+            WHEN ph IN ('i', 'I', 'R', 'n') THEN 'mark'
+            WHEN cat IN ('cuda_runtime', 'cuda_driver') THEN 'gpu_api'
+            WHEN cat IN ('gpu_memcpy', 'gpu_memset') THEN cat[5:]
+            WHEN cat IN ('cuda_sync', 'gpu_user_annotation', 'cuda_profiler_range')
+                THEN 'kineto.' || cat
+            WHEN cat = 'Trace' AND tid = 'PyTorch Profiler' THEN 'kineto.trace'
+            WHEN coalesce(gpu[1], gpu[3]) IS NULL THEN 'span'
+            WHEN lower(cat) = 'runtime' THEN 'gpu_api'
+            ELSE lower(cat)
+        END AS kind,
+        gpu IS NOT NULL AND kind NOT IN ('span', 'mark', 'gpu_api') AS on_device
+    FROM events
+)
+SELECT
+    ph, cat, name, kind, on_device, args, xprobe,
+    coalesce(pid, '0') AS pid_text,
+    coalesce(tid, '0') AS tid_text,
+    coalesce(id, id2) AS async_id,
+    if(ts IS NULL AND ph != 'M', error('ts is missing'), (ts * 1000)::BIGINT) AS ts_ns,
+    (dur * 1000)::BIGINT AS duration_ns,
+    nullif(try_cast(coalesce(gpu[1], xprobe ->> 'correlation_id') AS UBIGINT), 0) AS correlation_id,
+    -- A GPU event's pid is its device, and its tid is its stream, perhaps as "stream 7".
+    try_cast(if(on_device, coalesce(gpu[2], pid), xprobe ->> 'device') AS BIGINT) AS device,
+    try_cast(
+        if(on_device, coalesce(gpu[3], replace(tid, 'stream ', '')), xprobe ->> 'stream') AS UBIGINT
+    ) AS stream,
+    on_device AND ts = 0 AS unmeasured
+FROM kinded

@@ -1,0 +1,52 @@
+"""`xprobe query`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+from xprobe.text import valid_unicode
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xprobe.analysis.query import QueryResult
+
+_MOST_ROWS = 1000
+
+
+def query(
+    context: typer.Context,
+    files: flags.Files,
+    sql: Annotated[str, typer.Option("--sql", metavar="SQL", help="In DuckDB's dialect.")],
+    skip_invalid: flags.SkipInvalid = False,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> int:
+    """Run SQL over the views `events` and `spans`."""
+    from xprobe.analysis.query import query as run_query
+    from xprobe.cli.questions import skipping
+
+    flags.refuse_command(context)
+    output = Output(as_json, no_color, non_interactive)
+    with output.read(files, skipping(skip_invalid)) as capture:
+        result = run_query(capture, valid_unicode(sql))
+    return output.result(result, lambda console: _print(console, result), result.warnings)
+
+
+def _print(console: "Console", result: "QueryResult") -> None:
+    from xprobe.render.terminal import print_rest, print_table
+
+    rows = result.rows[:_MOST_ROWS]
+    text = {
+        at
+        for row in rows
+        for at, each in enumerate(row)
+        if not isinstance(each, int | float | None)
+    }
+    cells = [[each if isinstance(each, str) else json.dumps(each) for each in row] for row in rows]
+    print_table(console, result.columns, cells, text)
+    print_rest(console, len(result.rows) - _MOST_ROWS)

@@ -1,0 +1,1 @@
+"""`export`: a capture in another format, a module each."""

@@ -1,0 +1,35 @@
+-- Viewers ignore the key `xprobe`, which lets the importer restore what the format cannot say.
+WITH placed AS (
+    SELECT
+        *,
+        -- Each stream gets a thread of its own, numbered past any real one.
+        if(on_device, 100_000_000 + dense_rank() OVER (ORDER BY on_device DESC, device, stream), tid)
+            AS track_tid,
+        ',"pid":' || track_pid || ',"tid":' || track_tid AS place,
+        ',"ts":' || (ts_ns::DECIMAL(25, 0) * 0.001) AS time
+    FROM timeline
+)
+SELECT concat(
+    '{{"ph":', if(duration_ns IS NULL, '"i","s":"t"', '"X"'), ',"cat":', to_json(kind),
+    ',"name":', to_json(name), place, time, ',"dur":' || (duration_ns::DECIMAL(25, 0) * 0.001),
+    ',"args":' || attrs, ',"xprobe":{{"kind":', to_json(kind),
+    ',"phase":' || to_json(if(duration_ns IS NULL, phase, NULL)),
+    ',"tid":' || if(on_device, tid, NULL), ',"clock":', to_json(coalesce(clock, 'monotonic')),
+    ',"correlation_id":' || correlation_id, ',"device":' || device, ',"stream":' || stream,
+    ',"end_attrs":' || end_attrs, '}}}}'
+)
+FROM placed
+UNION ALL
+SELECT DISTINCT concat(
+    '{{"ph":"M","name":"thread_name"', place, ',"args":{{"name":"GPU ', device,
+    ' stream ' || stream, '"}}}}'
+)
+FROM placed
+WHERE on_device
+UNION ALL
+SELECT concat(
+    '{{"ph":', if(line = call_line, '"s"', '"f","bp":"e"'), ',"cat":"launch","name":"launch","id":',
+    work_line, place, time, '}}'
+)
+FROM (SELECT *, unnest([call_line, work_line]) AS line FROM launches)
+JOIN placed USING (line)

@@ -1,0 +1,41 @@
+"""A progress bar on standard error for queries that take a while."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console
+
+from xprobe.capture.database import Database
+from xprobe.render.status import StatusLine
+from xprobe.render.terminal import plain
+
+_QUIET_S, _TICK_S, _WIDTH = 1.0, 0.2, 30
+
+
+@contextmanager
+def query_progress(console: Console, database: Database) -> Iterator[None]:
+    """Nothing is shown for work that is done within a second."""
+    done, line = threading.Event(), StatusLine(console)
+    full, empty = ("#", "-") if console.options.ascii_only else ("█", "░")
+
+    def show() -> None:
+        elapsed_s = 0.0
+        while not done.wait(_TICK_S):
+            elapsed_s += _TICK_S
+            with suppress(Exception):  # the database may be closing
+                if elapsed_s >= _QUIET_S and (percent := database.query_progress()) >= 0:
+                    filled = round(percent * _WIDTH / 100)
+                    bar = full * filled + empty * (_WIDTH - filled)
+                    line.show(
+                        plain(f"{bar} {percent:3.0f}% of this step, {elapsed_s:.0f} s", "dim")
+                    )
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        line.clear()
