@@ -25,7 +25,7 @@ format: build
     {{ bin }}/ruff format .
     find native tests benchmarks \( -name '*.[ch]' -o -name '*.cpp' \) -exec {{ bin }}/clang-format -i {} +
 
-# Attach to a running PyTorch loop. Needs root.
+# Attach to a running PyTorch loop, and read a torch.profiler trace. Needs root.
 test-pytorch: _torch
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m pytorch
 
@@ -36,3 +36,10 @@ benchmark *names: _torch
 
 _torch: build
     {{ bin }}/pip install --quiet --disable-pip-version-check torch==2.13.0
+
+# Rewrite schemas/ from the models.
+schemas:
+    mkdir -p schemas
+    for name in $({{ bin }}/python -c 'from xprobe.cli.schema import schemas; print(*schemas())'); do \
+        {{ bin }}/xprobe schema "$name" > "schemas/$name.json"; \
+    done

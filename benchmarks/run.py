@@ -5,9 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import reading
 import tracing
 
-BENCHMARKS = {each.__name__: each for each in tracing.BENCHMARKS}
+BENCHMARKS = {each.__name__: each for each in tracing.BENCHMARKS + reading.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"No such benchmark: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")

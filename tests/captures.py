@@ -2,7 +2,9 @@
 
 import json
 import tempfile
+from contextlib import ExitStack, contextmanager
 
+from xprobe.analysis.check import BadLines, check
 from xprobe.analysis.measure import Question, measure
 from xprobe.capture.reader import read_captures
 from xprobe.selectors import Query, parse_selector
@@ -42,10 +44,31 @@ def whole(events, **header):
     return jsonl(HEADER | header, *events, FOOTER)
 
 
-def measure_bytes(data, *selectors, between=None, **question):
+@contextmanager
+def opened(*files, on_bad_line=None):
+    """Reads files, each given by its path or its bytes."""
+    with ExitStack() as stack:
+        paths = []
+        for file in files:
+            if isinstance(file, bytes):
+                temporary = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))
+                temporary.write(file)
+                file = temporary.name
+            paths.append(str(file))
+        yield stack.enter_context(read_captures(paths, on_bad_line))
+
+
+def ask(capture, *selectors, between=None, **question):
     query = Query.between(*between) if between else Query(tuple(map(parse_selector, selectors)))
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(data)
-        file.flush()
-        with read_captures([file.name]) as capture:
-            return json.loads(measure(capture, Question(query=query, **question)).document())
+    return json.loads(measure(capture, Question(query=query, **question)).document())
+
+
+def measure_bytes(data, *selectors, **question):
+    with opened(*(data if isinstance(data, list) else [data])) as capture:
+        return ask(capture, *selectors, **question)
+
+
+def faults(*files):
+    bad_lines = BadLines()
+    with opened(*files, on_bad_line=bad_lines) as capture:
+        return {fault.code: fault.count for fault in check(capture, bad_lines)[0].faults}

@@ -59,6 +59,7 @@ struct xp_control {
     __u64 span_limit;
     __u64 spans; /* counted only towards span_limit */
     __u64 kept_frames;
+    __u64 new_leaders;
     __u64 lost;
 };
 
@@ -108,7 +109,9 @@ enum xp_site_flag {
     XP_SITE_BORROWED = 16, /* in a tail-called function, which has other callers too */
     XP_SITE_LOOPS = 32,    /* the function jumps back to its entry site */
     XP_SITE_GO = 64,
-    XP_SITE_BORROWS = 128, /* the entry of a function that has borrowed exits */
+    XP_SITE_BORROWS = 128,  /* the entry of a function that has borrowed exits */
+    XP_SITE_HANDOVER = 256, /* a jump to a tail-called function */
+    XP_SITE_ARRIVAL = 512,  /* the start of that function */
 };
 
 /* One uprobe, found by its attach cookie. */

@@ -65,8 +65,12 @@ static __always_inline void end_unmatched(struct xp_control *settings, const u64
         emit(settings, end, sizeof(*end));
 }
 
+/* The kernel's own codes from -512 to -516 mean "restart", and never reach a program. */
+static __always_inline bool is_error(s64 result) {
+    return result < 0 && result >= -4095 && (result > -512 || result < -516);
+}
+
 int on_sys_exit(struct bpf_raw_tracepoint_args *context) {
-    enum { MAX_ERRNO = 4095 };
     struct syscall_end end = {.result = context->args[1]};
     struct xp_control *settings = recording(&end.head);
     if (!settings)
@@ -83,7 +87,7 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context) {
     end.head.slot = open->head.slot;
     end.head.shape = XP_SHAPE_END;
     end.head.span_id = open->head.span_id;
-    u64 write = close_span(settings, &end.head, open->head.ts_ns, (u64)end.result >= -MAX_ERRNO);
+    u64 write = close_span(settings, &end.head, open->head.ts_ns, is_error(end.result));
     if (write & XP_WANT_BEGIN)
         emit(settings, open, sizeof(*open));
     if (write & XP_WANT_END)

@@ -15,7 +15,8 @@ struct frame {
     u64 span_id;
     u64 return_address;
     u32 tid;
-    u32 is_kept;
+    u16 is_kept;
+    u16 is_handed_over;
 };
 
 /* Reusing an entry in place costs far less than deleting and inserting it. Only so many are kept,
@@ -108,6 +109,26 @@ static __always_inline bool jumps_within(const u64 *regs, struct xp_site *site) 
            distance - site->part_start[1] < site->part_size[1];
 }
 
+static __always_inline void release(struct frame_key *key, struct frame *frame) {
+    if (frame->is_kept)
+        frame->begin_ns = 0;
+    else
+        frames.delete(key);
+}
+
+/* A call that was left by an exception leaves its frame behind. If its tail callee is then called
+ * from the same place, as a virtual method's base is, the callee's return would end that frame. So
+ * a frame survives an arrival at the callee only straight after its own jump there. */
+static __always_inline void hand_over(struct frame_key *key, bool is_arrival) {
+    struct frame *open = frames.lookup(key);
+    if (!open || !open->begin_ns)
+        return;
+    if (is_arrival && !open->is_handed_over)
+        release(key, open);
+    else
+        open->is_handed_over = !is_arrival;
+}
+
 static __always_inline void leave(const u64 *regs, struct xp_control *settings,
                                   struct xp_site *site, struct frame_key *key,
                                   struct xp_record *end) {
@@ -122,10 +143,7 @@ static __always_inline void leave(const u64 *regs, struct xp_control *settings,
         return;
     }
     struct frame frame = *open;
-    if (frame.is_kept)
-        open->begin_ns = 0;
-    else
-        frames.delete(key);
+    release(key, open);
     /* An exception left this frame behind, and another caller has reached the shared exit. */
     if ((flags & XP_SITE_BORROWED) && frame.return_address != return_address(regs))
         return;
@@ -157,8 +175,12 @@ int on_function(void *context) {
     record.slot = site->slot;
     struct frame_key key = {.pid = record.pid, .slot = record.slot};
     locate_frame(context, site->flags, &key);
+    if (site->flags & XP_SITE_ARRIVAL)
+        hand_over(&key, true);
     if (site->flags & XP_SITE_ENTRY)
         enter(context, settings, site->flags, &key, &record);
+    if (site->flags & XP_SITE_HANDOVER)
+        hand_over(&key, false);
     if (site->flags & XP_SITE_EXIT)
         leave(context, settings, site, &key, &record);
     return 0;
@@ -175,14 +197,17 @@ int on_usdt(void *context) {
     record.head.shape = XP_SHAPE_INSTANT;
     count_begin(site->slot);
     u64 regs = address_of(context);
-    u32 count = site->operand_count;
-    u32 index = 0;
+    u64 count = site->operand_count;
 #pragma unroll
-    for (; index < XP_MAX_USDT_ARGUMENTS && index < count; index++) {
+    for (u32 index = 0; index < XP_MAX_USDT_ARGUMENTS && index < count; index++) {
         if (!read_operand(regs, site->first_operand + index, &record.arguments[index]))
             record.head.unreadable |= 1 << index;
     }
-    emit(settings, &record, sizeof(record.head) + index * sizeof(u64));
+    /* Older verifiers lose track of a bound that the compiler has moved, so it is pinned here. */
+    u64 size = sizeof(record.head) + count * sizeof(u64);
+    asm volatile("" : "+r"(size));
+    if (size <= sizeof(record))
+        emit(settings, &record, size);
     return 0;
 }
 
@@ -193,7 +218,23 @@ int on_loader(void *context) {
     enum { SIGURG = 23 };
     struct xp_record record = {};
     struct xp_control *settings = recording(&record);
-    if (settings && settings->pause_at_loader && record.tid == record.pid)
+    if (!settings || !settings->pause_at_loader || record.tid != record.pid)
+        return 0;
+#ifdef TASK_BLOCKED
+    /* A blocked signal would stop nothing, and the command could find it with sigwait. */
+    u64 blocked = ~0ULL;
+    bpf_probe_read_kernel(&blocked, sizeof(blocked), (void *)bpf_get_current_task() + TASK_BLOCKED);
+    if (!(blocked >> (SIGURG - 1) & 1))
         bpf_send_signal_thread(SIGURG);
+#endif
+    return 0;
+}
+
+/* Uprobes are scoped to the main thread, which is replaced when another thread calls execve. */
+int on_new_leader(struct bpf_raw_tracepoint_args *context) {
+    struct xp_record record = {};
+    struct xp_control *settings = recording(&record);
+    if (settings && (u32)context->args[1] != (u32)bpf_get_current_pid_tgid())
+        settings->new_leaders++;
     return 0;
 }

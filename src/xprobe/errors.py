@@ -62,18 +62,11 @@ class XprobeError(Exception):
         self.message = message
         self.hints = list(hints)
         self.details = dict(details or {})
-
-    @property
-    def exit_status(self) -> int:
-        return _EXIT_STATUS.get(self.code, 1)
+        self.exit_status = 5 if isinstance(self, Verdict) else _EXIT_STATUS.get(code, 1)
 
 
 class Verdict(XprobeError):
     """The command worked, and what it found fails: a limit was crossed, or a capture has faults."""
-
-    @property
-    def exit_status(self) -> int:
-        return 5
 
 
 def usage_error(message: str, *hints: str) -> XprobeError:

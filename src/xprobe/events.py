@@ -11,7 +11,7 @@ SCHEMA_VERSION = 1
 HOST_CLOCK = "monotonic"
 
 Phase = Literal["begin", "end", "instant"]
-SiteRole = Literal["entry", "exit", "indirect_tail_call", "uretprobe", "usdt"]
+SiteRole = Literal["entry", "exit", "direct_tail_call", "indirect_tail_call", "uretprobe", "usdt"]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 UInt64 = Annotated[int, Field(ge=0, lt=2**64)]
 

@@ -118,3 +118,107 @@ def test_no_pair_says_how_many_events_each_side_matched():
         paired([mark("a", 5), mark("a", 6), mark("b", 1), event("begin", 0)])
     assert raised.value.code == "NO_MATCHED_SAMPLES"
     assert (raised.value.details["from_events"], raised.value.details["to_events"]) == (2, 1)
+
+
+def nearest(start, unused):
+    return min(unused, key=lambda end: (abs(end - start), -end), default=None)
+
+
+def marks(rows, **fields):
+    return [mark(name, at, pid=pid, tid=tid, **fields) for name, at, pid, tid in rows]
+
+
+@settings(max_examples=40)
+@given(MARKS, st.booleans())
+def test_nearest(rows, same_thread):
+    rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
+    result = paired(marks(rows), policy="nearest", same_thread=same_thread)
+    assert outcome(result) == brute_force(rows, same_thread, nearest)
+    assert result["measurements"][0]["negative"] == sum(each < 0 for each in outcome(result)[0])
+
+
+@settings(max_examples=30)
+@given(MARKS)
+def test_stream_order(rows):
+    rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
+    events = [
+        mark(name, at, tid=0, device=device, stream=stream) for name, at, device, stream in rows
+    ]
+    result = paired(events)
+    assert outcome(result) == (*brute_force(rows, True, first_after)[:3], 0)
+    assert result["measurements"][0]["match"] == "stream-order"
+    assert result["measurements"][0]["confidence"] == "high"
+
+
+@settings(max_examples=30)
+@given(MARKS)
+def test_stack_nested(rows):
+    rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
+    stacks, latencies, no_start = {}, [], 0
+    for name, at, *thread in sorted(rows, key=lambda row: row[1]):
+        stack = stacks.setdefault(tuple(thread), [])
+        if name == "a":
+            stack.append(at)
+        elif stack:
+            latencies.append(at - stack.pop())
+        else:
+            no_start += 1
+    expected = sorted(latencies), sum(map(len, stacks.values())), no_start, 0
+    assert outcome(paired(marks(rows), policy="stack-nested")) == expected
+
+
+IDS = st.lists(st.tuples(st.integers(1, 2), st.integers(0, 4), st.integers(0, 50)), max_size=12)
+
+
+@settings(max_examples=30)
+@given(IDS, IDS)
+def test_exact_by_correlation(calls, kernels):
+    calls, kernels = [*calls, (9, 9, 0)], [*kernels, (9, 9, 1)]
+    outermost = {}
+    for pid, id, at in sorted(calls, key=lambda call: -call[2]):
+        outermost[pid, id] = at
+    outermost = {key: at for key, at in outermost.items() if key[1]}
+    latencies = [at - outermost[pid, id] for pid, id, at in kernels if (pid, id) in outermost]
+    idle = len(outermost.keys() - {kernel[:2] for kernel in kernels}) + sum(
+        not id for _, id, _ in calls
+    )
+    events = [
+        event("begin", at, kind=kind, pid=pid, correlation_id=id)
+        for kind, rows in (("gpu_api", calls), ("kernel", kernels))
+        for pid, id, at in rows
+    ]
+    result = paired(events, ("cuda:api:*", "cuda:kernel_start"))
+    assert outcome(result) == (sorted(latencies), idle, len(kernels) - len(latencies), 0)
+
+
+def test_gaps_on_a_stream_are_not_shifted_by_a_kernel_of_no_length():
+    times = [(0, 10), (10, 0), (15, 5), (27, 1)]
+    events = [
+        each
+        for id, (at, length) in enumerate(times)
+        for each in span(
+            at, length, kind="kernel", span_id=id, correlation_id=id + 1, device=0, stream=7
+        )
+    ]
+    assert outcome(paired(events, ("cuda:kernel_end", "cuda:kernel_start"))) == ([0, 5, 7], 1, 1, 0)
+
+
+def test_stream_order_needs_streams():
+    with pytest.raises(XprobeError, match="not both on streams"):
+        paired([mark("a", 0), mark("b", 1)], policy="stream-order")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "pairs"),
+    [
+        ({"host": "a", "boot_id": "1"}, {"host": "a", "boot_id": "1"}, True),
+        ({"host": "a", "boot_id": "1"}, {"host": "a", "boot_id": "2"}, False),
+        ({"host": "a", "boot_id": "1"}, {"host": "b", "boot_id": "1"}, False),
+        ({}, {}, False),
+    ],
+)
+def test_files_pair_only_if_they_share_a_host_and_boot(first, second, pairs):
+    own_pair = [mark("a", 0, pid=5), mark("b", 1, pid=5)]
+    files = [whole([mark("a", 0), *own_pair], **first), whole([mark("b", 7)], **second)]
+    result = measure_bytes(files, between=A_TO_B)
+    assert outcome(result) == (([1, 7], 0, 0, 0) if pairs else ([1], 1, 1, 0))

@@ -1,17 +1,16 @@
 import gzip
 import json
-import tempfile
 
 import pytest
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xprobe.capture.reader import read_captures
+from xprobe.capture.records import LONGEST_LINE
 from xprobe.errors import XprobeError
 from xprobe.events import Event
 
-from captures import FOOTER, HEADER, event, jsonl, measure_bytes, spans, whole
+from captures import FOOTER, HEADER, ask, event, jsonl, measure_bytes, opened, spans, whole
 from support import counts, warning
 
 CLEAN = whole(spans(3, 1, 4, 1, 5))
@@ -45,12 +44,9 @@ EVENTS = st.fixed_dictionaries(
 @settings(max_examples=25)
 @given(st.lists(EVENTS, min_size=1, max_size=8))
 def test_the_bulk_reader_agrees_with_the_model(records):
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(jsonl(*records))
-        file.flush()
-        with read_captures([file.name]) as capture:
-            query = f"SELECT {', '.join(Event.model_fields)} FROM event_rows ORDER BY line"
-            rows = capture.database.execute(query).fetchall()
+    with opened(jsonl(*records)) as capture:
+        query = f"SELECT {', '.join(Event.model_fields)} FROM event_rows ORDER BY line"
+        rows = capture.database.execute(query).fetchall()
     read = [dict(zip(Event.model_fields, row, strict=True)) for row in rows]
     assert [each | {"attrs": json.loads(each["attrs"] or "null")} for each in read] == [
         Event.model_validate(record).model_dump() for record in records
@@ -134,3 +130,48 @@ def test_fractional_timestamps_are_refused_not_rounded():
 def test_a_newer_version_is_refused_by_name():
     with pytest.raises(XprobeError, match="schema_version 2"):
         measure_bytes(jsonl({"kind": "header", "schema_version": 2}, event("future", "x")))
+
+
+def test_skip_invalid_counts_and_goes_on():
+    with opened(b"".join(BAD_LINES.values()) + CLEAN, on_bad_line=lambda error: None) as capture:
+        result = ask(capture)
+    assert result["measurements"] == measure_bytes(CLEAN)["measurements"]
+    assert result["capture"]["skipped_lines"] == len(BAD_LINES)
+    warning(result, "INVALID_LINES_SKIPPED")
+
+
+@pytest.mark.parametrize("depth", [300, 500_000])
+def test_nesting_has_a_limit(depth):
+    deep = jsonl(event("begin", 1, attrs={"a": "?"})).replace(b'"?"', b"[" * depth + b"]" * depth)
+    with pytest.raises(XprobeError, match="line 4002: it is nested deeper than the limit of 200"):
+        measure_bytes(jsonl(HEADER, *spans(*[1] * 2000)) + deep + jsonl(FOOTER))
+
+
+@pytest.mark.parametrize("excess", [1 << 17, 1 << 26])
+def test_line_length_has_a_limit(excess):
+    with pytest.raises(XprobeError, match="line 2: it is longer than the limit of 16 MiB"):
+        measure_bytes(whole([event("begin", 1, "n" * (LONGEST_LINE + excess))]))
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        (b"", "xprobe trace"),
+        (gzip.compress(b"\n"), "xprobe trace"),
+        (b"NVIDIA Tegra Profiler Report 2026@1.", "nsys export --type sqlite"),
+        (b"name,duration\nread,5\n", "xprobe reads its own JSONL"),
+        (b"SQLite format 3\0" + bytes(4080), "export it again"),
+        (b"PAR1 and no more", "export it again"),
+    ],
+    ids=["empty", "empty gzip", "nsys-rep", "csv", "damaged sqlite", "damaged parquet"],
+)
+def test_what_is_no_capture_gets_advice(data, advice):
+    with pytest.raises(XprobeError) as raised:
+        measure_bytes(data)
+    assert raised.value.code == "INVALID_CAPTURE"
+    assert advice in " ".join(raised.value.hints)
+
+
+def test_a_directory_gets_advice(tmp_path):
+    with pytest.raises(XprobeError, match="is a directory"):
+        measure_bytes(tmp_path)

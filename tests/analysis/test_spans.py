@@ -41,6 +41,7 @@ def test_the_result_is_the_contracts():
     assert found == {
         "kind": "span",
         "name": "work",
+        "selector": "span:work",
         "match": "exact",
         "confidence": "exact",
         "count": 3,

@@ -29,6 +29,12 @@ BAD_USAGE = [
         "INVALID_CORRELATION_POLICY",
     ),
     (["list"], "INVALID_USAGE"),
+    (["measure", "x", "--by", "colour"], "INVALID_USAGE"),
+    (["measure", "x", "--fail-if", "p99>500"], "INVALID_USAGE"),
+    (["measure", "x", "--fail-if", "p99>+10%"], "INVALID_USAGE"),
+    (["diff", "x", "y", "--fail-if", "p99>2ms"], "INVALID_USAGE"),
+    (["export", "x", "--format", "svg", "-o", "y"], "INVALID_USAGE"),
+    (["schema", "nothing"], "INVALID_USAGE"),
 ]
 
 
@@ -44,7 +50,22 @@ def test_errors_for_people_go_to_stderr():
     assert outcome.stderr.startswith("error [INVALID_CAPTURE]: Cannot read missing.jsonl")
 
 
-@pytest.mark.parametrize("command", ["demo", "doctor", "list", "validate", "trace", "measure"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "demo",
+        "doctor",
+        "list",
+        "validate",
+        "trace",
+        "measure",
+        "diff",
+        "check",
+        "export",
+        "query",
+        "schema",
+    ],
+)
 def test_every_command_takes_the_common_flags(command):
     outcome = xprobe(command, "--help")
     assert outcome.status == 0

@@ -1,5 +1,6 @@
 """A collector that is installed by pip from outside the tree."""
 
+import gzip
 import subprocess
 import sys
 from pathlib import Path
@@ -55,3 +56,9 @@ def test_its_crash_is_named_and_the_capture_is_closed(target, capture):
     )
     assert "metronome collector failed" in outcome.error("COLLECTOR_FAILED", 1)["message"]
     assert records(capture)[-1]["stop_reason"] == "error"
+
+
+def test_its_importer_is_chosen_by_content(target, capture):
+    capture.write_bytes(gzip.compress(b"BEATS\n10 15\n20 27\n"))
+    result = measure(capture, "-e", "acme.metronome:beat")
+    assert (result["measurements"][0]["latency_ns"]["total"], result["warnings"]) == (12, [])

@@ -6,7 +6,9 @@ from xprobe.collectors.ebpf.bcc_loader import compile_programs, load_bcc
 from xprobe.errors import XprobeError
 
 SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
-NESTED = dict.fromkeys(("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE"), 8)
+NESTED = dict.fromkeys(
+    ("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE", "TASK_BLOCKED"), 8
+)
 
 
 def compiler_errors(sources, definitions, machine):
@@ -27,7 +29,7 @@ def needs_bcc(lacking):
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-@pytest.mark.parametrize("definitions", [{}, NESTED], ids=["plain", "nested namespaces"])
+@pytest.mark.parametrize("definitions", [{}, NESTED], ids=["plain", "with BTF"])
 def test_programs_compile(machine, definitions):
     assert compiler_errors(["uprobes.c", "syscalls.c", "tracepoints.c"], definitions, machine) == ""
 

@@ -181,3 +181,23 @@ def test_demo_measures_a_live_process():
     result = xprobe("demo", "--json", "--duration", "500ms").result()
     assert set(by_name(result)) == {"handle_request", "parse_request", "look_up"}
     assert by_name(result)["look_up"]["latency_ns"]["max"] >= 3_000_000
+
+
+def test_a_base_method_does_not_end_the_abandoned_call_of_its_override(build, start, measured):
+    target = start(build("virtual_calls.cpp"))
+    result, thrown = measured(target, "-e", "uprobe:virtual_calls:Derived::run")
+    assert (counts(result), thrown) == ({"Derived::run": (153, 17, 0)}, 17)
+
+
+def test_a_signal_handler_may_throw_through_a_leaf(build, start, measured):
+    program = build("throwing_handler.cpp", "-fnon-call-exceptions")
+    what = ["-e", "uprobe:throwing_handler:load"]
+    result, caught = measured(start(program), *what)
+    assert (counts(result), caught) == ({"load": (117, 13, 0)}, 13)
+    assert counts(xprobe("measure", "--json", *what, "--", program).result()) == counts(result)
+
+
+def test_probes_do_not_show_as_syscalls(build, start, measured):
+    result, _ = measured(start(build("simple.c")), *selecting("uprobe:simple:leaf", "syscall:*"))
+    assert counts(result)["leaf"] == (1237, 0, 0)
+    assert "uretprobe" not in counts(result)

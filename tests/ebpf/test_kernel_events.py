@@ -22,7 +22,8 @@ def test_usdt_semaphore_and_arguments(build, start, background, capture, backend
         {"provider": "shop", "args": [item, -item, 42, -77, 200, 2**64 - 1]} for item in range(419)
     ]
     assert measure(capture)["instants"] == [
-        {"kind": "usdt", "name": name, "count": 419} for name in ("begin", "end")
+        {"kind": "usdt", "name": name, "count": 419, "selector": f"usdt:*:*:{name}"}
+        for name in ("begin", "end")
     ]
     pair = measure(capture, "--from", "usdt:usdt:shop:begin", "--to", "usdt:*:shop:end")
     assert list(counts(pair).values()) == [(419, 0, 0)]

@@ -63,7 +63,7 @@ def test_exit_status_is_the_commands(capture, script, status):
 
 
 def test_command_inherits_nothing_of_xprobes(capture):
-    script = "env; grep -E 'Sig(Ign|Blk)|TracerPid' /proc/$$/status; ls /proc/$$/fd; ulimit -n"
+    script = "env; ls /proc/$$/fd; ulimit -n; exec grep -E 'Sig(Ign|Blk)|Tracer' /proc/self/status"
     bare = ["env", "-i", "PATH=/usr/bin:/bin", "XPROBE_UPROBE_BACKEND=perf"]
     traced = xprobe("trace", "-o", capture, "--", "sh", "-c", script, prefix=bare)
     untraced = xprobe(prefix=[*bare, "sh", "-c", script])
@@ -127,3 +127,52 @@ def test_a_watched_command_keeps_its_signals_and_survives_xprobe(background, cap
     os.kill(pid, signal.SIGUSR1)
     assert tracer.process.stdout.readline() == b"caught\n"
     assert tracer.stop(signal.SIGKILL).stdout == "survived\n"
+
+
+def is_traced(pid):
+    return "TracerPid:\t0\n" not in Path(f"/proc/{pid}/status").read_text()
+
+
+def test_a_glob_lets_go_once_the_command_has_started(build, background, capture):
+    what = ["-e", "uprobe:*:outer", "-o", capture]
+    tracer = background("trace", *what, "--", build("simple.c"), stdin=PIPE)
+    assert tracer.process.stdout.readline() == b"ready\n"
+    assert not is_traced(*children_of(tracer.process.pid))
+    assert tracer.wait().status == 0
+
+
+def test_the_hold_ends_with_the_recording(build, background, capture):
+    what = ["-e", "uprobe:libnever:work", "--duration", "0.1", "-o", capture]
+    tracer = background("trace", *what, "--", build("simple.c"), stdin=PIPE)
+    wait_until(lambda: b"Waiting for the command" in tracer.process.stderr.readline())
+    wait_until(lambda: not is_traced(*children_of(tracer.process.pid)))
+    assert "done " in tracer.wait().stdout
+
+
+def test_a_stalled_reader_does_not_hold_the_command(build, plugin, background):
+    what = ["-e", "uprobe:libplugin:plugin_work", "-e", "syscall:*", "-o", "-"]
+    script = 'i=0; while [ $i -lt 2000 ]; do i=$((i+1)); echo >/dev/null; done; exec "$@"'
+    tracer = background("trace", *what, "--", "sh", "-c", script, "sh", build("loader.c"), plugin)
+    wait_until(lambda: tracer.process.stderr.readline().startswith(b"done "))
+    assert b'"footer"' in tracer.process.stdout.read()
+
+
+def test_a_command_that_blocks_signals_is_sent_none(plugin, capture):
+    script = (
+        "import ctypes, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]);"
+        "ctypes.CDLL(sys.argv[1]); print(signal.sigpending())"
+    )
+    what = ["-e", "uprobe:libplugin:plugin_work", "-o", capture]
+    assert xprobe("trace", *what, "--", sys.executable, "-c", script, plugin).stdout == "set()\n"
+
+
+def test_time_spent_held_is_declared(build, plugin):
+    what = ["-e", "uprobe:loader:main", "-e", "uprobe:libplugin:plugin_work"]
+    result = xprobe("measure", "--json", *what, "--", build("loader.c"), plugin).result()
+    warning(result, "COMMAND_HELD")
+
+
+def test_a_crash_is_named_and_its_status_kept():
+    outcome = xprobe("measure", "--json", "-e", "syscall:fsync", "--", "sh", "-c", "kill -SEGV $$")
+    hints = outcome.error("NO_MATCHED_SAMPLES", 128 + signal.SIGSEGV)["hints"]
+    assert "The command was killed by signal 11 (Segmentation fault)." in hints

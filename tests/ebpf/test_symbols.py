@@ -105,7 +105,7 @@ def test_library_named_shortly_is_probed_once_it_loads(build, plugin, start, bac
     assert "--wait-for-binary" in error["hints"][-1]
     tracer = background("trace", *what, "--wait-for-binary", "-o", capture)
     assert target.step() == "loaded"
-    wait_until(lambda: b"probed a moment after" in tracer.process.stderr.readline())
+    await_warning(tracer, b"probed a moment after")
     target.finish()
     assert tracer.wait().status == 0
     result = measure(capture, "-e", "uprobe:libplugin.so:plugin_work")
@@ -158,3 +158,34 @@ def test_odd_names_stay_valid_json_and_text(build, start, measured, capture, tmp
     result, _ = measured(target, "-e", listed[0]["selector"])
     assert counts(result) == {name: (1237, 0, 0)}
     assert name in xprobe("measure", capture).stdout
+
+
+def await_warning(tracer, text):
+    wait_until(lambda: text in tracer.process.stderr.readline())
+
+
+def test_exec_from_another_thread_is_followed(build, start, background, capture, backend):
+    target = start(build("reexec.c"))
+    tracer = background("trace", "--pid", target.pid, "-e", "uprobe:reexec:work", "-o", capture)
+    assert target.step() == "ready"
+    await_warning(tracer, b"called exec")
+    target.finish()
+    assert tracer.wait().status == 0
+    assert counts(measure(capture)) == {"work": (211, 0, 0)}
+
+
+def test_a_library_swapped_for_one_of_the_same_size(build, plugin, start, background, capture):
+    target = start(build("reloader.c"), plugin, shutil.copy(plugin, capture.parent))
+    what = ["-e", "uprobe:libplugin:plugin_work", "-o", capture]
+    tracer = background("trace", "--pid", target.pid, *what)
+    assert target.step() == "swapped"
+    await_warning(tracer, b"probed a moment after")
+    target.finish()
+    assert tracer.wait().status == 0
+    assert counts(measure(capture)) == {"plugin_work": (97, 0, 0)}
+
+
+def test_code_that_was_moved_off_its_file_is_refused(build, start):
+    what = ["--pid", start(build("moved_code.c")).pid, "-e", "uprobe:moved_code:moved"]
+    error = xprobe("validate", "--json", *what).error("UNSUPPORTED_PROBE_SITE", 1)
+    assert "anonymous memory" in error["message"]

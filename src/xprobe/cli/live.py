@@ -8,7 +8,7 @@ from xprobe.analysis.policies import expected_policy
 from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.output import Output
-from xprobe.errors import usage_error
+from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.recording.launch import Command
 from xprobe.recording.options import Options
 from xprobe.recording.recorder import Recording, record
@@ -84,7 +84,7 @@ class Live:
         return self
 
     def __exit__(
-        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if command := self._command:
             if command.has_started and not command.process.has_exited(0.1):
@@ -92,6 +92,9 @@ class Live:
             self.exit_status = command.finish(
                 self._recording.signalled if self._recording else None
             )
+            # The recording worked, so a failure of the command is the news.
+            if isinstance(error, XprobeError) and error.code == Code.NO_MATCHED_SAMPLES:
+                error.exit_status = self.exit_status or error.exit_status
 
     def record(self, options: Options, open_capture: Callable[[], CaptureWriter]) -> Recording:
         try:

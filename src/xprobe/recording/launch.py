@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice
 from xprobe.recording.hold import Hold
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import Capability
@@ -35,7 +36,7 @@ class Command:
         with open(open_gate, "wb", 0) as gate_file, open(failure, "rb", 0) as failure_file:
             self.process = Process(pid)
             try:
-                self.hold = Hold(pid)
+                self.hold = Hold(self.process)
             except OSError:
                 raise permission_denied(
                     "hold the command with ptrace (no debugger may be tracing it)",
@@ -43,7 +44,8 @@ class Command:
                 ) from None
             gate_file.write(b"!")
             reason = failure_file.read().decode()
-        while not self.hold.is_held.wait(0.01):
+        while not self.hold.take():
+            self.hold.wait(0.01)
             if self.process.has_exited():
                 os.waitpid(pid, 0)
                 raise XprobeError(
@@ -63,6 +65,19 @@ class Command:
         ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
         assert ended
         return ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
+
+    def death(self) -> list[Notice]:
+        """Says so if a signal has killed the command."""
+        ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
+        if not ended or ended.si_code not in (os.CLD_KILLED, os.CLD_DUMPED):
+            return []
+        message = f"The command was killed by signal {ended.si_status} ({signal.strsignal(ended.si_status)})."
+        if ended.si_status == signal.SIGTRAP:
+            message += (
+                " A program that copies its own code, as some do for huge pages, copies the probes' "
+                "breakpoints too and dies of them. Turn that off, or probe another binary."
+            )
+        return [Notice(code="COMMAND_KILLED", message=message)]
 
     def finish(self, signalled: signal.Signals | None = None) -> int:
         """Waits for the command, passing on the signals that were meant for it.

@@ -91,6 +91,7 @@ class _Recorder:
             for name, selectors in plan.selectors.items()
         }
         self._warnings: list[Notice] = []
+        self._is_leaderless = False
         self._header = self._make_header()
 
     def run(self, images: ImageWatch, signals: StopSignals) -> Recording:
@@ -117,7 +118,8 @@ class _Recorder:
         sessions = self._plan.sessions.values()
         failure = next(filter(None, (session.failure() for session in sessions)), None)
         self._warn([Notice.of(failure)] if failure else [])
-        self._warn(self._silences())
+        self._warn(self._silences() + images.warnings())
+        self._warn(self._command.death() if self._command and not signals.received else [])
         summaries = [each for s in sessions if self._options.aggregate for each in s.summaries()]
         footer = self._write_footer(reason)
         return Recording(self._header, footer, duration_ns, summaries, signals.received, failure)
@@ -126,10 +128,11 @@ class _Recorder:
         flush_at = census_at = 0.0
         while True:
             busy = self._drain()
-            elapsed_ns = time.monotonic_ns() - started_ns
-            if reason := self._reason_to_stop(elapsed_ns, signals):
+            elapsed_ns = time.monotonic_ns() - started_ns - images.held_ns
+            reason = self._reason_to_stop(elapsed_ns, signals)
+            images.check(self._plan, self._spans_may_be_open, is_last=bool(reason))
+            if reason:
                 return reason
-            images.check(self._plan)
             if (elapsed_s := elapsed_ns / 1e9) >= census_at:
                 census_at = elapsed_s + _CENSUS_S
                 self._take_census()
@@ -137,11 +140,18 @@ class _Recorder:
                 flush_at = elapsed_s + _FLUSH_S
                 self._writer.flush()
                 self._warn(self._plan.warnings())
+                self._check_main_thread()
                 count = self._totals.events
                 self._observer.progress(elapsed_s, count, self._totals.dropped.total())
             if not busy:
                 left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
                 images.sleep(min(_TICK_S, left_s))
+
+    def _spans_may_be_open(self) -> bool:
+        """Unless every begin is written, there is no telling."""
+        if self._options.aggregate or self._options.min_duration_ns:
+            return True
+        return bool(self._totals.events or self._drain() or self._totals.events)
 
     def _reason_to_stop(self, elapsed_ns: int, signals: StopSignals) -> str | None:
         options, totals = self._options, self._totals
@@ -183,6 +193,16 @@ class _Recorder:
             )
             notices.append(Notice(code="CHILDREN_NOT_FOLLOWED", message=message))
         return notices
+
+    def _check_main_thread(self) -> None:
+        """Twice running, since at any exit the main thread may go a moment before the rest."""
+        was_lost, self._is_leaderless = self._is_leaderless, self._process.has_lost_main_thread()
+        if was_lost and self._is_leaderless:
+            message = (
+                "The target's main thread has exited. The kernel scopes function and USDT probes "
+                "by that thread, so their events may be missing from then on."
+            )
+            self._warn([Notice(code="MAIN_THREAD_EXITED", message=message)])
 
     def _take_census(self, rename: bool = False) -> None:
         for record in self._census.changes(rename):

@@ -39,6 +39,14 @@ class Image:
         status = os.fstat(self.elf.fd)
         return status.st_dev, status.st_ino
 
+    def has_moved(self, offset: int) -> bool:
+        """Whether the image is loaded, but this code in it is no longer mapped from its file."""
+        return bool(self.mappings) and not any(
+            0 <= offset - each.offset < each.end - each.start
+            for each in self.mappings
+            if each.executable
+        )
+
     def load_bias(self) -> int | None:
         """What the loader added to this image's addresses."""
         for mapping in self.mappings:

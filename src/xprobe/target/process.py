@@ -142,6 +142,17 @@ class Process:
                     return True
         return False
 
+    def catches(self, *signals: int) -> bool:
+        """Whether it has a handler for any of them."""
+        with self._diagnosed():
+            caught = int(read_status(f"/proc/{self.pid}/status")["SigCgt"], 16)
+        return any(caught >> (number - 1) & 1 for number in signals)
+
+    def has_lost_main_thread(self) -> bool:
+        with suppress(XprobeError):
+            return self._stat()[_STATE] == b"Z" and not self.has_exited()
+        return False
+
     def has_had_children(self) -> bool:
         with suppress(XprobeError):
             if int(self._stat()[_CHILD_FAULTS]):

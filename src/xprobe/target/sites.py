@@ -1,6 +1,6 @@
 """Where a function is entered and where it is left. docs/probes.md gives the reasoning."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
@@ -30,6 +30,11 @@ class FunctionSites:
     exits: list[Exit] = field(default_factory=list)
     # The starts of the functions that it tail-calls.
     tail_callees: set[int] = field(default_factory=set)
+    # Where an exception could leave it: the jumps to those functions, and their starts.
+    handovers: set[int] = field(default_factory=set)
+    arrivals: set[int] = field(default_factory=set)
+    # It reads or writes through a pointer, or divides, so a signal handler could run within it.
+    can_fault: bool = False
     # It makes no calls and jumps back to its entry site, which then fires more than once a call.
     loops: bool = False
     # Why a uretprobe could crash the target or give wrong spans; None if it could not.
@@ -52,11 +57,15 @@ def find_sites(
         hazard = "it is in a Go program, whose stacks move"
     elif returns_to_entry:
         hazard = hazard or "it jumps back to its own start"
+    guarded = walk.guarded_callees() if walk.makes_calls else {}
     return FunctionSites(
         entry.address,
         code.arch.is_emulated(entry),
         sorted(walk.exits.values(), key=lambda exit: exit.address),
         walk.tail_callees,
+        handovers={jump for jumps in guarded.values() for jump in jumps},
+        arrivals=set(guarded),
+        can_fault=walk.can_fault,
         loops=returns_to_entry and not walk.makes_calls,
         uretprobe_hazard=hazard,
         incomplete=walk.incomplete,
@@ -64,7 +73,7 @@ def find_sites(
 
 
 def _entry_site(
-    code: Disassembly, body: Part, start: int, jump_targets: set[int]
+    code: Disassembly, body: Part, start: int, jump_targets: Collection[int]
 ) -> Instruction | None:
     arch = code.arch
     prologue = list(islice(body.straight_from(start), _LONGEST_PROLOGUE))
@@ -98,7 +107,9 @@ class _Walk:
         self._parts = list(self._own)
         self._seen: set[int] = set()
         self.exits: dict[int, Exit] = {}
-        self.jump_targets: set[int] = set()
+        self.jump_targets: dict[int, list[Instruction]] = {}
+        self._fallen_into: set[int] = set()
+        self.can_fault = False
         self.tail_callees: set[int] = set()
         self.hazard: str | None = None
         self.makes_calls = False
@@ -111,6 +122,18 @@ class _Walk:
             self.hazard = "it makes calls, so an exception could unwind through it"
         elif self.incomplete or not self.exits:
             self.hazard = self.hazard or "its code could not be followed to every return"
+
+    def guarded_callees(self) -> dict[int, list[int]]:
+        """Each tail callee that is reached only by jumps to its start, with those jumps."""
+        guarded = {}
+        for part in self._parts:
+            start = part.bounds.start
+            jumps = self.jump_targets.get(start, [])
+            if start in self.tail_callees - self._fallen_into and jumps:
+                first = next(part.straight_from(start), None)
+                if first and all(each.probeable for each in (first, *jumps)):
+                    guarded[start] = [jump.address for jump in jumps]
+        return guarded
 
     def _visit(self, part: Part, entry: int, borrowed: bool, everything: bool) -> None:
         if entry in self._seen:
@@ -133,6 +156,7 @@ class _Walk:
                 self._jump(part, each, each.target, borrowed)
             if each.flow in (Flow.NEXT, Flow.BRANCH) and each.end not in present:
                 self._fall_through(part, each, borrowed)
+            self.can_fault = self.can_fault or self._code.arch.can_fault(each)
             if not self.makes_calls and self._code.arch.defeats_uretprobe(
                 each, part.rule_at(each.address)
             ):
@@ -161,7 +185,7 @@ class _Walk:
         self._add_exit(jump, Exit(jump.address, borrowed, True, arch.jump_operand(jump), bounds))
 
     def _jump(self, part: Part, jump: Instruction, target: int, borrowed: bool) -> None:
-        self.jump_targets.add(target)
+        self.jump_targets.setdefault(target, []).append(jump)
         if target in part.bounds:
             return
         # Every caller of an imported function shares its PLT stub, so the jump itself is probed.
@@ -177,7 +201,9 @@ class _Walk:
         if last.end in part.bounds:
             self.incomplete = True
         elif not self._has_frame(part, last) and not (self.makes_calls and last.mnemonic == "nop"):
-            self.incomplete |= not self._follow(self._code.after_padding(last.end), borrowed=True)
+            following = self._code.after_padding(last.end)
+            self._fallen_into.add(following)
+            self.incomplete |= not self._follow(following, borrowed=True)
 
     def _has_frame(self, part: Part, instruction: Instruction) -> bool:
         return part.rule_at(instruction.address) not in (None, self._code.arch.entry_rule)

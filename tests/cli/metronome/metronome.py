@@ -1,7 +1,8 @@
-"""Emits a 250 ns span named `beat` each time it is drained."""
+"""A collector that emits a 250 ns span each time it is drained, and an importer for its logs."""
 
 import time
 
+from xprobe.capture.importers import Importer
 from xprobe.collectors import Check, Collector, Listing, Session
 from xprobe.events import Event
 
@@ -35,3 +36,19 @@ class Beats(Session):
             sink.emit(Event(phase="begin", ts_ns=now, **common))
             sink.emit(Event(phase="end", ts_ns=now + 250, **common))
         return False
+
+
+class BeatLog(Importer):
+    """The line BEATS, then a start and an end on each line."""
+
+    def recognises(self, path):
+        with open(path, "rb") as file:
+            return file.read(6) == b"BEATS\n"
+
+    def records(self, path):
+        with open(path) as file:
+            for line in list(file)[1:]:
+                for phase, ts_ns in zip(("begin", "end"), map(int, line.split()), strict=True):
+                    yield Event(
+                        kind="acme.metronome", name="beat", phase=phase, ts_ns=ts_ns, pid=1, tid=1
+                    )

@@ -40,7 +40,7 @@ class NsysImporter(Importer):
 
 def _connect(path: str) -> sqlite3.Connection:
     try:
-        database = sqlite3.connect(f"file:{path}?immutable=1", uri=True)
+        database = sqlite3.connect(f"file:{path}?mode=ro&immutable=1", uri=True)
     except sqlite3.OperationalError:
         # SQLite opens a file by its real name, and what was unpacked or piped has none.
         database = sqlite3.connect(":memory:")

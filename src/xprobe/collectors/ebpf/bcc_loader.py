@@ -78,7 +78,9 @@ def explained(action: str) -> Iterator[None]:
         yield
     except Exception as error:
         printed = os.pread(log, 4000, max(os.fstat(log).st_size - 4000, 0)).decode(errors="replace")
-        last = next((line for line in printed.splitlines() if "error" in line), printed[-300:])
+        # The compiler's first error, or else the end of the verifier's log.
+        lines = [line for line in printed.splitlines() if line.strip()]
+        last = next((line for line in lines if "error:" in line), " ".join(lines[-5:]))
         raise XprobeError(
             Code.COLLECTOR_UNAVAILABLE,
             f"bcc could not {action}: {error}. {' '.join(last.split())}",

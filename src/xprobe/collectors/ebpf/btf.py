@@ -1,20 +1,31 @@
-"""Where the kernel keeps a thread's ids, from its BTF. Only nested PID namespaces need this."""
+"""The few offsets into kernel structures that the programs need, from the kernel's BTF."""
 
 import struct
 from pathlib import Path
 
 from xprobe.errors import Code, XprobeError
 
+_BTF = Path("/sys/kernel/btf/vmlinux")
 _STRUCT = 4
 # Bytes that follow a type's header, by kind: once, and for each member.
 _FIXED = {1: 4, 3: 12, 14: 4, 17: 4}
 _PER_MEMBER = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
 
 
+def signal_mask_layout() -> dict[str, int]:
+    """The definition that `on_loader` in uprobes.c needs. Without it, libraries are probed late."""
+    try:
+        return {
+            "TASK_BLOCKED": _structures(_BTF.read_bytes(), "task_struct")["task_struct"]["blocked"]
+        }
+    except (OSError, KeyError, struct.error):
+        return {}
+
+
 def pid_layout() -> dict[str, int]:
     """The definitions that `outer_tid` in common.c needs."""
     try:
-        found = _structures(Path("/sys/kernel/btf/vmlinux").read_bytes(), "task_struct pid upid")
+        found = _structures(_BTF.read_bytes(), "task_struct pid upid")
         return {
             "TASK_THREAD_PID": found["task_struct"]["thread_pid"],
             "PID_LEVEL": found["pid"]["level"],

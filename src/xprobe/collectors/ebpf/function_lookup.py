@@ -18,11 +18,13 @@ MOST_FUNCTIONS = 10_000
 class Function:
     address: int
     name: str
-    family: str
+    # Its names, less what marks a compiler's copy or an old version.
+    families: set[str]
     size: int = 0
     cold: list[Symbol] = field(default_factory=list)
     symbols: list[str] = field(default_factory=list)
     selectors: list[Selector] = field(default_factory=list)
+    is_behind_ifunc: bool = False
     # An instruction inside a function, given by offset: it has no span.
     is_interior: bool = False
 
@@ -39,9 +41,12 @@ def find_functions(
             first.cold = first.cold or function.cold
             if selector not in first.selectors:
                 first.selectors.append(selector)
-            if first.family != function.family and not selector.name.is_glob:
+            # Under a glob, plain aliases such as __libc_malloc are not worth a word.
+            is_news = function.is_behind_ifunc and not function.name.startswith("_")
+            if not function.families <= first.families and (is_news or not selector.name.is_glob):
                 message = f"{function.name} is the same code as {first.name}, and is counted so."
                 warnings.append(Notice(code="SHARED_CODE", message=message, selector=selector.text))
+            first.families |= function.families
     return list(found.values())
 
 
@@ -57,15 +62,20 @@ def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Ite
             ["Narrow the glob. `xprobe list --pid PID GLOB` shows what it matches."],
         )
     # Of a function's aliases, the public one comes first and gives the name.
-    matches.sort(key=lambda match: (match[0].name.is_variant, match[0].name.symbol.count("_")))
+    matches.sort(
+        key=lambda m: (m[0].name.is_variant, m[0].name.symbol.count("_"), m[0].name.symbol)
+    )
     for symbol, cold in matches:
         name = selector.signature or symbol.name.name
         family, symbols = symbol.name.qualified, [symbol.name.symbol + symbol.name.version]
         if symbol.is_ifunc:
             addresses = _behind_ifunc(binary, selector, symbol, warnings)
-            yield from (Function(address, name, family, symbols=symbols) for address in addresses)
+            yield from (
+                Function(address, name, {family}, symbols=symbols, is_behind_ifunc=True)
+                for address in addresses
+            )
         else:
-            yield Function(symbol.address, name, family, symbol.size, cold, symbols)
+            yield Function(symbol.address, name, {family}, symbol.size, cold, symbols)
     whole = {symbol.address: symbol.name for symbol, _ in matches if not symbol.name.is_variant}
     if not selector.name.is_glob and len(whole) > len({each.name for each in whole.values()}):
         warnings.append(_overloaded(selector, sorted(each.signature for each in whole.values())))
@@ -118,7 +128,7 @@ def _at_offset(binary: Binary, selector: Selector, offset: int) -> Iterator[Func
         and part.rule_at(address) in (None, binary.code.arch.entry_rule)
     ):
         name = named[0].name.name if named else f"+{offset:#x}"
-        yield Function(address, name, name, symbols=[each.name.symbol for each in named])
+        yield Function(address, name, {name}, symbols=[each.name.symbol for each in named])
         return
     start = f"+{binary.offset(part.bounds.start):#x}"
     instructions = part.from_entry(part.bounds.start)
@@ -135,7 +145,7 @@ def _at_offset(binary: Binary, selector: Selector, offset: int) -> Iterator[Func
             f"+{offset:#x} is inside a function, so it has no return of its own.",
             [f"Add :entry to record that instruction, or give the function's start, {start}."],
         )
-    yield Function(address, f"+{offset:#x}", f"+{offset:#x}", is_interior=True)
+    yield Function(address, f"+{offset:#x}", {f"+{offset:#x}"}, is_interior=True)
 
 
 def function_not_found(selector: Selector, binaries: Sequence[Binary]) -> XprobeError:

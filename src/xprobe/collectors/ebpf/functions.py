@@ -2,7 +2,9 @@
 
 import platform
 import re
+import signal
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xprobe.collectors.ebpf.binary import Binary
 from xprobe.collectors.ebpf.function_lookup import Function, find_functions
@@ -15,7 +17,9 @@ from xprobe.selectors import Selector
 from xprobe.target.sites import Exit, FunctionSites, find_sites
 from xprobe.text import listing
 
+_MOVED = "runs from a copy in anonymous memory, as code on huge pages does, where no probe fires"
 _CAVEATS = {
+    "CODE_MOVED": "Left out, as each " + _MOVED + ": {}.",
     "UNSUPPORTED_PROBE_SITE": "Left out, as their code has no known bounds or takes no probe: {}.",
     "UNSAFE_URETPROBE": "--uretprobe can crash the target, by an exception, a moved stack or a "
     "seccomp filter, in: {}.",
@@ -30,6 +34,11 @@ def function_points(
     functions = find_functions(binary, selectors, warnings)
     analysed = [(function, _analyse(binary, function)) for function in functions]
     process_hazard = _process_hazard(request) if functions else None
+    # A command that has yet to run has no handlers to look at, but C++ can throw from one.
+    faults_are_handled = bool(functions) and (
+        request.process.catches(signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
+        or (request.launched and binary.elf.section(".gcc_except_table") is not None)
+    )
     shared = {
         callee
         for _, sites in analysed
@@ -40,10 +49,16 @@ def function_points(
     points = []
     for function, sites in analysed:
         if sites is None:
-            _refuse_if_named(function)
+            _refuse_if_named(function, "has no known size, or starts with code that takes no probe")
             caveats["UNSUPPORTED_PROBE_SITE"].append(function.name)
             continue
+        if not request.launched and binary.image.has_moved(binary.offset(sites.entry)):
+            _refuse_if_named(function, _MOVED)
+            caveats["CODE_MOVED"].append(function.name)
+            continue
         hazard = sites.uretprobe_hazard or process_hazard
+        if not hazard and sites.can_fault and faults_are_handled:
+            hazard = "it can fault, and a signal handler could throw through it"
         if not hazard and function.address in shared:
             hazard = "another probed function returns through it"
         point = _point(binary, function, sites, hazard, request)
@@ -71,12 +86,12 @@ def _analyse(binary: Binary, function: Function) -> FunctionSites | None:
     return find_sites(code, body, function.address, cold) if body else None
 
 
-def _refuse_if_named(function: Function) -> None:
+def _refuse_if_named(function: Function, reason: str) -> None:
     if not all(selector.name.is_glob for selector in function.selectors):
         raise XprobeError(
             Code.UNSUPPORTED_PROBE_SITE,
-            f"{function.name} has no known size, or starts with code that takes no probe.",
-            ["Probe a function that calls it."],
+            f"{function.name} {reason}.",
+            ["Probe a function that calls it, or one that it calls."],
         )
 
 
@@ -117,23 +132,29 @@ def _point(
         sites.append(UprobeSite(entry_offset, common | XP.SITE_EXIT | XP.SITE_URETPROBE))
     elif needs_end and not function.is_interior:
         probe.returns, probe.reason = "exit_sites", hazard
-        for exit in found.exits:
-            site = _exit_site(binary, exit, common)
-            if site.offset == entry_offset:
-                # Two probes on one instruction fire in no promised order.
-                sites[0] = _exit_site(binary, exit, entry.flags)
-            else:
-                sites.append(site)
+        more = [_exit_site(binary, exit, common) for exit in found.exits]
+        more += [UprobeSite(binary.offset(at), common | XP.SITE_HANDOVER) for at in found.handovers]
+        more += [UprobeSite(binary.offset(at), common | XP.SITE_ARRIVAL) for at in found.arrivals]
+        sites = _one_an_instruction(more + sites)
     probe.sites = [Site(role=role, offset=site.offset) for site in sites for role in _roles(site)]
     speed = "emulated" if found.entry_is_emulated else "stepped"
     return Point(
         probe,
         function.selectors,
-        family=function.family,
+        families=function.families,
         cost_class=f"{speed}_{probe.returns or 'exit_sites'}",
         file=binary.elf,
         sites=sites,
     )
+
+
+def _one_an_instruction(sites: list[UprobeSite]) -> list[UprobeSite]:
+    """Two probes on one instruction would fire in no promised order."""
+    merged: dict[int, UprobeSite] = {}
+    for site in sites:
+        first = merged.get(site.offset, site)
+        merged[site.offset] = replace(first, flags=first.flags | site.flags)
+    return sorted(merged.values(), key=lambda site: (not site.flags & XP.SITE_ENTRY, site.offset))
 
 
 def _exit_site(binary: Binary, exit: Exit, flags: int) -> UprobeSite:
@@ -156,4 +177,6 @@ def _roles(site: UprobeSite) -> list[SiteRole]:
         roles.append("uretprobe")
     elif site.flags & XP.SITE_EXIT:
         roles.append("indirect_tail_call" if site.flags & XP.SITE_TAIL_CALL else "exit")
+    if site.flags & (XP.SITE_HANDOVER | XP.SITE_ARRIVAL):
+        roles.append("direct_tail_call")
     return roles

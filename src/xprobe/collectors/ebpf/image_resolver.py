@@ -14,6 +14,7 @@ from xprobe.selectors import Pattern, Selector, parse_selector
 from xprobe.target.images import Image, mapped_images, not_mapped, select_images, unloaded_image
 from xprobe.target.linux import MACHINE
 
+_LOADER = Pattern("ld-*")
 _LOADER_HOOK = parse_selector("uprobe:*:_dl_debug_state")
 
 
@@ -39,10 +40,10 @@ class ImageResolver:
 
     @property
     def awaits_images(self) -> bool:
-        return any(
-            selector not in self._resolved or _binary_of(selector).is_glob
-            for selector in self._selectors
-        )
+        """Being held has its costs, so a glob waits only for the libraries of start-up."""
+        is_starting = len(self._mapped) <= 2 and bool(select_images(self._mapped, _LOADER))
+        has_glob = any(_binary_of(selector).is_glob for selector in self._selectors)
+        return bool(self.unresolved()) or (has_glob and is_starting)
 
     def first_points(self) -> list[Point]:
         """Raises for a selector that can never resolve."""
@@ -62,7 +63,7 @@ class ImageResolver:
     def new_loader_hooks(self) -> list[Point]:
         """The function that a dynamic loader calls, for debuggers, around each load."""
         hooks = []
-        for image in select_images(self._mapped, Pattern("ld-*")):
+        for image in select_images(self._mapped, _LOADER):
             if self._loaders.setdefault(image.identity, image) is image:
                 binary = Binary(image)
                 for symbol, _ in binary.symbols.select(_LOADER_HOOK):
@@ -133,7 +134,7 @@ class ImageResolver:
         return points + usdt_points(binary, [each for each in selectors if each.kind == "usdt"])
 
     def _note(self, error: XprobeError, selectors: list[Selector], strict: bool) -> None:
-        if strict:
+        if strict or error.code == Code.TARGET_EXITED:
             raise error
         for selector in selectors:
             self._failures[selector] = error

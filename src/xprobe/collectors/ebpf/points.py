@@ -38,8 +38,8 @@ class Point:
     # The `attrs` of its begins or instants, and of its ends. They may hold `Value`s.
     attrs: dict[str, object] = field(default_factory=dict)
     end_attrs: dict[str, object] = field(default_factory=dict)
-    # Points that stand for the same thing, of which only one need ever fire.
-    family: str = ""
+    # The names that it stands for. Of the points with one name, only one need ever fire.
+    families: set[str] = field(default_factory=set)
     # Its key in the calibration's results.
     cost_class: str | None = None
     file: Elf | None = None
@@ -48,7 +48,7 @@ class Point:
     is_large_tracepoint: bool = False
 
     def __post_init__(self) -> None:
-        self.family = self.family or self.probe.name
+        self.families = self.families or {self.probe.name}
         self.probe.selectors = texts(self.selectors)
 
     @property

@@ -11,7 +11,7 @@ from typing import Any
 
 from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, explained, load_bcc
-from xprobe.collectors.ebpf.btf import pid_layout
+from xprobe.collectors.ebpf.btf import pid_layout, signal_mask_layout
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.points import Point, UprobeSite
 from xprobe.errors import Code, XprobeError
@@ -47,14 +47,23 @@ def _namespace_of(process: Process) -> PidNamespace | None:
     return None if on_host else process.pid_namespace()
 
 
+def _close_all(links: list[int]) -> None:
+    """Each close waits for the kernel's readers to move on, and those waits can overlap."""
+    with ThreadPoolExecutor(16) as pool:
+        pool.map(os.close, links)
+
+
 def _zero_tallies() -> Any:
     return (xp.tally * len(kernel.possible_cpus()))()
 
 
 class Program:
-    def __init__(self, kinds: Iterable[str], capacity: Capacity, process: Process) -> None:
+    def __init__(
+        self, kinds: Iterable[str], capacity: Capacity, process: Process, pauses: bool
+    ) -> None:
         self.capacity = capacity
         self._links: list[int] = []
+        self._uprobe_links: list[int] = []
         self._programs: dict[str, int] = {}
         self._sites_used = self._operands_used = 0
         namespace = _namespace_of(process)
@@ -67,6 +76,7 @@ class Program:
             "HISTOGRAMS": histograms,
             "POSSIBLE_CPUS": max(kernel.possible_cpus()) + 1,
         } | (pid_layout() if namespace and namespace.depth else {})
+        definitions |= signal_mask_layout() if pauses else {}
         sources = sorted({_SOURCES[kind] for kind in kinds})
         self._module = compile_programs(sources, definitions)
         self.control = self._shared("control", xp.control, 1)[0]
@@ -96,6 +106,10 @@ class Program:
             program = self.load(name, kernel.PROGRAM_RAW_TRACEPOINT)
             self._links.append(kernel.attach_raw_tracepoint(program, tracepoint))
 
+    def watch_for_new_leader(self) -> None:
+        program = self.load("on_new_leader", kernel.PROGRAM_RAW_TRACEPOINT)
+        self._links.append(kernel.attach_raw_tracepoint(program, "sched_process_exec"))
+
     def attach_tracepoint(self, point: Point) -> None:
         assert point.tracepoint_id is not None
         name = "on_large_tracepoint" if point.is_large_tracepoint else "on_small_tracepoint"
@@ -108,7 +122,7 @@ class Program:
         assert file
         attach_type = kernel.ATTACH_UPROBE_MULTI if kernel.uses_uprobe_multi() else -1
         program = self.load(f"on_{points[0].probe.kind}", kernel.PROGRAM_UPROBE, attach_type)
-        before = len(self._links), self._sites_used, self._operands_used
+        before = len(self._uprobe_links), self._sites_used, self._operands_used
         try:
             groups: dict[int, list[kernel.Uprobe]] = {XP.SITE_URETPROBE: [], 0: []}
             # Exits go first, so that no call is seen to begin and then missed at its end.
@@ -118,12 +132,13 @@ class Program:
                 groups[site.flags & XP.SITE_URETPROBE].append(probe)
             for returns, probes in groups.items():
                 if probes:
-                    self._links += kernel.attach_uprobes(
+                    self._uprobe_links += kernel.attach_uprobes(
                         program, file.fd, pid, probes, bool(returns)
                     )
         except BaseException:
             links, self._sites_used, self._operands_used = before
-            self.detach(keep=links)
+            _close_all(self._uprobe_links[links:])
+            del self._uprobe_links[links:]
             raise
 
     def load(self, name: str, program_type: int, attach_type: int = -1) -> int:
@@ -143,11 +158,14 @@ class Program:
     def forget(self, slot: int) -> None:
         kernel.write_map(self.map_fd("tallies"), slot, _zero_tallies())
 
-    def detach(self, keep: int = 0) -> None:
-        links, self._links = self._links[keep:], self._links[:keep]
-        # Each close waits for the kernel's readers to move on, and those waits can overlap.
-        with ThreadPoolExecutor(16) as pool:
-            pool.map(os.close, links)
+    def detach_uprobes(self) -> None:
+        links, self._uprobe_links = self._uprobe_links, []
+        _close_all(links)
+        self._sites_used = self._operands_used = 0
+
+    def detach(self) -> None:
+        links, self._links, self._uprobe_links = self._links + self._uprobe_links, [], []
+        _close_all(links)
 
     def close(self) -> None:
         self.detach()

@@ -3,6 +3,7 @@
 import errno
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 
@@ -37,7 +38,7 @@ class EbpfSession(Session):
         self._program: Program | None = None
         self._drain: Drain | None = None
         self._costs: dict[str, int] = {}
-        self._lost = self._spans = 0
+        self._lost = self._spans = self._leaders = 0
         self._images = ImageResolver(request, self._of_kind("function", "usdt"), self._warnings)
         self._add(syscall_points(self._of_kind("syscall")))
         self._add(tracepoint_points(self._of_kind("tracepoint")))
@@ -74,11 +75,14 @@ class EbpfSession(Session):
         kernel.require_bpf()
         load_bcc()
         kinds = {selector.kind for selector in request.selectors}
-        program = self._program = Program(kinds, self._capacity(kinds), request.process)
+        pauses = request.launched and self.awaits_images()
+        program = self._program = Program(kinds, self._capacity(kinds), request.process, pauses)
         mode = XP.MODE_FILTER if request.min_duration_ns else XP.MODE_EVENTS
         mode = XP.MODE_AGGREGATE if request.aggregate else mode
         if "syscall" in kinds:
             program.attach_syscalls()
+        if kinds & {"function", "usdt"}:
+            program.watch_for_new_leader()
         self._costs = calibration.calibrate(program, kinds, mode == XP.MODE_EVENTS)
         capacity = program.capacity
         self._drain = Drain(
@@ -102,6 +106,8 @@ class EbpfSession(Session):
         if had_room and (lost := control.lost) > self._lost:
             sink.lost(lost - self._lost)
             self._lost = lost
+        if control.new_leaders != self._leaders:
+            self._follow_new_leader(self._program)
         if control.span_limit:
             spans, self._spans = self._spans, control.spans
             sink.emit_lines(b"", 0, self._spans - spans, new_shape=False)
@@ -163,6 +169,19 @@ class EbpfSession(Session):
     def _tallied(self) -> list[tuple[Point, Summary]]:
         assert self._program
         return [(point, summarise(self._program, point)) for point in self._points.values()]
+
+    def _follow_new_leader(self, program: Program) -> None:
+        self._leaders = program.control.new_leaders
+        program.control.pause_at_loader = False
+        message = (
+            "A thread other than the main one called exec, which ends the kernel's function and "
+            "USDT probes. Calls are missing from then until xprobe could attach them again."
+        )
+        self._warnings.append(Notice(code="PROBED_LATE", message=message))
+        if program.control.mode != XP.MODE_OFF:
+            program.detach_uprobes()
+            with suppress(XprobeError):  # it may be gone already
+                self._attach(program, [point for point in self._points.values() if point.file])
 
     def _watch_loader(self, program: Program, held: bool) -> None:
         if not self.awaits_images():

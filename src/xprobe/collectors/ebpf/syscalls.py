@@ -13,6 +13,8 @@ from xprobe.text import close_names, did_you_mean
 
 # glibc answers these in user space, so the kernel seldom sees them.
 IN_VDSO = {"clock_gettime", "clock_getres", "gettimeofday", "time", "getcpu"}
+# The kernel's own probes make these, not the target.
+_MADE_BY_PROBES = {"uprobe", "uretprobe"}
 
 
 def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> list[Point]:
@@ -28,6 +30,7 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
             each
             for each in selectors
             if each.name.matches(name) and (number in known or each.name.text in ("*", name))
+            if name not in _MADE_BY_PROBES or not each.name.is_glob
         ]
         if selecting:
             point = Point(Probe(kind="syscall", name=name), selecting, number, cost_class="syscall")

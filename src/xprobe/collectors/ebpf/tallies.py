@@ -57,8 +57,9 @@ def explain_silence(
     selector: Selector, tallied: Sequence[tuple[Point, Summary]], never_loaded: bool
 ) -> list[Notice]:
     """`tallied` holds the selector's points."""
-    fired = {point.family for point, tally in tallied if tally.begun or tally.unmatched_end}
-    silent = sorted({point.family for point, _ in tallied} - fired)
+    live = [point for point, tally in tallied if tally.begun or tally.unmatched_end]
+    fired = {name for point in live for name in point.families}
+    silent = sorted({name for point, _ in tallied for name in point.families} - fired)
     notices = []
     # Nobody expects a program to make every syscall.
     if silent and not (fired and selector.kind == "syscall"):

@@ -47,7 +47,9 @@ class Arm64(Architecture):
             conditional = mnemonic.startswith(("b.", "bc."))
             flow = Flow.BRANCH if conditional else _FLOWS.get(mnemonic, Flow.NEXT)
             target = _last_number(operands) if flow in (Flow.BRANCH, Flow.JUMP) else None
-            probeable = mnemonic != ".byte" and not _UNPROBEABLE.fullmatch(mnemonic)
+            # Linux emulated loads of literals wrongly, and now refuses them.
+            is_literal = mnemonic in ("ldr", "ldrsw", "prfm") and "[" not in operands
+            probeable = not (mnemonic == ".byte" or is_literal or _UNPROBEABLE.fullmatch(mnemonic))
             yield Instruction(at, size, mnemonic, operands, flow, target, probeable)
 
     def is_emulated(self, instruction: Instruction) -> bool:
@@ -81,6 +83,9 @@ class Arm64(Architecture):
         if instruction.flow is Flow.RETURN:
             return operands not in ("", "x30")
         return mnemonic == "xpaclri" or ("x30" in operands and "[sp" not in operands)
+
+    def can_fault(self, instruction: Instruction) -> bool:
+        return "[x" in instruction.operands
 
     def reads_go_stack_guard(self, instruction: Instruction) -> bool:
         return instruction.mnemonic == "ldr" and instruction.operands.endswith("[x28, #0x10]")

@@ -71,6 +71,9 @@ class Architecture(Protocol):
     def defeats_uretprobe(self, instruction: Instruction, rule: FrameRule | None) -> bool:
         """Whether it reads the return address, which a uretprobe replaces, or switches stacks."""
 
+    def can_fault(self, instruction: Instruction) -> bool:
+        """Whether bad data could make it raise SIGSEGV, SIGBUS or SIGFPE."""
+
     def reads_go_stack_guard(self, instruction: Instruction) -> bool: ...
 
     def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]: ...

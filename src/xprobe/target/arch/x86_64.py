@@ -157,6 +157,11 @@ class X86_64(Architecture):
             rule is None and "[rbp + 8]" in operands
         )
 
+    def can_fault(self, instruction: Instruction) -> bool:
+        through_pointer = re.search(r"\[(?!r[si]p)", instruction.operands)
+        accesses = bool(through_pointer) and instruction.mnemonic not in ("lea", "nop")
+        return accesses or instruction.mnemonic in ("div", "idiv")
+
     def reads_go_stack_guard(self, instruction: Instruction) -> bool:
         return instruction.mnemonic == "cmp" and instruction.operands.endswith(" + 0x10]")
 
