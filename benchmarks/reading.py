@@ -123,9 +123,7 @@ def write_pytorch_trace(path, megabytes):
                     "name": "ac2g",
                 }
                 file.write(json.dumps(flow, indent=2) + ",\n")
-        file.write(
-            '{"ph": "M", "name": "process_name", "pid": 4515, "tid": 0, "args": {"name": "python"}}]}'
-        )
+        file.write('{"ph": "M", "name": "process_name", "pid": 4515, "args": {"name": "python"}}]}')
     return launches
 
 

@@ -175,3 +175,10 @@ def test_what_is_no_capture_gets_advice(data, advice):
 def test_a_directory_gets_advice(tmp_path):
     with pytest.raises(XprobeError, match="is a directory"):
         measure_bytes(tmp_path)
+
+
+def test_a_field_on_one_line_of_many_is_not_lost():
+    events = spans(*[1] * 60_000)
+    events[70_301]["device"] = 3
+    with opened(whole(events)) as capture:
+        assert capture.database.execute("SELECT sum(device) FROM event_rows").fetchall() == [(3,)]

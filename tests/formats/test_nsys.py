@@ -12,7 +12,8 @@ from support import counts, warning
 PID = (1 << 48) | (77 << 24)
 EXPORT = f"""
 CREATE TABLE StringIds (id, value);
-INSERT INTO StringIds VALUES (1, 'cudaLaunchKernel_v7000'), (2, 'scale'), (3, 'step'), (4, 'TOKEN=secret');
+INSERT INTO StringIds VALUES (1, 'cudaLaunchKernel_v7000'), (2, 'scale'), (3, 'step'),
+    (4, 'TOKEN=secret');
 CREATE TABLE TARGET_INFO_SYSTEM_ENV (name, value);
 INSERT INTO TARGET_INFO_SYSTEM_ENV VALUES ('TOKEN', 'secret');
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);

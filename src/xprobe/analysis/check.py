@@ -15,12 +15,12 @@ from xprobe.results import Result
 from xprobe.text import listing, shorten
 
 _EXAMPLES = 10
-# Each has a file in sql/invariants, which selects the source, name, pid and time of what breaks it.
+# Each has a file in sql/invariants that selects the source, name, pid and time of what breaks it.
 _INVARIANTS = {
     "END_BEFORE_BEGIN": "Spans end before they begin.",
     "DUPLICATE_SPAN_ID": "A span_id is on more than one span of its process and kind.",
     "OUTSIDE_RECORDING": "Events lie before the recording started, or after it finished.",
-    "WORK_WITHOUT_API_CALL": "GPU work well inside the capture has the id of no recorded API call.",
+    "WORK_WITHOUT_API_CALL": "GPU work inside the capture has the id of no recorded API call.",
     "REPEATED_CORRELATION_ID": "API calls share a correlation id, and are not one inside the other.",
     "KERNEL_WITHOUT_SYMBOL": "Kernels have no name.",
     "BAD_RETIREMENT": "A correlation id is retired twice, or before its work has ended.",

@@ -44,7 +44,7 @@ def measure(capture: Capture, question: Question) -> MeasureResult:
 
 
 class Analysis:
-    """Once made, the view `measured` holds the samples of `numbered`, until `result` is asked for."""
+    """Until `result` is called, the view `measured` holds the samples behind `numbered`."""
 
     def __init__(self, capture: Capture, question: Question) -> None:
         self._capture, self._shapes = capture, Shapes(capture)

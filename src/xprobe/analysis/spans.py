@@ -28,7 +28,10 @@ def pair_spans(
     new_samples(database, with_lines)
     chosen = ", ".join(str(shape.id) for shape in {(s.source, s.kind): s for s in shapes}.values())
     scopes = f"SELECT id_scope FROM shapes WHERE shape IN ({chosen or 'NULL'})"
-    ends = f"SELECT *, phase = 'begin' AS is_start FROM shaped WHERE phase != 'instant' AND id_scope IN ({scopes})"
+    ends = (
+        "SELECT *, phase = 'begin' AS is_start FROM shaped "
+        f"WHERE phase != 'instant' AND id_scope IN ({scopes})"
+    )
     lines = ", min(if(is_start, line, NULL)), min(if(is_start, NULL, line))" * with_lines
     for first, following in pairwise(_id_bounds(database)):
         ids = {"first_id": first, "last_id": following - 1}

@@ -43,7 +43,7 @@ def summarise(
     min_duration_ns: int | None,
     slowest: int,
 ) -> dict[int, Measurement]:
-    """By their `number` in the table `figures`, which leads to their rows in the view `measured`."""
+    """By their `number` in the table `figures`, which leads to their rows in `measured`."""
     _define_measured(database, groups, by, min_duration_ns)
     quantiles = ", ".join(f"0.{thousandths}" for thousandths in QUANTILES.values())
     try:

@@ -10,7 +10,8 @@ from xprobe.events import Notice
 from xprobe.text import counted
 
 # The order of sql/nested.sql, so that the two agree on depth.
-_SPANS = """SELECT dense_rank() OVER (ORDER BY source, pid, tid), tid = 0, start_shape, start_ns, end_ns
+_SPANS = """SELECT dense_rank() OVER (ORDER BY source, pid, tid),
+    tid = 0, start_shape, start_ns, end_ns
 FROM samples JOIN shapes ON shape = start_shape
 WHERE end_ns >= start_ns
 ORDER BY 1, start_ns, end_ns DESC, start_line"""

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 import duckdb
 from pydantic_core import from_json
 
-from xprobe.capture.database import EVENT_COLUMNS
+from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS
 from xprobe.capture.lines import LineIndex, numbered_lines
 from xprobe.capture.plain_text import PlainFile, spooled
 from xprobe.capture.records import DEEPEST_NESTING, LONGEST_LINE, BadLine, parse_record, too_long
 from xprobe.capture.source import Source
-from xprobe.capture.store import IS_EVENT, Capture
+from xprobe.capture.store import FACETS, IS_EVENT, Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Header
 
@@ -24,7 +24,7 @@ from xprobe.events import Event, Header
 OnBadLine = Callable[[XprobeError], None]
 
 _STRICT_SAMPLE = 1000
-_READ = """SELECT $source AS source, * FROM read_json($path, columns = $columns, records = true,
+_READ = """SELECT * FROM read_json($path, columns = $columns, records = true,
     format = 'newline_delimited', compression = 'uncompressed', maximum_object_size = $longest)"""
 _MAY_BE_TOO_DEEP = f"""CASE WHEN strlen(attrs) > {DEEPEST_NESTING} THEN
     strlen(attrs) - strlen(replace(replace(attrs, '[', ''), '{{', '')) >= {DEEPEST_NESTING} END"""
@@ -62,12 +62,11 @@ def read_jsonl(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None 
 
 def _load(capture: Capture, file: PlainFile) -> bool:
     """False if DuckDB refuses the file."""
-    first_source = len(capture.sources)
-    parameters = {"source": first_source, "path": file.path, "columns": EVENT_COLUMNS}
+    parameters = {"path": file.path, "columns": EVENT_COLUMNS, "longest": LONGEST_LINE}
     with ThreadPoolExecutor(1) as pool:
         indexing = pool.submit(LineIndex, file)
         try:
-            part, row_count = capture.write_part(_READ, parameters | {"longest": LONGEST_LINE})
+            part = capture.write_part(_READ, parameters, _likely_empty(file))
         except (duckdb.InvalidInputException, duckdb.ConversionException):
             part = None
     index = indexing.result()
@@ -75,8 +74,10 @@ def _load(capture: Capture, file: PlainFile) -> bool:
         raise too_long().error(file.label, number)
     if part is None:
         return False
-    numbered = f"read_parquet('{part}', file_row_number = true)"
-    others = f"SELECT file_row_number FROM {numbered} WHERE NOT ({IS_EVENT}) OR {_MAY_BE_TOO_DEEP}"
+    row_count = part.row_count
+    others = (
+        f"SELECT file_row_number FROM ({part.rows}) WHERE NOT ({IS_EVENT}) OR {_MAY_BE_TOO_DEEP}"
+    )
     # DuckDB converts what it can, such as 1.5 to 2. A sample shows up a file of such values.
     sample = range(0, row_count, row_count // _STRICT_SAMPLE + 1)
     rows = sorted({row for (row,) in capture.database.execute(others).fetchall()}.union(sample))
@@ -93,13 +94,17 @@ def _load(capture: Capture, file: PlainFile) -> bool:
             capture.unknown_records += 1
         elif not isinstance(record, Event):
             sources[-1].add(record)
-    if starts:
-        later = "".join(f" + (file_row_number >= {row})::INTEGER" for row in starts)
-        part, _ = capture.write_part(
-            f"SELECT * REPLACE (source{later} AS source) FROM {numbered}", {}
-        )
-    capture.add(part, sources)
+    capture.add(part, sources, starts)
     return True
+
+
+def _likely_empty(file: PlainFile) -> list[str]:
+    """The optional columns that no line has, in pieces from all through the file."""
+    size, piece = file.size, 1 << 14
+    text = b"".join(file.read(at, piece) for at in range(0, size, max(size // 200, piece)))
+    keys = {name: [name] for name in EVENT_COLUMNS if name not in REQUIRED_COLUMNS}
+    keys["facet"] = list(FACETS.values())
+    return [name for name in keys if not any(f'"{key}"'.encode() in text for key in keys[name])]
 
 
 def _rewritten(file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""SQL that is kept in files. Only xprobe's own fragments are formatted into it; values are bound."""
+"""SQL kept in files. Only xprobe's own fragments are formatted into it; values are bound."""
 
 from pathlib import Path
 

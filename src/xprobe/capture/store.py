@@ -1,28 +1,51 @@
 """Events that have been read, kept in temporary Parquet files.
 
-Those are some 2% of the size of the JSON, and DuckDB scans just the columns that it needs. A table
-would be written out whole once it outgrew memory.
+Those are a small fraction of the size of the JSON, and DuckDB scans just the columns that it needs.
+A table would be written out whole once it outgrew memory.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+
+import duckdb
 
 from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS, Database, create_table
 from xprobe.capture.source import Source
 from xprobe.events import Notice
 
 IS_EVENT = " AND ".join(f"{name} IS NOT NULL" for name in REQUIRED_COLUMNS)
-_PARQUET = (
-    "compression 'lz4', parquet_version v2, dictionary_size_limit 20000, write_bloom_filter false"
-)
 # The one attribute of each kind that a selector can filter on.
-_FACET = """CASE
-    WHEN kind = 'gpu_api' THEN attrs ->> 'api'
-    WHEN kind = 'nvtx' THEN attrs ->> 'domain'
-    WHEN kind = 'sample' THEN attrs ->> 'sampler'
-    WHEN kind IN ('memcpy', 'page_migration') THEN attrs ->> 'direction'
-END"""
+FACETS = {
+    "gpu_api": "api",
+    "nvtx": "domain",
+    "sample": "sampler",
+    "memcpy": "direction",
+    "page_migration": "direction",
+}
+_FACET = "CASE kind {} END".format(
+    " ".join(f"WHEN '{kind}' THEN attrs ->> '{key}'" for kind, key in FACETS.items())
+)
+# `own_source` counts from 0 in each part.
+_STORED = EVENT_COLUMNS | {"facet": "VARCHAR", "own_source": "INTEGER"}
+_PARQUET = (
+    "compression 'lz4', parquet_version v2, dictionary_size_limit 4000, write_bloom_filter false"
+)
+_NOT_EMPTY = "a column was not empty after all"
+
+
+@dataclass(frozen=True)
+class Part:
+    path: str
+    row_count: int
+    empty: Collection[str]
+
+    @property
+    def rows(self) -> str:
+        """SQL for all its columns, and `file_row_number`."""
+        nulls = "".join(f", NULL::{_STORED[name]} AS {name}" for name in self.empty)
+        return f"SELECT *{nulls} FROM read_parquet('{self.path}', file_row_number = true)"
 
 
 class Capture:
@@ -39,31 +62,52 @@ class Capture:
         self.warnings: list[Notice] = []
         self.unknown_records = 0
         self.skipped_lines = 0
-        self._parts: list[str] = []
+        self._selects: list[str] = []
         self._numbers = itertools.count()
 
-    def write_part(self, rows: str, parameters: Mapping[str, object]) -> tuple[str, int]:
-        """`rows` selects `source` and the model's columns. Returns a path and how many there were."""
-        path = str(self.folder / f"{next(self._numbers)}.parquet")
-        columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in EVENT_COLUMNS.items())
-        typed = f"SELECT source::INTEGER AS source, {columns} FROM ({rows})"
-        ((count,),) = self.database.execute(
-            f"COPY (SELECT *, {_FACET} AS facet FROM ({typed})) TO '{path}' ({_PARQUET})",
-            parameters,
-        ).fetchall()
-        return path, count
+    def write_part(
+        self,
+        rows: str,
+        parameters: Mapping[str, object],
+        likely_empty: Collection[str] = (),
+        own_source: str | None = None,
+    ) -> Part:
+        """`rows` selects the model's columns.
 
-    def add(self, part: str, sources: list[Source]) -> None:
-        """The part's `source` column must count on from the sources that are here already."""
-        self._parts.append(part)
+        A column of nulls takes as long to write as any other, so those that are likely to be empty
+        are left out. If one is not, the part is written again with them all.
+        """
+        path = str(self.folder / f"{next(self._numbers)}.parquet")
+        casts = ", ".join(f"{name}::{kind} AS {name}" for name, kind in EVENT_COLUMNS.items())
+        typed = f"SELECT {casts}, ({own_source or 'NULL'})::INTEGER AS own_source FROM ({rows})"
+        empty = [*likely_empty, *["own_source"] * (own_source is None)]
+        kept = ", ".join(name for name in _STORED if name not in empty)
+        as_expected = " AND ".join(f"{name} IS NULL" for name in likely_empty) or "true"
+        select = (
+            f"SELECT {kept} FROM (SELECT *, {_FACET} AS facet FROM ({typed})) "
+            f"WHERE if({as_expected}, true, error('{_NOT_EMPTY}'))"
+        )
+        try:
+            copied = self.database.execute(f"COPY ({select}) TO '{path}' ({_PARQUET})", parameters)
+        except duckdb.InvalidInputException as error:
+            if not likely_empty or _NOT_EMPTY not in str(error):
+                raise
+            return self.write_part(rows, parameters, (), own_source)
+        return Part(path, copied.fetchall()[0][0], empty)
+
+    def add(self, part: Part, sources: list[Source], later_starts: Collection[int] = ()) -> None:
+        """`later_starts` are the rows at which each source after the first begins."""
+        first_line = len(self._selects) << 40
+        own = "".join(f" + (file_row_number >= {row})::INTEGER" for row in later_starts)
+        self._selects.append(
+            f"SELECT {', '.join(EVENT_COLUMNS)}, facet, {first_line} + file_row_number AS line, "
+            f"{len(self.sources)} + coalesce(own_source, 0){own} AS source "
+            f"FROM ({part.rows}) WHERE {IS_EVENT}"
+        )
         self.sources += sources
 
     def finish(self) -> None:
-        self.database.execute(
-            "CREATE VIEW event_rows AS SELECT * EXCLUDE (file_row_number), "
-            "(file_index::BIGINT << 40) + file_row_number AS line "
-            f"FROM read_parquet({self._parts}, file_row_number = true) WHERE {IS_EVENT}"
-        )
+        self.database.execute(f"CREATE VIEW event_rows AS {_union(self._selects)}")
         columns = {"source": "INTEGER", "host": "INTEGER", "file": "VARCHAR"}
         labels = [source.label for source in self.sources]
         rows = list(zip(range(len(labels)), self.hosts, labels, strict=True))
@@ -80,9 +124,18 @@ class Capture:
     def hosts(self) -> list[int]:
         """For each source, the first that shares its host and boot, and so its clock and pids."""
         first_of: dict[object, int] = {}
+        headers = [source.header for source in self.sources]
         return [
             first_of.setdefault(
-                (h.host, h.boot_id) if (h := s.header) and h.boot_id else index, index
+                (each.host, each.boot_id) if each and each.boot_id else index, index
             )
-            for index, s in enumerate(self.sources)
+            for index, each in enumerate(headers)
         ]
+
+
+def _union(selects: list[str]) -> str:
+    """As a balanced tree: a chain of a thousand files would be too deep for DuckDB."""
+    half = len(selects) // 2
+    return (
+        f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})" if half else selects[0]
+    )

@@ -71,11 +71,12 @@ class Command:
         ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
         if not ended or ended.si_code not in (os.CLD_KILLED, os.CLD_DUMPED):
             return []
-        message = f"The command was killed by signal {ended.si_status} ({signal.strsignal(ended.si_status)})."
-        if ended.si_status == signal.SIGTRAP:
+        number = ended.si_status
+        message = f"The command was killed by signal {number} ({signal.strsignal(number)})."
+        if number == signal.SIGTRAP:
             message += (
-                " A program that copies its own code, as some do for huge pages, copies the probes' "
-                "breakpoints too and dies of them. Turn that off, or probe another binary."
+                " A program that copies its own code, as some do for huge pages, copies the "
+                "probes' breakpoints too and dies of them. Turn that off, or probe another binary."
             )
         return [Notice(code="COMMAND_KILLED", message=message)]
 

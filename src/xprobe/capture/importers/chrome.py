@@ -49,21 +49,22 @@ class ChromeImporter(Importer):
     def load(self, capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
         database, text = capture.database, TraceText()
         try:
-            _stage(database, text.valid_array(file))
+            _stage(database, text.valid_lines(file))
         except _NOT_VALID:
-            _stage(database, text.salvaged_array(file, on_bad_line))
+            _stage(database, text.salvaged_lines(file, on_bad_line))
         base_ns = int(text.metadata.get("baseTimeNanoseconds") or 0)
         database.execute(statement("chrome_ids"))
-        parameters = {"source": len(capture.sources), "base_ns": base_ns}
-        part, _ = capture.write_part(statement("chrome_events"), parameters)
+        part = capture.write_part(
+            statement("chrome_events"), {"base_ns": base_ns}, ("seq", "probe")
+        )
         source = _source(database, file.label, text)
         source.is_cut_short = text.is_cut_short or file.is_cut_short
         capture.add(part, [source])
         database.execute("DROP TABLE chrome")
 
 
-def _stage(database: Database, array: Iterator[bytes]) -> None:
-    with spooled(array, "events") as file:
+def _stage(database: Database, lines: Iterator[bytes]) -> None:
+    with spooled(lines, "events") as file:
         parameters = {"path": file.path, "columns": _COLUMNS, "longest": LONGEST_LINE}
         database.execute(statement("chrome_stage"), parameters)
 

@@ -1,4 +1,7 @@
-"""Gets the events out of a Chrome trace: quickly if it is valid JSON, and carefully if not."""
+"""Gets the events out of a Chrome trace: quickly if it is valid JSON, and carefully if not.
+
+They come out one a line, which DuckDB reads on several threads, unlike an array.
+"""
 
 import json
 import mmap
@@ -10,10 +13,13 @@ from typing import Any
 import msgspec
 
 from xprobe.capture.jsonl import OnBadLine
-from xprobe.capture.plain_text import CHUNK, PlainFile
+from xprobe.capture.plain_text import PlainFile
 from xprobe.capture.records import LONGEST_LINE, BadLine
 from xprobe.text import valid_throughout
 
+_BATCH = 10_000
+# Valid JSON has no NUL, and has line breaks only between its tokens.
+_ONE_A_LINE = bytes.maketrans(b"\0\n\r", b"\n  ")
 _KEPT = ("baseTimeNanoseconds", "distributedInfo", "xprobe")
 _ARRAY_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
@@ -28,37 +34,45 @@ _RAW_NAME = re.compile(
 _NUMBER = re.compile(r"\s*-?[0-9]{1,17}(\.[0-9]*)?([eE][-+]?[0-9]{1,3})?\s*")
 
 
+class _Document(msgspec.Struct):
+    traceEvents: list[msgspec.Raw]
+    baseTimeNanoseconds: Any = None
+    distributedInfo: Any = None
+    xprobe: Any = None
+
+
 @dataclass
 class TraceText:
-    """`metadata` and the counts are filled in as an array is read."""
+    """`metadata` and the counts are filled in as the lines are read."""
 
     metadata: dict[str, Any] = field(default_factory=dict)
     is_cut_short: bool = False
     repaired: int = 0
 
-    def valid_array(self, file: PlainFile) -> Iterator[bytes]:
-        """The array of events as it stands. Raises ValueError unless the file is valid JSON."""
+    def valid_lines(self, file: PlainFile) -> Iterator[bytes]:
+        """The events as they stand, one a line. Raises ValueError unless the file is valid JSON."""
         data = mmap.mmap(file.fd, 0, prot=mmap.PROT_READ)
         if re.match(rb"\s*\[", data):
-            events = memoryview(msgspec.json.decode(data, type=msgspec.Raw))
+            events = msgspec.json.decode(data, type=list[msgspec.Raw])
         else:
-            top = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-            self.metadata = {key: msgspec.json.decode(top[key]) for key in _KEPT if key in top}
-            events = memoryview(top["traceEvents"])
-        return (bytes(events[at : at + CHUNK]) for at in range(0, len(events), CHUNK))
+            document = msgspec.json.decode(data, type=_Document)
+            self.metadata = {key: getattr(document, key) for key in _KEPT}
+            events = document.traceEvents
+        for at in range(0, len(events), _BATCH):
+            yield b"\0".join([*events[at : at + _BATCH], b""]).translate(_ONE_A_LINE)
 
-    def salvaged_array(self, file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes]:
+    def salvaged_lines(self, file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes]:
         """Takes a trailing comma, a missing end, bad UTF-8 and unescaped names in its stride."""
         text = b"".join(file.chunks()).decode(errors="surrogateescape")
         opening = _ARRAY_START.search(text)
         if not opening:
             raise ValueError("traceEvents is not an array")
-        at, events = opening.end(), [b"[{}"]
+        at, events = opening.end(), [b"{}\n"]
         while (at := _skip(text, at)) < len(text) and text[at] != "]":
             start = at
             try:
                 event, at = self._event_at(text, at)
-                events.append(b"," + _encoded(_checked(event)))
+                events.append(_encoded(_checked(event)) + b"\n")
             except _Unfinished:
                 self.is_cut_short, at = True, len(text)
             except BadLine as fault:
@@ -69,13 +83,13 @@ class TraceText:
                 if at == start:
                     following = _NEXT_EVENT.search(text, start)
                     at = following.end() if following else len(text)
-            if len(events) > 10_000:
+            if len(events) > _BATCH:
                 yield b"".join(events)
                 events = []
         # A bare array may rightly lack its end; an object may not.
         self.is_cut_short |= at == len(text) and opening[0].startswith('"')
         self._find_metadata(text[: opening.start()] + text[at:])
-        yield b"".join(events) + b"]"
+        yield b"".join(events)
 
     def _event_at(self, text: str, at: int) -> tuple[Any, int]:
         try:

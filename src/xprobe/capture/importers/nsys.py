@@ -1,7 +1,7 @@
 """The SQLite export of Nsight Systems.
 
-Any table or column may be absent. The export also holds its author's environment variables: only the
-tables named here are ever read.
+Any table or column may be absent. The export also holds its author's environment variables:
+only the tables named here are ever read.
 """
 
 import re

@@ -34,10 +34,10 @@ class ParquetImporter(Importer):
         sources = sources or [Source(file.label)]
         is_valid = f"{IS_EVENT} AND {source} BETWEEN 0 AND {len(sources) - 1}"
         rows = (
-            f"SELECT {len(capture.sources)} + {source} AS source, {columns} "
+            f"SELECT {source} AS source, {columns} "
             f"FROM read_parquet($path) WHERE if({is_valid}, true, error('a row lacks a field'))"
         )
-        capture.add(capture.write_part(rows, path)[0], sources)
+        capture.add(capture.write_part(rows, path, own_source="source"), sources)
 
 
 def _sources(capture: Capture, file: PlainFile) -> list[Source]:

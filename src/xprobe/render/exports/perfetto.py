@@ -25,9 +25,7 @@ def chunks(capture: Capture) -> Iterator[bytes]:
         raise XprobeError(
             Code.FEATURE_UNAVAILABLE,
             "Writing Perfetto's format needs its Python package.",
-            [
-                "Run `pip install perfetto` in xprobe's environment. Perfetto also opens --format chrome."
-            ],
+            ["Run `pip install perfetto` in xprobe's environment, or use --format chrome."],
         ) from None
     capture.warnings += prepare_timeline(capture)
     return _Writer(capture, Trace()).chunks()

@@ -37,7 +37,7 @@ phased AS (
     FROM described
 )
 SELECT
-    $source AS source, kind, phase, pid, tid, span_name AS name, correlation_id, device, stream,
+    kind, phase, pid, tid, span_name AS name, correlation_id, device, stream,
     $base_ns + ts_ns + if(ph = 'X' AND phase = 'end', duration_ns, 0) AS ts_ns,
     if(phase = 'instant', NULL, span_id) AS span_id,
     NULL AS seq,

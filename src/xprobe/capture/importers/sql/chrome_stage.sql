@@ -10,7 +10,7 @@ WITH events AS (
         ) AND xprobe IS NULL THEN json_extract_string(args, ['correlation', 'device', 'stream'])
         END AS gpu
     FROM read_json(
-        $path, format = 'array', records = true, columns = $columns,
+        $path, format = 'newline_delimited', records = true, columns = $columns,
         compression = 'uncompressed', maximum_object_size = $longest
     )
     WHERE ph IN ('X', 'B', 'E', 'b', 'e', 'S', 'F', 'i', 'I', 'R', 'n', 'M')
