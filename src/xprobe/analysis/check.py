@@ -21,7 +21,7 @@ _INVARIANTS = {
     "DUPLICATE_SPAN_ID": "A span_id is on more than one span of its process and kind.",
     "OUTSIDE_RECORDING": "Events lie before the recording started, or after it finished.",
     "WORK_WITHOUT_API_CALL": "GPU work inside the capture has the id of no recorded API call.",
-    "REPEATED_CORRELATION_ID": "API calls share a correlation id, and are not one inside the other.",
+    "REPEATED_CORRELATION_ID": "API calls that are not nested share a correlation id.",
     "KERNEL_WITHOUT_SYMBOL": "Kernels have no name.",
     "BAD_RETIREMENT": "A correlation id is retired twice, or before its work has ended.",
     "BAD_ADDRESS_RANGE": "The address range of a migration does not ascend.",

@@ -52,6 +52,10 @@ class ChromeImporter(Importer):
             _stage(database, text.valid_lines(file))
         except _NOT_VALID:
             _stage(database, text.salvaged_lines(file, on_bad_line))
+        if not database.execute("SELECT 1 FROM chrome LIMIT 1").fetchone():
+            raise ValueError(
+                "it has no event with a `ph`. Event JSONL has one object a line, not a list"
+            )
         base_ns = int(text.metadata.get("baseTimeNanoseconds") or 0)
         database.execute(statement("chrome_ids"))
         part = capture.write_part(
