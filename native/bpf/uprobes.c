@@ -198,12 +198,15 @@ int on_usdt(void *context) {
     count_begin(site->slot);
     u64 regs = address_of(context);
     u64 count = site->operand_count;
+    /* Older verifiers lose track of a bound that the compiler has merged with `count`. */
 #pragma unroll
-    for (u32 index = 0; index < XP_MAX_USDT_ARGUMENTS && index < count; index++) {
+    for (u32 index = 0; index < XP_MAX_USDT_ARGUMENTS; index++) {
+        asm volatile("" : "+r"(count));
+        if (index >= count)
+            break;
         if (!read_operand(regs, site->first_operand + index, &record.arguments[index]))
             record.head.unreadable |= 1 << index;
     }
-    /* Older verifiers lose track of a bound that the compiler has moved, so it is pinned here. */
     u64 size = sizeof(record.head) + count * sizeof(u64);
     asm volatile("" : "+r"(size));
     if (size <= sizeof(record))

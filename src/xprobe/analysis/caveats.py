@@ -11,6 +11,7 @@ from xprobe.units import format_duration
 
 # The probes are worth a warning once they are this much of the median.
 _NOTABLE_PROBE_SHARE = 0.25
+_NOTABLE_NESTED_SHARE = 0.02
 
 
 def quality_of(
@@ -119,9 +120,20 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     )
     yield from about(
         "PROBE_COST",
-        _is_mostly_probe,
+        lambda each: _probe_share(each) >= _NOTABLE_PROBE_SHARE,
         "The probes themselves are a quarter or more of the median of {names}. That cost is shown, "
         "and never subtracted.",
+    )
+    probed = {each.name for each in measurements if each.count and each.probe_cost_ns}
+    yield from about(
+        "NESTED_PROBES",
+        lambda each: (
+            len(probed) > 1
+            and each.kind == "function"
+            and _probe_share(each) >= _NOTABLE_NESTED_SHARE
+        ),
+        "Each probed call made inside {names} adds its own probes' cost to that latency. Probe one "
+        "function alone for its truest figure.",
     )
     yield from about(
         "APPROXIMATE_PERCENTILES",
@@ -130,6 +142,6 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     )
 
 
-def _is_mostly_probe(measurement: Measurement) -> bool:
+def _probe_share(measurement: Measurement) -> float:
     cost, median = measurement.probe_cost_ns, measurement.latency_ns.p50
-    return cost is not None and median is not None and cost >= _NOTABLE_PROBE_SHARE * abs(median)
+    return 0 if not cost or median is None else cost / max(abs(median), 1)

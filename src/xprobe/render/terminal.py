@@ -1,5 +1,6 @@
 """Consoles, and the notices and errors that every command prints."""
 
+import errno
 import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import TextIO
@@ -19,7 +20,7 @@ _UNLIMITED_WIDTH = 400
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        raise BrokenPipeError
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
 
 
 def make_console(stream: TextIO, color: bool) -> Console:

@@ -13,6 +13,7 @@ from xprobe.text import close_names, decode
 
 _ENTRY = struct.Struct("<IBBHQQ")
 _OBJECT, _FUNCTION, _IFUNC = 1, 2, 10
+_WEAK = 2
 _HIDDEN_VERSION = 0x8000
 # Past this many candidate name offsets, reading every name is the faster way.
 _MOST_CANDIDATES = 500_000
@@ -24,6 +25,7 @@ class Symbol:
     address: int
     size: int
     is_ifunc: bool = False
+    is_weak: bool = False
 
 
 class _Table:
@@ -47,7 +49,7 @@ class _Table:
                 if name and all(word in name for word in words):
                     stem, mark, version = decode(name).partition("@")
                     named = FunctionName(stem, self.versions.get(index, mark + version))
-                    yield Symbol(named, address, size, info & 15 == _IFUNC)
+                    yield Symbol(named, address, size, info & 15 == _IFUNC, info >> 4 == _WEAK)
 
     @cached_property
     def _sample(self) -> bytes:

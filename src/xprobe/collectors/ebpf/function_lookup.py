@@ -61,10 +61,7 @@ def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Ite
             f"{selector.text} matches {len(matches):,} functions; the limit is {MOST_FUNCTIONS:,}.",
             ["Narrow the glob. `xprobe list --pid PID GLOB` shows what it matches."],
         )
-    # Of a function's aliases, the public one comes first and gives the name.
-    matches.sort(
-        key=lambda m: (m[0].name.is_variant, m[0].name.symbol.count("_"), m[0].name.symbol)
-    )
+    matches.sort(key=lambda match: _obscurity(match[0]))
     for symbol, cold in matches:
         name = selector.signature or symbol.name.name
         family, symbols = symbol.name.qualified, [symbol.name.symbol + symbol.name.version]
@@ -79,6 +76,12 @@ def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Ite
     whole = {symbol.address: symbol.name for symbol, _ in matches if not symbol.name.is_variant}
     if not selector.name.is_glob and len(whole) > len({each.name for each in whole.values()}):
         warnings.append(_overloaded(selector, sorted(each.signature for each in whole.values())))
+
+
+def _obscurity(symbol: Symbol) -> tuple[bool, int, bool, str]:
+    """Of a function's aliases, the best known comes first and gives it its name."""
+    name = symbol.name
+    return name.is_variant, name.symbol.count("_"), symbol.is_weak, name.symbol
 
 
 def _overloaded(selector: Selector, signatures: list[str]) -> Notice:
