@@ -10,7 +10,7 @@ from xprobe.analysis.measure import Question
 from xprobe.analysis.significance import margin, matching_ranks
 from xprobe.selectors import Query
 
-from captures import opened, span, spans, whole
+from captures import mark, opened, span, spans, whole
 from support import warning, xprobe
 
 
@@ -70,6 +70,7 @@ def test_noise_alone_does_not_trip_the_gate():
         (noisy(2, 2000, 0.5), "p99>+10%", False),
         (noisy(2, 2000, 0.5), "total<-10%", True),
         (noisy(2, 1940) + noisy(3, 60, 30), "p99>+10%", True),
+        (noisy(2, 1970) + noisy(3, 30, 1000), "p99>+10%", True),
         (noisy(2, 30, 100), "p99>+10%", True),
         (noisy(2, 2300), "count>+10%", True),
     ],
@@ -107,3 +108,26 @@ def test_gates_exit_with_5_and_still_give_the_result(tmp_path):
     assert xprobe("diff", base, base, "--fail-if", "p99>+10%").status == 0
     outcome = xprobe("diff", base, new, "--fail-if", "p99>+10%")
     assert (outcome.status, "1.40 µs → 3.40 µs" in outcome.stdout) == (5, True)
+
+
+def test_a_vanished_name_trips_a_count_limit():
+    base, new = capture_of(work=[5] * 9, gone=[5]), capture_of(work=[5] * 9)
+    assert compare(base, new, "count<-5%")[1] == [
+        {"limit": "count<-5%", "name": "gone", "value": -100}
+    ]
+
+
+def test_one_sides_filter_applies_to_both():
+    result, _ = compare(whole(spans(1, 50, 70)), whole(spans(50, 70), min_duration_ns=10))
+    assert result["changes"][0]["count"]["change"] == 0
+
+
+def test_a_gate_with_nothing_to_judge_does_not_pass(tmp_path):
+    base, new = tmp_path / "base", tmp_path / "new"
+    base.write_bytes(whole(spans(5, 6)))
+    new.write_bytes(whole([mark("tick", 1)]))
+    xprobe("diff", "--json", base, new, "--fail-if", "p99>+10%").error("NO_MATCHED_SAMPLES", 1)
+    xprobe("measure", "--json", new, "--fail-if", "p99>1s").error("NO_MATCHED_SAMPLES", 1)
+    selectors = ("-e", "span:work", "-e", "span:gone")
+    outcome = xprobe("measure", "--json", base, *selectors, "--fail-if", "count<2")
+    assert outcome.error("LIMIT_EXCEEDED", 5)["details"]["crossed"][0]["name"] == "span:gone"

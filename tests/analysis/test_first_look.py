@@ -183,3 +183,15 @@ def test_pairing_ids_a_range_at_a_time_changes_nothing(monkeypatch):
     monkeypatch.setattr(span_pairing, "_EVENTS_A_RANGE", 1000)
     assert measure_bytes(data) == at_once
     assert counts(at_once) == {"work": (3000, 1, 0)}
+
+
+def test_the_time_between_two_recordings_is_not_idle():
+    def recording(*starts):
+        kernels = [e for at in starts for e in span(at, 10, kind="kernel", tid=0, device=0)]
+        return whole(kernels, host="a", boot_id="1")
+
+    result = measure_bytes([recording(0, 30), recording(15), recording(9000, 9011)])
+    assert [(each["busy_ns"], each["idle_ns"]) for each in result["gpu"]["devices"]] == [
+        (30, 10),
+        (20, 1),
+    ]

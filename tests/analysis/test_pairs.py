@@ -99,6 +99,24 @@ def test_correlation_ids_pair_the_outermost_call_with_all_its_work():
     assert outcome(paired(events, ("cuda:api:*:exit", "cuda:kernel_start")))[0] == [-2, 11]
 
 
+def test_calls_that_share_an_id_and_do_not_nest_are_ambiguous():
+    events = [
+        each
+        for kind, starts in (("gpu_api", (0, 100)), ("kernel", (7, 103)))
+        for start in starts
+        for each in span(start, 2, kind=kind, correlation_id=5)
+    ]
+    result = paired(events, ("cuda:api:*:entry", "cuda:kernel_start"))
+    assert outcome(result) == ([3, 7], 0, 0, 2)
+    assert "correlation id" in warning(result, "AMBIGUOUS_MATCHES")["message"]
+
+
+def test_many_kernels_pair_with_the_one_call_that_follows():
+    events = [*span(0, 9, kind="gpu_api", correlation_id=5)]
+    events += [e for at in (1, 4) for e in span(at, 2, kind="kernel", correlation_id=5)]
+    assert outcome(paired(events, ("cuda:kernel_end", "cuda:api:*:exit"))) == ([3, 6], 0, 0, 0)
+
+
 def test_exact_is_refused_where_nothing_links_the_events():
     with pytest.raises(XprobeError) as raised:
         paired([mark("a", 0), mark("b", 1)], policy="exact")

@@ -112,3 +112,66 @@ def test_gpu_work_belongs_to_the_process_that_launched_it():
         60: 3000,
     }
     warning(result, "ZERO_TIMESTAMPS")
+
+
+@pytest.mark.parametrize("form", ["object", "bare array", "trailing comma"])
+def test_joined_traces_are_all_read(form):
+    result = measure_bytes((FORMS[form] + "\n" + FORMS["object"] + FORMS[form]).encode())
+    assert counts(result) == {"a": (3, 0, 0), "b": (3, 0, 0)}
+
+
+@pytest.mark.parametrize("form", ["object", "bare array"])
+def test_nothing_after_a_trace_is_dropped_in_silence(form):
+    with pytest.raises(XprobeError, match="line 3: it follows the end"):
+        measure_bytes(f"{FORMS[form]}\n{FIRST}".encode())
+
+
+def test_skipping_resumes_whatever_key_comes_first():
+    good = '{"tts": 1, "ph": "X", "name": "a", "ts": 1, "dur": 1}'
+    data = f'[{good}, {{"tts": oops}}, {good}, {good}]'.encode()
+    with opened(data, on_bad_line=lambda error: None) as capture:
+        assert (counts(ask(capture)), capture.skipped_lines) == ({"a": (3, 0, 0)}, 1)
+
+
+def test_events_of_an_unknown_phase_are_counted():
+    known = {"ph": "X", "ts": 1, "dur": 1, "name": "a"}
+    data = trace(known, known | {"ph": "?"}, known | {"ph": None}, known | {"ph": "C"})
+    assert "2 records" in warning(measure_bytes(data), "UNKNOWN_RECORDS")["message"]
+
+
+def test_a_lost_end_does_not_take_another_name():
+    ends = [("B", 0, "outer"), ("B", 1, "lost"), ("E", 9, "outer")]
+    result = measure_bytes(trace(*({"ph": ph, "ts": ts, "name": name} for ph, ts, name in ends)))
+    assert counts(result) == {"outer": (1, 0, 0), "lost": (0, 1, 0)}
+
+
+def test_thread_zero_nests_and_async_spans_do_not():
+    events = [
+        {"ph": "X", "ts": 1, "dur": 9, "name": "outer"},
+        {"ph": "b", "ts": 2, "name": "fetch", "id": 1},
+        {"ph": "X", "ts": 3, "dur": 1, "name": "inner"},
+        {"ph": "e", "ts": 8, "name": "fetch", "id": 1},
+    ]
+    result = measure_bytes(trace(*(each | {"tid": 0} for each in events)), tree=True, by=("depth",))
+    for rows in (result["tree"], result["measurements"]):
+        assert {each["name"]: each["depth"] for each in rows} == {
+            "outer": 0,
+            "inner": 1,
+            "fetch": 0,
+        }
+
+
+def test_ids_that_two_processes_share_are_told_apart_by_device_or_not_at_all():
+    def launch(pid, device, id, delay):
+        call = {"ph": "X", "cat": "cuda_runtime", "name": "launch", "pid": pid, "ts": id, "dur": 1}
+        call["args"] = {"correlation": id}
+        return call, call | {"cat": "kernel", "name": "k", "pid": device, "ts": id + delay}
+
+    shared, pair = (
+        [*launch(50, 0, 1, 2), *launch(60, 1, 1, 30)],
+        ("cuda:api:*", "cuda:kernel_start"),
+    )
+    result = measure_bytes(trace(*shared, *launch(50, 0, 2, 2)), between=pair, by=("pid",))
+    totals = {each["pid"]: each["latency_ns"]["total"] for each in result["measurements"]}
+    assert totals == {50: 4000, 60: 0, 0: 0}
+    warning(result, "UNKNOWN_OWNER")

@@ -12,7 +12,7 @@ from xprobe.render.exports.destination import write_atomically
 
 from captures import HEADER, event, mark, measure_bytes, opened, span, whole
 from captures import jsonl as lines
-from support import xprobe
+from support import warning, xprobe
 
 EVENTS = [
     {"kind": "process", "pid": 1, "command": ["train"], "rank": 2},
@@ -54,6 +54,21 @@ def test_an_export_reads_back_as_the_same_capture(exporter, data):
 def test_several_captures_stay_apart(exporter):
     result = measure_bytes(exported(exporter, whole(EVENTS), whole(EVENTS)))
     assert (result["gpu"]["launch_latency"]["count"], result["capture"]["dropped"]) == (2, 6)
+    assert len(result["gpu"]["devices"]) == 2
+
+
+@pytest.mark.parametrize("exporter", [jsonl, parquet, chrome], ids=lambda module: module.__name__)
+def test_an_export_remembers_what_was_left_out(exporter):
+    data = whole(EVENTS, warnings=[{"code": "ZERO_TIMESTAMPS", "message": "Some."}]) + b"oops\n"
+    with opened(data, on_bad_line=lambda error: None) as capture:
+        result = measure_bytes(b"".join(exporter.chunks(capture)))
+    assert "1 invalid line" in warning(result, "INVALID_LINES_SKIPPED")["message"]
+    warning(result, "ZERO_TIMESTAMPS")
+
+
+def test_joined_parquet_files_are_refused():
+    with pytest.raises(XprobeError, match="joined end to end"):
+        measure_bytes(exported(parquet, whole(EVENTS)) * 2)
 
 
 SPANS = st.tuples(

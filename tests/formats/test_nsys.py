@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from xprobe.errors import XprobeError
 from xprobe.render.exports import jsonl
 
 from captures import measure_bytes, opened
@@ -57,3 +58,25 @@ def test_selectors_reach_migrations_and_domains(export):
 def test_the_environment_is_never_copied(export):
     with opened(export) as capture:
         assert b"secret" not in b"".join(jsonl.chunks(capture))
+
+
+def test_graphs_are_work_and_other_spans_are_named(export):
+    with closing(sqlite3.connect(export)) as database:
+        database.executescript(f"""
+            CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, globalPid, graphId);
+            INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (50, 90, {PID}, 2);
+            CREATE TABLE "OS""RT" (start, end); INSERT INTO "OS""RT" VALUES (1, 2);
+            CREATE TABLE UNUSED (start, end);""")
+    result = measure_bytes(export)
+    assert (counts(result)["CUDA graph 2"], result["gpu"]["devices"][0]["busy_ns"]) == (
+        (1, 0, 0),
+        44,
+    )
+    assert warning(result, "NOT_IMPORTED")["names"] == ['OS"RT']
+    warning(result, "WHOLE_GRAPHS")
+
+
+def test_an_export_given_twice(export):
+    warning(measure_bytes([export, export]), "REPEATED_CAPTURE")
+    with pytest.raises(XprobeError, match="joined end to end"):
+        measure_bytes(export.read_bytes() * 2)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from captures import faults, measure_bytes
-from support import by_name, counts
+from support import by_name, counts, warning
 
 CPU, GPU = {"handle": 900}, {"handle": 901}
 NAMES = [{"kind": "NONE", "operations": []}, {"kind": "HIP", "operations": ["hipLaunchKernel"]}]
@@ -106,3 +106,14 @@ def test_faults_and_migrations_pair_into_spans():
 )
 def test_invariants(change, code):
     assert faults(tool("test tool", **change)) == {code: 1}
+
+
+def test_what_is_left_out_is_named():
+    document = json.loads(tool("rocprofv3"))
+    buffers = document["rocprofiler-sdk-tool"][0]["buffer_records"]
+    buffers |= {"rccl_api": [timed(1, 2, 9)], "scratch_memory": []}
+    buffers["hip_api"].append(timed(0, 140, 7))
+    result = measure_bytes(json.dumps(document).encode())
+    assert counts(result)["hipLaunchKernel"] == (3, 0, 0)
+    assert warning(result, "NOT_IMPORTED")["names"] == ["rccl_api"]
+    warning(result, "ZERO_TIMESTAMPS")

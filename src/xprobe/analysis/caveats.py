@@ -46,7 +46,7 @@ def read_quality(
         message = f"Passed over {counted(capture.unknown_records, 'record')} of an unknown kind."
         warnings.append(Notice(code="UNKNOWN_RECORDS", message=message))
     ids = [each.header.capture_id for each in sources if each.header and each.header.capture_id]
-    if len(set(ids)) < len(ids):
+    if capture.has_repeats or len(set(ids)) < len(ids):
         message = "One capture was given more than once, so its events count more than once."
         warnings.append(Notice(code="REPEATED_CAPTURE", message=message))
     return quality, distinct(warnings)
@@ -103,7 +103,13 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     )
     yield from about(
         "AMBIGUOUS_MATCHES",
-        lambda each: each.ambiguous,
+        lambda each: each.ambiguous * (each.match == "exact"),
+        "{total:,} of the pairs have a correlation id that several starts or calls share, so they "
+        "were paired by time, and perhaps wrongly. `xprobe check` shows repeated ids.",
+    )
+    yield from about(
+        "AMBIGUOUS_MATCHES",
+        lambda each: each.ambiguous * (each.match != "exact"),
         "{total:,} of the pairs overlap the next start, so they may be paired wrongly: one missing "
         "end shifts all that follow. If each pair stays on one thread, add --same-thread.",
     )

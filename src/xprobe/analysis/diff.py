@@ -1,11 +1,11 @@
 """`diff`: what changed between two captures, and whether chance could explain it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from xprobe.analysis.caveats import distinct
+from xprobe.analysis.caveats import distinct, quality_of
 from xprobe.analysis.diff_results import Change, Difference, DiffResult
-from xprobe.analysis.limits import Limit, format_value, value_of, verdict
+from xprobe.analysis.limits import Limit, format_value, nothing_to_judge, value_of, verdict
 from xprobe.analysis.measure import Analysis, Question
 from xprobe.analysis.results import QUANTILES, Measurement, nearest_rank
 from xprobe.analysis.significance import margin, matching_ranks
@@ -13,7 +13,7 @@ from xprobe.analysis.statements import statement
 from xprobe.analysis.statistics import identity, largest_first
 from xprobe.capture.database import create_table
 from xprobe.capture.store import Capture
-from xprobe.errors import Verdict, XprobeError
+from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.text import listing
 
@@ -21,6 +21,7 @@ _RISK = 0.05
 # Of a gate tripping by chance, over all its names and limits together.
 _GATE_RISK = 0.001
 _REPORTED = ("count", "mean", "p50", "p99", "total")
+_RANKED = QUANTILES | {"max": 1000}
 _VARIANCES = """SELECT number, coalesce(var_samp(latency_ns), 0)
 FROM measured JOIN (SELECT number, measurement FROM figures) USING (measurement) GROUP BY number"""
 
@@ -54,13 +55,17 @@ class _Test:
 
 def diff(
     base_capture: Capture, new_capture: Capture, question: Question, limits: Sequence[Limit]
-) -> tuple[DiffResult, Verdict | None]:
+) -> tuple[DiffResult, XprobeError | None]:
+    # Were only one side filtered, that alone would look like a change.
+    both = quality_of([*base_capture.sources, *new_capture.sources], 0, question.min_duration_ns)
+    question = replace(question, min_duration_ns=both.min_duration_ns)
     base, new = _Side(base_capture, question), _Side(new_capture, question)
     _require_samples(base, new)
     shared = [key for key in base.numbers if key in new.numbers]
-    gate_risk = _GATE_RISK / max(len(shared) * len(limits), 1)
+    gated = {metric for limit in limits for metric in _evidence(limit)}
+    gate_risk = _GATE_RISK / max(len(shared) * len(gated), 1)
     tests = [_Test(key, metric, _RISK) for key in shared for metric in _REPORTED]
-    tests += [_Test(key, limit.metric, gate_risk) for key in shared for limit in limits]
+    tests += [_Test(key, metric, gate_risk) for key in shared for metric in gated]
     changes = _changes(base, new, tests)
     differences = [
         Difference.of(new.of(key), {m: changes[_Test(key, m, _RISK)] for m in _REPORTED})
@@ -73,15 +78,24 @@ def diff(
     ]
     crossed, unproven = [], []
     for limit in limits:
-        for key in shared:
-            change, name = changes[_Test(key, limit.metric, gate_risk)], new.of(key).name
+        for key in base.numbers | new.numbers if limit.metric == "count" else shared:
+            name = (new if key in new.numbers else base).of(key).name
+            if limit.metric == "count":
+                evidence = [_count_change(base, new, key)]
+            else:
+                evidence = [changes[_Test(key, metric, gate_risk)] for metric in _evidence(limit)]
+            change = evidence[0]
             value = change.percent if limit.is_percent else change.change
+            shown = f"{value:+.1f}%" if limit.is_percent and value is not None else None
             if value is None:  # from 0, so beyond any percentage
-                value = change.change * 1e300
-            if limit.is_crossed_by(value) and change.significant:
-                shown = f"{value:+.1f}%" if limit.is_percent else format_value(limit.metric, value)
-                crossed.append((limit, name, value, shown))
-            elif limit.is_crossed_by(value):
+                value = change.change * 1e18
+            if not limit.is_crossed_by(value):
+                continue
+            if any(each.significant and each.change * change.change > 0 for each in evidence):
+                crossed.append(
+                    (limit, name, value, shown or format_value(limit.metric, change.change))
+                )
+            else:
                 unproven.append(name)
     result = DiffResult(
         changes=sorted(
@@ -93,10 +107,19 @@ def diff(
         new_capture=new.analysis.quality,
         warnings=warnings + _gate_warnings(unproven),
     )
-    if limits and not shared:
-        message = "The captures have no name in common, so --fail-if had nothing to judge."
-        result.warnings.append(Notice(code="NOTHING_TO_JUDGE", message=message))
-    return result, verdict(crossed)
+    unjudged = [limit for limit in limits if not shared and limit.metric != "count"]
+    return result, verdict(crossed) or nothing_to_judge(unjudged, "no name is in both captures")
+
+
+def _evidence(limit: Limit) -> list[str]:
+    """A few very slow calls move a high percentile's rank little, yet many outdo the base's worst."""
+    is_tail = QUANTILES.get(limit.metric, 0) >= QUANTILES["p90"]
+    return [limit.metric, "max"] if is_tail else [limit.metric]
+
+
+def _count_change(base: _Side, new: _Side, key: tuple[object, ...]) -> Change:
+    before, after = (side.of(key).count if key in side.numbers else 0 for side in (base, new))
+    return Change.of(before, after, after - before, after - before)
 
 
 def _require_samples(base: _Side, new: _Side) -> None:
@@ -113,7 +136,7 @@ def _gate_warnings(unproven: list[str]) -> list[Notice]:
     names = list(dict.fromkeys(unproven))
     message = (
         f"Past a limit, but by no more than noise could explain: {listing(names)}. "
-        "More samples would settle it."
+        "The gate asks for more certainty than the 95% intervals. More samples would settle it."
     )
     return [Notice(code="WITHIN_NOISE", message=message, names=names)] if names else []
 
@@ -121,9 +144,9 @@ def _gate_warnings(unproven: list[str]) -> list[Notice]:
 def _changes(base: _Side, new: _Side, tests: list[_Test]) -> dict[_Test, Change]:
     ranks = {}
     for test in tests:
-        if test.metric in QUANTILES:
+        if test.metric in _RANKED:
             counts = base.of(test.key).count, new.of(test.key).count
-            rank = nearest_rank(counts[0], QUANTILES[test.metric])
+            rank = nearest_rank(counts[0], _RANKED[test.metric])
             ranks[test] = matching_ranks(counts[0], rank, counts[1], test.risk)
     values = new.order_statistics(
         {(new.numbers[t.key], r) for t, pair in ranks.items() for r in pair}

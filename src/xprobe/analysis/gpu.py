@@ -23,18 +23,18 @@ def gpu_overview(capture: Capture, shapes: Sequence[Shape]) -> GpuOverview:
 
     devices = [
         DeviceUse(
-            file=sources[host].label,
+            file=sources[source].label,
             device=device,
             operations=operations,
             busy_ns=busy_ns,
             idle_ns=window_ns - busy_ns,
             selector="cuda:kernel" + ("" if device is None or device < 0 else f":device={device}"),
         )
-        for host, device, operations, window_ns, busy_ns in rows("gpu_devices")
+        for source, device, operations, window_ns, busy_ns in rows("gpu_devices")
     ]
     gaps = [
         Gap(
-            file=sources[host].label,
+            file=sources[source].label,
             device=device,
             start_ns=start_ns,
             idle_ns=idle_ns,
@@ -42,7 +42,7 @@ def gpu_overview(capture: Capture, shapes: Sequence[Shape]) -> GpuOverview:
             before=shapes[before].name,
             selector=selector_for(shapes[before].kind, shapes[before].name),
         )
-        for host, device, start_ns, idle_ns, after, before in rows("gpu_gaps", most=_GAPS)
+        for source, device, start_ns, idle_ns, after, before in rows("gpu_gaps", most=_GAPS)
     ]
     copies = [
         Copies(

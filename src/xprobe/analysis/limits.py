@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from xprobe.analysis.results import QUANTILES, Measurement
-from xprobe.errors import Code, Verdict, usage_error
+from xprobe.analysis.results import QUANTILES, Measurement, MeasureResult
+from xprobe.errors import Code, Verdict, XprobeError, usage_error
 from xprobe.text import listing, shorten
 from xprobe.units import format_duration, parse_duration
 
 # A change in an extreme says nothing that noise would not.
 CHANGE_METRICS = ("count", "mean", *QUANTILES, "total")
 _METRICS = (*CHANGE_METRICS, "min", "max")
+_GAVE_NOTHING = ("NO_EVENTS", "PROBE_NEVER_FIRED")
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
@@ -63,17 +64,33 @@ def format_value(metric: str, value: float) -> str:
     return f"{value:,.0f}" if metric == "count" else format_duration(value)
 
 
-def judge_measurements(
-    measurements: Sequence[Measurement], limits: Sequence[Limit]
-) -> Verdict | None:
-    return verdict(
-        [
-            (limit, each.name, value, format_value(limit.metric, value))
-            for limit in limits
-            for each in measurements
-            if (value := value_of(each, limit.metric)) is not None and limit.is_crossed_by(value)
+def judge(result: MeasureResult, limits: Sequence[Limit]) -> XprobeError | None:
+    """An instant has a count and no latency. A selector that gave nothing has a count of 0."""
+    counts = [(each.name, each.count) for each in result.instants]
+    counts += [
+        (each.selector, 0)
+        for each in result.warnings
+        if each.code in _GAVE_NOTHING and each.selector
+    ]
+    crossed, unjudged = [], []
+    for limit in limits:
+        values = [(each.name, value_of(each, limit.metric)) for each in result.measurements]
+        values += counts if limit.metric == "count" else []
+        known = [(name, value) for name, value in values if value is not None]
+        unjudged += [] if known else [limit]
+        crossed += [
+            (limit, name, value, format_value(limit.metric, value))
+            for name, value in known
+            if limit.is_crossed_by(value)
         ]
-    )
+    return verdict(crossed) or nothing_to_judge(unjudged, "no latency was measured")
+
+
+def nothing_to_judge(limits: Sequence[Limit], reason: str) -> XprobeError | None:
+    """A gate that saw nothing must not pass."""
+    message = f"Cannot judge {listing([each.text for each in limits])}: {reason}."
+    hint = "Check the selectors against `xprobe measure FILE`, which shows what a file holds."
+    return XprobeError(Code.NO_MATCHED_SAMPLES, message, [hint]) if limits else None
 
 
 def verdict(crossed: Sequence[tuple[Limit, str, float, str]]) -> Verdict | None:

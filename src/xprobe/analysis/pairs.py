@@ -33,6 +33,13 @@ class Side:
     def events(self) -> str:
         return f"SELECT * FROM shaped WHERE {self.condition}"
 
+    @property
+    def outermost(self) -> str:
+        if self.selector.kind != "gpu_api":
+            return self.events
+        shapes = id_list(self.shapes)
+        return statement("outermost", events=self.events, shapes=shapes, condition=self.condition)
+
 
 class Pairing:
     def __init__(self, capture: Capture, shapes: Shapes, pair: tuple[Selector, Selector]) -> None:
@@ -62,15 +69,23 @@ class Pairing:
         new_samples(database)
         events = statement("sides", start=start.condition, end=end.condition)
         if policy == "exact":
-            if not self._have_correlation_ids():
-                raise not_exact(start.selector, end.selector)
-            starts, ends = (statement("outermost", events=side.events) for side in self._sides)
-            database.execute(statement("correlated", starts=starts, ends=ends))
+            self._pair_by_correlation()
         elif policy == "stack-nested":
             pair_nested(database, events, "host, pid, tid")
         else:
             self._pair_in_order(policy, events, same_thread)
         return []
+
+    def _pair_by_correlation(self) -> None:
+        start, end = self._sides
+        if not self._have_correlation_ids():
+            raise not_exact(start.selector, end.selector)
+        sides = [("starts", start.outermost), ("ends", end.outermost)]
+        if end.selector.kind == "gpu_api" != start.selector.kind:
+            sides.reverse()
+        (single, single_events), (many, many_events) = sides
+        events = {"single_events": single_events, "many_events": many_events}
+        self._database.execute(statement("correlated", single=single, many=many, **events))
 
     def _pair_in_order(self, policy: Policy, events: str, same_thread: bool) -> None:
         database, (start, end) = self._database, (side.selector for side in self._sides)

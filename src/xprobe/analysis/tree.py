@@ -11,7 +11,7 @@ from xprobe.text import counted
 
 # The order of sql/nested.sql, so that the two agree on depth.
 _SPANS = """SELECT dense_rank() OVER (ORDER BY source, pid, tid),
-    tid = 0, start_shape, start_ns, end_ns
+    is_off_thread(outcome, tid, kind, device), start_shape, start_ns, end_ns
 FROM samples JOIN shapes ON shape = start_shape
 WHERE end_ns >= start_ns
 ORDER BY 1, start_ns, end_ns DESC, start_line"""
@@ -34,10 +34,11 @@ def call_tree(
     """In depth-first order: the selected spans, with what encloses them and what they enclose."""
     root, overlaps, thread = _Node(), 0, None
     labels = [(shape.kind, shape.name) for shape in shapes]
-    stack: list[tuple[_Node, int]] = []
-    for span_thread, is_threadless, shape, start_ns, end_ns in fetch_rows(database, _SPANS):
-        if span_thread != thread or is_threadless:
-            thread, stack = span_thread, []
+    thread_stack: list[tuple[_Node, int]] = []
+    for span_thread, is_off_thread, shape, start_ns, end_ns in fetch_rows(database, _SPANS):
+        if span_thread != thread:
+            thread, thread_stack = span_thread, []
+        stack = [] if is_off_thread else thread_stack
         while stack and stack[-1][1] <= start_ns:
             stack.pop()
         parent, parent_end_ns = stack[-1] if stack else (root, end_ns)

@@ -1,5 +1,6 @@
 """Reads files of any format into one `Capture`. The format is told by content, not by name."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -31,5 +32,7 @@ def read_captures(
             with open_plain(path) as file:
                 if is_jsonl(file) or not import_file(capture, file, skip if on_bad_line else None):
                     read_jsonl(capture, file, skip if on_bad_line else None)
+        files = [os.path.realpath(path) for path in paths]
+        capture.has_repeats = len(set(files)) < len(files)
         capture.finish()
         yield capture

@@ -32,16 +32,9 @@ class Source:
         else:
             self.others.append(record)
 
-    def records(self) -> list[Model]:
-        """In the order of a file, less the footer."""
-        header = [self.header] if self.header else []
-        return [
-            *header,
-            *self.processes.values(),
-            *self.threads.values(),
-            *self.others,
-            *self.losses,
-        ]
+    def descriptions(self) -> list[Model]:
+        """Its records, less the header and the footer."""
+        return [*self.processes.values(), *self.threads.values(), *self.others, *self.losses]
 
     def rank_of(self, pid: int) -> int | None:
         process = self.processes.get(pid)

@@ -62,6 +62,7 @@ class Capture:
         self.warnings: list[Notice] = []
         self.unknown_records = 0
         self.skipped_lines = 0
+        self.has_repeats = False
         self._selects: list[str] = []
         self._numbers = itertools.count()
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from rich.console import Console
 
-from xprobe.analysis.limits import Limit, judge_measurements
+from xprobe.analysis.limits import Limit, judge
 from xprobe.analysis.measure import Question
 from xprobe.analysis.policies import parse_policy
 from xprobe.analysis.results import Key, MeasureResult
@@ -64,5 +64,4 @@ def show(
         if not any(each.approximate for each in result.measurements):
             print_quality(console, result.capture)
 
-    verdict = judge_measurements(result.measurements, limits)
-    return output.result(result, render, result.warnings, verdict)
+    return output.result(result, render, result.warnings, judge(result, limits))

@@ -1,13 +1,24 @@
+-- An id should be on one event of the side `{single}`. Where it is on several, each takes the events of
+-- the other side from its own time up to the next one's, and those pairs are ambiguous.
 INSERT INTO samples BY NAME
+WITH shares AS (
+    SELECT *, lag(ts_ns) OVER same_id AS previous_ns, lead(ts_ns) OVER same_id AS next_ns
+    FROM ({single_events})
+    WINDOW same_id AS (PARTITION BY source, pid, correlation_id ORDER BY ts_ns, tid, shape)
+)
 SELECT
     starts.shape AS start_shape,
     ends.shape AS end_shape,
     coalesce(starts.pid, ends.pid) AS pid,
     coalesce(starts.tid, ends.tid) AS tid,
     starts.ts_ns AS start_ns,
-    ends.ts_ns AS end_ns
-FROM ({starts}) AS starts
-FULL JOIN ({ends}) AS ends
+    ends.ts_ns AS end_ns,
+    start_ns IS NOT NULL AND end_ns IS NOT NULL AND coalesce(previous_ns, next_ns) IS NOT NULL
+        AS ambiguous
+FROM shares AS {single}
+FULL JOIN ({many_events}) AS {many}
     ON starts.source = ends.source
     AND starts.pid = ends.pid
     AND nullif(starts.correlation_id, 0) = ends.correlation_id
+    AND {many}.ts_ns >= if(previous_ns IS NULL, -9223372036854775807, {single}.ts_ns)
+    AND {many}.ts_ns <= coalesce(next_ns - 1, 9223372036854775807)

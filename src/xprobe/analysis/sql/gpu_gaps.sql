@@ -1,5 +1,5 @@
-SELECT host, device, busy_until_ns, start_ns - busy_until_ns AS idle_ns, previous_shape, shape
+SELECT period, device, busy_until_ns, start_ns - busy_until_ns AS idle_ns, previous_shape, shape
 FROM gpu_work
 WHERE start_ns > busy_until_ns
-ORDER BY idle_ns DESC, host, device, busy_until_ns
+ORDER BY idle_ns DESC, period, device, busy_until_ns
 LIMIT {most}

@@ -1,14 +1,37 @@
 -- Each piece of GPU work, with the latest end of all that began before it on its device.
+-- Captures of one host that overlap form a `period`. What happened between periods is not known.
 CREATE OR REPLACE TABLE gpu_work AS
+WITH work AS (
+    SELECT source, device, coalesce(clock, '') AS clock, start_shape AS shape, start_ns, end_ns
+    FROM samples
+    JOIN shapes ON shape = start_shape
+    WHERE kind IN ('kernel', 'memcpy', 'memset') AND end_ns >= start_ns
+),
+extents AS (
+    SELECT
+        source, host, clock, min(start_ns) AS first_ns,
+        coalesce(first_ns > max(max(end_ns)) OVER (
+            PARTITION BY host, clock ORDER BY first_ns, source
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ), true) AS opens_period
+    FROM work JOIN sources USING (source)
+    GROUP BY source, host, clock
+),
+periods AS (
+    SELECT
+        source, clock,
+        last(if(opens_period, source, NULL) IGNORE NULLS) OVER (
+            PARTITION BY host, clock ORDER BY first_ns, source ROWS UNBOUNDED PRECEDING
+        ) AS period
+    FROM extents
+)
 SELECT
-    host, device, clock, start_shape AS shape, start_ns, end_ns,
+    period, device, clock, shape, start_ns, end_ns,
     max(end_ns) OVER earlier AS busy_until_ns,
-    arg_max(start_shape, end_ns) OVER earlier AS previous_shape
-FROM samples
-JOIN shapes ON shape = start_shape
-JOIN sources USING (source)
-WHERE kind IN ('kernel', 'memcpy', 'memset') AND end_ns >= start_ns
+    arg_max(shape, end_ns) OVER earlier AS previous_shape
+FROM work
+JOIN periods USING (source, clock)
 WINDOW earlier AS (
-    PARTITION BY host, device, clock ORDER BY start_ns, end_ns, start_shape
+    PARTITION BY period, device, clock ORDER BY start_ns, end_ns, shape
     ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
 )

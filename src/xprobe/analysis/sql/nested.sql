@@ -3,7 +3,9 @@
 -- is the outer.
 CREATE OR REPLACE VIEW nested AS
 WITH threaded AS (
-    SELECT samples.*, source, coalesce(end_ns > start_ns, false)::INTEGER AS opens
+    SELECT
+        samples.*, source, is_off_thread(outcome, tid, kind, device) AS off_thread,
+        coalesce(end_ns > start_ns AND NOT off_thread, false)::INTEGER AS opens
     FROM samples
     JOIN shapes ON shape = coalesce(start_shape, end_shape)
 ),
@@ -13,9 +15,8 @@ steps AS (
     SELECT *, end_ns, -1, false FROM threaded WHERE opens = 1
 )
 SELECT
-    * EXCLUDE (source, opens, at_ns, step, is_span),
-    -- Work with no host thread does not nest.
-    if(tid = 0, 0, sum(step) OVER (
+    * EXCLUDE (source, off_thread, opens, at_ns, step, is_span),
+    if(off_thread, 0, sum(step) OVER (
         PARTITION BY source, pid, tid ORDER BY at_ns, is_span, end_ns DESC, start_line
         ROWS UNBOUNDED PRECEDING
     ) - opens)::BIGINT AS depth

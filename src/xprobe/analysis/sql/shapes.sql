@@ -31,12 +31,19 @@ JOIN shapes
     AND event_rows.stream IS NOT DISTINCT FROM shapes.stream
     AND event_rows.facet IS NOT DISTINCT FROM shapes.facet;
 
--- `outcome` is 1 for the end of a syscall that failed, and 2 for one at an indirect tail call.
+-- `outcome` is 1 for the end of a syscall that failed, 2 for one at an indirect tail call, and 3 for
+-- that of an asynchronous span.
 -- The kernel's own codes from -512 to -516 mean "restart", and never reach a program.
 CREATE OR REPLACE MACRO outcome_of(kind, phase, attrs) AS (CASE
     WHEN phase != 'end' OR attrs IS NULL THEN 0
     WHEN kind = 'syscall' THEN if(try_cast(attrs ->> 'ret' AS BIGINT) BETWEEN -511 AND -1
         OR try_cast(attrs ->> 'ret' AS BIGINT) BETWEEN -4095 AND -517, 1, 0)
     WHEN kind = 'function' THEN if((attrs ->> 'tail_call') = 'true', 2, 0)
+    WHEN contains(attrs, '"async"') THEN if((attrs ->> 'async') = 'true', 3, 0)
     ELSE 0
 END)::TINYINT;
+
+-- Such a span neither encloses nor is enclosed. In a plain Chrome trace, tid 0 is a thread like any.
+CREATE OR REPLACE MACRO is_off_thread(outcome, tid, kind, device) AS outcome = 3 OR (tid = 0 AND (
+    device IS NOT NULL OR kind IN ('kernel', 'memcpy', 'memset', 'page_migration', 'page_fault')
+));

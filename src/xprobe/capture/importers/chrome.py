@@ -3,13 +3,13 @@
 import mmap
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import duckdb
 import msgspec
 
 from xprobe.capture.database import Database
-from xprobe.capture.importers.chrome_text import TraceText
+from xprobe.capture.embedded import embedded_sources
+from xprobe.capture.importers.chrome_text import TraceText, salvaged_traces
 from xprobe.capture.importers.gaps import zero_timestamps
 from xprobe.capture.importers.protocol import Importer
 from xprobe.capture.jsonl import OnBadLine
@@ -17,8 +17,8 @@ from xprobe.capture.plain_text import PlainFile, spooled
 from xprobe.capture.records import LONGEST_LINE
 from xprobe.capture.source import Source
 from xprobe.capture.statements import Statements
-from xprobe.capture.store import Capture
-from xprobe.events import Footer, Header, Loss, Notice, ProcessRecord, ThreadRecord
+from xprobe.capture.store import Capture, Part
+from xprobe.events import Footer, Header, Notice, ProcessRecord, ThreadRecord
 from xprobe.text import counted
 
 statement = Statements(__file__)
@@ -29,6 +29,8 @@ _COLUMNS = (
     | dict.fromkeys(("ts", "dur"), "DECIMAL(22, 3)")
     | dict.fromkeys(("args", "xprobe"), "JSON")
 )
+_OWNERLESS = """SELECT count(*) FROM ({rows})
+WHERE NOT EXISTS (FROM chrome_main) AND pid = 0 AND device IS NOT NULL AND phase = 'begin'"""
 _NOT_VALID = (
     msgspec.DecodeError,
     ValueError,
@@ -47,24 +49,15 @@ class ChromeImporter(Importer):
                 return data.find(b'"traceEvents"') >= 0
 
     def load(self, capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
-        database, text = capture.database, TraceText()
+        text = TraceText()
         try:
-            _stage(database, text.valid_lines(file))
+            _stage(capture.database, text.valid_lines(file))
         except _NOT_VALID:
-            _stage(database, text.salvaged_lines(file, on_bad_line))
-        if not database.execute("SELECT 1 FROM chrome LIMIT 1").fetchone():
-            raise ValueError(
-                "it has no event with a `ph`. Event JSONL has one object a line, not a list"
-            )
-        base_ns = int(text.metadata.get("baseTimeNanoseconds") or 0)
-        database.execute(statement("chrome_ids"))
-        part = capture.write_part(
-            statement("chrome_events"), {"base_ns": base_ns}, ("seq", "probe")
-        )
-        source = _source(database, file.label, text)
-        source.is_cut_short = text.is_cut_short or file.is_cut_short
-        capture.add(part, [source])
-        database.execute("DROP TABLE chrome")
+            for text, lines in salvaged_traces(file, on_bad_line):
+                _stage(capture.database, lines)
+                _add(capture, file, text)
+        else:
+            _add(capture, file, text)
 
 
 def _stage(database: Database, lines: Iterator[bytes]) -> None:
@@ -73,30 +66,48 @@ def _stage(database: Database, lines: Iterator[bytes]) -> None:
         database.execute(statement("chrome_stage"), parameters)
 
 
-def _source(database: Database, label: str, text: TraceText) -> Source:
-    source, metadata = Source(label), text.metadata
+def _add(capture: Capture, file: PlainFile, text: TraceText) -> None:
+    database = capture.database
+    ((unknown,),) = database.execute("DELETE FROM chrome WHERE kind IS NULL").fetchall()
+    if not database.execute("SELECT 1 FROM chrome LIMIT 1").fetchone():
+        raise ValueError(
+            "it has no event with a `ph`. Event JSONL has one object a line, not a list"
+        )
+    database.execute(statement("chrome_ids"))
+    exported = embedded_sources(text.metadata.get("xprobe") or (), file.label)
+    base_ns = int(text.metadata.get("baseTimeNanoseconds") or 0)
+    part = capture.write_part(
+        statement("chrome_events"),
+        {"base_ns": base_ns},
+        ("seq",) if exported else ("seq", "probe"),
+        f"least(greatest(source, 0), {len(exported) - 1})" if len(exported) > 1 else None,
+    )
+    sources = exported or [_source(database, file.label, text, part)]
+    sources[-1].is_cut_short = text.is_cut_short or file.is_cut_short
+    capture.add(part, sources)
+    capture.unknown_records += unknown
+    database.execute("DROP TABLE chrome")
+
+
+def _source(database: Database, label: str, text: TraceText, part: Part) -> Source:
     ((unmeasured,),) = database.execute("SELECT count(*) FROM chrome WHERE unmeasured").fetchall()
     warnings = zero_timestamps(unmeasured)
     if text.repaired:
         message = f"Repaired {counted(text.repaired, 'name')} with unescaped quotes in {label}."
         warnings.append(Notice(code="NAMES_REPAIRED", message=message))
-    # What an export knew of its capture's quality must survive the trip.
-    exported: dict[str, Any] = metadata.get("xprobe") or {}
-    source.add(Header(imported_from="chrome", min_duration_ns=exported.get("min_duration_ns")))
-    if exported.get("dropped"):
-        source.add(Loss(collector="exported", count=exported["dropped"]))
-    if exported.get("complete", True):
-        source.add(Footer())
-    assert source.header
-    source.header.warnings = warnings
-    rank = (metadata.get("distributedInfo") or {}).get("rank")
+    ((ownerless,),) = database.execute(_OWNERLESS.format(rows=part.rows)).fetchall()
+    if ownerless:
+        message = (
+            f"{label} has several processes, and does not say which launched "
+            f"{counted(ownerless, 'GPU operation')}. Those have pid 0, and pair with no call. "
+            "Give each process's trace as a file of its own."
+        )
+        warnings.append(Notice(code="UNKNOWN_OWNER", message=message))
+    source = Source(label, Header(imported_from="chrome", warnings=warnings), Footer())
+    rank = (text.metadata.get("distributedInfo") or {}).get("rank")
     for pid, tid, name in database.execute(statement("chrome_names")).fetchall():
         if tid is None:
-            source.add(
-                ProcessRecord(
-                    pid=pid, command=name, rank=exported.get("ranks", {}).get(str(pid), rank)
-                )
-            )
+            source.add(ProcessRecord(pid=pid, command=name, rank=rank))
         else:
             source.add(ThreadRecord(pid=pid, tid=tid, name=name))
     return source

@@ -21,11 +21,9 @@ _BATCH = 10_000
 # Valid JSON has no NUL, and has line breaks only between its tokens.
 _ONE_A_LINE = bytes.maketrans(b"\0\n\r", b"\n  ")
 _KEPT = ("baseTimeNanoseconds", "distributedInfo", "xprobe")
-_ARRAY_START = re.compile(r'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
-_NEXT_EVENT = re.compile(
-    r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|args)"\s*:)|\}\s*(?=\]\s*[,}]?\s*(?:"\w+"\s*:|\Z))'
-)
+_TRACE_START = re.compile(r'\s*(?:\[(?=\s*[{\]])|\{.*?"traceEvents"\s*:\s*\[)', re.S)
+_FIRST_KEY = re.compile(r'\{\s*"(\w{1,30})"')
 # PyTorch has written names without escaping them. The next key shows where one really ends.
 _RAW_NAME = re.compile(
     r'("name"\s*:\s*")(.*?)("\s*(?:,\s*"(?:ph|cat|pid|tid|ts|dur|args|id|s)"\s*:|\}\s*\}?\s*$))',
@@ -48,6 +46,8 @@ class TraceText:
     metadata: dict[str, Any] = field(default_factory=dict)
     is_cut_short: bool = False
     repaired: int = 0
+    # Where the trace ends in the text that it was salvaged from.
+    end: int = 0
 
     def valid_lines(self, file: PlainFile) -> Iterator[bytes]:
         """The events as they stand, one a line. Raises ValueError unless the file is valid JSON."""
@@ -61,13 +61,11 @@ class TraceText:
         for at in range(0, len(events), _BATCH):
             yield b"\0".join([*events[at : at + _BATCH], b""]).translate(_ONE_A_LINE)
 
-    def salvaged_lines(self, file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes]:
+    def salvaged_lines(
+        self, opening: re.Match[str], label: str, on_bad_line: OnBadLine | None
+    ) -> Iterator[bytes]:
         """Takes a trailing comma, a missing end, bad UTF-8 and unescaped names in its stride."""
-        text = b"".join(file.chunks()).decode(errors="surrogateescape")
-        opening = _ARRAY_START.search(text)
-        if not opening:
-            raise ValueError("traceEvents is not an array")
-        at, events = opening.end(), [b"{}\n"]
+        text, at, events = opening.string, opening.end(), [b"{}\n"]
         while (at := _skip(text, at)) < len(text) and text[at] != "]":
             start = at
             try:
@@ -76,19 +74,19 @@ class TraceText:
             except _Unfinished:
                 self.is_cut_short, at = True, len(text)
             except BadLine as fault:
-                error = fault.error(file.label, text.count("\n", 0, start) + 1)
-                if on_bad_line is None:
-                    raise error from None
-                on_bad_line(error)
+                _report(fault, label, text, start, on_bad_line)
                 if at == start:
-                    following = _NEXT_EVENT.search(text, start)
+                    following = _next_event(text, start, len(text))
                     at = following.end() if following else len(text)
             if len(events) > _BATCH:
                 yield b"".join(events)
                 events = []
+        self.end = at + 1
         # A bare array may rightly lack its end; an object may not.
-        self.is_cut_short |= at == len(text) and opening[0].startswith('"')
-        self._find_metadata(text[: opening.start()] + text[at:])
+        if opening[0].lstrip().startswith("{"):
+            self.is_cut_short |= at == len(text)
+            self.end = _object_end(text, at)
+            self._find_metadata(opening[0] + text[at : self.end])
         yield b"".join(events)
 
     def _event_at(self, text: str, at: int) -> tuple[Any, int]:
@@ -98,7 +96,7 @@ class TraceText:
             raise BadLine("it is nested too deeply") from None
         except ValueError as error:
             reason = getattr(error, "msg", str(error))
-        following = _NEXT_EVENT.search(text, at, at + LONGEST_LINE)
+        following = _next_event(text, at, at + LONGEST_LINE)
         if not following and len(text) - at < LONGEST_LINE:
             raise _Unfinished
         end = following.start() + 1 if following else at
@@ -121,6 +119,47 @@ class TraceText:
                     self.is_cut_short = True
 
 
+def salvaged_traces(
+    file: PlainFile, on_bad_line: OnBadLine | None
+) -> Iterator[tuple[TraceText, Iterator[bytes]]]:
+    """Each trace of a file that may be several joined. Read its lines before taking the next."""
+    text, at = b"".join(file.chunks()).decode(errors="surrogateescape"), 0
+    while (at := _skip(text, at)) < len(text):
+        if not (opening := _TRACE_START.match(text, at)):
+            if not at:
+                raise ValueError("traceEvents is not an array")
+            _report(BadLine("it follows the end of the trace"), file.label, text, at, on_bad_line)
+            return
+        trace = TraceText()
+        yield trace, trace.salvaged_lines(opening, file.label, on_bad_line)
+        at = trace.end
+
+
+def _report(fault: BadLine, label: str, text: str, at: int, on_bad_line: OnBadLine | None) -> None:
+    error = fault.error(label, text.count("\n", 0, at) + 1)
+    if on_bad_line is None:
+        raise error from None
+    on_bad_line(error)
+
+
+def _next_event(text: str, at: int, stop: int) -> re.Match[str] | None:
+    """Where the broken event at `at` ends. The next is likely to start with the same key."""
+    first = _FIRST_KEY.match(text, at)
+    keys = "ph|name|cat|pid|tid|ts|dur|args" + (f"|{first[1]}" if first else "")
+    array_end = r'\}\s*(?=\]\s*[,}]?\s*(?:"\w+"\s*:|\Z))'
+    return re.compile(rf'\}}\s*,\s*(?=\{{\s*"(?:{keys})"\s*:)|{array_end}').search(text, at, stop)
+
+
+def _object_end(text: str, array_end: int) -> int:
+    reopened = '{"traceEvents":['
+    try:
+        return array_end - len(reopened) + _DECODER.raw_decode(reopened + text[array_end:])[1]
+    except ValueError:
+        # Its metadata is broken or cut short, which must not hide a trace that follows.
+        following = re.compile(r'"traceEvents"\s*:\s*\[').search(text, array_end)
+        return following.start() if following else len(text)
+
+
 class _Unfinished(Exception):
     pass
 
@@ -137,6 +176,8 @@ def _skip(text: str, at: int) -> int:
 def _checked(event: Any) -> dict[str, Any]:
     if not isinstance(event, dict):
         raise BadLine("an event is not a JSON object")
+    if "traceEvents" in event:
+        raise BadLine("a second trace begins before the first has ended")
     for key in ("ts", "dur"):
         value = event.get(key)
         digits = bytes(value).decode() if isinstance(value, msgspec.Raw) else str(value)

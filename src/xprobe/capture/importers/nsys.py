@@ -1,21 +1,26 @@
 """The SQLite export of Nsight Systems.
 
 Any table or column may be absent. The export also holds its author's environment variables:
-only the tables named here are ever read.
+nothing is taken from a table that is not named here.
 """
 
 import re
 import sqlite3
+import struct
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
 from typing import Any
 
-from xprobe.capture.importers.gaps import zero_timestamps
+from xprobe.capture.importers.gaps import not_imported, several_joined, zero_timestamps
 from xprobe.capture.importers.protocol import Importer, span_events
-from xprobe.events import Event, Footer, Header, Model, ThreadRecord
+from xprobe.capture.jsonl import OnBadLine
+from xprobe.capture.plain_text import PlainFile
+from xprobe.capture.store import Capture
+from xprobe.events import Event, Footer, Header, Model, Notice, ThreadRecord
 from xprobe.text import decode
 
+_MAGIC = b"SQLite format 3\0"
 _CLOCK = "nsys"
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _DIRECTIONS = dict(
@@ -24,6 +29,11 @@ _DIRECTIONS = dict(
 _MIGRATIONS = {11: "HtoD", 12: "DtoH", 13: "DtoD"}
 _DRIVER_CLASS = 1
 _NVTX_MARKS, _NVTX_RANGES, _NVTX_DOMAIN = (34, 65), (59, 60, 70, 71), 75
+_WHOLE_GRAPHS = Notice(
+    code="WHOLE_GRAPHS",
+    message="Each launch of a CUDA graph is one kernel here, with any idle time inside it. "
+    "For the graph's own kernels, profile with nsys --cuda-graph-trace=node.",
+)
 
 _Row = dict[str, Any]
 
@@ -31,7 +41,13 @@ _Row = dict[str, Any]
 class NsysImporter(Importer):
     def recognises(self, path: str) -> bool:
         with open(path, "rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
+            return file.read(16) == _MAGIC
+
+    def load(self, capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
+        page_size, pages = struct.unpack(">H10xI", file.read(16, 16))
+        if pages and file.read(pages * (65536 if page_size == 1 else page_size), 16) == _MAGIC:
+            raise several_joined(file.label, "SQLite databases")
+        super().load(capture, file, on_bad_line)
 
     def records(self, path: str) -> Iterator[Model]:
         with closing(_connect(path)) as database:
@@ -63,6 +79,7 @@ class _Export:
         self._tables = {name for (name,) in tables}
         if not any(name.startswith((_CUPTI, "NVTX_EVENTS", "StringIds")) for name in self._tables):
             raise ValueError("it has none of the tables of an Nsight Systems export")
+        self._read: set[str] = set()
         self._strings = {row["id"]: row["value"] for row in self._rows("StringIds")}
         self._span_ids = count(1)
         self._unmeasured = 0
@@ -81,10 +98,25 @@ class _Export:
             yield from self._copy(row)
         for row in self._rows(_CUPTI + "MEMSET"):
             yield from self._work(row, "memset", "Memset", {}, {"bytes": row.get("bytes")})
+        graphs = 0
+        for row in self._rows(_CUPTI + "GRAPH_TRACE"):
+            graphs += 1
+            graph = row.get("graphId")
+            yield from self._work(row, "kernel", f"CUDA graph {graph}", {}, {"graph": graph})
         yield from self._nvtx()
-        yield Footer(warnings=zero_timestamps(self._unmeasured))
+        unread = [name for name in sorted(self._tables - self._read) if self._has_spans(name)]
+        warnings = zero_timestamps(self._unmeasured) + not_imported(unread)
+        yield Footer(warnings=warnings + [_WHOLE_GRAPHS] * bool(graphs))
+
+    def _has_spans(self, table: str) -> bool:
+        quoted = table.replace('"', '""')
+        cursor = self._database.execute(f'SELECT * FROM "{quoted}" LIMIT 1')
+        return {"start", "end"} <= {each[0] for each in cursor.description} and bool(
+            cursor.fetchone()
+        )
 
     def _rows(self, table: str) -> Iterator[_Row]:
+        self._read.add(table)
         if table in self._tables:
             cursor = self._database.execute(f"SELECT * FROM {table}")
             columns = [column[0] for column in cursor.description]

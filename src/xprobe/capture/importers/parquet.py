@@ -1,16 +1,18 @@
 """The Parquet files that `xprobe export` writes, or any with the Event model's columns."""
 
-from pydantic_core import from_json, to_json
+import mmap
+
+from pydantic_core import from_json
 
 from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS
+from xprobe.capture.embedded import embedded_sources
+from xprobe.capture.importers.gaps import several_joined
 from xprobe.capture.importers.protocol import Importer
 from xprobe.capture.jsonl import OnBadLine
 from xprobe.capture.plain_text import PlainFile
-from xprobe.capture.records import parse_record
 from xprobe.capture.source import Source
 from xprobe.capture.store import IS_EVENT, Capture
 
-# Its value is a JSON list with, for each source, a list of its records that are not events.
 METADATA_KEY = "xprobe"
 
 
@@ -20,6 +22,9 @@ class ParquetImporter(Importer):
             return file.read(4) == b"PAR1"
 
     def load(self, capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
+        with mmap.mmap(file.fd, 0, prot=mmap.PROT_READ) as data:
+            if data.find(b"\0PAR1PAR1") >= 0:
+                raise several_joined(file.label, "Parquet files")
         database, path = capture.database, {"path": file.path}
         described = database.execute("DESCRIBE FROM read_parquet($path)", path).fetchall()
         types = {name: kind for name, kind, *_ in described}
@@ -43,9 +48,4 @@ class ParquetImporter(Importer):
 def _sources(capture: Capture, file: PlainFile) -> list[Source]:
     query = "SELECT value FROM parquet_kv_metadata($1) WHERE key = $2::BLOB"
     found = capture.database.execute(query, [file.path, METADATA_KEY]).fetchone()
-    sources = []
-    for records in from_json(found[0]) if found else ():
-        sources.append(Source(file.label))
-        for record in filter(None, (parse_record(to_json(each), file.label) for each in records)):
-            sources[-1].add(record)
-    return sources
+    return embedded_sources(from_json(found[0]) if found else (), file.label)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from xprobe.capture.importers.gaps import zero_timestamps
+from xprobe.capture.importers.gaps import not_imported, zero_timestamps
 from xprobe.capture.importers.protocol import Importer, span_events
 from xprobe.capture.importers.rocm_paging import paging_records
 from xprobe.events import Event, Footer, Header, Model, ProcessRecord
@@ -65,6 +65,7 @@ class _Process:
         self._gpu_count = len(gpus) if agents else None
         self._span_ids = count(1)
         self._unmeasured = 0
+        self._read = {"names"}
 
     def records(self) -> Iterator[Model]:
         metadata = self._metadata
@@ -89,11 +90,14 @@ class _Process:
             yield Event(phase="instant", ts_ns=record["timestamp"], **place, **id_field)
         paging = self._buffer("page_migration")
         yield from paging_records(paging, self._pid, CLOCK, self._device, self._span_ids)
+        unread = [key for key, each in self._buffers.items() if each and key not in self._read]
         yield Footer(
-            end_ns=metadata.get("fini_time") or None, warnings=zero_timestamps(self._unmeasured)
+            end_ns=metadata.get("fini_time") or None,
+            warnings=zero_timestamps(self._unmeasured) + not_imported(unread),
         )
 
     def _buffer(self, *keys: str) -> list[_Json]:
+        self._read.update(keys)
         return [record for key in keys for record in self._buffers.get(key, [])]
 
     def _device(self, agent: Any) -> int | None:
@@ -111,13 +115,13 @@ class _Process:
         self, record: _Json, shared: _Json, details: _Json, kind: str, name: str, **place: Any
     ) -> Iterator[Event]:
         start, end = record["start_timestamp"], record["end_timestamp"]
-        if place and not (start and end):
+        if not start or (not end and kind != "nvtx"):
             self._unmeasured += 1
             return iter(())
         ids = {"span_id": next(self._span_ids), "correlation_id": _correlation_id(record)}
         ids |= {"pid": self._pid, "tid": 0 if place else record.get("thread_id", 0)}
         return span_events(
-            start, end, shared, details, kind=kind, name=name, clock=CLOCK, **ids, **place
+            start, end or None, shared, details, kind=kind, name=name, clock=CLOCK, **ids, **place
         )
 
     def _marker(self, record: _Json) -> Iterator[Event]:
@@ -126,7 +130,8 @@ class _Process:
         ends = self._span(record, {}, {"operation": operation}, "nvtx", name)
         if operation != "roctxMarkA":
             return ends
-        return iter([next(ends).model_copy(update={"phase": "instant", "span_id": None})])
+        instant = {"phase": "instant", "span_id": None}
+        return (each.model_copy(update=instant) for each in ends if each.phase == "begin")
 
     def _kernels(self) -> Iterator[Event]:
         loaded = self._tool.get("callback_records", {}).get("kernel_symbols", [])

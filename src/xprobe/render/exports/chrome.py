@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pydantic_core import to_json
 
-from xprobe.analysis.caveats import quality_of
-from xprobe.analysis.timeline import prepare_timeline, process_names, thread_names, track_pid
+from xprobe.analysis.timeline import prepare_timeline, process_names, thread_names
 from xprobe.capture.database import fetch_batches
+from xprobe.capture.embedded import embed
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 
@@ -15,18 +15,7 @@ statement = Statements(__file__)
 
 def chunks(capture: Capture) -> Iterator[bytes]:
     capture.warnings += prepare_timeline(capture)
-    ranks = {
-        track_pid(index, pid): process.rank
-        for index, source in enumerate(capture.sources)
-        for pid, process in source.processes.items()
-        if process.rank is not None
-    }
-    quality = quality_of(capture.sources, 0, None).model_dump(
-        exclude={"events"}, exclude_unset=True
-    )
-    yield b'{"displayTimeUnit":"ns","xprobe":%s,"traceEvents":[' % to_json(
-        quality | {"ranks": ranks}
-    )
+    yield b'{"displayTimeUnit":"ns","xprobe":%s,"traceEvents":[' % embed(capture)
     names = [("process_name", pid, 0, name) for pid, name in process_names(capture).items()]
     names += [("thread_name", *ids, name) for ids, name in thread_names(capture).items()]
     separator = b"\n"

@@ -3,21 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from pydantic_core import to_json
-
 from xprobe.capture.database import EVENT_COLUMNS
+from xprobe.capture.embedded import embed
 from xprobe.capture.importers.parquet import METADATA_KEY
 from xprobe.capture.plain_text import CHUNK
 from xprobe.capture.store import Capture
-from xprobe.render.exports.jsonl import own_records
 
 
 def chunks(capture: Capture) -> Iterator[bytes]:
-    records = [[each for part in own_records(s) for each in part] for s in capture.sources]
     # COPY takes no parameters here, and hexadecimal cannot be mistaken for SQL.
-    metadata = (
-        f"{{{METADATA_KEY}: decode(from_hex('{to_json(records, exclude_none=True).hex()}'))}}"
-    )
+    metadata = f"{{{METADATA_KEY}: decode(from_hex('{embed(capture).hex()}'))}}"
     path = capture.folder / "export.parquet"
     capture.database.execute(
         f"COPY (SELECT {', '.join(EVENT_COLUMNS)}, source FROM event_rows) "

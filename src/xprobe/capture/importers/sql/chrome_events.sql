@@ -8,6 +8,7 @@ WITH described AS (
         -- What selectors filter on goes on both ends.
         CASE
             WHEN xprobe IS NOT NULL THEN xprobe -> 'end_attrs'
+            WHEN ph IN ('b', 'e', 'S', 'F') THEN json_object('async', true)
             WHEN kind = 'gpu_api' THEN json_object('api', if(
                 cat = 'cuda_driver' OR regexp_matches(name, '^cu[A-Z]'), 'driver', 'runtime'
             ))
@@ -19,8 +20,9 @@ WITH described AS (
     FROM chrome
     LEFT JOIN chrome_ends ON row = chrome.rowid
     LEFT JOIN chrome_callers ON chrome.correlation_id = chrome_callers.correlation_id
+    LEFT JOIN chrome_owners ON chrome.device = chrome_owners.device
     LEFT JOIN chrome_numbers AS pids
-        ON pids.text = if(on_device, coalesce(caller, (SELECT main FROM chrome_main)), pid_text)
+        ON pids.text = if(on_device, coalesce(caller, owner, (FROM chrome_main)), pid_text)
     LEFT JOIN chrome_numbers AS tids ON tids.text = tid_text
     WHERE ph != 'M' AND NOT coalesce(unmeasured, false)
 ),
@@ -42,7 +44,8 @@ SELECT
     if(phase = 'instant', NULL, span_id) AS span_id,
     NULL AS seq,
     coalesce(xprobe ->> 'clock', 'chrome') AS clock,
-    NULL AS probe,
+    try_cast(xprobe ->> 'probe' AS BIGINT) AS probe,
+    try_cast(xprobe ->> 'source' AS INTEGER) AS source,
     CASE
         WHEN ph = 'X' AND phase = 'end' THEN end_attrs
         WHEN end_attrs IS NULL OR xprobe IS NOT NULL THEN own_attrs

@@ -3,31 +3,50 @@ CREATE OR REPLACE TABLE chrome_numbers AS
 SELECT text, coalesce(try_cast(text AS BIGINT), -row_number() OVER (ORDER BY text)) AS number
 FROM (SELECT pid_text AS text FROM chrome UNION SELECT tid_text FROM chrome);
 
--- The process that GPU work belongs to: the one that made the call with its id, or else the busiest.
-CREATE OR REPLACE TABLE chrome_callers AS
-SELECT correlation_id, min(pid_text) AS caller
-FROM chrome
-WHERE kind = 'gpu_api'
-    AND (SELECT count(DISTINCT pid_text) FROM chrome WHERE kind = 'gpu_api') > 1
-GROUP BY correlation_id
-HAVING min(pid_text) = max(pid_text);
-
+-- GPU work belongs to the one process that makes GPU calls, or to the busiest if none does.
 CREATE OR REPLACE TABLE chrome_main AS
 SELECT pid_text AS main
 FROM chrome
 WHERE NOT on_device AND ph != 'M'
+    AND (SELECT count(DISTINCT pid_text) FROM chrome WHERE kind = 'gpu_api') <= 1
 GROUP BY pid_text
 ORDER BY count(*) FILTER (kind = 'gpu_api') DESC, count(*) DESC, pid_text
 LIMIT 1;
 
--- An E ends the latest B of its thread, whatever its name; async events go by category, id and name.
+-- Of several, it belongs to the only one with a call of its id, or else the only one on its device.
+CREATE OR REPLACE TABLE chrome_callers AS
+SELECT correlation_id, min(pid_text) AS caller
+FROM chrome
+WHERE kind = 'gpu_api' AND NOT EXISTS (FROM chrome_main)
+GROUP BY correlation_id
+HAVING min(pid_text) = max(pid_text);
+
+CREATE OR REPLACE TABLE chrome_owners AS
+SELECT device, min(caller) AS owner
+FROM chrome JOIN chrome_callers USING (correlation_id)
+WHERE on_device
+GROUP BY device
+HAVING min(caller) = max(caller);
+
+-- An E ends the latest B of its thread: of its own name, where every E of the thread has a B's name.
+-- Async events go by category, id and name.
 -- Counting up at each begin and down at each end puts the two next to each other on one level.
 CREATE OR REPLACE TABLE chrome_ends AS
-WITH ends AS (
+WITH loosely_named AS (
+    SELECT DISTINCT pid_text, tid_text, true AS is_loose
+    FROM (FROM chrome WHERE ph = 'E')
+    ANTI JOIN (FROM chrome WHERE ph = 'B') USING (pid_text, tid_text, name)
+),
+ends AS (
     SELECT
-        rowid AS row, ts_ns, name, ph IN ('B', 'b', 'S') AS is_begin,
-        if(ph IN ('B', 'E'), [pid_text, tid_text], [pid_text, cat, async_id, name]) AS stack
+        chrome.rowid AS row, ts_ns, name, ph IN ('B', 'b', 'S') AS is_begin,
+        if(
+            ph IN ('B', 'E'),
+            [pid_text, tid_text, if(is_loose, NULL, name)],
+            [pid_text, cat, async_id, name]
+        ) AS stack
     FROM chrome
+    LEFT JOIN loosely_named USING (pid_text, tid_text)
     WHERE ph IN ('B', 'E', 'b', 'e', 'S', 'F')
 ),
 levelled AS (

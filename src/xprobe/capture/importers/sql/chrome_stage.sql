@@ -1,4 +1,5 @@
--- Gives each event its kind. Flows and counters are not latencies, and are left out.
+-- Gives each event its kind, or none if its `ph` is unknown. Flows, counters, samples, objects and
+-- memory dumps are not latencies, and are left out.
 CREATE OR REPLACE TABLE chrome AS
 WITH events AS (
     SELECT
@@ -13,12 +14,17 @@ WITH events AS (
         $path, format = 'newline_delimited', records = true, columns = $columns,
         compression = 'uncompressed', maximum_object_size = $longest
     )
-    WHERE ph IN ('X', 'B', 'E', 'b', 'e', 'S', 'F', 'i', 'I', 'R', 'n', 'M')
+    WHERE coalesce(
+        ph NOT IN ('s', 't', 'f', 'T', 'p', 'C', 'P', 'N', 'O', 'D', 'v', 'V', 'c', '(', ')', '='),
+        name IS NOT NULL OR ts IS NOT NULL
+    )
 ),
 kinded AS (
     SELECT
         *,
         CASE
+            WHEN coalesce(ph, '') NOT IN ('X', 'B', 'E', 'b', 'e', 'S', 'F', 'i', 'I', 'R', 'n', 'M')
+                THEN NULL
             WHEN xprobe IS NOT NULL THEN xprobe ->> 'kind'
             WHEN ph IN ('i', 'I', 'R', 'n') THEN 'mark'
             WHEN cat IN ('cuda_runtime', 'cuda_driver') THEN 'gpu_api'
@@ -38,7 +44,8 @@ SELECT
     coalesce(pid, '0') AS pid_text,
     coalesce(tid, '0') AS tid_text,
     coalesce(id, id2) AS async_id,
-    if(ts IS NULL AND ph != 'M', error('ts is missing'), (ts * 1000)::BIGINT) AS ts_ns,
+    if(ts IS NULL AND ph != 'M' AND kind IS NOT NULL, error('ts is missing'), (ts * 1000)::BIGINT)
+        AS ts_ns,
     (dur * 1000)::BIGINT AS duration_ns,
     nullif(try_cast(coalesce(gpu[1], xprobe ->> 'correlation_id') AS UBIGINT), 0) AS correlation_id,
     -- A GPU event's pid is its device, and its tid is its stream, perhaps as "stream 7".

@@ -14,6 +14,7 @@ SELECT concat(
     ',"name":', to_json(name), place, time, ',"dur":' || (duration_ns::DECIMAL(25, 0) * 0.001),
     ',"args":' || attrs, ',"xprobe":{{"kind":', to_json(kind),
     ',"phase":' || to_json(if(duration_ns IS NULL, phase, NULL)),
+    ',"source":' || nullif(source, 0), ',"pid":' || if(source > 0, pid, NULL), ',"probe":' || probe,
     ',"tid":' || if(on_device, tid, NULL), ',"clock":', to_json(coalesce(clock, 'monotonic')),
     ',"correlation_id":' || correlation_id, ',"device":' || device, ',"stream":' || stream,
     ',"end_attrs":' || end_attrs, '}}}}'
