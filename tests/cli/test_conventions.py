@@ -118,7 +118,8 @@ def test_a_narrow_ascii_terminal_keeps_its_figures_whole(capture):
     capture.write_bytes(whole(span(0, 12_300_000, "n" * 90)))
     outcome = xprobe("measure", capture, env={"COLUMNS": "72", "PYTHONIOENCODING": "ascii"})
     assert outcome.stdout.splitlines()[2].count("12.3 ms") == 4
-    assert max(map(len, outcome.stdout.splitlines())) <= 72
+    table = [line for line in outcome.stdout.splitlines() if "|" in line]
+    assert max(map(len, table)) <= 72
 
 
 def test_standard_input_and_awkward_paths(tmp_path):

@@ -112,7 +112,7 @@ def diff(
 
 
 def _evidence(limit: Limit) -> list[str]:
-    """A few very slow calls move a high percentile's rank little, yet many outdo the base's worst."""
+    """A few very slow calls barely move a high rank, yet many of them outdo the base's worst."""
     is_tail = QUANTILES.get(limit.metric, 0) >= QUANTILES["p90"]
     return [limit.metric, "max"] if is_tail else [limit.metric]
 

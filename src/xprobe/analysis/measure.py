@@ -192,8 +192,8 @@ class Analysis:
             details |= {"from_events": counts[0], "to_events": counts[1]}
             if all(counts):
                 hints.append(
-                    "Events pair only within one process. By id, they pair only within one capture; "
-                    "by time, also across captures that share a host and a boot."
+                    "Events pair only within one process. By id, they pair only within one "
+                    "capture; by time, also across captures that share a host and a boot."
                 )
         holds = listing([f"{name} ({count:,})" for name, count in held.most_common()], 8)
         hints.append(f"The capture holds {holds or 'no events'}.")
