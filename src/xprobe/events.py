@@ -67,8 +67,8 @@ class Notice(Model):
     @classmethod
     def events_lost(cls, count: int) -> "Notice":
         message = (
-            f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, "
-            "use --min-duration or --aggregate, raise --buffer-size, or write to a faster disk."
+            f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, use "
+            "--min-duration or --aggregate, raise --buffer-size, or write less with -o FILE.zst."
         )
         return cls(code="EVENTS_DROPPED", message=message)
 
