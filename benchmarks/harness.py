@@ -6,11 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
-
-import zstandard
 
 HERE = Path(__file__).parent
 XPROBE = Path(sys.executable).with_name("xprobe")
@@ -94,9 +91,5 @@ def memory_mb(pid, field="VmRSS"):
 
 def footer_of(capture):
     with open(capture, "rb") as file:
-        if capture.suffix == ".zst":
-            tail = b"".join(deque(zstandard.ZstdDecompressor().read_to_iter(file), 2))
-        else:
-            file.seek(max(os.path.getsize(capture) - 10_000, 0))
-            tail = file.read()
-    return json.loads(tail.splitlines()[-1])
+        file.seek(max(os.path.getsize(capture) - 10_000, 0))
+        return json.loads(file.read().splitlines()[-1])

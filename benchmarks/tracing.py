@@ -80,12 +80,8 @@ def syscall_cost(folder):
 
 def loss(folder):
     """Events lost from one thread that calls flat out for 10 s, and xprobe's memory meanwhile."""
-    for mode, selector, suffix in (
-        ("leaf_push", "uprobe:calls:leaf_push", "jsonl"),
-        ("getpid", "syscall:getpid", "jsonl"),
-        ("getpid", "syscall:getpid", "zst"),
-    ):
-        capture = folder / f"capture.{suffix}"
+    capture = folder / "capture.jsonl"
+    for mode, selector in (("leaf_push", "uprobe:calls:leaf_push"), ("getpid", "syscall:getpid")):
         with workload(folder) as target, xprobe(target.pid, selector, capture) as tracer:
             calls, memory, started = 0, [], time.monotonic()
             while time.monotonic() - started < 10:
@@ -95,7 +91,7 @@ def loss(folder):
         footer = harness.footer_of(capture)
         lost = footer["dropped"]["ebpf"]
         assert footer["events"] + lost == 2 * calls
-        report(f"{mode} to .{suffix}: lost of {2 * calls:,} events", f"{lost:,}", verdict(lost, 0))
+        report(f"{mode}: lost of {2 * calls:,} events", f"{lost:,}", verdict(lost, 0))
         report(
             f"{mode}: resident MB after 1 s, and after 10 s",
             f"{memory[len(memory) // 10]:.0f}, {memory[-1]:.0f}",

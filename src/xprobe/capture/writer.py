@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from xprobe.capture.page_cache import CacheTrimmer
 from xprobe.errors import Code, XprobeError
 
 _HINTS = {
@@ -35,6 +36,7 @@ class CaptureWriter:
     def __init__(self, fd: int, label: str) -> None:
         self._fd = fd
         self.label = label
+        self._cache = CacheTrimmer(fd)
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
         self._is_dirty = self._has_failed = False
@@ -98,6 +100,7 @@ class CaptureWriter:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]
         self._has_failed = False
+        self._cache.wrote(len(data))
 
 
 def follow_link(path: str) -> str:
