@@ -4,20 +4,55 @@ project(xprobe LANGUAGES C)
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_SKIP_RPATH ON)
 
 option(XPROBE_WERROR "Treat compiler warnings as errors" OFF)
 add_compile_options(-Wall -Wextra $<$<BOOL:${XPROBE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 
-add_library(xprobe_drain SHARED
-  native/drain/calibration.c native/drain/drain.c native/drain/json.c)
-target_include_directories(xprobe_drain PRIVATE native/bpf)
+# NVIDIA's headers come from a wheel, which is a build requirement.
+if(NOT NVTX_INCLUDE)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c
+      "import importlib.metadata as m; print(m.distribution('nvidia-nvtx').locate_file('nvidia/cu13/include'), end='')"
+    OUTPUT_VARIABLE NVTX_INCLUDE)
+endif()
+
+file(GLOB drain_sources CONFIGURE_DEPENDS native/drain/*.c)
+add_library(xprobe_drain SHARED ${drain_sources})
+target_include_directories(xprobe_drain PRIVATE native/bpf native/cupti_agent)
+
+file(GLOB agent_sources CONFIGURE_DEPENDS native/cupti_agent/*.c)
+add_library(xprobe_agent SHARED ${agent_sources})
+target_include_directories(xprobe_agent SYSTEM PRIVATE ${NVTX_INCLUDE})
+target_link_libraries(xprobe_agent PRIVATE -pthread ${CMAKE_DL_LIBS})
+target_link_options(xprobe_agent PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/cupti_agent/exports.map
+  LINKER:--as-needed,-z,defs,-z,nodelete,-z,noexecstack,-z,now)
+
+add_library(xprobe_agent_linked STATIC ${agent_sources})
+target_include_directories(xprobe_agent_linked SYSTEM PRIVATE ${NVTX_INCLUDE})
+target_compile_definitions(xprobe_agent_linked PRIVATE XP_LINKED)
+set_target_properties(xprobe_agent_linked PROPERTIES OUTPUT_NAME xprobe_agent)
+
+# It must be small, and whole wherever its .text is copied to, whatever the toolchain's defaults.
+add_library(xprobe_stub MODULE native/injector/stub.c)
+target_compile_options(xprobe_stub PRIVATE
+  -Os -ffreestanding -fno-stack-protector -fno-sanitize=all -fno-lto -U_FORTIFY_SOURCE)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  target_compile_options(xprobe_stub PRIVATE -mbranch-protection=bti)
+endif()
+target_link_options(xprobe_stub PRIVATE -nostdlib -fno-sanitize=all LINKER:--no-gc-sections,-z,defs)
 
 add_executable(xprobe-demo native/demo/demo.c)
 
-install(TARGETS xprobe_drain xprobe-demo DESTINATION xprobe/_native)
+install(TARGETS xprobe_agent xprobe_agent_linked xprobe_drain xprobe_stub xprobe-demo
+  DESTINATION xprobe/_native)
 # bcc compiles the eBPF programs on the host that runs them, and Python reads its structure
 # layouts from the headers, so these ship as source.
 install(DIRECTORY native/bpf DESTINATION xprobe/_native)
-install(FILES native/drain/drain.h DESTINATION xprobe/_native)
+install(FILES
+  native/cupti_agent/protocol.h native/drain/drain.h native/drain/nvtx_drain.h native/injector/stub.h
+  DESTINATION xprobe/_native)

@@ -16,6 +16,10 @@ test *arguments:
 test-bpf: build
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest tests/ebpf/test_compile.py
 
+# Inject into busy targets 500 times, killing xprobe at random moments. Needs root.
+stress *rounds_and_seed: build
+    {{ bin }}/python tests/stress.py {{ rounds_and_seed }}
+
 # ruff, mypy, import-linter and clang-format.
 lint: build
     scripts/lint

@@ -12,7 +12,7 @@ from xprobe.collectors.ebpf.bcc_loader import load_bcc
 from xprobe.collectors.ebpf.kernel import require_bpf
 from xprobe.errors import XprobeError
 
-from support import TARGETS, Target, Tracer
+from support import NVTX_HEADERS, TARGETS, Target, Tracer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -64,7 +64,17 @@ def build(public_folder):
         folder.chmod(0o755)
         output = folder / (name or path.stem)
         command = {
-            ".c": [compiler or "gcc", "-O2", "-pthread", path, *flags, "-ldl", "-o", output],
+            ".c": [
+                compiler or "gcc",
+                "-O2",
+                "-pthread",
+                f"-I{NVTX_HEADERS}",
+                path,
+                *flags,
+                "-ldl",
+                "-o",
+                output,
+            ],
             ".cpp": ["g++", "-O2", path, *flags, "-o", output],
             ".go": ["go", "build", "-o", output, *flags, path],
             ".rs": ["rustc", "-O", path, *flags, "-o", output],
@@ -117,7 +127,7 @@ def background(reaped):
     def armed(*arguments, **options):
         tracer = Tracer(*arguments, **options)
         reaped.append(tracer.process)
-        tracer.await_armed()
+        tracer.await_said(b"Ctrl-C stops")
         return tracer
 
     return armed

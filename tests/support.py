@@ -8,10 +8,12 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 TARGETS = Path(__file__).with_name("targets")
 XPROBE = str(Path(sys.executable).with_name("xprobe"))
+NVTX_HEADERS = distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
 PIPE = subprocess.PIPE
 
 
@@ -110,6 +112,13 @@ class Target:
         self.process = subprocess.Popen(list(map(str, command)), stdin=PIPE, stdout=PIPE, **options)
         self.pid = self.process.pid
 
+    @classmethod
+    def of(cls, tracer):
+        """The command that an xprobe has launched, through the pipes that it inherited."""
+        target = cls.__new__(cls)
+        target.process = tracer
+        return target
+
     def read(self):
         return self.process.stdout.readline().decode().strip()
 
@@ -117,6 +126,11 @@ class Target:
         self.process.stdin.write(b"\n")
         self.process.stdin.flush()
         return self.read()
+
+    def tell(self, *words):
+        """For a target that takes commands. Returns its answer."""
+        self.process.stdin.write(" ".join(map(str, words)).encode())
+        return self.step()
 
     def finish(self):
         """Lets it run to its end, checks that it was unharmed, and returns its checksum."""
@@ -139,8 +153,8 @@ class Tracer:
         )
         self._said = b""
 
-    def await_armed(self):
-        while b"Ctrl-C stops" not in self._said:
+    def await_said(self, words):
+        while words not in self._said:
             line = self.process.stderr.readline()
             assert line, self._said.decode()
             self._said += line

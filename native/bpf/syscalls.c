@@ -14,6 +14,13 @@ struct syscall_end {
 /* By kernel thread id. An entry is reused in place; a zero timestamp means no open syscall. */
 BPF_TABLE("lru_hash", u32, struct syscall_begin, open_syscalls, 65536);
 
+/* The agent's thread, by XP_THREAD_NAME: its long polls are no part of the program. */
+static __always_inline bool is_agent_thread(void) {
+    u64 name[2] = {};
+    bpf_get_current_comm(name, sizeof(name));
+    return name[0] == 0x612d65626f727078 /* "xprobe-a" */ && name[1] == 0x746e6567 /* "gent" */;
+}
+
 int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     struct syscall_begin begin = {};
     u64 number = context->args[1];
@@ -22,7 +29,7 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     u64 want = wanted(number);
     struct xp_control *settings = want ? recording(&begin.head) : NULL;
     const u64 *kernel_regs = (const u64 *)context->args[0];
-    if (!settings || is_32_bit(kernel_regs))
+    if (!settings || is_32_bit(kernel_regs) || is_agent_thread())
         return 0;
 
     u64 regs[16];
@@ -55,7 +62,8 @@ static __always_inline void end_unmatched(struct xp_control *settings, const u64
                                           struct syscall_end *end) {
     u64 number = 0;
     bpf_probe_read_kernel(&number, sizeof(number), kernel_regs + REG_SYSCALL);
-    if (number >= XP_SYSCALL_SLOTS || !wanted(number) || is_32_bit(kernel_regs))
+    if (number >= XP_SYSCALL_SLOTS || !wanted(number) || is_32_bit(kernel_regs) ||
+        is_agent_thread())
         return;
     /* A new thread returns from a clone that it never called. */
     if ((number == SYS_CLONE || number == SYS_CLONE3) && end->result == 0)

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "json.h"
 
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int count_digits(uint64_t value) {
@@ -29,6 +32,17 @@ char *json_signed(char *out, int64_t value) {
         return json_unsigned(out, (uint64_t)value);
     *out = '-';
     return json_unsigned(out + 1, -(uint64_t)value);
+}
+
+char *json_real(char *out, double value, bool is_single) {
+    if (!isfinite(value))
+        return stpcpy(out, isnan(value) ? "\"nan\"" : value > 0 ? "\"inf\"" : "\"-inf\"");
+    for (int digits = is_single ? 6 : 15; digits <= 17; digits++) {
+        sprintf(out, "%.*g", digits, value);
+        if ((is_single ? strtof(out, NULL) : strtod(out, NULL)) == value)
+            break;
+    }
+    return stpcpy(out + strlen(out), strpbrk(out, ".e") ? "" : ".0");
 }
 
 /* The length of the multi-byte character at `chars`, or 0 if it is not valid UTF-8. */

@@ -3,6 +3,7 @@
 #ifndef XPROBE_JSON_H
 #define XPROBE_JSON_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,6 +11,8 @@ enum { JSON_INTEGER_MAX = 20, JSON_BYTES_PER_CHAR_MAX = 6 };
 
 char *json_unsigned(char *out, uint64_t value);
 char *json_signed(char *out, int64_t value);
+/* With the fewest digits that read back the same. What JSON lacks is "nan", "inf" or "-inf". */
+char *json_real(char *out, double value, bool is_single);
 
 /* Stops at a NUL. A byte that is not UTF-8 becomes the text \xNN, as in xprobe.text.decode. */
 char *json_string(char *out, const unsigned char *chars, size_t size);

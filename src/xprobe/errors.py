@@ -10,11 +10,13 @@ class Code(StrEnum):
     def _generate_next_value_(name: str, *_: Any) -> str:
         return name
 
+    AGENT_IN_USE = auto()
     BINARY_NOT_MAPPED = auto()
     CLOCK_ALIGNMENT_FAILED = auto()
     COLLECTOR_FAILED = auto()
     COLLECTOR_UNAVAILABLE = auto()
     FEATURE_UNAVAILABLE = auto()
+    INJECTION_FAILED = auto()
     INTERNAL_ERROR = auto()
     INTERRUPTED = auto()
     INVALID_CAPTURE = auto()

@@ -134,6 +134,14 @@ class ClockPair(Model):
     realtime_ns: int
 
 
+class Injection(Model):
+    """How xprobe loaded its agent into the target: by `ptrace`, or through the `environment`."""
+
+    method: str
+    # The thread that was borrowed.
+    tid: int | None = None
+
+
 class Header(Model):
     kind: Literal["header"] = "header"
     schema_version: int = SCHEMA_VERSION
@@ -148,6 +156,7 @@ class Header(Model):
     pair: Pair | None = None
     min_duration_ns: int | None = None
     start_ns: int | None = None
+    injection: Injection | None = None
     imported_from: str | None = None
     devices: list[int] | None = None
     clock_pairs: list[ClockPair] = []
@@ -169,6 +178,17 @@ class ThreadRecord(Model):
     pid: int | None = None
     tid: int | None = None
     name: str | None = None
+
+
+class ResourceRecord(Model):
+    """Something that the program gave a name through NVTX."""
+
+    kind: Literal["resource"] = "resource"
+    pid: int | None = None
+    name: str | None = None
+    domain: str | None = None
+    identifier: int | None = None
+    identifier_type: int | None = None
 
 
 class StackRecord(Model):
@@ -201,6 +221,7 @@ RECORD_MODELS: dict[str, type[Model]] = {
     "header": Header,
     "process": ProcessRecord,
     "thread": ThreadRecord,
+    "resource": ResourceRecord,
     "stack": StackRecord,
     "loss": Loss,
     "footer": Footer,

@@ -36,11 +36,13 @@ def demo(
     with subprocess.Popen([native_path(_PROGRAM)], stdin=pipe, stdout=pipe, process_group=0) as toy:
         assert toy.stdout
         toy.stdout.readline()
-        with Live(output, toy.pid, None, None, owns_stdout=False, show_warnings=False) as live:
+        with Live(
+            output, options, toy.pid, None, None, owns_stdout=False, show_warnings=False
+        ) as live:
             live.status.say(
                 "Started a toy server, in which one look-up in 25 waits for 3 ms. Running:"
             )
             words = " ".join(f"-e {each}" for each in selectors)
             live.status.say(f"  xprobe measure --pid {toy.pid} --duration {duration} {words}")
             question = Question(query=query)
-            show(output, question, measure_live(live, options, question, None))
+            show(output, question, measure_live(live, question, None))

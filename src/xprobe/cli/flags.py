@@ -58,6 +58,14 @@ MinDuration = Annotated[
     str | None,
     typer.Option("--min-duration", metavar="TIME", help="Keep only latencies at least this long."),
 ]
+Inject = Annotated[
+    bool | None,
+    typer.Option(
+        "--inject/--no-inject",
+        help="Let the overview load the agent into a running process; or never load anything.",
+        show_default=False,
+    ),
+]
 Uretprobe = Annotated[
     bool,
     typer.Option(
@@ -69,7 +77,7 @@ Strict = Annotated[
 ]
 BufferSize = Annotated[
     str | None,
-    typer.Option("--buffer-size", metavar="SIZE", help="The kernel's event ring: 64K to 1G."),
+    typer.Option("--buffer-size", metavar="SIZE", help="Each event ring: 64K to 1G."),
 ]
 WaitForBinary = Annotated[
     bool,

@@ -9,8 +9,9 @@ from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError, usage_error
-from xprobe.recording.launch import Command
+from xprobe.recording.launch import Command, original_environment
 from xprobe.recording.options import Options
+from xprobe.recording.plan import launch_environment
 from xprobe.recording.recorder import Recording, record
 from xprobe.render.status import RecordingStatus
 from xprobe.selectors import Query
@@ -27,6 +28,7 @@ def recording_options(
     max_events: int | None,
     min_duration: str | None,
     buffer_size: str | None,
+    inject: bool | None,
     **switches: bool,
 ) -> Options:
     expected_policy(query, match)  # fail now, not after recording
@@ -49,6 +51,7 @@ def recording_options(
         max_events=max_events,
         min_duration_ns=optional_duration(min_duration),
         buffer_bytes=buffer_bytes,
+        inject=inject,
         **switches,
     )
 
@@ -59,6 +62,7 @@ class Live:
     def __init__(
         self,
         output: Output,
+        options: Options,
         pid: int | None,
         start_time: int | None,
         command: list[str] | None,
@@ -74,10 +78,13 @@ class Live:
         # A launched command writes to the same terminal, and would tear a status line.
         live = output.is_live and not command
         self.status = RecordingStatus(output.stderr, live, show_warnings)
-        self.output = output
+        self.output, self.options = output, options
         self.exit_status = 0
         self._recording: Recording | None = None
-        self._command = Command(command, owns_stdout) if command else None
+        self._command = None
+        if command:
+            environment = launch_environment(options, original_environment())
+            self._command = Command(command, environment, owns_stdout)
         self.process = self._command.process if self._command else Process(pid or 0, start_time)
 
     def __enter__(self) -> Self:
@@ -96,10 +103,10 @@ class Live:
             if isinstance(error, XprobeError) and error.code == Code.NO_MATCHED_SAMPLES:
                 error.exit_status = self.exit_status or error.exit_status
 
-    def record(self, options: Options, open_capture: Callable[[], CaptureWriter]) -> Recording:
+    def record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
         try:
             target = self._command or self.process
-            self._recording = record(target, options, open_capture, self.status)
+            self._recording = record(target, self.options, open_capture, self.status)
         finally:
             self.status.clear()
         return self._recording

@@ -50,6 +50,7 @@ def measure(
     duration: flags.Duration = None,
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
+    inject: flags.Inject = None,
     uretprobe: flags.Uretprobe = False,
     wait_for_binary: flags.WaitForBinary = False,
     buffer_size: flags.BufferSize = None,
@@ -105,12 +106,13 @@ def measure(
         min_duration=min_duration,
         buffer_size=buffer_size,
         aggregate=aggregate,
+        inject=inject,
         uretprobe=uretprobe,
         strict=strict,
         wait_for_binary=wait_for_binary,
     )
     with Live(
-        output, pid, start_time, context.obj, owns_stdout=as_json, show_warnings=False
+        output, options, pid, start_time, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:
-        status = show(output, question, measure_live(live, options, question, file), limits)
+        status = show(output, question, measure_live(live, question, file), limits)
     return live.exit_status or status

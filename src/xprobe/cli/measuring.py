@@ -11,23 +11,20 @@ from xprobe.capture.writer import SCRATCH_LABEL, CaptureWriter, scratch_file
 from xprobe.cli.live import Live
 from xprobe.errors import Code, XprobeError
 from xprobe.recording.identity import output_path
-from xprobe.recording.options import Options
 
 
-def measure_live(
-    live: Live, options: Options, question: Question, file: str | None
-) -> MeasureResult:
+def measure_live(live: Live, question: Question, file: str | None) -> MeasureResult:
     """Records to `file`, or to a nameless temporary one, and measures that."""
     with ExitStack() as stack:
         if file:
             path = output_path(file, live.process)
-            recording = live.record(options, lambda: CaptureWriter.create(path))
+            recording = live.record(lambda: CaptureWriter.create(path))
         else:
             scratch = stack.enter_context(scratch_file())
             path = f"/proc/self/fd/{scratch}"
-            recording = live.record(options, lambda: CaptureWriter(os.dup(scratch), SCRATCH_LABEL))
+            recording = live.record(lambda: CaptureWriter(os.dup(scratch), SCRATCH_LABEL))
         try:
-            if options.aggregate:
+            if live.options.aggregate:
                 source = Source("the recording", recording.header, recording.footer)
                 return measure_summaries(recording.summaries, source)
             with live.output.read([path], None) as capture:

@@ -30,6 +30,7 @@ def trace(
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
     min_duration: flags.MinDuration = None,
+    inject: flags.Inject = None,
     uretprobe: flags.Uretprobe = False,
     wait_for_binary: flags.WaitForBinary = False,
     buffer_size: flags.BufferSize = None,
@@ -59,16 +60,17 @@ def trace(
         max_events=max_events,
         min_duration=min_duration,
         buffer_size=buffer_size,
+        inject=inject,
         uretprobe=uretprobe,
         strict=strict,
         wait_for_binary=wait_for_binary,
     )
     owns_stdout = as_json or to_stdout
     with Live(
-        output, pid, start_time, context.obj, owns_stdout=owns_stdout, show_warnings=True
+        output, options, pid, start_time, context.obj, owns_stdout=owns_stdout, show_warnings=True
     ) as live:
         path = output_path(file, live.process)
-        recording = live.record(options, lambda: CaptureWriter.create(path))
+        recording = live.record(lambda: CaptureWriter.create(path))
         footer = recording.footer
         capture = TracedCapture(
             path=valid_unicode(path),

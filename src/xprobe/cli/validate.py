@@ -22,6 +22,7 @@ def validate(
     start: flags.From = None,
     end: flags.To = None,
     match: flags.Match = None,
+    inject: flags.Inject = None,
     uretprobe: flags.Uretprobe = False,
     wait_for_binary: flags.WaitForBinary = False,
     start_time: flags.StartTime = None,
@@ -38,14 +39,16 @@ def validate(
     query = flags.parse_query(events, start, end, match)
     policy = expected_policy(query, match)
     process = flags.running_process(context, pid, start_time)
-    options = Options(query=query, uretprobe=uretprobe, wait_for_binary=wait_for_binary)
+    options = Options(
+        query=query, inject=inject, uretprobe=uretprobe, wait_for_binary=wait_for_binary
+    )
     with closing(Plan(process, options)) as plan:
         result = ValidateResult(
             pid=process.pid,
             start_time=process.start_time,
             selectors=plan.selector_texts(),
             match=policy,
-            needs_injection=any(each.needs_injection() for each in plan.sessions.values()),
+            needs_injection=plan.needs_injection(),
             probes=plan.probes(),
             warnings=plan.warnings(),
         )

@@ -1,12 +1,12 @@
 """What a collector is. Subclass these, so that methods added later come with defaults."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from xprobe.errors import XprobeError
-from xprobe.events import Event, Model, Notice, Probe, Summary
+from xprobe.events import Event, Injection, Model, Notice, Probe, Summary
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process import Process
 
@@ -45,7 +45,12 @@ class Request:
     buffer_bytes: int | None = None
     # xprobe started the process, which has yet to run its first instruction.
     launched: bool = False
+    # A launched command's.
+    environment: Mapping[bytes, bytes] = field(default_factory=dict)
     wait_for_binary: bool = False
+    may_load_code: bool = True
+    # The user named no selector.
+    is_overview: bool = False
 
 
 class LineSink(Protocol):
@@ -63,6 +68,9 @@ class Sink(LineSink, Protocol):
 
     def lost(self, count: int) -> None:
         """Reports events that happened and will never be emitted."""
+
+    def describe(self, record: Model) -> None:
+        """Writes a record that is no event."""
 
 
 class Session(Protocol):
@@ -83,6 +91,17 @@ class Session(Protocol):
     def arm(self) -> None:
         """Returns once every probe is live."""
 
+    def start(self) -> None:
+        """Once every session is armed: for one whose buffer must not fill in the meantime."""
+        return
+
+    def injection(self) -> Injection | None:
+        """After `arm`: how code was loaded into the target."""
+        return None
+
+    def follows_children(self) -> bool:
+        return False
+
     @abstractmethod
     def drain(self, sink: Sink) -> bool:
         """Moves some waiting events without blocking. True if more are waiting."""
@@ -100,6 +119,7 @@ class Session(Protocol):
 
     def images_changed(self, held: bool) -> None:
         """The target has mapped other code. If `held`, that code has not run yet."""
+        return
 
     def silences(self) -> Sequence[Notice] | None:
         """After `stop`: why probes gave nothing. With None, xprobe works it out from `emit`."""
@@ -116,6 +136,9 @@ class Session(Protocol):
 
 class Collector(Protocol):
     """Registered in the entry-point group `xprobe.collectors`, and made with no arguments."""
+
+    # Whether it works from inside the target, which keeps it out of a running one's overview.
+    loads_code: bool = False
 
     @abstractmethod
     def claims(self, selector: Selector) -> bool: ...
@@ -134,6 +157,14 @@ class Collector(Protocol):
     def overview(self) -> Sequence[str]:
         """Selectors to record when the user names none."""
         return ()
+
+    def when_left_out(self, process: Process) -> Iterable[Notice]:
+        """What to say when the overview goes without it, because it would load code."""
+        return ()
+
+    def launch_variables(self, environment: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
+        """What to add to the environment of a command that it is to record."""
+        return {}
 
     def can_aggregate(self, selector: Selector) -> bool:
         return False

@@ -22,9 +22,11 @@ _GRACE_S = 0.5
 class Command:
     """Made held before its first instruction. `hold.resume` starts it."""
 
-    def __init__(self, argv: Sequence[str], stdout_to_stderr: bool) -> None:
+    def __init__(
+        self, argv: Sequence[str], environment: dict[bytes, bytes], stdout_to_stderr: bool
+    ) -> None:
         self.has_started = False
-        environment = _original_environment()
+        self.environment = environment
         gate, open_gate = os.pipe()
         failure, report_failure = os.pipe()
         pid = os.fork()
@@ -105,7 +107,7 @@ def _came_from_terminal(number: signal.Signals) -> bool:
     return False
 
 
-def _original_environment() -> dict[bytes, bytes]:
+def original_environment() -> dict[bytes, bytes]:
     """As xprobe received it: Python adds LC_CTYPE to its own in the C locale."""
     with suppress(OSError):
         entries = (

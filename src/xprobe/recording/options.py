@@ -18,6 +18,8 @@ class Options:
     strict: bool = False
     buffer_bytes: int | None = None
     wait_for_binary: bool = False
+    # --inject, --no-inject, or neither.
+    inject: bool | None = None
 
     @property
     def recorded_min_duration_ns(self) -> int | None:

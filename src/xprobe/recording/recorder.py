@@ -32,6 +32,8 @@ _CENSUS_S = 1.0
 
 
 class Observer(Protocol):
+    def injecting(self, pid: int, warnings: list[Notice]) -> None: ...
+
     def armed(self, header: Header) -> None: ...
 
     def progress(self, elapsed_s: float, events: int, dropped: int) -> None: ...
@@ -62,8 +64,10 @@ def record(
     if process.pid == os.getpid():
         raise usage_error("xprobe cannot record itself.", "Give the pid of another process.")
     images = ImageWatch(process, command)
-    plan = Plan(process, options, launched=command is not None)
+    plan = Plan(process, options, command.environment if command else None)
     with StopSignals() as signals, closing(plan):
+        if plan.needs_injection():
+            observer.injecting(process.pid, plan.warnings())
         plan.arm()
         process.require_alive()
         if signals.received and command:
@@ -87,7 +91,7 @@ class _Recorder:
         self._totals = Totals()
         self._census = Census(process)
         self._sinks = {
-            name: CollectorSink(name, selectors, writer, self._totals, options)
+            name: CollectorSink(name, selectors, writer, self._totals, options, self._census)
             for name, selectors in plan.selectors.items()
         }
         self._warnings: list[Notice] = []
@@ -186,9 +190,11 @@ class _Recorder:
             own = session.silences()
             notices += self._sinks[name].silences() if own is None else own
         is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
-        if (is_silent or self._command) and self._process.has_had_children():
+        following = [each.follows_children() for each in self._plan.sessions.values()]
+        if (is_silent or self._command) and not all(following) and self._process.has_had_children():
+            only = "Apart from NVTX, only" if any(following) else "Only"
             message = (
-                f"Only process {self._process.pid} was recorded, not those that it started. "
+                f"{only} process {self._process.pid} was recorded, not those that it started. "
                 "Attach to the one that does the work, or have a wrapper script `exec` it."
             )
             notices.append(Notice(code="CHILDREN_NOT_FOLLOWED", message=message))
@@ -228,6 +234,7 @@ class _Recorder:
             pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),
             min_duration_ns=self._options.min_duration_ns,
             start_ns=self._plan.start_ns,
+            injection=self._plan.injection(),
             clock_pairs=[clock_pair()],
             probes=_without_sites(self._plan.probes()),
             warnings=self._plan.warnings(),

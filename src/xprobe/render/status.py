@@ -11,6 +11,9 @@ from xprobe.events import Header, Notice
 from xprobe.render.terminal import plain, print_line, print_warnings
 from xprobe.text import listing
 
+# A risk to the target cannot wait for the result, as other warnings can.
+_RISKS = ("SECCOMP_UNCHECKED", "UNSAFE_URETPROBE")
+
 
 class StatusLine:
     """One line that is drawn over and over."""
@@ -42,6 +45,16 @@ class RecordingStatus:
         self._show_warnings = show_warnings
         self._line = StatusLine(console)
         self._has_warned_of_loss = False
+        self._shown: list[Notice] = []
+
+    def injecting(self, pid: int, warnings: list[Notice]) -> None:
+        self.say(
+            f"Injecting the agent into process {pid} with ptrace. It stays loaded, and idle, "
+            "afterwards; --no-inject forbids this."
+        )
+        for notice in warnings:
+            if notice.code in _RISKS:
+                self.warn(notice)
 
     def armed(self, header: Header) -> None:
         self.say(f"Recording {listing(header.selectors)} in process {header.pid}. Ctrl-C stops.")
@@ -58,8 +71,8 @@ class RecordingStatus:
             self._line.show(line)
 
     def warn(self, notice: Notice) -> None:
-        # A risk to the target cannot wait for the result, as other warnings can.
-        if self._show_warnings or notice.code == "UNSAFE_URETPROBE":
+        if (self._show_warnings or notice.code in _RISKS) and notice not in self._shown:
+            self._shown.append(notice)
             self.clear()
             with suppress(OSError):
                 print_warnings(self._console, [notice])

@@ -33,6 +33,7 @@ class Segment:
     offset: int
     size: int
     executable: bool
+    writable: bool
 
 
 class Elf:
@@ -58,6 +59,9 @@ class Elf:
         self.frame_index = next(
             (_segment(each) for each in headers if each.p_type == "PT_GNU_EH_FRAME"), None
         )
+        self._interpreter = next(
+            (_segment(each) for each in headers if each.p_type == "PT_INTERP"), None
+        )
 
     def __del__(self) -> None:
         os.close(self.fd)
@@ -75,6 +79,10 @@ class Elf:
                 f"Cannot read {self.label} as a 64-bit ELF file for x86-64 or arm64: {error}.",
                 ["Probe another binary, or use syscall: and tracepoint: selectors."],
             ) from None
+
+    @property
+    def interpreter(self) -> str | None:
+        return os.fsdecode(self.contents(self._interpreter).rstrip(b"\0")) or None
 
     @cached_property
     def is_go(self) -> bool:
@@ -138,5 +146,5 @@ _SECTION_KEYS = ("type", "addr", "offset", "size", "link")
 
 
 def _segment(header: dict[str, int]) -> Segment:
-    executable = bool(header["p_flags"] & 1)
-    return Segment(header["p_vaddr"], header["p_offset"], header["p_filesz"], executable)
+    access = bool(header["p_flags"] & 1), bool(header["p_flags"] & 2)
+    return Segment(header["p_vaddr"], header["p_offset"], header["p_filesz"], *access)

@@ -21,6 +21,7 @@ AT_FDCWD = -100
 
 
 class Capability(IntEnum):
+    DAC_OVERRIDE = 1
     DAC_READ_SEARCH = 2
     SYS_PTRACE = 19
     SYS_ADMIN = 21
@@ -58,21 +59,20 @@ def perf_event_open(
     return syscall("perf_event_open", attributes, pid, any_cpu, no_group, close_on_exec)
 
 
-def open_regular(path: str, root: str | None = None) -> int:
-    """Opens a regular file, taking `root` as `/` even for absolute symlinks.
+def open_inside(root: str, path: str) -> int:
+    """An O_PATH handle, taking `root` as `/` even for absolute symlinks."""
+    resolve_in_root = 0x10
+    how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, resolve_in_root)
+    directory = os.open(root, os.O_PATH)
+    try:
+        return syscall("openat2", directory, os.fsencode(path), how, len(how))
+    finally:
+        os.close(directory)
 
-    A target chooses these paths, so nothing that might be a device or a FIFO is ever opened.
-    """
-    if root is None:
-        handle = os.open(path, os.O_PATH)
-    else:
-        resolve_in_root = 0x10
-        how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, resolve_in_root)
-        directory = os.open(root, os.O_PATH)
-        try:
-            handle = syscall("openat2", directory, os.fsencode(path), how, len(how))
-        finally:
-            os.close(directory)
+
+def open_regular(path: str, root: str | None = None) -> int:
+    """A target chooses these paths, so nothing that might be a device or a FIFO is ever opened."""
+    handle = os.open(path, os.O_PATH) if root is None else open_inside(root, path)
     try:
         if not stat.S_ISREG(os.fstat(handle).st_mode):
             raise FileNotFoundError(f"{path} is not a regular file")
@@ -91,10 +91,10 @@ def has_capability(capability: Capability) -> bool:
     return bool(int(read_status("/proc/self/status")["CapEff"], 16) >> capability & 1)
 
 
-def monotonic_offset_ns() -> int:
-    """How far a time namespace puts this process's CLOCK_MONOTONIC ahead of the host's."""
+def monotonic_offset_ns(pid: int | str = "self") -> int:
+    """How far a time namespace puts a process's CLOCK_MONOTONIC ahead of the host's."""
     try:
-        _, seconds, nanoseconds, *_ = Path("/proc/self/timens_offsets").read_text().split()
+        _, seconds, nanoseconds, *_ = Path(f"/proc/{pid}/timens_offsets").read_text().split()
     except (OSError, ValueError):
         return 0
     return int(seconds) * 10**9 + int(nanoseconds)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xprobe.errors import Code, XprobeError
-from xprobe.target.linux import Capability, read_status, syscall
+from xprobe.target.linux import Capability, open_regular, read_status, syscall
 from xprobe.target.privileges import permission_denied
 from xprobe.text import decode
 
@@ -21,6 +21,7 @@ class Mapping:
     start: int
     end: int
     executable: bool
+    writable: bool
     offset: int
     device: str
     inode: int
@@ -101,18 +102,26 @@ class Process:
         with self._diagnosed():
             return self._inside(os.readlink(f"/proc/{self.pid}/{name}"))
 
-    def mappings(self) -> list[Mapping]:
-        """The mappings that have a file behind them."""
+    def mappings(self, anonymous: bool = False) -> list[Mapping]:
+        """The mappings that have a file behind them; with `anonymous`, all."""
         mappings = []
         for line in self._read("maps").split(b"\n"):
-            fields = line.split(maxsplit=5)
-            if len(fields) == 6 and fields[5].startswith(b"/"):
+            fields = [*line.split(maxsplit=5), b""][:6]
+            if len(fields) == 6 and (anonymous or fields[5].startswith(b"/")):
                 span, mode, offset, device, inode, path = map(os.fsdecode, fields)
                 start, end = (int(address, 16) for address in span.split("-"))
+                access = "x" in mode, "w" in mode
                 mappings.append(
-                    Mapping(start, end, "x" in mode, int(offset, 16), device, int(inode), path)
+                    Mapping(start, end, *access, int(offset, 16), device, int(inode), path)
                 )
         return mappings
+
+    def open_program(self) -> int:
+        with self._diagnosed():
+            return open_regular(f"/proc/{self.pid}/exe")
+
+    def copy_descriptor(self, number: int) -> int:
+        return syscall("pidfd_getfd", self._pidfd, number, 0)
 
     def code_fingerprint(self) -> tuple[str, ...]:
         """Changes when code is mapped or unmapped. Unlike `mappings`, it takes no lock there."""

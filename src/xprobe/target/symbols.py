@@ -96,10 +96,10 @@ def _versions(elf: Elf) -> dict[int, str]:
 class Symbols:
     """The symbols of a binary, with those of its debug file."""
 
-    def __init__(self, elf: Elf, debug: Elf | None = None) -> None:
+    def __init__(self, elf: Elf, debug: Elf | None = None, exported_only: bool = False) -> None:
         self._elf = elf
         self.is_stripped = debug is None and elf.section(".symtab") is None
-        wanted = [(elf, ".dynsym"), (debug or elf, ".symtab")]
+        wanted = [(elf, ".dynsym")] + [(debug or elf, ".symtab")] * (not exported_only)
         self._tables = [
             _Table(file, section) for file, name in wanted if (section := file.section(name))
         ]
@@ -131,6 +131,14 @@ class Symbols:
                 if symbol.name.symbol == name:
                     return symbol.address
         return None
+
+    def variables(self, prefix: str) -> list[int]:
+        found = (
+            each
+            for table in self._tables
+            for each in table.containing([prefix.encode()], (_OBJECT,))
+        )
+        return sorted({each.address for each in found if each.name.symbol.startswith(prefix)})
 
     def starting_at(self, address: int) -> list[Symbol]:
         if not any(struct.pack("<Q", address) in table.entries for table in self._tables):

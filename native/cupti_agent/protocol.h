@@ -1,0 +1,180 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* All that crosses between the agent and xprobe. Python reads its ctypes from here.
+ *
+ * An agent stays in a process for good, and may meet a later xprobe. After a release, any change to
+ * this file needs a new XP_AGENT_VERSION. */
+#ifndef XPROBE_AGENT_PROTOCOL_H
+#define XPROBE_AGENT_PROTOCOL_H
+
+#include <linux/types.h>
+
+#define XP_LIBRARY_NAME "libxprobe_agent.so"
+#define XP_THREAD_NAME "xprobe-agent"
+/* The agent's socket is this and an id, in hexadecimal. So is that of an xprobe that launches. */
+#define XP_SOCKET_PREFIX "xprobe-agent-"
+/* A mapping with this name, then `:VERSION:ID:ADDRESS OF THE SECRET`, shows a listening agent. */
+#define XP_MARKER_PREFIX "xprobe-agent"
+/* `ID:AGENT'S PROOF:XPROBE'S PROOF`, for a launched command and its descendants. */
+#define XP_LAUNCH_VARIABLE "XPROBE_AGENT"
+#define XP_NVTX_VARIABLE "NVTX_INJECTION64_PATH"
+
+enum {
+    XP_AGENT_VERSION = 1,
+    XP_CHUNK_BYTES = 4096,
+    XP_CHUNK_WORDS = 4096, /* of 64 chunks each: a ring of up to 1 GiB */
+    XP_NAME_SLOTS = 65536,
+    XP_NAME_BYTES = 4194304,
+    XP_LONGEST_TEXT = 65536,
+    XP_MOST_THREADS = 8192,
+};
+
+/* The control channel: one reply for each request, on a SOCK_SEQPACKET socket. */
+
+enum xp_request_type {
+    XP_REQUEST_CLAIM = 1,         /* must come first */
+    XP_REQUEST_ARM = 2,           /* carries the ring's descriptor */
+    XP_REQUEST_DISARM = 3,        /* closing the socket does the same */
+    XP_REQUEST_ADOPT_CORE = 4,    /* `address` is an image's nvtxGlobals */
+    XP_REQUEST_ADOPT_PAYLOAD = 5, /* `address` is its payload extension's slots */
+    XP_REQUEST_REFRESH_PYTHON = 6,
+    XP_REQUEST_JOIN = 7, /* from a launched agent, which xprobe answers with ARM */
+};
+
+enum xp_wanted {
+    XP_WANT_RANGES = 1,
+    XP_WANT_MARKS = 2,
+};
+
+struct xp_request {
+    __u32 version;
+    __u32 type;
+    __u64 sequence;
+    __u64 secret;
+    __u64 address;
+    __u32 chunks;
+    __u32 wanted;
+    __u32 pid; /* xprobe's, to name it to a second one */
+    __u32 unused;
+};
+
+enum xp_status {
+    XP_STATUS_DONE = 0,
+    XP_STATUS_FAILED = 1, /* `detail` is an errno */
+    XP_STATUS_WRONG_VERSION = 2,
+    XP_STATUS_FORBIDDEN = 3,
+    XP_STATUS_BUSY = 4, /* `detail` is the other xprobe's pid */
+    XP_STATUS_NO_TABLE = 5,
+    XP_STATUS_ALREADY_OURS = 6,
+    XP_STATUS_FOREIGN = 7,
+    XP_STATUS_FRESH = 8,
+    XP_STATUS_STARTING = 9,
+};
+
+/* Which tool an image will find when it starts using NVTX: the `detail` of a CLAIM. */
+enum xp_offer {
+    XP_OFFER_OURS = 0,
+    XP_OFFER_FOREIGN = 1,
+    XP_OFFER_NONE = 2,
+};
+
+struct xp_reply {
+    __u32 version;
+    __u32 status;
+    __u64 sequence;
+    __u64 detail;
+};
+
+/* The ring: this head, a struct xp_chunk for each chunk, then their bytes.
+ *
+ * A thread takes the lowest free chunk and alone writes to it, so threads share no cache line, a
+ * stalled one holds no other up, and only as much memory is touched as the backlog needs. */
+struct xp_ring {
+    __u64 tickets; /* drawn with each chunk, to order one thread's chunks */
+    __u64 chunks_taken;
+    __u64 dropped;
+    __u64 ends_without_start;
+    __u32 was_late;      /* NVTX had been in use before the agent came */
+    __u32 was_abandoned; /* the target closed the agent's socket */
+    __u32 name_count;
+    __u32 name_bytes;
+    __u64 unused[2];
+    __u64 taken[XP_CHUNK_WORDS];
+    /* A name's id is its offset in `names`, where a 32-bit size stands before its bytes. */
+    __u64 name_slots[XP_NAME_SLOTS]; /* hash << 32 | id */
+    __u8 names[XP_NAME_BYTES];
+};
+
+struct xp_chunk {
+    __u64 ticket; /* stored last; 0 while free */
+    __u32 used;
+    __u32 is_closed;
+    __u32 length; /* in chunks: one long name takes several in a row */
+    __u32 thread; /* below XP_MOST_THREADS, and reused */
+    __u32 tid;
+    __u32 unused[9];
+};
+
+enum xp_entry_type {
+    XP_ENTRY_PUSH = 0,
+    XP_ENTRY_POP = 1,
+    XP_ENTRY_START = 2,
+    XP_ENTRY_END = 3,
+    XP_ENTRY_MARK = 4,
+    XP_ENTRY_THREAD_NAME = 5,   /* `id` is the tid */
+    XP_ENTRY_RESOURCE = 6,      /* `id` is its identifier, and the category that one's type */
+    XP_ENTRY_PARTIAL_TABLE = 7, /* `id` counts the slots that the named image lacks */
+};
+
+enum xp_entry_flag {
+    XP_HAS_DETAILS = 1,
+    XP_HAS_COLOR = 2,
+    XP_NAME_IS_CUT = 4,
+    XP_NAME_IS_LOST = 8,
+};
+
+/* Followed by its details, if any, and then by a name that is not interned. Padded to 8 bytes. */
+struct xp_entry {
+    __u16 type;
+    __u16 flags;
+    __u32 text_bytes;
+    __u32 name;
+    __u32 domain;
+    __u64 ts_ns;
+    /* For a push or a pop: its level, and in the upper half how many of the levels that were last
+     * written are still open. After a drop, that keeps a pop from closing another's push. */
+    __u64 id;
+};
+
+/* As NVTX numbers them. */
+enum xp_payload_type {
+    XP_PAYLOAD_UINT64 = 1,
+    XP_PAYLOAD_INT64 = 2,
+    XP_PAYLOAD_DOUBLE = 3,
+    XP_PAYLOAD_UINT32 = 4,
+    XP_PAYLOAD_INT32 = 5,
+    XP_PAYLOAD_FLOAT = 6,
+};
+
+struct xp_details {
+    __u64 payload;
+    __u32 payload_type;
+    __u32 category;
+    __u32 category_name;
+    __u32 color;
+};
+
+static inline struct xp_chunk *xp_chunk_at(struct xp_ring *ring, __u32 index) {
+    return (struct xp_chunk *)(ring + 1) + index;
+}
+
+static inline __u64 xp_chunk_offset(__u32 chunks, __u32 index) {
+    __u64 head = sizeof(struct xp_ring) + (__u64)chunks * sizeof(struct xp_chunk);
+    return (head / XP_CHUNK_BYTES + 1 + index) * XP_CHUNK_BYTES;
+}
+
+static inline __u32 xp_entry_bytes(__u32 flags, __u32 text_bytes) {
+    __u32 details = flags & XP_HAS_DETAILS ? sizeof(struct xp_details) : 0;
+    return sizeof(struct xp_entry) + details + ((text_bytes + 7) & ~7u);
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Strings that the program registers, for the life of the process: messages, domains, categories.
+ * Registering allocates and locks. Looking up does neither. */
+#ifndef XPROBE_AGENT_REGISTRY_H
+#define XPROBE_AGENT_REGISTRY_H
+
+#include "ring.h"
+#include "text.h"
+
+struct xp_string {
+    struct xp_string *next;
+    uint64_t interned; /* epoch << 32 | its id in that recording */
+    uint32_t number;
+    uint32_t bytes;
+    bool is_cut;
+    char chars[];
+};
+
+/* Equal texts get one number. 0 if there is no room. */
+uint32_t xp_registry_add(struct xp_text text);
+/* NULL for 0, or for any number that was never given. */
+struct xp_string *xp_registry_get(uint32_t number);
+uint32_t xp_registry_intern(struct xp_string *string, const struct xp_recording *recording,
+                            bool is_vital);
+
+void xp_registry_name_category(uint32_t domain, uint32_t category, struct xp_text name);
+struct xp_string *xp_registry_category(uint32_t domain, uint32_t category);
+
+/* Whether the program may hold null handles: from before the agent came, or for want of room. */
+bool xp_registry_lacks_names(void);
+void xp_registry_note_lack(void);
+
+/* A handle is never dereferenced, since it may be null or another tool's. */
+#define XP_HANDLE_TAG UINT64_C(0x78700000)
+
+static inline void *xp_handle_of(uint32_t number) {
+    return (void *)(number ? XP_HANDLE_TAG << 32 | number : 0);
+}
+
+static inline uint32_t xp_number_of(const void *handle) {
+    return (uintptr_t)handle >> 32 == XP_HANDLE_TAG ? (uint32_t)(uintptr_t)handle : 0;
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Reads the agent's ring. The target can write anything there, so nothing in it is trusted. */
+#ifndef XPROBE_CHUNKS_H
+#define XPROBE_CHUNKS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "protocol.h"
+
+struct chars {
+    const char *start;
+    uint32_t size;
+};
+
+/* An entry, copied out. An inline name is good until the next entry is read. */
+struct happening {
+    struct xp_entry entry;
+    struct xp_details details;
+    struct chars name;
+    uint32_t thread;
+    uint32_t tid;
+};
+
+struct visit {
+    uint64_t ticket;
+    uint32_t index;
+};
+
+/* A pass visits each chunk that was in use when it began, oldest first, and so gives each thread's
+ * entries in their order. */
+struct chunks {
+    struct xp_ring *ring;
+    uint32_t count;
+    uint32_t *read; /* bytes, by chunk */
+    struct visit *visits;
+    uint32_t visit_count;
+    uint32_t next_visit;
+    uint32_t index;
+    struct xp_chunk current; /* as it was when visited; no ticket between visits */
+    uint64_t damaged;
+};
+
+/* False, with errno set, on failure. Sizes and seals the memfd. */
+bool chunks_init(struct chunks *chunks, int fd, uint32_t count);
+void chunks_deinit(struct chunks *chunks);
+void chunks_begin_pass(struct chunks *chunks);
+/* False at the end of the pass. */
+bool chunks_next(struct chunks *chunks, struct happening *happening);
+struct chars chunks_name(const struct chunks *chunks, uint32_t id);
+
+#endif

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Turns the agent's ring into lines of JSON. Python reads its ctypes from here. */
+#ifndef XPROBE_NVTX_DRAIN_H
+#define XPROBE_NVTX_DRAIN_H
+
+#include <linux/types.h>
+
+#include "drain.h"
+
+enum {
+    XP_NVTX_SMALLEST_BUFFER = 3145728, /* two of the longest lines, and room to spare */
+};
+
+/* What is wanted of a name in a domain. For a mark, the END bits count. */
+enum xp_verdict {
+    XP_TAKE_BEGIN = 1,
+    XP_TAKE_END = 2,
+    XP_COUNT_BEGIN = 4, /* towards max_samples */
+    XP_COUNT_END = 8,
+};
+
+struct xp_nvtx_options {
+    __u32 pid;
+    __u32 chunks;
+    __u32 judges_names; /* otherwise one verdict serves for all ranges, and one for all marks */
+    __u64 min_duration_ns;
+    __u64 first_span_id;
+    __s64 clock_offset_ns; /* of the target's time namespace */
+};
+
+struct xp_nvtx_batch {
+    /* In. */
+    __u64 max_events;
+    __u64 max_samples;
+    __u32 is_last;
+    /* Out. */
+    __u32 has_new_shape;
+    __u64 new_shape_at; /* where a line starts that is unlike any before it */
+    __u64 bytes;
+    __u64 events;
+    __u64 samples;
+    /* Out, and since the start. */
+    __u64 dropped;
+    __u64 ends_without_start;
+    __u64 names_lost;
+    __u64 names_cut;
+    __u64 too_short;
+    __u64 damaged;
+    __u32 was_late;
+    __u32 was_abandoned;
+};
+
+/* Python decides through these: once for each name, thread and declaration. */
+typedef __u32 xp_judge(int is_mark, const char *domain, __u32 domain_size, const char *name,
+                       __u32 name_size);
+typedef __u32 xp_meet_thread(__u32 own_tid); /* returns the tid to write */
+typedef void xp_hear(__u32 type, __u64 id, __u32 id_type, const char *domain, __u32 domain_size,
+                     const char *name, __u32 name_size);
+
+struct xp_nvtx_drain;
+
+/* NULL, with errno set, on failure. `fd` is an empty memfd that allows seals, and stays the
+ * caller's. */
+XP_EXPORT struct xp_nvtx_drain *xp_nvtx_create(int fd, const struct xp_nvtx_options *options,
+                                               xp_judge *judge, xp_meet_thread *meet_thread,
+                                               xp_hear *hear);
+XP_EXPORT void xp_nvtx_destroy(struct xp_nvtx_drain *drain);
+/* Fills `lines` with whole lines. Nonzero if more may be waiting. */
+XP_EXPORT int xp_nvtx_read(struct xp_nvtx_drain *drain, char *lines, __u64 capacity,
+                           struct xp_nvtx_batch *batch);
+/* How long one reading of the clock takes: about what the agent adds inside a range. */
+XP_EXPORT __u64 xp_clock_cost_ns(void);
+
+#endif

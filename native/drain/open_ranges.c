@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "open_ranges.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "hash.h"
+
+enum { MOST_BYTES = 128 << 20 };
+
+static uint32_t level_of(const struct happening *happening) {
+    return (uint32_t)happening->entry.id;
+}
+
+static struct range *unlink_range(struct range **link) {
+    struct range *range = *link;
+    if (range)
+        *link = range->next;
+    return range;
+}
+
+void open_ranges_release(struct open_ranges *ranges, struct range *range) {
+    ranges->bytes -= sizeof(*range) + range->begin.entry.text_bytes;
+    free(range->inline_name);
+    range->inline_name = NULL;
+    range->next = ranges->spare;
+    ranges->spare = range;
+}
+
+static struct range **bucket_of(struct open_ranges *ranges, const struct happening *happening) {
+    const struct xp_entry *entry = &happening->entry;
+    if (entry->type == XP_ENTRY_START || entry->type == XP_ENTRY_END)
+        return &ranges->started[xp_mix(entry->id) % RANGE_BUCKETS];
+    return &ranges
+                ->pushed[xp_mix((uint64_t)happening->thread << 32 | entry->domain) % RANGE_BUCKETS];
+}
+
+/* Discards the pushes of this thread and domain whose pops were dropped. Returns the link to the
+ * latest that is left. */
+static struct range **rewind_stack(struct open_ranges *ranges, const struct happening *happening) {
+    uint32_t still_open = (uint32_t)(happening->entry.id >> 32);
+    struct range **link = bucket_of(ranges, happening);
+    while (*link) {
+        if ((*link)->begin.thread != happening->thread ||
+            (*link)->begin.entry.domain != happening->entry.domain)
+            link = &(*link)->next;
+        else if (level_of(&(*link)->begin) >= still_open)
+            open_ranges_release(ranges, unlink_range(link));
+        else
+            break;
+    }
+    return link;
+}
+
+struct range *open_ranges_add(struct open_ranges *ranges, const struct happening *begin) {
+    if (begin->entry.type == XP_ENTRY_PUSH)
+        rewind_stack(ranges, begin);
+    uint32_t text_bytes = begin->entry.text_bytes;
+    char *name = text_bytes ? malloc(text_bytes) : NULL;
+    struct range *range = NULL;
+    if (ranges->bytes < MOST_BYTES && (name || !text_bytes))
+        range = ranges->spare ? unlink_range(&ranges->spare) : malloc(sizeof(*range));
+    if (!range) {
+        free(name);
+        ranges->forgotten++;
+        return NULL;
+    }
+    struct range **head = bucket_of(ranges, begin);
+    *range = (struct range){.next = *head, .begin = *begin, .inline_name = name};
+    if (name)
+        range->begin.name.start = memcpy(name, begin->name.start, text_bytes);
+    ranges->bytes += sizeof(*range) + text_bytes;
+    return *head = range;
+}
+
+struct range *open_ranges_take(struct open_ranges *ranges, const struct happening *end) {
+    if (end->entry.type == XP_ENTRY_POP) {
+        struct range **link = rewind_stack(ranges, end);
+        return *link && level_of(&(*link)->begin) == level_of(end) ? unlink_range(link) : NULL;
+    }
+    struct range **link = bucket_of(ranges, end);
+    while (*link && (*link)->begin.entry.id != end->entry.id)
+        link = &(*link)->next;
+    return unlink_range(link);
+}
+
+static void free_list(struct range *range) {
+    for (struct range *next; range; range = next) {
+        next = range->next;
+        free(range->inline_name);
+        free(range);
+    }
+}
+
+void open_ranges_deinit(struct open_ranges *ranges) {
+    for (size_t index = 0; index < RANGE_BUCKETS; index++) {
+        free_list(ranges->pushed[index]);
+        free_list(ranges->started[index]);
+    }
+    free_list(ranges->spare);
+}

@@ -1,0 +1,189 @@
+"""The control channel to one process's agent."""
+
+import ctypes
+import os
+import re
+import select
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from xprobe.agent.layout import XP, xp
+from xprobe.errors import Code, XprobeError
+from xprobe.target.linux import Capability, syscall
+from xprobe.target.privileges import permission_denied
+from xprobe.target.process import Process
+
+_MARKER = re.compile(
+    rf"/memfd:{XP.MARKER_PREFIX}:(\d{{1,9}}):([0-9a-f]{{1,16}}):([0-9a-f]{{1,16}})"
+)
+_PATIENCE_S = 5.0
+_CLAIM_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Marker:
+    version: int
+    socket_id: int
+    secret_address: int
+
+
+def find_agent(process: Process) -> Marker | None:
+    """The agent that listens in this process, if one does."""
+    for mapping in process.mappings():
+        if found := _MARKER.match(mapping.path):
+            return Marker(int(found[1]), int(found[2], 16), int(found[3], 16))
+    return None
+
+
+def socket_address(socket_id: int) -> str:
+    return f"\0{XP.SOCKET_PREFIX}{socket_id:x}"
+
+
+def new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def in_use(pid: int, other: int | None = None) -> XprobeError:
+    return XprobeError(
+        Code.AGENT_IN_USE,
+        f"Another xprobe{f' (pid {other})' if other else ''} is using the agent in process {pid}.",
+        ["Wait for that recording to end, or stop it. eBPF selectors can be recorded alongside."],
+        {"other_pid": other} if other else {},
+    )
+
+
+class Channel:
+    """Closing it disarms the agent, and so does the death of xprobe."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self._socket = connection
+        self._sequence = 0
+        self.is_open = True
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        self.peer_pid: int = struct.unpack("3i", credentials)[0]
+
+    def close(self) -> None:
+        self.is_open = False
+        self._socket.close()
+
+    def send(self, kind: int, fd: int | None = None, **fields: int) -> None:
+        self._sequence += 1
+        request = xp.request(XP.AGENT_VERSION, kind, self._sequence, pid=os.getpid(), **fields)
+        # A peer that has gone shows at the next `reply`, and one that is stopped as no reply.
+        with suppress(OSError):
+            socket.send_fds(self._socket, [bytes(request)], [] if fd is None else [fd])
+
+    def receive(self, structure: Any, wait_s: float = 0) -> Any:
+        """The next message, or None."""
+        if not self.is_open:
+            return None
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        if not poller.poll(max(wait_s, 0) * 1000):
+            return None
+        message, size = b"", ctypes.sizeof(structure)
+        with suppress(OSError):
+            message = self._socket.recv(size)
+        self.is_open = bool(message)
+        return structure.from_buffer_copy(message.ljust(size, b"\0")) if message else None
+
+    def reply(self, wait_s: float = 0) -> Any:
+        """The answer to the last request, or None."""
+        deadline = time.monotonic() + wait_s
+        while reply := self.receive(xp.reply, deadline - time.monotonic()):
+            if reply.sequence == self._sequence:
+                return reply
+        return None
+
+    def ask(
+        self, kind: int, fd: int | None = None, wait_s: float = _PATIENCE_S, **fields: int
+    ) -> Any:
+        self.send(kind, fd, **fields)
+        return self.reply(wait_s)
+
+
+def claim(process: Process, marker: Marker) -> tuple[Channel, int]:
+    """Becomes the agent's one controller. Also gives the `xp_offer` for images that start later."""
+    if marker.version != XP.AGENT_VERSION:
+        raise _wrong_version(process, marker.version)
+    secret = int.from_bytes(process.read_memory(marker.secret_address, 8) or b"", "little")
+    # The agent hears one caller at a time, and hangs up on one that another overtakes.
+    for _ in range(_CLAIM_ATTEMPTS):
+        channel = _connect(process, marker)
+        reply = channel.ask(XP.REQUEST_CLAIM, secret=secret)
+        if reply and reply.status == XP.STATUS_DONE:
+            return channel, reply.detail
+        is_silent = channel.is_open
+        channel.close()
+        if reply:
+            raise _refusal(process, reply)
+        if is_silent:
+            break
+    raise no_answer(process)
+
+
+def no_answer(process: Process) -> XprobeError:
+    process.require_alive()
+    return XprobeError(
+        Code.INJECTION_FAILED,
+        f"The agent in process {process.pid} does not answer.",
+        ["If the process is stopped or frozen, let it run. It may also be out of descriptors."],
+    )
+
+
+def _connect(process: Process, marker: Marker) -> Channel:
+    connection = _socket_beside(process)
+    try:
+        connection.settimeout(_PATIENCE_S)
+        connection.connect(socket_address(marker.socket_id))
+        if (channel := Channel(connection)).peer_pid == process.pid:
+            return channel
+    except OSError:
+        pass
+    connection.close()
+    raise no_answer(process)
+
+
+def _socket_beside(process: Process) -> socket.socket:
+    """A socket in the process's network namespace, where alone the agent's name is known."""
+
+    def make_inside(namespace: int) -> socket.socket:
+        syscall("setns", namespace, 0)
+        return new_socket()
+
+    try:
+        with open(f"/proc/{process.pid}/ns/net", "rb", 0) as namespace:
+            if os.path.samestat(os.fstat(namespace.fileno()), os.stat("/proc/self/ns/net")):
+                return new_socket()
+            with ThreadPoolExecutor(1) as expendable:
+                return expendable.submit(make_inside, namespace.fileno()).result()
+    except PermissionError:
+        what = f"reach the agent in the network namespace of process {process.pid}"
+        raise permission_denied(what, [Capability.SYS_PTRACE, Capability.SYS_ADMIN]) from None
+    except FileNotFoundError:
+        process.require_alive()
+        return new_socket()  # a kernel without such namespaces
+
+
+def _refusal(process: Process, reply: Any) -> XprobeError:
+    if reply.status == XP.STATUS_BUSY:
+        return in_use(process.pid, reply.detail)
+    if reply.status == XP.STATUS_FORBIDDEN:
+        what = f"control the agent in process {process.pid}, which is another user's"
+        return permission_denied(what, [Capability.SYS_PTRACE, Capability.DAC_OVERRIDE])
+    return _wrong_version(process, reply.version)
+
+
+def _wrong_version(process: Process, version: int) -> XprobeError:
+    return XprobeError(
+        Code.INJECTION_FAILED,
+        f"Process {process.pid} has an agent of protocol version {version}, and this xprobe speaks "
+        f"version {XP.AGENT_VERSION}.",
+        ["An agent is never unloaded. Use the xprobe that loaded it, or restart the process."],
+    )

@@ -1,0 +1,147 @@
+"""The target's C library: the functions that the stub calls, and the code that takes locks."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from xprobe.agent.files import archive_path
+from xprobe.agent.injection.failures import failed
+from xprobe.errors import XprobeError
+from xprobe.target.elf import Elf
+from xprobe.target.images import Image, mapped_images
+from xprobe.target.linux import MACHINE
+from xprobe.target.process import Process
+from xprobe.target.symbols import Symbol, Symbols
+
+_LOADER = re.compile(r"ld-linux.*\.so\.\d+|ld-2\.\d+\.so")
+_LIBC = re.compile(r"libc\.so\.6|libc-2\.\d+\.so")
+_GLIBC_PART = re.compile(r"lib(pthread|dl)(\.so\.\d|-2\.\d+\.so)")
+_MEMORY_FUNCTIONS = ("memchr", "memcmp", "memcpy", "memmove", "memset", "strlen")
+_R_MAP, _R_STATE = 8, 24
+
+
+def require_glibc(process: Process) -> None:
+    """Raises `INJECTION_FAILED` for a program that can never load the agent."""
+    program = Elf(process.open_program(), process.link("exe"))
+    interpreter = os.path.basename(program.interpreter or "")
+    link_it = (
+        "Link the agent into the program, with -Wl,--whole-archive "
+        f"{archive_path()} -Wl,--no-whole-archive."
+    )
+    if program.machine != MACHINE:
+        raise failed(process.pid, f"it is built for {program.machine}")
+    if "musl" in interpreter or "ld-musl" in program.label:
+        hint = "Use a build of the program for glibc. uprobe: and syscall: selectors need no agent."
+        raise failed(process.pid, "it uses musl, and the agent needs glibc", hint)
+    if not interpreter and not _LOADER.fullmatch(os.path.basename(program.label)):
+        raise failed(process.pid, "it is statically linked, and so has no dynamic loader", link_it)
+
+
+class Runtime:
+    def __init__(self, process: Process, deadline: float) -> None:
+        self._process = process
+        self._exports: dict[Image, Symbols] = {}
+        while not self._has_started():
+            if time.monotonic() > deadline:
+                raise failed(
+                    process.pid, "glibc is not loaded there, or is stuck loading a library"
+                )
+            time.sleep(0.002)
+        images = mapped_images(process)
+        self.libc, self.loader = self._only(images, _LIBC), self._only(images, _LOADER)
+        self.program = next(
+            (each for each in images if each.path == process.link("exe")), self.loader
+        )
+        glibc = [self.libc, *_named(images, _GLIBC_PART)]
+        others = [each for each in images if each not in (*glibc, self.loader, self.program)]
+        self._allocators = [each for each in (self.program, *others) if self._find(each, "malloc")]
+        # A sanitizer must hear of every thread, so its versions come first.
+        self._search_order = [*self._allocators, *glibc]
+        self.glibc_code = _code_of(glibc)
+        self.locking_code = _code_of([*glibc, self.loader, *self._allocators])
+        self.private_code = _code_of(
+            each for each in (self.loader, *self._allocators) if each is not self.program
+        )
+
+    @property
+    def has_own_allocator(self) -> bool:
+        return bool(self._allocators)
+
+    def address_of(self, function: str) -> int:
+        for image in self._search_order:
+            if (symbol := self._find(image, function)) and (bias := image.load_bias()) is not None:
+                return bias + symbol.address
+        reason = f"it has no {function} (before glibc 2.34, that needs libpthread and libdl)"
+        raise failed(self._process.pid, reason)
+
+    @cached_property
+    def memory_functions(self) -> list[range]:
+        """Parts of libc that keep no frame and no state, so that only their caller matters."""
+        from xprobe.target.disassembly import Disassembly
+        from xprobe.target.frames import Frames
+        from xprobe.target.ifunc import implementations
+
+        code, bias = (
+            Disassembly(self.libc.elf, self._symbols(self.libc)),
+            self.libc.load_bias() or 0,
+        )
+        found, frames = [], Frames(self.libc.elf)
+        for symbol in filter(None, (self._find(self.libc, name) for name in _MEMORY_FUNCTIONS)):
+            for address in implementations(self.libc, code, symbol) if symbol.is_ifunc else ():
+                frame = frames.covering(address)
+                if frame and {rule for _, rule in frame.rules} == {code.arch.entry_rule}:
+                    found.append(range(bias + frame.bounds.start, bias + frame.bounds.stop))
+        return found
+
+    def _has_started(self) -> bool:
+        """Whether the program's first libraries, an allocator perhaps, are all there."""
+        self._process.require_alive()
+        images = mapped_images(self._process)
+        for loader in _named(images, _LOADER) if _named(images, _LIBC) else ():
+            debug, bias = Symbols(loader.elf).variable("_r_debug"), loader.load_bias()
+            state = debug and bias is not None and self._process.read_memory(bias + debug, 32)
+            if (
+                state
+                and any(state[_R_MAP : _R_MAP + 8])
+                and not any(state[_R_STATE : _R_STATE + 4])
+            ):
+                return True
+        return False
+
+    def _only(self, images: list[Image], pattern: re.Pattern[str]) -> Image:
+        found = _named(images, pattern)
+        offsets = [each.offset for image in found for each in image.mappings if each.executable]
+        if len(found) != 1 or len(set(offsets)) < len(offsets):
+            raise failed(self._process.pid, "it has loaded glibc more than once")
+        return found[0]
+
+    def _symbols(self, image: Image) -> Symbols:
+        if image not in self._exports:
+            self._exports[image] = Symbols(image.elf, exported_only=True)
+        return self._exports[image]
+
+    def _find(self, image: Image, name: str) -> Symbol | None:
+        with suppress(XprobeError):  # code that is no ELF file, or was just unloaded
+            named = [
+                each
+                for each in self._symbols(image).functions([name.encode()])
+                if each.name.symbol == name
+            ]
+            return max(named, key=lambda each: each.name.version.startswith("@@"), default=None)
+        return None
+
+
+def _named(images: list[Image], pattern: re.Pattern[str]) -> list[Image]:
+    return [each for each in images if pattern.fullmatch(os.path.basename(each.path))]
+
+
+def _code_of(images: Iterable[Image]) -> list[range]:
+    return [
+        range(each.start, each.end)
+        for image in images
+        for each in image.mappings
+        if each.executable
+    ]

@@ -1,0 +1,46 @@
+"""Finds the NVTX tables of an image in its file, so that the search costs the target nothing."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xprobe.agent.layout import XP
+from xprobe.target.images import Image
+from xprobe.target.symbols import Symbols
+
+# How nvtxGlobals_v3 starts: a state, a size, a pointer, then another size and the version.
+_HEAD, _VERSION, _VERSION_AT = struct.pack("<QQ", 0, 16), struct.pack("<QQ", 24, 3), 24
+_PAYLOAD_SLOTS = "nvtxExtPayloadSlots_v3_bpl0x01"
+_PIECE = 16 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """A candidate: the agent checks it against memory."""
+
+    request: int
+    address: int
+    image: str
+
+
+def tables_in(image: Image) -> list[Table]:
+    bias = image.load_bias()
+    if bias is None or not (cores := list(_core_addresses(image))):
+        return []
+    tables = [Table(XP.REQUEST_ADOPT_CORE, bias + each, image.label) for each in cores]
+    # These slots start as zeros, so only a symbol can find them.
+    payloads = Symbols(image.elf).variables(_PAYLOAD_SLOTS)
+    return tables + [Table(XP.REQUEST_ADOPT_PAYLOAD, bias + each, image.label) for each in payloads]
+
+
+def _core_addresses(image: Image) -> Iterator[int]:
+    elf = image.elf
+    for segment in (each for each in elf.segments if each.writable):
+        for start in range(0, min(segment.size, elf.size), _PIECE):
+            size = min(_PIECE + _VERSION_AT + len(_VERSION) - 1, segment.size - start)
+            data = elf.read(segment.offset + start, size)
+            at = data.find(_VERSION, _VERSION_AT)
+            while at >= 0:
+                if data.startswith(_HEAD, at - _VERSION_AT):
+                    yield segment.address + start + at - _VERSION_AT
+                at = data.find(_VERSION, at + 1)

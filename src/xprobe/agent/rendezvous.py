@@ -1,0 +1,83 @@
+"""Where the agents of a launched command and of its descendants call xprobe."""
+
+import os
+import secrets
+import selectors
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from xprobe.agent.channel import Channel, new_socket, socket_address
+from xprobe.agent.files import library_path
+from xprobe.agent.layout import XP, xp
+
+_LAUNCH, _NVTX = os.fsencode(XP.LAUNCH_VARIABLE), os.fsencode(XP.NVTX_VARIABLE)
+
+
+def other_tool(environment: Mapping[bytes, bytes]) -> str | None:
+    """What the user has told NVTX to load, unless that is an agent."""
+    path = os.fsdecode(environment.get(_NVTX, b""))
+    return path if path and XP.LIBRARY_NAME not in path else None
+
+
+def invitation(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """The variables that bring the agent in. Only a program that uses NVTX ever loads it."""
+    variables = {_LAUNCH: b":".join(b"%x" % secrets.randbits(64) for _ in range(3))}
+    return variables if other_tool(environment) else variables | {_NVTX: bytes(library_path())}
+
+
+class Rendezvous:
+    """It has a thread of its own, because a program waits in its first NVTX call for the answer.
+
+    Anyone can see the socket's name, so each side proves itself by a secret from the environment.
+    """
+
+    def __init__(
+        self, environment: Mapping[bytes, bytes], welcome: Callable[[Channel, int], None]
+    ) -> None:
+        """`welcome` gets the channel, and the proof that its ARM must carry."""
+        parts = (int(part, 16) for part in environment[_LAUNCH].split(b":"))
+        socket_id, self._their_proof, self._our_proof = parts
+        self._welcome = welcome
+        self.turned_away = 0
+        self._listener = new_socket()
+        self._listener.bind(socket_address(socket_id))
+        self._listener.listen(4096)
+        self._is_closing = threading.Event()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._is_closing.set()
+        with suppress(OSError), new_socket() as alarm:
+            alarm.connect(self._listener.getsockname())
+        self._thread.join()
+        self._listener.close()
+
+    def _serve(self) -> None:
+        with selectors.PollSelector() as waiting:
+            waiting.register(self._listener, selectors.EVENT_READ)
+            while not self._is_closing.is_set():
+                for key, _ in waiting.select(1):
+                    if key.data:
+                        waiting.unregister(key.fileobj)
+                        self._greet(key.data)
+                        continue
+                    try:
+                        connection = self._listener.accept()[0]
+                        waiting.register(connection, selectors.EVENT_READ, Channel(connection))
+                    except OSError:  # out of descriptors, until some process ends
+                        self._is_closing.wait(0.1)
+            for key in waiting.get_map().values():
+                if key.data:
+                    key.data.close()
+
+    def _greet(self, channel: Channel) -> None:
+        request = channel.receive(xp.request)
+        is_ours = request and request.secret == self._their_proof
+        if is_ours and (request.version, request.type) == (XP.AGENT_VERSION, XP.REQUEST_JOIN):
+            with suppress(OSError):
+                self._welcome(channel, self._our_proof)
+                return
+        self.turned_away += bool(is_ours)
+        channel.close()

@@ -1,0 +1,132 @@
+"""One process's events: its ring, and what they need from Python on their way to the sink."""
+
+from collections import Counter
+from contextlib import suppress
+
+from xprobe.agent.channel import Channel
+from xprobe.agent.layout import XP
+from xprobe.agent.ring import Decider, Ring
+from xprobe.collectors.agent import notices
+from xprobe.collectors.agent.wishes import Wishes
+from xprobe.collectors.protocol import Request, Sink
+from xprobe.errors import XprobeError
+from xprobe.events import Model, Notice, ResourceRecord, ThreadRecord
+from xprobe.target.linux import monotonic_offset_ns, read_status
+from xprobe.target.process import Process
+
+# 500 ms of a million ranges a second, or 350 ms if each has a colour or a payload.
+_RING_BYTES = 32 << 20
+_SPAN_IDS_A_STREAM = 10**12
+_TOTALS = ("ends_without_start", "names_lost", "names_cut", "too_short", "damaged", "was_abandoned")
+
+
+class Stream(Decider):
+    def __init__(self, channel: Channel, request: Request, wishes: Wishes, number: int) -> None:
+        """`number` keeps span ids apart when one pid has several streams, as after an exec."""
+        self.channel, self._wishes = channel, wishes
+        self._pid = pid = channel.peer_pid
+        self._names_threads = pid != request.process.pid
+        self._process: Process | None = None
+        self._outer_tids: dict[int, int] | None = None
+        with suppress(XprobeError):
+            self._process = Process(pid)
+            if self._process.pid_namespace().depth:
+                self._outer_tids = self._read_outer_tids()
+        self.records: list[Model] = []
+        self.warnings: list[Notice] = []
+        self._named_threads: set[int] = set()
+        self._unknown_threads: set[int] = set()
+        self._dropped = 0
+        self._ring = Ring(
+            self,
+            pid=pid,
+            chunks=(request.buffer_bytes or _RING_BYTES) // XP.CHUNK_BYTES,
+            judges_names=wishes.depend_on_names,
+            min_duration_ns=request.min_duration_ns or 0,
+            first_span_id=number * _SPAN_IDS_A_STREAM,
+            clock_offset_ns=monotonic_offset_ns(pid),
+        )
+
+    @property
+    def process(self) -> Process | None:
+        return self._process
+
+    def arm(self, proof: int = 0) -> None:
+        """The answer is the channel's next reply."""
+        ring = self._ring
+        self.channel.send(
+            XP.REQUEST_ARM, ring.fd, chunks=ring.chunks, wanted=self._wishes.wanted, secret=proof
+        )
+        ring.close_fd()
+
+    def drain(self, sink: Sink, is_last: bool) -> bool:
+        for lines in self._ring.read(sink.room(), is_last):
+            sink.emit_lines(lines.text, lines.events, lines.samples, lines.starts_with_new_shape)
+        while self.records:
+            sink.describe(self.records.pop(0))
+        totals = self._ring.totals
+        if totals.was_late and not any(each.code == "NVTX_LATE_ATTACH" for each in self.warnings):
+            self.warnings.append(notices.late_attach())
+        has_room = all(sink.room())
+        # What a full ring drops once the limit is reached was not wanted.
+        if totals.dropped > self._dropped and (has_room or not is_last):
+            sink.lost(totals.dropped - self._dropped)
+            self._dropped = totals.dropped
+        return self._ring.has_more and has_room
+
+    def totals(self) -> Counter[str]:
+        counts = Counter({name: getattr(self._ring.totals, name) for name in _TOTALS})
+        return counts + Counter(unknown_threads=len(self._unknown_threads))
+
+    def close(self) -> None:
+        self.channel.close()
+        self._ring.close()
+        self._process = None
+
+    def judge(self, is_mark: bool, domain: str, name: str) -> int:
+        return self._wishes.verdict(is_mark, domain, name)
+
+    def meet_thread(self, own_tid: int) -> int:
+        if (tid := self._outer_tid(own_tid)) is None:
+            self._unknown_threads.add(own_tid)
+            return own_tid
+        is_unnamed = self._names_threads and tid not in self._named_threads
+        if is_unnamed and self._process and (name := self._process.thread_name(tid)):
+            self.records.append(ThreadRecord(pid=self._pid, tid=tid, name=name))
+        return tid
+
+    def hear(
+        self, kind: int, identifier: int, identifier_type: int, domain: str, name: str
+    ) -> None:
+        if kind == XP.ENTRY_THREAD_NAME:
+            if (tid := self._outer_tid(identifier)) is not None and tid < 2**32:
+                self._named_threads.add(tid)
+                self.records.append(ThreadRecord(pid=self._pid, tid=tid, name=name))
+        elif kind == XP.ENTRY_RESOURCE:
+            self.records.append(
+                ResourceRecord(
+                    pid=self._pid,
+                    name=name,
+                    domain=domain or None,
+                    identifier=identifier,
+                    identifier_type=identifier_type,
+                )
+            )
+        else:
+            self.warnings.append(notices.partial_table(name, identifier))
+
+    def _outer_tid(self, own_tid: int) -> int | None:
+        if self._outer_tids is None:
+            return own_tid
+        if own_tid not in self._outer_tids:
+            self._outer_tids |= self._read_outer_tids()
+        return self._outer_tids.get(own_tid)
+
+    def _read_outer_tids(self) -> dict[int, int]:
+        tids = {}
+        for tid in self._process.thread_ids() if self._process else ():
+            with suppress(OSError, KeyError):
+                tids[
+                    int(read_status(f"/proc/{self._pid}/task/{tid}/status")["NSpid"].split()[-1])
+                ] = tid
+        return tids

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def agent_sources():
+    return sorted(Path(__file__).parents[2].glob("native/cupti_agent/*.c"))
+
+
+@pytest.fixture(scope="session")
+def commands(build):
+    return build("nvtx_commands.c", "-s")
+
+
+@pytest.fixture(scope="session")
+def busy(build):
+    return build("busy.c", "-lm")
+
+
+@pytest.fixture(scope="session")
+def nvtx_plugin(build):
+    def built(name):
+        flags = ("-shared", "-fPIC", "-s", f'-DNAME="{name}"')
+        return build("nvtx_plugin.c", *flags, name=f"lib{name}.so")
+
+    return built
+
+
+@pytest.fixture
+def recording(background, capture):
+    """Starts measuring a started target's ranges and marks, or the given selectors."""
+
+    def started(target, *arguments, **options):
+        selectors = [] if {"-e", "--from"} & set(arguments) else ["-e", "nvtx:range"]
+        kept = ["--json", "-o", capture, "--strict", "--pid", target.pid]
+        return background("measure", *kept, *selectors, *arguments, **options)
+
+    return started

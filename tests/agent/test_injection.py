@@ -1,0 +1,172 @@
+"""Borrowing a thread harms nothing, wherever xprobe dies. `just stress` does this at length."""
+
+import os
+import platform
+import signal
+import struct
+import subprocess
+import time
+
+import pytest
+
+from xprobe.agent import library_path
+from xprobe.agent.channel import find_agent
+from xprobe.agent.injection import inject, injector
+from xprobe.agent.injection.seccomp import forbidden_calls
+from xprobe.errors import XprobeError
+from xprobe.native import native_path
+from xprobe.target.linux import syscall_numbers
+from xprobe.target.process import Process
+
+from injecting import DONE, KILLED, inject_in_fork
+from support import NVTX_HEADERS, wait_until
+
+privileged = pytest.mark.privileged
+WAYS = [
+    "malloc",
+    "dlopen",
+    "vectors",
+    "signals",
+    "read",
+    "pause",
+    "poll",
+    "epoll",
+    "memcpy",
+    "fork",
+    "threads",
+]
+
+
+def faults_of(target):
+    """Signals that come while the thread is borrowed must interrupt its call all the same."""
+    target.process.terminate()
+    return target.finish()
+
+
+def is_asleep(target):
+    with open(f"/proc/{target.pid}/syscall") as file:
+        return len(file.read().split()) == 9
+
+
+@privileged
+@pytest.mark.parametrize("way", WAYS)
+def test_a_busy_target_is_unharmed(start, busy, way):
+    target = start(busy, way)
+    assert inject_in_fork(target.pid) == DONE
+    assert find_agent(Process(target.pid))
+    assert faults_of(target) == 0
+
+
+@privileged
+@pytest.mark.parametrize("way", ["vectors", "read", "sleep"])
+def test_xprobe_may_die_at_every_step(start, busy, way):
+    outcomes = []
+    while DONE not in outcomes:
+        target = start(busy, way)
+        wait_until(lambda: way == "vectors" or is_asleep(target))  # noqa: B023
+        outcomes.append(inject_in_fork(target.pid, steps=len(outcomes) + 1))
+        assert faults_of(target) == 0
+    assert outcomes.count(KILLED) >= 6
+
+
+@privileged
+def test_a_sleep_goes_on_from_where_it_was(start, busy):
+    target = start(busy, "sleep")
+    wait_until(lambda: is_asleep(target))
+    time.sleep(0.5)
+    assert inject_in_fork(target.pid) == DONE
+    time.sleep(0.05)
+    target.process.terminate()
+    assert float(target.read()) > 0.5
+    assert target.finish() == 0
+
+
+@privileged
+def test_with_no_safe_moment_it_gives_up(start, busy, monkeypatch):
+    monkeypatch.setattr(injector, "_PATIENCE_S", 0.5)
+    target = start(busy, "coroutine")
+    time.sleep(0.05)
+    with pytest.raises(XprobeError, match=r"no thread came to a safe point.*coroutine"):
+        inject(Process(target.pid))
+    assert faults_of(target) == 0
+
+
+@privileged
+def test_a_stopped_target_stays_stopped(start, busy):
+    target = start(busy, "read")
+    target.process.send_signal(signal.SIGSTOP)
+    os.waitpid(target.pid, os.WUNTRACED)
+    with pytest.raises(XprobeError, match="it is stopped"):
+        inject(Process(target.pid))
+    target.process.send_signal(signal.SIGCONT)
+    assert faults_of(target) == 0
+
+
+@privileged
+@pytest.mark.parametrize(("call", "is_refused"), [("socket", True), ("reboot", False)])
+def test_a_seccomp_filter_is_read_first(start, busy, build, call, is_refused):
+    target = start(build("killing_filter.c"), syscall_numbers()[call], busy, "read")
+    if is_refused:
+        with pytest.raises(XprobeError, match="seccomp filter forbids socket"):
+            inject(Process(target.pid))
+    else:
+        assert inject(Process(target.pid)).tid == target.pid
+    assert faults_of(target) == 0
+
+
+def test_a_filter_that_returns_errors_forbids_all_but_the_optional_calls():
+    forbidden = forbidden_calls((struct.pack("<HBBI", 0x06, 0, 0, 0x00050001),))
+    assert "memfd_create" in forbidden
+    assert "clone3" not in forbidden
+
+
+def tool_output(*command):
+    return subprocess.check_output(command, text=True)
+
+
+def test_the_agent_needs_only_an_old_libc_and_exports_only_its_entry_points():
+    dynamic = tool_output("readelf", "--dynamic", library_path())
+    assert [line.split()[-1] for line in dynamic.splitlines() if "NEEDED" in line] == [
+        "[libc.so.6]"
+    ]
+    assert "NODELETE" in dynamic
+    exported = tool_output("nm", "--dynamic", "--defined-only", "--just-symbols", library_path())
+    assert set(exported.split()) == {
+        "InitializeInjectionNvtx2",
+        "InitializeInjectionNvtxExtension",
+        "xprobe_agent_start",
+    }
+    versions = tool_output("readelf", "--version-info", library_path()).split("Name: GLIBC_2.")[1:]
+    assert max(int(each.split()[0].split(".")[0]) for each in versions) <= 17
+
+
+def test_the_stub_is_code_alone():
+    sections = tool_output("readelf", "--sections", "--wide", native_path("libxprobe_stub.so"))
+    assert " .text" in sections
+    assert not any(f" {name}" in sections for name in (".rodata", ".data", ".bss", ".plt", ".rela"))
+
+
+def test_it_all_compiles_for_the_other_architecture(lacking, agent_sources, tmp_path):
+    if platform.machine() != "x86_64":
+        pytest.skip("the cross-compiler is installed only on x86-64")
+    stub = agent_sources[0].parents[1] / "injector/stub.c"
+    flags = [
+        "-O1",
+        "-D_GNU_SOURCE",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-isystem",
+        NVTX_HEADERS,
+        "-fPIC",
+        "-shared",
+    ]
+    try:
+        done = subprocess.run(
+            ["aarch64-linux-gnu-gcc", *flags, *agent_sources, stub, "-o", tmp_path / "out"],
+            capture_output=True,
+            text=True,
+        )
+    except FileNotFoundError:
+        lacking("needs aarch64-linux-gnu-gcc")
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,0 +1,105 @@
+"""The agent, rebuilt with sanitizers, in targets that are built with them too."""
+
+import functools
+import os
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from xprobe.collectors.agent.attached import AttachedSession
+from xprobe.collectors.protocol import Request, Sink
+from xprobe.selectors import parse_selector
+from xprobe.target.process import Process
+
+from support import NVTX_HEADERS, selecting, xprobe
+
+# Older sanitizers do not know the address layout of newer kernels.
+FIXED_LAYOUT = ["setarch", "--addr-no-randomize"]
+SANITIZERS = ["address,undefined", "thread"]
+
+
+@pytest.fixture(scope="module")
+def sanitized(build, agent_sources, tmp_path_factory):
+    """A target's command line, with an agent to match."""
+
+    @functools.cache
+    def agent(flags):
+        path = tmp_path_factory.mktemp("sanitized") / "libxprobe_agent.so"
+        usual = [
+            "-O1",
+            "-D_GNU_SOURCE",
+            "-isystem",
+            NVTX_HEADERS,
+            "-shared",
+            "-fPIC",
+            "-Wl,-z,nodelete",
+        ]
+        subprocess.run(["gcc", *usual, *flags, *agent_sources, "-o", path], check=True)
+        return path
+
+    def command(source, sanitizer):
+        flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g")
+        # NVTX's own headers read their tables without atomics.
+        own = ("-Wl,--no-as-needed", "-ltsan") if sanitizer == "thread" else flags
+        return [*FIXED_LAYOUT, "env", f"NVTX_INJECTION64_PATH={agent(flags)}", build(source, *own)]
+
+    return command
+
+
+class Tally(Sink):
+    events = dropped = 0
+
+    def room(self):
+        return 2**62, 2**62
+
+    def emit_lines(self, lines, events, samples, new_shape):
+        self.events += lines.count(b'"name":"cycle"')
+
+    def lost(self, count):
+        self.dropped += count
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+def test_the_whole_api(sanitized, sanitizer, capture):
+    options = ["--json", *selecting("nvtx:range", "nvtx:mark"), "-o", capture]
+    outcome = xprobe("trace", *options, "--", *sanitized("nvtx_api.c", sanitizer), input=b"\n")
+    assert outcome.result()["capture"]["events"] == 44
+    assert "Sanitizer" not in outcome.stderr
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+def test_overflow_reuse_and_a_full_name_table(sanitized, sanitizer, capture):
+    options = ["--json", "-e", "nvtx:range", "--buffer-size", "64K", "-o", capture]
+    lines = b"unique 40000\nnests 10000\nregister 0 d\nregistered\n"
+    lines += b"fork 37 child\n" * (sanitizer != "thread")
+    outcome = xprobe("trace", *options, "--", *sanitized("nvtx_commands.c", sanitizer), input=lines)
+    kept = outcome.result()["capture"]
+    assert kept["events"] + kept["dropped"] == 80_002 + 320_000 + 74 * (sanitizer != "thread")
+    assert "Sanitizer" not in outcome.stderr
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+def test_100_arm_cycles_under_load_leave_nothing_behind(sanitized, sanitizer, start):
+    target = start(*sanitized("nvtx_commands.c", sanitizer), stderr=subprocess.PIPE)
+    target.tell("ranges 1 first")
+    target.tell("spin 1")
+    request = Request(
+        process=Process(target.pid), selectors=[parse_selector("nvtx:range")], may_load_code=False
+    )
+    for _ in range(100):
+        with closing(AttachedSession(request)) as session:
+            session.arm()
+            session.start()
+            target.tell("ranges 37 cycle")
+            session.stop()
+            tally = Tally()
+            while session.drain(tally):
+                pass
+        assert (tally.events, tally.dropped) == (74, 0)
+    assert "xprobe-ring" not in Path(f"/proc/{target.pid}/maps").read_text()
+    assert len(os.listdir(f"/proc/{target.pid}/fd")) <= 5
+    target.tell("spin 0")
+    target.finish()
+    assert target.process.stderr.read() == b""

@@ -1,0 +1,63 @@
+"""Injects from a fork that can be killed at any step, for the tests and the stress run."""
+
+import importlib
+import os
+import signal
+import traceback
+from contextlib import suppress
+
+from xprobe.agent.injection import inject, tracee
+from xprobe.errors import XprobeError
+from xprobe.target.process import Process
+
+# Once, and not in each fork.
+importlib.import_module("xprobe.target.ifunc")
+
+DONE, REFUSED, KILLED = "done", "refused", "killed"
+
+
+def kill_self_after(steps, from_first_write):
+    """A step is a ptrace request or a write. The first write follows the last check."""
+    left, is_counting = steps, not from_first_write
+
+    def counted(function, is_write):
+        def call(*arguments):
+            nonlocal left, is_counting
+            result = function(*arguments)
+            is_counting |= is_write
+            left -= is_counting
+            if left == 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return result
+
+        return call
+
+    tracee.syscall = counted(tracee.syscall, False)
+    os.pwrite = counted(os.pwrite, True)
+
+
+def in_fork(body):
+    if child := os.fork():
+        return child
+    status = 1
+    try:
+        with suppress(XprobeError):
+            status = body() or 0
+    except BaseException:
+        traceback.print_exc()
+        status = 99
+    os._exit(status)
+
+
+def outcome_of(child):
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return {0: DONE, 1: REFUSED, -signal.SIGKILL: KILLED}[status]
+
+
+def inject_in_fork(pid, steps=None, from_first_write=True):
+    def body():
+        if steps:
+            kill_self_after(steps, from_first_write)
+        inject(Process(pid))
+
+    return outcome_of(in_fork(body))
