@@ -1,4 +1,5 @@
 bin := env("XPROBE_VENV", ".venv") / "bin"
+cuda_venv := env("XPROBE_CUDA_VENV", ".venv-cuda")
 
 # List the recipes.
 default:
@@ -32,6 +33,12 @@ format: build
 # Attach to a running PyTorch loop, and read a torch.profiler trace. Needs root.
 test-pytorch: _torch
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m pytorch
+
+# Attach to a running CUDA build of PyTorch, which needs no GPU. Needs root.
+test-cuda-pytorch: build
+    test -x {{ cuda_venv }}/bin/pip || {{ bin }}/python -m venv {{ cuda_venv }}
+    {{ cuda_venv }}/bin/pip install --quiet --disable-pip-version-check torch==2.14.1
+    XPROBE_REQUIRE_PRIVILEGED=1 XPROBE_CUDA_PYTHON={{ cuda_venv }}/bin/python {{ bin }}/pytest -m cuda_pytorch
 
 # Measure the figures of docs/performance.md, or only the named ones. Needs root.
 benchmark *names: _torch

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib.metadata import distribution
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -26,7 +27,7 @@ class Workload:
     def __init__(self, program):
         self.process = subprocess.Popen([program], stdin=PIPE, stdout=PIPE, text=True)
         self.pid = self.process.pid
-        self.ns_per_call("getpid", 1)
+        self.ns_per_call("getpid", 1)  # waits until it runs
 
     def ns_per_call(self, mode, calls):
         print(mode, calls, file=self.process.stdin, flush=True)
@@ -34,10 +35,14 @@ class Workload:
 
 
 @contextmanager
-def workload(folder, name="calls"):
+def workload(folder, name="calls", source="calls.c"):
     program = folder / name
     if not program.exists():
-        subprocess.run(["cc", "-O2", HERE / "calls.c", "-o", program], check=True)
+        headers = distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
+        subprocess.run(
+            ["cc", "-O2", f"-I{headers}", HERE / source, "-pthread", "-ldl", "-o", program],
+            check=True,
+        )
     running = Workload(program)
     with running.process:
         yield running

@@ -5,10 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import agent_cost
 import reading
 import tracing
 
-BENCHMARKS = {each.__name__: each for each in tracing.BENCHMARKS + reading.BENCHMARKS}
+MODULES = tracing, agent_cost, reading
+BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"No such benchmark: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")

@@ -5,15 +5,26 @@ import os
 import signal
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 from xprobe.agent.injection import inject, tracee
 from xprobe.errors import XprobeError
 from xprobe.target.process import Process
 
+from support import wait_until
+
 # Once, and not in each fork.
 importlib.import_module("xprobe.target.ifunc")
 
 DONE, REFUSED, KILLED = "done", "refused", "killed"
+
+
+def at_work(target, way):
+    """Waits for one of targets/busy.c that blocks to do so: it would miss a signal before then."""
+    call = Path(f"/proc/{target.pid}/syscall")
+    if way in ("read", "pause", "poll", "epoll", "sleep"):
+        wait_until(lambda: len(call.read_text().split()) == 9)
+    return target
 
 
 def kill_self_after(steps, from_first_write):

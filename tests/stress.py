@@ -56,6 +56,7 @@ def one_round(program, way, fate, typical_s):
     """What became of xprobe, and the harm done, if any."""
     target = Target(program, way)
     assert target.read() == "ready"
+    injecting.at_work(target, way)
     steps = random.randint(1, 8) if fate == "killed at a step" else None
     xprobe = injecting.in_fork(lambda: run_xprobe(target.pid, steps))
     if fate == "killed at a time":

@@ -18,8 +18,8 @@ typedef const nvtxEventAttributes_t *xp_attributes;
 void xp_nvtx_mark(nvtxDomainHandle_t domain, xp_attributes attributes);
 nvtxRangeId_t xp_nvtx_start(nvtxDomainHandle_t domain, xp_attributes attributes);
 void xp_nvtx_end(nvtxDomainHandle_t domain, nvtxRangeId_t id);
-int xp_nvtx_push(nvtxDomainHandle_t domain, xp_attributes attributes);
-int xp_nvtx_pop(nvtxDomainHandle_t domain);
+int xp_nvtx_record_push(uint32_t domain, xp_attributes attributes);
+int xp_nvtx_record_pop(uint32_t domain);
 
 /* nvtx_callbacks.c: by NVTX's callback id, and NULL where the agent has none. */
 enum { XP_NVTX_CALLBACKS = 16, XP_PAYLOAD_CALLBACKS = 8, XP_PAYLOAD_IS_ENABLED = 7 };

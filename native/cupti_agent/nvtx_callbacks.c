@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Every function of NVTX's CORE and CORE2 modules, in terms of the few in nvtx_events.c. */
 #include "declarations.h"
-#include "nvtx.h"
+#include "nvtx_levels.h"
 #include "registry.h"
 
 #define ATTRIBUTES(type, member, chars)                                                            \
@@ -9,6 +9,21 @@
         .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE, .messageType = type, .message.member = chars})
 #define NARROW(chars) ATTRIBUTES(NVTX_MESSAGE_TYPE_ASCII, ascii, chars)
 #define WIDE(chars) ATTRIBUTES(NVTX_MESSAGE_TYPE_UNICODE, unicode, chars)
+
+/* A macro, so that a disarmed push does not even make its attributes. */
+#define PUSH(domain, attributes)                                                                   \
+    (xp_only_levels_matter() ? xp_open_level(xp_stack_of(xp_own_thread, xp_number_of(domain)))     \
+                             : xp_nvtx_record_push(xp_number_of(domain), attributes))
+
+static int domain_push(nvtxDomainHandle_t domain, xp_attributes attributes) {
+    return PUSH(domain, attributes);
+}
+
+static inline int domain_pop(nvtxDomainHandle_t domain) {
+    if (xp_only_levels_matter())
+        return xp_close_level(xp_stack_of(xp_own_thread, xp_number_of(domain)));
+    return xp_nvtx_record_pop(xp_number_of(domain));
+}
 
 static void mark_ex(xp_attributes attributes) {
     xp_nvtx_mark(NULL, attributes);
@@ -39,19 +54,19 @@ static void end(nvtxRangeId_t id) {
 }
 
 static int push_ex(xp_attributes attributes) {
-    return xp_nvtx_push(NULL, attributes);
+    return PUSH(NULL, attributes);
 }
 
 static int push_a(const char *chars) {
-    return xp_nvtx_push(NULL, NARROW(chars));
+    return PUSH(NULL, NARROW(chars));
 }
 
 static int push_w(const wchar_t *chars) {
-    return xp_nvtx_push(NULL, WIDE(chars));
+    return PUSH(NULL, WIDE(chars));
 }
 
 static int pop(void) {
-    return xp_nvtx_pop(NULL);
+    return domain_pop(NULL);
 }
 
 static void domain_category_a(nvtxDomainHandle_t domain, uint32_t category, const char *name) {
@@ -162,8 +177,8 @@ const NvtxFunctionPointer xp_nvtx_core2[XP_NVTX_CALLBACKS] = {
     CORE2(DomainMarkEx, xp_nvtx_mark),
     CORE2(DomainRangeStartEx, xp_nvtx_start),
     CORE2(DomainRangeEnd, xp_nvtx_end),
-    CORE2(DomainRangePushEx, xp_nvtx_push),
-    CORE2(DomainRangePop, xp_nvtx_pop),
+    CORE2(DomainRangePushEx, domain_push),
+    CORE2(DomainRangePop, domain_pop),
     CORE2(DomainResourceCreate, create_resource),
     CORE2(DomainResourceDestroy, destroy_resource),
     CORE2(DomainNameCategoryA, domain_category_a),
@@ -184,7 +199,7 @@ static void mark_payload(nvtxDomainHandle_t domain) {
 }
 
 static int push_payload(nvtxDomainHandle_t domain) {
-    return xp_nvtx_push(domain, NULL);
+    return PUSH(domain, NULL);
 }
 
 static nvtxRangeId_t start_payload(nvtxDomainHandle_t domain) {
@@ -199,7 +214,7 @@ static uint8_t is_enabled(void) {
 const NvtxFunctionPointer xp_nvtx_payload[XP_PAYLOAD_CALLBACKS] = {
     [2] = (NvtxFunctionPointer)mark_payload,
     [3] = (NvtxFunctionPointer)push_payload,
-    [4] = (NvtxFunctionPointer)xp_nvtx_pop,
+    [4] = (NvtxFunctionPointer)domain_pop,
     [5] = (NvtxFunctionPointer)start_payload,
     [6] = (NvtxFunctionPointer)xp_nvtx_end,
     [XP_PAYLOAD_IS_ENABLED] = (NvtxFunctionPointer)is_enabled,

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Marks and ranges. Levels and ids are kept whether or not the agent is armed. */
 #include "entries.h"
-#include "nvtx.h"
-#include "thread_state.h"
+#include "nvtx_levels.h"
 
 /* A range id holds the recording that saw it start, above a count. */
 enum { EPOCH_SHIFT = 48, EPOCHS_IN_ID = 32767 };
@@ -110,41 +109,15 @@ void xp_nvtx_end(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
     xp_leave(thread);
 }
 
-/* NULL if the thread has pushes open in too many other domains. */
-static inline struct xp_stack *stack_of(struct xp_thread *thread, uint32_t domain) {
-    if (!domain)
-        return &thread->stacks[0];
-    struct xp_stack *empty = NULL, *end = thread->stacks + thread->stack_count;
-    for (struct xp_stack *stack = thread->stacks + 1; stack < end; stack++) {
-        if (stack->domain == domain)
-            return stack;
-        if (!stack->depth)
-            empty = stack;
-    }
-    if (!empty && thread->stack_count < XP_MOST_STACKS)
-        empty = &thread->stacks[thread->stack_count++];
-    if (empty)
-        *empty = (struct xp_stack){.domain = domain};
-    return empty;
-}
-
-static inline int open_level(struct xp_stack *stack) {
-    return stack ? (int)stack->depth++ : NVTX_NO_PUSH_POP_TRACKING;
-}
-
-static inline int close_level(struct xp_stack *stack) {
-    return !stack ? NVTX_NO_PUSH_POP_TRACKING : stack->depth ? (int)--stack->depth : -1;
-}
-
 static uint64_t level_id(const struct xp_stack *stack, uint32_t level) {
     return (uint64_t)stack->written << 32 | level;
 }
 
-__attribute__((noinline)) static int record_push(uint32_t domain, xp_attributes attributes) {
+int xp_nvtx_record_push(uint32_t domain, xp_attributes attributes) {
     struct xp_thread *thread = xp_this_thread();
     struct xp_writer *writer = xp_enter(thread);
-    struct xp_stack *stack = thread ? stack_of(thread, domain) : NULL;
-    int level = open_level(stack);
+    struct xp_stack *stack = thread ? xp_stack_of(thread, domain) : NULL;
+    int level = xp_open_level(stack);
     if (!writer)
         return level;
     if (!stack)
@@ -170,12 +143,12 @@ static void write_pop(struct xp_writer *writer, struct xp_stack *stack, uint64_t
         stack->written = level;
 }
 
-__attribute__((noinline)) static int record_pop(uint32_t domain) {
+int xp_nvtx_record_pop(uint32_t domain) {
     uint64_t ts_ns = xp_now_ns();
     struct xp_thread *thread = xp_this_thread();
     struct xp_writer *writer = xp_enter(thread);
-    struct xp_stack *stack = thread ? stack_of(thread, domain) : NULL;
-    int level = close_level(stack);
+    struct xp_stack *stack = thread ? xp_stack_of(thread, domain) : NULL;
+    int level = xp_close_level(stack);
     if (!writer)
         return level;
     if (!stack)
@@ -186,16 +159,4 @@ __attribute__((noinline)) static int record_pop(uint32_t domain) {
         write_pop(writer, stack, ts_ns);
     xp_leave(thread);
     return level;
-}
-
-int xp_nvtx_push(nvtxDomainHandle_t domain, xp_attributes attributes) {
-    if (xp_is_idle() && XP_LIKELY(xp_own_thread))
-        return open_level(stack_of(xp_own_thread, xp_number_of(domain)));
-    return record_push(xp_number_of(domain), attributes);
-}
-
-int xp_nvtx_pop(nvtxDomainHandle_t domain) {
-    if (xp_is_idle() && XP_LIKELY(xp_own_thread))
-        return close_level(stack_of(xp_own_thread, xp_number_of(domain)));
-    return record_pop(xp_number_of(domain));
 }

@@ -82,7 +82,10 @@ def test_levels_and_names_carry_over_to_the_next_recording(start, commands, reco
 
 
 def test_a_process_with_no_nvtx_yet_is_picked_up(start, recording, nvtx_plugin):
-    code = "import ctypes, sys; print('ready', flush=True); input(); print('done', ctypes.CDLL(sys.argv[1]).plugin_ranges(37))"
+    code = (
+        "import ctypes, sys; print('ready', flush=True); input(); "
+        "print('done', ctypes.CDLL(sys.argv[1]).plugin_ranges(37))"
+    )
     target = start(sys.executable, "-c", code, nvtx_plugin("one"))
     tracer = recording(target)
     assert target.step() == "done 0"

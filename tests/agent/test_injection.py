@@ -6,6 +6,7 @@ import signal
 import struct
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +19,7 @@ from xprobe.native import native_path
 from xprobe.target.linux import syscall_numbers
 from xprobe.target.process import Process
 
-from injecting import DONE, KILLED, inject_in_fork
+from injecting import DONE, KILLED, at_work, inject_in_fork
 from support import NVTX_HEADERS, wait_until
 
 privileged = pytest.mark.privileged
@@ -43,15 +44,15 @@ def faults_of(target):
     return target.finish()
 
 
-def is_asleep(target):
-    with open(f"/proc/{target.pid}/syscall") as file:
-        return len(file.read().split()) == 9
+@pytest.fixture
+def working(start, busy):
+    return lambda way, *prefix: at_work(start(*prefix, busy, way), way)
 
 
 @privileged
 @pytest.mark.parametrize("way", WAYS)
-def test_a_busy_target_is_unharmed(start, busy, way):
-    target = start(busy, way)
+def test_a_busy_target_is_unharmed(working, way):
+    target = working(way)
     assert inject_in_fork(target.pid) == DONE
     assert find_agent(Process(target.pid))
     assert faults_of(target) == 0
@@ -59,20 +60,18 @@ def test_a_busy_target_is_unharmed(start, busy, way):
 
 @privileged
 @pytest.mark.parametrize("way", ["vectors", "read", "sleep"])
-def test_xprobe_may_die_at_every_step(start, busy, way):
+def test_xprobe_may_die_at_every_step(working, way):
     outcomes = []
     while DONE not in outcomes:
-        target = start(busy, way)
-        wait_until(lambda: way == "vectors" or is_asleep(target))  # noqa: B023
+        target = working(way)
         outcomes.append(inject_in_fork(target.pid, steps=len(outcomes) + 1))
         assert faults_of(target) == 0
     assert outcomes.count(KILLED) >= 6
 
 
 @privileged
-def test_a_sleep_goes_on_from_where_it_was(start, busy):
-    target = start(busy, "sleep")
-    wait_until(lambda: is_asleep(target))
+def test_a_sleep_goes_on_from_where_it_was(working):
+    target = working("sleep")
     time.sleep(0.5)
     assert inject_in_fork(target.pid) == DONE
     time.sleep(0.05)
@@ -82,18 +81,18 @@ def test_a_sleep_goes_on_from_where_it_was(start, busy):
 
 
 @privileged
-def test_with_no_safe_moment_it_gives_up(start, busy, monkeypatch):
+def test_with_no_safe_moment_it_gives_up(working, monkeypatch):
     monkeypatch.setattr(injector, "_PATIENCE_S", 0.5)
-    target = start(busy, "coroutine")
-    time.sleep(0.05)
+    target = working("coroutine")
+    wait_until(lambda: int(Path(f"/proc/{target.pid}/schedstat").read_text().split()[0]) > 2e7)
     with pytest.raises(XprobeError, match=r"no thread came to a safe point.*coroutine"):
         inject(Process(target.pid))
     assert faults_of(target) == 0
 
 
 @privileged
-def test_a_stopped_target_stays_stopped(start, busy):
-    target = start(busy, "read")
+def test_a_stopped_target_stays_stopped(working):
+    target = working("read")
     target.process.send_signal(signal.SIGSTOP)
     os.waitpid(target.pid, os.WUNTRACED)
     with pytest.raises(XprobeError, match="it is stopped"):
@@ -104,8 +103,8 @@ def test_a_stopped_target_stays_stopped(start, busy):
 
 @privileged
 @pytest.mark.parametrize(("call", "is_refused"), [("socket", True), ("reboot", False)])
-def test_a_seccomp_filter_is_read_first(start, busy, build, call, is_refused):
-    target = start(build("killing_filter.c"), syscall_numbers()[call], busy, "read")
+def test_a_seccomp_filter_is_read_first(working, build, call, is_refused):
+    target = working("read", build("killing_filter.c"), syscall_numbers()[call])
     if is_refused:
         with pytest.raises(XprobeError, match="seccomp filter forbids socket"):
             inject(Process(target.pid))

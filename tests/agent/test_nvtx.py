@@ -99,7 +99,7 @@ def test_each_image_has_its_own_tables(capture, commands, nvtx_plugin):
 
 def test_filters_apply_while_recording_also_to_names_that_travel_inline(capture, commands):
     options = selecting(
-        "nvtx:range:name~^unique \\d*777$", "nvtx:range:domain=d*", "nvtx:mark:name~no"
+        "nvtx:range:name~^unique \\d*777$", "nvtx:range:domain=dis?", "nvtx:mark:name~no"
     )
     lines = ["unique 50000", "register 0 disk", "registered", "mark 0 yes"]
     result = launched(capture, commands, *lines, options=options).result()

@@ -10,9 +10,11 @@ __attribute__((constructor)) static void pretend(void) {
 /* Returns 0 if the look-alike is untouched. */
 long plugin_ranges(long count) {
     static nvtxDomainHandle_t domain;
+    static int calls;
     nvtxEventAttributes_t attributes = {
         .size = sizeof(attributes), .messageType = NVTX_MESSAGE_TYPE_ASCII, .message.ascii = NAME};
-    domain = domain ? domain : nvtxDomainCreateA("plugin");
+    if (!calls++)
+        domain = nvtxDomainCreateA("plugin");
     for (long index = 0; index < count; index++) {
         nvtxDomainRangePushEx(domain, &attributes);
         nvtxDomainRangePop(domain);
