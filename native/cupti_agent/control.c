@@ -6,8 +6,6 @@
 #include <poll.h>
 #include <semaphore.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -15,13 +13,14 @@
 #include <unistd.h>
 
 #include "environment.h"
+#include "launcher.h"
 #include "nvtx.h"
 #include "process.h"
 #include "python.h"
 #include "recording.h"
 #include "sockets.h"
 
-enum { TICK_MS = 1000, JOIN_PATIENCE_MS = 3000 };
+enum { TICK_MS = 1000 };
 
 /* A caller has connected, and has yet to show who it is. */
 static struct xp_socket listener, caller, controller;
@@ -43,9 +42,14 @@ void xp_control_forget(void) {
     xp_socket_close(&controller);
 }
 
-static void dismiss_controller(void) {
-    xp_recording_disarm(!xp_socket_is_ours(controller));
+static void stand_down(bool was_abandoned) {
+    xp_recording_disarm(was_abandoned);
     xp_environment_withdraw();
+    xp_python_disable_nvtx();
+}
+
+static void dismiss_controller(void) {
+    stand_down(!xp_socket_is_ours(controller));
     xp_socket_close(&controller);
 }
 
@@ -63,8 +67,7 @@ static void obey(const struct xp_request *request, int fd) {
         error = fd < 0 ? EMFILE : xp_recording_arm(fd, request->chunks, request->wanted);
         break;
     case XP_REQUEST_DISARM:
-        xp_recording_disarm(false);
-        xp_environment_withdraw();
+        stand_down(false);
         break;
     case XP_REQUEST_ADOPT_CORE:
         status = xp_nvtx_adopt_core(request->address);
@@ -74,6 +77,7 @@ static void obey(const struct xp_request *request, int fd) {
         break;
     case XP_REQUEST_REFRESH_PYTHON:
         error = xp_python_refresh_nvtx();
+        status = xp_process_was_invited() ? XP_STATUS_ALREADY_OURS : status;
         break;
     default:
         error = EINVAL;
@@ -110,34 +114,16 @@ static void hear_caller(void) {
         controller = caller;
         controller_pid = request.pid;
         caller.inode = 0;
+        xp_python_enable_nvtx();
         answer(controller, &request, XP_STATUS_DONE, xp_environment_offer());
     }
     xp_socket_close(&caller);
 }
 
-static uint64_t take_hexadecimal(const char **text) {
-    static const char digits[] = "0123456789abcdef";
-    uint64_t value = 0;
-    for (const char *digit; **text && (digit = strchr(digits, **text)); ++*text)
-        value = value << 4 | (uint64_t)(digit - digits);
-    *text += **text == ':';
-    return value;
-}
-
 static void join_launcher(void) {
-    const char *text = secure_getenv(XP_LAUNCH_VARIABLE);
-    if (!text)
-        return;
-    controller = xp_socket_connect(take_hexadecimal(&text));
-    struct xp_request request = {.version = XP_AGENT_VERSION, .type = XP_REQUEST_JOIN};
-    request.secret = take_hexadecimal(&text);
-    uint64_t proof = take_hexadecimal(&text);
-    struct pollfd waiting = {controller.fd, POLLIN, 0};
-    if (xp_socket_send(controller, &request, sizeof(request)) &&
-        poll(&waiting, 1, JOIN_PATIENCE_MS) > 0)
+    uint64_t proof;
+    if ((controller = xp_launcher_call(XP_REQUEST_JOIN, &proof)).inode)
         hear_controller(&proof);
-    else
-        xp_socket_close(&controller);
 }
 
 /* The process's maps, which only its owner and root can read, then say where to call. */

@@ -2,6 +2,7 @@
 /* Every function of NVTX's CORE and CORE2 modules, in terms of the few in nvtx_events.c. */
 #include "declarations.h"
 #include "nvtx_levels.h"
+#include "python.h"
 #include "registry.h"
 
 #define ATTRIBUTES(type, member, chars)                                                            \
@@ -107,12 +108,12 @@ static void *domain_w(const wchar_t *name) {
 
 static void *register_a(nvtxDomainHandle_t domain, const char *chars) {
     (void)domain;
-    return domain_a(chars);
+    return xp_handle_of(xp_registry_add_message(xp_text_narrow(chars)));
 }
 
 static void *register_w(nvtxDomainHandle_t domain, const wchar_t *chars) {
     (void)domain;
-    return domain_w(chars);
+    return xp_handle_of(xp_registry_add_message(xp_text_wide(chars)));
 }
 
 static uint32_t resource_name(const nvtxResourceAttributes_t *attributes) {
@@ -206,9 +207,8 @@ static nvtxRangeId_t start_payload(nvtxDomainHandle_t domain) {
     return xp_nvtx_start(domain, NULL);
 }
 
-/* Also while disarmed: Python's nvtx package asks once, and remembers. */
 static uint8_t is_enabled(void) {
-    return 1;
+    return xp_python_wants_nvtx();
 }
 
 const NvtxFunctionPointer xp_nvtx_payload[XP_PAYLOAD_CALLBACKS] = {

@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include "control.h"
+#include "launcher.h"
 #include "thread_state.h"
 
 struct xp_process *xp_process;
 pthread_mutex_t xp_fork_guard = PTHREAD_MUTEX_INITIALIZER;
 
 static pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
-/* The program asked for the agent, through NVTX. Otherwise its children get no thread of ours. */
+/* The program was started to have the agent. Otherwise its children get no thread of ours. */
 static bool was_invited;
 
 static void before_fork(void) {
@@ -53,6 +54,8 @@ static int set_up(bool is_invited) {
         return 0;
     if (!is_in_own_libc())
         return ENOEXEC;
+    if (is_invited && xp_launcher_sees_sandbox())
+        return EPERM;
     size_t size = sizeof(*xp_process);
     void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
@@ -64,7 +67,7 @@ static int set_up(bool is_invited) {
         munmap(page, size);
         return error;
     }
-    was_invited = is_invited;
+    was_invited = is_invited || xp_launcher_exists();
     xp_store(&xp_process, page, RELEASE);
     return 0;
 }
@@ -102,9 +105,14 @@ static int start(bool wants_control) {
     return error;
 }
 
+bool xp_process_was_invited(void) {
+    return was_invited;
+}
+
 void xp_process_start(void) {
+    XP_KEEP_ERRNO;
     if (!xp_load(&xp_process->is_started, ACQUIRE))
-        start(was_invited);
+        start(was_invited && !xp_launcher_sees_sandbox());
 }
 
 bool xp_process_invite(void) {

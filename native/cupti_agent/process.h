@@ -13,6 +13,7 @@ struct xp_process {
     bool is_idle; /* started, and not armed */
     bool is_started;
     bool has_control_thread;
+    bool has_controller;
     struct xp_recording *recording;
     uint32_t visitors; /* using `recording` without a thread's own flag */
     pthread_mutex_t start_lock;
@@ -23,6 +24,7 @@ extern struct xp_process *xp_process __attribute__((visibility("hidden")));
 
 /* For NVTX's call of the agent. False if it cannot work in this process. */
 bool xp_process_invite(void);
+bool xp_process_was_invited(void);
 void xp_process_start(void);
 
 /* Detached, with every signal blocked. Returns 0 or an errno. */

@@ -14,7 +14,7 @@
 #define XP_SOCKET_PREFIX "xprobe-agent-"
 /* A mapping with this name, then `:VERSION:ID:ADDRESS OF THE SECRET`, shows a listening agent. */
 #define XP_MARKER_PREFIX "xprobe-agent"
-/* `ID:AGENT'S PROOF:XPROBE'S PROOF`, for a launched command and its descendants. */
+/* `ID:AGENT'S PROOF:XPROBE'S PROOF:ITS SECCOMP FILTERS`, for a launched command. */
 #define XP_LAUNCH_VARIABLE "XPROBE_AGENT"
 #define XP_NVTX_VARIABLE "NVTX_INJECTION64_PATH"
 

@@ -10,8 +10,9 @@ static const char FORGET_DOMAINS[] =
     "exec('''\n"
     "try:\n"
     "    import sys\n"
-    "    for name in ('get_domain', '_get_domain_cached'):\n"
-    "        cached = getattr(sys.modules.get('nvtx.nvtx'), name, None)\n"
+    "    package = vars(sys.modules['nvtx.nvtx'])\n"
+    "    strings = getattr(package['Domain'], 'get_registered_string', None)\n"
+    "    for cached in (package.get('get_domain'), package.get('_get_domain_cached'), strings):\n"
     "        if hasattr(cached, 'cache_clear'):\n"
     "            cached.cache_clear()\n"
     "except BaseException:\n"
@@ -19,6 +20,16 @@ static const char FORGET_DOMAINS[] =
     "''', {})";
 
 static int outcome;
+static bool has_said_yes;
+
+bool xp_python_wants_nvtx(void) {
+    if (xp_process_was_invited())
+        return true;
+    bool is_wanted = xp_load(&xp_process->has_controller, SEQ_CST);
+    if (is_wanted && !xp_load(&has_said_yes, RELAXED))
+        xp_store(&has_said_yes, true, SEQ_CST);
+    return is_wanted;
+}
 
 static int run_in_interpreter(const char *code) {
     int (*is_initialized)(void) = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
@@ -45,4 +56,14 @@ int xp_python_refresh_nvtx(void) {
     for (int ms = 0; !error && ms < 1000 && xp_load(&outcome, ACQUIRE) == ETIMEDOUT; ms++)
         xp_sleep_briefly();
     return error ? error : xp_load(&outcome, ACQUIRE);
+}
+
+void xp_python_enable_nvtx(void) {
+    xp_store(&xp_process->has_controller, true, SEQ_CST);
+}
+
+void xp_python_disable_nvtx(void) {
+    xp_store(&xp_process->has_controller, false, SEQ_CST);
+    if (__atomic_exchange_n(&has_said_yes, false, __ATOMIC_SEQ_CST))
+        xp_spawn(refresh, NULL);
 }

@@ -10,8 +10,9 @@
 enum {
     BUCKETS = 1 << 16,
     PAGE_STRINGS = 1024,
-    PAGES = 2048,
-    MOST_BYTES = 64 << 20,
+    PAGES = 4096,
+    MESSAGE_BYTES = 64 << 20,
+    MOST_BYTES = 72 << 20,
     CATEGORY_SLOTS = 8192,
 };
 
@@ -36,7 +37,7 @@ void xp_registry_note_lack(void) {
 }
 
 /* The string that was there already, or this one, now numbered; or NULL. */
-static struct xp_string *insert(struct xp_string *string) {
+static struct xp_string *insert(struct xp_string *string, size_t most_bytes) {
     XP_HOLD(&xp_process->names_lock);
     struct xp_string **bucket = &buckets[xp_hash(string->chars, string->bytes) % BUCKETS];
     for (struct xp_string *known = *bucket; known; known = known->next)
@@ -44,7 +45,7 @@ static struct xp_string *insert(struct xp_string *string) {
             memcmp(known->chars, string->chars, string->bytes) == 0)
             return known;
     uint32_t number = last_number + 1, page = number / PAGE_STRINGS;
-    if (page == PAGES || total_bytes > MOST_BYTES)
+    if (page == PAGES || total_bytes > most_bytes)
         return NULL;
     if (!pages[page] && !(pages[page] = calloc(PAGE_STRINGS, sizeof(pages[0][0]))))
         return NULL;
@@ -57,14 +58,14 @@ static struct xp_string *insert(struct xp_string *string) {
     return string;
 }
 
-uint32_t xp_registry_add(struct xp_text text) {
+static uint32_t add(struct xp_text text, size_t most_bytes) {
     XP_KEEP_ERRNO;
     struct xp_string *string = calloc(1, sizeof(*string) + text.bytes), *kept = NULL;
     if (string) {
         string->bytes = text.bytes;
         string->is_cut = text.is_cut;
         xp_text_copy(string->chars, text);
-        kept = insert(string);
+        kept = insert(string, most_bytes);
     }
     uint32_t number = kept ? kept->number : 0;
     if (kept != string)
@@ -72,6 +73,14 @@ uint32_t xp_registry_add(struct xp_text text) {
     if (!number)
         xp_registry_note_lack();
     return number;
+}
+
+uint32_t xp_registry_add(struct xp_text text) {
+    return add(text, MOST_BYTES);
+}
+
+uint32_t xp_registry_add_message(struct xp_text text) {
+    return add(text, MESSAGE_BYTES);
 }
 
 struct xp_string *xp_registry_get(uint32_t number) {

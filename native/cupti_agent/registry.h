@@ -18,6 +18,8 @@ struct xp_string {
 
 /* Equal texts get one number. 0 if there is no room. */
 uint32_t xp_registry_add(struct xp_text text);
+/* The same for a message, of which there may be no end: they leave room for the rest. */
+uint32_t xp_registry_add_message(struct xp_text text);
 /* NULL for 0, or for any number that was never given. */
 struct xp_string *xp_registry_get(uint32_t number);
 uint32_t xp_registry_intern(struct xp_string *string, const struct xp_recording *recording,

@@ -253,3 +253,42 @@ def test_from_nvtx_to_a_syscall_on_one_clock(start, commands, recording):
     (found,) = tracer.stop().result()["measurements"]
     assert found["count"] == 1
     assert 20e6 < found["latency_ns"]["min"] < 60e9
+
+
+def test_a_stripped_images_payload_pushes_are_found(start, commands, recording):
+    target = start(commands)
+    assert [target.tell(line) for line in ("payload", "pop")] == ["-2", "-2"]
+    tracer = recording(target)
+    assert [target.tell(line) for line in ("push 0 outer", "payload", "pop", "pop")] == list("0110")
+    assert counts(tracer.stop().result()) == {"outer": (1, 0, 0), "(unnamed)": (1, 0, 0)}
+
+
+def test_a_program_that_resets_its_environment_is_still_picked_up(start, commands, recording):
+    target = start(commands)
+    tracer = recording(target)
+    target.tell("clearenv")
+    wait_until(lambda: (target.tell("push 0 r"), target.tell("pop")) == ("0", "0"))
+    assert counts(tracer.stop().result()) == {"r": (1, 0, 0)}
+
+
+def test_perl_keeps_its_environment(start, recording):
+    script = r'$| = 1; print "ready\n"; <STDIN>; { local %ENV = (A => 1); } print "done 0\n"'
+    target = start("perl", "-e", script)
+    tracer = recording(target)
+    assert target.finish() == 0
+    tracer.wait().error("NO_MATCHED_SAMPLES", 1)
+
+
+def test_pythons_package_is_disabled_again_between_recordings(start, recording):
+    code = (
+        "import nvtx, sys; nvtx.mark(); print('ready', flush=True)\n"
+        "for line in sys.stdin:\n"
+        "    with nvtx.annotate('r'): print(type(nvtx.get_domain()).__name__, flush=True)"
+    )
+    target = start(sys.executable, "-c", code)
+    for ending in (signal.SIGKILL, signal.SIGINT):
+        tracer = recording(target)
+        assert [target.step(), target.step()] == ["Domain"] * 2
+        outcome = tracer.stop(ending)
+        wait_until(lambda: target.step() == "DummyDomain")
+    assert counts(outcome.result())["r"][0] >= 1

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from xprobe.agent import archive_path
+from xprobe.target.linux import syscall_numbers
 
 from support import PIPE, Target, counts, events, measure, records, selecting, warning, xprobe
 
@@ -260,3 +261,13 @@ def test_ids_and_times_are_the_hosts_in_other_namespaces(capture, commands):
     assert (outcome.status, xprobe("check", capture).status) == (0, 0)
     ((pid, tid),) = {(each["pid"], each["tid"]) for each in events(capture)}
     assert pid == tid not in (1, os.getpid(), records(capture)[0]["pid"])
+
+
+def test_processes_that_the_agent_cannot_join_are_unharmed_and_reported(capture, commands, build):
+    sandboxed = f"{build('killing_filter.c')} {syscall_numbers()['socket']}"
+    each = f"printf 'ranges 3 r\\nsleep 700\\n' | {{}} {commands}"
+    shell = f"{each.format(sandboxed)} & {each.format('env -i A=1')}; wait"
+    outcome = xprobe("trace", "-e", "nvtx:range", "-o", capture, "--", "sh", "-c", shell)
+    assert (outcome.status, outcome.stdout.count("done 0")) == (0, 2)
+    assert "has a seccomp filter" in outcome.stderr
+    assert "without xprobe's variables" in outcome.stderr

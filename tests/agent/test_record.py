@@ -9,7 +9,10 @@ from support import counts, measure, records, wait_until
 
 
 def run(capture, code):
-    program = "import os, sys, nvtx, xprobe.agent\npath = sys.argv[1]\n" + textwrap.dedent(code)
+    program = (
+        "import contextlib, os, sys, nvtx, xprobe.agent\npath = sys.argv[1]\n"
+        + textwrap.dedent(code)
+    )
     return subprocess.run([sys.executable, "-c", program, capture], capture_output=True, text=True)
 
 
@@ -30,6 +33,8 @@ def test_only_the_block_is_recorded_and_again(capture):
                 sys.exit(0)
             assert os.waitpid(child, 0)[1] == 0
             work("first", 1200)
+            with contextlib.suppress(ChildProcessError):
+                print(os.wait())
         work("between", 3)
         try:
             with xprobe.agent.record(path):
@@ -40,7 +45,7 @@ def test_only_the_block_is_recorded_and_again(capture):
         """,
     )
     assert (done.returncode, done.stdout) == (0, "raised\n"), done.stderr
-    assert "xprobe: warning: Python's nvtx package was already in use" in done.stderr
+    assert done.stderr.count("xprobe: warning: Python's nvtx package was already in use") == 2
     assert counts(measure(f"{capture}.first")) == {"first": (1237, 0, 0)}
     second = measure(capture)
     assert (counts(second), second["capture"]["complete"]) == ({"second": (11, 0, 0)}, True)

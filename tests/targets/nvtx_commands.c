@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -92,6 +93,12 @@ static long obey(char *program) {
     }
     ON("push") {
         return nvtxRangePushA(name);
+    }
+    ON("payload") {
+        return nvtxRangePushPayload(NULL, NULL, 0);
+    }
+    ON("clearenv") {
+        return clearenv();
     }
     ON("pop") {
         return nvtxRangePop();

@@ -8,11 +8,22 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from xprobe.agent.files import library_path
 from xprobe.errors import Code, XprobeError
+from xprobe.target.process import Process
+
+# A grandchild, so that a program that waits for all its children does not wait for this.
+_HELPER = """
+import os, sys
+if os.fork():
+    os._exit(0)
+print(os.getpid(), file=sys.stderr, flush=True)
+from xprobe.cli import main
+main()
+"""
 
 
 @contextmanager
@@ -29,10 +40,11 @@ def record(
         raise XprobeError(Code.INVALID_USAGE, "No selector was given.", ["Leave the argument out."])
     _load_agent()
     owner = os.getpid()
-    command = [sys.executable, "-P", "-m", "xprobe", "trace", "--json", "--no-inject"]
+    command = [sys.executable, "-P", "-c", _HELPER, "trace", "--json", "--no-inject"]
     command += [f"--pid={owner}", f"--output={os.fspath(path)}"]
-    with tempfile.TemporaryFile() as result:
-        helper = subprocess.Popen(
+    with (
+        tempfile.TemporaryFile() as result,
+        subprocess.Popen(
             command + [f"--event={each}" for each in selectors],
             stdin=subprocess.DEVNULL,
             stdout=result,
@@ -40,22 +52,32 @@ def record(
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             # Ctrl-C is for the program, which may want to go on recording.
             start_new_session=True,
-        )
-        assert helper.stderr
+        ) as starter,
+    ):
+        assert starter.stderr
+        starter.wait()
+        helper = _find_helper(starter.stderr)
         try:
-            if any(line.startswith(b"Recording ") for line in helper.stderr):
+            if any(line.startswith(b"Recording ") for line in starter.stderr):
                 yield
         finally:
+            failure = None
             if os.getpid() == owner:
-                helper.send_signal(signal.SIGTERM)
-                said = helper.communicate()[1]
-        if os.getpid() == owner:
-            _report(result, said)
+                if helper and not helper.has_exited():
+                    os.kill(helper.pid, signal.SIGTERM)
+                failure = _report(result, starter.stderr.read())
+        if failure:
+            raise failure
+
+
+def _find_helper(said: IO[bytes]) -> Process | None:
+    with suppress(XprobeError):
+        return next((Process(int(line)) for line in said if line.strip().isdigit()), None)
+    return None
 
 
 def _load_agent() -> None:
     from xprobe.agent.channel import find_agent
-    from xprobe.target.process import Process
 
     if find_agent(Process(os.getpid())):
         return
@@ -63,7 +85,7 @@ def _load_agent() -> None:
         raise XprobeError(Code.INJECTION_FAILED, f"The agent cannot start: {os.strerror(error)}.")
 
 
-def _report(result: IO[bytes], said: bytes) -> None:
+def _report(result: IO[bytes], said: bytes) -> XprobeError | None:
     from xprobe.text import decode, printable
 
     result.seek(0)
@@ -71,8 +93,9 @@ def _report(result: IO[bytes], said: bytes) -> None:
         document = json.load(result)
     except ValueError:
         message = f"The recording process died. {printable(decode(said[-500:]))}"
-        raise XprobeError(Code.COLLECTOR_FAILED, message.strip()) from None
+        return XprobeError(Code.COLLECTOR_FAILED, message.strip())
     if error := document.get("error"):
-        raise XprobeError(error["code"], error["message"], error["hints"], error["details"])
+        return XprobeError(error["code"], error["message"], error["hints"], error["details"])
     for warning in document["warnings"]:
         print(f"xprobe: warning: {printable(warning['message'])}", file=sys.stderr)
+    return None

@@ -1,5 +1,6 @@
 """Finds the NVTX tables of an image in its file, so that the search costs the target nothing."""
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from xprobe.target.symbols import Symbols
 # How nvtxGlobals_v3 starts: a state, a size, a pointer, then another size and the version.
 _HEAD, _VERSION, _VERSION_AT = struct.pack("<QQ", 0, 16), struct.pack("<QQ", 24, 3), 24
 _PAYLOAD_SLOTS = "nvtxExtPayloadSlots_v3_bpl0x01"
+_PAYLOAD_WITH_NO_TOOL = struct.pack("<33Q", 3, *[1] * 32)
 _PIECE = 16 << 20
 
 
@@ -28,8 +30,7 @@ def tables_in(image: Image) -> list[Table]:
     if bias is None or not (cores := list(_core_addresses(image))):
         return []
     tables = [Table(XP.REQUEST_ADOPT_CORE, bias + each, image.label) for each in cores]
-    # These slots start as zeros, so only a symbol can find them.
-    payloads = Symbols(image.elf).variables(_PAYLOAD_SLOTS)
+    payloads = Symbols(image.elf).variables(_PAYLOAD_SLOTS) or _unnamed_payloads(image, bias)
     return tables + [Table(XP.REQUEST_ADOPT_PAYLOAD, bias + each, image.label) for each in payloads]
 
 
@@ -44,3 +45,16 @@ def _core_addresses(image: Image) -> Iterator[int]:
                 if data.startswith(_HEAD, at - _VERSION_AT):
                     yield segment.address + start + at - _VERSION_AT
                 at = data.find(_VERSION, at + 1)
+
+
+def _unnamed_payloads(image: Image, bias: int) -> list[int]:
+    """These slots start as zeros, so without a symbol only the process's memory shows them."""
+    found = []
+    for segment in (each for each in image.elf.segments if each.writable):
+        start, size = (
+            segment.address + segment.size,
+            min(segment.memory_size - segment.size, _PIECE),
+        )
+        memory = image.process.read_memory(bias + start, size) or b""
+        found += [start + each.start() for each in re.finditer(_PAYLOAD_WITH_NO_TOOL, memory)]
+    return found

@@ -6,10 +6,12 @@ import selectors
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from xprobe.agent.channel import Channel, new_socket, socket_address
 from xprobe.agent.files import library_path
 from xprobe.agent.layout import XP, xp
+from xprobe.target.linux import read_status
 
 _LAUNCH, _NVTX = os.fsencode(XP.LAUNCH_VARIABLE), os.fsencode(XP.NVTX_VARIABLE)
 
@@ -22,8 +24,27 @@ def other_tool(environment: Mapping[bytes, bytes]) -> str | None:
 
 def invitation(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """The variables that bring the agent in. Only a program that uses NVTX ever loads it."""
-    variables = {_LAUNCH: b":".join(b"%x" % secrets.randbits(64) for _ in range(3))}
+    numbers = [*(secrets.randbits(64) for _ in range(3)), _seccomp_filters("self")]
+    variables = {_LAUNCH: b":".join(b"%x" % each for each in numbers)}
     return variables if other_tool(environment) else variables | {_NVTX: bytes(library_path())}
+
+
+def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
+    """What would keep the agent of one of the command's processes from calling xprobe."""
+    with suppress(OSError):
+        own = Path(f"/proc/{pid}/environ").read_bytes()
+        # A program that sets its title writes over this, and keeps its variables elsewhere.
+        if own[:1].strip(b"\0") and b"\0\0" not in own and environment[_LAUNCH] not in own:
+            return "was started without xprobe's variables"
+        if not os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
+            return "is in another network namespace"
+        if _seccomp_filters(pid) > _seccomp_filters("self"):
+            return "has a seccomp filter that might not allow the agent"
+    return None
+
+
+def _seccomp_filters(pid: int | str) -> int:
+    return int(read_status(f"/proc/{pid}/status").get("Seccomp_filters", 0))
 
 
 class Rendezvous:
@@ -37,7 +58,7 @@ class Rendezvous:
     ) -> None:
         """`welcome` gets the channel, and the proof that its ARM must carry."""
         parts = (int(part, 16) for part in environment[_LAUNCH].split(b":"))
-        socket_id, self._their_proof, self._our_proof = parts
+        socket_id, self._their_proof, self._our_proof, _ = parts
         self._welcome = welcome
         self.turned_away = 0
         self._listener = new_socket()

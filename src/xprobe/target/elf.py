@@ -34,6 +34,7 @@ class Segment:
     size: int
     executable: bool
     writable: bool
+    memory_size: int
 
 
 class Elf:
@@ -147,4 +148,6 @@ _SECTION_KEYS = ("type", "addr", "offset", "size", "link")
 
 def _segment(header: dict[str, int]) -> Segment:
     access = bool(header["p_flags"] & 1), bool(header["p_flags"] & 2)
-    return Segment(header["p_vaddr"], header["p_offset"], header["p_filesz"], *access)
+    return Segment(
+        header["p_vaddr"], header["p_offset"], header["p_filesz"], *access, header["p_memsz"]
+    )

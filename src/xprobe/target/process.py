@@ -169,6 +169,17 @@ class Process:
             return any(self._read(f"task/{tid}/children") for tid in self.thread_ids())
         return False
 
+    def descendants(self) -> list[int]:
+        """Parents before their children."""
+        found = [self.pid]
+        for pid in found:
+            with suppress(OSError):
+                for file in Path(f"/proc/{pid}/task").glob("*/children"):
+                    found += [
+                        int(each) for each in file.read_text().split() if int(each) not in found
+                    ]
+        return found[1:]
+
     def pid_namespace(self) -> PidNamespace:
         with self._diagnosed():
             pids = read_status(f"/proc/{self.pid}/status")["NSpid"].split()

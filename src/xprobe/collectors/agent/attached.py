@@ -52,12 +52,12 @@ class AttachedSession(AgentSession):
             self._injection = inject(self._process)
         if not (marker := find_agent(self._process)):
             raise no_answer(self._process)
-        channel, self._offer = claim(self._process, marker)
+        channel, offer = claim(self._process, marker)
         self._streams.append(Stream(channel, self._request, self._wishes, 0))
-        if self._offer == XP.OFFER_FOREIGN:
+        if offer == XP.OFFER_FOREIGN:
             self._notices.append(notices.other_tool(f"The process's {XP.NVTX_VARIABLE}"))
         self._images.scan()
-        self._images.adopt(channel, self._offer)
+        self._images.adopt(channel)
 
     def start(self) -> None:
         (stream,) = self._streams
@@ -70,14 +70,14 @@ class AttachedSession(AgentSession):
 
     def drain(self, sink: Sink) -> bool:
         if not self._is_stopped and self._streams and time.monotonic() >= self._adopt_at:
-            self._images.adopt(self._streams[0].channel, self._offer)
+            self._images.adopt(self._streams[0].channel)
             self._adopt_at = time.monotonic() + _ADOPT_EVERY_S
         return super().drain(sink)
 
     def images_changed(self, held: bool) -> None:
-        # Otherwise a new image finds the agent by itself.
-        if self._streams and self._offer != XP.OFFER_OURS:
-            self._images.scan()
+        # A new image finds the agent by itself, unless the program has reset its environment.
+        self._images.scan()
+        self._adopt_at = 0.0
 
     def stop(self) -> None:
         super().stop()

@@ -22,6 +22,7 @@ class NvtxImages:
         self._process = process
         self._scanned: set[tuple[int, int]] = set()
         self._waiting: list[Table] = []
+        self._is_first_adoption = True
         self.labels: list[str] = []
         self.warnings: list[Notice] = []
 
@@ -39,25 +40,25 @@ class NvtxImages:
         self._scanned = set(loaded)
         return bool(self.labels)
 
-    def adopt(self, channel: Channel, offer: int) -> None:
+    def adopt(self, channel: Channel) -> None:
         """Fills the tables that started with no tool. Call it again for any not yet ready."""
         tables, self._waiting = self._waiting, []
-        has_woken_python = False
+        # The package was disabled again when an earlier xprobe left.
+        stale = (XP.STATUS_DONE, *[XP.STATUS_ALREADY_OURS] * self._is_first_adoption)
+        python_statuses, self._is_first_adoption = set(), False
         for index, table in enumerate(tables):
             reply = channel.ask(table.request, wait_s=_ANSWER_S, address=table.address)
             if reply is None:
                 self._waiting += tables[index:]
                 break
-            if reply.status == XP.STATUS_STARTING or (
-                reply.status == XP.STATUS_FRESH and offer != XP.OFFER_OURS
-            ):
+            if reply.status in (XP.STATUS_STARTING, XP.STATUS_FRESH):
                 self._waiting.append(table)
             elif reply.status == XP.STATUS_FOREIGN and table.request == XP.REQUEST_ADOPT_CORE:
                 self.warnings.append(notices.other_tool(f"NVTX in {table.image}"))
-            elif reply.status == XP.STATUS_DONE and _PYTHON_PACKAGE.fullmatch(table.image):
-                has_woken_python = True
-        if has_woken_python:
+            elif reply.status in stale and _PYTHON_PACKAGE.fullmatch(table.image):
+                python_statuses.add(reply.status)
+        if python_statuses:
             reply = channel.ask(XP.REQUEST_REFRESH_PYTHON)
-            self.warnings.append(
-                notices.python_package(bool(reply and reply.status == XP.STATUS_DONE))
-            )
+            status = reply.status if reply else XP.STATUS_FAILED
+            if status != XP.STATUS_ALREADY_OURS or XP.STATUS_DONE in python_statuses:
+                self.warnings.append(notices.python_package(status != XP.STATUS_FAILED))

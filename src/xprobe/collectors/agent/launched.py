@@ -2,12 +2,13 @@
 
 import itertools
 import queue
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from xprobe.agent.channel import Channel
 from xprobe.agent.layout import XP
-from xprobe.agent.rendezvous import Rendezvous, other_tool
+from xprobe.agent.rendezvous import Rendezvous, other_tool, why_unreachable
 from xprobe.collectors.agent import notices
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
@@ -15,6 +16,8 @@ from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Probe
 from xprobe.target.identity import process_record
+
+_LOOK_EVERY_S = 0.2
 
 
 class LaunchedSession(AgentSession):
@@ -33,6 +36,7 @@ class LaunchedSession(AgentSession):
         self._numbers = itertools.count()
         self._unconfirmed: set[Stream] = set()
         self._has_had_agent = False
+        self._look_at = 0.0
         # Not yet a failure: it may have the agent linked in, or start a program that loads it.
         self._obstacle: XprobeError | None = None
         with suppress(OSError):
@@ -57,6 +61,8 @@ class LaunchedSession(AgentSession):
 
     def drain(self, sink: Sink) -> bool:
         self._admit()
+        if not self._request.is_overview and time.monotonic() >= self._look_at:
+            self._look_for_strays()
         return super().drain(sink)
 
     def stop(self) -> None:
@@ -76,7 +82,8 @@ class LaunchedSession(AgentSession):
             return super()._why_silent()
         return (
             "no process loaded the agent. The command used no NVTX, or else it cleared its "
-            "environment, changed its network namespace, or could not read xprobe's files"
+            "environment, changed its network namespace, added a seccomp filter, or could not "
+            "read xprobe's files"
         )
 
     def _welcome(self, channel: Channel, proof: int) -> None:
@@ -93,6 +100,17 @@ class LaunchedSession(AgentSession):
             self._streams.append(self._arrivals.get())
             self._unconfirmed.add(self._streams[-1])
             self._has_had_agent = True
+
+    def _look_for_strays(self) -> None:
+        began, root = time.monotonic(), self._request.process
+        for pid in {root.pid, *root.descendants()} - {
+            each.channel.peer_pid for each in self._streams
+        }:
+            reason = why_unreachable(pid, self._request.environment)
+            if reason and notices.out_of_reach(reason) not in self._notices:
+                self._notices.append(notices.out_of_reach(reason))
+        # A large tree must not take the time that draining needs.
+        self._look_at = began + max(_LOOK_EVERY_S, 50 * (time.monotonic() - began))
 
     def _listen_to(self, stream: Stream) -> None:
         reply = stream.channel.reply()

@@ -56,6 +56,11 @@ def partial_table(image: str, missing: int) -> Notice:
     return Notice(code="NVTX_PARTIAL_TABLE", message=message)
 
 
+def out_of_reach(reason: str) -> Notice:
+    message = f"A process of the command {reason}, so the agent does not record it. Attach to it with --pid."
+    return Notice(code="AGENT_NOT_ARMED", message=message)
+
+
 def late_attach() -> Notice:
     message = (
         "NVTX was in use before the agent came. Any domain that was created by then now appears as "
@@ -74,8 +79,8 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "start."
         ),
         ("names_lost", "NVTX_NAMES_LOST", "event"): (
-            "The name of {} was registered before the agent came, and shows as (name lost). "
-            + _from_the_start().replace("{", "{{").replace("}", "}}")
+            "The name of {} was registered before the agent came, or after its 64 MiB were full, "
+            "and shows as (name lost). " + _from_the_start().replace("{", "{{").replace("}", "}}")
         ),
         ("names_cut", "NVTX_NAMES_TRUNCATED", "name"): "{} went past 64 KiB, and were cut there.",
         ("damaged", "AGENT_RING_DAMAGED", "place"): (
