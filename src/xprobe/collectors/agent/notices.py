@@ -57,7 +57,7 @@ def partial_table(image: str, missing: int) -> Notice:
 
 
 def out_of_reach(reason: str) -> Notice:
-    message = f"A process of the command {reason}, so the agent does not record it. Attach to it with --pid."
+    message = f"A process of the command {reason}, and has no agent. Attach to it with --pid."
     return Notice(code="AGENT_NOT_ARMED", message=message)
 
 
