@@ -11,14 +11,19 @@ option(XPROBE_WERROR "Treat compiler warnings as errors" OFF)
 add_compile_options(-Wall -Wextra $<$<BOOL:${XPROBE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 
-# NVIDIA's headers come from a wheel, which is a build requirement.
-if(NOT NVTX_INCLUDE)
+# NVIDIA's headers come from wheels, which are build requirements. Nothing of theirs is installed.
+if(NOT NVIDIA_WHEELS)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(
     COMMAND ${Python_EXECUTABLE} -c
-      "import importlib.metadata as m; print(m.distribution('nvidia-nvtx').locate_file('nvidia/cu13/include'), end='')"
-    OUTPUT_VARIABLE NVTX_INCLUDE)
+      "import importlib.metadata as m; print(m.distribution('nvidia-nvtx').locate_file('nvidia'), end='')"
+    OUTPUT_VARIABLE NVIDIA_WHEELS)
 endif()
+set(cuda13_headers ${NVIDIA_WHEELS}/cu13/include)
+
+add_library(cuda12_layout OBJECT native/cupti_agent/cupti_layout.c)
+target_include_directories(cuda12_layout SYSTEM PRIVATE
+  ${NVIDIA_WHEELS}/cuda_cupti/include ${NVIDIA_WHEELS}/cuda_runtime/include ${cuda13_headers})
 
 file(GLOB drain_sources CONFIGURE_DEPENDS native/drain/*.c)
 add_library(xprobe_drain SHARED ${drain_sources})
@@ -26,14 +31,14 @@ target_include_directories(xprobe_drain PRIVATE native/bpf native/cupti_agent)
 
 file(GLOB agent_sources CONFIGURE_DEPENDS native/cupti_agent/*.c)
 add_library(xprobe_agent SHARED ${agent_sources})
-target_include_directories(xprobe_agent SYSTEM PRIVATE ${NVTX_INCLUDE})
+target_include_directories(xprobe_agent SYSTEM PRIVATE ${cuda13_headers})
 target_link_libraries(xprobe_agent PRIVATE -pthread ${CMAKE_DL_LIBS})
 target_link_options(xprobe_agent PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/cupti_agent/exports.map
   LINKER:--as-needed,-z,defs,-z,nodelete,-z,noexecstack,-z,now)
 
 add_library(xprobe_agent_linked STATIC ${agent_sources})
-target_include_directories(xprobe_agent_linked SYSTEM PRIVATE ${NVTX_INCLUDE})
+target_include_directories(xprobe_agent_linked SYSTEM PRIVATE ${cuda13_headers})
 target_compile_definitions(xprobe_agent_linked PRIVATE XP_LINKED)
 set_target_properties(xprobe_agent_linked PROPERTIES OUTPUT_NAME xprobe_agent)
 
@@ -54,5 +59,5 @@ install(TARGETS xprobe_agent xprobe_agent_linked xprobe_drain xprobe_stub xprobe
 # layouts from the headers, so these ship as source.
 install(DIRECTORY native/bpf DESTINATION xprobe/_native)
 install(FILES
-  native/cupti_agent/protocol.h native/drain/drain.h native/drain/nvtx_drain.h native/injector/stub.h
+  native/cupti_agent/protocol.h native/drain/drain.h native/drain/agent_drain.h native/injector/stub.h
   DESTINATION xprobe/_native)

@@ -28,7 +28,7 @@ lint: build
 # Rewrite the code in the project's style.
 format: build
     {{ bin }}/ruff format .
-    find native tests benchmarks \( -name '*.[ch]' -o -name '*.cpp' \) -exec {{ bin }}/clang-format -i {} +
+    find native tests benchmarks gpu_check \( -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' \) -exec {{ bin }}/clang-format -i {} +
 
 # Attach to a running PyTorch loop, and read a torch.profiler trace. Needs root.
 test-pytorch: _torch
@@ -39,6 +39,14 @@ test-cuda-pytorch: build
     test -x {{ cuda_venv }}/bin/pip || {{ bin }}/python -m venv {{ cuda_venv }}
     {{ cuda_venv }}/bin/pip install --quiet --disable-pip-version-check torch==2.14.1
     XPROBE_REQUIRE_PRIVILEGED=1 XPROBE_CUDA_PYTHON={{ cuda_venv }}/bin/python {{ bin }}/pytest -m cuda_pytorch
+
+# Check CUDA recording on a host with a GPU, nvcc and PyTorch. Needs no network once built.
+gpu-check *options:
+    gpu_check/run {{ options }}
+
+# Pack gpu_check/ with xprobe and its dependencies, for a host with that Python and no network.
+gpu-pack python="3.12": build
+    gpu_check/pack {{ bin }} {{ python }}
 
 # Measure the figures of docs/performance.md, or only the named ones. Needs root.
 benchmark *names: _torch

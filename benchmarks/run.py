@@ -6,10 +6,11 @@ import tempfile
 from pathlib import Path
 
 import agent_cost
+import cupti_rate
 import reading
 import tracing
 
-MODULES = tracing, agent_cost, reading
+MODULES = tracing, agent_cost, cupti_rate, reading
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -18,6 +18,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_terminal_size(monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+
 def _lacking(reason):
     if os.environ.get("XPROBE_REQUIRE_PRIVILEGED") == "1":
         pytest.fail(f"XPROBE_REQUIRE_PRIVILEGED is set, and this test cannot run: {reason}")
@@ -157,3 +162,15 @@ def backend(request, monkeypatch):
     if request.param == "perf":
         monkeypatch.setenv("XPROBE_UPROBE_BACKEND", "perf")
     return request.param
+
+
+@pytest.fixture
+def recording(background, capture):
+    """Starts measuring a started target's NVTX ranges, or the given selectors."""
+
+    def started(target, *arguments, **options):
+        selectors = [] if {"-e", "--from"} & set(arguments) else ["-e", "nvtx:range"]
+        kept = ["--json", "-o", capture, "--strict", "--pid", target.pid]
+        return background("measure", *kept, *selectors, *arguments, **options)
+
+    return started

@@ -58,6 +58,16 @@ def measure(*arguments):
     return xprobe("measure", "--json", *arguments).result()
 
 
+def script(*lines):
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def launched(capture, program, *lines, options=("-e", "nvtx:range"), **keywords):
+    """Measures a command that reads `lines`."""
+    arguments = ["measure", "--json", "--strict", "-o", capture, *options, "--", program]
+    return xprobe(*arguments, input=script(*lines), **keywords)
+
+
 def selecting(*selectors):
     return [word for selector in selectors for word in ("-e", selector)]
 

@@ -43,6 +43,7 @@ static inline void xp_unlock(pthread_mutex_t *const *mutex) {
 #define XP_OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.17")
 #endif
 XP_OLDEST(dladdr);
+XP_OLDEST(dlopen);
 XP_OLDEST(dlsym);
 XP_OLDEST(pthread_create);
 XP_OLDEST(pthread_detach);

@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "cupti_session.h"
 #include "environment.h"
 #include "launcher.h"
 #include "nvtx.h"
@@ -20,7 +21,7 @@
 #include "recording.h"
 #include "sockets.h"
 
-enum { TICK_MS = 1000 };
+enum { BACK_OFF_MS = 100 };
 
 /* A caller has connected, and has yet to show who it is. */
 static struct xp_socket listener, caller, controller;
@@ -64,7 +65,7 @@ static void obey(const struct xp_request *request, int fd) {
     int error = 0;
     switch (request->type) {
     case XP_REQUEST_ARM:
-        error = fd < 0 ? EMFILE : xp_recording_arm(fd, request->chunks, request->wanted);
+        error = fd < 0 ? EMFILE : xp_recording_arm(fd, request);
         break;
     case XP_REQUEST_DISARM:
         stand_down(false);
@@ -78,6 +79,9 @@ static void obey(const struct xp_request *request, int fd) {
     case XP_REQUEST_REFRESH_PYTHON:
         error = xp_python_refresh_nvtx();
         status = xp_process_was_invited() ? XP_STATUS_ALREADY_OURS : status;
+        break;
+    case XP_REQUEST_OPEN_CUPTI:
+        error = (int)xp_cuda_open((const char *)request->path);
         break;
     default:
         error = EINVAL;
@@ -173,8 +177,8 @@ static void serve_once(void) {
     for (int index = 0; index < 3; index++)
         waiting[index] =
             (struct pollfd){sockets[index]->inode ? sockets[index]->fd : -1, POLLIN, 0};
-    if (poll(waiting, 3, TICK_MS) < 0)
-        poll(NULL, 0, TICK_MS / 10);
+    if (poll(waiting, 3, xp_cuda_tick()) < 0)
+        poll(NULL, 0, BACK_OFF_MS);
     if (controller.inode && (waiting[0].revents || !xp_socket_is_ours(controller)))
         hear_controller(NULL);
     if (waiting[1].revents)
@@ -185,7 +189,7 @@ static void serve_once(void) {
         xp_socket_close(&caller);
         /* Out of descriptors, the listener stays readable. */
         if (!(caller = xp_socket_accept(listener)).inode)
-            poll(NULL, 0, TICK_MS / 10);
+            poll(NULL, 0, BACK_OFF_MS);
     }
 }
 

@@ -5,9 +5,17 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "protocol.h"
+
 static inline uint64_t xp_mix(uint64_t value) {
     __uint128_t product = (__uint128_t)value * UINT64_C(0x9e3779b97f4a7c15);
     return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Never 0, which is an empty slot. */
+static inline uint64_t xp_gpu_hash(struct xp_gpu_key key) {
+    uint64_t what = xp_mix((uint64_t)key.name << 32 | (key.kind + 1));
+    return xp_mix(what ^ ((uint64_t)key.device << 32 | key.stream)) | UINT64_C(1) << 63;
 }
 
 static inline uint64_t xp_hash(const char *chars, uint32_t bytes) {

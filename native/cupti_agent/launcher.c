@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 enum { SOCKET_ID, OWN_PROOF, THEIR_PROOF, SECCOMP_FILTERS };
-enum { PATIENCE_MS = 3000 };
+enum { PATIENCE_MS = 3000, CUPTI_PATIENCE_MS = 15000 };
 
 static uint64_t number_at(const char *text, unsigned base) {
     static const char digits[] = "0123456789abcdef";
@@ -55,7 +55,11 @@ struct xp_socket xp_launcher_call(uint32_t type, uint64_t *proof) {
     struct xp_request request = {
         .version = XP_AGENT_VERSION, .type = type, .secret = field(OWN_PROOF)};
     struct pollfd waiting = {socket.fd, POLLIN, 0};
-    if (!xp_socket_send(socket, &request, sizeof(request)) || poll(&waiting, 1, PATIENCE_MS) <= 0)
+    int ready = 0, patience_ms = type == XP_REQUEST_JOIN ? PATIENCE_MS : CUPTI_PATIENCE_MS;
+    if (xp_socket_send(socket, &request, sizeof(request)))
+        while ((ready = poll(&waiting, 1, patience_ms)) < 0 && errno == EINTR)
+            patience_ms -= patience_ms > 0;
+    if (ready <= 0)
         xp_socket_close(&socket);
     return socket;
 }

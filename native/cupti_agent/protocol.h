@@ -16,6 +16,7 @@
 #define XP_MARKER_PREFIX "xprobe-agent"
 /* `ID:AGENT'S PROOF:XPROBE'S PROOF:ITS SECCOMP FILTERS`, for a launched command. */
 #define XP_LAUNCH_VARIABLE "XPROBE_AGENT"
+#define XP_CUDA_VARIABLE "CUDA_INJECTION64_PATH"
 #define XP_NVTX_VARIABLE "NVTX_INJECTION64_PATH"
 
 enum {
@@ -26,6 +27,10 @@ enum {
     XP_NAME_BYTES = 4194304,
     XP_LONGEST_TEXT = 65536,
     XP_MOST_THREADS = 8192,
+    XP_UNWANTED_SLOTS = 16384,
+    XP_MOST_TOTALS = 4096,
+    XP_TOTAL_BUCKET_BITS = 3,
+    XP_TOTAL_BUCKETS = 368,
 };
 
 /* The control channel: one reply for each request, on a SOCK_SEQPACKET socket. */
@@ -37,12 +42,17 @@ enum xp_request_type {
     XP_REQUEST_ADOPT_CORE = 4,    /* `address` is an image's nvtxGlobals */
     XP_REQUEST_ADOPT_PAYLOAD = 5, /* `address` is its payload extension's slots */
     XP_REQUEST_REFRESH_PYTHON = 6,
-    XP_REQUEST_JOIN = 7, /* from a launched agent, which xprobe answers with ARM */
+    XP_REQUEST_JOIN = 7,       /* from a launched agent, which xprobe answers with ARM */
+    XP_REQUEST_OPEN_CUPTI = 8, /* the reply's `detail` is as xp_cuda_status.error */
+    XP_REQUEST_FIND_CUPTI = 9, /* from a launched agent, which xprobe answers with OPEN_CUPTI */
 };
 
 enum xp_wanted {
     XP_WANT_RANGES = 1,
     XP_WANT_MARKS = 2,
+    XP_WANT_TOTALS = 4, /* in place of GPU entries */
+    XP_WANT_TOTALS_BY_PLACE = 8,
+    XP_WANT_GPU = 16, /* shifted left by an xp_gpu_kind */
 };
 
 struct xp_request {
@@ -55,6 +65,8 @@ struct xp_request {
     __u32 wanted;
     __u32 pid; /* xprobe's, to name it to a second one */
     __u32 unused;
+    __u64 min_duration_ns;
+    __u8 path[4096];
 };
 
 enum xp_status {
@@ -84,6 +96,86 @@ struct xp_reply {
     __u64 detail;
 };
 
+enum xp_gpu_kind {
+    XP_GPU_RUNTIME_API = 0,
+    XP_GPU_DRIVER_API = 1,
+    XP_GPU_KERNEL = 2,
+    XP_GPU_MEMCPY = 3,
+    XP_GPU_MEMSET = 4,
+    XP_GPU_SYNC = 5,
+    XP_GPU_MIGRATION = 6,
+    XP_GPU_FAULT = 7,
+    XP_GPU_CPU_FAULT = 8,
+    XP_GPU_KINDS = 9,
+};
+
+#define XP_NO_PLACE 0xffffffffu
+
+/* One CUPTI activity. Its entry has the name, the start, and the correlation id as `id`. */
+struct xp_gpu {
+    __u64 duration_ns;
+    __u64 amount; /* bytes, fault groups, or a CPU fault's program counter */
+    __u64 address;
+    __u64 node;
+    __u16 kind;
+    __u8 is_aligned; /* otherwise the start is on CUPTI's clock */
+    __u8 has_peers;
+    __u32 device;
+    __u32 stream;
+    __u32 tid;
+    __u32 graph;
+    __u32 code;     /* a call's result, a migration's cause, or a fault's access */
+    __u32 sizes[6]; /* grid and block; or the devices from and to which it copied */
+};
+
+struct xp_gpu_key {
+    __u32 kind;
+    __u32 name;
+    __u32 device;
+    __u32 stream;
+};
+
+struct xp_total {
+    struct xp_gpu_key key;
+    __u64 count;
+    __u64 total_ns;
+    __u64 min_ns;
+    __u64 max_ns;
+    __u64 buckets[XP_TOTAL_BUCKETS];
+};
+
+enum xp_cuda_state {
+    XP_CUDA_UNSTARTED = 0,
+    XP_CUDA_RUNNING = 1,
+    XP_CUDA_FLUSHED = 2,
+    XP_CUDA_FAILED = 3,
+};
+
+enum xp_clock_state {
+    XP_CLOCK_ALIGNED = 0,
+    XP_CLOCK_STEPPED = 1,
+    XP_CLOCK_UNREADABLE = 2,
+};
+
+enum {
+    XP_CUPTI_IN_USE = 39,
+    XP_CUPTI_UNLOADABLE = 100000,
+};
+
+struct xp_cuda_status {
+    __u32 state;
+    __u32 error; /* a CUptiResult, or XP_CUPTI_UNLOADABLE */
+    __u32 paging_error;
+    __u32 clock;
+    __u64 clock_error_ns;
+    /* Records that were left out. */
+    __u64 unmeasured;
+    __u64 begun_earlier;
+    __u64 dropped_by_cupti;
+    __u64 beyond_totals;
+    __u64 unused;
+};
+
 /* The ring: this head, a struct xp_chunk for each chunk, then their bytes.
  *
  * A thread takes the lowest free chunk and alone writes to it, so threads share no cache line, a
@@ -97,11 +189,16 @@ struct xp_ring {
     __u32 was_abandoned; /* the target closed the agent's socket */
     __u32 name_count;
     __u32 name_bytes;
-    __u64 unused[2];
+    __u64 unused[1];
+    __u64 total_count;
+    struct xp_cuda_status cuda;
+    /* The hashes of GPU keys that no selector takes, from xprobe. */
+    __u64 unwanted[XP_UNWANTED_SLOTS];
     __u64 taken[XP_CHUNK_WORDS];
     /* A name's id is its offset in `names`, where a 32-bit size stands before its bytes. */
     __u64 name_slots[XP_NAME_SLOTS]; /* hash << 32 | id */
     __u8 names[XP_NAME_BYTES];
+    struct xp_total totals[XP_MOST_TOTALS];
 };
 
 struct xp_chunk {
@@ -123,6 +220,7 @@ enum xp_entry_type {
     XP_ENTRY_THREAD_NAME = 5,   /* `id` is the tid */
     XP_ENTRY_RESOURCE = 6,      /* `id` is its identifier, and the category that one's type */
     XP_ENTRY_PARTIAL_TABLE = 7, /* `id` counts the slots that the named image lacks */
+    XP_ENTRY_GPU = 8,
 };
 
 enum xp_entry_flag {
@@ -130,6 +228,7 @@ enum xp_entry_flag {
     XP_HAS_COLOR = 2,
     XP_NAME_IS_CUT = 4,
     XP_NAME_IS_LOST = 8,
+    XP_HAS_GPU = 16, /* a struct xp_gpu stands in place of the details */
 };
 
 /* Followed by its details, if any, and then by a name that is not interned. Padded to 8 bytes. */
@@ -173,7 +272,9 @@ static inline __u64 xp_chunk_offset(__u32 chunks, __u32 index) {
 }
 
 static inline __u32 xp_entry_bytes(__u32 flags, __u32 text_bytes) {
-    __u32 details = flags & XP_HAS_DETAILS ? sizeof(struct xp_details) : 0;
+    __u32 details = flags & XP_HAS_GPU       ? sizeof(struct xp_gpu)
+                    : flags & XP_HAS_DETAILS ? sizeof(struct xp_details)
+                                             : 0;
     return sizeof(struct xp_entry) + details + ((text_bytes + 7) & ~7u);
 }
 

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cupti_session.h"
 #include "declarations.h"
 #include "registry.h"
 #include "thread_state.h"
@@ -12,7 +13,8 @@
 static uint32_t last_epoch;
 static bool was_late;
 
-int xp_recording_arm(int ring_fd, uint32_t chunks, uint32_t wanted) {
+int xp_recording_arm(int ring_fd, const struct xp_request *request) {
+    uint32_t chunks = request->chunks;
     if (xp_load(&xp_process->recording, RELAXED) || !chunks || chunks > XP_CHUNK_WORDS * 64)
         return EINVAL;
     size_t size = xp_chunk_offset(chunks, chunks);
@@ -28,17 +30,20 @@ int xp_recording_arm(int ring_fd, uint32_t chunks, uint32_t wanted) {
         munmap(ring, size);
         return ENOMEM;
     }
-    *recording = (struct xp_recording){ring, chunks, wanted, ++last_epoch};
+    *recording = (struct xp_recording){ring, chunks, request->wanted, ++last_epoch,
+                                       request->min_duration_ns};
     ring->was_late = was_late;
     xp_store(&xp_process->recording, recording, SEQ_CST);
     xp_store(&xp_process->is_idle, false, RELAXED);
     xp_declarations_replay(recording);
+    xp_cuda_arm(recording);
     return 0;
 }
 
 void xp_recording_disarm(bool was_abandoned) {
     struct xp_recording *recording = xp_load(&xp_process->recording, RELAXED);
     xp_store(&xp_process->is_idle, true, RELAXED);
+    xp_cuda_close();
     if (!recording)
         return;
     xp_store(&recording->ring->was_abandoned, was_abandoned, RELAXED);

@@ -6,7 +6,7 @@
 #include "common.h"
 
 /* Returns 0 or an errno. The descriptor stays the caller's. */
-int xp_recording_arm(int ring_fd, uint32_t chunks, uint32_t wanted);
+int xp_recording_arm(int ring_fd, const struct xp_request *request);
 void xp_recording_disarm(bool was_abandoned);
 void xp_recording_note_lateness(void);
 

@@ -11,6 +11,7 @@ struct xp_recording {
     uint32_t chunks;
     uint32_t wanted;
     uint32_t epoch; /* from 1 */
+    uint64_t min_duration_ns;
 };
 
 /* One thread's place in the ring. */

@@ -86,6 +86,7 @@ bool xp_socket_receive(struct xp_socket socket, struct xp_request *request, int 
     *request = (struct xp_request){0};
     bool is_received =
         xp_socket_is_ours(socket) && recvmsg(socket.fd, &message, MSG_CMSG_CLOEXEC) > 0;
+    request->path[sizeof(request->path) - 1] = 0;
     struct cmsghdr *header = is_received ? CMSG_FIRSTHDR(&message) : NULL;
     if (fd)
         *fd = -1;

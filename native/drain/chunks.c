@@ -91,7 +91,7 @@ struct chars chunks_name(const struct chunks *chunks, uint32_t id) {
 }
 
 /* Returns the entry's size, or 0 if it makes no sense. */
-static uint32_t parse(const struct chunks *chunks, const char *bytes, uint32_t left,
+static uint32_t parse(struct chunks *chunks, const char *bytes, uint32_t left,
                       struct happening *happening) {
     struct xp_entry *entry = &happening->entry;
     if (left < sizeof(*entry))
@@ -99,11 +99,18 @@ static uint32_t parse(const struct chunks *chunks, const char *bytes, uint32_t l
     memcpy(entry, bytes, sizeof(*entry));
     __asm__ volatile("" ::: "memory"); /* what is checked is the copy */
     uint32_t size = xp_entry_bytes(entry->flags, entry->text_bytes);
-    if (entry->text_bytes > XP_LONGEST_TEXT || size > left ||
-        entry->type > XP_ENTRY_PARTIAL_TABLE || entry->ts_ns >> 62)
+    if (entry->text_bytes > XP_LONGEST_TEXT || size > left || entry->type > XP_ENTRY_GPU ||
+        entry->ts_ns >> 62)
         return 0;
     happening->details = (struct xp_details){0};
-    if (entry->flags & XP_HAS_DETAILS)
+    if ((entry->type == XP_ENTRY_GPU) != !!(entry->flags & XP_HAS_GPU))
+        return 0;
+    if (entry->flags & XP_HAS_GPU) {
+        happening->gpu = memcpy(&chunks->gpu, bytes + sizeof(*entry), sizeof(chunks->gpu));
+        __asm__ volatile("" ::: "memory");
+        if (chunks->gpu.kind >= XP_GPU_KINDS || chunks->gpu.duration_ns >> 61)
+            return 0;
+    } else if (entry->flags & XP_HAS_DETAILS)
         memcpy(&happening->details, bytes + sizeof(*entry), sizeof(happening->details));
     struct chars text = {bytes + xp_entry_bytes(entry->flags, 0), entry->text_bytes};
     happening->name = text.size ? text : chunks_name(chunks, entry->name);

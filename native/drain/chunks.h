@@ -14,10 +14,11 @@ struct chars {
     uint32_t size;
 };
 
-/* An entry, copied out. An inline name is good until the next entry is read. */
+/* An entry, copied out. `gpu` and an inline name are good until the next entry is read. */
 struct happening {
     struct xp_entry entry;
     struct xp_details details;
+    const struct xp_gpu *gpu;
     struct chars name;
     uint32_t thread;
     uint32_t tid;
@@ -39,6 +40,7 @@ struct chunks {
     uint32_t next_visit;
     uint32_t index;
     struct xp_chunk current; /* as it was when visited; no ticket between visits */
+    struct xp_gpu gpu;
     uint64_t damaged;
 };
 

@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+
+#define PUT(out, literal) ((char *)memcpy(out, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
 
 enum { JSON_INTEGER_MAX = 20, JSON_BYTES_PER_CHAR_MAX = 6 };
 

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define PUT(out, literal) ((char *)memcpy(out, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
 #define CHARS(literal) ((struct chars){literal, sizeof(literal) - 1})
 
 struct chars nvtx_name(const struct happening *named) {

@@ -15,6 +15,8 @@ class Code(StrEnum):
     CLOCK_ALIGNMENT_FAILED = auto()
     COLLECTOR_FAILED = auto()
     COLLECTOR_UNAVAILABLE = auto()
+    CUPTI_IN_USE = auto()
+    CUPTI_NOT_AVAILABLE = auto()
     FEATURE_UNAVAILABLE = auto()
     INJECTION_FAILED = auto()
     INTERNAL_ERROR = auto()
@@ -33,6 +35,7 @@ class Code(StrEnum):
     TARGET_NOT_FOUND = auto()
     TARGET_REUSED = auto()
     UNSUPPORTED_BINARY = auto()
+    UNSUPPORTED_CUDA_VERSION = auto()
     UNSUPPORTED_PROBE_SITE = auto()
     WRITE_FAILED = auto()
 

@@ -1,5 +1,6 @@
 """Event JSONL, version 1. These models are the one definition of the capture format."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -19,7 +20,7 @@ GPU_WORK_KINDS = ("kernel", "memcpy", "memset")
 BUILTIN_KINDS = frozenset(
     {"function", "usdt", "syscall", "tracepoint", "sched", "sample", "python", "gc", "gil"}
     | {"nvtx", "gpu_api", "kernel", "memcpy", "memset", "page_migration", "page_fault"}
-    | {"span", "mark"}
+    | {"gpu_sync", "span", "mark"}
 )
 
 
@@ -101,6 +102,18 @@ class Bucket(Model):
     from_ns: int
     to_ns: int
     count: int
+
+    @classmethod
+    def from_counts(cls, counts: Iterable[int], bits: int) -> "list[Bucket]":
+        """Of native histograms, in which each doubling has 2**bits buckets."""
+        steps = 1 << bits
+
+        def start(index: int) -> int:
+            return index if index < 2 * steps else (index % steps + steps) << (index // steps - 1)
+
+        return [
+            cls(from_ns=start(at), to_ns=start(at + 1), count=n) for at, n in enumerate(counts) if n
+        ]
 
 
 class Summary(Model):
@@ -212,6 +225,8 @@ class Footer(Model):
     stop_reason: str | None = None
     exit_status: int | None = None
     end_ns: int | None = None
+    # How far a time that was converted from CUPTI's clock may be off.
+    clock_error_ns: int | None = None
     clock_pairs: list[ClockPair] = []
     probes: list[Probe] = []
     warnings: list[Notice] = []

@@ -4,6 +4,7 @@ import ctypes
 import re
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import xprobe
 from xprobe.errors import Code, XprobeError
@@ -23,13 +24,16 @@ def native_path(name: str) -> Path:
 
 def read_layout(*headers: str) -> tuple[SimpleNamespace, SimpleNamespace]:
     """Constants and structures, so that each is defined once: XP_SHAPE_END becomes `SHAPE_END` of
-    the first, and struct xp_site `site` of the second."""
+    the first, and struct xp_site `site` of the second. Only a first member may be a struct."""
     text = "".join(native_path(name).read_text() for name in headers)
     numbers = {name: int(value) for name, value in re.findall(r"\bXP_(\w+) = (\d+),", text)}
     strings = dict(re.findall(r'^#define XP_(\w+) "(.*)"$', text, re.MULTILINE))
-    structures = {}
+    structures: dict[str, Any] = {}
     for name, body in re.findall(r"^struct xp_(\w+) \{(.*?)^\};", text, re.DOTALL | re.MULTILINE):
-        fields = []
+        fields: list[tuple[str, Any]] = [
+            (member, structures[inner])
+            for inner, member in re.findall(r"\A\s*struct xp_(\w+) (\w+);", body)
+        ]
         for sign, bits, member, length in re.findall(r"__([us])(\d+) (\w+)(?:\[(\w+)\])?;", body):
             kind = getattr(ctypes, f"c_{'u' if sign == 'u' else ''}int{bits}")
             if length:

@@ -233,9 +233,11 @@ def _take_filters(fields: _Fields) -> _Parts:
 _NVTX = _with_ends("range", kind="nvtx", variant="range") | {
     "mark": {"kind": "nvtx", "variant": "mark"}
 }
-_GPU = {f"nvtx_{word}": parts for word, parts in _NVTX.items()} | {
-    word: parts for kind in _GPU_WORK for word, parts in _with_ends(kind, kind=kind).items()
-}
+_GPU = (
+    {f"nvtx_{word}": parts for word, parts in _NVTX.items()}
+    | {word: parts for kind in _GPU_WORK for word, parts in _with_ends(kind, kind=kind).items()}
+    | _with_ends("sync", kind="gpu_sync")
+)
 _PYTHON = _with_ends("gc", kind="gc") | {
     "gil": {"kind": "gil"},
     "sample": {"kind": "sample", "variant": "python"},
@@ -288,8 +290,9 @@ _PARSERS: dict[str, Callable[[str, _Fields], _Parts]] = {
 }
 
 _GPU_FORMS = (
-    "cuda:api:NAME[:entry|:exit], or cuda:kernel, memcpy, memset, page_migration or page_fault "
-    "with an optional _start or _end; then :direction=D, :device=N, :stream=N, :name~REGEX"
+    "cuda:api:NAME[:entry|:exit], or cuda:kernel, memcpy, memset, sync, page_migration or "
+    "page_fault with an optional _start or _end; then :direction=D, :device=N, :stream=N, "
+    ":name~REGEX"
 )
 _FORMS = {
     "uprobe": "uprobe:BINARY:SYMBOL[:entry|:return]",

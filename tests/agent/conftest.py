@@ -25,15 +25,3 @@ def nvtx_plugin(build):
         return build("nvtx_plugin.c", *flags, name=f"lib{name}.so")
 
     return built
-
-
-@pytest.fixture
-def recording(background, capture):
-    """Starts measuring a started target's ranges and marks, or the given selectors."""
-
-    def started(target, *arguments, **options):
-        selectors = [] if {"-e", "--from"} & set(arguments) else ["-e", "nvtx:range"]
-        kept = ["--json", "-o", capture, "--strict", "--pid", target.pid]
-        return background("measure", *kept, *selectors, *arguments, **options)
-
-    return started

@@ -131,6 +131,7 @@ def test_the_agent_needs_only_an_old_libc_and_exports_only_its_entry_points():
     assert "NODELETE" in dynamic
     exported = tool_output("nm", "--dynamic", "--defined-only", "--just-symbols", library_path())
     assert set(exported.split()) == {
+        "InitializeInjection",
         "InitializeInjectionNvtx2",
         "InitializeInjectionNvtxExtension",
         "xprobe_agent_start",

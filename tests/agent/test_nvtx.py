@@ -8,18 +8,21 @@ import pytest
 from xprobe.agent import archive_path
 from xprobe.target.linux import syscall_numbers
 
-from support import PIPE, Target, counts, events, measure, records, selecting, warning, xprobe
+from support import (
+    PIPE,
+    Target,
+    counts,
+    events,
+    launched,
+    measure,
+    records,
+    script,
+    selecting,
+    warning,
+    xprobe,
+)
 
 BOTH = selecting("nvtx:range", "nvtx:mark")
-
-
-def script(*lines):
-    return "".join(f"{line}\n" for line in lines).encode()
-
-
-def launched(capture, program, *lines, options=("-e", "nvtx:range"), **keywords):
-    arguments = ["measure", "--json", "--strict", "-o", capture, *options, "--", program]
-    return xprobe(*arguments, input=script(*lines), **keywords)
 
 
 @pytest.fixture(scope="module")

@@ -105,7 +105,8 @@ def test_doctor_on_a_capable_host(build, start):
     checks = xprobe("doctor", "--json", "--pid", start(build("seccomp.c")).pid).result()["checks"]
     assert all(set(check) == {"name", "status", "detail", "hint"} for check in checks)
     faults = {each["name"]: each["status"] for each in checks if each["status"] != "available"}
-    assert faults == {"target.uretprobe": "restricted"}
+    assert {name for name in faults if not name.startswith("cuda.")} == {"target.uretprobe"}
+    assert faults["target.uretprobe"] == "restricted"
 
 
 def test_doctor_without_bcc(tmp_path):

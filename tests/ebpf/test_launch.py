@@ -65,7 +65,7 @@ def test_exit_status_is_the_commands(capture, script, status):
 def test_command_inherits_nothing_of_xprobes(capture):
     script = "env; ls /proc/$$/fd; ulimit -n; exec grep -E 'Sig(Ign|Blk)|Tracer' /proc/self/status"
     bare = ["env", "-i", "PATH=/usr/bin:/bin", "XPROBE_UPROBE_BACKEND=perf"]
-    traced = xprobe("trace", "-o", capture, "--", "sh", "-c", script, prefix=bare)
+    traced = xprobe("trace", "--no-inject", "-o", capture, "--", "sh", "-c", script, prefix=bare)
     untraced = xprobe(prefix=[*bare, "sh", "-c", script])
     assert traced.stdout == untraced.stdout != ""
 

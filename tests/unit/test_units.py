@@ -1,8 +1,8 @@
 import pytest
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.tallies import bucket_start
 from xprobe.errors import XprobeError
+from xprobe.events import Bucket
 from xprobe.units import format_duration, parse_duration, parse_size
 
 DURATIONS = {"7ns": 7, "1.1us": 1100, "250ms": 25 * 10**7, "2": 2 * 10**9, ".5m": 30 * 10**9}
@@ -30,6 +30,5 @@ def test_durations_read_well():
 
 
 def test_a_buckets_middle_is_within_the_stated_error():
-    for index in range(8, XP.BUCKETS):
-        start, end = bucket_start(index), bucket_start(index + 1)
-        assert 0 < (end - start) / 2 <= 0.0625 * start
+    for each in Bucket.from_counts([1] * XP.BUCKETS, XP.BUCKET_BITS)[8:]:
+        assert 0 < (each.to_ns - each.from_ns) / 2 <= 0.0625 * each.from_ns

@@ -72,9 +72,11 @@ class Channel:
         self.is_open = False
         self._socket.close()
 
-    def send(self, kind: int, fd: int | None = None, **fields: int) -> None:
+    def send(self, kind: int, fd: int | None = None, path: str = "", **fields: int) -> None:
         self._sequence += 1
         request = xp.request(XP.AGENT_VERSION, kind, self._sequence, pid=os.getpid(), **fields)
+        encoded = os.fsencode(path)[: len(request.path) - 1]
+        ctypes.memmove(request.path, encoded, len(encoded))
         # A peer that has gone shows at the next `reply`, and one that is stopped as no reply.
         with suppress(OSError):
             socket.send_fds(self._socket, [bytes(request)], [] if fd is None else [fd])
@@ -104,7 +106,7 @@ class Channel:
     def ask(
         self, kind: int, fd: int | None = None, wait_s: float = _PATIENCE_S, **fields: int
     ) -> Any:
-        self.send(kind, fd, **fields)
+        self.send(kind, fd, "", **fields)
         return self.reply(wait_s)
 
 

@@ -4,7 +4,7 @@ import os
 import secrets
 import selectors
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,20 +13,22 @@ from xprobe.agent.files import library_path
 from xprobe.agent.layout import XP, xp
 from xprobe.target.linux import read_status
 
-_LAUNCH, _NVTX = os.fsencode(XP.LAUNCH_VARIABLE), os.fsencode(XP.NVTX_VARIABLE)
+_LAUNCH = os.fsencode(XP.LAUNCH_VARIABLE)
 
 
-def other_tool(environment: Mapping[bytes, bytes]) -> str | None:
-    """What the user has told NVTX to load, unless that is an agent."""
-    path = os.fsdecode(environment.get(_NVTX, b""))
+def other_tool(environment: Mapping[bytes, bytes], variable: str) -> str | None:
+    """What the user has told NVTX or CUDA to load, unless that is an agent."""
+    path = os.fsdecode(environment.get(os.fsencode(variable), b""))
     return path if path and XP.LIBRARY_NAME not in path else None
 
 
-def invitation(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
-    """The variables that bring the agent in. Only a program that uses NVTX ever loads it."""
+def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:
+    """What brings the agent in. Only a program that uses NVTX or CUDA ever loads it."""
     numbers = [*(secrets.randbits(64) for _ in range(3)), _seccomp_filters("self")]
-    variables = {_LAUNCH: b":".join(b"%x" % each for each in numbers)}
-    return variables if other_tool(environment) else variables | {_NVTX: bytes(library_path())}
+    free = (os.fsencode(each) for each in variables if not other_tool(environment, each))
+    return {_LAUNCH: b":".join(b"%x" % each for each in numbers)} | dict.fromkeys(
+        free, bytes(library_path())
+    )
 
 
 def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
@@ -54,9 +56,9 @@ class Rendezvous:
     """
 
     def __init__(
-        self, environment: Mapping[bytes, bytes], welcome: Callable[[Channel, int], None]
+        self, environment: Mapping[bytes, bytes], welcome: Callable[[Channel, int, int], None]
     ) -> None:
-        """`welcome` gets the channel, and the proof that its ARM must carry."""
+        """`welcome` gets the channel, the request's type, and the proof for its answer."""
         parts = (int(part, 16) for part in environment[_LAUNCH].split(b":"))
         socket_id, self._their_proof, self._our_proof, _ = parts
         self._welcome = welcome
@@ -96,9 +98,9 @@ class Rendezvous:
     def _greet(self, channel: Channel) -> None:
         request = channel.receive(xp.request)
         is_ours = request and request.secret == self._their_proof
-        if is_ours and (request.version, request.type) == (XP.AGENT_VERSION, XP.REQUEST_JOIN):
+        if is_ours and request.version == XP.AGENT_VERSION:
             with suppress(OSError):
-                self._welcome(channel, self._our_proof)
+                self._welcome(channel, request.type, self._our_proof)
                 return
         self.turned_away += bool(is_ours)
         channel.close()

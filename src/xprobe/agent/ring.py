@@ -1,4 +1,4 @@
-"""The ctypes face of native/drain/nvtx_drain.h: one process's ring, as lines of JSON."""
+"""The ctypes face of native/drain/agent_drain.h: one process's ring, as lines of JSON."""
 
 import ctypes
 import os
@@ -14,23 +14,33 @@ from xprobe.text import decode
 _POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
 _JUDGE = ctypes.CFUNCTYPE(_U32, ctypes.c_int, _POINTER, _U32, _POINTER, _U32)
 _MEET_THREAD = ctypes.CFUNCTYPE(_U32, _U32)
+_DESCRIBE = ctypes.CFUNCTYPE(_U32, _U32, _U32, _U32, _POINTER, ctypes.POINTER(_U32))
 _HEAR = ctypes.CFUNCTYPE(None, _U32, _U64, _U32, _POINTER, _U32, _POINTER, _U32)
 
 
 @cache
 def _library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(native_path("libxprobe_drain.so")), use_errno=True)
-    loaded.xp_nvtx_create.restype = _POINTER
-    loaded.xp_nvtx_create.argtypes = [ctypes.c_int, _POINTER, _JUDGE, _MEET_THREAD, _HEAR]
-    loaded.xp_nvtx_destroy.argtypes = [_POINTER]
-    loaded.xp_nvtx_read.argtypes = [_POINTER, _POINTER, _U64, _POINTER]
+    loaded.xp_agent_create.restype = _POINTER
+    loaded.xp_agent_create.argtypes = [
+        ctypes.c_int,
+        _POINTER,
+        _JUDGE,
+        _MEET_THREAD,
+        _HEAR,
+        _DESCRIBE,
+    ]
+    loaded.xp_agent_cuda_status.argtypes = [_POINTER, _POINTER]
+    loaded.xp_agent_total.argtypes = [_POINTER, _U32, _POINTER, _POINTER]
+    loaded.xp_agent_destroy.argtypes = [_POINTER]
+    loaded.xp_agent_read.argtypes = [_POINTER, _POINTER, _U64, _POINTER]
     loaded.xp_clock_cost_ns.restype = _U64
     return loaded
 
 
 @cache
 def _lines() -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(XP.NVTX_SMALLEST_BUFFER)
+    return ctypes.create_string_buffer(XP.AGENT_SMALLEST_BUFFER)
 
 
 def clock_cost_ns() -> int:
@@ -41,6 +51,9 @@ class Decider(Protocol):
     """Asked once for each name, thread and declaration. A domain of "" is the default one."""
 
     def judge(self, is_mark: bool, domain: str, name: str) -> int: ...
+
+    def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
+        """The verdict on a GPU activity, and its name as it is to be shown."""
 
     def meet_thread(self, own_tid: int) -> int: ...
 
@@ -59,10 +72,18 @@ class Lines:
 
 class Ring:
     def __init__(self, decider: Decider, **options: int) -> None:
-        """`options` are those of `struct xp_nvtx_options`. Raises OSError."""
+        """`options` are those of `struct xp_agent_options`. Raises OSError."""
 
         def text(address: int, size: int) -> str:
             return decode(ctypes.string_at(address, size))
+
+        def describe(kind: int, device: int, stream: int, address: int, size: Any) -> int:
+            verdict, name = decider.describe(kind, text(address, size[0]), device, stream)
+            # A name that demangles to more than there is room for stays as it is.
+            if len(shown := name.encode()) <= XP.LONGEST_TEXT:
+                ctypes.memmove(address, shown, len(shown))
+                size[0] = len(shown)
+            return verdict
 
         self._callbacks = (
             _JUDGE(lambda is_mark, *at: decider.judge(bool(is_mark), text(*at[:2]), text(*at[2:]))),
@@ -72,14 +93,15 @@ class Ring:
                     given[0], given[1], given[2], text(*given[3:5]), text(*given[5:])
                 )
             ),
+            _DESCRIBE(describe),
         )
         self.chunks = options["chunks"]
-        # The totals of `struct xp_nvtx_batch`, as of the last read.
-        self.totals: Any = xp.nvtx_batch()
+        # The totals of `struct xp_agent_batch`, as of the last read.
+        self.totals: Any = xp.agent_batch()
         self.has_more = False
         self.fd = os.memfd_create("xprobe-ring", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        packed = ctypes.byref(xp.nvtx_options(**options))
-        self._drain = _library().xp_nvtx_create(self.fd, packed, *self._callbacks)
+        packed = ctypes.byref(xp.agent_options(**options))
+        self._drain = _library().xp_agent_create(self.fd, packed, *self._callbacks)
         if not self._drain:
             error = ctypes.get_errno()
             self.close_fd()
@@ -88,7 +110,7 @@ class Ring:
     def read(self, room: tuple[int, int], is_last: bool) -> Iterator[Lines]:
         batch, buffer = self.totals, _lines()
         batch.max_events, batch.max_samples, batch.is_last = *room, is_last
-        more = _library().xp_nvtx_read(self._drain, buffer, len(buffer), ctypes.byref(batch))
+        more = _library().xp_agent_read(self._drain, buffer, len(buffer), ctypes.byref(batch))
         self.has_more = bool(more)
         text = ctypes.string_at(buffer, batch.bytes)
         novel = text[batch.new_shape_at :] if batch.has_new_shape else b""
@@ -97,6 +119,23 @@ class Ring:
         if novel:
             yield Lines(novel, batch.events - usual, batch.samples, True)
 
+    def cuda_status(self) -> Any:
+        """A `struct xp_cuda_status`."""
+        status = xp.cuda_status()
+        _library().xp_agent_cuda_status(self._drain, ctypes.byref(status))
+        return status
+
+    def gpu_totals(self) -> Iterator[tuple[str, Any]]:
+        """Each `struct xp_total`, with its name."""
+        name = ctypes.create_string_buffer(XP.LONGEST_TEXT)
+        for index in range(XP.MOST_TOTALS):
+            total = xp.total()
+            if (
+                size := _library().xp_agent_total(self._drain, index, ctypes.byref(total), name)
+            ) < 0:
+                return
+            yield decode(ctypes.string_at(name, size)), total
+
     def close_fd(self) -> None:
         if self.fd >= 0:
             os.close(self.fd)
@@ -104,5 +143,5 @@ class Ring:
 
     def close(self) -> None:
         self.close_fd()
-        _library().xp_nvtx_destroy(self._drain)
+        _library().xp_agent_destroy(self._drain)
         self._drain = None

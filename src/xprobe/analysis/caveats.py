@@ -25,6 +25,10 @@ def quality_of(
     filters = [source.header.min_duration_ns or 0 for source in sources if source.header]
     if threshold := max([min_duration_ns or 0, *filters]):
         quality.min_duration_ns = threshold
+    if errors := [
+        each.footer.clock_error_ns for each in sources if each.footer and each.footer.clock_error_ns
+    ]:
+        quality.clock_error_ns = max(errors)
     return quality
 
 

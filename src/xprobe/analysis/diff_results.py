@@ -40,6 +40,7 @@ class Difference(Model):
     device: int | None = None
     stream: int | None = None
     depth: int | None = None
+    range: str | None = None
     count: Change
     mean_ns: Change
     p50_ns: Change

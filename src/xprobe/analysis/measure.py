@@ -9,6 +9,7 @@ from xprobe.analysis.gpu import LAUNCH, gpu_overview
 from xprobe.analysis.narrowing import selector_for
 from xprobe.analysis.pairs import Pairing
 from xprobe.analysis.policies import CONFIDENCE, parse_policy
+from xprobe.analysis.ranges import place_work
 from xprobe.analysis.results import (
     GpuOverview,
     InstantCount,
@@ -58,6 +59,9 @@ class Analysis:
             shape.kind in GPU_WORK_KINDS for shape in self._shapes.all
         )
         self._chosen: list[Shape] = []
+        if "range" in question.by:
+            ranges = [each for each in self._shapes.all if each.kind == "nvtx"]
+            self.warnings += place_work(capture.database, self._shapes.all, ranges)
         if question.query.pair:
             self.numbered = self._pair(question, question.query.pair)
         else:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from xprobe.errors import XprobeError
 from xprobe.selectors import parse_selector, quote
 
-_BY_REGEX = {"nvtx": "nvtx:range"} | {
+_BY_REGEX = {"nvtx": "nvtx:range", "gpu_sync": "cuda:sync"} | {
     kind: f"cuda:{kind}" for kind in ("kernel", "memcpy", "memset", "page_migration", "page_fault")
 }
 _BY_NAME = {

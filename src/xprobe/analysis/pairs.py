@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 
 from xprobe.analysis.nearest import write_nearest
-from xprobe.analysis.policies import CONFIDENCE, are_opposite_ends, no_streams, not_exact
+from xprobe.analysis.policies import (
+    CONFIDENCE,
+    are_opposite_ends,
+    is_range_to_work,
+    no_streams,
+    not_exact,
+)
+from xprobe.analysis.ranges import can_place_work, place_work
 from xprobe.analysis.results import Policy
 from xprobe.analysis.shapes import Shape, Shapes, id_list
 from xprobe.analysis.spans import new_samples, pair_nested, pair_spans
@@ -49,9 +56,11 @@ class Pairing:
         starts, ends = ({shape.id for shape in side.shapes} for side in self._sides)
         self.is_one_span = are_opposite_ends(*pair) and (starts <= ends or ends <= starts)
         self._share_shapes = bool(starts & ends)
+        self._all_shapes = shapes.all
+        self._is_range_to_work = is_range_to_work(*pair) and can_place_work(shapes.all)
 
     def strongest_policy(self) -> Policy:
-        if self.is_one_span or self._share_correlation_ids():
+        if self.is_one_span or self._is_range_to_work or self._share_correlation_ids():
             return "exact"
         streams = [{(s.device, s.stream) for s in side.shapes} for side in self._sides]
         on_streams = all(stream is not None for side in streams for _, stream in side)
@@ -66,6 +75,8 @@ class Pairing:
             database.execute(statement("keep_sides", **kept))
             return warnings
         self._require_one_clock()
+        if policy == "exact" and self._is_range_to_work:
+            return self._pair_by_enclosure()
         new_samples(database)
         events = statement("sides", start=start.condition, end=end.condition)
         if policy == "exact":
@@ -75,6 +86,14 @@ class Pairing:
         else:
             self._pair_in_order(policy, events, same_thread)
         return []
+
+    def _pair_by_enclosure(self) -> list[Notice]:
+        warnings = place_work(self._database, self._all_shapes, self.start.shapes)
+        new_samples(self._database)
+        boundary = "range_end_ns" if self.start.selector.boundary == "end" else "range_start_ns"
+        sides = {"starts": self.start.events, "ends": self.end.events}
+        self._database.execute(statement("range_to_work", boundary=boundary, **sides))
+        return warnings
 
     def _pair_by_correlation(self) -> None:
         start, end = self._sides

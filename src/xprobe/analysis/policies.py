@@ -2,6 +2,7 @@
 
 from xprobe.analysis.results import Confidence, Policy
 from xprobe.errors import Code, XprobeError
+from xprobe.events import GPU_WORK_KINDS
 from xprobe.selectors import Query, Selector
 from xprobe.text import close_names, did_you_mean
 
@@ -40,7 +41,12 @@ def expected_policy(query: Query, match: str | None) -> Policy:
         raise not_exact(start, end)
     if policy == "stream-order" and {start.kind, end.kind} & _UNCORRELATED_KINDS:
         raise no_streams(start, end)
-    return policy or "first-after"
+    is_launch = "gpu_api" in (start.kind, end.kind) and {start.kind, end.kind} & {*GPU_WORK_KINDS}
+    return policy or ("exact" if is_launch or is_range_to_work(start, end) else "first-after")
+
+
+def is_range_to_work(start: Selector, end: Selector) -> bool:
+    return start.variant == "range" and end.kind in GPU_WORK_KINDS
 
 
 def are_opposite_ends(start: Selector, end: Selector) -> bool:

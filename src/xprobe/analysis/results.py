@@ -10,7 +10,7 @@ from xprobe.results import Result
 Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "nearest"]
 Confidence = Literal["exact", "high", "heuristic"]
 
-Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth"]
+Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"]
 
 QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # thousandths
 
@@ -62,6 +62,7 @@ class Measurement(Model):
     device: int | None = None
     stream: int | None = None
     depth: int | None = None
+    range: str | None = None
     match: Policy
     confidence: Confidence
     count: int
@@ -148,6 +149,8 @@ class CaptureQuality(Model):
     complete: bool
     min_duration_ns: int | None = None
     skipped_lines: int | None = None
+    # How far a CUDA event's time may be off the host's clock.
+    clock_error_ns: int | None = None
 
 
 class MeasureResult(Result):

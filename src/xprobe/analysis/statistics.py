@@ -22,10 +22,15 @@ _KEYS: dict[Key, str] = {
     "device": "coalesce(finish.device, origin.device)",
     "stream": "coalesce(finish.stream, origin.stream)",
     "depth": "samples.depth",
+    "range": "placed.range",
 }
 _KEY_JOINS = """JOIN shapes AS origin ON origin.shape = grouped.shape
 LEFT JOIN shapes AS finish ON finish.shape = end_shape
 LEFT JOIN ranks ON ranks.source = origin.source AND ranks.pid = samples.pid"""
+_RANGE_JOIN = """
+LEFT JOIN (SELECT shape, pid, ts_ns, min(range) AS range FROM launched_in GROUP BY ALL) AS placed
+    ON placed.shape = coalesce(end_shape, start_shape) AND placed.pid = samples.pid
+    AND placed.ts_ns = coalesce(end_ns, start_ns)"""
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ def _define_measured(
             "measured",
             key=f"struct_pack(base{keys})" if by else "base",
             samples="nested" if "depth" in by else "samples",
-            joins=_KEY_JOINS if by else "",
+            joins=_KEY_JOINS * bool(by) + _RANGE_JOIN * ("range" in by),
             min_duration_ns=min_duration_ns or "NULL",
         )
     )

@@ -14,6 +14,7 @@ from xprobe.cli import (
     check,
     demo,
     diff,
+    discover,
     doctor,
     export,
     list_selectors,
@@ -35,6 +36,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(doctor.doctor)
+app.command()(discover.discover)
 app.command("list")(list_selectors.list_selectors)
 app.command()(validate.validate)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(trace.trace)

@@ -98,7 +98,7 @@ SkipInvalid = Annotated[
 By = Annotated[
     list[str] | None,
     typer.Option(
-        "--by", metavar="KEY", help="Split by name, pid, tid, rank, device, stream or depth."
+        "--by", metavar="KEY", help="Split by name, pid, tid, rank, device, stream, depth or range."
     ),
 ]
 

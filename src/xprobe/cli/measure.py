@@ -16,7 +16,7 @@ Keep = Annotated[
     str | None, typer.Option("-o", "--output", metavar="FILE", help="Keep the live capture here.")
 ]
 Aggregate = Annotated[
-    bool, typer.Option("--aggregate", help="Keep summaries in the kernel, in place of events.")
+    bool, typer.Option("--aggregate", help="Keep summaries at the source, in place of events.")
 ]
 Tree = Annotated[bool, typer.Option("--tree", help="Show the call tree, with self time.")]
 FailIf = Annotated[
@@ -106,6 +106,7 @@ def measure(
         min_duration=min_duration,
         buffer_size=buffer_size,
         aggregate=aggregate,
+        by_range="range" in question.by,
         inject=inject,
         uretprobe=uretprobe,
         strict=strict,

@@ -4,10 +4,31 @@ from xprobe.analysis.results import CaptureQuality
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.events import Model, Notice, Probe
 from xprobe.results import Result
+from xprobe.target.gpus import Gpu
 
 
 class DoctorResult(Result):
     checks: list[Check]
+
+
+class DiscoveredProcess(Model):
+    """What is null could not be found out."""
+
+    pid: int
+    parent: int | None
+    start_time: int
+    command: list[str]
+    rank: int | None
+    python_version: str | None
+    cuda: bool | None
+    cuda_major: int | None
+    cuda_driver: bool | None
+    gpus: list[Gpu] | None
+
+
+class DiscoverResult(Result):
+    processes: list[DiscoveredProcess]
+    warnings: list[Notice]
 
 
 class ListResult(Result):

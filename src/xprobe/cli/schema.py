@@ -35,6 +35,7 @@ def schemas() -> dict[str, dict[str, Any]]:
         "export": results.ExportResult,
         "trace": results.TraceResult,
         "doctor": results.DoctorResult,
+        "discover": results.DiscoverResult,
         "list": results.ListResult,
         "validate": results.ValidateResult,
         "error": Result,

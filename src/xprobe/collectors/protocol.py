@@ -51,6 +51,8 @@ class Request:
     may_load_code: bool = True
     # The user named no selector.
     is_overview: bool = False
+    # `--by range`: GPU work needs the NVTX ranges around it.
+    with_ranges: bool = False
 
 
 class LineSink(Protocol):
@@ -97,6 +99,14 @@ class Session(Protocol):
 
     def injection(self) -> Injection | None:
         """After `arm`: how code was loaded into the target."""
+        return None
+
+    def handed_over(self) -> Sequence[Selector]:
+        """Asked for repeatedly: the selectors that it leaves to a collector that can stand in."""
+        return ()
+
+    def clock_error_ns(self) -> int | None:
+        """How far off the times may be that it has converted from another clock."""
         return None
 
     def follows_children(self) -> bool:
@@ -162,9 +172,15 @@ class Collector(Protocol):
         """What to say when the overview goes without it, because it would load code."""
         return ()
 
-    def launch_variables(self, environment: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
+    def launch_variables(
+        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+    ) -> Mapping[bytes, bytes]:
         """What to add to the environment of a command that it is to record."""
         return {}
+
+    def can_stand_in(self, selector: Selector) -> bool:
+        """Whether it can record, less well, what another collector has handed over."""
+        return False
 
     def can_aggregate(self, selector: Selector) -> bool:
         return False

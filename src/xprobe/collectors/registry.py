@@ -58,6 +58,13 @@ class Registry:
             {"selector": selector.text},
         )
 
+    def stand_in_for(self, selector: Selector) -> tuple[str, Collector]:
+        for name, collector in self.collectors.items():
+            if collector.can_stand_in(selector):
+                return name, collector
+        message = f"No installed collector can record {selector.text} here."
+        raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, ["See `xprobe doctor`."])
+
     def checks(self, process: Process | None) -> list[Check]:
         checks: list[Check] = []
         errors = list(self._broken)

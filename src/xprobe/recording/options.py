@@ -20,8 +20,9 @@ class Options:
     wait_for_binary: bool = False
     # --inject, --no-inject, or neither.
     inject: bool | None = None
+    by_range: bool = False
 
     @property
     def recorded_min_duration_ns(self) -> int | None:
-        """How long a pair is, is known only at analysis."""
-        return None if self.query.pair else self.min_duration_ns
+        """How long a pair is, is known only at analysis. Placing work takes its short launches."""
+        return None if self.query.pair or self.by_range else self.min_duration_ns

@@ -1,6 +1,8 @@
 """Hands each selector to the collector that claims it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 
 from xprobe.collectors.protocol import Collector, Request, Session
 from xprobe.collectors.registry import Registry, blamed_on
@@ -25,7 +27,8 @@ class Plan:
         self.start_ns: int | None = None
         self._is_overview = not options.query.selectors
         self._left_out: list[XprobeError] = []
-        registry = Registry()
+        self._registry = registry = Registry()
+        self._taken_over: list[Selector] = []
         self._advice = [
             notice
             for collector in registry.collectors.values()
@@ -40,36 +43,60 @@ class Plan:
             if options.aggregate and not registry.collectors[name].can_aggregate(selector):
                 raise usage_error(
                     f"--aggregate cannot summarise {selector.text}.",
-                    "Use it with uprobe: and syscall: selectors, or leave it out.",
+                    "Use it with uprobe:, syscall: and cuda: selectors, or leave it out.",
                 )
             self.selectors.setdefault(name, []).append(selector)
+        self._request = Request(
+            process=process,
+            selectors=(),
+            counted=options.query.pair[1] if options.query.pair else None,
+            min_duration_ns=options.recorded_min_duration_ns,
+            aggregate=options.aggregate,
+            span_limit=options.samples if options.aggregate else None,
+            uretprobe=options.uretprobe,
+            buffer_bytes=options.buffer_bytes,
+            launched=launched,
+            environment=environment or {},
+            may_load_code=options.inject is not False,
+            is_overview=self._is_overview,
+            with_ranges=options.by_range,
+            wait_for_binary=options.wait_for_binary,
+        )
         for name, selectors in list(self.selectors.items()):
-            request = Request(
-                process=process,
-                selectors=selectors,
-                counted=options.query.pair[1] if options.query.pair else None,
-                min_duration_ns=options.recorded_min_duration_ns,
-                aggregate=options.aggregate,
-                span_limit=options.samples if options.aggregate else None,
-                uretprobe=options.uretprobe,
-                buffer_bytes=options.buffer_bytes,
-                launched=launched,
-                environment=environment or {},
-                may_load_code=options.inject is not False,
-                is_overview=self._is_overview,
-                wait_for_binary=options.wait_for_binary,
-            )
             try:
                 with blamed_on(name):
+                    request = replace(self._request, selectors=selectors)
                     self.sessions[name] = registry.collectors[name].resolve(request)
             except XprobeError as error:
                 self._leave_out(name, error)
         self._require_a_session()
+        self.take_over(is_armed=False)
 
     def arm(self) -> None:
         self.start_ns = host_monotonic_ns()
         self._for_each(lambda session: session.arm())
+        self.take_over(is_armed=True)
         self._for_each(lambda session: session.start())
+        self.take_over(is_armed=True)
+
+    def take_over(self, is_armed: bool) -> None:
+        """Gives what sessions have handed over to a collector that can stand in."""
+        handed = [each for s in self.sessions.values() for each in s.handed_over()]
+        if not (selectors := [each for each in handed if each not in self._taken_over]):
+            return
+        self._taken_over += selectors
+        name, collector = self._registry.stand_in_for(selectors[0])
+        # By now a launched command is running.
+        request = replace(
+            self._request, selectors=selectors, launched=self._request.launched and not is_armed
+        )
+        with blamed_on(name), ExitStack() as on_failure:
+            session = collector.resolve(request)
+            on_failure.callback(session.close)
+            if is_armed:
+                session.arm()
+            on_failure.pop_all()
+        self.sessions[f"{name}.fallback"], self.selectors[f"{name}.fallback"] = session, selectors
 
     def needs_injection(self) -> bool:
         return any(each.needs_injection() for each in self.sessions.values())
@@ -82,6 +109,10 @@ class Plan:
             name, session = self.sessions.popitem()
             with blamed_on(name):
                 session.close()
+
+    def why_empty(self) -> XprobeError | None:
+        """For an overview that got nothing: its want of rights is then the real outcome."""
+        return next((each for each in self._left_out if each.code == Code.PERMISSION_DENIED), None)
 
     def selector_texts(self) -> list[str]:
         return list(dict.fromkeys(each.text for group in self.selectors.values() for each in group))
@@ -126,9 +157,14 @@ def launch_environment(options: Options, own: Mapping[bytes, bytes]) -> dict[byt
     """`own`, and what the collectors that will record the command need in it."""
     registry, environment = Registry(), dict(own)
     selectors = options.query.selectors or _overview(registry, options, launched=True)
-    for name in dict.fromkeys(map(registry.claimant, selectors)):
+    for name in (
+        dict.fromkeys(map(registry.claimant, selectors)) if options.inject is not False else ()
+    ):
+        own_selectors = [each for each in selectors if registry.claimant(each) == name]
         with blamed_on(name):
-            environment |= registry.collectors[name].launch_variables(environment)
+            environment |= registry.collectors[name].launch_variables(
+                own_selectors, environment, options.by_range
+            )
     return environment
 
 

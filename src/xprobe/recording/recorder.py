@@ -90,10 +90,9 @@ class _Recorder:
         self._plan, self._writer, self._observer = plan, writer, observer
         self._totals = Totals()
         self._census = Census(process)
-        self._sinks = {
-            name: CollectorSink(name, selectors, writer, self._totals, options, self._census)
-            for name, selectors in plan.selectors.items()
-        }
+        self._sinks: dict[str, CollectorSink] = {}
+        self._failure: XprobeError | None = None
+        self._add_sinks()
         self._warnings: list[Notice] = []
         self._is_leaderless = False
         self._header = self._make_header()
@@ -120,8 +119,9 @@ class _Recorder:
         duration_ns = time.monotonic_ns() - started
         self._stop()
         sessions = self._plan.sessions.values()
-        failure = next(filter(None, (session.failure() for session in sessions)), None)
+        failure = next(filter(None, (session.failure() for session in sessions)), self._failure)
         self._warn([Notice.of(failure)] if failure else [])
+        failure = failure or (None if self._totals.events else self._plan.why_empty())
         self._warn(self._silences() + images.warnings())
         self._warn(self._command.death() if self._command and not signals.received else [])
         summaries = [each for s in sessions if self._options.aggregate for each in s.summaries()]
@@ -137,6 +137,7 @@ class _Recorder:
             images.check(self._plan, self._spans_may_be_open, is_last=bool(reason))
             if reason:
                 return reason
+            self._take_over()
             if (elapsed_s := elapsed_ns / 1e9) >= census_at:
                 census_at = elapsed_s + _CENSUS_S
                 self._take_census()
@@ -150,6 +151,20 @@ class _Recorder:
             if not busy:
                 left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
                 images.sleep(min(_TICK_S, left_s))
+
+    def _add_sinks(self) -> None:
+        for name, selectors in self._plan.selectors.items():
+            if name not in self._sinks:
+                self._sinks[name] = CollectorSink(
+                    name, selectors, self._writer, self._totals, self._options, self._census
+                )
+
+    def _take_over(self) -> None:
+        try:
+            self._plan.take_over(is_armed=True)
+        except XprobeError as error:
+            self._failure = None if error.code == Code.TARGET_EXITED else error
+        self._add_sinks()
 
     def _spans_may_be_open(self) -> bool:
         """Unless every begin is written, there is no telling."""
@@ -192,7 +207,7 @@ class _Recorder:
         is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
         following = [each.follows_children() for each in self._plan.sessions.values()]
         if (is_silent or self._command) and not all(following) and self._process.has_had_children():
-            only = "Apart from NVTX, only" if any(following) else "Only"
+            only = "Apart from the agent's events, only" if any(following) else "Only"
             message = (
                 f"{only} process {self._process.pid} was recorded, not those that it started. "
                 "Attach to the one that does the work, or have a wrapper script `exec` it."
@@ -251,6 +266,10 @@ class _Recorder:
             stop_reason=reason,
             exit_status=self._command.exit_status() if self._command else None,
             end_ns=host_monotonic_ns(),
+            clock_error_ns=max(
+                filter(None, (each.clock_error_ns() for each in self._plan.sessions.values())),
+                default=None,
+            ),
             clock_pairs=[clock_pair()],
             probes=_without_sites(late),
             warnings=self._warnings,

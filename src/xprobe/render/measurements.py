@@ -77,6 +77,8 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
 def print_quality(console: Console, capture: CaptureQuality) -> None:
     state = "complete" if capture.complete else "not complete"
     summary = f"{counted(capture.events, 'event')}, {capture.dropped:,} dropped, capture {state}"
+    if capture.clock_error_ns:
+        summary += f", CUDA's clock aligned within {format_duration(capture.clock_error_ns)}"
     console.print()
     print_line(console, plain(summary, "dim"))
 
@@ -84,7 +86,12 @@ def print_quality(console: Console, capture: CaptureQuality) -> None:
 def key_columns(rows: Sequence[Model]) -> dict[str, list[str]]:
     """The keys of `--by`."""
     keys = [key for key in get_args(Key) if key != "name" and key in rows[0].model_fields_set]
-    return {key: [str(getattr(row, key)).replace("None", "-") for row in rows] for key in keys}
+    return {
+        key: [
+            "-" if (value := getattr(row, key)) is None else shorten(str(value), 40) for row in rows
+        ]
+        for key in keys
+    }
 
 
 def print_figures(

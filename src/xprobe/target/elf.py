@@ -85,6 +85,14 @@ class Elf:
     def interpreter(self) -> str | None:
         return os.fsdecode(self.contents(self._interpreter).rstrip(b"\0")) or None
 
+    @property
+    def run_paths(self) -> list[str]:
+        with self.parsing():
+            dynamic = self.parser.get_section_by_name(".dynamic")
+            tags = dynamic.iter_tags() if self.section(".dynamic") else ()
+            paths = (getattr(tag, "runpath", None) or getattr(tag, "rpath", "") for tag in tags)
+            return [folder for path in paths for folder in path.split(":") if folder]
+
     @cached_property
     def is_go(self) -> bool:
         return any(section.name in _GO_SECTIONS for section in self.sections)

@@ -97,6 +97,13 @@ class Process:
         words = self._read("cmdline").removesuffix(b"\0")
         return [decode(word) for word in words.split(b"\0")] if words else []
 
+    def environment(self) -> dict[bytes, bytes]:
+        """As it was started with. Empty if that cannot be read."""
+        with suppress(XprobeError):
+            entries = (each.partition(b"=") for each in self._read("environ").split(b"\0"))
+            return {name: value for name, _, value in entries}
+        return {}
+
     def link(self, name: str) -> str:
         """Where `exe` or `cwd` points, in the process's own view of the file system."""
         with self._diagnosed():

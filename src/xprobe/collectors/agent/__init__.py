@@ -1,13 +1,16 @@
-"""NVTX, through the agent that runs inside the target."""
+"""NVTX and CUDA, through the agent that runs inside the target."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.events import Notice
-from xprobe.selectors import Pattern, Selector
+from xprobe.selectors import Pattern, Selector, parse_selector
 from xprobe.target.process import Process
 
-_SELECTORS = {"range": "nvtx:range", "mark": "nvtx:mark"}
+_NVTX = ("nvtx:range", "nvtx:mark")
+_GPU_OVERVIEW = ("cuda:api:*", "cuda:kernel", "cuda:memcpy", "cuda:memset")
+_GPU_REST = ("cuda:sync", "cuda:page_migration", "cuda:page_fault")
+_GPU_KINDS = {parse_selector(each).kind for each in _GPU_OVERVIEW + _GPU_REST}
 
 
 class AgentCollector(Collector):
@@ -16,7 +19,7 @@ class AgentCollector(Collector):
     loads_code = True
 
     def claims(self, selector: Selector) -> bool:
-        return selector.kind == "nvtx"
+        return selector.kind == "nvtx" or selector.kind in _GPU_KINDS
 
     def resolve(self, request: Request) -> Session:
         if request.launched:
@@ -27,10 +30,18 @@ class AgentCollector(Collector):
 
         return AttachedSession(request)
 
-    def launch_variables(self, environment: Mapping[bytes, bytes]) -> Mapping[bytes, bytes]:
+    def launch_variables(
+        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+    ) -> Mapping[bytes, bytes]:
+        from xprobe.agent.layout import XP
         from xprobe.agent.rendezvous import invitation
 
-        return invitation(environment)
+        variables = {
+            XP.NVTX_VARIABLE if each.kind == "nvtx" else XP.CUDA_VARIABLE for each in selectors
+        }
+        return invitation(
+            environment, sorted(variables | ({XP.NVTX_VARIABLE} if with_ranges else set()))
+        )
 
     def checks(self, process: Process | None) -> Iterable[Check]:
         from xprobe.collectors.agent.checks import checks
@@ -38,21 +49,36 @@ class AgentCollector(Collector):
         return checks(process)
 
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
+        from xprobe.collectors.agent.cuda_names import api_catalogue
         from xprobe.collectors.agent.images import NvtxImages
+        from xprobe.target.cuda import CudaUse
 
-        listings = [
-            Listing(selector=text, kind="nvtx", name=name)
-            for name, text in _SELECTORS.items()
-            if pattern.matches(text) or pattern.matches(name)
-        ]
-        return listings if listings and NvtxImages(process).scan() else ()
+        def matching(texts: Iterable[str]) -> list[Listing]:
+            named = ((text, text.rpartition(":")[2]) for text in texts)
+            return [
+                Listing(selector=text, kind=parse_selector(text).kind, name=name)
+                for text, name in named
+                if pattern.matches(text) or pattern.matches(name)
+            ]
+
+        found = matching(_NVTX)
+        found *= bool(found and NvtxImages(process).scan())
+        if CudaUse(process).uses_cuda:
+            calls = [
+                f"cuda:{api}_api:{name}" for api, names in api_catalogue().items() for name in names
+            ]
+            found += matching([*_GPU_OVERVIEW, *_GPU_REST, *calls])
+        return found
 
     def overview(self) -> Sequence[str]:
-        return list(_SELECTORS.values())
+        return _NVTX + _GPU_OVERVIEW
+
+    def can_aggregate(self, selector: Selector) -> bool:
+        return selector.kind != "nvtx"
 
     def when_left_out(self, process: Process) -> Iterable[Notice]:
-        if any("/libcuda" in each.path for each in process.mappings()):
-            message = (
-                "This is a CUDA process. To add its NVTX ranges to the overview, give --inject."
-            )
+        from xprobe.target.cuda import CudaUse
+
+        if CudaUse(process).uses_cuda:
+            message = "This is a CUDA process. To add CUDA and NVTX to the overview, give --inject."
             yield Notice(code="LEFT_OUT", message=message)

@@ -1,22 +1,27 @@
-"""NVTX from a process that is already running."""
+"""NVTX and CUDA from a process that is already running."""
 
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from xprobe.agent.channel import claim, find_agent, no_answer
+from xprobe.agent.channel import Channel, claim, find_agent, no_answer
+from xprobe.agent.cupti import choose_cupti, failure, unavailable
+from xprobe.agent.injection import inject, require_glibc
 from xprobe.agent.layout import XP
-from xprobe.collectors.agent import notices
+from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
+from xprobe.target.cuda import CudaUse
 from xprobe.target.linux import Capability, has_capability
 
 _ARM_S = 5.0
+# CUPTI has to instrument all that the process has loaded onto its GPUs.
+_CUPTI_S = 120.0
 _ADOPT_EVERY_S = 0.5
 
 
@@ -27,46 +32,95 @@ class AttachedSession(AgentSession):
         self._marker = find_agent(process)
         self._injection: Injection | None = None
         self._adopt_at = 0.0
-        if not self._marker:
+        self._cupti: str | None = None
+        self._awaits_driver = False
+        if self._wishes.cuda:
+            self._plan_cupti()
+        if self._wishes.selectors and not self._marker:
             self._require_injection()
         self._images = NvtxImages(process)
-        if not self._images.scan():
+        if self._wishes.has_nvtx and not self._images.scan():
             self._notices.append(notices.not_loaded())
 
+    def _plan_cupti(self) -> None:
+        use = CudaUse(self._process)
+        self._awaits_driver = not use.driver and use.could_load_driver()
+        try:
+            if not self._marker and not self._request.may_load_code:
+                raise unavailable("--no-inject forbids loading the agent", "Leave --no-inject out.")
+            if not self._marker:
+                require_glibc(self._process)
+            self._cupti = None if self._awaits_driver else choose_cupti(self._process)
+            self._notices += [cuda_notices.awaiting_driver()] * self._awaits_driver
+        except XprobeError as error:
+            if error.exit_status != 1:
+                raise
+            self._awaits_driver = False
+            if self._request.is_overview and not use.uses_cuda:
+                self._wishes.give_up(self._wishes.cuda)
+            self._do_without_cupti(error)
+
+    def _open_cupti(self, channel: Channel, is_late: bool) -> None:
+        try:
+            self._cupti = self._cupti or choose_cupti(self._process)
+            channel.send(XP.REQUEST_OPEN_CUPTI, path=self._cupti)
+            if not (reply := channel.reply(_CUPTI_S)):
+                raise no_answer(self._process)
+            if reply.detail:
+                raise failure(reply.detail)
+        except XprobeError as error:
+            if error.exit_status == 1:
+                self._do_without_cupti(error, is_late)
+
     def probes(self) -> Sequence[Probe]:
-        return [self._probe(label) for label in self._images.labels] or [self._probe()]
+        return self._probes(self._images.labels, self._cupti)
 
     def warnings(self) -> Sequence[Notice]:
         return [*self._images.warnings, *super().warnings()]
 
     def needs_injection(self) -> bool:
-        return self._marker is None
+        return self._marker is None and bool(self._wishes.selectors)
 
     def injection(self) -> Injection | None:
         return self._injection
 
     def arm(self) -> None:
-        if not self._marker:
-            from xprobe.agent.injection import inject
-
-            self._injection = inject(self._process)
-        if not (marker := find_agent(self._process)):
-            raise no_answer(self._process)
-        channel, offer = claim(self._process, marker)
+        if not self._wishes.selectors:
+            return
+        try:
+            self._injection = None if self._marker else inject(self._process)
+            if not (marker := find_agent(self._process)):
+                raise no_answer(self._process)
+            channel, offer = claim(self._process, marker)
+        except XprobeError as error:
+            if error.exit_status == 3 or any(
+                each.kind != "gpu_api" for each in self._wishes.selectors
+            ):
+                raise
+            self._do_without_cupti(error)
+            return
         self._streams.append(Stream(channel, self._request, self._wishes, 0))
-        if offer == XP.OFFER_FOREIGN:
-            self._notices.append(notices.other_tool(f"The process's {XP.NVTX_VARIABLE}"))
-        self._images.scan()
-        self._images.adopt(channel)
+        if self._wishes.cuda and not self._awaits_driver:
+            self._open_cupti(channel, is_late=False)
+        if self._wishes.has_nvtx:
+            if offer == XP.OFFER_FOREIGN:
+                self._notices.append(notices.other_tool(f"The process's {XP.NVTX_VARIABLE}"))
+            self._images.scan()
+            self._images.adopt(channel)
 
     def start(self) -> None:
+        if not self._streams:
+            return
         (stream,) = self._streams
         stream.arm()
-        if not (reply := stream.channel.reply(_ARM_S)):
+        if not (reply := stream.channel.reply(_CUPTI_S if self._wishes.cuda else _ARM_S)):
             raise no_answer(self._process)
         if reply.status != XP.STATUS_DONE:
             message = f"The agent cannot map its ring: {os.strerror(reply.detail)}."
             raise XprobeError(Code.INJECTION_FAILED, message, ["Try a smaller --buffer-size."])
+        self._watch_cuda(stream)
+        if self._failure:
+            raise self._failure
 
     def drain(self, sink: Sink) -> bool:
         if not self._is_stopped and self._streams and time.monotonic() >= self._adopt_at:
@@ -76,24 +130,30 @@ class AttachedSession(AgentSession):
 
     def images_changed(self, held: bool) -> None:
         # A new image finds the agent by itself, unless the program has reset its environment.
-        self._images.scan()
-        self._adopt_at = 0.0
+        if self._wishes.has_nvtx:
+            self._images.scan()
+            self._adopt_at = 0.0
+        if self._awaits_driver and self._streams and CudaUse(self._process).driver:
+            self._awaits_driver = False
+            self._open_cupti(self._streams[0].channel, is_late=True)
 
     def stop(self) -> None:
         super().stop()
         with suppress(XprobeError):
-            if self._process.mappings() and not find_agent(self._process):
+            if (
+                self._wishes.selectors
+                and self._process.mappings()
+                and not find_agent(self._process)
+            ):
                 message = "The process ran another program, which has no agent. Attach to it again."
                 self._notices.append(Notice(code="AGENT_DISCONNECTED", message=message))
 
     def _require_injection(self) -> None:
-        from xprobe.agent.injection import require_glibc
-
         process = self._process
         if not self._request.may_load_code:
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
-                f"{self._request.selectors[0].text} needs the agent, which is not in process "
+                f"{self._wishes.selectors[0].text} needs the agent, which is not in process "
                 f"{process.pid}, and --no-inject forbids loading it.",
                 ["Leave --no-inject out, or have the program call xprobe.agent.record."],
             )

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from xprobe.agent.channel import find_agent
+from xprobe.agent.cupti import probe
 from xprobe.agent.files import archive_path, library_path
 from xprobe.agent.injection import require_glibc, require_ptrace
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.protocol import Check
 from xprobe.collectors.registry import failed_check
 from xprobe.errors import XprobeError
+from xprobe.target.cuda import CudaUse
+from xprobe.target.gpus import read_gpus
 from xprobe.target.linux import Capability, has_capability
 from xprobe.target.process import Process
-from xprobe.text import listing
+from xprobe.text import listing, valid_unicode
 
 
 def checks(process: Process | None) -> Iterator[Check]:
@@ -21,6 +25,43 @@ def checks(process: Process | None) -> Iterator[Check]:
     yield _attempt("agent.injection", lambda: _injection(process)) if process else _ptrace_policy()
     if process:
         yield _attempt("target.nvtx", lambda: _nvtx(process))
+    yield from _gpus()
+    yield from _cuptis(process)
+
+
+def _gpus() -> Iterator[Check]:
+    gpus = read_gpus()
+    hint = "Only CUDA selectors need it. Check nvidia-smi; give a container --gpus."
+    for name, detail in (
+        ("cuda.driver", gpus.driver),
+        ("cuda.gpus", listing([each.name for each in gpus.devices], 8)),
+    ):
+        if detail:
+            yield Check(name=name, status="available", detail=detail)
+        else:
+            yield Check(
+                name=name, status="unavailable", detail=gpus.why_unknown or "none", hint=hint
+            )
+
+
+def _cuptis(process: Process | None) -> Iterator[Check]:
+    try:
+        use = CudaUse(process)
+    except XprobeError as error:
+        yield failed_check("cuda.cupti", error)
+        return
+    paths = use.cupti_candidates()
+    for path in paths:
+        yield _attempt("cuda.cupti", partial(_cupti, path, process, use.driver))
+    if not paths:
+        hint = "Install NVIDIA's CUPTI wheel or toolkit for the program, or set XPROBE_CUPTI_PATH."
+        yield Check(
+            name="cuda.cupti", status="unavailable", detail="no libcupti was found", hint=hint
+        )
+
+
+def _cupti(path: str, process: Process | None, driver: str | None) -> str:
+    return f"{valid_unicode(path)}: {probe(path, process, driver)}"
 
 
 def _attempt(name: str, trial: Callable[[], str]) -> Check:

@@ -1,34 +1,44 @@
-"""NVTX from a command that xprobe starts, and from its descendants."""
+"""NVTX and CUDA from a command that xprobe starts, and from its descendants."""
 
 import itertools
+import os
 import queue
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from xprobe.agent.channel import Channel
+from xprobe.agent.cupti import choose_cupti, in_use, no_driver, unavailable
+from xprobe.agent.injection import require_glibc
 from xprobe.agent.layout import XP
 from xprobe.agent.rendezvous import Rendezvous, other_tool, why_unreachable
-from xprobe.collectors.agent import notices
+from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Injection, Probe
+from xprobe.events import Injection, Notice, Probe
+from xprobe.selectors import Selector
+from xprobe.target.cuda import CudaUse
 from xprobe.target.identity import process_record
+from xprobe.target.process import Process
 
 _LOOK_EVERY_S = 0.2
 
 
 class LaunchedSession(AgentSession):
     def __init__(self, request: Request) -> None:
-        from xprobe.agent.injection import require_glibc
-
         super().__init__(request)
-        if not request.may_load_code:
+        self._cupti_faults: dict[int, XprobeError] = {}
+        self._missing_driver: XprobeError | None = None
+        if self._wishes.cuda:
+            self._plan_cupti()
+        if self._wishes.selectors and not request.may_load_code:
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
-                f"{request.selectors[0].text} needs the agent, and --no-inject forbids loading it.",
+                f"{self._wishes.selectors[0].text} needs the agent, and --no-inject forbids "
+                "loading it.",
                 ["Leave --no-inject out."],
             )
         self._rendezvous: Rendezvous | None = None
@@ -44,24 +54,48 @@ class LaunchedSession(AgentSession):
                 require_glibc(request.process)
             except XprobeError as error:
                 self._obstacle = error if error.code == Code.INJECTION_FAILED else None
-        if tool := other_tool(request.environment):
+        if self._wishes.has_nvtx and (tool := other_tool(request.environment, XP.NVTX_VARIABLE)):
             self._notices.append(notices.other_tool(f"{XP.NVTX_VARIABLE}, set to {tool},"))
 
+    def _plan_cupti(self) -> None:
+        request, wishes = self._request, self._wishes
+        if not request.may_load_code:
+            self._do_without_cupti(
+                unavailable("--no-inject forbids loading the agent", "Leave --no-inject out.")
+            )
+        elif tool := other_tool(request.environment, XP.CUDA_VARIABLE):
+            self._do_without_cupti(in_use(f"{tool}, by {XP.CUDA_VARIABLE},"))
+        elif (
+            not request.is_overview
+            and not CudaUse(request.process, request.environment).could_load_driver()
+        ):
+            # A script may yet show its program a driver, so GPU work is not given up.
+            self._missing_driver = no_driver()
+            self._handed_over += [each for each in wishes.cuda if each.kind == "gpu_api"]
+            wishes.give_up(self._handed_over)
+            self._notices += [cuda_notices.by_uprobes(no_driver(), False)] * bool(self._handed_over)
+
     def probes(self) -> Sequence[Probe]:
-        return [self._probe()]
+        return self._probes()
 
     def injection(self) -> Injection | None:
-        return None if other_tool(self._request.environment) else Injection(method="environment")
+        named = (os.fsencode(each) for each in (XP.NVTX_VARIABLE, XP.CUDA_VARIABLE))
+        is_invited = any(
+            os.fsencode(XP.LIBRARY_NAME) in self._request.environment.get(each, b"")
+            for each in named
+        )
+        return Injection(method="environment") if is_invited else None
 
     def follows_children(self) -> bool:
         return True
 
     def arm(self) -> None:
-        self._rendezvous = Rendezvous(self._request.environment, self._welcome)
+        if self._wishes.selectors:
+            self._rendezvous = Rendezvous(self._request.environment, self._welcome)
 
     def drain(self, sink: Sink) -> bool:
         self._admit()
-        if not self._request.is_overview and time.monotonic() >= self._look_at:
+        if self._rendezvous and not self._request.is_overview and time.monotonic() >= self._look_at:
             self._look_for_strays()
         return super().drain(sink)
 
@@ -75,25 +109,56 @@ class LaunchedSession(AgentSession):
         super().close()
 
     def failure(self) -> XprobeError | None:
-        return None if self._has_had_agent or self._request.is_overview else self._obstacle
+        if self._failure or self._request.is_overview or not self._wishes.selectors:
+            return self._failure
+        if self._missing_driver and self._wishes.cuda and not self._has_had_cuda:
+            return self._missing_driver
+        return None if self._has_had_agent else self._obstacle
 
-    def _why_silent(self) -> str:
-        if self._has_had_agent:
-            return super()._why_silent()
+    def _cupti_failed(self, stream: Stream, why: XprobeError) -> None:
+        pid = stream.channel.peer_pid
+        why = self._cupti_faults.get(pid, why)
+        if pid == self._request.process.pid and not self._has_had_cuda:
+            super()._cupti_failed(stream, why)
+            return
+        # Other processes may fare better.
+        notice = Notice(
+            code=str(why.code),
+            message=f"A process's CUDA is not recorded. {Notice.of(why).message}",
+        )
+        self._notices += [notice] * (notice not in self._notices)
+
+    def _why_silent(self, selector: Selector) -> str:
+        if self._has_had_agent or selector.kind != "nvtx":
+            return super()._why_silent(selector)
         return (
             "no process loaded the agent. The command used no NVTX, or else it cleared its "
             "environment, changed its network namespace, added a seccomp filter, or could not "
             "read xprobe's files"
         )
 
-    def _welcome(self, channel: Channel, proof: int) -> None:
+    def _welcome(self, channel: Channel, request_type: int, proof: int) -> None:
         """On the rendezvous' thread, while the process waits and so can still be looked at."""
+        if request_type == XP.REQUEST_FIND_CUPTI:
+            threading.Thread(target=self._name_cupti, args=(channel, proof), daemon=True).start()
+            return
         stream = Stream(channel, self._request, self._wishes, next(self._numbers))
         if stream.process and channel.peer_pid != self._request.process.pid:
             with suppress(XprobeError):
                 stream.records.append(process_record(stream.process))
         stream.arm(proof)
         self._arrivals.put(stream)
+
+    def _name_cupti(self, channel: Channel, proof: int) -> None:
+        """On a thread of its own: trying a library takes a while, and others are waiting."""
+        path = ""
+        try:
+            path = choose_cupti(Process(channel.peer_pid))
+        except XprobeError as error:
+            self._cupti_faults[channel.peer_pid] = error
+        finally:
+            channel.send(XP.REQUEST_OPEN_CUPTI, path=path, secret=proof)
+            channel.close()
 
     def _admit(self) -> None:
         while not self._arrivals.empty():

@@ -71,7 +71,7 @@ def late_attach() -> Notice:
 
 
 def from_totals(totals: Counter[str]) -> Iterator[Notice]:
-    """`totals` adds up each process's `struct xp_nvtx_batch`, and what the sessions count."""
+    """`totals` adds up each process's `struct xp_agent_batch`, and what the sessions count."""
     texts = {
         ("ends_without_start", "NVTX_OPEN_RANGES", "range"): (
             "{} ended with no start in the recording: open when it began, or popped without a "

@@ -1,19 +1,26 @@
-"""What recording NVTX from a running process and from a launched command have in common."""
+"""What recording from a running process and from a launched command have in common."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
 
+from xprobe.agent.cupti import failure
 from xprobe.agent.layout import XP
 from xprobe.agent.ring import clock_cost_ns
-from xprobe.collectors.agent import notices
+from xprobe.collectors.agent import cuda_notices, notices
+from xprobe.collectors.agent.cuda_names import unknown_apis
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.protocol import Request, Session, Sink
-from xprobe.events import Notice, Probe
+from xprobe.errors import XprobeError
+from xprobe.events import Notice, Probe, Summary
+from xprobe.selectors import Selector
 
 # A stopped process cannot answer. It disarms itself when it runs again.
 _DISARM_S = 1.5
+_FLUSH_S = 15.0
+_NOT_INITIALIZED = 15
+_COUNT_EVERY_S = 0.25
 
 
 class AgentSession(Session):
@@ -25,32 +32,103 @@ class AgentSession(Session):
         self._totals: Counter[str] = Counter()
         self._is_stopped = False
         self._cost_ns = clock_cost_ns()
+        self._handed_over: list[Selector] = []
+        self._failure: XprobeError | None = None
+        self._has_had_cuda = False
+        self._clock_error_ns = self._spans_totalled = 0
+        self._summaries: list[Summary] = []
+        self._count_at = 0.0
+        self._notices += unknown_apis(request.selectors)
 
-    def _probe(self, binary: str | None = None) -> Probe:
-        selectors = [each.text for each in self._request.selectors]
-        return Probe(
-            kind="nvtx", name="*", selectors=selectors, binary=binary, probe_cost_ns=self._cost_ns
-        )
+    def _probes(self, nvtx_images: Sequence[str] = (), cupti: str | None = None) -> list[Probe]:
+        selectors = self._wishes.selectors
+        texts = [each.text for each in selectors if each.kind == "nvtx"]
+        nvtx = Probe(kind="nvtx", name="*", selectors=texts, probe_cost_ns=self._cost_ns)
+        probes = [nvtx.model_copy(update={"binary": each}) for each in nvtx_images] or [nvtx]
+        return probes * bool(texts) + [
+            Probe(kind=each.kind, name=each.name.text, selectors=[each.text], binary=cupti)
+            for each in self._wishes.cuda
+        ]
+
+    def handed_over(self) -> Sequence[Selector]:
+        return self._handed_over
+
+    def failure(self) -> XprobeError | None:
+        return self._failure
+
+    def clock_error_ns(self) -> int | None:
+        return self._clock_error_ns or None
+
+    def summaries(self) -> Sequence[Summary]:
+        return self._summaries
+
+    def _do_without_cupti(self, why: XprobeError, is_late: bool = False) -> None:
+        """Calls go to uprobes. GPU work has no other way, and before recording that raises."""
+        cuda = self._wishes.cuda
+        self._wishes.give_up(cuda)
+        if not cuda:
+            return
+        if self._request.is_overview:
+            self._notices.append(
+                Notice(code="LEFT_OUT", message=f"Left out of the overview: {why.message}")
+            )
+            return
+        calls = [each for each in cuda if each.kind == "gpu_api"]
+        if len(calls) < len(cuda):
+            if not is_late:
+                raise why
+            self._failure = why
+        self._handed_over += calls
+        self._notices += [cuda_notices.by_uprobes(why, is_late)] * bool(calls)
+
+    def _watch_cuda(self, stream: Stream) -> None:
+        status = stream.cuda_status()
+        self._has_had_cuda |= status.state in (XP.CUDA_RUNNING, XP.CUDA_FLUSHED)
+        self._clock_error_ns = max(self._clock_error_ns, status.clock_error_ns)
+        if status.state == XP.CUDA_FAILED:
+            self._cupti_failed(stream, failure(status.error))
+        # Until the driver has started, that is only a reason to try again.
+        if status.paging_error and (
+            status.paging_error != _NOT_INITIALIZED or status.state == XP.CUDA_FLUSHED
+        ):
+            self._failure = self._failure or cuda_notices.no_paging(status.paging_error)
+
+    def _cupti_failed(self, stream: Stream, why: XprobeError) -> None:
+        self._do_without_cupti(why, is_late=True)
+
+    def _count_totalled(self, sink: Sink) -> None:
+        """For `--samples` under `--aggregate`."""
+        self._count_at = time.monotonic() + _COUNT_EVERY_S
+        live = [
+            each for stream in self._streams for each in stream.summaries(with_histograms=False)
+        ]
+        spans = sum(each.count for each in live + self._summaries)
+        sink.emit_lines(b"", 0, spans - self._spans_totalled, new_shape=False)
+        self._spans_totalled = spans
 
     def warnings(self) -> Sequence[Notice]:
         found = self._notices + [each for stream in self._streams for each in stream.warnings]
         if self._is_stopped:
-            found += notices.from_totals(self._all_totals())
+            totals = self._all_totals()
+            found += [*notices.from_totals(totals), *cuda_notices.from_totals(totals)]
         return list({each.message: each for each in found}.values())
 
     def drain(self, sink: Sink) -> bool:
         is_busy = False
         for stream in list(self._streams):
             self._listen_to(stream)
-            has_ended = not stream.channel.is_open
-            if stream.drain(sink, self._is_stopped or has_ended):
+            self._watch_cuda(stream)
+            has_ended = self._is_stopped or not stream.channel.is_open
+            if stream.drain(sink, has_ended):
                 is_busy = True
             elif has_ended:
                 self._retire(stream)
+        if self._request.span_limit and time.monotonic() >= self._count_at:
+            self._count_totalled(sink)
         return is_busy
 
     def stop(self) -> None:
-        deadline = time.monotonic() + _DISARM_S
+        deadline = time.monotonic() + (_FLUSH_S if self._has_had_cuda else _DISARM_S)
         for stream in self._streams:
             self._listen_to(stream)
             stream.channel.send(XP.REQUEST_DISARM)
@@ -68,14 +146,16 @@ class AgentSession(Session):
         return [
             Notice(
                 code="PROBE_NEVER_FIRED",
-                message=f"{each.text} never fired: {self._why_silent()}.",
+                message=f"{each.text} never fired: {self._why_silent(each)}.",
                 selector=each.text,
             )
             for each in self._wishes.unmatched
         ]
 
-    def _why_silent(self) -> str:
-        return "the process made no such NVTX call while it was recorded"
+    def _why_silent(self, selector: Selector) -> str:
+        if selector.kind == "nvtx":
+            return "the process made no such NVTX call while it was recorded"
+        return "CUPTI reported no such activity" if self._has_had_cuda else "CUDA was never started"
 
     def _listen_to(self, stream: Stream) -> None:
         """Notices the end of the process."""
@@ -84,6 +164,7 @@ class AgentSession(Session):
     def _retire(self, stream: Stream) -> None:
         self._streams.remove(stream)
         self._totals += stream.totals()
+        self._summaries += stream.summaries()
         self._notices += [each for each in stream.warnings if each not in self._notices]
         stream.close()
 

@@ -1,21 +1,27 @@
 """One process's events: its ring, and what they need from Python on their way to the sink."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from xprobe.agent.channel import Channel
 from xprobe.agent.layout import XP
 from xprobe.agent.ring import Decider, Ring
 from xprobe.collectors.agent import notices
+from xprobe.collectors.agent.cuda_names import KINDS, event_name
 from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Model, Notice, ResourceRecord, ThreadRecord
+from xprobe.events import Bucket, Model, Notice, ResourceRecord, Summary, ThreadRecord
 from xprobe.target.linux import monotonic_offset_ns, read_status
 from xprobe.target.process import Process
 
 # 500 ms of a million ranges a second, or 350 ms if each has a colour or a payload.
 _RING_BYTES = 32 << 20
+# CUPTI's records come in bursts: this is a million of them.
+_CUDA_RING_BYTES = 128 << 20
+_CUDA_TOTALS = ("unmeasured", "begun_earlier", "dropped_by_cupti", "beyond_totals")
 _SPAN_IDS_A_STREAM = 10**12
 _TOTALS = ("ends_without_start", "names_lost", "names_cut", "too_short", "damaged", "was_abandoned")
 
@@ -24,6 +30,7 @@ class Stream(Decider):
     def __init__(self, channel: Channel, request: Request, wishes: Wishes, number: int) -> None:
         """`number` keeps span ids apart when one pid has several streams, as after an exec."""
         self.channel, self._wishes = channel, wishes
+        self._min_duration_ns = request.min_duration_ns or 0
         self._pid = pid = channel.peer_pid
         self._names_threads = pid != request.process.pid
         self._process: Process | None = None
@@ -40,7 +47,8 @@ class Stream(Decider):
         self._ring = Ring(
             self,
             pid=pid,
-            chunks=(request.buffer_bytes or _RING_BYTES) // XP.CHUNK_BYTES,
+            chunks=(request.buffer_bytes or (_CUDA_RING_BYTES if wishes.cuda else _RING_BYTES))
+            // XP.CHUNK_BYTES,
             judges_names=wishes.depend_on_names,
             min_duration_ns=request.min_duration_ns or 0,
             first_span_id=number * _SPAN_IDS_A_STREAM,
@@ -55,7 +63,12 @@ class Stream(Decider):
         """The answer is the channel's next reply."""
         ring = self._ring
         self.channel.send(
-            XP.REQUEST_ARM, ring.fd, chunks=ring.chunks, wanted=self._wishes.wanted, secret=proof
+            XP.REQUEST_ARM,
+            ring.fd,
+            chunks=ring.chunks,
+            wanted=self._wishes.wanted,
+            secret=proof,
+            min_duration_ns=self._min_duration_ns,
         )
         ring.close_fd()
 
@@ -65,18 +78,51 @@ class Stream(Decider):
         while self.records:
             sink.describe(self.records.pop(0))
         totals = self._ring.totals
-        if totals.was_late and not any(each.code == "NVTX_LATE_ATTACH" for each in self.warnings):
+        if (
+            totals.was_late
+            and self._wishes.has_nvtx
+            and not any(each.code == "NVTX_LATE_ATTACH" for each in self.warnings)
+        ):
             self.warnings.append(notices.late_attach())
         has_room = all(sink.room())
+        cuda = self.cuda_status()
+        dropped = totals.dropped + 2 * (cuda.dropped_by_cupti + cuda.beyond_totals)
         # What a full ring drops once the limit is reached was not wanted.
-        if totals.dropped > self._dropped and (has_room or not is_last):
-            sink.lost(totals.dropped - self._dropped)
-            self._dropped = totals.dropped
+        if dropped > self._dropped and (has_room or not is_last):
+            sink.lost(dropped - self._dropped)
+            self._dropped = dropped
         return self._ring.has_more and has_room
 
     def totals(self) -> Counter[str]:
         counts = Counter({name: getattr(self._ring.totals, name) for name in _TOTALS})
+        cuda = self.cuda_status()
+        counts.update({name: getattr(cuda, name) for name in _CUDA_TOTALS})
+        counts.update(
+            unflushed=cuda.state == XP.CUDA_RUNNING, unaligned=cuda.clock != XP.CLOCK_ALIGNED
+        )
         return counts + Counter(unknown_threads=len(self._unknown_threads))
+
+    def cuda_status(self) -> Any:
+        return self._ring.cuda_status()
+
+    def summaries(self, with_histograms: bool = True) -> Iterator[Summary]:
+        for raw, total in self._ring.gpu_totals():
+            key = total.key
+            if key.kind not in KINDS or key.kind == XP.GPU_CPU_FAULT or not total.count:
+                continue
+            verdict, name = self.describe(key.kind, raw, key.device, key.stream)
+            buckets = total.buckets if with_histograms else ()
+            if verdict:
+                yield Summary(
+                    kind=KINDS[key.kind][0],
+                    name=name,
+                    begun=total.count,
+                    count=total.count,
+                    total_ns=total.total_ns,
+                    min_ns=total.min_ns,
+                    max_ns=total.max_ns,
+                    histogram=Bucket.from_counts(buckets, XP.TOTAL_BUCKET_BITS),
+                )
 
     def close(self) -> None:
         self.channel.close()
@@ -84,7 +130,11 @@ class Stream(Decider):
         self._process = None
 
     def judge(self, is_mark: bool, domain: str, name: str) -> int:
-        return self._wishes.verdict(is_mark, domain, name)
+        return self._wishes.nvtx_verdict(is_mark, domain, name)
+
+    def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
+        name = event_name(kind, name)
+        return self._wishes.gpu_verdict(kind, name, device, stream), name
 
     def meet_thread(self, own_tid: int) -> int:
         if (tid := self._outer_tid(own_tid)) is None:

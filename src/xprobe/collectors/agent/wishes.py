@@ -1,33 +1,109 @@
-"""Which NVTX events the selectors ask for."""
+"""Which of the agent's events the selectors ask for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 
 from xprobe.agent.layout import XP
+from xprobe.collectors.agent.cuda_names import KINDS
 from xprobe.collectors.protocol import Request
-from xprobe.selectors import Selector
+from xprobe.events import GPU_WORK_KINDS
+from xprobe.selectors import Selector, parse_selector
+
+_LAUNCHES = replace(parse_selector("cuda:api:*"), name_regex=re.compile("Launch|Memcpy|Memset"))
 
 
 class Wishes:
     def __init__(self, request: Request) -> None:
-        self._selectors, self._counted = request.selectors, request.counted
+        self._request = request
+        self.selectors = list(request.selectors)
         self.unmatched = list(request.selectors)
-        kinds = {XP.WANT_MARKS if each.is_instant else XP.WANT_RANGES for each in self._selectors}
-        self.wanted: int = sum(kinds)
-        self.depend_on_names = any(each.domain or each.name_regex for each in self._selectors)
+        # Work is placed in an NVTX range by the call that launched it, so that must be there too.
+        self._companions: list[Selector] = []
+        ranges = [
+            replace(each, boundary=None) for each in self.selectors if each.variant == "range"
+        ]
+        ranges = ranges or [parse_selector("nvtx:range")] * request.with_ranges
+        has_work = any(each.kind in GPU_WORK_KINDS for each in self.selectors)
+        if ranges and has_work and not request.min_duration_ns:
+            self._companions = [*ranges, _LAUNCHES]
+        self.depend_on_names = any(
+            each.kind == "nvtx" and (each.domain or each.name_regex) for each in self.selectors
+        )
 
-    def verdict(self, is_mark: bool, domain: str, name: str) -> int:
+    @property
+    def cuda(self) -> list[Selector]:
+        return [each for each in self.selectors if each.kind != "nvtx"]
+
+    @property
+    def has_nvtx(self) -> bool:
+        return bool(self.wanted & (XP.WANT_RANGES | XP.WANT_MARKS))
+
+    @property
+    def wanted(self) -> int:
+        """`xp_wanted` bits."""
+        selectors = self.selectors + self._companions
+        bits = {
+            XP.WANT_MARKS if each.is_instant else XP.WANT_RANGES
+            for each in selectors
+            if each.kind == "nvtx"
+        }
+        bits |= {
+            XP.WANT_GPU << kind for kind in KINDS for each in selectors if _is_of_kind(each, kind)
+        }
+        if self._request.aggregate:
+            by_place = any((each.device, each.stream) != (None, None) for each in selectors)
+            bits |= {XP.WANT_TOTALS, XP.WANT_TOTALS_BY_PLACE * by_place}
+        return int(sum(bits))
+
+    def give_up(self, selectors: Iterable[Selector]) -> None:
+        gone = list(selectors)
+        self.selectors = [each for each in self.selectors if each not in gone]
+        self.unmatched = [each for each in self.unmatched if each not in gone]
+        self._companions *= bool(self.cuda)
+
+    def nvtx_verdict(self, is_mark: bool, domain: str, name: str) -> int:
+        matching = [
+            each
+            for each in self.selectors + self._companions
+            if each.kind == "nvtx"
+            and each.is_instant == is_mark
+            and each.takes_name(name)
+            and (not each.domain or each.domain.matches(domain or "default"))
+        ]
+        return self._verdict(matching, is_mark)
+
+    def gpu_verdict(self, kind: int, name: str, device: int, stream: int) -> int:
+        direction = (
+            name.rpartition(" ")[2].lower() if kind in (XP.GPU_MEMCPY, XP.GPU_MIGRATION) else ""
+        )
+        matching = [
+            each
+            for each in self.selectors + self._companions
+            if _is_of_kind(each, kind)
+            and each.takes_name(name)
+            and not each.domain
+            and each.device in (None, device)
+            and each.stream in (None, stream)
+            and (each.direction or direction).lower() == direction
+        ]
+        return self._verdict(matching, kind == XP.GPU_CPU_FAULT)
+
+    def _verdict(self, matching: list[Selector], is_instant: bool) -> int:
         """An `xp_verdict`."""
-        matching = [each for each in self._selectors if _takes(each, is_mark, domain, name)]
         self.unmatched = [each for each in self.unmatched if each not in matching]
-        verdict = 0
-        for phase, take, count in (
-            ("begin", XP.TAKE_BEGIN, XP.COUNT_BEGIN),
-            ("instant" if is_mark else "end", XP.TAKE_END, XP.COUNT_END),
+        verdict, counted = 0, self._request.counted
+        phases = [("instant" if is_instant else "end", XP.TAKE_END, XP.COUNT_END)]
+        for phase, take, count in phases + [("begin", XP.TAKE_BEGIN, XP.COUNT_BEGIN)] * (
+            not is_instant
         ):
             takers = [each for each in matching if each.takes_phase(phase)]
-            is_sample = self._counted in takers if self._counted else phase != "begin"
+            is_named = any(each in self.selectors for each in takers)
+            is_sample = counted in takers if counted else is_named and phase != "begin"
             verdict |= (take | count * is_sample) if takers else 0
         return verdict
 
 
-def _takes(selector: Selector, is_mark: bool, domain: str, name: str) -> bool:
-    in_domain = not selector.domain or selector.domain.matches(domain or "default")
-    return selector.is_instant == is_mark and in_domain and selector.takes_name(name)
+def _is_of_kind(selector: Selector, kind: int) -> bool:
+    name, variant = KINDS[kind]
+    return selector.kind == name and selector.variant in (None, variant)

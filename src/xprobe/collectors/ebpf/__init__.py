@@ -32,5 +32,8 @@ class EbpfCollector(Collector):
     def overview(self) -> Sequence[str]:
         return ["syscall:*"]
 
+    def can_stand_in(self, selector: Selector) -> bool:
+        return selector.kind == "gpu_api"
+
     def can_aggregate(self, selector: Selector) -> bool:
         return selector.kind in ("function", "syscall")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.cuda_calls import is_meant
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Selector
@@ -54,7 +55,11 @@ def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Ite
     if selector.offset is not None:
         yield from _at_offset(binary, selector, selector.offset)
         return
-    matches = binary.symbols.select(selector)
+    matches = [
+        match
+        for match in binary.symbols.select(selector)
+        if is_meant(selector, match[0].name.symbol, binary.image.path)
+    ]
     if len(matches) > MOST_FUNCTIONS:
         raise XprobeError(
             Code.LIMIT_EXCEEDED,

@@ -121,7 +121,8 @@ class Program:
         file = points[0].file
         assert file
         attach_type = kernel.ATTACH_UPROBE_MULTI if kernel.uses_uprobe_multi() else -1
-        program = self.load(f"on_{points[0].probe.kind}", kernel.PROGRAM_UPROBE, attach_type)
+        kind = points[0].probe.kind.replace("gpu_api", "function")
+        program = self.load(f"on_{kind}", kernel.PROGRAM_UPROBE, attach_type)
         before = len(self._uprobe_links), self._sites_used, self._operands_used
         try:
             groups: dict[int, list[kernel.Uprobe]] = {XP.SITE_URETPROBE: [], 0: []}

@@ -4,11 +4,13 @@ import errno
 import mmap
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
 from xprobe.collectors.ebpf import calibration, kernel
 from xprobe.collectors.ebpf.bcc_loader import load_bcc
+from xprobe.collectors.ebpf.cuda_calls import as_function, present_as_call
 from xprobe.collectors.ebpf.drain import Drain, phase_of
 from xprobe.collectors.ebpf.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.layout import XP
@@ -31,7 +33,10 @@ _SPARE_SLOTS, _SPARE_SITES = 4096, 32768
 
 class EbpfSession(Session):
     def __init__(self, request: Request) -> None:
-        self._request = request
+        selectors, counted = list(map(as_function, request.selectors)), request.counted
+        self._request = request = replace(
+            request, selectors=selectors, counted=counted and as_function(counted)
+        )
         self._warnings: list[Notice] = []
         self._points: dict[int, Point] = {}
         self._next_slot: int = XP.SYSCALL_SLOTS
@@ -196,6 +201,7 @@ class EbpfSession(Session):
 
     def _add(self, points: Sequence[Point]) -> None:
         for point in points:
+            present_as_call(point)
             if point.slot < 0:
                 point.slot, point.probe.id = self._next_slot, self._next_slot - XP.SYSCALL_SLOTS
                 self._next_slot += 1

@@ -18,12 +18,6 @@ _WHY_SILENT = {
 }
 
 
-def bucket_start(index: int) -> int:
-    """The inverse of `bucket_of` in common.c."""
-    steps: int = 1 << XP.BUCKET_BITS
-    return index if index < 2 * steps else (index % steps + steps) << (index // steps - 1)
-
-
 def summarise(program: Program, point: Point) -> Summary:
     tallies = program.tallies(point.slot)
 
@@ -44,11 +38,7 @@ def summarise(program: Program, point: Point) -> Summary:
         total_ns=total("total_ns"),
         min_ns=2**64 - 1 - max(tally.min_ns_inverted for tally in tallies) if count else 0,
         max_ns=max(tally.max_ns for tally in tallies),
-        histogram=[
-            Bucket(from_ns=bucket_start(index), to_ns=bucket_start(index + 1), count=spans)
-            for index, spans in enumerate(buckets)
-            if spans
-        ],
+        histogram=Bucket.from_counts(buckets, XP.BUCKET_BITS),
         probe_cost_ns=point.probe.probe_cost_ns,
     )
 
@@ -61,8 +51,8 @@ def explain_silence(
     fired = {name for point in live for name in point.families}
     silent = sorted({name for point, _ in tallied for name in point.families} - fired)
     notices = []
-    # Nobody expects a program to make every syscall.
-    if silent and not (fired and selector.kind == "syscall"):
+    # Nobody expects a program to make every syscall, or every CUDA call.
+    if silent and not (fired and (selector.kind == "syscall" or selector.variant)):
         why = _WHY_SILENT[selector.kind]
         if never_loaded:
             why = "the target was not seen to load that binary"

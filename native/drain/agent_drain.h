@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Turns the agent's ring into lines of JSON. Python reads its ctypes from here. */
-#ifndef XPROBE_NVTX_DRAIN_H
-#define XPROBE_NVTX_DRAIN_H
+#ifndef XPROBE_AGENT_DRAIN_H
+#define XPROBE_AGENT_DRAIN_H
 
 #include <linux/types.h>
 
 #include "drain.h"
+#include "protocol.h"
 
 enum {
-    XP_NVTX_SMALLEST_BUFFER = 3145728, /* two of the longest lines, and room to spare */
+    XP_AGENT_SMALLEST_BUFFER = 3145728, /* two of the longest lines, and room to spare */
 };
 
 /* What is wanted of a name in a domain. For a mark, the END bits count. */
@@ -19,7 +20,7 @@ enum xp_verdict {
     XP_COUNT_END = 8,
 };
 
-struct xp_nvtx_options {
+struct xp_agent_options {
     __u32 pid;
     __u32 chunks;
     __u32 judges_names; /* otherwise one verdict serves for all ranges, and one for all marks */
@@ -28,7 +29,7 @@ struct xp_nvtx_options {
     __s64 clock_offset_ns; /* of the target's time namespace */
 };
 
-struct xp_nvtx_batch {
+struct xp_agent_batch {
     /* In. */
     __u64 max_events;
     __u64 max_samples;
@@ -57,17 +58,26 @@ typedef __u32 xp_meet_thread(__u32 own_tid); /* returns the tid to write */
 typedef void xp_hear(__u32 type, __u64 id, __u32 id_type, const char *domain, __u32 domain_size,
                      const char *name, __u32 name_size);
 
-struct xp_nvtx_drain;
+/* Rewrites `name`, which has room for XP_LONGEST_TEXT, as it is to be shown. Returns an xp_verdict.
+ */
+typedef __u32 xp_describe(__u32 kind, __u32 device, __u32 stream, char *name, __u32 *name_size);
+
+struct xp_agent_drain;
 
 /* NULL, with errno set, on failure. `fd` is an empty memfd that allows seals, and stays the
  * caller's. */
-XP_EXPORT struct xp_nvtx_drain *xp_nvtx_create(int fd, const struct xp_nvtx_options *options,
-                                               xp_judge *judge, xp_meet_thread *meet_thread,
-                                               xp_hear *hear);
-XP_EXPORT void xp_nvtx_destroy(struct xp_nvtx_drain *drain);
+XP_EXPORT struct xp_agent_drain *xp_agent_create(int fd, const struct xp_agent_options *options,
+                                                 xp_judge *judge, xp_meet_thread *meet_thread,
+                                                 xp_hear *hear, xp_describe *describe);
+XP_EXPORT void xp_agent_destroy(struct xp_agent_drain *drain);
 /* Fills `lines` with whole lines. Nonzero if more may be waiting. */
-XP_EXPORT int xp_nvtx_read(struct xp_nvtx_drain *drain, char *lines, __u64 capacity,
-                           struct xp_nvtx_batch *batch);
+XP_EXPORT int xp_agent_read(struct xp_agent_drain *drain, char *lines, __u64 capacity,
+                            struct xp_agent_batch *batch);
+XP_EXPORT void xp_agent_cuda_status(struct xp_agent_drain *drain, struct xp_cuda_status *status);
+/* Copies a total, and its name into XP_LONGEST_TEXT bytes. Returns that size, or -1 past the last.
+ */
+XP_EXPORT int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total,
+                             char *name);
 /* How long one reading of the clock takes: about what the agent adds inside a range. */
 XP_EXPORT __u64 xp_clock_cost_ns(void);
 

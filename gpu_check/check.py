@@ -1,0 +1,234 @@
+"""Checks xprobe's CUDA recording against a real GPU, and saves the captures."""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import median
+
+from driving import Failed, attached, begins, counts, expect, running, selecting, xprobe
+
+HERE = Path(__file__).parent
+TICK, SPIN = (f"check::{name}(long, char*)" for name in ("tick", "spin"))
+WORK = ["cuda:api:*", "cuda:kernel", "cuda:memcpy", "cuda:memset", "cuda:sync"]
+LAUNCH = ["--from", "cuda:api:*:entry", "--to", "cuda:kernel_start"]
+LONGEST_CHECK_S, LONGEST_RUN_S = 120, 450
+
+
+def exact_work(capture, kernels):
+    found = counts(capture, *selecting(WORK[1:4]))
+    expect("counts", found, {TICK: kernels, "Memcpy HtoD": 11, "Memcpy DtoH": 11, "Memset": 1})
+    calls = {
+        each["correlation_id"]: each["name"]
+        for each in begins(capture, "gpu_api")
+        if each["attrs"]["api"] == "runtime"
+    }
+    for kind, call in (
+        ("kernel", "cudaLaunchKernel"),
+        ("memcpy", "cudaMemcpy"),
+        ("memset", "cudaMemset"),
+    ):
+        ids = [each.get("correlation_id") for each in begins(capture, kind)]
+        expect(f"distinct ids of each {kind}", len(set(ids)), len(ids))
+        expect(f"the calls of each {kind}", {call in calls.get(each, "") for each in ids}, {True})
+    expect("bytes", {each["attrs"]["bytes"] for each in begins(capture, "memcpy")}, {65536, 32768})
+    shape = begins(capture, "kernel")[0]["attrs"]
+    expect("grid and block", shape, {"grid": [2, 3, 4], "block": [32, 2, 1]})
+    xprobe("check", capture)
+    result = xprobe("measure", capture, *LAUNCH)
+    (launch,) = result["measurements"]
+    expect("launches paired, and negative", (launch["count"], launch["negative"]), (kernels, 0))
+    least, error = launch["latency_ns"]["min"], result["capture"]["clock_error_ns"]
+    return f"least launch latency {least:,} ns, clock within {error:,} ns"
+
+
+def from_the_start(options, capture):
+    script = "kernels 1237\ncopies 11\nmemset\n"
+    xprobe("trace", *selecting(WORK), "-o", capture, "--", options.workload, input=script)
+    return exact_work(capture, 1237)
+
+
+def late_attach_twice(options, capture):
+    with running(options.workload) as workload:
+        for kernels in (137, 139):
+            workload.tell("kernels 5")
+            with attached(workload, capture, *WORK):
+                for line in (f"kernels {kernels}", "copies 11", "memset"):
+                    workload.tell(line)
+            detail = exact_work(capture, kernels)
+        expect("CUDA's last error", workload.tell("error"), 0)
+    return detail
+
+
+def durations_against_events(options, capture):
+    with running(options.workload) as workload:
+        workload.tell("timed 1000")
+        with attached(workload, capture, "cuda:kernel:name~spin"):
+            theirs = median(workload.tell("timed 5000000") for _ in range(11))
+    (ours,) = xprobe("measure", capture)["measurements"]
+    expect("kernels", (ours["name"], ours["count"]), (SPIN, 11))
+    figures = f"{ours['latency_ns']['p50']:,} ns against {theirs:,} ns"
+    expect(f"within 2% ({figures})", abs(ours["latency_ns"]["p50"] / theirs - 1) < 0.02, True)
+    return figures
+
+
+def graph(options, capture):
+    with running(options.workload) as workload:
+        for _ in range(2):
+            with attached(workload, capture, *WORK[:2]):
+                workload.tell("graphs 37")
+            kernels = begins(capture, "kernel")
+            expect(
+                "kernels of each launch",
+                Counter(Counter(each["correlation_id"] for each in kernels).values()),
+                {3: 37},
+            )
+            expect(
+                "runs of each node",
+                list(Counter(each["attrs"]["graph_node"] for each in kernels).values()),
+                [37] * 3,
+            )
+    return "37 launches of 3 nodes, twice"
+
+
+def ranges(options, capture):
+    with (
+        running(options.workload) as workload,
+        attached(workload, capture, "nvtx:range", "cuda:kernel"),
+    ):
+        workload.tell("ranges 37")
+    rows = xprobe("measure", capture, "-e", "cuda:kernel", "--by", "range")["measurements"]
+    expect(
+        "kernels by range",
+        {each["range"]: each["count"] for each in rows},
+        {"inner": 74, "outer": 37},
+    )
+    return "111 kernels, each in its range"
+
+
+def migrations(options, capture):
+    with (
+        running(options.workload) as workload,
+        attached(workload, capture, "cuda:page_migration", "cuda:page_fault"),
+    ):
+        workload.tell("migrations")
+    moved = Counter()
+    for each in begins(capture, "page_migration"):
+        moved[each["attrs"]["direction"]] += each["attrs"]["bytes"]
+    expect("directions", sorted(moved), ["DtoH", "HtoD"])
+    return f"bytes {dict(moved)}, {len(begins(capture, 'page_fault'))} faults"
+
+
+def slowdowns(workload, capture, *command):
+    def typical():
+        return median(workload.tell(*command) for _ in range(5))
+
+    before = typical()
+    with attached(workload, capture, *WORK[:2]):
+        during = typical()
+    return before, f"{during / before - 1:+.1%} during, {typical() / before - 1:+.1%} after"
+
+
+def overhead(options, capture):
+    with running(options.workload) as workload:
+        # Each launch is six events: two ends each of a runtime call, a driver call and a kernel.
+        steady = slowdowns(workload, capture, "kernels", options.rounds // 4, 600_000)[1]
+    with running(options.workload) as workload:
+        bound = slowdowns(
+            workload, capture.with_suffix(".jsonl.zst"), "kernels", 10 * options.rounds
+        )[1]
+    return f"at 10,000 events a second {steady} (aim: under 1%); launch-bound {bound}"
+
+
+def pytorch(options, capture):
+    with running(options.torch_python, HERE / "torch_workload.py", "cuda") as workload:
+        with attached(workload, capture, *WORK[:2]):
+            workload.tell("mixed 37")
+        ours = counts(capture, "-e", "cuda:kernel")
+        before, ours_cost = slowdowns(
+            workload, capture.with_suffix(".jsonl.zst"), "launches", 20_000
+        )
+        # Last, as torch.profiler may keep CUPTI.
+        theirs = workload.tell("mixed 37 profiled")[1]
+        their_ns = median(workload.tell("launches 20000 profiled")[0] for _ in range(3))
+    # The two demangle with different spacing.
+    spelled = [
+        Counter({"".join(name.split()): n for name, n in each.items()}) for each in (ours, theirs)
+    ]
+    expect("kernel counts against torch.profiler's", sorted(ours.values()), sorted(theirs.values()))
+    expect("the Triton kernel", ours.get("triton_double"), 37)
+    alike = f"{len(spelled[0] & spelled[1])} of {len(theirs)} names spelled alike"
+    return f"{alike}; launch-bound {ours_cost}; torch.profiler {their_ns / before - 1:+.1%}"
+
+
+CHECKS = [
+    from_the_start,
+    late_attach_twice,
+    durations_against_events,
+    graph,
+    ranges,
+    migrations,
+    overhead,
+    pytorch,
+]
+
+
+def build(folder):
+    nvcc = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+    if not nvcc:
+        sys.exit("gpu-check needs nvcc on the path.")
+    command = [nvcc, "-O2", "-arch=native", f"-I{HERE}/include", HERE / "workload.cu", "-ldl"]
+    subprocess.run([*command, "-o", folder / "workload"], check=True)
+    return folder / "workload"
+
+
+def out_of_time(*_):
+    raise Failed("it ran out of time")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the checks to run; by default, all")
+    parser.add_argument("--output", type=Path, default=Path("gpu-check-results"))
+    parser.add_argument("--torch-python", default="python3", help="a Python that has PyTorch")
+    parser.add_argument(
+        "--stand-in", dest="workload", help="the tests' workload, in place of a GPU"
+    )
+    parser.add_argument("--rounds", type=int, default=4000, help="how long to measure overhead")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {each.__name__ for each in CHECKS}:
+        parser.error(f"no such check: {', '.join(unknown)}")
+    (folder := options.output.resolve()).mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + LONGEST_RUN_S
+    if options.workload:
+        print("Against the STAND-IN: nothing here is a hardware result.")
+    else:
+        for check in xprobe("doctor")["checks"]:
+            if check["name"].startswith("cuda."):
+                print(f"{check['name']}: {check['detail']}")
+                if check["name"] == "cuda.gpus" and check["status"] != "available":
+                    sys.exit("gpu-check needs a GPU.")
+        options.workload = build(folder)
+    signal.signal(signal.SIGALRM, out_of_time)
+    failures = 0
+    for check in (each for each in CHECKS if each.__name__ in options.names or not options.names):
+        signal.alarm(max(min(LONGEST_CHECK_S, int(deadline - time.monotonic())), 1))
+        try:
+            verdict = (
+                f"ok      {check.__name__}: {check(options, folder / f'{check.__name__}.jsonl')}"
+            )
+        except (Failed, LookupError, ValueError, OSError, subprocess.SubprocessError) as error:
+            verdict, failures = f"FAILED  {check.__name__}: {error!r}", failures + 1
+        signal.alarm(0)
+        print(verdict, flush=True)
+    print(f"{failures} failed. The captures are in {os.path.relpath(folder)}.")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

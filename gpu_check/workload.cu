@@ -1,0 +1,151 @@
+/* Does what each line says on the GPU, and answers with a number. nvcc builds it for hardware, and
+ * a plain C++ compiler for the tests' stand-in. */
+#include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#ifdef __CUDACC__
+#define KERNEL __global__
+#define LAUNCH(kernel, stream, ns, data)                                                           \
+    kernel<<<dim3(2, 3, 4), dim3(32, 2, 1), 0, stream>>>(ns, data)
+
+__device__ static void spend(long ns, char *data) {
+    unsigned long long began, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(began));
+    for (now = began; now - began < (unsigned long long)ns;)
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    data[threadIdx.x * 2048] = 1;
+}
+#else
+#define KERNEL __attribute__((noipa))
+#define LAUNCH(kernel, stream, ns, data) launch((const void *)kernel, stream, ns, data)
+
+static void launch(const void *kernel, cudaStream_t stream, long ns, char *data) {
+    void *arguments[] = {&ns, &data};
+    cudaLaunchKernel(kernel, dim3(2, 3, 4), dim3(32, 2, 1), arguments, 0, stream);
+}
+
+static void spend(long, char *) {
+}
+#endif
+
+enum { BYTES = 65536 };
+
+namespace check {
+KERNEL void tick(long ns, char *data) {
+    spend(ns, data);
+}
+
+KERNEL void spin(long ns, char *data) {
+    spend(ns, data);
+}
+} // namespace check
+
+static char *device, host[BYTES];
+
+static long now_ns() {
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+extern "C" __attribute__((noinline)) void submit(long count, long ns) {
+    for (long index = 0; index < count; index++)
+        LAUNCH(check::tick, 0, ns, device);
+}
+
+/* What CUDA's events make of a kernel, which is queued behind another so that no launch is in it.
+ */
+static long timed(long ns) {
+    cudaEvent_t start, end;
+    float ms = 0;
+    cudaEventCreate(&start), cudaEventCreate(&end);
+    submit(1, ns);
+    cudaEventRecord(start, 0);
+    LAUNCH(check::spin, 0, ns, device);
+    cudaEventRecord(end, 0);
+    cudaDeviceSynchronize();
+    cudaEventElapsedTime(&ms, start, end);
+    return (long)(ms * 1e6);
+}
+
+static void graphs(long count) {
+    cudaStream_t stream = 0;
+    cudaGraph_t graph = 0;
+    cudaGraphExec_t executable = 0;
+    cudaStreamCreate(&stream);
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    for (int node = 0; node < 3; node++)
+        LAUNCH(check::tick, stream, 0, device);
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphInstantiateWithFlags(&executable, graph, 0);
+    for (long index = 0; index < count; index++)
+        cudaGraphLaunch(executable, stream);
+}
+
+static void migrations() {
+    char *managed = 0;
+    if (cudaMallocManaged((void **)&managed, BYTES, cudaMemAttachGlobal) != cudaSuccess)
+        return;
+    memset(managed, 2, BYTES);
+    LAUNCH(check::tick, 0, 0, managed);
+    cudaDeviceSynchronize();
+    memset(managed, 3, BYTES);
+}
+
+/* Unless it says otherwise, the answer is how long it took. */
+static long obey(const char *word, long count, long ns) {
+    long began = now_ns();
+#define ON(command) if (strcmp(word, command) == 0)
+    ON("timed") {
+        return timed(count);
+    }
+    ON("error") {
+        return cudaGetLastError();
+    }
+    ON("kernels") {
+        submit(count, ns);
+    }
+    ON("graphs") {
+        graphs(count);
+    }
+    ON("migrations") {
+        migrations();
+    }
+    ON("memset") {
+        cudaMemset(device, 0, BYTES);
+    }
+    ON("copies") {
+        for (long index = 0; index < count; index++) {
+            cudaMemcpy(device, host, BYTES, cudaMemcpyHostToDevice);
+            cudaMemcpy(host, device, BYTES / 2, cudaMemcpyDeviceToHost);
+        }
+    }
+    ON("ranges") {
+        nvtxRangePushA("outer");
+        for (long index = 0; index < count; index++) {
+            nvtxRangePushA("inner");
+            submit(2, ns);
+            nvtxRangePop();
+            submit(1, ns);
+        }
+        nvtxRangePop();
+    }
+    cudaDeviceSynchronize();
+    return now_ns() - began;
+}
+
+int main() {
+    char line[128], word[32];
+    setvbuf(stdout, 0, _IOLBF, 0);
+    cudaMalloc((void **)&device, BYTES);
+    puts("ready");
+    while (fgets(line, sizeof(line), stdin)) {
+        long count = 0, ns = 0;
+        if (sscanf(line, "%31s %ld %ld", word, &count, &ns) > 0)
+            printf("%ld\n", obey(word, count, ns));
+    }
+    puts("done 0");
+}

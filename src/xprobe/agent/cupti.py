@@ -1,0 +1,179 @@
+"""Chooses the CUPTI that a process is to use, having tried it where it can do no harm."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+
+from xprobe.agent.layout import XP
+from xprobe.errors import Code, XprobeError
+from xprobe.target.cuda import MAJORS, CudaUse
+from xprobe.target.linux import read_status
+from xprobe.target.process import Process
+from xprobe.text import valid_unicode
+
+# It runs a library that the target chose, so it first becomes the target's user.
+_PROBE = """
+import ctypes, os, resource, sys
+path, driver, uid, gid, subscribes = sys.argv[1:]
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+if int(uid) != os.getuid():
+    os.setgroups([]), os.setgid(int(gid)), os.setuid(int(uid))
+try:
+    driver and ctypes.CDLL(driver, ctypes.RTLD_GLOBAL)
+    cupti = ctypes.CDLL(path, os.RTLD_LAZY)
+except OSError as error:
+    sys.exit(str(error))
+version, handle, nothing = ctypes.c_uint32(), ctypes.c_void_p(), ctypes.CFUNCTYPE(None)(int)
+result = cupti.cuptiGetVersion(ctypes.byref(version))
+if not result and subscribes:
+    result = cupti.cuptiSubscribe(ctypes.byref(handle), nothing, None)
+print(result, version.value, flush=True)
+os._exit(0)
+"""
+_PROBE_S = 10
+_RESULTS = {
+    14: "it does not suit this driver or GPU",
+    15: "it found no working CUDA driver",
+    28: "this platform does not support it",
+    29: "this GPU does not support it",
+    30: "not every pair of GPUs has peer access",
+    31: "MPS is in use",
+    33: "virtual GPUs are not supported",
+    35: "the driver restricts profiling to administrators",
+    41: "confidential computing is on",
+    999: "it found no working CUDA driver, or failed inside",
+    XP.CUPTI_UNLOADABLE: "the process cannot load it",
+}
+API_STILL_WORKS = "cuda:api selectors work without CUPTI, by uprobes."
+
+
+def explain(result: int) -> str:
+    known = _RESULTS.get(result)
+    return (
+        str(known)
+        if result == XP.CUPTI_UNLOADABLE
+        else f"error {result}{f' ({known})' if known else ''}"
+    )
+
+
+def unavailable(reason: str, *hints: str) -> XprobeError:
+    return XprobeError(
+        Code.CUPTI_NOT_AVAILABLE,
+        f"CUPTI is not available: {valid_unicode(reason)}.",
+        [*hints, API_STILL_WORKS],
+    )
+
+
+def no_driver() -> XprobeError:
+    return unavailable(
+        "there is no CUDA driver (libcuda.so.1)",
+        "Run on a host with an NVIDIA GPU and its driver; give a container --gpus.",
+    )
+
+
+def in_use(who: str) -> XprobeError:
+    hint = (
+        "Stop that profiler or debugger, such as torch.profiler, Nsight or cuda-gdb, and try again."
+    )
+    return XprobeError(
+        Code.CUPTI_IN_USE,
+        f"CUPTI takes one tool at a time, and {valid_unicode(who)} has it.",
+        [hint, API_STILL_WORKS],
+    )
+
+
+def failure(result: int) -> XprobeError:
+    """For what the agent reports."""
+    if result == XP.CUPTI_IN_USE:
+        return in_use("another")
+    return unavailable(
+        f"it did not start in the process: {explain(result)}", "See `xprobe doctor --pid PID`."
+    )
+
+
+def choose_cupti(process: Process) -> str:
+    """Raises unless one can be used."""
+    use = CudaUse(process)
+    named = re.search(r"\.so\.(\d{1,2})\b", use.cupti or "")
+    major = int(named[1]) if named else use.major
+    if major and major not in MAJORS:
+        message = f"Process {process.pid} uses CUDA {major}; xprobe knows CUPTI for 12 and 13."
+        raise XprobeError(Code.UNSUPPORTED_CUDA_VERSION, message, [API_STILL_WORKS])
+    if not use.cupti and not use.could_load_driver():
+        raise no_driver()
+    faults = []
+    for path in use.cupti_candidates():
+        try:
+            probe(path, process, use.driver)
+        except XprobeError as fault:
+            faults.append(fault)
+        else:
+            return path
+    wheel = "nvidia-cuda-cupti" + "-cu12" * (major == 12)
+    raise (
+        faults[0]
+        if faults
+        else unavailable(
+            f"no libcupti{f' for CUDA {major}' if major else ''} is among the process's "
+            "libraries, wheels or toolkit",
+            f"Install the wheel {wheel} beside its CUDA runtime, or set XPROBE_CUPTI_PATH to the "
+            "library as the process sees it.",
+        )
+    )
+
+
+def probe(path: str, process: Process | None = None, driver: str | None = None) -> str:
+    """Some releases crash at their first call where there is no driver. Raises, or describes it."""
+    uid, gid = os.getuid(), os.getgid()
+    if process:
+        status = read_status(f"/proc/{process.pid}/status")
+        uid, gid = (int(status[key].split()[1]) for key in ("Uid", "Gid"))
+        # A container's code must not run outside it.
+        if not _shares_our_files(process) or os.getuid() not in (0, uid):
+            if not driver:
+                raise unavailable(
+                    "the process has not loaded the CUDA driver", "Attach once it has."
+                )
+            return "not tried, as it is another container's or user's"
+    return _probe(path, driver or "", uid, gid)
+
+
+def _shares_our_files(process: Process) -> bool:
+    with suppress(OSError):
+        return os.path.samefile(
+            f"/proc/{process.pid}/ns/mnt", "/proc/self/ns/mnt"
+        ) and os.path.samefile(process.root, "/")
+    return False
+
+
+@cache
+def _probe(path: str, driver: str, uid: int, gid: int) -> str:
+    # With the driver at hand, only the process itself can show whether CUPTI is free.
+    arguments = [path, driver, str(uid), str(gid), "" if driver else "subscribe"]
+    environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-ISc", _PROBE, *arguments],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise unavailable(f"{path} hangs when it is tried") from None
+    hint = "Check the driver with nvidia-smi, and that this CUPTI is not newer than it."
+    if done.returncode < 0:
+        raise unavailable(
+            f"{path} crashes when it is tried ({signal.strsignal(-done.returncode)})", hint
+        )
+    if not (found := re.search(r"^(\d+) (\d+)$", done.stdout, re.MULTILINE)):
+        raise unavailable(f"{path} does not load: {done.stderr.strip()[-300:]}")
+    if int(found[1]):
+        raise unavailable(f"{path} gives {explain(int(found[1]))}", hint)
+    return f"API version {found[2]}"

@@ -1,0 +1,35 @@
+"""The NVTX range in which each piece of GPU work was launched, as the table `launched_in`."""
+
+from collections.abc import Sequence
+
+from xprobe.analysis.shapes import Shape, id_list
+from xprobe.analysis.spans import pair_spans
+from xprobe.analysis.statements import statement
+from xprobe.analysis.statistics import clocks_differ
+from xprobe.capture.database import Database
+from xprobe.events import Notice
+
+
+def can_place_work(shapes: Sequence[Shape]) -> bool:
+    has_calls = any(each.kind == "gpu_api" and each.correlated for each in shapes)
+    return has_calls and any(each.kind == "nvtx" and each.ends for each in shapes)
+
+
+def place_work(
+    database: Database, shapes: Sequence[Shape], ranges: Sequence[Shape]
+) -> list[Notice]:
+    """In the innermost of `ranges` that was open on the calling thread. It uses `samples`."""
+    for call in (each for each in shapes if each.kind == "gpu_api"):
+        for other in (
+            each for each in ranges if each.source == call.source and each.clock != call.clock
+        ):
+            raise clocks_differ(other.clock, call.clock)
+    warnings = pair_spans(database, ranges)
+    database.execute(statement("launched_in", ranges=id_list(ranges)))
+    if not can_place_work(shapes):
+        message = (
+            "To place GPU work in ranges, a capture needs NVTX ranges and the calls that "
+            "launched it. Record -e nvtx:range beside the work, with no --min-duration."
+        )
+        warnings.append(Notice(code="NO_RANGES", message=message))
+    return warnings

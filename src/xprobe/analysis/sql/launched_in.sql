@@ -1,0 +1,37 @@
+-- Counting up at each start and down at each end gives the depth at a call. The range around it is
+-- then the latest to have reached that depth; or, where domains overlap, perhaps none that is known.
+CREATE OR REPLACE TABLE launched_in AS
+WITH ranges AS (
+    SELECT source, pid, tid, start_ns, end_ns, start_shape AS range_shape, name AS range
+    FROM samples JOIN shapes ON shape = start_shape
+    WHERE start_shape IN ({ranges}) AND end_ns > start_ns AND outcome != 3
+),
+-- A call counts at its middle, where an error of the clock matters least.
+calls AS (
+    SELECT source, pid, correlation_id, arg_min(tid, ts_ns) AS tid,
+        min(ts_ns) + (max(ts_ns) - min(ts_ns)) // 2 AS call_ns
+    FROM event_rows
+    WHERE kind = 'gpu_api' AND correlation_id > 0
+    GROUP BY source, pid, correlation_id
+),
+steps AS (
+    SELECT *, sum(step) OVER (
+        PARTITION BY source, pid, tid ORDER BY at_ns, turn, end_ns DESC ROWS UNBOUNDED PRECEDING
+    ) AS depth
+    FROM (
+        SELECT *, start_ns AS at_ns, 1 AS step, 1 AS turn FROM ranges
+        UNION ALL BY NAME SELECT *, end_ns AS at_ns, -1 AS step, 0 AS turn FROM ranges
+        UNION ALL BY NAME SELECT *, call_ns AS at_ns, 0 AS step, 2 AS turn FROM calls
+    )
+),
+placed AS (
+    SELECT call.source, call.pid, call.correlation_id, call.tid, open.range, open.range_shape,
+        open.start_ns AS range_start_ns, open.end_ns AS range_end_ns
+    FROM (FROM steps WHERE step = 0) AS call
+    ASOF JOIN (FROM steps WHERE step = 1) AS open
+        ON call.source = open.source AND call.pid = open.pid AND call.tid = open.tid
+        AND call.depth = open.depth AND call.at_ns >= open.at_ns
+    WHERE call.at_ns < open.end_ns
+)
+SELECT shape, phase, ts_ns, placed.*
+FROM (SELECT source, pid, correlation_id, shape, phase, ts_ns FROM shaped) JOIN placed USING (source, pid, correlation_id)

@@ -1,0 +1,102 @@
+"""`xprobe discover`."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.cli.output import Output
+from xprobe.errors import Code, XprobeError
+from xprobe.text import shorten
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from xprobe.cli.results import DiscoveredProcess
+    from xprobe.target.gpus import Gpus
+    from xprobe.target.process import Process
+
+
+def discover(
+    context: typer.Context,
+    pid: flags.Pid = None,
+    as_json: flags.Json = False,
+    no_color: flags.NoColor = False,
+    non_interactive: flags.NonInteractive = False,
+) -> None:
+    """The process tree under a process: commands, Python versions, CUDA use and GPUs."""
+    from xprobe.cli.results import DiscoverResult
+    from xprobe.events import Notice
+    from xprobe.target.gpus import read_gpus
+    from xprobe.target.process import Process
+
+    root, gpus = flags.running_process(context, pid, None), read_gpus()
+    processes = [_describe(root, gpus)]
+    for descendant in root.descendants():
+        with suppress(XprobeError):  # it has just ended
+            processes.append(_describe(Process(descendant), gpus))
+    warnings = []
+    if gpus.why_unknown:
+        warnings.append(
+            Notice(code="GPU_USE_UNKNOWN", message=f"GPU use is unknown: {gpus.why_unknown}.")
+        )
+    elif any(each.cuda_driver for each in processes) and not any(each.gpus for each in processes):
+        message = (
+            "The driver lists none of these. They may hold no GPU yet, or be in a container, "
+            "where it gives the host's pids."
+        )
+        warnings.append(Notice(code="GPU_USE_UNKNOWN", message=message))
+    if any(each.cuda is None for each in processes):
+        message = (
+            "Some processes are another user's, so their Python and CUDA are unknown. Run as root."
+        )
+        warnings.append(Notice(code=Code.PERMISSION_DENIED.value, message=message))
+    result = DiscoverResult(processes=processes, warnings=warnings)
+    Output(as_json, no_color, non_interactive).result(
+        result, lambda console: _print(console, processes), warnings
+    )
+
+
+def _describe(process: "Process", gpus: "Gpus") -> "DiscoveredProcess":
+    from xprobe.cli.results import DiscoveredProcess
+    from xprobe.target.cuda import CudaUse
+    from xprobe.target.identity import process_record
+    from xprobe.target.python import python_version
+
+    use = version = None
+    with suppress(XprobeError):
+        use, version = CudaUse(process), python_version(process)
+    return DiscoveredProcess(
+        **process_record(process).model_dump(exclude={"kind"}),
+        python_version=version,
+        cuda=use.uses_cuda if use else None,
+        cuda_major=use.major if use else None,
+        cuda_driver=bool(use.driver) if use else None,
+        gpus=None if gpus.why_unknown else gpus.by_pid.get(process.pid, []),
+    )
+
+
+def _print(console: "Console", processes: "list[DiscoveredProcess]") -> None:
+    from xprobe.render.terminal import plain, print_line
+
+    children: dict[int | None, list[DiscoveredProcess]] = {}
+    for each in processes[1:]:
+        children.setdefault(each.parent, []).append(each)
+    stack = [(processes[0], 0)]
+    while stack:
+        each, depth = stack.pop()
+        stack += [(child, depth + 1) for child in reversed(children.get(each.pid, []))]
+        facts = [f"start time {each.start_time}"]
+        facts += [f"rank {each.rank}"] * (each.rank is not None)
+        facts += [f"Python {each.python_version}"] * bool(each.python_version)
+        facts += [f"CUDA {each.cuda_major or ''}".strip()] * bool(each.cuda)
+        facts += [f"GPU {gpu.index} ({gpu.name})" for gpu in each.gpus or ()]
+        command = shorten(" ".join(each.command), 80)
+        print_line(
+            console,
+            "  " * depth,
+            plain(f"{each.pid} ", "bold"),
+            command,
+            plain(f"  [{', '.join(facts)}]", "dim"),
+        )

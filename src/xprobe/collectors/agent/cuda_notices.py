@@ -1,0 +1,68 @@
+"""What a recording of CUDA may be missing, each with its remedy."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from xprobe.agent.cupti import explain
+from xprobe.agent.layout import XP
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice
+from xprobe.text import counted
+
+
+def by_uprobes(why: XprobeError, is_late: bool) -> Notice:
+    missed = " Calls until they were in place, and those of child processes, are missing." * is_late
+    message = (
+        f"{why.message} CUDA calls are timed by uprobes instead, and have no correlation "
+        f"ids.{missed}"
+    )
+    return Notice(code="CUDA_API_BY_UPROBES", message=message)
+
+
+def awaiting_driver() -> Notice:
+    message = (
+        "The process has not loaded the CUDA driver. CUPTI starts a moment after it does, and "
+        "misses what comes before."
+    )
+    return Notice(code="CUDA_NOT_LOADED", message=message)
+
+
+def no_paging(result: int) -> XprobeError:
+    message = f"CUPTI cannot record page faults and migrations here: {explain(result)}."
+    return XprobeError(Code.CUPTI_NOT_AVAILABLE, message, ["Leave those selectors out."])
+
+
+def from_totals(totals: Counter[str]) -> Iterator[Notice]:
+    """`totals` adds up each process's `struct xp_cuda_status`, and what its stream counts."""
+    texts = {
+        ("unmeasured", "ZERO_TIMESTAMPS", "CUDA record"): (
+            "Left out {} with no true start or end: unfinished when recording ended, not timed "
+            "by CUPTI, or across a step of the clock."
+        ),
+        (
+            "begun_earlier",
+            "CUDA_BEGUN_EARLIER",
+            "CUDA record",
+        ): "Left out {} begun before the recording.",
+        ("dropped_by_cupti", "CUPTI_DROPPED", "record"): (
+            "CUPTI itself dropped {}, of kinds that it does not tell. Each counts as two dropped "
+            "events."
+        ),
+        ("beyond_totals", "AGGREGATE_SATURATED", "CUDA record"): (
+            "The agent's table of "
+            + f"{XP.MOST_TOTALS:,}"
+            + " names was full, and {} of other names went uncounted. Record without --aggregate."
+        ),
+        ("unflushed", "CUDA_NOT_FLUSHED", "time"): (
+            "A process ended or stopped without the last flush ({}), as after a kill, an exec or "
+            "_exit. Its last CUDA events are missing, and nothing counted them."
+        ),
+        ("unaligned", "CLOCK_ALIGNMENT_FAILED", "time"): (
+            "The wall clock was stepped, or CUPTI's could not be read ({}). CUDA events from "
+            "then on keep CUPTI's own times: their durations stand, but they cannot be paired "
+            "with the host's. Record again."
+        ),
+    }
+    for (key, code, noun), text in texts.items():
+        if totals[key]:
+            yield Notice(code=code, message=text.format(counted(totals[key], noun)))

@@ -1,0 +1,48 @@
+"""The host's GPUs, and who is using them, from NVIDIA's management library."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from xprobe.events import Model
+
+
+class Gpu(Model):
+    index: int
+    name: str
+    uuid: str
+    # What one process holds there.
+    memory_bytes: int | None = None
+
+
+@dataclass
+class Gpus:
+    driver: str | None = None
+    why_unknown: str | None = None
+    devices: list[Gpu] = field(default_factory=list)
+    by_pid: dict[int, list[Gpu]] = field(default_factory=dict)
+
+
+def read_gpus() -> Gpus:
+    import pynvml
+
+    found = Gpus()
+    try:
+        pynvml.nvmlInit()
+        found.driver = pynvml.nvmlSystemGetDriverVersion()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            device = pynvml.nvmlDeviceGetHandleByIndex(index)
+            gpu = Gpu(
+                index=index,
+                name=pynvml.nvmlDeviceGetName(device),
+                uuid=pynvml.nvmlDeviceGetUUID(device),
+            )
+            found.devices.append(gpu)
+            for each in pynvml.nvmlDeviceGetComputeRunningProcesses(device):
+                used = gpu.model_copy(update={"memory_bytes": each.usedGpuMemory})
+                found.by_pid.setdefault(each.pid, []).append(used)
+    except pynvml.NVMLError as error:
+        is_absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+        found.why_unknown = "no NVIDIA driver is installed" if is_absent else f"NVML says: {error}"
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlShutdown()
+    return found

@@ -1,0 +1,252 @@
+/* A strict CUPTI. A breach of the documented order aborts. Buffers are per thread, wait for their
+ * unfinished records, and come back newest first with their records reversed.
+ *
+ * STAND_IN_DROP_EVERY drops records, STAND_IN_REFUSE fails that kind, STAND_IN_TAKEN plays another
+ * subscriber, STAND_IN_DUMP keeps the buffers in a file, and STAND_IN_REAL has a real CUPTI walk
+ * them and name the calls. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "stand_in.h"
+
+#define REQUIRE(rule)                                                                              \
+    ((rule) ? (void)0 : (fprintf(stderr, "stand-in CUPTI: broke " #rule "\n"), abort()))
+
+static struct buffer {
+    struct buffer *next;
+    pid_t thread; /* 0 once full */
+    uint8_t *theirs, *staged;
+    size_t size, used;
+    uint64_t finished_ns;
+} *buffers;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pid_t subscriber;
+static CUpti_BuffersCallbackRequestFunc request;
+static CUpti_BuffersCallbackCompleteFunc complete;
+static uint64_t enabled, counters, dropped, emitted, drop_every;
+static __thread int is_in_callback;
+uint64_t stand_in_callback_ns;
+
+static void *real(const char *function) {
+    const char *path = getenv("STAND_IN_REAL");
+    void *found = path ? dlsym(dlopen(path, RTLD_LAZY | RTLD_DEEPBIND), function) : NULL;
+    REQUIRE(found || !path);
+    return found;
+}
+
+static size_t size_of(const void *record) {
+    switch (((const CUpti_Activity *)record)->kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+        return sizeof(Kernel);
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+        return sizeof(Memcpy);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+        return sizeof(CUpti_ActivityMemcpyPtoP4);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+        return sizeof(CUpti_ActivityMemset4);
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+        return sizeof(Sync);
+    case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER:
+        return sizeof(Paging);
+    default:
+        return sizeof(CUpti_ActivityAPI);
+    }
+}
+
+static struct buffer *buffer_with_room(size_t size) {
+    static __thread pid_t self;
+    self = self ? self : gettid();
+    struct buffer *own = buffers;
+    while (own && own->thread != self)
+        own = own->next;
+    if (own && own->used + size <= own->size)
+        return own;
+    if (own)
+        own->thread = 0;
+    struct buffer fresh = {buffers, self};
+    size_t most_records;
+    is_in_callback++, request(&fresh.theirs, &fresh.size, &most_records), is_in_callback--;
+    if (!fresh.theirs)
+        return NULL;
+    REQUIRE((uintptr_t)fresh.theirs % 8 == 0);
+    for (struct buffer *lent = buffers; lent; lent = lent->next)
+        REQUIRE(lent->theirs != fresh.theirs);
+    fresh.staged = malloc(fresh.size);
+    return buffers = memcpy(malloc(sizeof(fresh)), &fresh, sizeof(fresh));
+}
+
+static void trace(const void *record, uint64_t finished_ns) {
+    const Paging *paging = record;
+    size_t size = size_of(record);
+    pthread_mutex_lock(&lock);
+    int is_paging = paging->kind == CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER;
+    if (enabled >> paging->kind & 1 && (!is_paging || counters >> paging->counterKind & 1)) {
+        struct buffer *buffer =
+            drop_every && ++emitted % drop_every == 0 ? NULL : buffer_with_room(size);
+        dropped += !buffer;
+        if (buffer) {
+            buffer->used += size;
+            Kernel *kept = memcpy(buffer->staged + buffer->size - buffer->used, record, size);
+            if (kept->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL &&
+                !(enabled >> CUPTI_ACTIVITY_KIND_DRIVER & 3))
+                kept->correlationId = 0;
+            buffer->finished_ns =
+                finished_ns > buffer->finished_ns ? finished_ns : buffer->finished_ns;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void deliver(struct buffer *buffer) {
+    memcpy(buffer->theirs, buffer->staged + buffer->size - buffer->used, buffer->used);
+    uint64_t now = stand_in_now();
+    for (size_t at = 0; buffer->finished_ns > now && at < buffer->used;
+         at += size_of(buffer->theirs + at)) {
+        Kernel *kernel = (Kernel *)(buffer->theirs + at);
+        if (kernel->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kernel->end > now)
+            kernel->start = kernel->end = 0;
+    }
+    FILE *dump = getenv("STAND_IN_DUMP") ? fopen(getenv("STAND_IN_DUMP"), "a") : NULL;
+    if (dump)
+        fwrite(buffer->theirs, 1, buffer->used, dump), fclose(dump);
+    now = stand_in_now();
+    is_in_callback++, complete(NULL, 0, buffer->theirs, buffer->size, buffer->used),
+        is_in_callback--;
+    __atomic_fetch_add(&stand_in_callback_ns, stand_in_now() - now, __ATOMIC_RELAXED);
+    free(buffer->staged);
+    free(buffer);
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+    REQUIRE(subscriber == getpid() && !is_in_callback && complete);
+    struct buffer *ready = NULL, **last = &ready;
+    pthread_mutex_lock(&lock);
+    for (struct buffer **link = &buffers, *buffer; (buffer = *link);) {
+        if (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED || buffer->finished_ns <= stand_in_now()) {
+            *link = buffer->next;
+            *last = buffer, last = &buffer->next, *last = NULL;
+        } else {
+            link = &buffer->next;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    for (struct buffer *next; ready; ready = next)
+        next = ready->next, deliver(ready);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                           void *data) {
+    if (subscriber || setting("STAND_IN_TAKEN"))
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    subscriber = getpid();
+    drop_every = setting("STAND_IN_DROP_EVERY");
+    *handle = (CUpti_SubscriberHandle)&subscriber;
+    __atomic_store_n(&stand_in_tracer, trace, __ATOMIC_RELEASE);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+    REQUIRE(subscriber == getpid() && handle == (CUpti_SubscriberHandle)&subscriber);
+    REQUIRE(!enabled && !buffers && !stand_in_thread_id_type);
+    subscriber = 0;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requested,
+                                           CUpti_BuffersCallbackCompleteFunc completed) {
+    REQUIRE(subscriber && !enabled);
+    request = requested, complete = completed;
+    return CUPTI_SUCCESS;
+}
+
+static CUptiResult set_enabled(CUpti_ActivityKind kind, uint64_t is_on) {
+    REQUIRE(subscriber == getpid() && complete && kind != CUPTI_ACTIVITY_KIND_KERNEL);
+    REQUIRE(counters || kind != CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
+    REQUIRE((enabled >> kind & 1) != is_on);
+    if (kind == setting("STAND_IN_REFUSE"))
+        return CUPTI_ERROR_NOT_COMPATIBLE;
+    pthread_mutex_lock(&lock);
+    enabled ^= 1ul << kind;
+    pthread_mutex_unlock(&lock);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+    return set_enabled(kind, 1);
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+    return set_enabled(kind, 0);
+}
+
+CUptiResult
+cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *configs,
+                                           uint32_t count) {
+    REQUIRE(subscriber && !(enabled >> CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER & 1));
+    if (!__atomic_load_n(&stand_in_is_initialized, __ATOMIC_RELAXED))
+        return CUPTI_ERROR_NOT_INITIALIZED;
+    for (counters = 0; count--;)
+        counters |= (uint64_t)configs[count].enable << configs[count].kind;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t used, CUpti_Activity **record) {
+    static __typeof__(cuptiActivityGetNextRecord) *theirs;
+    if (!*record && !theirs)
+        theirs = real(__func__);
+    if (theirs)
+        return theirs(buffer, used, record);
+    uint8_t *next = *record ? (uint8_t *)*record + size_of(*record) : buffer;
+    *record = (CUpti_Activity *)next;
+    return next < buffer + used ? CUPTI_SUCCESS : CUPTI_ERROR_MAX_LIMIT_REACHED;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) {
+    pthread_mutex_lock(&lock);
+    *count = dropped, dropped = 0;
+    pthread_mutex_unlock(&lock);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+    static const char *const names[][2048] = {
+#include "call_names.inc"
+    };
+    __typeof__(cuptiGetCallbackName) *theirs = real(__func__);
+    if (theirs)
+        return theirs(domain, id, name);
+    return id < 2048 && (*name = names[domain][id]) ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
+    REQUIRE(subscriber && !enabled);
+    __atomic_store_n(&stand_in_thread_id_type, type, __ATOMIC_RELAXED);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t *ns) {
+    *ns = stand_in_now();
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetVersion(uint32_t *version) {
+    *version = CUPTI_API_VERSION;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize(void) {
+    REQUIRE(!"no finalising");
+    return CUPTI_SUCCESS;
+}
+
+/* The kinds that are enabled, and in bit 0 whether there is a subscriber. */
+uint64_t stand_in_state(void) {
+    pthread_mutex_lock(&lock);
+    uint64_t state = enabled | !!subscriber;
+    pthread_mutex_unlock(&lock);
+    return state;
+}
