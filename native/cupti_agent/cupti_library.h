@@ -14,8 +14,9 @@
     X(GetTimestamp)                                                                                \
     X(GetCallbackName)                                                                             \
     X(SetThreadIdType)                                                                             \
-    X(ActivityRegisterCallbacks) X(ActivityEnable) X(ActivityDisable) X(ActivityFlushAll)          \
-        X(ActivityGetNextRecord) X(ActivityGetNumDroppedRecords)
+    X(ActivityRegisterCallbacks)                                                                   \
+    X(ActivityEnable) X(ActivityDisable) X(ActivityFlushAll) X(ActivityGetNextRecord)              \
+        X(ActivityGetNumDroppedRecords)
 #define XP_CUPTI_OPTIONAL_FUNCTIONS(X) X(GetThreadIdType) X(ActivityConfigureUnifiedMemoryCounter)
 
 #define XP_CUPTI_MEMBER(name) __typeof__(cupti##name) *name;

@@ -294,11 +294,17 @@ def test_aggregate_is_bounded_and_says_when_it_is_full(cuda):
 
 
 def test_kernels_by_range_and_from_a_range_to_its_kernels(cuda, capture):
-    lines = ["kernels 5", "ranges 37"]
+    lines = ["kernels 5", "ranges 37 20000"]
     result = launched(
         capture, cuda.workload, *lines, options=["-e", "cuda:kernel", "--by", "range"]
     ).result()
     assert {each["range"]: each["count"] for each in result["measurements"]} == {
+        "inner": 74,
+        "outer": 37,
+        None: 5,
+    }
+    launches = measure(capture, *LAUNCH, "--by", "range")["measurements"]
+    assert {each["range"]: each["count"] for each in launches} == {
         "inner": 74,
         "outer": 37,
         None: 5,

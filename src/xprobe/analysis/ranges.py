@@ -8,6 +8,7 @@ from xprobe.analysis.statements import statement
 from xprobe.analysis.statistics import clocks_differ
 from xprobe.capture.database import Database
 from xprobe.events import Notice
+from xprobe.selectors import Boundary
 
 
 def can_place_work(shapes: Sequence[Shape]) -> bool:
@@ -16,7 +17,7 @@ def can_place_work(shapes: Sequence[Shape]) -> bool:
 
 
 def place_work(
-    database: Database, shapes: Sequence[Shape], ranges: Sequence[Shape]
+    database: Database, shapes: Sequence[Shape], ranges: Sequence[Shape], phase: Boundary
 ) -> list[Notice]:
     """In the innermost of `ranges` that was open on the calling thread. It uses `samples`."""
     for call in (each for each in shapes if each.kind == "gpu_api"):
@@ -25,7 +26,7 @@ def place_work(
         ):
             raise clocks_differ(other.clock, call.clock)
     warnings = pair_spans(database, ranges)
-    database.execute(statement("launched_in", ranges=id_list(ranges)))
+    database.execute(statement("launched_in", ranges=id_list(ranges), phase=phase))
     if not can_place_work(shapes):
         message = (
             "To place GPU work in ranges, a capture needs NVTX ranges and the calls that "

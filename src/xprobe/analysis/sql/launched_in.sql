@@ -34,4 +34,6 @@ placed AS (
     WHERE call.at_ns < open.end_ns
 )
 SELECT shape, phase, ts_ns, placed.*
-FROM (SELECT source, pid, correlation_id, shape, phase, ts_ns FROM shaped) JOIN placed USING (source, pid, correlation_id)
+-- One end only: a kernel may begin in the very nanosecond that the one before it ends.
+FROM (SELECT source, pid, correlation_id, shape, phase, ts_ns FROM shaped WHERE phase = '{phase}')
+JOIN placed USING (source, pid, correlation_id)
