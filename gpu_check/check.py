@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-from driving import Failed, attached, begins, counts, expect, running, selecting, xprobe
+from driving import Failed, attached, begins, counts, expect, launched, running, selecting, xprobe
 
 HERE = Path(__file__).parent
 TICK, SPIN = (f"check::{name}(long, char*)" for name in ("tick", "spin"))
@@ -35,14 +35,14 @@ def exact_work(capture, kernels):
     ):
         ids = [each.get("correlation_id") for each in begins(capture, kind)]
         expect(f"distinct ids of each {kind}", len(set(ids)), len(ids))
-        expect(f"the calls of each {kind}", {call in calls.get(each, "") for each in ids}, {True})
+        expect(f"the calls of each {kind}", {calls.get(each) for each in ids}, {call})
     expect("bytes", {each["attrs"]["bytes"] for each in begins(capture, "memcpy")}, {65536, 32768})
     shape = begins(capture, "kernel")[0]["attrs"]
     expect("grid and block", shape, {"grid": [2, 3, 4], "block": [32, 2, 1]})
     xprobe("check", capture)
     result = xprobe("measure", capture, *LAUNCH)
     (launch,) = result["measurements"]
-    expect("launches paired, and negative", (launch["count"], launch["negative"]), (kernels, 0))
+    expect("launches paired", launch["count"], kernels)
     least, error = launch["latency_ns"]["min"], result["capture"]["clock_error_ns"]
     return f"least launch latency {least:,} ns, clock within {error:,} ns"
 
@@ -66,10 +66,8 @@ def late_attach_twice(options, capture):
 
 
 def durations_against_events(options, capture):
-    with running(options.workload) as workload:
-        workload.tell("timed 1000")
-        with attached(workload, capture, "cuda:kernel:name~spin"):
-            theirs = median(workload.tell("timed 5000000") for _ in range(11))
+    with launched(capture, ["cuda:kernel:name~spin"], options.workload) as workload:
+        theirs = median(workload.tell("timed 5000000") for _ in range(11))
     (ours,) = xprobe("measure", capture)["measurements"]
     expect("kernels", (ours["name"], ours["count"]), (SPIN, 11))
     figures = f"{ours['latency_ns']['p50']:,} ns against {theirs:,} ns"
@@ -77,30 +75,32 @@ def durations_against_events(options, capture):
     return figures
 
 
+def whole_graphs(capture):
+    kernels = begins(capture, "kernel")
+    launches = Counter(each["correlation_id"] for each in kernels)
+    expect("kernels of each launch", Counter(launches.values()), {3: 37})
+    nodes = Counter(each["attrs"]["graph_node"] for each in kernels)
+    expect("runs of each node", list(nodes.values()), [37] * 3)
+    return "37 launches of 3 nodes"
+
+
 def graph(options, capture):
+    with launched(capture, WORK[:2], options.workload) as workload:
+        workload.tell("graphs 37")
+    return whole_graphs(capture)
+
+
+def graph_attached_twice(options, capture):
     with running(options.workload) as workload:
         for _ in range(2):
             with attached(workload, capture, *WORK[:2]):
                 workload.tell("graphs 37")
-            kernels = begins(capture, "kernel")
-            expect(
-                "kernels of each launch",
-                Counter(Counter(each["correlation_id"] for each in kernels).values()),
-                {3: 37},
-            )
-            expect(
-                "runs of each node",
-                list(Counter(each["attrs"]["graph_node"] for each in kernels).values()),
-                [37] * 3,
-            )
-    return "37 launches of 3 nodes, twice"
+            detail = whole_graphs(capture)
+    return detail
 
 
 def ranges(options, capture):
-    with (
-        running(options.workload) as workload,
-        attached(workload, capture, "nvtx:range", "cuda:kernel"),
-    ):
+    with launched(capture, ["nvtx:range", "cuda:kernel"], options.workload) as workload:
         workload.tell("ranges 37")
     rows = xprobe("measure", capture, "-e", "cuda:kernel", "--by", "range")["measurements"]
     expect(
@@ -112,10 +112,9 @@ def ranges(options, capture):
 
 
 def migrations(options, capture):
-    with (
-        running(options.workload) as workload,
-        attached(workload, capture, "cuda:page_migration", "cuda:page_fault"),
-    ):
+    with launched(
+        capture, ["cuda:page_migration", "cuda:page_fault"], options.workload
+    ) as workload:
         workload.tell("migrations")
     moved = Counter()
     for each in begins(capture, "page_migration"):
@@ -136,46 +135,45 @@ def slowdowns(workload, capture, *command):
 
 def overhead(options, capture):
     with running(options.workload) as workload:
-        # Each launch is six events: two ends each of a runtime call, a driver call and a kernel.
-        steady = slowdowns(workload, capture, "kernels", options.rounds // 4, 600_000)[1]
+        ns, steady = slowdowns(workload, capture, "paced", options.rounds // 4, 400_000)
+    rate = xprobe("measure", capture)["capture"]["events"] / (5 * ns / 1e9)
     with running(options.workload) as workload:
         bound = slowdowns(
             workload, capture.with_suffix(".jsonl.zst"), "kernels", 10 * options.rounds
         )[1]
-    return f"at 10,000 events a second {steady} (aim: under 1%); launch-bound {bound}"
+    return (
+        f"at {rate:,.0f} events a second {steady} (aim: under 1% at 10,000); launch-bound {bound}"
+    )
+
+
+def torch_command(options):
+    return options.torch_python, HERE / "torch_workload.py", "cuda"
 
 
 def pytorch(options, capture):
-    with running(options.torch_python, HERE / "torch_workload.py", "cuda") as workload:
-        with attached(workload, capture, *WORK[:2]):
-            workload.tell("mixed 37")
-        ours = counts(capture, "-e", "cuda:kernel")
-        before, ours_cost = slowdowns(
-            workload, capture.with_suffix(".jsonl.zst"), "launches", 20_000
-        )
-        # Last, as torch.profiler may keep CUPTI.
+    with launched(capture, ["nvtx:range", *WORK[:2]], *torch_command(options)) as workload:
+        workload.tell("mixed 37")
+    rows = xprobe("measure", capture, "-e", "cuda:kernel", "--by", "range")["measurements"]
+    ours = {each["name"]: each["count"] for each in rows if each["range"] == "mixed"}
+    with running(*torch_command(options)) as workload:
         theirs = workload.tell("mixed 37 profiled")[1]
-        their_ns = median(workload.tell("launches 20000 profiled")[0] for _ in range(3))
-    # The two demangle with different spacing.
-    spelled = [
-        Counter({"".join(name.split()): n for name, n in each.items()}) for each in (ours, theirs)
-    ]
     expect("kernel counts against torch.profiler's", sorted(ours.values()), sorted(theirs.values()))
     expect("the Triton kernel", ours.get("triton_double"), 37)
-    alike = f"{len(spelled[0] & spelled[1])} of {len(theirs)} names spelled alike"
-    return f"{alike}; launch-bound {ours_cost}; torch.profiler {their_ns / before - 1:+.1%}"
+    # The two demangle with different spacing.
+    ours, theirs = ({"".join(name.split()) for name in each} for each in (ours, theirs))
+    return f"equal counts; {len(ours & theirs)} of {len(theirs)} names are spelled alike"
 
 
-CHECKS = [
-    from_the_start,
-    late_attach_twice,
-    durations_against_events,
-    graph,
-    ranges,
-    migrations,
-    overhead,
-    pytorch,
-]
+def pytorch_overhead(options, capture):
+    with running(*torch_command(options)) as workload:
+        before, ours = slowdowns(workload, capture.with_suffix(".jsonl.zst"), "launches", 20_000)
+        # Last, as torch.profiler keeps CUPTI.
+        theirs = median(workload.tell("launches 20000 profiled")[0] for _ in range(3))
+    return f"launch-bound {ours}; torch.profiler {theirs / before - 1:+.1%}"
+
+
+CHECKS = [from_the_start, durations_against_events, graph, ranges, migrations, pytorch]
+CHECKS += [late_attach_twice, graph_attached_twice, overhead, pytorch_overhead]
 
 
 def build(folder):

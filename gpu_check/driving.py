@@ -46,6 +46,10 @@ def running(*command):
             process.kill()
 
 
+def launched(capture, selectors, *command):
+    return running(*XPROBE, "trace", f"--output={capture}", *selecting(selectors), "--", *command)
+
+
 @contextmanager
 def attached(workload, capture, *selectors):
     command = [

@@ -1,5 +1,6 @@
 """PyTorch work for check.py. It takes commands as workload.cu does."""
 
+import ctypes
 import json
 import sys
 import tempfile
@@ -8,6 +9,8 @@ from collections import Counter
 
 import torch
 
+# So that a sibling xprobe needs no root: PR_SET_PTRACER, PR_SET_PTRACER_ANY.
+ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)
 DEVICE = sys.argv[1]
 matrix = torch.randn(512, 512, device=DEVICE)
 image = torch.randn(4, 16, 64, 64, device=DEVICE)
@@ -58,5 +61,7 @@ for body in BODIES.values():
 print("ready", flush=True)
 for line in sys.stdin:
     word, count, *how = line.split()
-    print(json.dumps((profiled if how else timed)(BODIES[word], int(count))), flush=True)
+    with torch.cuda.nvtx.range(word):
+        answer = (profiled if how else timed)(BODIES[word], int(count))
+    print(json.dumps(answer), flush=True)
 print("done 0")

@@ -4,6 +4,7 @@
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
 
 #ifdef __CUDACC__
@@ -108,6 +109,14 @@ static long obey(const char *word, long count, long ns) {
     ON("kernels") {
         submit(count, ns);
     }
+    ON("paced") {
+        /* A fixed amount of the host's work between launches, so that their cost shows. */
+        for (long index = 0; index < count; index++) {
+            submit(1, 0);
+            for (long until = now_ns() + ns; now_ns() < until;) {
+            }
+        }
+    }
     ON("graphs") {
         graphs(count);
     }
@@ -139,6 +148,7 @@ static long obey(const char *word, long count, long ns) {
 
 int main() {
     char line[128], word[32];
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* so that a sibling xprobe needs no root */
     setvbuf(stdout, 0, _IOLBF, 0);
     cudaMalloc((void **)&device, BYTES);
     puts("ready");

@@ -12,30 +12,42 @@
 enum { BUFFER_BYTES = 256 << 10, MOST_LENT = 1024, MOST_SPARE = 32 };
 
 static void *spare[MOST_SPARE];
-static uint32_t lent;
+/* A tool that uses CUPTI without subscribing cannot be seen beforehand. Its buffers then come here,
+ * and must not be touched; or, if it came later, these go to it. */
+static void *lent[MOST_LENT];
+static int lent_before;
 
+static bool replace_one(void **slots, int count, void *from, void *to) {
+    for (int index = 0; index < count; index++)
+        if (xp_load(&slots[index], RELAXED) == from &&
+            xp_swap_if(&slots[index], &(void *){from}, to))
+            return true;
+    return false;
+}
+
+static int count_lent(void) {
+    int count = 0;
+    for (int index = 0; index < MOST_LENT; index++)
+        count += xp_load(&lent[index], RELAXED) != NULL;
+    return count;
+}
+
+/* Given none, as in a forked child, CUPTI drops records and counts them. */
 void xp_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_records) {
     XP_KEEP_ERRNO;
     void *found = NULL;
-    /* Given none, CUPTI drops records and counts them. */
-    if (xp_add(&lent, 1, RELAXED) < MOST_LENT) {
+    if (xp_load(&xp_process->is_converting, RELAXED)) {
         for (int index = 0; index < MOST_SPARE && !found; index++)
             found = __atomic_exchange_n(&spare[index], NULL, __ATOMIC_ACQUIRE);
         found = found ? found : malloc(BUFFER_BYTES);
     }
-    if (!found)
-        xp_add(&lent, -1, RELAXED);
+    if (found && !replace_one(lent, MOST_LENT, NULL, found)) {
+        free(found);
+        found = NULL;
+    }
     *buffer = found;
     *size = found ? BUFFER_BYTES : 0;
     *most_records = 0;
-}
-
-static void take_back(void *buffer, bool may_keep) {
-    xp_add(&lent, -1, RELAXED);
-    for (int index = 0; may_keep && index < MOST_SPARE; index++)
-        if (xp_swap_if(&spare[index], &(void *){NULL}, buffer))
-            return;
-    free(buffer);
 }
 
 static void count_drops(struct xp_cuda_status *status, CUcontext context, uint32_t stream) {
@@ -62,17 +74,19 @@ static void convert(struct xp_writer *writer, struct xp_activity *activity) {
     }
 }
 
-static void convert_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t used) {
+static void convert_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t used,
+                           bool is_ours) {
     XP_HOLD(&xp_process->conversion_lock);
     struct xp_thread *thread = xp_process->is_converting ? xp_this_thread() : NULL;
     struct xp_writer *writer = xp_process->is_converting ? xp_enter(thread) : NULL;
     if (!writer)
         return;
+    writer->recording->ring->cuda.foreign_buffers += !is_ours;
     xp_clock_sample(&writer->recording->ring->cuda);
     struct xp_activity activity;
     /* Never by sizeof: records grow from release to release. */
     for (CUpti_Activity *record = NULL;
-         used && xp_cupti.ActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS;)
+         is_ours && used && xp_cupti.ActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS;)
         if (xp_read_activity(record, &activity))
             convert(writer, &activity);
     count_drops(&writer->recording->ring->cuda, context, stream);
@@ -83,14 +97,17 @@ void xp_buffer_completed(CUcontext context, uint32_t stream, uint8_t *buffer, si
                          size_t used) {
     XP_KEEP_ERRNO;
     (void)size;
-    convert_buffer(context, stream, buffer, buffer ? used : 0);
-    if (buffer)
-        take_back(buffer, xp_load(&xp_process->is_converting, RELAXED));
+    bool is_ours = !buffer || replace_one(lent, MOST_LENT, buffer, NULL);
+    convert_buffer(context, stream, buffer, buffer ? used : 0, is_ours);
+    bool may_keep = xp_load(&xp_process->is_converting, RELAXED);
+    if (buffer && is_ours && !(may_keep && replace_one(spare, MOST_SPARE, NULL, buffer)))
+        free(buffer);
 }
 
 void xp_buffers_start(struct xp_cuda_status *status) {
     count_drops(NULL, NULL, 0);
     XP_HOLD(&xp_process->conversion_lock);
+    lent_before = count_lent();
     xp_clock_start(status);
     xp_gpu_forget_totals();
     xp_store(&xp_process->is_converting, true, RELAXED);
@@ -102,8 +119,9 @@ void xp_buffers_tick(struct xp_cuda_status *status) {
     xp_clock_sample(status);
 }
 
-void xp_buffers_stop(void) {
+void xp_buffers_stop(struct xp_cuda_status *status) {
     XP_HOLD(&xp_process->conversion_lock);
+    status->has_lost_buffers = count_lent() > lent_before;
     xp_store(&xp_process->is_converting, false, RELAXED);
     for (int index = 0; index < MOST_SPARE; index++)
         free(__atomic_exchange_n(&spare[index], NULL, __ATOMIC_ACQUIRE));

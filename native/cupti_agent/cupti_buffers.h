@@ -11,7 +11,7 @@ void xp_buffer_completed(CUcontext context, uint32_t stream, uint8_t *buffer, si
 
 /* Between these, buffers are converted. */
 void xp_buffers_start(struct xp_cuda_status *status);
-void xp_buffers_stop(void);
+void xp_buffers_stop(struct xp_cuda_status *status);
 /* Reads the clocks, and CUPTI's count of what it dropped. */
 void xp_buffers_tick(struct xp_cuda_status *status);
 

@@ -15,8 +15,8 @@
     X(GetCallbackName)                                                                             \
     X(SetThreadIdType)                                                                             \
     X(ActivityRegisterCallbacks)                                                                   \
-    X(ActivityEnable) X(ActivityDisable) X(ActivityFlushAll) X(ActivityGetNextRecord)              \
-        X(ActivityGetNumDroppedRecords)
+    X(ActivityEnable)                                                                              \
+    X(ActivityDisable) X(ActivityFlushAll) X(ActivityGetNextRecord) X(ActivityGetNumDroppedRecords)
 #define XP_CUPTI_OPTIONAL_FUNCTIONS(X) X(GetThreadIdType) X(ActivityConfigureUnifiedMemoryCounter)
 
 #define XP_CUPTI_MEMBER(name) __typeof__(cupti##name) *name;

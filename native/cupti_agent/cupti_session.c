@@ -9,7 +9,9 @@
 #include "launcher.h"
 #include "process.h"
 
-enum { IDLE_TICK_MS = 1000, FLUSH_EVERY_MS = 100 };
+/* Paging can be set up only after cuInit, and must be before there is a context, which takes
+ * longer. */
+enum { IDLE_TICK_MS = 1000, FLUSH_EVERY_MS = 100, RETRY_MS = 5 };
 
 #define WANT(kind) (XP_WANT_GPU << XP_GPU_##kind)
 #define CORRELATED (WANT(KERNEL) | WANT(MEMCPY) | WANT(MEMSET) | WANT(SYNC))
@@ -89,7 +91,7 @@ static void stop_collecting(void) {
             xp_cupti.ActivityDisable(ACTIVITIES[activities_tried].kind);
     xp_cupti.ActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     xp_buffers_tick(status());
-    xp_buffers_stop();
+    xp_buffers_stop(status());
     xp_cupti.SetThreadIdType(former_id_type);
     xp_store(&status()->state, XP_CUDA_FLUSHED, RELEASE);
 }
@@ -142,11 +144,12 @@ static void close_at_exit(void) {
     xp_process->is_exiting = true;
 }
 
-uint32_t xp_cuda_open(const char *path) {
+static uint32_t open_cupti(const char *path, bool needs_recording) {
     /* Outside the lock: the thread that holds the loader's may be about to exit. */
     uint32_t error = xp_cupti_load(path) ? 0 : XP_CUPTI_UNLOADABLE;
     XP_HOLD(&xp_process->cuda_lock);
-    if (xp_process->is_subscribed || xp_process->is_exiting)
+    if (xp_process->is_subscribed || xp_process->is_exiting ||
+        (needs_recording && !xp_process->cuda_recording))
         return 0;
     if (error || (error = xp_cupti.Subscribe(&subscriber, ignore_callback, NULL))) {
         fail(error);
@@ -157,6 +160,10 @@ uint32_t xp_cuda_open(const char *path) {
     /* Each time, so that it runs before whatever CUDA has registered since to tear itself down. */
     atexit(close_at_exit);
     return 0;
+}
+
+uint32_t xp_cuda_open(const char *path) {
+    return open_cupti(path, false);
 }
 
 void xp_cuda_arm(const struct xp_recording *recording) {
@@ -174,14 +181,15 @@ void xp_cuda_close(void) {
 
 int xp_cuda_tick(void) {
     XP_HOLD(&xp_process->cuda_lock);
+    const struct xp_recording *recording = xp_process->cuda_recording;
     if (!xp_process->is_collecting)
-        return xp_process->cuda_recording ? FLUSH_EVERY_MS : IDLE_TICK_MS;
+        return !recording ? IDLE_TICK_MS : recording->wanted & PAGING ? RETRY_MS : FLUSH_EVERY_MS;
     if (awaits_driver)
         enable_paging();
     /* Not forced: a buffer with unfinished work waits for a later turn. */
     xp_cupti.ActivityFlushAll(0);
     xp_buffers_tick(status());
-    return awaits_driver ? FLUSH_EVERY_MS / 10 : FLUSH_EVERY_MS;
+    return awaits_driver ? RETRY_MS : FLUSH_EVERY_MS;
 }
 
 static bool wants_cuda(void) {
@@ -199,8 +207,7 @@ XP_ENTRY_POINT int InitializeInjection(void) {
     struct xp_socket launcher = xp_launcher_call(XP_REQUEST_FIND_CUPTI, &proof);
     bool is_told = xp_socket_receive(launcher, &request, NULL) && request.secret == proof;
     xp_socket_close(&launcher);
-    xp_cuda_open(is_told ? (const char *)request.path : "");
-    if (!wants_cuda()) /* xprobe has left meanwhile */
-        xp_cuda_close();
+    /* No lock may be taken after this: the control thread may by then be waiting for the driver. */
+    open_cupti(is_told ? (const char *)request.path : "", true);
     return 1;
 }

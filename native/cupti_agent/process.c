@@ -31,6 +31,9 @@ static void after_fork(void) {
 static void after_fork_in_child(void) {
     after_fork();
     xp_control_forget();
+    /* For kernels that cannot wipe it, such as gVisor's. */
+    if (xp_process)
+        *xp_process = (struct xp_process){0};
 }
 
 /* A static program's dlopen brings a second libc, and threads of that one are not safe. */
@@ -60,7 +63,8 @@ static int set_up(bool is_invited) {
     void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
         return errno;
-    int error = madvise(page, size, MADV_WIPEONFORK) ? errno : xp_threads_init();
+    madvise(page, size, MADV_WIPEONFORK);
+    int error = xp_threads_init();
     if (!error)
         error = pthread_atfork(before_fork, after_fork, after_fork_in_child);
     if (error) {

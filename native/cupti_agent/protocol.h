@@ -173,7 +173,9 @@ struct xp_cuda_status {
     __u64 begun_earlier;
     __u64 dropped_by_cupti;
     __u64 beyond_totals;
-    __u64 unused;
+    /* Signs of a tool that uses CUPTI without subscribing. */
+    __u32 foreign_buffers;
+    __u32 has_lost_buffers;
 };
 
 /* The ring: this head, a struct xp_chunk for each chunk, then their bytes.

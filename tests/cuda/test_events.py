@@ -365,6 +365,7 @@ def test_gpu_check_passes_against_the_stand_in(cuda, tmp_path):
         "from_the_start",
         "late_attach_twice",
         "graph",
+        "graph_attached_twice",
         "ranges",
         "migrations",
         "durations_against_events",
@@ -384,3 +385,29 @@ def test_gpu_check_passes_against_the_stand_in(cuda, tmp_path):
         done.stdout + done.stderr
     )
     assert "nothing here is a hardware result" in done.stdout
+
+
+def test_a_range_that_is_still_open_holds_its_work(capture):
+    def event(kind, phase, ts_ns, name, **more):
+        return {
+            "kind": kind,
+            "phase": phase,
+            "ts_ns": ts_ns,
+            "pid": 1,
+            "tid": 1,
+            "name": name,
+        } | more
+
+    lines = [
+        event("nvtx", "begin", 0, "step"),
+        event("nvtx", "begin", 1, "other", attrs={"async": True}),
+    ]
+    for kind, start, number in (("gpu_api", 10, 1), ("kernel", 30, 1), ("kernel", 50, 2)):
+        lines += [
+            event(kind, phase, start + at, kind, correlation_id=number)
+            for phase, at in (("begin", 0), ("end", 5))
+        ]
+    capture.write_text("".join(json.dumps(each) + "\n" for each in lines))
+    result = measure(capture, "-e", "cuda:kernel", "--by", "range")
+    assert {each["range"]: each["count"] for each in result["measurements"]} == {"step": 1, None: 1}
+    assert "1 GPU operation " in warning(result, "NO_RANGES")["message"]

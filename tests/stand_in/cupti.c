@@ -243,6 +243,27 @@ CUptiResult cuptiFinalize(void) {
     return CUPTI_SUCCESS;
 }
 
+static uint64_t rivals_buffer[8];
+
+static void rival_requested(uint8_t **buffer, size_t *size, size_t *most_records) {
+    *buffer = NULL;
+}
+
+static void rival_completed(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
+                            size_t used) {
+}
+
+/* A tool that never subscribes: its buffer comes back to the agent, or it takes the callbacks. */
+uint64_t stand_in_rival_leaves(void) {
+    complete(NULL, 0, (uint8_t *)rivals_buffer, sizeof(rivals_buffer), 0);
+    return 0;
+}
+
+uint64_t stand_in_rival_arrives(void) {
+    request = rival_requested, complete = rival_completed;
+    return 0;
+}
+
 /* The kinds that are enabled, and in bit 0 whether there is a subscriber. */
 uint64_t stand_in_state(void) {
     pthread_mutex_lock(&lock);

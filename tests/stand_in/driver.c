@@ -5,6 +5,8 @@
 
 #include "stand_in.h"
 
+enum { CONTEXT_CREATION_US = 200000 };
+
 int stand_in_is_initialized;
 void (*stand_in_tracer)(const void *, uint64_t);
 CUpti_ActivityThreadIdType stand_in_thread_id_type;
@@ -41,9 +43,10 @@ static void initialize(void) {
     const char *path = getenv("CUDA_INJECTION64_PATH");
     void *tool = path ? dlopen(path, RTLD_NOW) : NULL;
     int (*start)(void) = tool ? dlsym(tool, "InitializeInjection") : NULL;
-    __atomic_store_n(&stand_in_is_initialized, 1, __ATOMIC_RELAXED);
     if (start)
         start();
+    __atomic_store_n(&stand_in_is_initialized, 1, __ATOMIC_RELAXED);
+    usleep(start ? CONTEXT_CREATION_US : 0);
 }
 
 CUresult cuInit(unsigned flags) {

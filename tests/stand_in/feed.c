@@ -87,6 +87,9 @@ static uint64_t obey(const char *word, const char *name) {
                                 0, n[3], n[4]},
                       0);
     }
+    ON("unfinished") {
+        emit_kernel(stand_in_now(), UINT64_MAX / 4, 0, 7, 1, "unfinished", UINT64_MAX / 4);
+    }
     ON("rare") {
         rare_records();
     }
@@ -114,8 +117,7 @@ static uint64_t obey(const char *word, const char *name) {
     }
     ON("ask") {
         void *symbol = dlsym(dlopen(CUPTI_PATH, RTLD_LAZY), name);
-        return strcmp(name, "stand_in_state") ? *(uint64_t *)symbol
-                                              : ((uint64_t (*)(void))symbol)();
+        return strstr(name, "_ns") ? *(uint64_t *)symbol : ((uint64_t (*)(void))symbol)();
     }
     return 0;
 }

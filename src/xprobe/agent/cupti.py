@@ -77,7 +77,8 @@ def no_driver() -> XprobeError:
 
 def in_use(who: str) -> XprobeError:
     hint = (
-        "Stop that profiler or debugger, such as torch.profiler, Nsight or cuda-gdb, and try again."
+        "Run the program without that tool. torch.profiler keeps CUPTI even after it has stopped, "
+        "unless TEARDOWN_CUPTI=1 is set."
     )
     return XprobeError(
         Code.CUPTI_IN_USE,
@@ -128,6 +129,8 @@ def choose_cupti(process: Process) -> str:
 
 def probe(path: str, process: Process | None = None, driver: str | None = None) -> str:
     """Some releases crash at their first call where there is no driver. Raises, or describes it."""
+    if not os.path.basename(path).startswith("libcupti"):
+        raise unavailable(f"the agent loads only files whose names start with libcupti, not {path}")
     uid, gid = os.getuid(), os.getgid()
     if process:
         status = read_status(f"/proc/{process.pid}/status")

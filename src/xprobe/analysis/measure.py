@@ -62,7 +62,7 @@ class Analysis:
         if "range" in question.by:
             ranges = [each for each in self._shapes.all if each.kind == "nvtx"]
             phase = question.query.pair[1].boundary if question.query.pair else None
-            self.warnings += place_work(capture.database, self._shapes.all, ranges, phase or "end")
+            self.warnings += place_work(capture, self._shapes.all, ranges, phase or "end")
         if question.query.pair:
             self.numbered = self._pair(question, question.query.pair)
         else:

@@ -89,7 +89,7 @@ class Pairing:
 
     def _pair_by_enclosure(self) -> list[Notice]:
         phase = self.end.selector.boundary or "end"
-        warnings = place_work(self._database, self._all_shapes, self.start.shapes, phase)
+        warnings = place_work(self._capture, self._all_shapes, self.start.shapes, phase)
         new_samples(self._database)
         boundary = "range_end_ns" if self.start.selector.boundary == "end" else "range_start_ns"
         sides = {"starts": self.start.events, "ends": self.end.events}

@@ -29,15 +29,19 @@ def read_gpus() -> Gpus:
     try:
         pynvml.nvmlInit()
         found.driver = pynvml.nvmlSystemGetDriverVersion()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            device = pynvml.nvmlDeviceGetHandleByIndex(index)
-            gpu = Gpu(
+        handles = [
+            pynvml.nvmlDeviceGetHandleByIndex(each) for each in range(pynvml.nvmlDeviceGetCount())
+        ]
+        found.devices = [
+            Gpu(
                 index=index,
-                name=pynvml.nvmlDeviceGetName(device),
-                uuid=pynvml.nvmlDeviceGetUUID(device),
+                name=pynvml.nvmlDeviceGetName(each),
+                uuid=pynvml.nvmlDeviceGetUUID(each),
             )
-            found.devices.append(gpu)
-            for each in pynvml.nvmlDeviceGetComputeRunningProcesses(device):
+            for index, each in enumerate(handles)
+        ]
+        for gpu, handle in zip(found.devices, handles, strict=True):
+            for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
                 used = gpu.model_copy(update={"memory_bytes": each.usedGpuMemory})
                 found.by_pid.setdefault(each.pid, []).append(used)
     except pynvml.NVMLError as error:

@@ -1,5 +1,6 @@
 """One process, known by its pid and start time."""
 
+import errno
 import os
 import select
 from collections.abc import Iterator
@@ -54,6 +55,12 @@ class Process:
                 f"There is no process {pid}.",
                 ["Give the pid as `ps` shows it here, not as a container sees it."],
             ) from None
+        except OSError as error:
+            if error.errno != errno.ENOSYS:
+                raise
+            message = "This kernel has no pidfd_open, by which xprobe keeps hold of a process."
+            hint = "Recording needs Linux 5.15 or newer. A sandbox such as gVisor may not do."
+            raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, [hint]) from None
         self.start_time = int(self._stat()[_START_TIME]) if start_time is None else start_time
         self.require_alive()
 

@@ -2,9 +2,14 @@
 -- then the latest to have reached that depth; or, where domains overlap, perhaps none that is known.
 CREATE OR REPLACE TABLE launched_in AS
 WITH ranges AS (
-    SELECT source, pid, tid, start_ns, end_ns, start_shape AS range_shape, name AS range
+    -- One with no end is still open, unless its end may have been dropped.
+    SELECT source, pid, tid, start_ns, coalesce(samples.end_ns, {open_until}) AS end_ns,
+        start_shape AS range_shape, name AS range
     FROM samples JOIN shapes ON shape = start_shape
-    WHERE start_shape IN ({ranges}) AND end_ns > start_ns AND outcome != 3
+    WHERE start_shape IN ({ranges}) AND coalesce(samples.end_ns, {open_until}) > start_ns
+        AND start_line NOT IN (
+            SELECT line FROM event_rows WHERE kind = 'nvtx' AND (attrs ->> 'async') = 'true'
+        )
 ),
 -- A call counts at its middle, where an error of the clock matters least.
 calls AS (

@@ -28,7 +28,9 @@ def event_name(kind: int, raw: str) -> str:
     if kind == XP.GPU_KERNEL:
         return FunctionName(raw, "").signature if raw.startswith("_Z") else raw
     # The release that introduced it, not the _v2 of the function's own name.
-    return re.sub(r"_v[0-9]{4,}$", "", raw)
+    name = re.sub(r"_v[0-9]{4,}$", "", raw)
+    # What <<<>>> calls since CUDA 13.
+    return name.removeprefix("__") if name.startswith("__cudaLaunchKernel") else name
 
 
 @cache

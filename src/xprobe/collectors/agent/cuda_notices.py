@@ -27,6 +27,11 @@ def awaiting_driver() -> Notice:
     return Notice(code="CUDA_NOT_LOADED", message=message)
 
 
+def no_instants() -> Notice:
+    message = "CPU page faults have no duration, so --aggregate leaves them out."
+    return Notice(code="LEFT_OUT", message=message)
+
+
 def no_paging(result: int) -> XprobeError:
     message = f"CUPTI cannot record page faults and migrations here: {explain(result)}."
     return XprobeError(Code.CUPTI_NOT_AVAILABLE, message, ["Leave those selectors out."])
@@ -52,6 +57,14 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "The agent's table of "
             + f"{XP.MOST_TOTALS:,}"
             + " names was full, and {} of other names went uncounted. Record without --aggregate."
+        ),
+        ("foreign_buffers", "CUPTI_SHARED", "buffer"): (
+            "Another tool was using CUPTI without subscribing, and has lost {} and its callbacks "
+            "to xprobe. Record without that tool."
+        ),
+        ("has_lost_buffers", "CUPTI_SHARED", "time"): (
+            "CUPTI kept buffers at the end ({}), so events may be missing that nothing counted. "
+            "That happens when another tool, such as torch.profiler, starts during a recording."
         ),
         ("unflushed", "CUDA_NOT_FLUSHED", "time"): (
             "A process ended or stopped without the last flush ({}), as after a kill, an exec or "

@@ -124,7 +124,10 @@ class LaunchedSession(AgentSession):
         # Other processes may fare better.
         notice = Notice(
             code=str(why.code),
-            message=f"A process's CUDA is not recorded. {Notice.of(why).message}",
+            message=(
+                f"A child's CUDA is not recorded. {why.message} With --pid on that process, its "
+                "calls can be timed by uprobes."
+            ),
         )
         self._notices += [notice] * (notice not in self._notices)
 

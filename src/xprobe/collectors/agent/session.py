@@ -87,10 +87,8 @@ class AgentSession(Session):
         self._clock_error_ns = max(self._clock_error_ns, status.clock_error_ns)
         if status.state == XP.CUDA_FAILED:
             self._cupti_failed(stream, failure(status.error))
-        # Until the driver has started, that is only a reason to try again.
-        if status.paging_error and (
-            status.paging_error != _NOT_INITIALIZED or status.state == XP.CUDA_FLUSHED
-        ):
+        # That only means that the driver has yet to start, and so that there is no paging.
+        if status.paging_error not in (0, _NOT_INITIALIZED):
             self._failure = self._failure or cuda_notices.no_paging(status.paging_error)
 
     def _cupti_failed(self, stream: Stream, why: XprobeError) -> None:
@@ -155,7 +153,9 @@ class AgentSession(Session):
     def _why_silent(self, selector: Selector) -> str:
         if selector.kind == "nvtx":
             return "the process made no such NVTX call while it was recorded"
-        return "CUPTI reported no such activity" if self._has_had_cuda else "CUDA was never started"
+        if self._has_had_cuda:
+            return "CUPTI reported no such activity"
+        return "CUPTI did not start in any process"
 
     def _listen_to(self, stream: Stream) -> None:
         """Notices the end of the process."""

@@ -8,7 +8,7 @@ from typing import Any
 from xprobe.agent.channel import Channel
 from xprobe.agent.layout import XP
 from xprobe.agent.ring import Decider, Ring
-from xprobe.collectors.agent import notices
+from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.cuda_names import KINDS, event_name
 from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.protocol import Request, Sink
@@ -21,7 +21,14 @@ from xprobe.target.process import Process
 _RING_BYTES = 32 << 20
 # CUPTI's records come in bursts: this is a million of them.
 _CUDA_RING_BYTES = 128 << 20
-_CUDA_TOTALS = ("unmeasured", "begun_earlier", "dropped_by_cupti", "beyond_totals")
+_CUDA_TOTALS = (
+    "unmeasured",
+    "begun_earlier",
+    "dropped_by_cupti",
+    "beyond_totals",
+    "foreign_buffers",
+    "has_lost_buffers",
+)
 _SPAN_IDS_A_STREAM = 10**12
 _TOTALS = ("ends_without_start", "names_lost", "names_cut", "too_short", "damaged", "was_abandoned")
 
@@ -108,6 +115,8 @@ class Stream(Decider):
     def summaries(self, with_histograms: bool = True) -> Iterator[Summary]:
         for raw, total in self._ring.gpu_totals():
             key = total.key
+            if key.kind == XP.GPU_CPU_FAULT and cuda_notices.no_instants() not in self.warnings:
+                self.warnings.append(cuda_notices.no_instants())
             if key.kind not in KINDS or key.kind == XP.GPU_CPU_FAULT or not total.count:
                 continue
             verdict, name = self.describe(key.kind, raw, key.device, key.stream)

@@ -11,6 +11,7 @@ from xprobe.events import GPU_WORK_KINDS
 from xprobe.selectors import Selector, parse_selector
 
 _LAUNCHES = replace(parse_selector("cuda:api:*"), name_regex=re.compile("Launch|Memcpy|Memset"))
+_WAITS = replace(_LAUNCHES, name_regex=re.compile("Synchronize|WaitEvent|Query"))
 
 
 class Wishes:
@@ -25,8 +26,9 @@ class Wishes:
         ]
         ranges = ranges or [parse_selector("nvtx:range")] * request.with_ranges
         has_work = any(each.kind in GPU_WORK_KINDS for each in self.selectors)
-        if ranges and has_work and not request.min_duration_ns:
-            self._companions = [*ranges, _LAUNCHES]
+        has_syncs = any(each.kind == "gpu_sync" for each in self.selectors)
+        if ranges and (has_work or has_syncs) and not request.min_duration_ns:
+            self._companions = ranges + [_LAUNCHES] * has_work + [_WAITS] * has_syncs
         self.depend_on_names = any(
             each.kind == "nvtx" and (each.domain or each.name_regex) for each in self.selectors
         )

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the parts of the agent's drain share. */
+#ifndef XPROBE_AGENT_STATE_H
+#define XPROBE_AGENT_STATE_H
+
+#include "agent_drain.h"
+#include "gpu_lines.h"
+#include "open_ranges.h"
+
+enum { VERDICT_SLOTS = 1 << 16, GPU_SHAPES = 1 << 12 };
+
+/* A range may end on another thread, whose chunk is read first. Its start then comes in this pass
+ * or the next. */
+struct early_end {
+    struct early_end *next;
+    struct happening end;
+    bool has_waited;
+};
+
+struct xp_agent_drain {
+    struct xp_agent_options options;
+    xp_judge *judge;
+    xp_meet_thread *meet_thread;
+    xp_hear *hear;
+    xp_describe *describe;
+    struct chunks chunks;
+    bool is_in_pass;
+    struct early_end *early, *retried;
+    uint64_t last_span_id;
+    uint64_t ends_of_dropped, stray_ends, names_lost, names_cut, too_short;
+    bool seen_shapes[2 * GPU_SHAPES];
+    char *lines;
+    struct xp_agent_batch *batch;
+    struct {
+        uint32_t own, written;
+    } tids[2 * XP_MOST_THREADS]; /* by the agent's thread, and then by a CUDA call's tid */
+    struct {
+        uint64_t key;
+        uint32_t verdict;
+    } verdicts[VERDICT_SLOTS];
+    struct open_ranges open;
+    struct gpu_shapes gpu_shapes;
+};
+
+static inline uint32_t tid_to_write(struct xp_agent_drain *drain, uint32_t slot, uint32_t own_tid) {
+    __typeof__(drain->tids[0]) *known = &drain->tids[slot];
+    if (known->own != own_tid) {
+        known->own = own_tid;
+        known->written = drain->meet_thread(own_tid);
+    }
+    return known->written;
+}
+
+static inline void note_shape(struct xp_agent_drain *drain, unsigned shape) {
+    if (!drain->seen_shapes[shape] && !drain->batch->has_new_shape) {
+        drain->seen_shapes[shape] = true;
+        drain->batch->has_new_shape = true;
+        drain->batch->new_shape_at = drain->batch->bytes;
+    }
+}
+
+static inline bool has_room(const struct xp_agent_batch *batch) {
+    return batch->events < batch->max_events && batch->samples < batch->max_samples;
+}
+
+void take_nvtx(struct xp_agent_drain *drain, struct happening *happening);
+void retry_early_end(struct xp_agent_drain *drain);
+void take_gpu(struct xp_agent_drain *drain, const struct happening *happening);
+
+#endif
