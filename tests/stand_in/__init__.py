@@ -1,5 +1,6 @@
 """Builds the stand-in CUDA libraries, and programs on them, from NVIDIA's real headers."""
 
+import platform
 import re
 import subprocess
 import sys
@@ -18,6 +19,8 @@ RELEASES = {
     "12.9": (_WHEELS / "cuda_cupti", _WHEELS / "cuda_runtime"),
     "13.0": (CUDA_13, CUDA_13),
 }
+if platform.machine() != "x86_64":
+    del RELEASES["12.0"]
 
 
 def real_cupti(release):
