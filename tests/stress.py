@@ -65,6 +65,8 @@ def one_round(program, way, fate, typical_s):
     outcome = injecting.outcome_of(xprobe)
     time.sleep(random.choice([0, 0.01, 0.1]))
     harm = None
+    if target.process.poll() is None:
+        injecting.at_work(target, way)
     if (
         target.process.poll() is None
         and outcome == injecting.DONE

@@ -55,7 +55,7 @@ def test_a_busy_target_is_unharmed(working, way):
     target = working(way)
     assert inject_in_fork(target.pid) == DONE
     assert find_agent(Process(target.pid))
-    assert faults_of(target) == 0
+    assert faults_of(at_work(target, way)) == 0
 
 
 @privileged
@@ -65,7 +65,7 @@ def test_xprobe_may_die_at_every_step(working, way):
     while DONE not in outcomes:
         target = working(way)
         outcomes.append(inject_in_fork(target.pid, steps=len(outcomes) + 1))
-        assert faults_of(target) == 0
+        assert faults_of(at_work(target, way)) == 0
     assert outcomes.count(KILLED) >= 6
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from xprobe.agent.layout import XP, xp
 from xprobe.native import native_path
+from xprobe.target.linux import memfd_create
 from xprobe.text import decode
 
 _POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
@@ -99,7 +100,7 @@ class Ring:
         # The totals of `struct xp_agent_batch`, as of the last read.
         self.totals: Any = xp.agent_batch()
         self.has_more = False
-        self.fd = os.memfd_create("xprobe-ring", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self.fd = memfd_create("xprobe-ring")
         packed = ctypes.byref(xp.agent_options(**options))
         self._drain = _library().xp_agent_create(self.fd, packed, *self._callbacks)
         if not self._drain:

@@ -49,6 +49,12 @@ def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) ->
     return result
 
 
+def memfd_create(name: str) -> int:
+    """A file in memory that can be sealed, and that no child inherits."""
+    close_on_exec, allow_sealing = 1, 2
+    return syscall("memfd_create", name.encode(), close_on_exec | allow_sealing)
+
+
 def perf_event_open(
     kind: int, config: int, pid: int, *, flags: int = 0, config1: int = 0, config2: int = 0
 ) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 
 from xprobe.errors import Code, XprobeError
 from xprobe.native import native_path
-from xprobe.target.linux import MACHINE, syscall
+from xprobe.target.linux import MACHINE, memfd_create
 
 _SYSTEM_PACKAGES = ("/usr/lib/python3/dist-packages", "/usr/lib*/python3*/site-packages")
 _INSTALL = (
@@ -72,7 +72,7 @@ def compile_programs(
 def explained(action: str) -> Iterator[None]:
     """Puts what libbcc prints about a failure into the error, and keeps it off the terminal."""
     sys.stderr.flush()
-    saved, log = os.dup(2), syscall("memfd_create", b"bcc-log", 0)
+    saved, log = os.dup(2), memfd_create("bcc-log")
     os.dup2(log, 2)
     try:
         yield
