@@ -72,6 +72,8 @@ def build(public_folder):
             ".c": [
                 compiler or "gcc",
                 "-O2",
+                # As C23, gcc 15's default, NVTX's headers need a char8_t that older libcs lack.
+                "-std=gnu17",
                 "-pthread",
                 f"-I{NVTX_HEADERS}",
                 path,

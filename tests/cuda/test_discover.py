@@ -8,6 +8,7 @@ import pytest
 
 from xprobe.target.gpus import read_gpus
 
+from stand_in import needs_cupti_python
 from support import children_of, warning, xprobe
 
 
@@ -57,6 +58,7 @@ def test_doctor_tries_each_cupti_in_a_subprocess(cuda, start):
     assert (found["status"], found["detail"].split(":")[0]) == ("available", str(cuda.cupti))
 
 
+@needs_cupti_python
 def test_the_catalogue_lists_and_suggests(cuda, start):
     pid = ["--json", "--pid", start(cuda.workload).pid]
     listed = xprobe("list", *pid, "cuda:*:cu*GraphLaunch").result()["selectors"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from stand_in import RELEASES, WORKLOAD, call_ids, real_cupti
+from stand_in import RELEASES, WORKLOAD, call_ids, needs_cupti_python, real_cupti
 from support import counts, events, launched, measure, records, selecting, warning, xprobe
 
 TICK = "check::tick(long, char*)"
@@ -80,6 +80,7 @@ def test_each_release_with_its_real_cupti_walking_and_naming(stand_in_for, captu
     assert xprobe("check", capture).status == 0
 
 
+@needs_cupti_python
 def test_cupti_python_decodes_the_same_buffers_alike(cuda, capture, tmp_path):
     import numpy
     from cupti import cupti

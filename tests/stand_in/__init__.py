@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).parent
 WORKLOAD = HERE.parents[1] / "gpu_check/workload.cu"
 _WHEELS = Path(distribution("nvidia-nvtx").locate_file("nvidia"))
@@ -21,6 +23,10 @@ RELEASES = {
 }
 if platform.machine() != "x86_64":
     del RELEASES["12.0"]
+
+needs_cupti_python = pytest.mark.skipif(
+    sys.version_info >= (3, 14), reason="cupti-python 13.0 has no wheel for this Python"
+)
 
 
 def real_cupti(release):
