@@ -225,6 +225,13 @@ def test_a_static_program_needs_the_archive(capture, build):
     }
 
 
+@pytest.mark.parametrize(("flags", "is_set"), [([], 1), (["-static"], 0)])
+def test_a_static_programs_nvtx_is_not_sent_to_the_library(capture, build, flags, is_set):
+    program = build("nvtx_commands.c", *flags)
+    outcome = launched(capture, program, "variable 0 NVTX_INJECTION64_PATH")
+    assert f"ready\n{is_set}\n" in outcome.stderr
+
+
 def test_no_inject_loads_nothing(capture, commands):
     outcome = launched(capture, commands, options=["-e", "nvtx:range", "--no-inject"])
     outcome.error("COLLECTOR_UNAVAILABLE", 1)

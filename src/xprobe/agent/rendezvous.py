@@ -11,7 +11,9 @@ from pathlib import Path
 from xprobe.agent.channel import Channel, new_socket, socket_address
 from xprobe.agent.files import library_path
 from xprobe.agent.layout import XP, xp
-from xprobe.target.linux import read_status
+from xprobe.errors import XprobeError
+from xprobe.target.elf import Elf
+from xprobe.target.linux import open_regular, read_status
 
 _LAUNCH = os.fsencode(XP.LAUNCH_VARIABLE)
 
@@ -20,6 +22,20 @@ def other_tool(environment: Mapping[bytes, bytes], variable: str) -> str | None:
     """What the user has told NVTX or CUDA to load, unless that is an agent."""
     path = os.fsdecode(environment.get(os.fsencode(variable), b""))
     return path if path and XP.LIBRARY_NAME not in path else None
+
+
+def is_static_with_nvtx(program: str) -> bool:
+    """Its NVTX would dlopen the agent, and crash unless it was built with the host's own glibc.
+
+    One with the agent linked in is safe: that hides the variable before NVTX looks.
+    """
+    with suppress(OSError, XprobeError):
+        elf = Elf(open_regular(program), program)
+        if not elf.interpreter:
+            elf.stream.seek(0)
+            content = elf.stream.read()
+            return os.fsencode(XP.NVTX_VARIABLE) in content and _LAUNCH not in content
+    return False
 
 
 def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:

@@ -83,7 +83,7 @@ class Live:
         self._recording: Recording | None = None
         self._command = None
         if command:
-            environment = launch_environment(options, original_environment())
+            environment = launch_environment(options, original_environment(), command[0])
             self._command = Command(command, environment, owns_stdout)
         self.process = self._command.process if self._command else Process(pid or 0, start_time)
 

@@ -173,9 +173,16 @@ class Collector(Protocol):
         return ()
 
     def launch_variables(
-        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+        self,
+        selectors: Sequence[Selector],
+        environment: Mapping[bytes, bytes],
+        with_ranges: bool,
+        program: str | None,
     ) -> Mapping[bytes, bytes]:
-        """What to add to the environment of a command that it is to record."""
+        """What to add to the environment of a command that it is to record.
+
+        `program` is the file that the command will run, if there is one.
+        """
         return {}
 
     def can_stand_in(self, selector: Selector) -> bool:

@@ -1,5 +1,6 @@
 """Hands each selector to the collector that claims it."""
 
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -153,9 +154,12 @@ class Plan:
             raise (self._left_out or [_nothing_to_record()])[0]
 
 
-def launch_environment(options: Options, own: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+def launch_environment(
+    options: Options, own: Mapping[bytes, bytes], command: str
+) -> dict[bytes, bytes]:
     """`own`, and what the collectors that will record the command need in it."""
     registry, environment = Registry(), dict(own)
+    program = shutil.which(command)
     selectors = options.query.selectors or _overview(registry, options, launched=True)
     for name in (
         dict.fromkeys(map(registry.claimant, selectors)) if options.inject is not False else ()
@@ -163,7 +167,7 @@ def launch_environment(options: Options, own: Mapping[bytes, bytes]) -> dict[byt
         own_selectors = [each for each in selectors if registry.claimant(each) == name]
         with blamed_on(name):
             environment |= registry.collectors[name].launch_variables(
-                own_selectors, environment, options.by_range
+                own_selectors, environment, options.by_range, program
             )
     return environment
 

@@ -31,17 +31,23 @@ class AgentCollector(Collector):
         return AttachedSession(request)
 
     def launch_variables(
-        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+        self,
+        selectors: Sequence[Selector],
+        environment: Mapping[bytes, bytes],
+        with_ranges: bool,
+        program: str | None,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.layout import XP
-        from xprobe.agent.rendezvous import invitation
+        from xprobe.agent.rendezvous import invitation, is_static_with_nvtx
 
         variables = {
             XP.NVTX_VARIABLE if each.kind == "nvtx" else XP.CUDA_VARIABLE for each in selectors
         }
-        return invitation(
-            environment, sorted(variables | ({XP.NVTX_VARIABLE} if with_ranges else set()))
-        )
+        if with_ranges:
+            variables.add(XP.NVTX_VARIABLE)
+        if program and is_static_with_nvtx(program):
+            variables.discard(XP.NVTX_VARIABLE)
+        return invitation(environment, sorted(variables))
 
     def checks(self, process: Process | None) -> Iterable[Check]:
         from xprobe.collectors.agent.checks import checks
