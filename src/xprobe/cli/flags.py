@@ -83,7 +83,36 @@ WaitForBinary = Annotated[
     bool,
     typer.Option("--wait-for-binary", help="Accept a BINARY that the process has yet to load."),
 ]
-
+Frequency = Annotated[
+    int | None,
+    typer.Option(
+        "--frequency", metavar="HZ", min=1, max=10_000, help="Samples a second. Default: 99."
+    ),
+]
+Blocking = Annotated[
+    bool,
+    typer.Option("--blocking", help="Let python:sample stop the target for each exact stack."),
+]
+Include = Annotated[
+    list[str] | None,
+    typer.Option("--include", metavar="REGEX", help="Record only Python functions that match."),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude", metavar="REGEX", help="Hide Python functions that match, and their callees."
+    ),
+]
+Label = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="WHAT", help="Add file, line or args to Python names."),
+]
+OnlyProfiled = Annotated[
+    bool, typer.Option("--only-profiled", help="Record Python only inside xprobe.profile.")
+]
+Builtins = Annotated[
+    bool, typer.Option("--builtins", help="Give a command profile and noprofile with no import.")
+]
 
 Files = Annotated[
     list[str],

@@ -1,5 +1,6 @@
 """What the commands that record share: their target, their options and their exit status."""
 
+import re
 from collections.abc import Callable
 from types import TracebackType
 from typing import Self
@@ -8,6 +9,7 @@ from xprobe.analysis.policies import expected_policy
 from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.output import Output
+from xprobe.collectors.protocol import DEFAULT_FREQUENCY_HZ, PythonOptions
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.recording.launch import Command, original_environment
 from xprobe.recording.options import Options
@@ -17,6 +19,8 @@ from xprobe.render.status import RecordingStatus
 from xprobe.selectors import Query
 from xprobe.target.process import Process
 from xprobe.units import parse_size
+
+_LABELS = ("file", "line", "args")
 
 
 def recording_options(
@@ -29,6 +33,8 @@ def recording_options(
     min_duration: str | None,
     buffer_size: str | None,
     inject: bool | None,
+    frequency: int | None = None,
+    python: PythonOptions | None = None,
     **switches: bool,
 ) -> Options:
     expected_policy(query, match)  # fail now, not after recording
@@ -52,8 +58,41 @@ def recording_options(
         min_duration_ns=optional_duration(min_duration),
         buffer_bytes=buffer_bytes,
         inject=inject,
+        frequency_hz=frequency or DEFAULT_FREQUENCY_HZ,
+        python=python or PythonOptions(),
         **switches,
     )
+
+
+def python_options(
+    query: Query,
+    include: list[str] | None,
+    exclude: list[str] | None,
+    labels: list[str] | None,
+    only_profiled: bool,
+) -> PythonOptions:
+    options = PythonOptions(
+        include=tuple(include or ()),
+        exclude=tuple(exclude or ()),
+        labels=tuple(word for each in labels or () for word in each.split(",")),
+        only_profiled=only_profiled,
+    )
+    if options != PythonOptions() and not any(each.kind == "python" for each in query.selectors):
+        raise usage_error(
+            "--include, --exclude, --label and --only-profiled are for Python functions.",
+            "Select some, as with -e 'python:*:*'.",
+        )
+    if unknown := [each for each in options.labels if each not in _LABELS]:
+        raise usage_error(f"{unknown[0]!r} is not a label.", f"Use {', '.join(_LABELS)}.")
+    for pattern in (*options.include, *options.exclude):
+        try:
+            re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise usage_error(
+                f"{pattern!r} is not a regular expression: {error}.",
+                "It is searched for in MODULE:QUALNAME, as in '^json\\.' or ':_private$'.",
+            ) from None
+    return options
 
 
 class Live:
@@ -75,6 +114,8 @@ class Live:
                 "Give one target: --pid PID, or a command after `--`.",
                 "For example: xprobe trace -e syscall:read -- cat README.md",
             )
+        if options.builtins and not command:
+            raise usage_error("--builtins is for a command after `--`.", "Leave it out.")
         # A launched command writes to the same terminal, and would tear a status line.
         live = output.is_live and not command
         self.status = RecordingStatus(output.stderr, live, show_warnings)

@@ -50,6 +50,13 @@ def measure(
     duration: flags.Duration = None,
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
+    frequency: flags.Frequency = None,
+    blocking: flags.Blocking = False,
+    include: flags.Include = None,
+    exclude: flags.Exclude = None,
+    label: flags.Label = None,
+    only_profiled: flags.OnlyProfiled = False,
+    builtins: flags.Builtins = False,
     inject: flags.Inject = None,
     uretprobe: flags.Uretprobe = False,
     wait_for_binary: flags.WaitForBinary = False,
@@ -75,6 +82,8 @@ def measure(
     if files:
         live_only = {"--pid": pid, "a command": context.obj, "--aggregate": aggregate, "-o": file}
         live_only |= {"--duration": duration, "--samples": samples, "--max-events": max_events}
+        live_only |= {"--frequency": frequency, "--include": include, "--exclude": exclude}
+        live_only |= {"--label": label, "--only-profiled": only_profiled, "--builtins": builtins}
         for flag, value in live_only.items():
             if value is not None and value is not False:
                 raise usage_error(
@@ -84,7 +93,7 @@ def measure(
             result = measure_capture(capture, question)
         return show(output, question, result, limits)
 
-    from xprobe.cli.live import Live, recording_options
+    from xprobe.cli.live import Live, python_options, recording_options
     from xprobe.cli.measuring import measure_live
 
     if pid is None and not context.obj:
@@ -107,6 +116,10 @@ def measure(
         buffer_size=buffer_size,
         aggregate=aggregate,
         by_range="range" in question.by,
+        frequency=frequency,
+        blocking=blocking,
+        python=python_options(query, include, exclude, label, only_profiled),
+        builtins=builtins,
         inject=inject,
         uretprobe=uretprobe,
         strict=strict,

@@ -30,6 +30,13 @@ def trace(
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
     min_duration: flags.MinDuration = None,
+    frequency: flags.Frequency = None,
+    blocking: flags.Blocking = False,
+    include: flags.Include = None,
+    exclude: flags.Exclude = None,
+    label: flags.Label = None,
+    only_profiled: flags.OnlyProfiled = False,
+    builtins: flags.Builtins = False,
     inject: flags.Inject = None,
     uretprobe: flags.Uretprobe = False,
     wait_for_binary: flags.WaitForBinary = False,
@@ -42,7 +49,7 @@ def trace(
 ) -> int:
     """Record a capture from a running process or a command."""
     from xprobe.capture.writer import CaptureWriter, is_stdout
-    from xprobe.cli.live import Live, recording_options
+    from xprobe.cli.live import Live, python_options, recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.events import Notice
     from xprobe.recording.identity import output_path
@@ -60,6 +67,10 @@ def trace(
         max_events=max_events,
         min_duration=min_duration,
         buffer_size=buffer_size,
+        frequency=frequency,
+        blocking=blocking,
+        python=python_options(query, include, exclude, label, only_profiled),
+        builtins=builtins,
         inject=inject,
         uretprobe=uretprobe,
         strict=strict,

@@ -10,6 +10,9 @@ from xprobe.events import Event, Injection, Model, Notice, Probe, Summary
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process import Process
 
+# Not 100, which would fall in step with work that runs on a timer.
+DEFAULT_FREQUENCY_HZ = 99
+
 
 class Check(Model):
     """One line of `xprobe doctor`."""
@@ -29,6 +32,16 @@ class Listing(Model):
     selector: str
     kind: str
     name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonOptions:
+    """Which of the selected Python functions are recorded, and under what names."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    only_profiled: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +66,10 @@ class Request:
     is_overview: bool = False
     # `--by range`: GPU work needs the NVTX ranges around it.
     with_ranges: bool = False
+    # Samples a second, and whether a sampler may stop the target for each.
+    frequency_hz: int = DEFAULT_FREQUENCY_HZ
+    blocking: bool = False
+    python: PythonOptions = PythonOptions()
 
 
 class LineSink(Protocol):

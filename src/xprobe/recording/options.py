@@ -1,7 +1,8 @@
 """What to record, and for how long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from xprobe.collectors.protocol import DEFAULT_FREQUENCY_HZ, PythonOptions
 from xprobe.selectors import Query
 
 
@@ -21,6 +22,10 @@ class Options:
     # --inject, --no-inject, or neither.
     inject: bool | None = None
     by_range: bool = False
+    frequency_hz: int = DEFAULT_FREQUENCY_HZ
+    blocking: bool = False
+    python: PythonOptions = field(default_factory=PythonOptions)
+    builtins: bool = False
 
     @property
     def recorded_min_duration_ns(self) -> int | None:

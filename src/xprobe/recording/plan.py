@@ -62,6 +62,9 @@ class Plan:
             is_overview=self._is_overview,
             with_ranges=options.by_range,
             wait_for_binary=options.wait_for_binary,
+            frequency_hz=options.frequency_hz,
+            blocking=options.blocking,
+            python=options.python,
         )
         for name, selectors in list(self.selectors.items()):
             try:
