@@ -1,5 +1,6 @@
 bin := env("XPROBE_VENV", ".venv") / "bin"
 cuda_venv := env("XPROBE_CUDA_VENV", ".venv-cuda")
+pythons := "3.9 3.10 3.11 3.12 3.13 3.14"
 
 # List the recipes.
 default:
@@ -16,6 +17,11 @@ test *arguments:
 # Compile the eBPF programs for x86-64 and arm64 without loading them. Needs no root.
 test-bpf: build
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest tests/ebpf/test_compile.py
+
+# Run the Python tests on every supported CPython. Missing ones come from conda-forge. Needs root.
+test-pythons: build
+    for version in {{ pythons }} 3.8 3.13t; do scripts/python --install "$version"; done
+    XPROBE_REQUIRE_PRIVILEGED=1 XPROBE_PYTHONS="{{ pythons }}" {{ bin }}/pytest -n 2 tests/python
 
 # Inject into busy targets 500 times, killing xprobe at random moments. Needs root.
 stress *rounds_and_seed: build

@@ -2,6 +2,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -48,6 +49,22 @@ def pytest_runtest_setup(item):
 def lacking():
     """Skips for want of a tool, or fails where every test must run."""
     return _lacking
+
+
+@pytest.fixture(scope="session")
+def find_python():
+    @functools.cache
+    def found(version):
+        script = Path(__file__).parents[1] / "scripts/python"
+        done = subprocess.run([script, version], capture_output=True, text=True)
+        return _lacking(done.stderr) if done.returncode else done.stdout.strip()
+
+    return found
+
+
+@pytest.fixture(scope="session")
+def python_312_or_later(find_python):
+    return sys.executable if sys.version_info >= (3, 12) else find_python("3.13")
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,13 @@ static __always_inline struct xp_control *recording(struct xp_record *record) {
     return settings;
 }
 
+/* The agent's thread, by XP_THREAD_NAME: its long polls are no part of the program. */
+static __always_inline bool is_agent_thread(void) {
+    u64 name[2] = {};
+    bpf_get_current_comm(name, sizeof(name));
+    return name[0] == 0x612d65626f727078 /* "xprobe-a" */ && name[1] == 0x746e6567 /* "gent" */;
+}
+
 static __always_inline u64 wanted(u32 slot) {
     u64 *want = wants.lookup(&slot);
     return want ? *want : 0;
@@ -144,6 +151,24 @@ static __always_inline u64 close_span(struct xp_control *settings, struct xp_rec
     if (settings->mode == XP_MODE_AGGREGATE)
         aggregate(settings, tally, end, duration, failed);
     return 0;
+}
+
+/* For a span that is written only once it has ended. Both ends have the same payload. */
+static __always_inline void write_whole_span(struct xp_control *settings, struct xp_record *end,
+                                             u64 size, u64 begin_ns) {
+    u64 end_ns = end->ts_ns;
+    end->shape = XP_SHAPE_END;
+    u64 write = close_span(settings, end, begin_ns, false);
+    if (settings->mode == XP_MODE_EVENTS)
+        write = wanted(end->slot);
+    end->shape = XP_SHAPE_BEGIN;
+    end->ts_ns = begin_ns;
+    if (write & XP_WANT_BEGIN)
+        emit(settings, end, size);
+    end->shape = XP_SHAPE_END;
+    end->ts_ns = end_ns;
+    if (write & XP_WANT_END)
+        emit(settings, end, size);
 }
 
 /* Accounts for an end whose begin was not seen, and says whether to write it. */

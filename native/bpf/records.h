@@ -63,6 +63,17 @@ struct xp_control {
     __u64 lost;
 };
 
+/* Where a CPython keeps its GIL. */
+struct xp_gil {
+    __u64 runtime; /* _PyRuntime, in which every futex is the GIL's */
+    __u64 runtime_bytes;
+    __u64 address;          /* of the GIL itself, from the first timed wait */
+    __u64 thread_field;     /* the offset of PyThreadState.thread_id */
+    __u64 namespace_device; /* the target's own, in which its threads know their ids */
+    __u64 namespace_inode;
+    __u64 slot;
+};
+
 enum xp_want {
     XP_WANT_BEGIN = 1,
     XP_WANT_END = 2,

@@ -14,13 +14,6 @@ struct syscall_end {
 /* By kernel thread id. An entry is reused in place; a zero timestamp means no open syscall. */
 BPF_TABLE("lru_hash", u32, struct syscall_begin, open_syscalls, 65536);
 
-/* The agent's thread, by XP_THREAD_NAME: its long polls are no part of the program. */
-static __always_inline bool is_agent_thread(void) {
-    u64 name[2] = {};
-    bpf_get_current_comm(name, sizeof(name));
-    return name[0] == 0x612d65626f727078 /* "xprobe-a" */ && name[1] == 0x746e6567 /* "gent" */;
-}
-
 int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     struct syscall_begin begin = {};
     u64 number = context->args[1];

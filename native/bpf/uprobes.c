@@ -214,6 +214,38 @@ int on_usdt(void *context) {
     return 0;
 }
 
+/* CPython's USDT probes gc__start and gc__done, as one span. The arguments that are written are the
+ * generation, which waits in the frame's `return_address`, and the number collected. */
+int on_gc(void *context) {
+    struct usdt_record record = {};
+    struct xp_control *settings = recording(&record.head);
+    struct xp_site *site = current_site(context);
+    if (!settings || !site)
+        return 0;
+    struct frame_key key = {.stack = record.head.tid, .pid = record.head.pid, .slot = site->slot};
+    u64 argument = 0, size = sizeof(record.head) + 2 * sizeof(u64);
+    bool is_read = read_operand(address_of(context), site->first_operand, &argument);
+    record.head.ts_ns = bpf_ktime_get_ns();
+    record.head.slot = site->slot;
+    if (site->flags & XP_SITE_ENTRY) {
+        struct frame begun = {record.head.ts_ns, next_span_id(), is_read ? argument : -1};
+        frames.update(&key, &begun);
+        count_begin(site->slot);
+        return 0;
+    }
+    struct frame *frame = frames.lookup(&key);
+    if (!frame)
+        return 0;
+    u64 begin_ns = frame->begin_ns;
+    record.head.span_id = frame->span_id;
+    record.head.unreadable = (frame->return_address == -1) | !is_read << 1;
+    record.arguments[0] = frame->return_address;
+    record.arguments[1] = argument;
+    frames.delete(&key);
+    write_whole_span(settings, &record.head, size, begin_ns);
+    return 0;
+}
+
 /* The dynamic loader has changed its list of libraries, and has not run their code yet. xprobe
  * traces a launched command's main thread, which this signal stops. Its default is to be ignored,
  * so nothing is left waiting if xprobe has died. */

@@ -17,7 +17,8 @@
 #include "launcher.h"
 #include "nvtx.h"
 #include "process.h"
-#include "python.h"
+#include "nvtx_python.h"
+#include "python_session.h"
 #include "recording.h"
 #include "sockets.h"
 
@@ -82,6 +83,9 @@ static void obey(const struct xp_request *request, int fd) {
         break;
     case XP_REQUEST_OPEN_CUPTI:
         error = (int)xp_cuda_open((const char *)request->path);
+        break;
+    case XP_REQUEST_HOOK_PYTHON:
+        error = xp_python_hook((const char *)request->path);
         break;
     default:
         error = EINVAL;

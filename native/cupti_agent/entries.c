@@ -46,7 +46,7 @@ bool xp_write_named(struct xp_writer *writer, const struct xp_draft *draft) {
         memcpy(entry + 1, &draft->details, sizeof(draft->details));
     if (text_bytes)
         xp_text_copy((char *)entry + xp_entry_bytes(flags, 0), text);
-    entry->ts_ns = xp_now_ns();
+    entry->ts_ns = draft->ts_ns ? draft->ts_ns : xp_now_ns();
     xp_ring_commit(writer, bytes);
     return true;
 }

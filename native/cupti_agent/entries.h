@@ -14,6 +14,7 @@ struct xp_draft {
     struct xp_string *registered; /* the name, or else `text` is */
     struct xp_text text;
     uint64_t id;
+    uint64_t ts_ns;            /* 0 for now */
     struct xp_details details; /* under XP_HAS_DETAILS */
 };
 

@@ -2,7 +2,7 @@
 /* Every function of NVTX's CORE and CORE2 modules, in terms of the few in nvtx_events.c. */
 #include "declarations.h"
 #include "nvtx_levels.h"
-#include "python.h"
+#include "nvtx_python.h"
 #include "registry.h"
 
 #define ATTRIBUTES(type, member, chars)                                                            \

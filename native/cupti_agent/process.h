@@ -25,6 +25,10 @@ struct xp_process {
     /* Held while a buffer is converted, which a flush does inside cuda_lock. */
     pthread_mutex_t conversion_lock;
     bool is_converting;
+    /* The recording that Python is to be hooked for, or 0. */
+    uint32_t python_epoch;
+    uint32_t python_helpers;
+    bool is_changing_hooks; /* under the GIL */
 };
 
 extern struct xp_process *xp_process __attribute__((visibility("hidden")));

@@ -18,9 +18,10 @@
 #define XP_LAUNCH_VARIABLE "XPROBE_AGENT"
 #define XP_CUDA_VARIABLE "CUDA_INJECTION64_PATH"
 #define XP_NVTX_VARIABLE "NVTX_INJECTION64_PATH"
+#define XP_PYTHON_ANNOTATIONS_MODULE "xprobe._annotations"
 
 enum {
-    XP_AGENT_VERSION = 1,
+    XP_AGENT_VERSION = 2,
     XP_CHUNK_BYTES = 4096,
     XP_CHUNK_WORDS = 4096, /* of 64 chunks each: a ring of up to 1 GiB */
     XP_NAME_SLOTS = 65536,
@@ -31,6 +32,7 @@ enum {
     XP_MOST_TOTALS = 4096,
     XP_TOTAL_BUCKET_BITS = 3,
     XP_TOTAL_BUCKETS = 368,
+    XP_PYTHON_CONFIG_BYTES = 16777216,
 };
 
 /* The control channel: one reply for each request, on a SOCK_SEQPACKET socket. */
@@ -42,9 +44,10 @@ enum xp_request_type {
     XP_REQUEST_ADOPT_CORE = 4,    /* `address` is an image's nvtxGlobals */
     XP_REQUEST_ADOPT_PAYLOAD = 5, /* `address` is its payload extension's slots */
     XP_REQUEST_REFRESH_PYTHON = 6,
-    XP_REQUEST_JOIN = 7,       /* from a launched agent, which xprobe answers with ARM */
-    XP_REQUEST_OPEN_CUPTI = 8, /* the reply's `detail` is as xp_cuda_status.error */
-    XP_REQUEST_FIND_CUPTI = 9, /* from a launched agent, which xprobe answers with OPEN_CUPTI */
+    XP_REQUEST_JOIN = 7,         /* from a launched agent, which xprobe answers with ARM */
+    XP_REQUEST_OPEN_CUPTI = 8,   /* the reply's `detail` is as xp_cuda_status.error */
+    XP_REQUEST_FIND_CUPTI = 9,   /* from a launched agent, which xprobe answers with OPEN_CUPTI */
+    XP_REQUEST_HOOK_PYTHON = 10, /* `path` is libpython; the outcome is in xp_python_status */
 };
 
 enum xp_wanted {
@@ -52,7 +55,8 @@ enum xp_wanted {
     XP_WANT_MARKS = 2,
     XP_WANT_TOTALS = 4, /* in place of GPU entries */
     XP_WANT_TOTALS_BY_PLACE = 8,
-    XP_WANT_GPU = 16, /* shifted left by an xp_gpu_kind */
+    XP_WANT_PYTHON = 16,
+    XP_WANT_GPU = 32, /* shifted left by an xp_gpu_kind */
 };
 
 struct xp_request {
@@ -178,6 +182,47 @@ struct xp_cuda_status {
     __u32 has_lost_buffers;
 };
 
+/* The ring's `python_config` is a marshalled tuple: these bits; the pairs of globs for module and
+ * qualified name, as bytes with XP_ANY_* for wildcards; the regexes to include, and to exclude; and
+ * for interpreters whose code has no qualified name, those of loaded code by `MODULE:NAME:LINE`. */
+enum xp_python_option {
+    XP_PYTHON_GC = 1,
+    XP_PYTHON_ANNOTATIONS = 2,
+    XP_PYTHON_ONLY_PROFILED = 4,
+    XP_PYTHON_FROM_START = 8,
+    XP_LABEL_FILE = 16,
+    XP_LABEL_LINE = 32,
+    XP_LABEL_ARGS = 64,
+};
+
+enum {
+    XP_ANY_TEXT = 1,
+    XP_ANY_CHARACTER = 2,
+    XP_OLDEST_PYTHON = 9,
+    XP_NEWEST_PYTHON = 14,
+    XP_FIRST_WITH_MONITORING = 12,
+};
+
+enum xp_python_state {
+    XP_PYTHON_UNSTARTED = 0,
+    XP_PYTHON_HOOKED = 1,
+    XP_PYTHON_UNHOOKED = 2,
+    XP_PYTHON_NOT_RUNNING = 3,
+    XP_PYTHON_UNSUPPORTED = 4,
+    XP_PYTHON_IN_USE = 5, /* by a profiler; or from 3.12, every spare tool id is */
+    XP_PYTHON_FAILED = 6,
+};
+
+struct xp_python_status {
+    __u32 state;
+    __u32 minor;
+    __s32 displaced;      /* threads on which a profiler took the hook */
+    __u32 missed_threads; /* that ran Python before they could be hooked */
+    __u64 cost_ns;        /* the span of an empty function */
+    __u64 too_short;
+    __u8 detail[128]; /* the interpreter's version, or the exception's type */
+};
+
 /* The ring: this head, a struct xp_chunk for each chunk, then their bytes.
  *
  * A thread takes the lowest free chunk and alone writes to it, so threads share no cache line, a
@@ -191,9 +236,10 @@ struct xp_ring {
     __u32 was_abandoned; /* the target closed the agent's socket */
     __u32 name_count;
     __u32 name_bytes;
-    __u64 unused[1];
+    __u64 python_config_bytes;
     __u64 total_count;
     struct xp_cuda_status cuda;
+    struct xp_python_status python;
     /* The hashes of GPU keys that no selector takes, from xprobe. */
     __u64 unwanted[XP_UNWANTED_SLOTS];
     __u64 taken[XP_CHUNK_WORDS];
@@ -201,6 +247,7 @@ struct xp_ring {
     __u64 name_slots[XP_NAME_SLOTS]; /* hash << 32 | id */
     __u8 names[XP_NAME_BYTES];
     struct xp_total totals[XP_MOST_TOTALS];
+    __u8 python_config[XP_PYTHON_CONFIG_BYTES];
 };
 
 struct xp_chunk {
@@ -223,6 +270,14 @@ enum xp_entry_type {
     XP_ENTRY_RESOURCE = 6,      /* `id` is its identifier, and the category that one's type */
     XP_ENTRY_PARTIAL_TABLE = 7, /* `id` counts the slots that the named image lacks */
     XP_ENTRY_GPU = 8,
+    /* Python. The domain of a function in `__main__` is that module's other name. */
+    XP_ENTRY_SELECTED = 9, /* a selected function exists */
+    XP_ENTRY_RAN = 10,     /* and has run, even if it was hidden or too short */
+    XP_ENTRY_CALL = 11,    /* each end of these has the name, and the span's `id` */
+    XP_ENTRY_GC = 12,      /* the category is the generation, and the payload what it collected */
+    XP_ENTRY_SPAN = 13,
+    XP_ENTRY_PYTHON_MARK = 14,
+    XP_ENTRY_TYPES = 15,
 };
 
 enum xp_entry_flag {
@@ -231,6 +286,8 @@ enum xp_entry_flag {
     XP_NAME_IS_CUT = 4,
     XP_NAME_IS_LOST = 8,
     XP_HAS_GPU = 16, /* a struct xp_gpu stands in place of the details */
+    XP_IS_END = 32,
+    XP_IS_ASYNC = 64,
 };
 
 /* Followed by its details, if any, and then by a name that is not interned. Padded to 8 bytes. */

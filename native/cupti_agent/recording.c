@@ -7,6 +7,7 @@
 
 #include "cupti_session.h"
 #include "declarations.h"
+#include "python_session.h"
 #include "registry.h"
 #include "thread_state.h"
 
@@ -37,12 +38,14 @@ int xp_recording_arm(int ring_fd, const struct xp_request *request) {
     xp_store(&xp_process->is_idle, false, RELAXED);
     xp_declarations_replay(recording);
     xp_cuda_arm(recording);
+    xp_python_arm(recording);
     return 0;
 }
 
 void xp_recording_disarm(bool was_abandoned) {
     struct xp_recording *recording = xp_load(&xp_process->recording, RELAXED);
     xp_store(&xp_process->is_idle, true, RELAXED);
+    xp_python_disarm();
     xp_cuda_close();
     if (!recording)
         return;

@@ -16,7 +16,7 @@
 enum { LONGEST_INTERNED = 4096 };
 
 void xp_ring_close_chunk(struct xp_writer *writer) {
-    __tsan_release(writer->recording->ring->unused);
+    __tsan_release(&writer->recording->ring->names);
     if (writer->chunk)
         xp_store(&writer->chunk->is_closed, 1, RELEASE);
     writer->chunk = NULL;
@@ -54,7 +54,7 @@ bool xp_ring_take_chunk(struct xp_writer *writer, uint32_t bytes) {
     int64_t index = take_run(recording, length);
     if (index < 0)
         return false;
-    __tsan_acquire(recording->ring->unused);
+    __tsan_acquire(&recording->ring->names);
     struct xp_chunk *chunk = writer->chunk = xp_chunk_at(recording->ring, (uint32_t)index);
     writer->bytes = (char *)recording->ring + xp_chunk_offset(recording->chunks, (uint32_t)index);
     writer->capacity = length * XP_CHUNK_BYTES;

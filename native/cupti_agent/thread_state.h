@@ -20,6 +20,7 @@ struct xp_thread {
     _Alignas(64) bool is_inside;
     uint32_t epoch;
     struct xp_writer writer;
+    const void *ruling_frame; /* the innermost Python call that hides or reveals its callees */
     uint32_t stack_count;
     struct xp_stack stacks[XP_MOST_STACKS];
 };

@@ -60,6 +60,8 @@ static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
         if (drain->is_in_pass && chunks_next(&drain->chunks, &happening)) {
             if (happening.entry.type == XP_ENTRY_GPU)
                 take_gpu(drain, &happening);
+            else if (happening.entry.type >= XP_ENTRY_CALL)
+                take_python(drain, &happening);
             else
                 take_nvtx(drain, &happening);
         } else if (drain->is_in_pass) {
@@ -100,6 +102,18 @@ void xp_agent_cuda_status(struct xp_agent_drain *drain, struct xp_cuda_status *s
     uint32_t state = __atomic_load_n(&drain->chunks.ring->cuda.state, __ATOMIC_ACQUIRE);
     *status = drain->chunks.ring->cuda;
     status->state = state;
+}
+
+void xp_agent_python_status(struct xp_agent_drain *drain, struct xp_python_status *status) {
+    uint32_t state = __atomic_load_n(&drain->chunks.ring->python.state, __ATOMIC_ACQUIRE);
+    *status = drain->chunks.ring->python;
+    status->state = state;
+}
+
+void xp_agent_configure_python(struct xp_agent_drain *drain, const char *config, __u64 size) {
+    size = size <= XP_PYTHON_CONFIG_BYTES ? size : 0;
+    memcpy(drain->chunks.ring->python_config, config, size);
+    drain->chunks.ring->python_config_bytes = size;
 }
 
 int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total, char *name) {

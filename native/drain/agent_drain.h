@@ -52,7 +52,7 @@ struct xp_agent_batch {
 };
 
 /* Python decides through these: once for each name, thread and declaration. */
-typedef __u32 xp_judge(int is_mark, const char *domain, __u32 domain_size, const char *name,
+typedef __u32 xp_judge(__u32 entry_type, const char *domain, __u32 domain_size, const char *name,
                        __u32 name_size);
 typedef __u32 xp_meet_thread(__u32 own_tid); /* returns the tid to write */
 typedef void xp_hear(__u32 type, __u64 id, __u32 id_type, const char *domain, __u32 domain_size,
@@ -74,6 +74,10 @@ XP_EXPORT void xp_agent_destroy(struct xp_agent_drain *drain);
 XP_EXPORT int xp_agent_read(struct xp_agent_drain *drain, char *lines, __u64 capacity,
                             struct xp_agent_batch *batch);
 XP_EXPORT void xp_agent_cuda_status(struct xp_agent_drain *drain, struct xp_cuda_status *status);
+XP_EXPORT void xp_agent_python_status(struct xp_agent_drain *drain,
+                                      struct xp_python_status *status);
+XP_EXPORT void xp_agent_configure_python(struct xp_agent_drain *drain, const char *config,
+                                         __u64 size);
 /* Copies a total, and its name into XP_LONGEST_TEXT bytes. Returns that size, or -1 past the last.
  */
 XP_EXPORT int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total,

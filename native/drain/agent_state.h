@@ -7,7 +7,7 @@
 #include "gpu_lines.h"
 #include "open_ranges.h"
 
-enum { VERDICT_SLOTS = 1 << 16, GPU_SHAPES = 1 << 12 };
+enum { VERDICT_SLOTS = 1 << 16, GPU_SHAPES = 1 << 12, PYTHON_SHAPES = 2 * GPU_SHAPES };
 
 /* A range may end on another thread, whose chunk is read first. Its start then comes in this pass
  * or the next. */
@@ -28,7 +28,7 @@ struct xp_agent_drain {
     struct early_end *early, *retried;
     uint64_t last_span_id;
     uint64_t ends_of_dropped, stray_ends, names_lost, names_cut, too_short;
-    bool seen_shapes[2 * GPU_SHAPES];
+    bool seen_shapes[PYTHON_SHAPES + 256];
     char *lines;
     struct xp_agent_batch *batch;
     struct {
@@ -65,6 +65,7 @@ static inline bool has_room(const struct xp_agent_batch *batch) {
 
 void take_nvtx(struct xp_agent_drain *drain, struct happening *happening);
 void retry_early_end(struct xp_agent_drain *drain);
+void take_python(struct xp_agent_drain *drain, const struct happening *happening);
 void take_gpu(struct xp_agent_drain *drain, const struct happening *happening);
 
 #endif

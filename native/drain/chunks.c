@@ -99,7 +99,7 @@ static uint32_t parse(struct chunks *chunks, const char *bytes, uint32_t left,
     memcpy(entry, bytes, sizeof(*entry));
     __asm__ volatile("" ::: "memory"); /* what is checked is the copy */
     uint32_t size = xp_entry_bytes(entry->flags, entry->text_bytes);
-    if (entry->text_bytes > XP_LONGEST_TEXT || size > left || entry->type > XP_ENTRY_GPU ||
+    if (entry->text_bytes > XP_LONGEST_TEXT || size > left || entry->type >= XP_ENTRY_TYPES ||
         entry->ts_ns >> 62)
         return 0;
     happening->details = (struct xp_details){0};

@@ -12,10 +12,6 @@ struct chars nvtx_name(const struct happening *named) {
     return named->entry.flags & XP_NAME_IS_LOST ? CHARS("(name lost)") : CHARS("(unnamed)");
 }
 
-static char *write_chars(char *out, struct chars chars) {
-    return json_string(out, (const unsigned char *)chars.start, chars.size);
-}
-
 static char *write_payload(char *out, const struct xp_details *details) {
     union {
         uint64_t bits;

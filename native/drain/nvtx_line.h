@@ -20,6 +20,10 @@ struct nvtx_line {
     uint64_t span_id;
 };
 
+static inline char *write_chars(char *out, struct chars chars) {
+    return json_string(out, (const unsigned char *)chars.start, chars.size);
+}
+
 /* What an event is called, which is never empty. */
 struct chars nvtx_name(const struct happening *named);
 char *nvtx_write_line(char *out, const struct chunks *chunks, const struct nvtx_line *line);

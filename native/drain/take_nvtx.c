@@ -17,7 +17,8 @@ static uint32_t verdict_on(struct xp_agent_drain *drain, const struct happening 
     __typeof__(drain->verdicts[0]) *known = &drain->verdicts[(key >> 1) % VERDICT_SLOTS];
     if (known->key != key) {
         struct chars domain = chunks_name(&drain->chunks, entry->domain);
-        known->verdict = drain->judge(is_mark, domain.start, domain.size, name.start, name.size);
+        known->verdict =
+            drain->judge(entry->type, domain.start, domain.size, name.start, name.size);
         known->key = key;
     }
     return known->verdict;

@@ -10,6 +10,8 @@ from xprobe.errors import Code, XprobeError
 from xprobe.text import close_names, did_you_mean, valid_unicode
 
 Boundary = Literal["begin", "end"]
+# Those that come from inside an interpreter.
+PYTHON_KINDS = ("python", "gc", "span", "mark")
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,18 @@ class Selector:
             return False
         if self.scope is None:
             return self.name.matches(name)
-        # A name may carry its scope: `module:qualname`, `category:name`.
+        if self.kind == "python" and (plain := without_label(name)) != name:
+            return self._takes_scoped(name) or self._takes_scoped(plain)
+        return self._takes_scoped(name)
+
+    def takes_function(self, name: str, main_name: str | None) -> bool:
+        """A Python function in `__main__` also goes by that module's other name."""
+        other = f"{main_name}:{name.partition(':')[2]}"
+        return self.takes_name(name) or bool(main_name and self.takes_name(other))
+
+    def _takes_scoped(self, name: str) -> bool:
+        """A name may carry its scope: `module:qualname`, `category:name`."""
+        assert self.scope
         scope, colon, rest = name.partition(":")
         scoped = bool(colon) and self.scope.matches(scope) and self.name.matches(rest)
         return scoped or (not colon and self.name.matches(name))
@@ -94,6 +107,12 @@ class Query:
     @property
     def selectors(self) -> tuple[Selector, ...]:
         return self.pair or self.spans
+
+
+def without_label(name: str) -> str:
+    """A Python function's `MODULE:QUALNAME`, less what `--label` added."""
+    module, colon, rest = name.partition(":")
+    return module + colon + rest.partition("(")[0].rstrip() if colon else name
 
 
 def quote(name: str) -> str:

@@ -31,7 +31,10 @@ def needs_bcc(lacking):
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 @pytest.mark.parametrize("definitions", [{}, NESTED], ids=["plain", "with BTF"])
 def test_programs_compile(machine, definitions):
-    assert compiler_errors(["uprobes.c", "syscalls.c", "tracepoints.c"], definitions, machine) == ""
+    assert (
+        compiler_errors(["uprobes.c", "syscalls.c", "tracepoints.c", "gil.c"], definitions, machine)
+        == ""
+    )
 
 
 def test_a_compile_error_is_reported():

@@ -13,7 +13,7 @@ from xprobe.target.linux import memfd_create
 from xprobe.text import decode
 
 _POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
-_JUDGE = ctypes.CFUNCTYPE(_U32, ctypes.c_int, _POINTER, _U32, _POINTER, _U32)
+_JUDGE = ctypes.CFUNCTYPE(_U32, _U32, _POINTER, _U32, _POINTER, _U32)
 _MEET_THREAD = ctypes.CFUNCTYPE(_U32, _U32)
 _DESCRIBE = ctypes.CFUNCTYPE(_U32, _U32, _U32, _U32, _POINTER, ctypes.POINTER(_U32))
 _HEAR = ctypes.CFUNCTYPE(None, _U32, _U64, _U32, _POINTER, _U32, _POINTER, _U32)
@@ -32,6 +32,8 @@ def _library() -> ctypes.CDLL:
         _DESCRIBE,
     ]
     loaded.xp_agent_cuda_status.argtypes = [_POINTER, _POINTER]
+    loaded.xp_agent_python_status.argtypes = [_POINTER, _POINTER]
+    loaded.xp_agent_configure_python.argtypes = [_POINTER, _POINTER, _U64]
     loaded.xp_agent_total.argtypes = [_POINTER, _U32, _POINTER, _POINTER]
     loaded.xp_agent_destroy.argtypes = [_POINTER]
     loaded.xp_agent_read.argtypes = [_POINTER, _POINTER, _U64, _POINTER]
@@ -51,7 +53,7 @@ def clock_cost_ns() -> int:
 class Decider(Protocol):
     """Asked once for each name, thread and declaration. A domain of "" is the default one."""
 
-    def judge(self, is_mark: bool, domain: str, name: str) -> int: ...
+    def judge(self, entry_type: int, domain: str, name: str) -> int: ...
 
     def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
         """The verdict on a GPU activity, and its name as it is to be shown."""
@@ -87,7 +89,7 @@ class Ring:
             return verdict
 
         self._callbacks = (
-            _JUDGE(lambda is_mark, *at: decider.judge(bool(is_mark), text(*at[:2]), text(*at[2:]))),
+            _JUDGE(lambda kind, *at: decider.judge(kind, text(*at[:2]), text(*at[2:]))),
             _MEET_THREAD(decider.meet_thread),
             _HEAR(
                 lambda *given: decider.hear(
@@ -125,6 +127,15 @@ class Ring:
         status = xp.cuda_status()
         _library().xp_agent_cuda_status(self._drain, ctypes.byref(status))
         return status
+
+    def python_status(self) -> Any:
+        """A `struct xp_python_status`."""
+        status = xp.python_status()
+        _library().xp_agent_python_status(self._drain, ctypes.byref(status))
+        return status
+
+    def configure_python(self, config: bytes) -> None:
+        _library().xp_agent_configure_python(self._drain, config, len(config))
 
     def gpu_totals(self) -> Iterator[tuple[str, Any]]:
         """Each `struct xp_total`, with its name."""

@@ -29,7 +29,7 @@ class Shape:
     clock: str
     device: int | None
     stream: int | None
-    # Its API, NVTX domain, direction or sampler.
+    # Its API, NVTX domain, direction or sampler; or the other name of `__main__`.
     facet: str | None
     begins: int
     ends: int
@@ -110,6 +110,8 @@ def _selects(selector: Selector, shape: Shape) -> bool:
     if not _takes_facet(selector, shape):
         return False
     probe = shape.probe
+    if probe is None and shape.kind == "python":
+        return selector.takes_function(shape.name, shape.facet)
     if probe is None:
         return selector.takes_name(shape.name) or _is_function_named(selector, [shape.name])
     if selector.text in probe.selectors:

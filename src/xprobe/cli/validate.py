@@ -67,6 +67,8 @@ def _print(console: "Console", result: "ValidateResult") -> None:
             plain(name, "bold"),
             f" in {probe.binary}" * bool(probe.binary),
         )
+        if probe.kind == "python" and probe.symbols:
+            print_line(console, f"  loaded: {listing(probe.symbols, 8)}")
         roles: dict[str, list[str]] = {}
         for site in probe.sites or ():
             roles.setdefault(site.role.replace("_", " "), []).append(f"+{site.offset:#x}")

@@ -1,5 +1,6 @@
 """What a collector is. Subclass these, so that methods added later come with defaults."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,6 +43,15 @@ class PythonOptions:
     exclude: Sequence[str] = ()
     labels: Sequence[str] = ()
     only_profiled: bool = False
+
+    def admits(self, name: str, main_name: str | None) -> bool:
+        """The agent decides in the same way."""
+        names = [name, *[f"{main_name}:{name.partition(':')[2]}"] * bool(main_name)]
+
+        def is_found(regexes: Sequence[str]) -> bool:
+            return any(re.search(regex, each) for regex in regexes for each in names)
+
+        return not is_found(self.exclude) and (not self.include or is_found(self.include))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+from xprobe.agent.python_site import with_builtins
 from xprobe.collectors.protocol import Collector, Request, Session
 from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
@@ -162,6 +163,7 @@ def launch_environment(
 ) -> dict[bytes, bytes]:
     """`own`, and what the collectors that will record the command need in it."""
     registry, environment = Registry(), dict(own)
+    environment |= with_builtins(own) if options.builtins else {}
     program = shutil.which(command)
     selectors = options.query.selectors or _overview(registry, options, launched=True)
     for name in (

@@ -36,6 +36,11 @@ class PidNamespace:
     pid: int  # the process's pid inside it
     depth: int  # levels below xprobe's own
 
+    @property
+    def kernel_device(self) -> int:
+        """The kernel's own encoding of a device is not stat's."""
+        return os.major(self.device) << 20 | os.minor(self.device)
+
 
 class Process:
     """`start_time` is in clock ticks since boot, as /proc/PID/stat gives it."""

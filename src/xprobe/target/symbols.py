@@ -125,12 +125,16 @@ class Symbols:
             if symbol.name.is_selected_by(selector)
         ]
 
-    def variable(self, name: str) -> int | None:
+    def data(self, name: str) -> Symbol | None:
         for table in self._tables:
             for symbol in table.containing([name.encode()], (_OBJECT,)):
                 if symbol.name.symbol == name:
-                    return symbol.address
+                    return symbol
         return None
+
+    def variable(self, name: str) -> int | None:
+        symbol = self.data(name)
+        return symbol.address if symbol else None
 
     def variables(self, prefix: str) -> list[int]:
         found = (

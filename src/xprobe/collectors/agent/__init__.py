@@ -1,10 +1,10 @@
-"""NVTX and CUDA, through the agent that runs inside the target."""
+"""Python, NVTX and CUDA, through the agent that runs inside the target."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.events import Notice
-from xprobe.selectors import Pattern, Selector, parse_selector
+from xprobe.selectors import PYTHON_KINDS, Pattern, Selector, parse_selector
 from xprobe.target.process import Process
 
 _NVTX = ("nvtx:range", "nvtx:mark")
@@ -19,7 +19,7 @@ class AgentCollector(Collector):
     loads_code = True
 
     def claims(self, selector: Selector) -> bool:
-        return selector.kind == "nvtx" or selector.kind in _GPU_KINDS
+        return selector.kind in ("nvtx", *PYTHON_KINDS, *_GPU_KINDS)
 
     def resolve(self, request: Request) -> Session:
         if request.launched:
@@ -38,16 +38,18 @@ class AgentCollector(Collector):
         program: str | None,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.layout import XP
+        from xprobe.agent.python_site import with_agent
         from xprobe.agent.rendezvous import invitation, is_static_with_nvtx
 
-        variables = {
-            XP.NVTX_VARIABLE if each.kind == "nvtx" else XP.CUDA_VARIABLE for each in selectors
-        }
+        kinds = {each.kind for each in selectors}
+        variables = {XP.NVTX_VARIABLE for each in kinds if each == "nvtx"}
+        variables |= {XP.CUDA_VARIABLE for _ in kinds & _GPU_KINDS}
         if with_ranges:
             variables.add(XP.NVTX_VARIABLE)
         if program and is_static_with_nvtx(program):
             variables.discard(XP.NVTX_VARIABLE)
-        return invitation(environment, sorted(variables))
+        python = with_agent(environment) if kinds.intersection(PYTHON_KINDS) else {}
+        return invitation(environment, sorted(variables)) | python
 
     def checks(self, process: Process | None) -> Iterable[Check]:
         from xprobe.collectors.agent.checks import checks
@@ -55,6 +57,7 @@ class AgentCollector(Collector):
         return checks(process)
 
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
+        from xprobe.collectors.agent import python_catalog
         from xprobe.collectors.agent.cuda_names import api_catalogue
         from xprobe.collectors.agent.images import NvtxImages
         from xprobe.target.cuda import CudaUse
@@ -74,13 +77,13 @@ class AgentCollector(Collector):
                 f"cuda:{api}_api:{name}" for api, names in api_catalogue().items() for name in names
             ]
             found += matching([*_GPU_OVERVIEW, *_GPU_REST, *calls])
-        return found
+        return [*found, *python_catalog.catalog(process, pattern)]
 
     def overview(self) -> Sequence[str]:
         return _NVTX + _GPU_OVERVIEW
 
     def can_aggregate(self, selector: Selector) -> bool:
-        return selector.kind != "nvtx"
+        return selector.kind in _GPU_KINDS
 
     def when_left_out(self, process: Process) -> Iterable[Notice]:
         from xprobe.target.cuda import CudaUse

@@ -1,4 +1,4 @@
-"""NVTX and CUDA from a process that is already running."""
+"""Python, NVTX and CUDA from a process that is already running."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from xprobe.agent.channel import Channel, claim, find_agent, no_answer
 from xprobe.agent.cupti import choose_cupti, failure, unavailable
 from xprobe.agent.injection import inject, require_glibc
 from xprobe.agent.layout import XP
-from xprobe.collectors.agent import cuda_notices, notices
+from xprobe.collectors.agent import cuda_notices, notices, python_notices
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
@@ -18,10 +18,12 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
 from xprobe.target.cuda import CudaUse
 from xprobe.target.linux import Capability, has_capability
+from xprobe.target.python import require_interpreter
 
 _ARM_S = 5.0
 # CUPTI has to instrument all that the process has loaded onto its GPUs.
 _CUPTI_S = 120.0
+_GIL_S = 20.0
 _ADOPT_EVERY_S = 0.5
 
 
@@ -34,6 +36,10 @@ class AttachedSession(AgentSession):
         self._adopt_at = 0.0
         self._cupti: str | None = None
         self._awaits_driver = False
+        if self._wishes.python:
+            interpreter = require_interpreter(process)
+            self._leave_gc_to_usdt(interpreter)
+            self._python.look_at(interpreter)
         if self._wishes.cuda:
             self._plan_cupti()
         if self._wishes.selectors and not self._marker:
@@ -112,7 +118,7 @@ class AttachedSession(AgentSession):
         if not self._streams:
             return
         (stream,) = self._streams
-        stream.arm()
+        stream.arm(self._python.config)
         if not (reply := stream.channel.reply(_CUPTI_S if self._wishes.cuda else _ARM_S)):
             raise no_answer(self._process)
         if reply.status != XP.STATUS_DONE:
@@ -121,6 +127,23 @@ class AttachedSession(AgentSession):
         self._watch_cuda(stream)
         if self._failure:
             raise self._failure
+        if self._wishes.python:
+            self._hook_python(stream)
+
+    def _hook_python(self, stream: Stream) -> None:
+        assert self._python.interpreter
+        stream.channel.send(XP.REQUEST_HOOK_PYTHON, path=self._python.interpreter.image.path)
+        if not (reply := stream.channel.reply(_ARM_S)) or reply.status != XP.STATUS_DONE:
+            raise no_answer(self._process)
+        deadline = time.monotonic() + _GIL_S
+        while not self._python.has_been_hooked:
+            if refusal := self._python.hear(stream.python_status()):
+                raise refusal
+            if self._process.has_exited(0.001):
+                self._process.require_alive()
+            if time.monotonic() > deadline:
+                raise python_notices.no_gil(_GIL_S)
+        stream.functions += [(name, False) for name in self._python.selected_names()]
 
     def drain(self, sink: Sink) -> bool:
         if not self._is_stopped and self._streams and time.monotonic() >= self._adopt_at:

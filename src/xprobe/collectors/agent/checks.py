@@ -9,6 +9,7 @@ from xprobe.agent.channel import find_agent
 from xprobe.agent.cupti import probe
 from xprobe.agent.files import archive_path, library_path
 from xprobe.agent.injection import require_glibc, require_ptrace
+from xprobe.collectors.agent import python_catalog
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.protocol import Check
 from xprobe.collectors.registry import failed_check
@@ -17,6 +18,7 @@ from xprobe.target.cuda import CudaUse
 from xprobe.target.gpus import read_gpus
 from xprobe.target.linux import Capability, has_capability
 from xprobe.target.process import Process
+from xprobe.target.python import find_interpreter
 from xprobe.text import listing, valid_unicode
 
 
@@ -25,6 +27,9 @@ def checks(process: Process | None) -> Iterator[Check]:
     yield _attempt("agent.injection", lambda: _injection(process)) if process else _ptrace_policy()
     if process:
         yield _attempt("target.nvtx", lambda: _nvtx(process))
+        with suppress(XprobeError):
+            if find_interpreter(process):
+                yield _attempt("target.python", lambda: python_catalog.describe(process))
     yield from _gpus()
     yield from _cuptis(process)
 

@@ -1,4 +1,4 @@
-"""NVTX and CUDA from a command that xprobe starts, and from its descendants."""
+"""Python, NVTX and CUDA from a command that xprobe starts, and from its descendants."""
 
 import itertools
 import os
@@ -12,6 +12,7 @@ from xprobe.agent.channel import Channel
 from xprobe.agent.cupti import choose_cupti, in_use, no_driver, unavailable
 from xprobe.agent.injection import require_glibc
 from xprobe.agent.layout import XP
+from xprobe.agent.python_site import why_site_is_skipped
 from xprobe.agent.rendezvous import Rendezvous, other_tool, why_unreachable
 from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.session import AgentSession
@@ -23,6 +24,7 @@ from xprobe.selectors import Selector
 from xprobe.target.cuda import CudaUse
 from xprobe.target.identity import process_record
 from xprobe.target.process import Process
+from xprobe.target.python import find_interpreter
 
 _LOOK_EVERY_S = 0.2
 
@@ -32,6 +34,9 @@ class LaunchedSession(AgentSession):
         super().__init__(request)
         self._cupti_faults: dict[int, XprobeError] = {}
         self._missing_driver: XprobeError | None = None
+        self._python_refusal: XprobeError | None = None
+        if self._wishes.python:
+            self._plan_python()
         if self._wishes.cuda:
             self._plan_cupti()
         if self._wishes.selectors and not request.may_load_code:
@@ -56,6 +61,27 @@ class LaunchedSession(AgentSession):
                 self._obstacle = error if error.code == Code.INJECTION_FAILED else None
         if self._wishes.has_nvtx and (tool := other_tool(request.environment, XP.NVTX_VARIABLE)):
             self._notices.append(notices.other_tool(f"{XP.NVTX_VARIABLE}, set to {tool},"))
+
+    def _plan_python(self) -> None:
+        """The command itself may be no Python, and start one."""
+        process = self._request.process
+        if not (interpreter := find_interpreter(process)):
+            return
+        if refusal := interpreter.refusal():
+            raise refusal
+        if not self._request.may_load_code:
+            self._leave_gc_to_usdt(interpreter)
+        if self._wishes.python and (reason := why_site_is_skipped(process)):
+            raise XprobeError(
+                Code.COLLECTOR_UNAVAILABLE,
+                f"The command {reason}, and so would not load the agent.",
+                ["Leave that option out, or start the program yourself and give --pid."],
+            )
+
+    def _watch_python(self, stream: Stream) -> None:
+        if refusal := self._python.hear(stream.python_status()):
+            self._python_refusal = refusal
+            self._notices += [Notice.of(refusal)] * (Notice.of(refusal) not in self._notices)
 
     def _plan_cupti(self) -> None:
         request, wishes = self._request, self._wishes
@@ -84,7 +110,7 @@ class LaunchedSession(AgentSession):
             os.fsencode(XP.LIBRARY_NAME) in self._request.environment.get(each, b"")
             for each in named
         )
-        return Injection(method="environment") if is_invited else None
+        return Injection(method="environment") if is_invited or self._wishes.python else None
 
     def follows_children(self) -> bool:
         return True
@@ -113,6 +139,8 @@ class LaunchedSession(AgentSession):
             return self._failure
         if self._missing_driver and self._wishes.cuda and not self._has_had_cuda:
             return self._missing_driver
+        if self._python_refusal and not self._python.has_been_hooked:
+            return self._python_refusal
         return None if self._has_had_agent else self._obstacle
 
     def _cupti_failed(self, stream: Stream, why: XprobeError) -> None:
@@ -132,6 +160,11 @@ class LaunchedSession(AgentSession):
         self._notices += [notice] * (notice not in self._notices)
 
     def _why_silent(self, selector: Selector) -> str:
+        if selector in self._wishes.python and not self._python.has_been_hooked:
+            return (
+                "no CPython 3.9 to 3.14 loaded the agent. One that runs with -I, -E or -S, or with "
+                "its own PYTHONPATH, needs --pid"
+            )
         if self._has_had_agent or selector.kind != "nvtx":
             return super()._why_silent(selector)
         return (
@@ -149,7 +182,7 @@ class LaunchedSession(AgentSession):
         if stream.process and channel.peer_pid != self._request.process.pid:
             with suppress(XprobeError):
                 stream.records.append(process_record(stream.process))
-        stream.arm(proof)
+        stream.arm(self._python.config, proof)
         self._arrivals.put(stream)
 
     def _name_cupti(self, channel: Channel, proof: int) -> None:
@@ -175,6 +208,9 @@ class LaunchedSession(AgentSession):
             each.channel.peer_pid for each in self._streams
         }:
             reason = why_unreachable(pid, self._request.environment)
+            with suppress(XprobeError):
+                if self._wishes.python and not reason:
+                    reason = why_site_is_skipped(Process(pid))
             if reason and notices.out_of_reach(reason) not in self._notices:
                 self._notices.append(notices.out_of_reach(reason))
         # A large tree must not take the time that draining needs.

@@ -1,4 +1,4 @@
-"""What a recording of NVTX may be missing, each with its remedy."""
+"""What a recording through the agent may be missing, each with its remedy."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -88,12 +88,12 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "counted."
         ),
         ("was_abandoned", "AGENT_DISCONNECTED", "time"): (
-            "A process closed the agent's socket ({}), which ended its NVTX recording early. "
+            "A process closed the agent's socket ({}), which ended its recording early. "
             "Attach to it again."
         ),
         ("unarmed", "AGENT_NOT_ARMED", "time"): (
-            "A process that uses NVTX could not be armed ({}), and is missing: xprobe did not "
-            "answer it in time, or one of the two was out of memory or descriptors."
+            "A process that loaded the agent could not be armed ({}), and is missing: xprobe did "
+            "not answer it in time, or one of the two was out of memory or descriptors."
         ),
         ("unknown_threads", "THREAD_IDS_UNTRANSLATED", "thread"): (
             "{} ended before xprobe could look it up, and has the tid of its own PID namespace."

@@ -3,18 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xprobe.agent.cupti import failure
 from xprobe.agent.layout import XP
 from xprobe.agent.ring import clock_cost_ns
-from xprobe.collectors.agent import cuda_notices, notices
+from xprobe.collectors.agent import cuda_notices, notices, python_notices
 from xprobe.collectors.agent.cuda_names import unknown_apis
+from xprobe.collectors.agent.python_plan import PythonPlan
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.protocol import Request, Session, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe, Summary
 from xprobe.selectors import Selector
+from xprobe.target.python import Interpreter
 
 # A stopped process cannot answer. It disarms itself when it runs again.
 _DISARM_S = 1.5
@@ -27,6 +30,7 @@ class AgentSession(Session):
     def __init__(self, request: Request) -> None:
         self._request = request
         self._wishes = Wishes(request)
+        self._python = PythonPlan(request, self._wishes)
         self._streams: list[Stream] = []
         self._notices: list[Notice] = []
         self._totals: Counter[str] = Counter()
@@ -45,10 +49,11 @@ class AgentSession(Session):
         texts = [each.text for each in selectors if each.kind == "nvtx"]
         nvtx = Probe(kind="nvtx", name="*", selectors=texts, probe_cost_ns=self._cost_ns)
         probes = [nvtx.model_copy(update={"binary": each}) for each in nvtx_images] or [nvtx]
-        return probes * bool(texts) + [
+        cuda = [
             Probe(kind=each.kind, name=each.name.text, selectors=[each.text], binary=cupti)
             for each in self._wishes.cuda
         ]
+        return [*probes * bool(texts), *cuda, *self._python.probes()]
 
     def handed_over(self) -> Sequence[Selector]:
         return self._handed_over
@@ -81,6 +86,22 @@ class AgentSession(Session):
         self._handed_over += calls
         self._notices += [cuda_notices.by_uprobes(why, is_late)] * bool(calls)
 
+    def _leave_gc_to_usdt(self, interpreter: Interpreter) -> None:
+        """That needs nothing loaded, but it needs eBPF."""
+        from xprobe.collectors.ebpf.bcc_loader import load_bcc
+        from xprobe.collectors.ebpf.kernel import require_bpf
+
+        selectors = [each for each in self._wishes.python if each.kind == "gc"]
+        if selectors and interpreter.is_loaded and interpreter.gc_sites():
+            with suppress(XprobeError):
+                require_bpf()
+                load_bcc()
+                self._wishes.give_up(selectors)
+                self._handed_over += selectors
+
+    def _watch_python(self, stream: Stream) -> None:
+        self._python.hear(stream.python_status())
+
     def _watch_cuda(self, stream: Stream) -> None:
         status = stream.cuda_status()
         self._has_had_cuda |= status.state in (XP.CUDA_RUNNING, XP.CUDA_FLUSHED)
@@ -105,10 +126,12 @@ class AgentSession(Session):
         self._spans_totalled = spans
 
     def warnings(self) -> Sequence[Notice]:
-        found = self._notices + [each for stream in self._streams for each in stream.warnings]
+        found = [*self._notices, *self._python.notices]
+        found += [each for stream in self._streams for each in stream.warnings]
         if self._is_stopped:
             totals = self._all_totals()
             found += [*notices.from_totals(totals), *cuda_notices.from_totals(totals)]
+            found += python_notices.from_totals(totals)
         return list({each.message: each for each in found}.values())
 
     def drain(self, sink: Sink) -> bool:
@@ -116,6 +139,7 @@ class AgentSession(Session):
         for stream in list(self._streams):
             self._listen_to(stream)
             self._watch_cuda(stream)
+            self._watch_python(stream)
             has_ended = self._is_stopped or not stream.channel.is_open
             if stream.drain(sink, has_ended):
                 is_busy = True
@@ -151,6 +175,8 @@ class AgentSession(Session):
         ]
 
     def _why_silent(self, selector: Selector) -> str:
+        if why := python_notices.WHY_SILENT.get(selector.kind):
+            return why
         if selector.kind == "nvtx":
             return "the process made no such NVTX call while it was recorded"
         if self._has_had_cuda:

@@ -21,6 +21,8 @@ from xprobe.target.process import Process
 _RING_BYTES = 32 << 20
 # CUPTI's records come in bursts: this is a million of them.
 _CUDA_RING_BYTES = 128 << 20
+# Tiny functions are called faster than they can be written out: this is four million calls.
+_PYTHON_RING_BYTES = 256 << 20
 _CUDA_TOTALS = (
     "unmeasured",
     "begun_earlier",
@@ -29,8 +31,15 @@ _CUDA_TOTALS = (
     "foreign_buffers",
     "has_lost_buffers",
 )
+_PYTHON_TOTALS = ("displaced", "missed_threads", "too_short")
 _SPAN_IDS_A_STREAM = 10**12
 _TOTALS = ("ends_without_start", "names_lost", "names_cut", "too_short", "damaged", "was_abandoned")
+
+
+def _ring_bytes(wishes: Wishes) -> int:
+    if any(each.kind == "python" for each in wishes.selectors):
+        return _PYTHON_RING_BYTES
+    return _CUDA_RING_BYTES if wishes.cuda else _RING_BYTES
 
 
 class Stream(Decider):
@@ -48,14 +57,15 @@ class Stream(Decider):
                 self._outer_tids = self._read_outer_tids()
         self.records: list[Model] = []
         self.warnings: list[Notice] = []
+        # Selected Python functions that it has yet to hand on, and whether each has run.
+        self.functions: list[tuple[str, bool]] = []
         self._named_threads: set[int] = set()
         self._unknown_threads: set[int] = set()
         self._dropped = 0
         self._ring = Ring(
             self,
             pid=pid,
-            chunks=(request.buffer_bytes or (_CUDA_RING_BYTES if wishes.cuda else _RING_BYTES))
-            // XP.CHUNK_BYTES,
+            chunks=(request.buffer_bytes or _ring_bytes(wishes)) // XP.CHUNK_BYTES,
             judges_names=wishes.depend_on_names,
             min_duration_ns=request.min_duration_ns or 0,
             first_span_id=number * _SPAN_IDS_A_STREAM,
@@ -66,9 +76,10 @@ class Stream(Decider):
     def process(self) -> Process | None:
         return self._process
 
-    def arm(self, proof: int = 0) -> None:
+    def arm(self, python_config: bytes, proof: int = 0) -> None:
         """The answer is the channel's next reply."""
         ring = self._ring
+        ring.configure_python(python_config)
         self.channel.send(
             XP.REQUEST_ARM,
             ring.fd,
@@ -104,6 +115,8 @@ class Stream(Decider):
         counts = Counter({name: getattr(self._ring.totals, name) for name in _TOTALS})
         cuda = self.cuda_status()
         counts.update({name: getattr(cuda, name) for name in _CUDA_TOTALS})
+        python = self.python_status()
+        counts.update({name: max(getattr(python, name), 0) for name in _PYTHON_TOTALS})
         counts.update(
             unflushed=cuda.state == XP.CUDA_RUNNING, unaligned=cuda.clock != XP.CLOCK_ALIGNED
         )
@@ -111,6 +124,9 @@ class Stream(Decider):
 
     def cuda_status(self) -> Any:
         return self._ring.cuda_status()
+
+    def python_status(self) -> Any:
+        return self._ring.python_status()
 
     def summaries(self, with_histograms: bool = True) -> Iterator[Summary]:
         for raw, total in self._ring.gpu_totals():
@@ -138,8 +154,8 @@ class Stream(Decider):
         self._ring.close()
         self._process = None
 
-    def judge(self, is_mark: bool, domain: str, name: str) -> int:
-        return self._wishes.nvtx_verdict(is_mark, domain, name)
+    def judge(self, entry_type: int, domain: str, name: str) -> int:
+        return self._wishes.verdict(entry_type, domain, name)
 
     def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
         name = event_name(kind, name)
@@ -161,6 +177,8 @@ class Stream(Decider):
             if (tid := self._outer_tid(identifier)) is not None and tid < 2**32:
                 self._named_threads.add(tid)
                 self.records.append(ThreadRecord(pid=self._pid, tid=tid, name=name))
+        elif kind in (XP.ENTRY_SELECTED, XP.ENTRY_RAN):
+            self.functions.append((name, kind == XP.ENTRY_RAN))
         elif kind == XP.ENTRY_RESOURCE:
             self.records.append(
                 ResourceRecord(

@@ -8,10 +8,17 @@ from xprobe.agent.layout import XP
 from xprobe.collectors.agent.cuda_names import KINDS
 from xprobe.collectors.protocol import Request
 from xprobe.events import GPU_WORK_KINDS
-from xprobe.selectors import Selector, parse_selector
+from xprobe.selectors import PYTHON_KINDS, Selector, parse_selector
 
 _LAUNCHES = replace(parse_selector("cuda:api:*"), name_regex=re.compile("Launch|Memcpy|Memset"))
 _WAITS = replace(_LAUNCHES, name_regex=re.compile("Synchronize|WaitEvent|Query"))
+
+_PYTHON_ENTRIES = {
+    XP.ENTRY_CALL: "python",
+    XP.ENTRY_GC: "gc",
+    XP.ENTRY_SPAN: "span",
+    XP.ENTRY_PYTHON_MARK: "mark",
+}
 
 
 class Wishes:
@@ -35,7 +42,11 @@ class Wishes:
 
     @property
     def cuda(self) -> list[Selector]:
-        return [each for each in self.selectors if each.kind != "nvtx"]
+        return [each for each in self.selectors if each.kind not in ("nvtx", *PYTHON_KINDS)]
+
+    @property
+    def python(self) -> list[Selector]:
+        return [each for each in self.selectors if each.kind in PYTHON_KINDS]
 
     @property
     def has_nvtx(self) -> bool:
@@ -53,6 +64,7 @@ class Wishes:
         bits |= {
             XP.WANT_GPU << kind for kind in KINDS for each in selectors if _is_of_kind(each, kind)
         }
+        bits.add(XP.WANT_PYTHON * bool(self.python))
         if self._request.aggregate:
             by_place = any((each.device, each.stream) != (None, None) for each in selectors)
             bits |= {XP.WANT_TOTALS, XP.WANT_TOTALS_BY_PLACE * by_place}
@@ -64,7 +76,12 @@ class Wishes:
         self.unmatched = [each for each in self.unmatched if each not in gone]
         self._companions *= bool(self.cuda)
 
-    def nvtx_verdict(self, is_mark: bool, domain: str, name: str) -> int:
+    def verdict(self, entry_type: int, domain: str, name: str) -> int:
+        if kind := _PYTHON_ENTRIES.get(entry_type):
+            of_kind = (each for each in self.selectors if each.kind == kind)
+            named = [each for each in of_kind if each.takes_function(name, domain)]
+            return self._verdict(named, kind == "mark")
+        is_mark = entry_type == XP.ENTRY_MARK
         matching = [
             each
             for each in self.selectors + self._companions

@@ -1,4 +1,4 @@
-"""Functions, USDT probes, syscalls and tracepoints, through eBPF."""
+"""Functions, USDT probes, syscalls, tracepoints and waits for the GIL, through eBPF."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ class EbpfCollector(Collector):
     """Each method imports what it needs: every command that records loads every collector."""
 
     def claims(self, selector: Selector) -> bool:
-        return selector.kind in ("function", "usdt", "syscall", "tracepoint")
+        return selector.kind in ("function", "usdt", "syscall", "tracepoint", "gil")
 
     def resolve(self, request: Request) -> Session:
         from xprobe.collectors.ebpf.session import EbpfSession
@@ -33,7 +33,7 @@ class EbpfCollector(Collector):
         return ["syscall:*"]
 
     def can_stand_in(self, selector: Selector) -> bool:
-        return selector.kind == "gpu_api"
+        return selector.kind in ("gpu_api", "gc")
 
     def can_aggregate(self, selector: Selector) -> bool:
-        return selector.kind in ("function", "syscall")
+        return selector.kind in ("function", "syscall", "gil")

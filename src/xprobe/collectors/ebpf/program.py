@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import resource
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,8 @@ _HOST_PID_NAMESPACE = 0xEFFFFFFC
 _SOURCES = {
     "function": "uprobes.c",
     "usdt": "uprobes.c",
+    "gc": "uprobes.c",
+    "gil": "gil.c",
     "syscall": "syscalls.c",
     "tracepoint": "tracepoints.c",
 }
@@ -85,6 +87,8 @@ class Program:
         if "uprobes.c" in sources:
             self._sites = self._shared("sites", xp.site, capacity.sites)
             self._operands = self._shared("operands", xp.operand, capacity.operands)
+        if "gil.c" in sources:
+            self.gil = self._shared("gil", xp.gil, 1)[0]
         if not kernel.uses_uprobe_multi():
             _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -96,19 +100,18 @@ class Program:
         control, namespace = self.control, _namespace_of(process)
         control.pid = process.pid
         if namespace:
-            # The kernel's own encoding of a device is not stat's.
-            major, minor = os.major(namespace.device), os.minor(namespace.device)
-            control.namespace_device, control.namespace_inode = major << 20 | minor, namespace.inode
+            control.namespace_device = namespace.kernel_device
+            control.namespace_inode = namespace.inode
             control.inner_pid, control.namespace_depth = namespace.pid, namespace.depth
 
     def attach_syscalls(self) -> None:
-        for tracepoint, name in _SYSCALL_HOOKS.items():
-            program = self.load(name, kernel.PROGRAM_RAW_TRACEPOINT)
-            self._links.append(kernel.attach_raw_tracepoint(program, tracepoint))
+        self._attach_raw(_SYSCALL_HOOKS)
+
+    def attach_gil(self) -> None:
+        self._attach_raw({"sys_exit": "on_gil_exit", "sys_enter": "on_gil_enter"})
 
     def watch_for_new_leader(self) -> None:
-        program = self.load("on_new_leader", kernel.PROGRAM_RAW_TRACEPOINT)
-        self._links.append(kernel.attach_raw_tracepoint(program, "sched_process_exec"))
+        self._attach_raw({"sched_process_exec": "on_new_leader"})
 
     def attach_tracepoint(self, point: Point) -> None:
         assert point.tracepoint_id is not None
@@ -173,6 +176,11 @@ class Program:
         while self._programs:
             os.close(self._programs.popitem()[1])
         load_bcc().lib.bpf_module_destroy(self._module.module)
+
+    def _attach_raw(self, hooks: Mapping[str, str]) -> None:
+        for tracepoint, name in hooks.items():
+            program = self.load(name, kernel.PROGRAM_RAW_TRACEPOINT)
+            self._links.append(kernel.attach_raw_tracepoint(program, tracepoint))
 
     def _shared(self, name: str, kind: Any, count: int) -> Any:
         memory = mmap.mmap(self.map_fd(name), ctypes.sizeof(kind) * count)

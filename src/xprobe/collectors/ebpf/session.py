@@ -16,6 +16,7 @@ from xprobe.collectors.ebpf.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point
 from xprobe.collectors.ebpf.program import Capacity, Program, too_many_probes
+from xprobe.collectors.ebpf.python import Gil, gc_points
 from xprobe.collectors.ebpf.syscalls import syscall_points
 from xprobe.collectors.ebpf.tallies import explain_silence, summarise
 from xprobe.collectors.ebpf.tracepoints import tracepoint_points
@@ -48,6 +49,11 @@ class EbpfSession(Session):
         self._add(syscall_points(self._of_kind("syscall")))
         self._add(tracepoint_points(self._of_kind("tracepoint")))
         self._add(self._images.first_points())
+        self._add(gc_points(request.process, self._of_kind("gc")))
+        self._gil: Gil | None = None
+        if waits := self._of_kind("gil"):
+            self._gil = Gil(request.process, waits, request.launched)
+            self._add([self._gil.point])
 
     def probes(self) -> Sequence[Probe]:
         # A syscall glob stands once, not once for each of hundreds of names.
@@ -86,7 +92,10 @@ class EbpfSession(Session):
         mode = XP.MODE_AGGREGATE if request.aggregate else mode
         if "syscall" in kinds:
             program.attach_syscalls()
-        if kinds & {"function", "usdt"}:
+        if self._gil:
+            self._gil.locate(program.gil)
+            program.attach_gil()
+        if kinds & {"function", "usdt", "gc"}:
             program.watch_for_new_leader()
         self._costs = calibration.calibrate(program, kinds, mode == XP.MODE_EVENTS)
         capacity = program.capacity
@@ -135,6 +144,8 @@ class EbpfSession(Session):
 
     def images_changed(self, held: bool) -> None:
         assert self._program
+        if self._gil:
+            self._gil.locate(self._program.gil)
         points = self._images.new_points()
         try:
             if self._next_slot + len(points) > self._program.capacity.slots - calibration.SLOTS:
@@ -165,7 +176,8 @@ class EbpfSession(Session):
         ]
 
     def failure(self) -> XprobeError | None:
-        return next(map(self._images.failure, self._images.unresolved()), None)
+        otherwise = self._gil.failure if self._gil else None
+        return next(map(self._images.failure, self._images.unresolved()), otherwise)
 
     def summaries(self) -> Sequence[Summary]:
         return [tally for _, tally in self._tallied if tally.begun or tally.unmatched_end]

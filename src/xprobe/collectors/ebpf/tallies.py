@@ -13,6 +13,8 @@ from xprobe.text import counted, listing
 _WHY_SILENT = {
     "function": "the target did not call it while recording, or the compiler inlined the calls",
     "usdt": "the target did not reach it while recording",
+    "gc": "there was no collection while recording",
+    "gil": "no thread had to wait for the GIL while recording",
     "syscall": "the target did not make that syscall while recording",
     "tracepoint": "it was not hit by one of the target's threads while recording",
 }

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "python.h"
-
-#include <dlfcn.h>
+#include "nvtx_python.h"
 
 #include "process.h"
+#include "python_session.h"
 
 /* It binds no name in the program's modules, and prints nothing. */
 static const char FORGET_DOMAINS[] =
@@ -31,21 +30,14 @@ bool xp_python_wants_nvtx(void) {
     return is_wanted;
 }
 
-static int run_in_interpreter(const char *code) {
-    int (*is_initialized)(void) = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
-    int (*take_gil)(void) = dlsym(RTLD_DEFAULT, "PyGILState_Ensure");
-    void (*release_gil)(int) = dlsym(RTLD_DEFAULT, "PyGILState_Release");
-    int (*run)(const char *, void *) = dlsym(RTLD_DEFAULT, "PyRun_SimpleStringFlags");
-    if (!is_initialized || !take_gil || !release_gil || !run || !is_initialized())
-        return ENOENT;
-    int gil = take_gil();
-    int failed = run(code, NULL);
-    release_gil(gil);
-    return failed ? EINVAL : 0;
+static void forget_domains(void) {
+    int error = xp_py.PyRun_SimpleStringFlags(FORGET_DOMAINS, NULL) ? EINVAL : 0;
+    xp_store(&outcome, error, RELEASE);
 }
 
 static void *refresh(void *unused) {
-    xp_store(&outcome, run_in_interpreter(FORGET_DOMAINS), RELEASE);
+    if (!xp_py_load("") || !xp_python_visit(forget_domains))
+        xp_store(&outcome, ENOENT, RELEASE);
     return unused;
 }
 

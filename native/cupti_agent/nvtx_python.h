@@ -2,8 +2,8 @@
 /* Python's nvtx package asks once for each domain whether a tool is listening. If one is, it keeps
  * every message for good. So unless the program invited the agent, the answer is yes only while
  * xprobe is there, and the package is made to ask again at each change. */
-#ifndef XPROBE_AGENT_PYTHON_H
-#define XPROBE_AGENT_PYTHON_H
+#ifndef XPROBE_AGENT_NVTX_PYTHON_H
+#define XPROBE_AGENT_NVTX_PYTHON_H
 
 #include <stdbool.h>
 

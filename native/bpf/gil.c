@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* Waits for CPython's GIL, from its futex calls, which need no symbols but _PyRuntime.
+ *
+ * One wait is a run of timed waits on the GIL's condition. A thread that is forced to let go first
+ * makes an untimed one, for another to take over. The run is over once the GIL's holder is the
+ * thread itself, which shows at once: after a wait, glibc unlocks the mutex with a futex call. */
+
+struct gil_wait {
+    u64 begin_ns; /* 0 if the thread is not waiting */
+    u64 woke_ns;  /* 0 while it sleeps */
+    u32 holder;
+    u32 is_taking; /* it has made a timed wait, so it will not go on without the GIL */
+};
+
+struct gil_record {
+    struct xp_record head;
+    u64 holder;
+};
+
+/* The start of CPython's struct _gil_runtime_state. The condition follows. */
+struct gil_state {
+    u64 interval;
+    u64 last_holder;
+    u32 locked;
+    u64 switch_number;
+};
+
+BPF_F_TABLE("array", u32, struct xp_gil, gil, 1, BPF_F_MMAPABLE);
+BPF_TABLE("lru_hash", u32, struct gil_wait, gil_waits, 16384);
+/* From the id that a thread knows to the one that is written. */
+BPF_TABLE("lru_hash", u32, u32, written_tids, 16384);
+
+/* A condition's two futex words are at byte 40, or from glibc 2.41 at byte 32. With the wrong one
+ * of these, `locked` is half of a pointer. */
+static __always_inline u64 gil_around(u64 futex) {
+    struct gil_state state = {};
+    u64 address = (futex & ~7ULL) - 40 - sizeof(state);
+    bpf_probe_read_user(&state, sizeof(state), (void *)address);
+    return state.locked <= 1 ? address : address + 8;
+}
+
+static __always_inline u32 tid_of(const struct xp_gil *place, u64 thread_state) {
+    u64 pthread = 0;
+    u32 tid = 0;
+    bpf_probe_read_user(&pthread, sizeof(pthread), (void *)(thread_state + place->thread_field));
+    bpf_probe_read_user(&tid, sizeof(tid), (void *)(pthread + GLIBC_THREAD_TID));
+    return tid;
+}
+
+static __always_inline void end_wait(struct xp_control *settings, struct gil_record *record,
+                                     struct gil_wait *wait) {
+    u64 begin_ns = wait->begin_ns;
+    u32 holder = wait->holder;
+    u32 *written = written_tids.lookup(&holder);
+    wait->begin_ns = 0;
+    if (!wait->woke_ns)
+        return;
+    record->holder = written ? *written : 0;
+    record->head.unreadable = !written;
+    record->head.span_id = next_span_id();
+    record->head.ts_ns = wait->woke_ns;
+    count_begin(record->head.slot);
+    write_whole_span(settings, &record->head, sizeof(*record), begin_ns);
+}
+
+int on_gil_enter(struct bpf_raw_tracepoint_args *context) {
+    enum { FUTEX_WAIT = 0, FUTEX_WAIT_BITSET = 9, FUTEX_COMMAND = 127 };
+    /* Between two sleeps of one wait: if it may have run other code, and if it cannot have. */
+    enum { BRIEF_NS = 50000, LONG_NS = 1000000000 };
+    struct gil_record record = {};
+    u32 zero = 0, thread = bpf_get_current_pid_tgid();
+    struct xp_control *settings = recording(&record.head);
+    struct xp_gil *place = settings ? gil.lookup(&zero) : NULL;
+    if (!settings || !place)
+        return 0;
+    record.head.slot = place->slot;
+    u64 regs[16] = {};
+    if (context->args[1] == SYS_FUTEX)
+        bpf_probe_read_kernel(regs, sizeof(regs), (void *)context->args[0]);
+    struct gil_wait *wait = gil_waits.lookup(&thread);
+    if (regs[REG_ARG0] - place->runtime >= place->runtime_bytes || is_agent_thread()) {
+        /* One that is taking the GIL is only in a signal handler. */
+        if (wait && wait->begin_ns && !wait->is_taking)
+            end_wait(settings, &record, wait);
+        return 0;
+    }
+
+    u64 command = regs[REG_ARG1] & FUTEX_COMMAND, now_ns = bpf_ktime_get_ns();
+    bool sleeps = command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET;
+    bool is_timed = sleeps && regs[REG_ARG3];
+    struct bpf_pidns_info own = {};
+    struct gil_state state = {};
+    if (is_timed && !place->address)
+        place->address = gil_around(regs[REG_ARG0]);
+    if (bpf_get_ns_current_pid_tgid(place->namespace_device, place->namespace_inode, &own,
+                                    sizeof(own)) ||
+        bpf_probe_read_user(&state, sizeof(state), (void *)place->address))
+        return 0;
+    u32 *written = written_tids.lookup(&own.pid), tid = record.head.tid;
+    if (!written || *written != tid)
+        written_tids.update(&own.pid, &tid);
+    u32 holder = tid_of(place, state.last_holder);
+    bool is_mine = holder == own.pid;
+    if (wait && wait->begin_ns &&
+        (is_mine || (sleeps && now_ns - wait->woke_ns > (wait->is_taking ? LONG_NS : BRIEF_NS))))
+        end_wait(settings, &record, wait);
+    if (!sleeps || (is_mine && state.locked))
+        return 0;
+
+    struct gil_wait next = {.begin_ns = now_ns};
+    if (wait && wait->begin_ns)
+        next = *wait;
+    next.woke_ns = 0;
+    next.is_taking |= is_timed;
+    if (!next.holder && !is_mine)
+        next.holder = holder;
+    if (wait)
+        *wait = next;
+    else
+        gil_waits.update(&thread, &next);
+    return 0;
+}
+
+int on_gil_exit(struct bpf_raw_tracepoint_args *context) {
+    struct xp_record record = {};
+    u32 thread = bpf_get_current_pid_tgid();
+    struct gil_wait *wait = recording(&record) ? gil_waits.lookup(&thread) : NULL;
+    if (wait && wait->begin_ns && !wait->woke_ns)
+        wait->woke_ns = bpf_ktime_get_ns();
+    return 0;
+}

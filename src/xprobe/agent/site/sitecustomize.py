@@ -1,0 +1,38 @@
+"""Brings the agent into each Python of a launched command, which has this folder on PYTHONPATH.
+
+Any Python may run it, even 2.7. It leaves no trace in sys.path or sys.modules.
+"""
+
+import os
+import sys
+
+_folder = os.path.dirname(__file__)
+sys.path[:] = [each for each in sys.path if each != _folder]
+sys.path_importer_cache.pop(_folder, None)
+_this_module = sys.modules.pop(__name__)
+try:
+    # The program's own. If it has none, `site` expects just this error.
+    __import__(__name__)
+finally:
+    if sys.version_info[:1] == (3,) and sys.implementation.name == "cpython":
+        import _imp
+
+        _loaders = sys.modules["_frozen_importlib_external"]
+        _importing = sys.modules["_frozen_importlib"]
+        if os.environ.get("XPROBE_BUILTINS"):
+            import builtins
+
+            _name = "xprobe._annotations"
+            _path = os.path.join(os.path.dirname(os.path.dirname(_folder)), "_annotations.py")
+            _spec = _loaders.spec_from_file_location(_name, _path)
+            _module = sys.modules[_name] = _importing.module_from_spec(_spec)
+            _spec.loader.exec_module(_module)
+            vars(builtins).update(profile=_module.profile, noprofile=_module.noprofile)
+        if os.environ.get("XPROBE_PYTHON_AGENT"):
+            _spec = _importing.ModuleSpec(
+                "xprobe_agent", None, origin=os.environ["XPROBE_PYTHON_AGENT"]
+            )
+            try:  # noqa: SIM105 - contextlib would be one more import
+                _imp.create_dynamic(_spec)
+            except Exception:  # the agent makes no module
+                pass

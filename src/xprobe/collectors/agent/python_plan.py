@@ -1,0 +1,137 @@
+"""What the agent is to hook in a CPython, and what came of that."""
+
+import marshal
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from xprobe.agent.layout import XP
+from xprobe.collectors.agent import python_notices
+from xprobe.collectors.agent.wishes import Wishes
+from xprobe.collectors.protocol import Request
+from xprobe.errors import XprobeError
+from xprobe.events import Notice, Probe
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.python import Interpreter
+from xprobe.target.python_functions import Function, loaded_functions
+
+_LABELS = {"file": XP.LABEL_FILE, "line": XP.LABEL_LINE, "args": XP.LABEL_ARGS}
+_FIRST_WITH_QUALNAME = 11
+_MOST_SYMBOLS = 100
+
+
+class PythonPlan:
+    def __init__(self, request: Request, wishes: Wishes) -> None:
+        self._request, self._wishes = request, wishes
+        self.interpreter: Interpreter | None = None
+        self.notices: list[Notice] = []
+        self.has_been_hooked = False
+        self._loaded: list[Function] = []
+        self._cost_ns: int | None = None
+
+    @property
+    def _function_selectors(self) -> list[Selector]:
+        return [each for each in self._wishes.selectors if each.kind == "python"]
+
+    def look_at(self, interpreter: Interpreter) -> None:
+        """For one that is running already."""
+        self.interpreter = interpreter
+        if not (selectors := self._function_selectors):
+            return
+        self._note_version(interpreter.minor)
+        scopes = [each.scope for each in selectors if each.scope]
+        needs_all_names = interpreter.minor < _FIRST_WITH_QUALNAME and self._request.python.exclude
+        try:
+            self._loaded = loaded_functions(
+                interpreter,
+                lambda module: (
+                    bool(needs_all_names) or any(each.matches(module) for each in scopes)
+                ),
+            )
+        except XprobeError as error:
+            if error.exit_status == 3:
+                raise
+            self.notices.append(Notice.of(error))
+            return
+        self.notices += [
+            python_notices.not_loaded(each, self._loaded)
+            for each in selectors
+            if not self._selected_by([each])
+        ]
+
+    def selected_names(self) -> list[str]:
+        """Of the functions that were loaded before the recording."""
+        options = self._request.python
+        return [
+            each.name
+            for each in self._selected_by(self._function_selectors)
+            if options.admits(each.name, each.main_name)
+        ]
+
+    def probes(self) -> Iterator[Probe]:
+        """A launched command's come once their cost is known."""
+        if self._request.launched and not self.has_been_hooked:
+            return
+        for each in self._wishes.python:
+            is_function = each.kind == "python"
+            names = [found.name for found in self._selected_by([each])] if is_function else []
+            yield Probe(
+                kind=each.kind,
+                name="gc" if each.kind == "gc" else each.name.text,
+                scope=each.scope.text if each.scope else None,
+                selectors=[each.text],
+                binary=self.interpreter.image.label if self.interpreter else None,
+                symbols=list(dict.fromkeys(names))[:_MOST_SYMBOLS] or None,
+                probe_cost_ns=self._cost_ns if is_function else None,
+            )
+
+    @cached_property
+    def config(self) -> bytes:
+        """As protocol.h describes it."""
+        kinds, options = {each.kind for each in self._wishes.python}, self._request.python
+        bits = {_LABELS[each] for each in options.labels} | {
+            XP.PYTHON_GC * ("gc" in kinds),
+            XP.PYTHON_ANNOTATIONS * bool(kinds & {"span", "mark"}),
+            XP.PYTHON_ONLY_PROFILED * options.only_profiled,
+            XP.PYTHON_FROM_START * self._request.launched,
+        }
+        globs = [
+            _glob(part)
+            for each in self._function_selectors
+            for part in (each.scope, each.name)
+            if part
+        ]
+        is_old = self.interpreter and self.interpreter.minor < _FIRST_WITH_QUALNAME
+        qualnames = {
+            f"{each.module}:{each.qualname.rpartition('.')[2]}:{each.line}": each.qualname
+            for each in (self._loaded if is_old else ())
+            if "." in each.qualname
+        }
+        parts = sum(bits), tuple(globs), tuple(options.include), tuple(options.exclude), qualnames
+        # Every supported version reads this version of the format.
+        return marshal.dumps(parts, 2) if kinds else b""
+
+    def hear(self, status: Any) -> XprobeError | None:
+        """Takes a `struct xp_python_status`, and returns why that process is not recorded."""
+        if status.state in (XP.PYTHON_HOOKED, XP.PYTHON_UNHOOKED):
+            self.has_been_hooked = True
+            self._cost_ns = self._cost_ns or status.cost_ns or None
+            self._note_version(status.minor)
+        return python_notices.failure(status)
+
+    def _note_version(self, minor: int) -> None:
+        is_slowed = minor < XP.FIRST_WITH_MONITORING and self._function_selectors
+        if is_slowed and python_notices.slowed() not in self.notices:
+            self.notices.append(python_notices.slowed())
+
+    def _selected_by(self, selectors: Sequence[Selector]) -> list[Function]:
+        return [
+            function
+            for function in self._loaded
+            if any(each.takes_function(function.name, function.main_name) for each in selectors)
+        ]
+
+
+def _glob(pattern: Pattern) -> bytes:
+    wildcards = {ord("*"): XP.ANY_TEXT, ord("?"): XP.ANY_CHARACTER} if pattern.is_glob else {}
+    return pattern.text.translate(wildcards).encode()

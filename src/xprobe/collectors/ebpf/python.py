@@ -1,0 +1,88 @@
+"""Resolves `python:gil`, and `python:gc` in an interpreter that has USDT probes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.points import Point, UprobeSite, Value
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Probe
+from xprobe.selectors import Selector
+from xprobe.target.images import mapped_images
+from xprobe.target.process import Process
+from xprobe.target.python import Interpreter, require_interpreter
+
+# The offset of PyThreadState.thread_id, by minor version.
+_THREAD_FIELDS = {9: 176, 10: 176, 11: 152, 12: 136, 13: 152, 14: 152}
+
+
+def gc_points(process: Process, selectors: Sequence[Selector]) -> list[Point]:
+    if not selectors:
+        return []
+    interpreter = require_interpreter(process)
+    binary, sites = Binary(interpreter.image), []
+    for site in interpreter.gc_sites():
+        argument = site.arguments(binary.elf, binary.symbols.variable)[0]
+        sites.append(
+            UprobeSite(
+                binary.offset(site.address),
+                XP.SITE_ENTRY if site.name == "gc__start" else XP.SITE_EXIT,
+                ((argument.operand, argument.size),),
+                semaphore_offset=(site.semaphore and binary.elf.file_offset(site.semaphore)) or 0,
+            )
+        )
+    attrs: dict[str, object] = {"generation": Value(0, 4, null_if=1)}
+    return [
+        Point(
+            Probe(kind="gc", name="gc", binary=interpreter.image.label),
+            list(selectors),
+            attrs=attrs,
+            end_attrs=attrs | {"collected": Value(8, 8, null_if=2)},
+            file=binary.elf,
+            sites=sites,
+        )
+    ]
+
+
+class Gil:
+    """A launched command may load its interpreter later, or exec another."""
+
+    def __init__(self, process: Process, selectors: Sequence[Selector], launched: bool) -> None:
+        self._process = process
+        holder = {"holder": Value(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
+        self.point = Point(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
+        self.failure: XprobeError | None = None
+        self._has_been_found = False
+        if not launched:
+            self._interpreter()
+
+    def locate(self, place: Any) -> None:
+        """Fills a `struct xp_gil`."""
+        try:
+            interpreter = self._interpreter()
+        except XprobeError as error:
+            if error.exit_status != 3 and not self._has_been_found:
+                self.failure = error
+            return
+        runtime = interpreter.runtime()
+        if runtime.start == place.runtime:
+            return
+        with suppress(XprobeError):
+            namespace = self._process.pid_namespace()
+            place.runtime_bytes = place.address = 0
+            place.namespace_device, place.namespace_inode = namespace.kernel_device, namespace.inode
+            place.thread_field, place.slot = _THREAD_FIELDS[interpreter.minor], self.point.slot
+            place.runtime, place.runtime_bytes = runtime.start, len(runtime)
+            self._has_been_found, self.failure = True, None
+
+    def _interpreter(self) -> Interpreter:
+        interpreter = require_interpreter(self._process)
+        if any("ld-musl" in each.path for each in mapped_images(self._process)):
+            raise XprobeError(
+                Code.COLLECTOR_UNAVAILABLE,
+                "python:gil needs glibc: musl's waits cannot be told from those for other locks.",
+                ["Use a build of Python for glibc, or time syscall:futex."],
+            )
+        return interpreter

@@ -1,0 +1,83 @@
+"""Collections, and waits for the GIL."""
+
+import sys
+
+import pytest
+
+from xprobe.target.process import Process
+from xprobe.target.python import require_interpreter
+
+from support import TARGETS, counts, events, script, xprobe
+
+pytestmark = pytest.mark.privileged
+# Debian's is static and stripped, and has USDT probes.
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+def collections(capture):
+    return [each["attrs"] for each in events(capture, kind="gc", phase="end")]
+
+
+def check_collections(app, recording, capture):
+    app.tell("gc.collect()")
+    tracer = recording(app, "-e", "python:gc")
+    expected = [
+        {"generation": each, "collected": app.ask(f"collect({137 + each}, {each})")}
+        for each in (0, 2, 2)
+    ]
+    assert counts(tracer.stop().result()) == {"gc": (3, 0, 0)}
+    assert collections(capture) == expected
+    assert expected[1]["collected"] >= 139
+    assert app.ask("len(gc.callbacks)") == 0
+
+
+def test_collections(app, recording, capture):
+    check_collections(app, recording, capture)
+
+
+def test_collections_by_usdt_load_nothing(start_app, recording, capture):
+    app = start_app(SYSTEM_PYTHON)
+    if not require_interpreter(Process(app.pid)).gc_sites():
+        pytest.skip(f"{SYSTEM_PYTHON} has no USDT probes")
+    check_collections(app, recording, capture)
+    with open(f"/proc/{app.pid}/maps") as maps:
+        assert "xprobe" not in maps.read()
+
+
+def check_waits(capture, waiter):
+    """One wait is several futex calls, of 5 ms each."""
+    begins = {each["span_id"]: each["ts_ns"] for each in events(capture, kind="gil", phase="begin")}
+    ends = events(capture, kind="gil", phase="end")
+    assert len(ends) == len(begins)
+    long = [each for each in ends if each["ts_ns"] - begins[each["span_id"]] > 15_000_000]
+    waits = [each for each in long if each["tid"] == waiter]
+    assert 2 <= len(waits) <= 22
+    assert {each["attrs"]["holder"] for each in waits} <= {each["pid"] for each in waits}
+    assert xprobe("check", capture).status == 0
+
+
+def test_waits_for_the_gil(app, recording, capture):
+    tracer = recording(app, "-e", "python:gil")
+    waiter = app.ask("hog_gil(7)")
+    tracer.stop().result()
+    check_waits(capture, waiter)
+
+
+def test_waits_in_a_launched_stripped_interpreter(capture):
+    command = ["env", SYSTEM_PYTHON, TARGETS / "python_app.py"]
+    outcome = xprobe(
+        "trace", "-o", capture, "-e", "python:gil", "--", *command, input=script("hog_gil(7)")
+    )
+    check_waits(capture, int(outcome.stdout.split()[1]))
+
+
+def test_a_lock_is_not_the_gil(start_app, recording):
+    app = start_app(sys.executable)
+    tracer = recording(app, "-e", "python:gil")
+    app.tell("threading.Event().wait(0.05)")
+    assert "no thread had to wait" in str(tracer.stop().error("NO_MATCHED_SAMPLES", 1)["hints"])
+
+
+def test_functions_in_a_static_stripped_interpreter(start_app, during):
+    result = during(start_app(SYSTEM_PYTHON), ["-e", "python:*:fib"], "fib(5)")
+    assert counts(result) == {"__main__:fib": (15, 0, 0)}
