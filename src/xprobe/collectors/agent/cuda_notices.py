@@ -27,6 +27,14 @@ def awaiting_driver() -> Notice:
     return Notice(code="CUDA_NOT_LOADED", message=message)
 
 
+def lasting_cost() -> Notice:
+    message = (
+        "Once CUPTI has started in a process, CUDA calls stay slower until that process ends: "
+        "by about a third for a program that is bound by its launches."
+    )
+    return Notice(code="CUPTI_LASTING_COST", message=message)
+
+
 def no_instants() -> Notice:
     message = "CPU page faults have no duration, so --aggregate leaves them out."
     return Notice(code="LEFT_OUT", message=message)
@@ -53,7 +61,7 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "CUPTI itself dropped {}, of kinds that it does not tell. Each counts as two dropped "
             "events."
         ),
-        ("beyond_totals", "AGGREGATE_SATURATED", "CUDA record"): (
+        ("beyond_totals", "AGGREGATE_SATURATED", "span"): (
             "The agent's table of "
             + f"{XP.MOST_TOTALS:,}"
             + " names was full, and {} of other names went uncounted. Record without --aggregate."
