@@ -13,7 +13,7 @@ from xprobe.collectors.ebpf.bcc_loader import load_bcc
 from xprobe.collectors.ebpf.kernel import require_bpf
 from xprobe.errors import XprobeError
 
-from support import NVTX_HEADERS, TARGETS, Target, Tracer
+from support import NVTX_HEADERS, TARGETS, Target, Tracer, sanitizer_flags
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -113,6 +113,24 @@ def build(public_folder):
         return output
 
     return compiled
+
+
+@pytest.fixture(scope="session")
+def agent_sources():
+    return sorted(Path(__file__).parents[1].glob("native/cupti_agent/*.c"))
+
+
+@pytest.fixture(scope="session")
+def sanitized_agent(agent_sources, tmp_path_factory):
+    @functools.cache
+    def built(sanitizer):
+        path = tmp_path_factory.mktemp("sanitized") / "libxprobe_agent.so"
+        flags = ["-O1", "-D_GNU_SOURCE", "-isystem", NVTX_HEADERS, *sanitizer_flags(sanitizer)]
+        flags += ["-shared", "-fPIC", "-Wl,-z,nodelete"]
+        subprocess.run(["gcc", *flags, *agent_sources, "-o", path], check=True)
+        return path
+
+    return built
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,12 @@ TARGETS = Path(__file__).with_name("targets")
 XPROBE = str(Path(sys.executable).with_name("xprobe"))
 NVTX_HEADERS = distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
 PIPE = subprocess.PIPE
+# Older sanitizers do not know the address layout of newer kernels.
+FIXED_LAYOUT = ["setarch", "--addr-no-randomize"]
+
+
+def sanitizer_flags(sanitizer):
+    return f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g"
 
 
 @dataclass

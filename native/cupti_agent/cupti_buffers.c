@@ -109,7 +109,6 @@ void xp_buffers_start(struct xp_cuda_status *status) {
     XP_HOLD(&xp_process->conversion_lock);
     lent_before = count_lent();
     xp_clock_start(status);
-    xp_gpu_forget_totals();
     xp_store(&xp_process->is_converting, true, RELAXED);
 }
 

@@ -7,6 +7,5 @@
 
 void xp_write_gpu(struct xp_writer *writer, const struct xp_gpu *gpu, const char *name,
                   uint64_t start_ns, uint32_t correlation_id);
-void xp_gpu_forget_totals(void);
 
 #endif

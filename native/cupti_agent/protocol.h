@@ -53,7 +53,7 @@ enum xp_request_type {
 enum xp_wanted {
     XP_WANT_RANGES = 1,
     XP_WANT_MARKS = 2,
-    XP_WANT_TOTALS = 4, /* in place of GPU entries */
+    XP_WANT_TOTALS = 4, /* in place of GPU and Python entries */
     XP_WANT_TOTALS_BY_PLACE = 8,
     XP_WANT_PYTHON = 16,
     XP_WANT_GPU = 32, /* shifted left by an xp_gpu_kind */
@@ -132,6 +132,7 @@ struct xp_gpu {
     __u32 sizes[6]; /* grid and block; or the devices from and to which it copied */
 };
 
+/* A total of Python spans has their entry type as its kind, and their domain as its device. */
 struct xp_gpu_key {
     __u32 kind;
     __u32 name;
@@ -193,6 +194,7 @@ enum xp_python_option {
     XP_LABEL_FILE = 16,
     XP_LABEL_LINE = 32,
     XP_LABEL_ARGS = 64,
+    XP_PYTHON_TOTALS = 128,
 };
 
 enum {
@@ -211,6 +213,7 @@ enum xp_python_state {
     XP_PYTHON_UNSUPPORTED = 4,
     XP_PYTHON_IN_USE = 5, /* by a profiler; or from 3.12, every spare tool id is */
     XP_PYTHON_FAILED = 6,
+    XP_PYTHON_FINALISED = 7,
 };
 
 struct xp_python_status {

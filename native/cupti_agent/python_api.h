@@ -31,7 +31,6 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyObject *, PyBytes_FromStringAndSize, const char *, ssize_t)                                \
     X(ssize_t, PyBytes_Size, PyObject *)                                                           \
     X(PyObject *, PyCFunction_NewEx, PyMethodDef *, PyObject *, PyObject *)                        \
-    X(int, PyContextVar_Get, PyObject *, PyObject *, PyObject **)                                  \
     X(void, PyDict_Clear, PyObject *)                                                              \
     X(PyObject *, PyDict_GetItem, PyObject *, PyObject *)                                          \
     X(PyObject *, PyDict_GetItemString, PyObject *, const char *)                                  \
@@ -83,6 +82,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
 
 /* Each is in every supported version that it is called in. */
 #define XP_PY_VERSIONED_FUNCTIONS(X)                                                               \
+    X(int, PyContextVar_Get, PyObject *, PyObject *, PyObject **)                                  \
     X(PyObject *, PyFrame_GetCode, PyObject *)                                                     \
     X(PyObject *, PyFrame_GetGenerator, PyObject *)                                                \
     X(PyObject *, PyFrame_GetVar, PyObject *, PyObject *)                                          \
@@ -97,8 +97,12 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyBool_Type)                                                                                 \
     X(PyBytes_Type)                                                                                \
     X(PyCFunction_Type)                                                                            \
-    X(PyCode_Type) X(PyDict_Type) X(PyFloat_Type) X(PyLong_Type) X(PyTuple_Type) X(PyUnicode_Type) \
-        X(PyExc_MemoryError) X(PyExc_RecursionError) X(_Py_NoneStruct)
+    X(PyCode_Type)                                                                                 \
+    X(PyDict_Type)                                                                                 \
+    X(PyFloat_Type)                                                                                \
+    X(PyLong_Type)                                                                                 \
+    X(PyTuple_Type) X(PyUnicode_Type) X(PyExc_MemoryError) X(PyExc_RecursionError)                 \
+        X(_Py_NoneStruct)
 
 #define XP_PY_FUNCTION_MEMBER(result, name, ...) result (*name)(__VA_ARGS__);
 #define XP_PY_OBJECT_MEMBER(name) void *name;

@@ -101,7 +101,7 @@ static PyObject *watch_generator(const void *frame) {
     return watcher;
 }
 
-void xp_call_start(const void *frame, struct xp_function function, PyObject *code) {
+void xp_call_start_in_full(const void *frame, struct xp_function function, PyObject *code) {
     struct xp_thread *thread = xp_this_thread();
     bool is_shown = function.flags & XP_FUNCTION_SELECTED &&
                     (function.flags & XP_FUNCTION_REVEALS || !is_hidden(thread));
@@ -142,8 +142,8 @@ static void end_unmatched(struct xp_function function, bool is_unwinding, uint64
     xp_python_end(&draft, (struct xp_python_span){.id = ++xp_python.last_span_id}, end_ns);
 }
 
-void xp_call_finish(const void *frame, struct xp_function function, bool is_unwinding) {
-    uint64_t end_ns = function.flags & XP_FUNCTION_HIDES ? 0 : xp_now_ns();
+void xp_call_finish_in_full(const void *frame, struct xp_function function, bool is_unwinding,
+                            uint64_t end_ns) {
     struct xp_call *call = xp_frames_find(frame);
     if (!XP_LIKELY(call))
         return end_unmatched(function, is_unwinding, end_ns);

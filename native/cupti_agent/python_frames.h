@@ -18,11 +18,54 @@ struct xp_call {
     const void *outer_ruling_frame;
 };
 
-/* A result is good until the next call of any of these, or of Python. */
-struct xp_call *xp_frames_find(const void *frame);
+/* Open addressing, at most half full. */
+extern struct xp_frames {
+    struct xp_call *slots;
+    size_t capacity, count;
+} xp_frames __attribute__((visibility("hidden")));
+
+bool xp_frames_grow(void);
+void xp_frames_close_gap(size_t hole);
+
+static inline size_t xp_frames_home(const void *frame) {
+    return (size_t)((uintptr_t)frame * UINT64_C(0x9e3779b97f4a7c15) >> 40) &
+           (xp_frames.capacity - 1);
+}
+
+static inline struct xp_call *xp_frames_slot(const void *frame) {
+    size_t index = xp_frames_home(frame);
+    while (xp_frames.slots[index].frame && xp_frames.slots[index].frame != frame)
+        index = (index + 1) & (xp_frames.capacity - 1);
+    return &xp_frames.slots[index];
+}
+
+/* A result of this or the next is good until the table changes, as any call of Python can make it.
+ */
+static inline struct xp_call *xp_frames_find(const void *frame) {
+    struct xp_call *call = xp_frames.count ? xp_frames_slot(frame) : NULL;
+    return call && call->frame ? call : NULL;
+}
+
 /* The frame's call, or a zeroed one for it; or NULL if there is no room. */
-struct xp_call *xp_frames_add(const void *frame);
-void xp_frames_remove(struct xp_call *call);
+static inline struct xp_call *xp_frames_add(const void *frame) {
+    if (!XP_LIKELY(2 * xp_frames.count < xp_frames.capacity) && !xp_frames_grow())
+        return xp_frames_find(frame);
+    struct xp_call *call = xp_frames_slot(frame);
+    if (XP_LIKELY(!call->frame)) {
+        *call = (struct xp_call){.frame = frame};
+        xp_frames.count++;
+    }
+    return call;
+}
+
+static inline void xp_frames_remove(struct xp_call *call) {
+    size_t index = (size_t)(call - xp_frames.slots);
+    call->frame = NULL;
+    xp_frames.count--;
+    if (xp_frames.slots[(index + 1) & (xp_frames.capacity - 1)].frame)
+        xp_frames_close_gap(index);
+}
+
 void xp_frames_each(void (*visit)(struct xp_call *call));
 /* Empties the table, and then hands over what was in it. */
 void xp_frames_clear(void (*release)(struct xp_call *call));

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "python_session.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 #include "python_gc.h"
 #include "python_monitoring.h"
 #include "python_profile.h"
+#include "totals.h"
 
 enum { UNHOOK_MS = 1000, START_UP_MS = 3000 };
 
@@ -52,14 +54,35 @@ void xp_python_count(struct xp_python_status counts) {
         return;
     ring->python.displaced += counts.displaced;
     ring->python.missed_threads += counts.missed_threads;
-    ring->python.cost_ns += counts.cost_ns;
+    ring->python.cost_ns = counts.cost_ns ? counts.cost_ns : ring->python.cost_ns;
     ring->python.too_short += counts.too_short;
+}
+
+_Static_assert((int)XP_ENTRY_CALL >= (int)XP_GPU_KINDS, "a total's kind is either");
+
+static void add_to_total(const struct xp_draft *draft, uint64_t ns) {
+    RING_OF(xp_python.epoch);
+    if (!ring)
+        return;
+    const struct xp_recording *recording = xp_own_thread->writer.recording;
+    struct xp_gpu_key key = {
+        .kind = draft->type,
+        .name = draft->registered
+                    ? xp_registry_intern(draft->registered, recording, true)
+                    : xp_ring_intern(ring, draft->text.chars, draft->text.bytes, true),
+        .device =
+            draft->domain ? xp_registry_intern(xp_registry_at(draft->domain), recording, true) : 0,
+    };
+    XP_HOLD(&xp_process->conversion_lock);
+    xp_totals_add(recording, key, ns);
 }
 
 void xp_python_end(struct xp_draft *draft, struct xp_python_span span, uint64_t end_ns) {
     draft->id = span.id;
     if (span.start_ns && end_ns - span.start_ns < xp_python.min_duration_ns)
         return xp_python_count((struct xp_python_status){.too_short = 1});
+    if (xp_python.options & XP_PYTHON_TOTALS)
+        return add_to_total(draft, end_ns - span.start_ns);
     if (span.start_ns) {
         draft->ts_ns = span.start_ns;
         span.is_dropped = !xp_python_write(draft);
@@ -111,7 +134,9 @@ static enum xp_python_state hook(struct config config) {
     if (!parsed || !xp_py.PyArg_ParseTuple(parsed, "IOOOO", &xp_python.options, &globs, &include,
                                            &exclude, &qualnames))
         return XP_PYTHON_FAILED;
-    xp_python.min_duration_ns = config.min_duration_ns;
+    /* With any minimum, a span waits for its end. */
+    xp_python.min_duration_ns =
+        config.min_duration_ns ? config.min_duration_ns : !!(xp_python.options & XP_PYTHON_TOTALS);
     if (xp_py.PyTuple_Size(globs) > 0) {
         if (!xp_functions_init(globs, include, exclude, qualnames))
             return XP_PYTHON_FAILED;
@@ -129,7 +154,11 @@ static enum xp_python_state hook(struct config config) {
 
 static void forget_interpreter(void) {
     xp_py_life++;
-    refused_epoch = xp_python.epoch ? xp_python.epoch : refused_epoch;
+    if (xp_python.epoch && xp_python.epoch == xp_load(&xp_process->python_epoch, RELAXED))
+        report(xp_python.epoch, XP_PYTHON_FINALISED, "");
+    /* The next interpreter of a launched command hooks itself. */
+    if (xp_python.epoch && !(xp_python.options & XP_PYTHON_FROM_START))
+        refused_epoch = xp_python.epoch;
     xp_python.epoch = has_call_hooks = 0;
     xp_calls_abandon();
     xp_functions_abandon();
@@ -260,7 +289,10 @@ void xp_python_disarm(void) {
 /* It makes no module, since a module's layout is not the same in every build. The importer expects
  * the SystemError that follows. */
 PyObject *PyInit_xprobe_agent(void) {
-    if (xp_process_invite() && is_supported(""))
+    Dl_info caller = {.dli_fname = ""};
+    dladdr(__builtin_return_address(0), &caller);
+    bool is_library = caller.dli_fname && strstr(caller.dli_fname, "libpython");
+    if (xp_process_invite() && is_supported(is_library ? caller.dli_fname : ""))
         reconcile();
     return NULL;
 }

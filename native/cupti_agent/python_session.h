@@ -46,7 +46,7 @@ static inline bool xp_python_write(const struct xp_draft *draft) {
     return is_written;
 }
 
-/* Adds each of its counts to the ring's. */
+/* Adds its counts to the ring's, and sets the cost if it has one. */
 void xp_python_count(struct xp_python_status counts);
 
 /* A span from its begin to its end. Under a minimum duration, both are written at the end. */

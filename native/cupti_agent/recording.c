@@ -10,6 +10,7 @@
 #include "python_session.h"
 #include "registry.h"
 #include "thread_state.h"
+#include "totals.h"
 
 static uint32_t last_epoch;
 static bool was_late;
@@ -34,6 +35,7 @@ int xp_recording_arm(int ring_fd, const struct xp_request *request) {
     *recording = (struct xp_recording){ring, chunks, request->wanted, ++last_epoch,
                                        request->min_duration_ns};
     ring->was_late = was_late;
+    xp_totals_forget();
     xp_store(&xp_process->recording, recording, SEQ_CST);
     xp_store(&xp_process->is_idle, false, RELAXED);
     xp_declarations_replay(recording);

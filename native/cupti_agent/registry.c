@@ -9,15 +9,13 @@
 
 enum {
     BUCKETS = 1 << 16,
-    PAGE_STRINGS = 1024,
-    PAGES = 4096,
     MESSAGE_BYTES = 64 << 20,
     MOST_BYTES = 72 << 20,
     CATEGORY_SLOTS = 8192,
 };
 
 static struct xp_string *buckets[BUCKETS];
-static struct xp_string **pages[PAGES];
+struct xp_string **xp_registry_pages[XP_REGISTRY_PAGES];
 static uint32_t last_number;
 static size_t total_bytes;
 static bool lacks_names;
@@ -44,15 +42,16 @@ static struct xp_string *insert(struct xp_string *string, size_t most_bytes) {
         if (known->bytes == string->bytes && known->is_cut == string->is_cut &&
             memcmp(known->chars, string->chars, string->bytes) == 0)
             return known;
-    uint32_t number = last_number + 1, page = number / PAGE_STRINGS;
-    if (page == PAGES || total_bytes > most_bytes)
+    uint32_t number = last_number + 1, page = number / XP_PAGE_STRINGS;
+    if (page == XP_REGISTRY_PAGES || total_bytes > most_bytes)
         return NULL;
-    if (!pages[page] && !(pages[page] = calloc(PAGE_STRINGS, sizeof(pages[0][0]))))
+    if (!xp_registry_pages[page] &&
+        !(xp_registry_pages[page] = calloc(XP_PAGE_STRINGS, sizeof(xp_registry_pages[0][0]))))
         return NULL;
     total_bytes += sizeof(*string) + string->bytes;
     string->number = number;
     string->next = *bucket;
-    pages[page][number % PAGE_STRINGS] = string;
+    xp_registry_pages[page][number % XP_PAGE_STRINGS] = string;
     xp_store(&last_number, number, RELEASE);
     xp_store(bucket, string, RELEASE);
     return string;
@@ -86,15 +85,15 @@ uint32_t xp_registry_add_message(struct xp_text text) {
 struct xp_string *xp_registry_get(uint32_t number) {
     if (!number || number > xp_load(&last_number, ACQUIRE))
         return NULL;
-    return pages[number / PAGE_STRINGS][number % PAGE_STRINGS];
+    return xp_registry_at(number);
 }
 
 uint32_t xp_registry_intern(struct xp_string *string, const struct xp_recording *recording,
                             bool is_vital) {
-    uint64_t interned = xp_load(&string->interned, ACQUIRE);
-    if (XP_LIKELY(interned >> 32 == recording->epoch))
-        return (uint32_t)interned;
-    uint32_t id = xp_ring_intern(recording->ring, string->chars, string->bytes, is_vital);
+    uint32_t id = xp_registry_id(string, recording->epoch);
+    if (XP_LIKELY(id))
+        return id;
+    id = xp_ring_intern(recording->ring, string->chars, string->bytes, is_vital);
     if (id)
         xp_store(&string->interned, (uint64_t)recording->epoch << 32 | id, RELEASE);
     return id;

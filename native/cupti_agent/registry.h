@@ -25,6 +25,21 @@ struct xp_string *xp_registry_get(uint32_t number);
 uint32_t xp_registry_intern(struct xp_string *string, const struct xp_recording *recording,
                             bool is_vital);
 
+enum { XP_PAGE_STRINGS = 1024, XP_REGISTRY_PAGES = 4096 };
+extern struct xp_string **xp_registry_pages[XP_REGISTRY_PAGES]
+    __attribute__((visibility("hidden")));
+
+/* For a number that was given. */
+static inline struct xp_string *xp_registry_at(uint32_t number) {
+    return xp_registry_pages[number / XP_PAGE_STRINGS][number % XP_PAGE_STRINGS];
+}
+
+/* 0 unless it has been interned in that recording. */
+static inline uint32_t xp_registry_id(const struct xp_string *string, uint32_t epoch) {
+    uint64_t interned = xp_load(&string->interned, ACQUIRE);
+    return interned >> 32 == epoch ? (uint32_t)interned : 0;
+}
+
 void xp_registry_name_category(uint32_t domain, uint32_t category, struct xp_text name);
 struct xp_string *xp_registry_category(uint32_t domain, uint32_t category);
 

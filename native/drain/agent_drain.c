@@ -116,12 +116,16 @@ void xp_agent_configure_python(struct xp_agent_drain *drain, const char *config,
     drain->chunks.ring->python_config_bytes = size;
 }
 
-int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total, char *name) {
+int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total) {
     const struct xp_ring *ring = drain->chunks.ring;
     if (index >= XP_MOST_TOTALS || index >= __atomic_load_n(&ring->total_count, __ATOMIC_ACQUIRE))
-        return -1;
+        return false;
     *total = ring->totals[index];
-    struct chars chars = chunks_name(&drain->chunks, total->key.name);
+    return true;
+}
+
+int xp_agent_name(struct xp_agent_drain *drain, __u32 id, char *name) {
+    struct chars chars = chunks_name(&drain->chunks, id);
     memcpy(name, chars.start, chars.size);
     return (int)chars.size;
 }

@@ -78,10 +78,10 @@ XP_EXPORT void xp_agent_python_status(struct xp_agent_drain *drain,
                                       struct xp_python_status *status);
 XP_EXPORT void xp_agent_configure_python(struct xp_agent_drain *drain, const char *config,
                                          __u64 size);
-/* Copies a total, and its name into XP_LONGEST_TEXT bytes. Returns that size, or -1 past the last.
- */
-XP_EXPORT int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total,
-                             char *name);
+/* Zero past the last. */
+XP_EXPORT int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total);
+/* Copies a name into XP_LONGEST_TEXT bytes, and returns its size. */
+XP_EXPORT int xp_agent_name(struct xp_agent_drain *drain, __u32 id, char *name);
 /* How long one reading of the clock takes: about what the agent adds inside a range. */
 XP_EXPORT __u64 xp_clock_cost_ns(void);
 

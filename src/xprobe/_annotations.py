@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # The agent reads this: when the innermost block began, whether it hides, and the block around it.
 SCOPE: ContextVar[tuple[int, bool, Any] | None] = ContextVar("xprobe", default=None)
+# The spans that were begun while recording. One object may be in use on many threads and tasks.
+_OPEN: ContextVar[tuple[tuple[span, Any, Any], ...]] = ContextVar("xprobe.span", default=())
 
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
 # While it records, the agent has its `begin`, `end` and `mark` here.
@@ -53,26 +55,28 @@ noprofile = _Switch(hides=True)
 class span:
     """Times a block, or each call of a function, for the selector `span:NAME`."""
 
-    __slots__ = ("_name", "_open")
+    __slots__ = ("_name",)
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError('xprobe.span takes a name, as in @xprobe.span("load")')
         self._name = name
-        self._open: Any = None
 
     def __enter__(self) -> None:
-        opened = None
         if hooks := _system.get(_HOOKS):
             flags = sys._getframe(1).f_code.co_flags
             given = _encoded(self._name), bool(flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR))
-            opened = hooks[1], (*given, hooks[0](*given))
-        self._open = opened, self._open
+            _OPEN.set((*_OPEN.get(), (self, hooks[1], (*given, hooks[0](*given)))))
 
     def __exit__(self, *exception: object) -> None:
-        opened, self._open = self._open or (None, None)
-        if opened:
-            opened[0](*opened[1])
+        if not (spans := _OPEN.get()):
+            return
+        for index in reversed(range(len(spans))):
+            owner, end, arguments = spans[index]
+            if owner is self:
+                end(*arguments)
+                _OPEN.set(spans[:index] + spans[index + 1 :])
+                return
 
     def __call__(self, function: Decorated) -> Decorated:
         from functools import wraps

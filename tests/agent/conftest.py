@@ -1,11 +1,4 @@
-from pathlib import Path
-
 import pytest
-
-
-@pytest.fixture(scope="session")
-def agent_sources():
-    return sorted(Path(__file__).parents[2].glob("native/cupti_agent/*.c"))
 
 
 @pytest.fixture(scope="session")

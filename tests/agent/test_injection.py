@@ -134,6 +134,7 @@ def test_the_agent_needs_only_an_old_libc_and_exports_only_its_entry_points():
         "InitializeInjection",
         "InitializeInjectionNvtx2",
         "InitializeInjectionNvtxExtension",
+        "PyInit_xprobe_agent",
         "xprobe_agent_start",
     }
     versions = tool_output("readelf", "--version-info", library_path()).split("Name: GLIBC_2.")[1:]

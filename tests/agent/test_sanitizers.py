@@ -1,6 +1,5 @@
 """The agent, rebuilt with sanitizers, in targets that are built with them too."""
 
-import functools
 import os
 import subprocess
 from contextlib import closing
@@ -13,37 +12,25 @@ from xprobe.collectors.protocol import Request, Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process import Process
 
-from support import NVTX_HEADERS, selecting, xprobe
+from support import FIXED_LAYOUT, sanitizer_flags, selecting, xprobe
 
-# Older sanitizers do not know the address layout of newer kernels.
-FIXED_LAYOUT = ["setarch", "--addr-no-randomize"]
 SANITIZERS = ["address,undefined", "thread"]
 
 
 @pytest.fixture(scope="module")
-def sanitized(build, agent_sources, tmp_path_factory):
+def sanitized(build, sanitized_agent):
     """A target's command line, with an agent to match."""
 
-    @functools.cache
-    def agent(flags):
-        path = tmp_path_factory.mktemp("sanitized") / "libxprobe_agent.so"
-        usual = [
-            "-O1",
-            "-D_GNU_SOURCE",
-            "-isystem",
-            NVTX_HEADERS,
-            "-shared",
-            "-fPIC",
-            "-Wl,-z,nodelete",
-        ]
-        subprocess.run(["gcc", *usual, *flags, *agent_sources, "-o", path], check=True)
-        return path
-
     def command(source, sanitizer):
-        flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g")
+        flags = sanitizer_flags(sanitizer)
         # NVTX's own headers read their tables without atomics.
         own = ("-Wl,--no-as-needed", "-ltsan") if sanitizer == "thread" else flags
-        return [*FIXED_LAYOUT, "env", f"NVTX_INJECTION64_PATH={agent(flags)}", build(source, *own)]
+        return [
+            *FIXED_LAYOUT,
+            "env",
+            f"NVTX_INJECTION64_PATH={sanitized_agent(sanitizer)}",
+            build(source, *own),
+        ]
 
     return command
 

@@ -291,7 +291,7 @@ def test_aggregate_is_bounded_and_says_when_it_is_full(cuda):
         steady["latency_ns"]["total"],
     ) == (1000, 2236, sum(range(1000, 2237)))
     assert steady["latency_ns"]["p50"] == pytest.approx(1618, rel=0.0625)
-    assert "105 CUDA records" in warning(result, "AGGREGATE_SATURATED")["message"]
+    assert "105 spans" in warning(result, "AGGREGATE_SATURATED")["message"]
 
 
 def test_kernels_by_range_and_from_a_range_to_its_kernels(cuda, capture):

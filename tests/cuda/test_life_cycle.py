@@ -15,12 +15,14 @@ from xprobe.target.process import Process
 
 from stand_in import CUDA_13, RELEASES, WORKLOAD, real_cupti
 from support import (
+    FIXED_LAYOUT,
     NVTX_HEADERS,
     PIPE,
     Target,
     counts,
     events,
     launched,
+    sanitizer_flags,
     selecting,
     wait_until,
     warning,
@@ -264,35 +266,14 @@ def test_a_real_cupti_with_no_driver(nvcc_program, start, recording, capture, re
 
 @privileged
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
-def test_under_sanitizers(stand_in_for, start, recording, tmp_path, sanitizer):
-    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g"]
-    agent, sources = (
-        tmp_path / "libxprobe_agent.so",
-        sorted(WORKLOAD.parents[1].glob("native/cupti_agent/*.c")),
-    )
-    subprocess.run(
-        [
-            "gcc",
-            "-O1",
-            "-D_GNU_SOURCE",
-            f"-isystem{NVTX_HEADERS}",
-            "-shared",
-            "-fPIC",
-            *flags,
-            *sources,
-            "-o",
-            agent,
-        ],
-        check=True,
-    )
+def test_under_sanitizers(stand_in_for, start, recording, sanitized_agent, sanitizer):
     environment = os.environ | {
-        "CUDA_INJECTION64_PATH": str(agent),
+        "CUDA_INJECTION64_PATH": str(sanitized_agent(sanitizer)),
         "ASAN_OPTIONS": "detect_leaks=0",
     }
     target = start(
-        "setarch",
-        "-R",
-        stand_in_for("13.0", program_flags=tuple(flags)).feed,
+        *FIXED_LAYOUT,
+        stand_in_for("13.0", program_flags=sanitizer_flags(sanitizer)).feed,
         stderr=subprocess.PIPE,
         env=environment,
     )

@@ -213,3 +213,13 @@ def test_other_versions_are_refused_by_name(start, find_python, capture, version
     for target in (["--pid", start(*program).pid], ["--", *program], ["--", "env", *program]):
         refused = xprobe(*options, *target, input=b"\n")
         assert name in refused.error("UNSUPPORTED_INTERPRETER", 1)["message"]
+
+
+def test_aggregate(start_app, background, python_312_or_later):
+    app = start_app(python_312_or_later)
+    options = selecting("python:python_app:fib", "python:*:numbers", "python:gc")
+    for _ in range(2):
+        tracer = background("measure", "--json", "--aggregate", "--pid", app.pid, *options)
+        app.tell("[fib(20), list(numbers()), gc.collect()]")
+        found = {name: each[0] for name, each in counts(tracer.stop().result()).items()}
+        assert found == {"__main__:fib": 21_891, "__main__:numbers": 1, "gc": 1}

@@ -113,8 +113,10 @@ def test_spans_and_marks(capture):
         import asyncio, xprobe
         @xprobe.span("call")
         def call(): xprobe.mark("in \\udcff it")
-        @xprobe.span("task")
-        async def task(): await asyncio.sleep(0)
+        shared = xprobe.span("task")
+        @xprobe.span("call")
+        async def task():
+            with shared: await asyncio.sleep(0)
         async def tasks(): await asyncio.gather(task(), task())
         block = xprobe.span("block")
         with block, block, xprobe.span("other"):
@@ -122,9 +124,11 @@ def test_spans_and_marks(capture):
         asyncio.run(tasks())"""
     options = selecting("span:*l*", "span:task", "mark:*")
     result = run(capture, options, sys.executable, "-c", program).result()
-    assert counts(result) == {"block": (2, 0, 0), "call": (1, 0, 0), "task": (2, 0, 0)}
+    assert counts(result) == {"block": (2, 0, 0), "call": (3, 0, 0), "task": (2, 0, 0)}
     assert [(each["name"], each["count"]) for each in result["instants"]] == [("in \\udcff it", 1)]
     assert [each["attrs"] for each in events(capture, name="task")] == [{"async": True}] * 4
+    first, second, *ends = (each["span_id"] for each in events(capture, name="task"))
+    assert ends == [first, second]
 
 
 def test_annotations_change_nothing_without_a_recording():

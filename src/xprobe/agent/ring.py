@@ -34,7 +34,8 @@ def _library() -> ctypes.CDLL:
     loaded.xp_agent_cuda_status.argtypes = [_POINTER, _POINTER]
     loaded.xp_agent_python_status.argtypes = [_POINTER, _POINTER]
     loaded.xp_agent_configure_python.argtypes = [_POINTER, _POINTER, _U64]
-    loaded.xp_agent_total.argtypes = [_POINTER, _U32, _POINTER, _POINTER]
+    loaded.xp_agent_total.argtypes = [_POINTER, _U32, _POINTER]
+    loaded.xp_agent_name.argtypes = [_POINTER, _U32, _POINTER]
     loaded.xp_agent_destroy.argtypes = [_POINTER]
     loaded.xp_agent_read.argtypes = [_POINTER, _POINTER, _U64, _POINTER]
     loaded.xp_clock_cost_ns.restype = _U64
@@ -137,16 +138,16 @@ class Ring:
     def configure_python(self, config: bytes) -> None:
         _library().xp_agent_configure_python(self._drain, config, len(config))
 
-    def gpu_totals(self) -> Iterator[tuple[str, Any]]:
-        """Each `struct xp_total`, with its name."""
-        name = ctypes.create_string_buffer(XP.LONGEST_TEXT)
+    def span_totals(self) -> Iterator[Any]:
+        """Each `struct xp_total`."""
         for index in range(XP.MOST_TOTALS):
-            total = xp.total()
-            if (
-                size := _library().xp_agent_total(self._drain, index, ctypes.byref(total), name)
-            ) < 0:
+            if not _library().xp_agent_total(self._drain, index, ctypes.byref(total := xp.total())):
                 return
-            yield decode(ctypes.string_at(name, size)), total
+            yield total
+
+    def name(self, identifier: int) -> str:
+        size = _library().xp_agent_name(self._drain, identifier, _lines())
+        return decode(ctypes.string_at(_lines(), size))
 
     def close_fd(self) -> None:
         if self.fd >= 0:

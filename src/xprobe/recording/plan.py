@@ -45,7 +45,8 @@ class Plan:
             if options.aggregate and not registry.collectors[name].can_aggregate(selector):
                 raise usage_error(
                     f"--aggregate cannot summarise {selector.text}.",
-                    "Use it with uprobe:, syscall: and cuda: selectors, or leave it out.",
+                    "Use it with uprobe:, syscall:, cuda:, span: and Python spans, or leave it "
+                    "out.",
                 )
             self.selectors.setdefault(name, []).append(selector)
         self._request = Request(

@@ -83,7 +83,7 @@ class AgentCollector(Collector):
         return _NVTX + _GPU_OVERVIEW
 
     def can_aggregate(self, selector: Selector) -> bool:
-        return selector.kind in _GPU_KINDS
+        return selector.kind not in ("nvtx", "mark")
 
     def when_left_out(self, process: Process) -> Iterable[Notice]:
         from xprobe.target.cuda import CudaUse

@@ -24,6 +24,7 @@ _ARM_S = 5.0
 # CUPTI has to instrument all that the process has loaded onto its GPUs.
 _CUPTI_S = 120.0
 _GIL_S = 20.0
+_EXIT_S = 0.2
 _ADOPT_EVERY_S = 0.5
 
 
@@ -58,6 +59,7 @@ class AttachedSession(AgentSession):
                 require_glibc(self._process)
             self._cupti = None if self._awaits_driver else choose_cupti(self._process)
             self._notices += [cuda_notices.awaiting_driver()] * self._awaits_driver
+            self._notices.append(cuda_notices.lasting_cost())
         except XprobeError as error:
             if error.exit_status != 1:
                 raise
@@ -161,7 +163,10 @@ class AttachedSession(AgentSession):
             self._open_cupti(self._streams[0].channel, is_late=True)
 
     def stop(self) -> None:
+        states = [stream.python_status().state for stream in self._streams]
         super().stop()
+        if XP.PYTHON_FINALISED in states and not self._process.has_exited(_EXIT_S):
+            self._notices.append(python_notices.finalised())
         with suppress(XprobeError):
             if (
                 self._wishes.selectors

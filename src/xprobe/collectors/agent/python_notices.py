@@ -22,8 +22,8 @@ WHY_SILENT = {
 
 def slowed() -> Notice:
     message = (
-        "Before Python 3.12, the hook slows all Python code while it is on, by about as much as "
-        "half of cProfile. Latencies include that."
+        "Before Python 3.12, the hook slows all Python code while it is on, often two or "
+        "three times. Latencies include that."
     )
     return Notice(code="PYTHON_SLOWED", message=message)
 
@@ -71,6 +71,14 @@ def failure(status: Any) -> XprobeError | None:
             ["An audit hook may forbid tracing; an older Python may not know a regex's syntax."],
         )
     return None
+
+
+def finalised() -> Notice:
+    message = (
+        "The process finalised its interpreter and ran on. Any that it started afterwards was not "
+        "recorded. Attach to it again."
+    )
+    return Notice(code="PYTHON_FINALISED", message=message)
 
 
 def no_gil(seconds: float) -> XprobeError:

@@ -93,6 +93,7 @@ class PythonPlan:
             XP.PYTHON_GC * ("gc" in kinds),
             XP.PYTHON_ANNOTATIONS * bool(kinds & {"span", "mark"}),
             XP.PYTHON_ONLY_PROFILED * options.only_profiled,
+            XP.PYTHON_TOTALS * self._request.aggregate,
             XP.PYTHON_FROM_START * self._request.launched,
         }
         globs = [
@@ -113,7 +114,7 @@ class PythonPlan:
 
     def hear(self, status: Any) -> XprobeError | None:
         """Takes a `struct xp_python_status`, and returns why that process is not recorded."""
-        if status.state in (XP.PYTHON_HOOKED, XP.PYTHON_UNHOOKED):
+        if status.state in (XP.PYTHON_HOOKED, XP.PYTHON_UNHOOKED, XP.PYTHON_FINALISED):
             self.has_been_hooked = True
             self._cost_ns = self._cost_ns or status.cost_ns or None
             self._note_version(status.minor)

@@ -10,7 +10,7 @@ from xprobe.agent.layout import XP
 from xprobe.agent.ring import Decider, Ring
 from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.cuda_names import KINDS, event_name
-from xprobe.collectors.agent.wishes import Wishes
+from xprobe.collectors.agent.wishes import PYTHON_ENTRIES, Wishes
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Bucket, Model, Notice, ResourceRecord, Summary, ThreadRecord
@@ -129,17 +129,23 @@ class Stream(Decider):
         return self._ring.python_status()
 
     def summaries(self, with_histograms: bool = True) -> Iterator[Summary]:
-        for raw, total in self._ring.gpu_totals():
-            key = total.key
+        for total in self._ring.span_totals():
+            key, name = total.key, self._ring.name(total.key.name)
             if key.kind == XP.GPU_CPU_FAULT and cuda_notices.no_instants() not in self.warnings:
                 self.warnings.append(cuda_notices.no_instants())
-            if key.kind not in KINDS or key.kind == XP.GPU_CPU_FAULT or not total.count:
+            if not total.count:
                 continue
-            verdict, name = self.describe(key.kind, raw, key.device, key.stream)
+            if kind := PYTHON_ENTRIES.get(key.kind):
+                verdict = self.judge(key.kind, self._ring.name(key.device), name)
+            elif key.kind in KINDS and key.kind != XP.GPU_CPU_FAULT:
+                kind = KINDS[key.kind][0]
+                verdict, name = self.describe(key.kind, name, key.device, key.stream)
+            else:
+                continue
             buckets = total.buckets if with_histograms else ()
             if verdict:
                 yield Summary(
-                    kind=KINDS[key.kind][0],
+                    kind=kind,
                     name=name,
                     begun=total.count,
                     count=total.count,
@@ -147,6 +153,9 @@ class Stream(Decider):
                     min_ns=total.min_ns,
                     max_ns=total.max_ns,
                     histogram=Bucket.from_counts(buckets, XP.TOTAL_BUCKET_BITS),
+                    probe_cost_ns=self.python_status().cost_ns or None
+                    if kind == "python"
+                    else None,
                 )
 
     def close(self) -> None:

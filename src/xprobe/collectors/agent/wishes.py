@@ -13,7 +13,7 @@ from xprobe.selectors import PYTHON_KINDS, Selector, parse_selector
 _LAUNCHES = replace(parse_selector("cuda:api:*"), name_regex=re.compile("Launch|Memcpy|Memset"))
 _WAITS = replace(_LAUNCHES, name_regex=re.compile("Synchronize|WaitEvent|Query"))
 
-_PYTHON_ENTRIES = {
+PYTHON_ENTRIES = {
     XP.ENTRY_CALL: "python",
     XP.ENTRY_GC: "gc",
     XP.ENTRY_SPAN: "span",
@@ -77,7 +77,7 @@ class Wishes:
         self._companions *= bool(self.cuda)
 
     def verdict(self, entry_type: int, domain: str, name: str) -> int:
-        if kind := _PYTHON_ENTRIES.get(entry_type):
+        if kind := PYTHON_ENTRIES.get(entry_type):
             of_kind = (each for each in self.selectors if each.kind == kind)
             named = [each for each in of_kind if each.takes_function(name, domain)]
             return self._verdict(named, kind == "mark")
