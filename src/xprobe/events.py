@@ -69,7 +69,8 @@ class Notice(Model):
     def events_lost(cls, count: int) -> "Notice":
         message = (
             f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, use "
-            "--min-duration or --aggregate, raise --buffer-size, or write less with -o FILE.zst."
+            "--min-duration or --aggregate, raise --buffer-size, lower --frequency, or write less "
+            "with -o FILE.zst."
         )
         return cls(code="EVENTS_DROPPED", message=message)
 
@@ -94,6 +95,7 @@ class Probe(Model):
     reason: str | None = None
     sites: list[Site] | None = None
     probe_cost_ns: int | None = None
+    frequency_hz: int | None = None
 
 
 class Bucket(Model):
@@ -204,10 +206,34 @@ class ResourceRecord(Model):
     identifier_type: int | None = None
 
 
+class Frame(Model):
+    """A function on a stack. One that has no `name` is unknown code."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str | None = None
+    # `native`, `kernel`, `python` or `jit`.
+    kind: str | None = None
+    # Its binary, or its Python source.
+    file: str | None = None
+    lineno: Int64 | None = None
+    # What would time it.
+    selector: str | None = None
+    # It has no symbol, and its `name` is where it starts in its file.
+    unnamed: bool | None = None
+
+
 class StackRecord(Model):
+    """What the samples with this `id` in `attrs.stack` saw, innermost frame first."""
+
     kind: Literal["stack"] = "stack"
-    id: int | None = None
-    frames: list[Any] = []
+    id: Int64 | None = None
+    # A string is a frame's name.
+    frames: list[Frame | str] = []
+    # It does not reach the function that its thread began with.
+    cut_off: bool | None = None
+    # A frame had no frame pointer, so its caller is missing.
+    has_gaps: bool | None = None
 
 
 class Loss(Model):

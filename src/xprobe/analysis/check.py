@@ -6,6 +6,7 @@ from xprobe.analysis.caveats import read_quality
 from xprobe.analysis.results import CaptureQuality
 from xprobe.analysis.shapes import Shapes
 from xprobe.analysis.spans import pair_spans
+from xprobe.analysis.stacks import Stacks
 from xprobe.analysis.statements import statement
 from xprobe.capture.database import create_table
 from xprobe.capture.store import Capture
@@ -26,6 +27,8 @@ _INVARIANTS = {
     "BAD_RETIREMENT": "A correlation id is retired twice, or before its work has ended.",
     "BAD_ADDRESS_RANGE": "The address range of a migration does not ascend.",
     "UNKNOWN_DEVICE": "Events are on a device that the capture does not list.",
+    "UNKNOWN_STACK": "Samples name a stack that their capture does not hold.",
+    "DUPLICATE_STACK_ID": "Samples name an id that several stacks of their capture have.",
 }
 
 
@@ -121,6 +124,7 @@ def _broken_invariants(capture: Capture) -> Iterator[Fault]:
         columns | {"devices": "BIGINT[]", "is_imported": "BOOLEAN"},
         declared,
     )
+    Stacks(capture).create_id_table()
     for code, message in _INVARIANTS.items():
         broken = statement(f"invariants/{code}")
         query = f"SELECT count(*) OVER (), * FROM ({broken}) ORDER BY ALL LIMIT {_EXAMPLES}"

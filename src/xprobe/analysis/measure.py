@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from xprobe.analysis.caveats import distinct, measurement_warnings, read_quality
 from xprobe.analysis.gpu import LAUNCH, gpu_overview
+from xprobe.analysis.hot_spots import profiles, sample_selector
 from xprobe.analysis.narrowing import selector_for
 from xprobe.analysis.pairs import Pairing
 from xprobe.analysis.policies import CONFIDENCE, parse_policy
@@ -80,6 +81,8 @@ class Analysis:
         )
         if not result.instants:
             self.require_samples()
+        if sampled := [each for each in self._chosen if each.kind == "sample" and each.instants]:
+            result.profiles = profiles(self._capture, sampled, self._question.by, self.warnings)
         if self._question.tree:
             selected = {shape.id for shape in self._chosen}
             result.tree = call_tree(
@@ -176,7 +179,7 @@ class Analysis:
         for shape in self._chosen:
             counts[shape.kind, shape.name] += shape.instants
         return [
-            InstantCount(kind=kind, name=name, count=count, selector=selector_for(kind, name, True))
+            InstantCount(kind=kind, name=name, count=count, selector=_instant_selector(kind, name))
             for (kind, name), count in sorted(
                 (+counts).items(), key=lambda item: (-item[1], item[0])
             )
@@ -203,6 +206,10 @@ class Analysis:
         holds = listing([f"{name} ({count:,})" for name, count in held.most_common()], 8)
         hints.append(f"The capture holds {holds or 'no events'}.")
         return nothing_measured("; ".join(matched), hints, distinct(self.warnings), details)
+
+
+def _instant_selector(kind: str, name: str) -> str | None:
+    return sample_selector(name) if kind == "sample" else selector_for(kind, name, True)
 
 
 def _as_recorded(capture: Capture, question: Question) -> Question:

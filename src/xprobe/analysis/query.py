@@ -1,4 +1,4 @@
-"""`query`: the user's own SQL over the views `events` and `spans`."""
+"""`query`: the user's own SQL over the views `events`, `spans`, `stacks` and `frames`."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from xprobe.analysis.caveats import read_quality
 from xprobe.analysis.results import CaptureQuality
 from xprobe.analysis.shapes import Shapes
 from xprobe.analysis.spans import pair_spans
+from xprobe.analysis.stacks import Stacks
 from xprobe.analysis.statements import statement
 from xprobe.capture.database import first_line
 from xprobe.capture.store import Capture
@@ -18,7 +19,10 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.results import Result
 
-_HINT = "The views are `events` and `spans`. `--sql 'DESCRIBE spans'` lists a view's columns."
+_HINT = (
+    "The views are `events`, `spans`, `stacks` and `frames`. "
+    "`--sql 'DESCRIBE spans'` lists a view's columns."
+)
 # Python has no faithful type for these, or needs another package for it.
 _AS_TEXT = re.compile("TIME|DATE|INTERVAL|BLOB|BIT|UUID")
 
@@ -36,6 +40,7 @@ def query(capture: Capture, sql: str) -> QueryResult:
     # Pairing is most of the work, and SQL that never says `spans` has no use for it.
     warnings += pair_spans(database, shapes.all if "spans" in sql.lower() else [], with_lines=True)
     database.execute(statement("nested"))
+    Stacks(capture).create_public_tables(are_wanted=bool(re.search("(?i)stacks|frames", sql)))
     database.execute(statement("public_views"))
     # From here on nothing else can be read, written or downloaded.
     database.execute("SET allowed_directories = $1", [[f"{capture.folder}/"]])

@@ -91,6 +91,40 @@ class InstantCount(Model):
     selector: str | None
 
 
+class HotSpot(Model):
+    """A function: `self` counts the samples that were in it, `total` also those in its callees."""
+
+    name: str
+    kind: str | None
+    file: str | None
+    # What would time it.
+    selector: str | None
+    self_samples: int
+    total_samples: int
+    self_share: float
+    total_share: float
+
+
+class Profile(Model):
+    """One sampler's samples. Shares are of those, from 0 to 1."""
+
+    sampler: str
+    selector: str | None
+    # The keys of `--by`.
+    pid: int | None = None
+    tid: int | None = None
+    rank: int | None = None
+    samples: int
+    frequency_hz: int | None
+    # The most that a sample's time can be off, where times are estimates.
+    ts_error_ns: int | None = None
+    # The innermost frame has no name; the outer frames are missing; some in between are.
+    unknown_share: float
+    cut_off_share: float
+    gaps_share: float
+    hot_spots: list[HotSpot]
+
+
 class TreeNode(Model):
     """Spans of one name under one parent. `parent` is an index into the same list."""
 
@@ -156,6 +190,7 @@ class CaptureQuality(Model):
 class MeasureResult(Result):
     measurements: list[Measurement]
     instants: list[InstantCount]
+    profiles: list[Profile] | None = None
     tree: list[TreeNode] | None = None
     gpu: GpuOverview | None = None
     capture: CaptureQuality

@@ -13,7 +13,8 @@ from xprobe.errors import usage_error
 from xprobe.text import counted, valid_unicode
 
 # Each is a module of xprobe.render.exports.
-_FORMATS = ("jsonl", "chrome", "perfetto", "parquet")
+_OF_STACKS = ("speedscope", "folded")
+_FORMATS = ("jsonl", "chrome", "perfetto", "parquet", *_OF_STACKS)
 
 
 def export(
@@ -60,7 +61,8 @@ def export(
         ((events,),) = capture.database.execute("SELECT count(*) FROM event_rows").fetchall()
         quality, warnings = read_quality(capture, events)
     with suppress(OSError):
-        print_line(output.stderr, f"Wrote {counted(events, 'event')} to {file}.")
+        what = "the stacks of " * (format_name in _OF_STACKS) + counted(events, "event")
+        print_line(output.stderr, f"Wrote {what} to {file}.")
     result = ExportResult(
         path=valid_unicode(file), format=format_name, capture=quality, warnings=warnings
     )

@@ -14,6 +14,7 @@ from xprobe.cli.flags import optional_duration
 from xprobe.cli.output import Output
 from xprobe.errors import usage_error
 from xprobe.render.gpu import print_gpu
+from xprobe.render.hot_spots import print_profiles
 from xprobe.render.measurements import print_measurements, print_quality
 from xprobe.selectors import Query
 
@@ -59,6 +60,7 @@ def show(
 ) -> int:
     def render(console: Console) -> None:
         print_measurements(console, result, first_look=not question.query.selectors)
+        print_profiles(console, result.profiles or (), is_brief=bool(result.measurements))
         if result.gpu and result.tree is None:
             print_gpu(console, result.gpu, result.measurements)
         if not any(each.approximate for each in result.measurements):

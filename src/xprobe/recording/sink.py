@@ -59,7 +59,9 @@ class CollectorSink(Sink):
         pair = self._options.query.pair
         self._totals.events += 1
         self._totals.validated += 1
-        self._totals.samples += _takes(pair[1], event) if pair else event.phase != "begin"
+        # The overview's `--samples` counts spans, whether or not this host can sample the CPU.
+        if event.kind != "sample" or self._options.query.selectors:
+            self._totals.samples += _takes(pair[1], event) if pair else event.phase != "begin"
         self._silent = [selector for selector in self._silent if not _takes(selector, event)]
 
     def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
@@ -117,4 +119,6 @@ def _line_at(lines: bytes, place: int) -> bytes:
 
 def _takes(selector: Selector, event: Event) -> bool:
     same_kind = selector.kind == event.kind
+    if same_kind and event.kind == "sample":
+        return selector.variant == event.name
     return same_kind and selector.takes_phase(event.phase) and selector.takes_name(event.name)

@@ -70,8 +70,9 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
         print_rest(console, len(measurements) - MOST_ROWS)
         if len(measurements) == 1:
             _print_detail(console, measurements[0], first_look)
-    if result.instants:
-        _print_instants(console, result.instants, _ROWS_A_KIND if first_look else MOST_ROWS)
+    # Samples are shown as hot spots.
+    if instants := [each for each in result.instants if each.kind != "sample"]:
+        _print_instants(console, instants, _ROWS_A_KIND if first_look else MOST_ROWS)
 
 
 def print_quality(console: Console, capture: CaptureQuality) -> None:

@@ -2,7 +2,8 @@
 CREATE VIEW events AS
 SELECT
     kind, phase, ts_ns, pid, tid, name, span_id, seq, coalesce(clock, 'monotonic') AS clock,
-    correlation_id, device, stream, probe, attrs, rank, source, file
+    correlation_id, device, stream, probe, attrs, rank, source, file,
+    stack_of(kind, attrs) AS stack
 FROM event_rows
 JOIN sources USING (source)
 LEFT JOIN ranks USING (source, pid);

@@ -1,0 +1,1 @@
+"""`cpu:sample`. perf records; xprobe reads its stream and names the frames."""

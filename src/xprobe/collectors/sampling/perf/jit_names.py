@@ -1,0 +1,75 @@
+"""Names generated code from /tmp/perf-PID.map, which CPython writes under `-X perf`."""
+
+import bisect
+import os
+import re
+from contextlib import suppress
+
+from xprobe.collectors.sampling.python_names import PythonNames
+from xprobe.collectors.sampling.target_files import TargetFiles
+from xprobe.errors import XprobeError
+from xprobe.events import Frame
+from xprobe.target.process import Process
+from xprobe.text import decode
+
+_LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) (?:0x)?([0-9a-fA-F]{1,16}) (.+)\n", re.MULTILINE)
+_MOST_BYTES_A_READ = 64 << 20
+
+
+class JitNames:
+    def __init__(self, files: TargetFiles) -> None:
+        self._files = files
+        self._path = _map_path(files.process)
+        self._python = PythonNames(files)
+        self._read_to = 0
+        self._starts: list[int] = []
+        self._entries: dict[int, tuple[int, bytes]] = {}
+
+    def forget(self) -> None:
+        """After an exec."""
+        self._read_to, self._starts, self._entries = 0, [], {}
+        self._python.read_command()
+
+    def frame(self, address: int) -> Frame:
+        self._read_on()
+        index = bisect.bisect_right(self._starts, address) - 1
+        end, label = self._entries[self._starts[index]] if index >= 0 else (0, b"")
+        if address >= end:
+            return Frame(kind="jit")
+        if not label.startswith(b"py::"):
+            return Frame(name=decode(label), kind="jit")
+        name, _, file = decode(label).removeprefix("py::").partition(":")
+        return self._python.frame(name, file, None, True)
+
+    def has_python(self) -> bool:
+        return b" py::" in (self._files.read(self._path, 4096) or b"")
+
+    def _read_on(self) -> None:
+        """A later line wins: an earlier process with this pid may have left the first."""
+        if (fd := self._files.open(self._path)) is None:
+            return
+        with suppress(OSError), open(fd, "rb") as file:
+            if (size := os.fstat(fd).st_size) < self._read_to:
+                self.forget()
+            file.seek(self._read_to)
+            text = file.read(min(size - self._read_to, _MOST_BYTES_A_READ))
+            self._read_to += text.rfind(b"\n") + 1
+            for start, length, label in _LINE.findall(text):
+                self._entries[int(start, 16)] = int(start, 16) + int(length, 16), label
+            if len(self._starts) != len(self._entries):
+                self._starts = sorted(self._entries)
+
+
+def will_name_python_frames(process: Process) -> bool:
+    """Whether it was started with `-X perf` or its like."""
+    if process.environment().get(b"PYTHONPERFSUPPORT", b"0") not in (b"", b"0"):
+        return True
+    with suppress(XprobeError):
+        return bool(re.search(r"-X ?perf\b|PYTHONPERFSUPPORT=1", " ".join(process.command())))
+    return False
+
+
+def _map_path(process: Process) -> str:
+    with suppress(XprobeError):
+        return f"/tmp/perf-{process.pid_namespace().pid}.map"
+    return f"/tmp/perf-{process.pid}.map"

@@ -1,0 +1,48 @@
+"""Names the kernel's frames."""
+
+import bisect
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from xprobe.events import Frame
+from xprobe.target.linux import syscall_numbers
+from xprobe.target.names import FunctionName
+from xprobe.text import decode
+
+# An entry point often jumps to its ksys_ or __sys_ helper, and so leaves no frame itself.
+_SYSCALL = re.compile(r"(?:__(?:x64|arm64|do|se)_sys|ksys|__sys)_(\w+)")
+_SYSCALL_ALIASES = {"sendfile64": "sendfile", "umount": "umount2"} | {
+    f"new{name}": name for name in ("stat", "lstat", "fstat", "uname")
+}
+
+
+class KernelNames:
+    def __init__(self) -> None:
+        # Addresses have a fixed width, so the lines sort and are searched as they are.
+        self._lines: list[bytes] = []
+        with suppress(OSError):
+            lines = Path("/proc/kallsyms").read_bytes().splitlines()
+            self._lines = sorted(each for each in lines if each[17:18] in b"tTwW")
+        if self._lines and self._lines[-1].startswith(b"0" * 16):
+            self._lines = []
+        self.frame = cache(self._frame)
+
+    @property
+    def are_hidden(self) -> bool:
+        return not self._lines
+
+    def _frame(self, address: int) -> Frame:
+        index = bisect.bisect_right(self._lines, b"%016x~" % address) - 1
+        if index < 0:
+            return Frame(kind="kernel")
+        _, _, symbol, *module = decode(self._lines[index]).split()
+        # Past the kernel's own text lies code that it does not list, such as a later BPF program.
+        if symbol in ("_etext", "_einittext") or address - int(self._lines[index][:16], 16) > 2**17:
+            return Frame(kind="kernel")
+        name = FunctionName(symbol).stem
+        found = _SYSCALL.fullmatch(name)
+        call = found and _SYSCALL_ALIASES.get(found[1], found[1])
+        selector = f"syscall:{call}" if call in syscall_numbers() else None
+        return Frame(name=name, kind="kernel", file="".join(module) or None, selector=selector)

@@ -1,0 +1,157 @@
+"""Decodes perf's stream: the records of perf_event_open(2), and a few of perf's own.
+
+Reading this in place of `perf script` needs no second process, no temporary file, and no parsing
+of text in which a target chooses the names.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xprobe.target.process import Mapping
+
+_STREAM_HEADER_BYTES = 16
+_LOST, _COMM, _THROTTLE, _FORK, _SAMPLE, _MMAP2, _LOST_SAMPLES = 2, 3, 5, 7, 9, 10, 13
+_ATTRIBUTES, _ROUND_END = 64, 68
+_IS_EXEC = 1 << 13
+# Bits of sample_type. Each of these adds one word, in this order, before the call chain.
+_IDENTIFIER, _IP, _TID, _TIME, _ADDR, _ID, _STREAM_ID, _CPU, _PERIOD = _WORDS = tuple(
+    1 << bit for bit in (16, 0, 1, 2, 3, 6, 9, 7, 8)
+)
+_USER_STACK = 1 << 13
+_CONTEXT_KERNEL, _CONTEXT_USER, _FIRST_CONTEXT = 2**64 - 128, 2**64 - 512, 2**64 - 4095
+_X86_BP, _X86_SP, _X86_IP = 6, 7, 8
+
+
+class StackCopy(NamedTuple):
+    """An x86-64 thread's registers, and its memory from `sp` up."""
+
+    bp: int
+    sp: int
+    ip: int
+    memory: bytes
+
+
+class Sample(NamedTuple):
+    pid: int
+    tid: int
+    ts_ns: int
+    # Addresses, innermost first.
+    kernel: tuple[int, ...]
+    user: tuple[int, ...]
+    copy: StackCopy | None
+
+
+@dataclass(frozen=True)
+class Mapped:
+    pid: int
+    mapping: Mapping
+
+
+@dataclass(frozen=True)
+class Named:
+    """A thread has a new name; or it is new itself, and has none of its own."""
+
+    pid: int
+    tid: int
+    name: bytes | None
+    is_exec: bool = False
+
+
+Record = Sample | Mapped | Named
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self.was_throttled = False
+        self._lost = {_LOST: 0, _LOST_SAMPLES: 0}
+        self._skip = _STREAM_HEADER_BYTES
+        self._type = self._register_mask = 0
+        self._round: list[tuple[int, Record]] = []
+
+    @property
+    def lost(self) -> int:
+        """The kernel reports loss as it goes, and a newer perf reports it all again at the end."""
+        return max(self._lost.values())
+
+    def take(self, stream: bytearray, is_last: bool) -> Iterator[Record]:
+        """Removes whole records from `stream`. They come a CPU at a time, and leave in order."""
+        at = self._skip
+        while at + 8 <= len(stream):
+            kind, flags, size = struct.unpack_from("IHH", stream, at)
+            if size < 8:
+                raise ValueError("perf wrote a record with no length")
+            if at + size > len(stream):
+                break
+            if kind == _ROUND_END:
+                yield from self._end_round()
+            else:
+                self._decode(kind, flags, bytes(stream[at + 8 : at + size]))
+            at += size
+        self._skip = max(at - len(stream), 0)
+        del stream[:at]
+        if is_last:
+            yield from self._end_round()
+
+    def _end_round(self) -> list[Record]:
+        ended, self._round = self._round, []
+        return [record for _, record in sorted(ended, key=lambda each: each[0])]
+
+    def _decode(self, kind: int, flags: int, body: bytes) -> None:
+        if kind == _SAMPLE:
+            sample = self._sample(body)
+            self._round.append((sample.ts_ns, sample))
+        elif kind == _ATTRIBUTES and not self._type:  # ours is the first
+            self._type, self._register_mask = struct.unpack_from("24xQ48xQ", body)
+        elif kind in self._lost:
+            self._lost[kind] += struct.unpack_from("8xQ" if kind == _LOST else "Q", body)[0]
+        elif kind == _THROTTLE:
+            self.was_throttled = True
+        elif kind in (_MMAP2, _COMM, _FORK):
+            after_time = self._type & (_ID | _STREAM_ID | _CPU | _IDENTIFIER)
+            (ts_ns,) = struct.unpack_from("Q", body, len(body) - 8 - 8 * after_time.bit_count())
+            self._round.append((ts_ns, _change(kind, flags, body)))
+
+    def _sample(self, body: bytes) -> Sample:
+        present = [bit for bit in _WORDS if self._type & bit]
+        pid, tid, ts_ns = struct.unpack_from("IIQ", body, 8 * present.index(_TID))
+        at = 8 * len(present)
+        (depth,) = struct.unpack_from("Q", body, at)
+        chains: dict[int, list[int]] = {_CONTEXT_KERNEL: [], _CONTEXT_USER: []}
+        chain: list[int] = []
+        for address in struct.unpack_from(f"{depth}Q", body, at + 8):
+            if address >= _FIRST_CONTEXT:
+                chain = chains.get(address, [])
+            else:
+                chain.append(address)
+        copy = self._copy(body, at + 8 + 8 * depth) if self._type & _USER_STACK else None
+        kernel, user = map(tuple, chains.values())
+        return Sample(pid, tid, ts_ns, kernel, user, copy)
+
+    def _copy(self, body: bytes, at: int) -> StackCopy | None:
+        (has_registers,) = struct.unpack_from("Q", body, at)
+        if not has_registers:
+            return None
+        mask = self._register_mask
+        *registers, size = struct.unpack_from(f"{mask.bit_count() + 1}Q", body, at + 8)
+        at += 16 + 8 * len(registers)
+        filled = struct.unpack_from("Q", body, at + size)[0] if size else 0
+        bp, sp, ip = (
+            registers[(mask & ((1 << each) - 1)).bit_count()]
+            for each in (_X86_BP, _X86_SP, _X86_IP)
+        )
+        return StackCopy(bp, sp, ip, body[at : at + filled])
+
+
+def _change(kind: int, flags: int, body: bytes) -> Mapped | Named:
+    if kind == _FORK:
+        pid, tid = struct.unpack_from("I4xI", body)
+        return Named(pid, tid, None)
+    pid, tid = struct.unpack_from("II", body)
+    if kind == _COMM:
+        return Named(pid, tid, body[8:].partition(b"\0")[0], bool(flags & _IS_EXEC))
+    start, size, offset, major, minor, inode = struct.unpack_from("8xQQQIIQ", body)
+    path, device = os.fsdecode(body[64:].partition(b"\0")[0]), f"{major:02x}:{minor:02x}"
+    return Mapped(pid, Mapping(start, start + size, True, False, offset, device, inode, path))

@@ -1,0 +1,170 @@
+"""One recording of `cpu:sample`."""
+
+import mmap
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from xprobe.collectors.protocol import Request, Session, Sink
+from xprobe.collectors.sampling.perf import host
+from xprobe.collectors.sampling.perf.address_space import AddressSpace
+from xprobe.collectors.sampling.perf.child import PerfChild
+from xprobe.collectors.sampling.perf.jit_names import will_name_python_frames
+from xprobe.collectors.sampling.perf.kernel_names import KernelNames
+from xprobe.collectors.sampling.perf.records import Decoder, Mapped, Named, Record, Sample
+from xprobe.collectors.sampling.perf.unwinding import follow_chain, unwind_copy
+from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
+from xprobe.collectors.sampling.target_files import TargetFiles
+from xprobe.collectors.sampling.tools import now_ns
+from xprobe.errors import XprobeError, usage_error
+from xprobe.events import Notice, Probe
+from xprobe.target.linux import MACHINE
+
+# perf sleeps until a ring is half full, which at 99 Hz can take a minute.
+_WAKE_S = 0.1
+# Other collectors' rings fill while this one names frames.
+_TURN_S = 0.005
+# perf may see the target end a moment before xprobe does.
+_EXIT_S = 2.0
+_COPIED_STACK_BYTES = 32 << 10
+_RING_BYTES_FOR_COPIES = 4 << 20
+
+
+class PerfSession(Session):
+    def __init__(self, request: Request) -> None:
+        self._request, self._process = request, request.process
+        self._perf = host.find_perf()
+        if request.frequency_hz > (most := host.highest_frequency_hz() or request.frequency_hz):
+            raise usage_error(
+                f"This kernel takes at most {most:,} samples a second.",
+                "Lower --frequency, or raise the sysctl kernel.perf_event_max_sample_rate.",
+            )
+        self._writer, self._decoder = SampleWriter("cpu", request), Decoder()
+        self._resources = ExitStack()
+        self._waiting: deque[Record] = deque()
+        self._agent_threads: set[int] = set()
+        self._warnings: list[Notice] = []
+        self._reported_loss = 0
+        self._wake_at = 0.0
+        self._stopped_ns: int | None = None
+        self._failure: XprobeError | None = None
+
+    def probes(self) -> Sequence[Probe]:
+        return [self._writer.probe]
+
+    def warnings(self) -> Sequence[Notice]:
+        message = "The kernel throttled cpu:sample, so samples are missing. Lower --frequency."
+        throttled = [self._writer.notice("SAMPLES_THROTTLED", message)]
+        failed = [Notice.of(self._failure)] if self._failure else []
+        return self._warnings + throttled * self._decoder.was_throttled + failed
+
+    def arm(self) -> None:
+        with_kernel = host.may_sample_kernel(self._process)
+        files = TargetFiles(self._process)
+        self._resources.callback(files.close)
+        self._space = AddressSpace(files)
+        self._child = self._start_perf(with_kernel)
+        self._resources.callback(self._child.close)
+        self._kernel = KernelNames()
+        if not with_kernel:
+            message = "cpu:sample leaves out the time spent in the kernel. " + host.KERNEL_HINT
+            self._warnings.append(self._writer.notice("KERNEL_NOT_SAMPLED", message))
+        elif self._kernel.are_hidden:
+            message = "/proc/kallsyms hides the names of kernel frames. " + host.KERNEL_HINT
+            self._warnings.append(self._writer.notice("KERNEL_NAMES_HIDDEN", message))
+
+    def start(self) -> None:
+        try:
+            self._child.ask("enable")
+        except XprobeError:
+            self._process.require_alive()
+            raise
+
+    def drain(self, sink: Sink) -> bool:
+        end = time.monotonic() + _TURN_S
+        has_read = not self._waiting and not self._child.has_ended and self._read()
+        while self._waiting and time.monotonic() < end:
+            self._take(sink, self._waiting.popleft())
+        if lost := self._decoder.lost - self._reported_loss:
+            self._reported_loss += lost
+            sink.lost(lost)
+        return has_read or bool(self._waiting)
+
+    def stop(self) -> None:
+        self._stopped_ns = now_ns()
+        self._child.tell("stop")
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def failure(self) -> XprobeError | None:
+        return self._failure
+
+    def silences(self) -> Sequence[Notice]:
+        # In the overview, the other events show what an idle target did.
+        reason = "the target used next to no CPU time. For a short command, raise --frequency"
+        return [] if self._request.is_overview else self._writer.silences(reason)
+
+    def _start_perf(self, with_kernel: bool) -> PerfChild:
+        request = self._request
+        options = [f"--pid={self._process.pid}", f"--freq={request.frequency_hz}"]
+        options += [] if with_kernel else ["--all-user"]
+        # Python's frames lie between the interpreter's, which on x86-64 seldom keep frame pointers.
+        copies_stacks = MACHINE == "x86_64" and (
+            will_name_python_frames(self._process) or self._space.jit.has_python()
+        )
+        if copies_stacks:
+            options += [f"--call-graph=dwarf,{_COPIED_STACK_BYTES}", "--user-regs=bp,sp,ip"]
+        else:
+            options += ["--call-graph=fp"]
+        shared_bytes = (request.buffer_bytes or 0) // (os.cpu_count() or 1)
+        if ring_bytes := shared_bytes or _RING_BYTES_FOR_COPIES * copies_stacks:
+            pages = max(ring_bytes, 4 * _COPIED_STACK_BYTES * copies_stacks) // mmap.PAGESIZE
+            power_of_two = 1 << max(pages.bit_length() - 1, 0)
+            # A ring of that size may be more memory than this user may lock.
+            with suppress(XprobeError):
+                return PerfChild(self._perf, [*options, f"--mmap-pages={power_of_two}"])
+        try:
+            return PerfChild(self._perf, options)
+        except XprobeError:
+            self._process.require_alive()
+            raise
+
+    def _read(self) -> bool:
+        """Whether there was anything. After `stop`, it waits for that."""
+        child, size = self._child, len(self._child.output)
+        if self._stopped_ns is None:
+            if time.monotonic() >= self._wake_at:
+                self._wake_at = time.monotonic() + _WAKE_S
+                child.tell("ping")
+            child.read()
+            if child.has_ended and not self._process.has_exited(_EXIT_S):
+                self._failure = child.failure()
+        elif not child.await_output():
+            child.has_ended, self._failure = True, child.failure()
+        has_read = len(child.output) > size
+        self._waiting += self._decoder.take(child.output, child.has_ended)
+        return has_read
+
+    def _take(self, sink: Sink, record: Record) -> None:
+        # New threads inherit the event, and so do child processes.
+        if record.pid != self._process.pid:
+            return
+        if isinstance(record, Mapped):
+            self._space.map(record.mapping)
+        elif isinstance(record, Named):
+            self._agent_threads.discard(record.tid)
+            if record.name == AGENT_THREAD.encode():
+                self._agent_threads.add(record.tid)
+            if record.is_exec:
+                self._space.forget()
+        elif record.tid not in self._agent_threads and record.ts_ns <= (self._stopped_ns or 2**63):
+            self._writer.write(sink, record.ts_ns, record.tid, self._stack(record))
+
+    def _stack(self, sample: Sample) -> Stack:
+        space = self._space
+        user = unwind_copy(space, sample.copy) if sample.copy else follow_chain(space, sample.user)
+        kernel = (self._kernel.frame(each - bool(at)) for at, each in enumerate(sample.kernel))
+        return user._replace(frames=(*kernel, *user.frames))

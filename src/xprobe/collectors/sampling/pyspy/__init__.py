@@ -1,0 +1,1 @@
+"""`python:sample`, through py-spy."""

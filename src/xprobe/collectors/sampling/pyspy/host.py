@@ -1,0 +1,68 @@
+"""Whether py-spy is there and may read a process, and if not, what would let it."""
+
+import os
+import shutil
+import sys
+import sysconfig
+
+from xprobe.collectors.protocol import Check
+from xprobe.collectors.registry import failed_check
+from xprobe.collectors.sampling.tools import tool_version
+from xprobe.errors import Code, XprobeError
+from xprobe.target.linux import Capability
+from xprobe.target.privileges import permission_denied
+from xprobe.target.process import Process
+from xprobe.target.python import python_version
+
+# It gives qualified names from Python 3.11 on.
+_OLDEST = (0, 4, 4)
+
+
+def find_py_spy() -> str:
+    if chosen := os.environ.get("XPROBE_PY_SPY"):
+        candidates = [chosen]
+    else:
+        # The one that was installed with xprobe is not on PATH under sudo.
+        own = os.path.join(sysconfig.get_path("scripts"), "py-spy")
+        candidates = [own, shutil.which("py-spy") or ""]
+    for path in filter(None, candidates):
+        if (tool_version(path) or ()) >= _OLDEST:
+            return path
+    raise XprobeError(
+        Code.COLLECTOR_UNAVAILABLE,
+        "python:sample needs py-spy 0.4.4 or newer, and none was found.",
+        [f"Run `{sys.executable} -m pip install -U py-spy`, or set XPROBE_PY_SPY to its path."],
+    )
+
+
+def not_python(process: Process) -> XprobeError:
+    return XprobeError(
+        Code.COLLECTOR_UNAVAILABLE,
+        f"python:sample needs CPython, and process {process.pid} has not loaded it.",
+        ["Use cpu:sample, or see which process runs Python with `xprobe discover --pid PID`."],
+    )
+
+
+def require_readable(process: Process) -> None:
+    try:
+        os.close(os.open(f"/proc/{process.pid}/mem", os.O_RDONLY))
+    except PermissionError:
+        raise unreadable(process) from None
+    except OSError:
+        process.require_alive()
+
+
+def unreadable(process: Process) -> XprobeError:
+    return permission_denied(f"read the memory of process {process.pid}", [Capability.SYS_PTRACE])
+
+
+def check(process: Process | None) -> Check:
+    try:
+        path = find_py_spy()
+        if process:
+            require_readable(process)
+            if not python_version(process):
+                raise not_python(process)
+    except XprobeError as error:
+        return failed_check("py-spy", error)
+    return Check(name="py-spy", status="available", detail=f"{path} records python:sample.")

@@ -1,0 +1,64 @@
+"""Turns what a sampler saw into events, and writes each distinct stack once."""
+
+from itertools import count
+from typing import Literal, NamedTuple
+
+from xprobe.collectors.protocol import Request, Sink
+from xprobe.events import Event, Frame, Notice, Probe, StackRecord
+
+Sampler = Literal["cpu", "python"]
+
+# xprobe's own thread in a target is no part of the program.
+AGENT_THREAD = "xprobe-agent"
+# One takes the odd ids and the other the even, so they need not know of each other.
+_FIRST_ID = {"cpu": 1, "python": 2}
+
+
+class Stack(NamedTuple):
+    frames: tuple[Frame, ...]  # innermost first
+    cut_off: bool = False
+    has_gaps: bool = False
+
+
+class SampleWriter:
+    def __init__(self, sampler: Sampler, request: Request) -> None:
+        self._sampler, self._pid = sampler, request.process.pid
+        self._selector = f"{sampler}:sample"
+        self._ids: dict[Stack, int] = {}
+        self._next_id = count(_FIRST_ID[sampler], 2)
+        self.has_samples = False
+        self.probe = Probe(
+            kind="sample",
+            name=sampler,
+            selectors=[self._selector],
+            frequency_hz=request.frequency_hz,
+        )
+
+    def write(self, sink: Sink, ts_ns: int, tid: int, stack: Stack, **attrs: int) -> None:
+        self.has_samples = True
+        if not all(sink.room()):
+            return
+        if (stack_id := self._ids.get(stack)) is None:
+            stack_id = self._ids[stack] = next(self._next_id)
+            cut_off, has_gaps = stack.cut_off or None, stack.has_gaps or None
+            sink.describe(
+                StackRecord(id=stack_id, frames=[*stack.frames], cut_off=cut_off, has_gaps=has_gaps)
+            )
+        sink.emit(
+            Event(
+                kind="sample",
+                phase="instant",
+                ts_ns=ts_ns,
+                pid=self._pid,
+                tid=tid,
+                name=self._sampler,
+                attrs={"sampler": self._sampler, "stack": stack_id, **attrs},
+            )
+        )
+
+    def notice(self, code: str, message: str) -> Notice:
+        return Notice(code=code, message=message, selector=self._selector)
+
+    def silences(self, reason: str) -> list[Notice]:
+        message = f"{self._selector} took no sample: {reason}."
+        return [] if self.has_samples else [self.notice("PROBE_NEVER_FIRED", message)]

@@ -1,0 +1,68 @@
+"""The hot spots of sampled stacks."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from xprobe.analysis.results import HotSpot, Profile
+from xprobe.render.measurements import key_columns
+from xprobe.render.terminal import plain, print_heading, print_line, print_rest
+from xprobe.text import counted, printable, shorten
+from xprobe.units import format_duration
+
+_MOST_PROFILES = 8
+_NAME_WIDTH = 40
+
+
+def print_profiles(console: Console, profiles: Sequence[Profile], is_brief: bool) -> None:
+    most = 6 if is_brief or len(profiles) > 2 else 15
+    for profile in profiles[:_MOST_PROFILES]:
+        print_heading(console, _heading(profile))
+        print_line(console, plain(_quality(profile), "dim"))
+        by_self = [each for each in profile.hot_spots if each.self_samples]
+        _print_spots(console, "by self", by_self, most)
+        by_total = sorted(profile.hot_spots, key=lambda each: -each.total_samples)
+        # Among the interpreter's own frames, those of the program would be lost.
+        python = [each for each in by_total if each.kind == "python"]
+        order = "by total" + ", of Python" * (0 < len(python) < len(by_total))
+        console.print()
+        _print_spots(console, order, python or by_total, most)
+    print_rest(console, len(profiles) - _MOST_PROFILES)
+
+
+def _heading(profile: Profile) -> str:
+    keys = "".join(f", {key} {value}" for key, (value,) in key_columns([profile]).items())
+    rate = f" at {profile.frequency_hz:,} Hz" if profile.frequency_hz else ""
+    samples = counted(profile.samples, "sample")
+    return f"Hot spots of {profile.selector or profile.sampler}{keys}: {samples}{rate}"
+
+
+def _quality(profile: Profile) -> str:
+    text = f"{profile.unknown_share:.1%} in unknown code, {profile.cut_off_share:.1%} cut off"
+    if profile.gaps_share:
+        text += f", {profile.gaps_share:.1%} skip a caller"
+    if profile.ts_error_ns:
+        text += f"; times at most {format_duration(profile.ts_error_ns)} off"
+    return text
+
+
+def _print_spots(console: Console, order: str, spots: Sequence[HotSpot], most: int) -> None:
+    """Not a table, which would fold a selector so that it could not be copied."""
+    names = [shorten(printable(_label(each)), 100) for each in spots[:most]]
+    title = f"function, {order}"
+    width = min(max(map(len, [title, *names])), _NAME_WIDTH)
+    print_line(console, plain(f"  self   total  {title:<{width}}  time it with -e", "bold"))
+    for name, spot in zip(names, spots, strict=False):
+        selector = shlex.quote(spot.selector) if spot.selector else "-"
+        shares = f"{spot.self_share:>6.1%}  {spot.total_share:>6.1%}"
+        print_line(console, f"{shares}  {name:<{width}}  ", plain(selector, "cyan"))
+    print_rest(console, len(spots) - most)
+
+
+def _label(spot: HotSpot) -> str:
+    if spot.kind == "kernel":
+        return f"{spot.name} [kernel]"
+    needs_file = spot.file and (not spot.selector or spot.name.startswith("<"))
+    return f"{spot.name} ({os.path.basename(spot.file or '')})" if needs_file else spot.name

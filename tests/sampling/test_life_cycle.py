@@ -1,0 +1,105 @@
+"""What both samplers owe: bounds, clear refusals, and nothing left behind."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from sampled import CPU, PYTHON, SCRIPT, work
+from support import children_of, events, records, wait_until, xprobe
+
+pytestmark = [pytest.mark.privileged, pytest.mark.usefixtures("perf")]
+each_sampler = pytest.mark.parametrize("sampler", [CPU, PYTHON], ids=["cpu", "python"])
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except OSError:
+        return "gone"
+
+
+@pytest.fixture
+def busy(start):
+    target = start(sys.executable, SCRIPT)
+    target.process.stdin.write(b"first 100000\n")
+    target.process.stdin.flush()
+    return target
+
+
+@each_sampler
+@pytest.mark.parametrize("bound", ["samples", "max-events"])
+def test_a_count_bounds_it_exactly(busy, capture, sampler, bound):
+    command = ["trace", "--json", *sampler, "--pid", busy.pid, "-o", capture, f"--{bound}", 37]
+    assert xprobe(*command).result()["stop_reason"] == bound.replace("-", "_")
+    assert len(events(capture)) == 37
+    written = {each["id"] for each in records(capture) if each["kind"] == "stack"}
+    assert written == {each["attrs"]["stack"] for each in events(capture)}
+
+
+@each_sampler
+def test_a_duration_bounds_it(busy, capture, sampler):
+    command = ["trace", "--json", *sampler, "--pid", busy.pid, "-o", capture, "--duration", "0.3"]
+    assert xprobe(*command).result()["stop_reason"] == "duration"
+    assert events(capture)
+    assert xprobe("check", capture).status == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+def test_nothing_is_left_behind(start, background, capture, tmp_path, number):
+    (home := tmp_path / "home").mkdir()
+    target = start(sys.executable, SCRIPT)
+    arguments = [*CPU, "-e", "python:sample", "--blocking", "--pid", target.pid, "-o", capture]
+    places = {"HOME": str(home), "TMPDIR": str(home)}
+    tracer = background("trace", *arguments, env=places, cwd=home, start_new_session=True)
+    work(target, "first", 300)
+    tools = wait_until(lambda: len(found := children_of(tracer.process.pid)) > 1 and found)
+    os.killpg(tracer.process.pid, number)
+    assert tracer.wait().status == (0 if number == signal.SIGINT else -number)
+
+    wait_until(lambda: all(state_of(each) in ("gone", "Z") for each in tools))
+    assert not list(home.iterdir())
+    assert "TracerPid:\t0\n" in Path(f"/proc/{target.pid}/status").read_text()
+    work(target, "first", 10)
+    target.finish()
+    if number == signal.SIGINT:
+        assert {each["name"] for each in events(capture)} == {"cpu", "python"}
+
+
+@pytest.mark.parametrize(
+    ("sampler", "variable", "tool", "remedy"),
+    [(CPU, "XPROBE_PERF", "perf", "apt install"), (PYTHON, "XPROBE_PY_SPY", "py-spy", "pip")],
+)
+def test_a_missing_tool_has_a_remedy(busy, capture, sampler, variable, tool, remedy):
+    def finding(**env):
+        checks = xprobe("doctor", "--json", env=env).result()["checks"]
+        return next(each for each in checks if each["name"] == tool)
+
+    missing = {variable: "/nonexistent"}
+    outcome = xprobe("trace", "--json", *sampler, "--pid", busy.pid, "-o", capture, env=missing)
+    assert remedy in outcome.error("COLLECTOR_UNAVAILABLE", 1)["hints"][0]
+    lacking = finding(**missing)
+    assert (lacking["status"], remedy in lacking["hint"]) == ("unavailable", True)
+    assert finding()["status"] == "available"
+
+
+@each_sampler
+def test_no_permission_has_a_remedy(busy, capture, sampler):
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    command = ["trace", "--json", *sampler, "--pid", busy.pid, "-o", capture]
+    assert (
+        "--cap-add" in xprobe(*command, prefix=powerless).error("PERMISSION_DENIED", 4)["hints"][0]
+    )
+    assert not capture.exists()
+
+
+def test_list_and_validate_know_the_selectors(busy):
+    listed = xprobe("list", "--pid", busy.pid, "*:sample").stdout.split()
+    assert listed == ["cpu:sample", "python:sample"]
+    result = xprobe(
+        "validate", "--json", "--pid", busy.pid, "-e", listed[0], "-e", listed[1]
+    ).result()
+    assert [each["name"] for each in result["probes"]] == ["cpu", "python"]
+    assert not result["needs_injection"]
