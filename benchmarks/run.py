@@ -8,9 +8,10 @@ from pathlib import Path
 import agent_cost
 import cupti_rate
 import reading
+import sampling
 import tracing
 
-MODULES = tracing, agent_cost, cupti_rate, reading
+MODULES = tracing, agent_cost, cupti_rate, sampling, reading
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

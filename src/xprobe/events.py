@@ -209,8 +209,6 @@ class ResourceRecord(Model):
 class Frame(Model):
     """A function on a stack. One that has no `name` is unknown code."""
 
-    model_config = ConfigDict(frozen=True)
-
     name: str | None = None
     # `native`, `kernel`, `python` or `jit`.
     kind: str | None = None

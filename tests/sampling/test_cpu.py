@@ -120,7 +120,6 @@ def test_samples_that_did_not_fit_are_counted(start, spinner, recording):
     tracer.process.send_signal(signal.SIGSTOP)
     work(target, "deep", 700)
     tracer.process.send_signal(signal.SIGCONT)
-    work(target, "spin", 200)
     result = tracer.stop().result()
     assert result["capture"]["dropped"] > 0
     assert warning(result, "EVENTS_DROPPED")

@@ -73,16 +73,14 @@ def test_nothing_is_left_behind(start, background, capture, tmp_path, number):
     [(CPU, "XPROBE_PERF", "perf", "apt install"), (PYTHON, "XPROBE_PY_SPY", "py-spy", "pip")],
 )
 def test_a_missing_tool_has_a_remedy(busy, capture, sampler, variable, tool, remedy):
-    def finding(**env):
-        checks = xprobe("doctor", "--json", env=env).result()["checks"]
-        return next(each for each in checks if each["name"] == tool)
-
     missing = {variable: "/nonexistent"}
     outcome = xprobe("trace", "--json", *sampler, "--pid", busy.pid, "-o", capture, env=missing)
     assert remedy in outcome.error("COLLECTOR_UNAVAILABLE", 1)["hints"][0]
-    lacking = finding(**missing)
-    assert (lacking["status"], remedy in lacking["hint"]) == ("unavailable", True)
-    assert finding()["status"] == "available"
+    checks = xprobe("doctor", "--json", "--pid", busy.pid, env=missing).result()["checks"]
+    found = {each["name"]: each for each in checks if each["name"] in ("perf", "py-spy")}
+    assert remedy in found[tool]["hint"]
+    assert found.pop(tool)["status"] == "unavailable"
+    assert [each["status"] for each in found.values()] == ["available"]
 
 
 @each_sampler

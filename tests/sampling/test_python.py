@@ -27,10 +27,10 @@ def test_samples_keep_within_their_stated_error(start, recording, capture, flags
         assert error_ns <= profile(result)["ts_error_ns"]
     assert {each["tid"] for each in samples_under(capture, "first")} == {later}
     named = spots(result)
-    assert named["Worker.spin"]["self_share"] > 0.8
+    assert named["Worker.spin"]["self_share"] > (0.3 if flags else 0.8)
     assert named["Worker.spin"]["selector"] == "python:sampled_python:Worker.spin"
     assert named["Thread.run"]["selector"] == "python:threading:Thread.run"
-    assert named.get("sleeper", {"total_share": 0})["total_share"] < 0.1
+    assert warning(result, "TARGET_STOPPED") if flags else "sleeper" not in named
     assert warning(result, "SAMPLE_TIMES_ESTIMATED")
     assert xprobe("check", capture).status == 0
 

@@ -1,6 +1,7 @@
 """Turns what a sampler saw into events, and writes each distinct stack once."""
 
 from itertools import count
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from xprobe.collectors.protocol import Request, Sink
@@ -12,6 +13,8 @@ Sampler = Literal["cpu", "python"]
 AGENT_THREAD = "xprobe-agent"
 # One takes the odd ids and the other the even, so they need not know of each other.
 _FIRST_ID = {"cpu": 1, "python": 2}
+# A model hashes slowly, and a stack has many frames.
+_IDENTITY = attrgetter("name", "kind", "file", "lineno")
 
 
 class Stack(NamedTuple):
@@ -24,7 +27,7 @@ class SampleWriter:
     def __init__(self, sampler: Sampler, request: Request) -> None:
         self._sampler, self._pid = sampler, request.process.pid
         self._selector = f"{sampler}:sample"
-        self._ids: dict[Stack, int] = {}
+        self._ids: dict[tuple[object, ...], int] = {}
         self._next_id = count(_FIRST_ID[sampler], 2)
         self.has_samples = False
         self.probe = Probe(
@@ -38,8 +41,9 @@ class SampleWriter:
         self.has_samples = True
         if not all(sink.room()):
             return
-        if (stack_id := self._ids.get(stack)) is None:
-            stack_id = self._ids[stack] = next(self._next_id)
+        key = stack.cut_off, stack.has_gaps, *map(_IDENTITY, stack.frames)
+        if (stack_id := self._ids.get(key)) is None:
+            stack_id = self._ids[key] = next(self._next_id)
             cut_off, has_gaps = stack.cut_off or None, stack.has_gaps or None
             sink.describe(
                 StackRecord(id=stack_id, frames=[*stack.frames], cut_off=cut_off, has_gaps=has_gaps)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import lru_cache, partial
 
 from xprobe.collectors.protocol import Request, Session, Sink
 from xprobe.collectors.sampling.perf import host
@@ -28,6 +29,7 @@ _WAKE_S = 0.1
 _TURN_S = 0.005
 # perf may see the target end a moment before xprobe does.
 _EXIT_S = 2.0
+_CHAINS_KEPT = 1 << 14
 _COPIED_STACK_BYTES = 32 << 10
 _RING_BYTES_FOR_COPIES = 4 << 20
 
@@ -65,6 +67,7 @@ class PerfSession(Session):
         files = TargetFiles(self._process)
         self._resources.callback(files.close)
         self._space = AddressSpace(files)
+        self._follow = lru_cache(_CHAINS_KEPT)(partial(follow_chain, self._space))
         self._child = self._start_perf(with_kernel)
         self._resources.callback(self._child.close)
         self._kernel = KernelNames()
@@ -84,13 +87,14 @@ class PerfSession(Session):
 
     def drain(self, sink: Sink) -> bool:
         end = time.monotonic() + _TURN_S
-        has_read = not self._waiting and not self._child.has_ended and self._read()
+        # It has caught up only when a read finds nothing.
+        is_busy = bool(self._waiting) or (not self._child.has_ended and self._read())
         while self._waiting and time.monotonic() < end:
             self._take(sink, self._waiting.popleft())
         if lost := self._decoder.lost - self._reported_loss:
             self._reported_loss += lost
             sink.lost(lost)
-        return has_read or bool(self._waiting)
+        return is_busy or bool(self._waiting)
 
     def stop(self) -> None:
         self._stopped_ns = now_ns()
@@ -154,6 +158,7 @@ class PerfSession(Session):
             return
         if isinstance(record, Mapped):
             self._space.map(record.mapping)
+            self._follow.cache_clear()
         elif isinstance(record, Named):
             self._agent_threads.discard(record.tid)
             if record.name == AGENT_THREAD.encode():
@@ -164,7 +169,6 @@ class PerfSession(Session):
             self._writer.write(sink, record.ts_ns, record.tid, self._stack(record))
 
     def _stack(self, sample: Sample) -> Stack:
-        space = self._space
-        user = unwind_copy(space, sample.copy) if sample.copy else follow_chain(space, sample.user)
+        user = unwind_copy(self._space, sample.copy) if sample.copy else self._follow(sample.user)
         kernel = (self._kernel.frame(each - bool(at)) for at, each in enumerate(sample.kernel))
         return user._replace(frames=(*kernel, *user.frames))

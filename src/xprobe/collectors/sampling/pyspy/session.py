@@ -41,6 +41,11 @@ class PySpySession(Session):
             "SAMPLE_TIMES_ESTIMATED": "py-spy gives no times, so those of python:sample are "
             "estimates, typically 30 ms off. Each sample's attrs.ts_error_ns is the most it can be."
         }
+        if self._request.blocking:
+            messages["TARGET_STOPPED"] = (
+                "--blocking stops the target for each sample. That slows it, can make its system "
+                "calls fail with EINTR, and wakes sleeping threads, which then get a few samples."
+            )
         if self._request.launched and relay.first_started_ns:
             late = format_duration(relay.first_started_ns - self._started_ns)
             messages["SAMPLED_LATE"] = (
