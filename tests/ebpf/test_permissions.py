@@ -90,7 +90,8 @@ def test_another_users_process_needs_ptrace_too(build, start, background, unpriv
 
 def test_root_in_a_container_is_told_which_flags(build, start):
     without = ["setpriv", "--bounding-set", "-bpf,-perfmon,-sys_admin"]
-    outcome = xprobe("measure", "--json", "--pid", start(build("simple.c")).pid, prefix=without)
+    what = ["--pid", start(build("simple.c")).pid, "--duration", "0.1"]
+    outcome = xprobe("measure", "--json", *what, prefix=without)
     assert "--cap-add BPF --cap-add PERFMON" in outcome.error("PERMISSION_DENIED", 4)["hints"][0]
 
 

@@ -152,3 +152,16 @@ def test_a_perf_that_dies_is_an_error_and_the_capture_is_whole(start, spinner, b
     tracer.await_said(b"perf stopped")
     tracer.stop().error("COLLECTOR_FAILED", 1)
     assert measure(capture)["capture"]["complete"]
+
+
+def test_without_capabilities_it_samples_user_code_and_says_so(spinner, capture):
+    paranoia = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+    without = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    outcome = launched(capture, spinner, "spin 200", options=CPU, prefix=without)
+    if paranoia > 2 and outcome.status:  # as Debian and Ubuntu patch it
+        assert outcome.error("PERMISSION_DENIED", 4)["hints"]
+    else:
+        assert spots(outcome.result())["work::inner"]["self_share"] > 0.8
+        assert (
+            paranoia < 2 or "CAP_PERFMON" in warning(outcome.json, "KERNEL_NOT_SAMPLED")["message"]
+        )

@@ -38,7 +38,7 @@ def find_perf() -> str:
     raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, [_INSTALL])
 
 
-def may_sample_kernel(process: Process | None) -> bool:
+def may_sample_kernel(process: Process | None, is_overview: bool = False) -> bool:
     """Raises if not even the process's own code may be sampled."""
     for flags in (_DISABLED, _DISABLED | _EXCLUDE_KERNEL):
         try:
@@ -52,6 +52,8 @@ def may_sample_kernel(process: Process | None) -> bool:
                 message = f"This kernel cannot sample the CPU: {error.strerror}."
                 hint = "It needs CONFIG_PERF_EVENTS. A sandbox such as gVisor may not do."
                 raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, [hint]) from None
+    if is_overview:  # one remedy for all of it
+        raise permission_denied("record an overview", [Capability.BPF, Capability.PERFMON])
     raise permission_denied("sample the CPU", [Capability.PERFMON])
 
 

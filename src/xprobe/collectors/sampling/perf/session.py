@@ -63,7 +63,7 @@ class PerfSession(Session):
         return self._warnings + throttled * self._decoder.was_throttled + failed
 
     def arm(self) -> None:
-        with_kernel = host.may_sample_kernel(self._process)
+        with_kernel = host.may_sample_kernel(self._process, self._request.is_overview)
         files = TargetFiles(self._process)
         self._resources.callback(files.close)
         self._space = AddressSpace(files)
@@ -114,7 +114,7 @@ class PerfSession(Session):
     def _start_perf(self, with_kernel: bool) -> PerfChild:
         request = self._request
         options = [f"--pid={self._process.pid}", f"--freq={request.frequency_hz}"]
-        options += [] if with_kernel else ["--all-user"]
+        options += [] if with_kernel else ["--all-user", "--user-callchains"]
         # Python's frames lie between the interpreter's, which on x86-64 seldom keep frame pointers.
         copies_stacks = MACHINE == "x86_64" and (
             will_name_python_frames(self._process) or self._space.jit.has_python()

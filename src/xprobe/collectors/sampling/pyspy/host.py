@@ -59,10 +59,11 @@ def unreadable(process: Process) -> XprobeError:
 def check(process: Process | None) -> Check:
     try:
         path = find_py_spy()
-        if process:
+        detail = f"{path} records python:sample."
+        if process and python_version(process):
             require_readable(process)
-            if not python_version(process):
-                raise not_python(process)
+        elif process:
+            detail += " This process runs no CPython."
     except XprobeError as error:
         return failed_check("py-spy", error)
-    return Check(name="py-spy", status="available", detail=f"{path} records python:sample.")
+    return Check(name="py-spy", status="available", detail=detail)

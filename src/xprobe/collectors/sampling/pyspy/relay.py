@@ -20,7 +20,7 @@ from xprobe.errors import Code, XprobeError
 from xprobe.target.python import python_version
 
 _SHORTEST_RUN_S = 0.25
-_LONGEST_RUN_S = 2.0
+_LONGEST_RUN_S = 1.0
 _SHORTEST_PAUSE_S = 0.02
 _AWAIT_PYTHON_S = 0.005
 # Starting py-spy, and reading the threads' clocks, may each take one part in this many of the time.
@@ -108,9 +108,8 @@ class Relay(threading.Thread):
         return None
 
     def _watch(self, run: Run) -> None:
-        start_up_s = (run.started_ns - run.spawned_ns) / 1e9
-        length_s = min(max(_SHORTEST_RUN_S, _PARTS * start_up_s), _LONGEST_RUN_S)
-        # The first of a launched command has mostly waited for the interpreter to start.
+        length_s = min(max(_SHORTEST_RUN_S, _PARTS * run.start_up_cpu_s), _LONGEST_RUN_S)
+        # The first of a launched command has tried again and again until the interpreter ran.
         is_first = run.started_ns == self.first_started_ns
         end = time.monotonic() + (_SHORTEST_RUN_S if is_first else length_s)
         pause_s = _SHORTEST_PAUSE_S

@@ -7,6 +7,8 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -29,7 +31,8 @@ RawStack = tuple[RawFrame, ...]  # innermost first
 class Run:
     def __init__(self, command: list[str]) -> None:
         self.said = b""
-        self.spawned_ns = self.started_ns = self.ended_ns = now_ns()
+        self.start_up_cpu_s = 0.0
+        self.started_ns = self.ended_ns = now_ns()
         self._profile = memfd_create("py-spy-profile")
         output = ["--threads", "--format=speedscope", f"--output=/proc/self/fd/{self._profile}"]
         self._tool = start_tool([*command, *output], subprocess.STDOUT, [self._profile])
@@ -37,6 +40,9 @@ class Run:
     def await_sampling(self) -> bool:
         is_sampling = self._listen(until=b"Sampling process")
         self.started_ns = self.ended_ns = now_ns()
+        with suppress(OSError):
+            files = Path(f"/proc/{self._tool.pid}/task").glob("*/schedstat")
+            self.start_up_cpu_s = sum(int(each.read_bytes().split()[0]) for each in files) / 1e9
         return is_sampling
 
     def has_ended(self) -> bool:
