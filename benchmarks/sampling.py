@@ -9,7 +9,7 @@ from statistics import median
 
 from harness import HERE, PIPE, XPROBE, cpu_ns, report, tracing, verdict, xprobe
 
-ROUNDS, SECONDS = 9, 1.0
+ROUNDS, SECONDS = 11, 2.0
 
 
 @contextmanager
