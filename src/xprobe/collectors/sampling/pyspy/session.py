@@ -39,7 +39,7 @@ class PySpySession(Session):
         relay = self._relay
         messages = {
             "SAMPLE_TIMES_ESTIMATED": "py-spy gives no times, so those of python:sample are "
-            "estimates, typically 40 ms off. Each sample's attrs.ts_error_ns is the most it can be."
+            "estimates, typically 50 ms off. Each sample's attrs.ts_error_ns is the most it can be."
         }
         if self._request.blocking:
             messages["TARGET_STOPPED"] = (
