@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
-from contextlib import contextmanager, nullcontext
+import time
+from contextlib import contextmanager
 from itertools import pairwise
 from statistics import median
 
 from harness import HERE, PIPE, XPROBE, cpu_ns, report, tracing, verdict, xprobe
 
-ROUNDS, SECONDS = 11, 2.0
+SETS, ROUNDS, TURN_S = 8, 20, 0.05
 
 
 @contextmanager
@@ -36,34 +37,32 @@ def bare_py_spy(pid, folder):
 
 
 def sampling_slowdown(folder):
-    """CPU-bound Python at 99 Hz, against bare perf and py-spy. Medians of interleaved rounds."""
-    capture = folder / "capture.jsonl"
-    with python() as target:
-        samplers = {
-            "nothing": nullcontext,
-            "perf": lambda: bare_perf(target.pid, folder),
-            "cpu:sample": lambda: xprobe(target.pid, "cpu:sample", capture),
-            "py-spy": lambda: bare_py_spy(target.pid, folder),
-            "python:sample": lambda: xprobe(target.pid, "python:sample", capture),
-        }
-        rates = {name: [] for name in samplers}
-        busy = {name: [] for name in samplers}
-        for _ in range(ROUNDS):
-            for name, sampler in samplers.items():
-                with sampler() as tracer:
-                    before = tracer and cpu_ns(tracer.pid)
-                    rates[name].append(run(target, "even", SECONDS)[0])
-                    busy[name].append(tracer and (cpu_ns(tracer.pid) - before) / 1e9 / SECONDS)
-
-    def slowdown(name, against):
-        return median(base / own for base, own in zip(rates[against], rates[name], strict=True))
-
-    for own, bare in (("cpu:sample", "perf"), ("python:sample", "py-spy")):
-        report(f"bare {bare}, against nothing", f"{slowdown(bare, 'nothing'):.3f}x")
-        report(f"{own}, against nothing", f"{slowdown(own, 'nothing'):.3f}x")
-        ratio = slowdown(own, bare)
-        report(f"{own}, against bare {bare}", f"{ratio:.3f}x", verdict(ratio, 1.05))
-        report(f"{own}, xprobe's own share of a core", f"{median(busy[own]):.1%}")
+    """CPU-bound Python at 99 Hz. Three like targets take short turns, so noise hits each alike."""
+    for selector, tool, bare in (
+        ("cpu:sample", "perf", bare_perf),
+        ("python:sample", "py-spy", bare_py_spy),
+    ):
+        rounds, shares = [], []
+        # Two processes of one program differ a little in speed, so there are several sets.
+        for _ in range(SETS):
+            with (
+                python() as alone,
+                python() as under_bare,
+                python() as under_xprobe,
+                bare(under_bare.pid, folder),
+                xprobe(under_xprobe.pid, selector, folder / "capture.jsonl") as tracer,
+            ):
+                targets = alone, under_bare, under_xprobe
+                began, used = time.time_ns(), cpu_ns(tracer.pid)
+                rounds += [
+                    [run(each, "even", TURN_S)[0] for each in targets] for _ in range(ROUNDS)
+                ]
+                shares.append((cpu_ns(tracer.pid) - used) / (time.time_ns() - began))
+        report(f"bare {tool}, against nothing", f"{median(a / b for a, b, _ in rounds):.3f}x")
+        report(f"{selector}, against nothing", f"{median(a / c for a, _, c in rounds):.3f}x")
+        ratio = median(b / c for _, b, c in rounds)
+        report(f"{selector}, against bare {tool}", f"{ratio:.3f}x", verdict(ratio, 1.05))
+        report(f"{selector}, xprobe's own share of a core", f"{median(shares):.1%}")
 
 
 def sample_times(folder):
