@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import time
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
@@ -79,6 +80,17 @@ def python_unselected(folder):
         report(f"Python {version}, under cProfile", f"{profiled:.3f}x")
 
 
+def python_annotations(folder):
+    """What each costs when nothing is recording."""
+    for statement in (
+        "with xprobe.noprofile: pass",
+        "with xprobe.span('a'): pass",
+        "xprobe.mark('a')",
+    ):
+        least_s = min(timeit.repeat(statement, "import xprobe", number=100_000))
+        report(statement, f"{least_s * 1e4:.0f} ns")
+
+
 def fetch(port):
     connection = HTTPConnection("127.0.0.1", port)
     connection.request("GET", "/")
@@ -110,4 +122,4 @@ def python_servers(folder):
                 )
 
 
-BENCHMARKS = python_calls, python_unselected, python_servers
+BENCHMARKS = python_calls, python_unselected, python_annotations, python_servers

@@ -197,7 +197,10 @@ static void declare(uint16_t type, const struct module *module, PyObject *code,
         qualname->chars[qualname->bytes - 1] == '>')
         return;
     join(&whole, &module->name, qualname->chars);
-    xp_python_write(&(struct xp_draft){.type = type, .text = xp_name_text(&whole)});
+    uint32_t main_name =
+        module->main_name.bytes ? xp_registry_add(xp_name_text(&module->main_name)) : 0;
+    xp_python_write(
+        &(struct xp_draft){.type = type, .domain = main_name, .text = xp_name_text(&whole)});
 }
 
 static void meet_nested(const struct module *module, PyObject *parent,

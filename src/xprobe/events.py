@@ -234,6 +234,16 @@ class StackRecord(Model):
     has_gaps: bool | None = None
 
 
+class CoverageRecord(Model):
+    """Selected Python functions that exist, and those that have run, even with no event."""
+
+    kind: Literal["coverage"] = "coverage"
+    selected: list[str] = []
+    ran: list[str] = []
+    # The other name of `__main__`.
+    main: str | None = None
+
+
 class Loss(Model):
     kind: Literal["loss"] = "loss"
     collector: str = "unknown"
@@ -262,6 +272,7 @@ RECORD_MODELS: dict[str, type[Model]] = {
     "thread": ThreadRecord,
     "resource": ResourceRecord,
     "stack": StackRecord,
+    "coverage": CoverageRecord,
     "loss": Loss,
     "footer": Footer,
 }

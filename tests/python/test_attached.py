@@ -223,3 +223,9 @@ def test_aggregate(start_app, background, python_312_or_later):
         app.tell("[fib(20), list(numbers()), gc.collect()]")
         found = {name: each[0] for name, each in counts(tracer.stop().result()).items()}
         assert found == {"__main__:fib": 21_891, "__main__:numbers": 1, "gc": 1}
+
+
+def test_a_hot_spots_selector_times_it(start_app, during, python_312_or_later):
+    app = start_app(python_312_or_later)
+    (profile,) = during(app, ["-e", "python:sample", "--blocking"], "fib(35)")["profiles"]
+    assert calls(during(app, ["-e", profile["hot_spots"][0]["selector"]], "fib(5)")) == {"fib": 15}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xprobe.analysis.caveats import distinct, measurement_warnings, read_quality
+from xprobe.analysis.coverage import coverage
 from xprobe.analysis.gpu import LAUNCH, gpu_overview
 from xprobe.analysis.hot_spots import profiles, sample_selector
 from xprobe.analysis.narrowing import selector_for
@@ -37,6 +38,7 @@ class Question:
     same_thread: bool = False
     by: tuple[Key, ...] = ()
     tree: bool = False
+    coverage: bool = False
     min_duration_ns: int | None = None
     slowest: int = 5
 
@@ -79,7 +81,16 @@ class Analysis:
             capture=self.quality,
             warnings=[],
         )
-        if not result.instants:
+        if self._question.coverage:
+            selectors = self._question.query.selectors
+            result.coverage = coverage(self._capture.sources, self._shapes.all, selectors)
+            # Each of these is about one capture alone.
+            self.warnings = [
+                each
+                for each in self.warnings
+                if not (each.code == "PROBE_NEVER_FIRED" and each.names)
+            ]
+        elif not result.instants:
             self.require_samples()
         if sampled := [each for each in self._chosen if each.kind == "sample" and each.instants]:
             result.profiles = profiles(self._capture, sampled, self._question.by, self.warnings)

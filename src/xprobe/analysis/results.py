@@ -137,6 +137,18 @@ class TreeNode(Model):
     self_ns: int
 
 
+class Function(Model):
+    kind: str
+    name: str
+    selector: str | None
+
+
+class Coverage(Model):
+    selected: int
+    ran: int
+    never_ran: list[Function]
+
+
 class DeviceUse(Model):
     """From a device's first kernel, copy or memset to its last. Overlaps count once."""
 
@@ -192,6 +204,7 @@ class MeasureResult(Result):
     instants: list[InstantCount]
     profiles: list[Profile] | None = None
     tree: list[TreeNode] | None = None
+    coverage: Coverage | None = None
     gpu: GpuOverview | None = None
     capture: CaptureQuality
     warnings: list[Notice]

@@ -102,6 +102,12 @@ def id_list(shapes: Iterable[Shape]) -> str:
     return ", ".join(str(shape.id) for shape in shapes) or "NULL"
 
 
+def selects_probe(selector: Selector, probe: Probe) -> bool:
+    """Whether it would select that probe's events."""
+    shape = Shape(0, 0, probe.kind, probe.name, probe, HOST_CLOCK, None, None, None, *[0] * 5)
+    return _selects(selector, shape)
+
+
 def _selects(selector: Selector, shape: Shape) -> bool:
     if selector.kind != shape.kind:
         return False

@@ -20,6 +20,7 @@ IS_EVENT = " AND ".join(f"{name} IS NOT NULL" for name in REQUIRED_COLUMNS)
 FACETS = {
     "gpu_api": "api",
     "nvtx": "domain",
+    "python": "main",
     "sample": "sampler",
     "memcpy": "direction",
     "page_migration": "direction",

@@ -19,6 +19,9 @@ Aggregate = Annotated[
     bool, typer.Option("--aggregate", help="Keep summaries at the source, in place of events.")
 ]
 Tree = Annotated[bool, typer.Option("--tree", help="Show the call tree, with self time.")]
+Coverage = Annotated[
+    bool, typer.Option("--coverage", help="List the selected functions that never ran.")
+]
 FailIf = Annotated[
     list[str] | None,
     typer.Option(
@@ -42,6 +45,7 @@ def measure(
     min_duration: flags.MinDuration = None,
     by: flags.By = None,
     tree: Tree = False,
+    coverage: Coverage = False,
     fail_if: FailIf = None,
     skip_invalid: flags.SkipInvalid = False,
     slowest: Slowest = 5,
@@ -76,7 +80,7 @@ def measure(
     output = Output(as_json, no_color, non_interactive)
     query = flags.parse_query(events, start, end, match)
     question = parse_question(
-        query, match, same_thread, by, min_duration, tree=tree, slowest=slowest
+        query, match, same_thread, by, min_duration, tree=tree, coverage=coverage, slowest=slowest
     )
     limits = [parse_limit(text, of_change=False) for text in fail_if or ()]
     if files:
@@ -99,10 +103,11 @@ def measure(
     if pid is None and not context.obj:
         raise usage_error("Give capture files, --pid PID, or a command after `--`.")
     if aggregate and (
-        question.query.pair or file or max_events or tree or set(question.by) - {"name"}
+        question.query.pair or file or max_events or tree or coverage or set(question.by) - {"name"}
     ):
         raise usage_error(
-            "--aggregate keeps no events: it takes no --from, --by, --tree, -o or --max-events."
+            "--aggregate keeps no events: it takes no --from, "
+            "--by, --tree, --coverage, -o or --max-events."
         )
     if file and is_stream(file):
         raise usage_error("measure reads its capture back, so -o must be a regular file.")

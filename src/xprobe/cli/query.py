@@ -26,7 +26,7 @@ def query(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """Run SQL over the views `events` and `spans`."""
+    """Run SQL over the views events, spans, stacks and frames."""
     from xprobe.analysis.query import query as run_query
     from xprobe.cli.questions import skipping
 

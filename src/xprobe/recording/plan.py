@@ -156,7 +156,7 @@ class Plan:
 
     def _require_a_session(self) -> None:
         if not self.sessions:
-            raise (self._left_out or [_nothing_to_record()])[0]
+            raise self.why_empty() or (self._left_out or [_nothing_to_record()])[0]
 
 
 def launch_environment(

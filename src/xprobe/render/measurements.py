@@ -9,6 +9,7 @@ from rich.console import Console
 from xprobe.analysis.narrowing import short_selector
 from xprobe.analysis.results import (
     CaptureQuality,
+    Coverage,
     InstantCount,
     Key,
     Measurement,
@@ -61,7 +62,9 @@ _DISPENSABLE = ("mean", "min", "p90", "probe", "unmatched")
 def print_measurements(console: Console, result: MeasureResult, first_look: bool) -> None:
     """A first look is by kind, and labels each row with the selector that narrows to it."""
     measurements = result.measurements
-    if result.tree is not None:
+    if result.coverage:
+        _print_coverage(console, result.coverage)
+    elif result.tree is not None:
         _print_tree(console, result.tree)
     elif first_look and len(measurements) > 1:
         _print_by_kind(console, measurements)
@@ -102,7 +105,8 @@ def print_figures(
     cells = key_columns(rows) | {title: column for title, column in cells.items() if any(column)}
     several_kinds = len({each.kind for each in rows}) > 1
     names = selectors or [
-        f"{each.kind} " * several_kinds + shorten(each.name, 160) for each in rows
+        f"{each.kind} " * (several_kinds and each.kind != each.name) + shorten(each.name, 160)
+        for each in rows
     ]
     room = console.width - min(max(map(len, names)), _NAME_WIDTH * (2 if selectors else 1))
     for title in _DISPENSABLE:
@@ -157,6 +161,13 @@ def _print_instants(console: Console, instants: list[InstantCount], most: int) -
     ]
     print_table(console, ["selector", "count"], rows)
     print_rest(console, len(instants) - most)
+
+
+def _print_coverage(console: Console, coverage: Coverage) -> None:
+    summary = f"{coverage.ran:,} of {counted(coverage.selected, 'selected function')} ran."
+    print_line(console, plain(summary + " These never did:" * bool(coverage.never_ran), "bold"))
+    for each in coverage.never_ran:
+        print_line(console, shlex.quote(each.selector or each.name))
 
 
 def _print_tree(console: Console, tree: list[TreeNode]) -> None:

@@ -145,7 +145,8 @@ class AttachedSession(AgentSession):
                 self._process.require_alive()
             if time.monotonic() > deadline:
                 raise python_notices.no_gil(_GIL_S)
-        stream.functions += [(name, False) for name in self._python.selected_names()]
+        for each in self._python.selected():
+            stream.declare_function(each.name, each.main_name, has_run=False)
 
     def drain(self, sink: Sink) -> bool:
         if not self._is_stopped and self._streams and time.monotonic() >= self._adopt_at:

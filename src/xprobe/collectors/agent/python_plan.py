@@ -59,11 +59,11 @@ class PythonPlan:
             if not self._selected_by([each])
         ]
 
-    def selected_names(self) -> list[str]:
+    def selected(self) -> list[Function]:
         """Of the functions that were loaded before the recording."""
         options = self._request.python
         return [
-            each.name
+            each
             for each in self._selected_by(self._function_selectors)
             if options.admits(each.name, each.main_name)
         ]

@@ -13,7 +13,15 @@ from xprobe.collectors.agent.cuda_names import KINDS, event_name
 from xprobe.collectors.agent.wishes import PYTHON_ENTRIES, Wishes
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Bucket, Model, Notice, ResourceRecord, Summary, ThreadRecord
+from xprobe.events import (
+    Bucket,
+    CoverageRecord,
+    Model,
+    Notice,
+    ResourceRecord,
+    Summary,
+    ThreadRecord,
+)
 from xprobe.target.linux import monotonic_offset_ns, read_status
 from xprobe.target.process import Process
 
@@ -32,6 +40,7 @@ _CUDA_TOTALS = (
     "has_lost_buffers",
 )
 _PYTHON_TOTALS = ("displaced", "missed_threads", "too_short")
+_NAMES_A_RECORD = 1000
 _SPAN_IDS_A_STREAM = 10**12
 _TOTALS = ("ends_without_start", "names_lost", "names_cut", "too_short", "damaged", "was_abandoned")
 
@@ -57,8 +66,7 @@ class Stream(Decider):
                 self._outer_tids = self._read_outer_tids()
         self.records: list[Model] = []
         self.warnings: list[Notice] = []
-        # Selected Python functions that it has yet to hand on, and whether each has run.
-        self.functions: list[tuple[str, bool]] = []
+        self._coverage: dict[str | None, CoverageRecord] = {}
         self._named_threads: set[int] = set()
         self._unknown_threads: set[int] = set()
         self._dropped = 0
@@ -93,6 +101,8 @@ class Stream(Decider):
     def drain(self, sink: Sink, is_last: bool) -> bool:
         for lines in self._ring.read(sink.room(), is_last):
             sink.emit_lines(lines.text, lines.events, lines.samples, lines.starts_with_new_shape)
+        self.records += self._coverage.values()
+        self._coverage = {}
         while self.records:
             sink.describe(self.records.pop(0))
         totals = self._ring.totals
@@ -187,7 +197,7 @@ class Stream(Decider):
                 self._named_threads.add(tid)
                 self.records.append(ThreadRecord(pid=self._pid, tid=tid, name=name))
         elif kind in (XP.ENTRY_SELECTED, XP.ENTRY_RAN):
-            self.functions.append((name, kind == XP.ENTRY_RAN))
+            self.declare_function(name, domain or None, has_run=kind == XP.ENTRY_RAN)
         elif kind == XP.ENTRY_RESOURCE:
             self.records.append(
                 ResourceRecord(
@@ -200,6 +210,14 @@ class Stream(Decider):
             )
         else:
             self.warnings.append(notices.partial_table(name, identifier))
+
+    def declare_function(self, name: str, main_name: str | None, has_run: bool) -> None:
+        if main_name not in self._coverage:
+            self._coverage[main_name] = CoverageRecord(main=main_name)
+        record = self._coverage[main_name]
+        (record.ran if has_run else record.selected).append(name)
+        if len(record.ran) + len(record.selected) == _NAMES_A_RECORD:
+            self.records.append(self._coverage.pop(main_name))
 
     def _outer_tid(self, own_tid: int) -> int | None:
         if self._outer_tids is None:
