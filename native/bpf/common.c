@@ -136,6 +136,8 @@ static __always_inline void aggregate(struct xp_control *settings, struct xp_tal
 static __always_inline u64 close_span(struct xp_control *settings, struct xp_record *end,
                                       u64 begin_ns, bool failed) {
     u32 slot = end->slot;
+    if (wanted(slot) & XP_WANT_CONTEXT)
+        return XP_WANT_BEGIN | XP_WANT_END;
     if (settings->mode == XP_MODE_EVENTS)
         return wanted(slot) & XP_WANT_END;
     struct xp_tally *tally = tallies.lookup(&slot);
@@ -160,7 +162,7 @@ static __always_inline void write_whole_span(struct xp_control *settings, struct
     end->shape = XP_SHAPE_END;
     u64 write = close_span(settings, end, begin_ns, false);
     if (settings->mode == XP_MODE_EVENTS)
-        write = wanted(end->slot);
+        write |= wanted(end->slot);
     end->shape = XP_SHAPE_BEGIN;
     end->ts_ns = begin_ns;
     if (write & XP_WANT_BEGIN)

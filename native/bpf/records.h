@@ -17,6 +17,14 @@ enum xp_limit {
     /* Eight buckets for each power of two, up to 2^48 ns. */
     XP_BUCKET_BITS = 3,
     XP_BUCKETS = 368,
+    /* Shorter syscalls are left out of context, and their files are not looked up. */
+    XP_NOTABLE_SYSCALL_NS = 10000,
+    XP_PATH_BYTES = 128,
+    /* The slots of sched: follow those of the syscalls. */
+    XP_SLOT_OFF_CPU = 640,
+    XP_SLOT_RUN_QUEUE = 641,
+    XP_SLOT_PAGE_FAULT = 642,
+    XP_FIXED_SLOTS = 643,
 };
 
 enum xp_shape {
@@ -25,7 +33,8 @@ enum xp_shape {
     XP_SHAPE_TAIL_CALL_END = 2,
     XP_SHAPE_UNMATCHED_END = 3,
     XP_SHAPE_INSTANT = 4,
-    XP_SHAPES = 5,
+    XP_SHAPE_FILE_END = 5, /* of a syscall that took a while, with what its descriptor is */
+    XP_SHAPES = 6,
 };
 
 /* The start of each ring record. Arguments, a return value or a tracepoint's fields follow. */
@@ -77,6 +86,8 @@ struct xp_gil {
 enum xp_want {
     XP_WANT_BEGIN = 1,
     XP_WANT_END = 2,
+    XP_WANT_CONTEXT = 4, /* alone: whole spans as they end, whatever the minimum duration */
+    XP_WANT_FILE = 8,    /* the syscall's first argument is a descriptor */
 };
 
 /* One for each slot and CPU. */

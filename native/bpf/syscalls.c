@@ -89,9 +89,15 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context) {
     end.head.shape = XP_SHAPE_END;
     end.head.span_id = open->head.span_id;
     u64 write = close_span(settings, &end.head, open->head.ts_ns, is_error(end.result));
+    u64 want = wanted(end.head.slot);
+    bool is_notable = end.head.ts_ns - open->head.ts_ns >= XP_NOTABLE_SYSCALL_NS;
+    if (want & XP_WANT_CONTEXT && !is_notable)
+        write = 0;
     if (write & XP_WANT_BEGIN)
         emit(settings, open, sizeof(*open));
-    if (write & XP_WANT_END)
+    if (write & XP_WANT_END &&
+        !(want & XP_WANT_FILE && is_notable &&
+          emit_with_file(settings, &end.head, end.result, open->arguments[0])))
         emit(settings, &end, sizeof(end));
     open->head.ts_ns = 0;
     return 0;

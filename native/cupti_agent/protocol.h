@@ -195,6 +195,7 @@ enum xp_python_option {
     XP_LABEL_LINE = 32,
     XP_LABEL_ARGS = 64,
     XP_PYTHON_TOTALS = 128,
+    XP_PYTHON_EVERY_GC = 256, /* whatever the minimum duration */
 };
 
 enum {

@@ -79,7 +79,8 @@ static void add_to_total(const struct xp_draft *draft, uint64_t ns) {
 
 void xp_python_end(struct xp_draft *draft, struct xp_python_span span, uint64_t end_ns) {
     draft->id = span.id;
-    if (span.start_ns && end_ns - span.start_ns < xp_python.min_duration_ns)
+    bool is_exempt = draft->type == XP_ENTRY_GC && xp_python.options & XP_PYTHON_EVERY_GC;
+    if (span.start_ns && !is_exempt && end_ns - span.start_ns < xp_python.min_duration_ns)
         return xp_python_count((struct xp_python_status){.too_short = 1});
     if (xp_python.options & XP_PYTHON_TOTALS)
         return add_to_total(draft, end_ns - span.start_ns);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "drain.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -74,11 +76,14 @@ static size_t longest_value(const struct xp_hole *hole) {
     switch (hole->type) {
     case XP_HOLE_UNSIGNED:
     case XP_HOLE_SIGNED:
+    case XP_HOLE_BOOLEAN:
         return hole->size >= 1 && hole->size <= 8 ? JSON_INTEGER_MAX : 0;
     case XP_HOLE_CHARS:
         return sizeof("null") + (size_t)hole->size * JSON_BYTES_PER_CHAR_MAX;
     case XP_HOLE_LOCATED_CHARS:
         return hole->size == 4 ? 2 + XP_LARGE_TRACEPOINT_BYTES * JSON_BYTES_PER_CHAR_MAX : 0;
+    case XP_HOLE_PEER:
+        return hole->size == 20 ? sizeof("\"[]:65535\"") + INET6_ADDRSTRLEN : 0;
     default:
         return 0;
     }
@@ -123,6 +128,14 @@ static uint64_t read_integer(const unsigned char *bytes, size_t size) {
     return value;
 }
 
+static char *write_peer(char *out, const unsigned char *bytes) {
+    int family = (int)read_integer(bytes, 2), port = bytes[2] << 8 | bytes[3];
+    char address[INET6_ADDRSTRLEN];
+    if (!port || !inet_ntop(family, bytes + 4, address, sizeof(address)))
+        return PUT(out, "null");
+    return out + sprintf(out, family == AF_INET ? "\"%s:%d\"" : "\"[%s]:%d\"", address, port);
+}
+
 static char *write_value(char *out, const struct xp_hole *hole, const struct xp_record *record,
                          size_t record_size) {
     const unsigned char *bytes = (const unsigned char *)record;
@@ -130,7 +143,11 @@ static char *write_value(char *out, const struct xp_hole *hole, const struct xp_
         return mempcpy(out, "null", 4);
     if (hole->type == XP_HOLE_CHARS)
         return json_string(out, bytes + hole->offset, hole->size);
+    if (hole->type == XP_HOLE_PEER)
+        return write_peer(out, bytes + hole->offset);
     uint64_t value = read_integer(bytes + hole->offset, hole->size);
+    if (hole->type == XP_HOLE_BOOLEAN)
+        return value ? PUT(out, "true") : PUT(out, "false");
     if (hole->type == XP_HOLE_UNSIGNED)
         return json_unsigned(out, value);
     if (hole->type == XP_HOLE_SIGNED) {

@@ -16,6 +16,9 @@ enum xp_hole_type {
     XP_HOLE_CHARS = 2,
     /* A tracepoint's __data_loc: an offset into the fields and a length, 16 bits each. */
     XP_HOLE_LOCATED_CHARS = 3,
+    XP_HOLE_BOOLEAN = 4,
+    /* A family and a port, 16 bits each, then an address. Null unless it is IP, and connected. */
+    XP_HOLE_PEER = 5,
 };
 
 struct xp_hole {

@@ -66,6 +66,14 @@ class Notice(Model):
         return cls(code=str(error.code), message=valid_unicode(message), selector=selector)
 
     @classmethod
+    def left_out(
+        cls, error: XprobeError, is_overview: bool, selector: str | None = None
+    ) -> "Notice":
+        whole = "the overview" if is_overview else "what explain needs"
+        message = f"Left out of {whole}: {cls.of(error).message}"
+        return cls(code="LEFT_OUT", message=message, selector=selector)
+
+    @classmethod
     def events_lost(cls, count: int) -> "Notice":
         message = (
             f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, use "
@@ -168,6 +176,8 @@ class Header(Model):
     command: list[str] | str | None = None
     pid: int | None = None
     selectors: list[str] = []
+    # What `--explain` recorded beside those.
+    context: list[str] | None = None
     pair: Pair | None = None
     min_duration_ns: int | None = None
     start_ns: int | None = None

@@ -57,10 +57,16 @@ class Selector:
     device: int | None = None
     stream: int | None = None
     name_regex: re.Pattern[str] | None = None
+    # Added by `--explain`: it counts towards no limit, has no minimum duration, and may fail.
+    is_context: bool = False
 
     @property
     def is_instant(self) -> bool:
         return self.kind in ("usdt", "tracepoint", "sample", "mark") or self.variant == "mark"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind in ("gpu_api", "gpu_sync", *_GPU_WORK)
 
     def at(self, boundary: Boundary) -> "Selector":
         """This selector, at `boundary` unless it names one itself."""

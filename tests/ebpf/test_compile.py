@@ -3,8 +3,10 @@
 import pytest
 
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, load_bcc
+from xprobe.collectors.ebpf.btf import file_layout
 from xprobe.errors import XprobeError
 
+SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c"]
 SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
 NESTED = dict.fromkeys(
     ("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE", "TASK_BLOCKED"), 8
@@ -29,12 +31,9 @@ def needs_bcc(lacking):
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-@pytest.mark.parametrize("definitions", [{}, NESTED], ids=["plain", "with BTF"])
+@pytest.mark.parametrize("definitions", [{}, NESTED | file_layout()], ids=["plain", "with BTF"])
 def test_programs_compile(machine, definitions):
-    assert (
-        compiler_errors(["uprobes.c", "syscalls.c", "tracepoints.c", "gil.c"], definitions, machine)
-        == ""
-    )
+    assert compiler_errors(SOURCES, definitions, machine) == ""
 
 
 def test_a_compile_error_is_reported():

@@ -12,6 +12,11 @@ Confidence = Literal["exact", "high", "heuristic"]
 
 Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"]
 
+PARTS = (
+    *("on_cpu", "run_queue", "gc", "gil", "io", "lock", "sleep"),
+    *("page_fault", "gpu_wait", "unknown"),
+)
+
 QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # thousandths
 
 
@@ -41,11 +46,43 @@ def nearest_rank(count: int, thousandths: int) -> int:
     return -(-count * thousandths // 1000)
 
 
+class Detail(Model):
+    """Time in one part of a breakdown that can be put down to something: a file, a thread."""
+
+    part: str
+    what: str
+    ns: int
+
+
 class Instance(Model):
     pid: int
     tid: int
     start_ns: int
     latency_ns: int
+    # From `explain`. The breakdown has every one of PARTS, and adds up to the latency.
+    breakdown_ns: dict[str, int] | None = None
+    cause: str | None = None
+    details: list[Detail] | None = None
+
+
+class Finding(Model):
+    """One part's share, from 0 to 1, of the time by which the slow instances exceed the typical."""
+
+    part: str
+    share: float
+    excess_ns: int
+    # What grew within it, most first.
+    details: list[Detail]
+    text: str
+
+
+class Verdict(Model):
+    slow_instances: int
+    excess_ns: int
+    findings: list[Finding]
+    # Where there is GPU work: by how much it was more idle, and what the host did meanwhile.
+    gpu_idle: Finding | None = None
+    next_command: str | None
 
 
 class Measurement(Model):
@@ -80,6 +117,9 @@ class Measurement(Model):
     probe_cost_ns: int | None
     slowest: list[Instance]
     histogram: list[Bucket] | None = None
+    # From `explain`. The first adds up to the median, and is null if only slow spans were kept.
+    typical_ns: dict[str, int] | None = None
+    verdict: Verdict | None = None
 
 
 class InstantCount(Model):

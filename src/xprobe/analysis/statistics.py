@@ -61,7 +61,7 @@ def summarise(
         ) from None
     instances: dict[int, list[Instance]] = {}
     for number, *row in database.execute(statement("slowest", slowest=slowest)).fetchall():
-        instance = Instance(**dict(zip(Instance.model_fields, row, strict=True)))
+        instance = Instance(**dict(zip(Instance.model_fields, row, strict=False)))
         instances.setdefault(number, []).append(instance)
     measurements = {}
     for number, key, *figures in database.execute("FROM figures").fetchall():

@@ -110,6 +110,9 @@ Label = Annotated[
 OnlyProfiled = Annotated[
     bool, typer.Option("--only-profiled", help="Record Python only inside xprobe.profile.")
 ]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Also record what `xprobe explain` needs.")
+]
 Builtins = Annotated[
     bool, typer.Option("--builtins", help="Give a command profile and noprofile with no import.")
 ]

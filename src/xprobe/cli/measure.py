@@ -54,6 +54,7 @@ def measure(
     duration: flags.Duration = None,
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
+    explain: flags.Explain = False,
     frequency: flags.Frequency = None,
     blocking: flags.Blocking = False,
     include: flags.Include = None,
@@ -88,6 +89,7 @@ def measure(
         live_only |= {"--duration": duration, "--samples": samples, "--max-events": max_events}
         live_only |= {"--frequency": frequency, "--include": include, "--exclude": exclude}
         live_only |= {"--label": label, "--only-profiled": only_profiled, "--builtins": builtins}
+        live_only |= {"--explain": explain}
         for flag, value in live_only.items():
             if value is not None and value is not False:
                 raise usage_error(
@@ -109,6 +111,8 @@ def measure(
             "--aggregate keeps no events: it takes no --from, "
             "--by, --tree, --coverage, -o or --max-events."
         )
+    if aggregate and explain:
+        raise usage_error("--aggregate keeps no events, and so nothing for --explain.")
     if file and is_stream(file):
         raise usage_error("measure reads its capture back, so -o must be a regular file.")
     options = recording_options(
@@ -121,6 +125,7 @@ def measure(
         buffer_size=buffer_size,
         aggregate=aggregate,
         by_range="range" in question.by,
+        explain=explain,
         frequency=frequency,
         blocking=blocking,
         python=python_options(query, include, exclude, label, only_profiled),

@@ -195,6 +195,10 @@ class Collector(Protocol):
         """Selectors to record when the user names none."""
         return ()
 
+    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+        """Selectors that `explain` needs. There is no `process` for a command yet to start."""
+        return ()
+
     def when_left_out(self, process: Process) -> Iterable[Notice]:
         """What to say when the overview goes without it, because it would load code."""
         return ()

@@ -26,6 +26,7 @@ class Options:
     blocking: bool = False
     python: PythonOptions = field(default_factory=PythonOptions)
     builtins: bool = False
+    explain: bool = False
 
     @property
     def recorded_min_duration_ns(self) -> int | None:

@@ -40,7 +40,7 @@ class Plan:
             and not _joins_overview(collector, options, launched)
             for notice in collector.when_left_out(process)
         ]
-        for selector in options.query.selectors or _overview(registry, options, launched):
+        for selector in _selectors(registry, options, None if launched else process):
             name = registry.claimant(selector)
             if options.aggregate and not registry.collectors[name].can_aggregate(selector):
                 raise usage_error(
@@ -121,16 +121,20 @@ class Plan:
         return next((each for each in self._left_out if each.code == Code.PERMISSION_DENIED), None)
 
     def selector_texts(self) -> list[str]:
-        return list(dict.fromkeys(each.text for group in self.selectors.values() for each in group))
+        named = (each for group in self.selectors.values() for each in group if not each.is_context)
+        return list(dict.fromkeys(each.text for each in named))
+
+    def context_texts(self) -> list[str]:
+        """Of those that are really being recorded."""
+        lacking = {each.selector for each in self.warnings() if each.code == "LEFT_OUT"}
+        context = (each for group in self.selectors.values() for each in group if each.is_context)
+        return list(dict.fromkeys(each.text for each in context if each.text not in lacking))
 
     def probes(self) -> list[Probe]:
         return [probe for session in self.sessions.values() for probe in session.probes()]
 
     def warnings(self) -> list[Notice]:
-        left_out = [
-            Notice(code="LEFT_OUT", message=f"Left out of the overview: {Notice.of(error).message}")
-            for error in self._left_out
-        ]
+        left_out = [Notice.left_out(error, self._is_overview) for error in self._left_out]
         return (
             self._advice
             + left_out
@@ -148,8 +152,9 @@ class Plan:
         self._require_a_session()
 
     def _leave_out(self, name: str, error: XprobeError) -> None:
-        """What the user named must be collected. The overview takes what it can get."""
-        if not self._is_overview or error.exit_status == 3:
+        """What the user named must be collected. The overview and context take what they can."""
+        is_optional = self._is_overview or all(each.is_context for each in self.selectors[name])
+        if not is_optional or error.exit_status == 3:
             raise error
         self._left_out.append(error)
         del self.selectors[name]
@@ -166,7 +171,7 @@ def launch_environment(
     registry, environment = Registry(), dict(own)
     environment |= with_builtins(own) if options.builtins else {}
     program = shutil.which(command)
-    selectors = options.query.selectors or _overview(registry, options, launched=True)
+    selectors = _selectors(registry, options, None)
     for name in (
         dict.fromkeys(map(registry.claimant, selectors)) if options.inject is not False else ()
     ):
@@ -176,6 +181,19 @@ def launch_environment(
                 own_selectors, environment, options.by_range, program
             )
     return environment
+
+
+def _selectors(registry: Registry, options: Options, running: Process | None) -> list[Selector]:
+    chosen = [*(options.query.selectors or _overview(registry, options, running is None))]
+    if not options.explain:
+        return chosen
+    # CUPTI leaves a lasting cost, and cannot filter some of its records and not others.
+    has_cupti = running is None or options.inject or any(each.is_gpu for each in chosen)
+    with_gpu = bool(has_cupti) and not options.recorded_min_duration_ns
+    texts = (
+        text for each in registry.collectors.values() for text in each.context(running, with_gpu)
+    )
+    return chosen + [replace(parse_selector(text), is_context=True) for text in texts]
 
 
 def _joins_overview(collector: Collector, options: Options, launched: bool) -> bool:

@@ -23,6 +23,7 @@ from xprobe.recording.options import Options
 from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
 from xprobe.recording.sink import CollectorSink, Totals
+from xprobe.recording.spikes import Spikes
 from xprobe.target.process import Process
 from xprobe.text import valid_unicode
 
@@ -91,6 +92,9 @@ class _Recorder:
         self._totals = Totals()
         self._census = Census(process)
         self._sinks: dict[str, CollectorSink] = {}
+        self._spikes = (
+            Spikes(options) if options.explain and options.recorded_min_duration_ns else None
+        )
         self._failure: XprobeError | None = None
         self._add_sinks()
         self._warnings: list[Notice] = []
@@ -188,7 +192,10 @@ class _Recorder:
         busy = False
         for name, session in self._plan.sessions.items():
             with blamed_on(name):
-                busy |= session.drain(self._sinks[name])
+                sink = self._sinks[name]
+                busy |= session.drain(self._spikes.before(sink) if self._spikes else sink)
+        if self._spikes:
+            self._spikes.release()
         return busy
 
     def _stop(self) -> None:
@@ -197,13 +204,19 @@ class _Recorder:
                 session.stop()
         while self._drain():
             pass
+        if self._spikes:
+            self._spikes.release(is_last=True)
+            self._warn(self._spikes.warnings())
         self._take_census(rename=True)
 
     def _silences(self) -> list[Notice]:
         notices: list[Notice] = []
         for name, session in self._plan.sessions.items():
             own = session.silences()
-            notices += self._sinks[name].silences() if own is None else own
+            named = {each.text for each in self._plan.selectors[name] if not each.is_context}
+            context = {each.text for each in self._plan.selectors[name]} - named
+            found = self._sinks[name].silences() if own is None else own
+            notices += [each for each in found if each.selector not in context]
         is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
         following = [each.follows_children() for each in self._plan.sessions.values()]
         if (is_silent or self._command) and not all(following) and self._process.has_had_children():
@@ -246,6 +259,7 @@ class _Recorder:
             command=self._process.command(),
             pid=self._process.pid,
             selectors=self._plan.selector_texts(),
+            context=self._plan.context_texts() if self._options.explain else None,
             pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),
             min_duration_ns=self._options.min_duration_ns,
             start_ns=self._plan.start_ns,

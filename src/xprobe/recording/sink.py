@@ -59,8 +59,10 @@ class CollectorSink(Sink):
         pair = self._options.query.pair
         self._totals.events += 1
         self._totals.validated += 1
-        # The overview's `--samples` counts spans, whether or not this host can sample the CPU.
-        if event.kind != "sample" or self._options.query.selectors:
+        # Unless samples were named, `--samples` counts spans.
+        if event.kind != "sample" or any(
+            each.kind == "sample" for each in self._options.query.selectors
+        ):
             self._totals.samples += _takes(pair[1], event) if pair else event.phase != "begin"
         self._silent = [selector for selector in self._silent if not _takes(selector, event)]
 

@@ -56,13 +56,20 @@ def memfd_create(name: str) -> int:
 
 
 def perf_event_open(
-    kind: int, config: int, pid: int, *, flags: int = 0, config1: int = 0, config2: int = 0
+    kind: int,
+    config: int,
+    pid: int,
+    *,
+    cpu: int = -1,
+    flags: int = 0,
+    config1: int = 0,
+    config2: int = 0,
 ) -> int:
-    """An event that follows one task, and that would wake its reader for every record."""
-    size, period, wakeup, any_cpu, no_group, close_on_exec = 112, 1, 1, -1, -1, 8
+    """It follows one task or one CPU, and would wake its reader for every record."""
+    size, period, wakeup, no_group, close_on_exec = 112, 1, 1, -1, 8
     fields = (kind, size, config, period, 0, 0, flags, wakeup, 0, config1, config2)
     attributes = ctypes.create_string_buffer(struct.pack("IIQQQQQIIQQ", *fields), size)
-    return syscall("perf_event_open", attributes, pid, any_cpu, no_group, close_on_exec)
+    return syscall("perf_event_open", attributes, pid, cpu, no_group, close_on_exec)
 
 
 def open_inside(root: str, path: str) -> int:

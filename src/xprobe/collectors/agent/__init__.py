@@ -10,6 +10,7 @@ from xprobe.target.process import Process
 _NVTX = ("nvtx:range", "nvtx:mark")
 _GPU_OVERVIEW = ("cuda:api:*", "cuda:kernel", "cuda:memcpy", "cuda:memset")
 _GPU_REST = ("cuda:sync", "cuda:page_migration", "cuda:page_fault")
+_GPU_CONTEXT = ("cuda:api:*Synchronize*", "cuda:api:*Memcpy*", "cuda:kernel", "cuda:memcpy")
 _GPU_KINDS = {parse_selector(each).kind for each in _GPU_OVERVIEW + _GPU_REST}
 
 
@@ -81,6 +82,14 @@ class AgentCollector(Collector):
 
     def overview(self) -> Sequence[str]:
         return _NVTX + _GPU_OVERVIEW
+
+    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+        from xprobe.target.cuda import CudaUse
+        from xprobe.target.python import find_interpreter
+
+        has_python = not process or find_interpreter(process)
+        has_gpu = with_gpu and (not process or CudaUse(process).uses_cuda)
+        return ["python:gc"] * bool(has_python) + [*_GPU_CONTEXT] * has_gpu
 
     def can_aggregate(self, selector: Selector) -> bool:
         return selector.kind not in ("nvtx", "mark")

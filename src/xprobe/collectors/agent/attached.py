@@ -38,9 +38,7 @@ class AttachedSession(AgentSession):
         self._cupti: str | None = None
         self._awaits_driver = False
         if self._wishes.python:
-            interpreter = require_interpreter(process)
-            self._leave_gc_to_usdt(interpreter)
-            self._python.look_at(interpreter)
+            self._plan_python()
         if self._wishes.cuda:
             self._plan_cupti()
         if self._wishes.selectors and not self._marker:
@@ -48,6 +46,17 @@ class AttachedSession(AgentSession):
         self._images = NvtxImages(process)
         if self._wishes.has_nvtx and not self._images.scan():
             self._notices.append(notices.not_loaded())
+
+    def _plan_python(self) -> None:
+        try:
+            interpreter = require_interpreter(self._process)
+        except XprobeError as error:
+            if error.exit_status == 3 or not self._wishes.are_optional(self._wishes.python):
+                raise
+            self._leave_out(self._wishes.python, error)
+        else:
+            self._leave_gc_to_usdt(interpreter)
+            self._python.look_at(interpreter)
 
     def _plan_cupti(self) -> None:
         use = CudaUse(self._process)

@@ -35,8 +35,13 @@ class LaunchedSession(AgentSession):
         self._cupti_faults: dict[int, XprobeError] = {}
         self._missing_driver: XprobeError | None = None
         self._python_refusal: XprobeError | None = None
-        if self._wishes.python:
-            self._plan_python()
+        try:
+            if self._wishes.python:
+                self._plan_python()
+        except XprobeError as error:
+            if not self._wishes.are_optional(self._wishes.python):
+                raise
+            self._leave_out(self._wishes.python, error)
         if self._wishes.cuda:
             self._plan_cupti()
         if self._wishes.selectors and not request.may_load_code:
@@ -92,12 +97,14 @@ class LaunchedSession(AgentSession):
         elif tool := other_tool(request.environment, XP.CUDA_VARIABLE):
             self._do_without_cupti(in_use(f"{tool}, by {XP.CUDA_VARIABLE},"))
         elif (
-            not request.is_overview
+            not wishes.are_optional(wishes.cuda)
             and not CudaUse(request.process, request.environment).could_load_driver()
         ):
             # A script may yet show its program a driver, so GPU work is not given up.
             self._missing_driver = no_driver()
-            self._handed_over += [each for each in wishes.cuda if each.kind == "gpu_api"]
+            self._handed_over += [
+                each for each in wishes.cuda if each.kind == "gpu_api" and not each.is_context
+            ]
             wishes.give_up(self._handed_over)
             self._notices += [cuda_notices.by_uprobes(no_driver(), False)] * bool(self._handed_over)
 
@@ -121,7 +128,11 @@ class LaunchedSession(AgentSession):
 
     def drain(self, sink: Sink) -> bool:
         self._admit()
-        if self._rendezvous and not self._request.is_overview and time.monotonic() >= self._look_at:
+        if (
+            self._rendezvous
+            and not self._wishes.are_optional(self._wishes.selectors)
+            and time.monotonic() >= self._look_at
+        ):
             self._look_for_strays()
         return super().drain(sink)
 
@@ -135,11 +146,12 @@ class LaunchedSession(AgentSession):
         super().close()
 
     def failure(self) -> XprobeError | None:
-        if self._failure or self._request.is_overview or not self._wishes.selectors:
+        if self._failure or self._wishes.are_optional(self._wishes.selectors):
             return self._failure
         if self._missing_driver and self._wishes.cuda and not self._has_had_cuda:
             return self._missing_driver
-        if self._python_refusal and not self._python.has_been_hooked:
+        is_python_needed = not self._wishes.are_optional(self._wishes.python)
+        if self._python_refusal and is_python_needed and not self._python.has_been_hooked:
             return self._python_refusal
         return None if self._has_had_agent else self._obstacle
 

@@ -93,6 +93,7 @@ class PythonPlan:
             XP.PYTHON_GC * ("gc" in kinds),
             XP.PYTHON_ANNOTATIONS * bool(kinds & {"span", "mark"}),
             XP.PYTHON_ONLY_PROFILED * options.only_profiled,
+            XP.PYTHON_EVERY_GC * any(each.is_context for each in self._wishes.python),
             XP.PYTHON_TOTALS * self._request.aggregate,
             XP.PYTHON_FROM_START * self._request.launched,
         }

@@ -67,17 +67,21 @@ class AgentSession(Session):
     def summaries(self) -> Sequence[Summary]:
         return self._summaries
 
+    def _leave_out(self, selectors: Sequence[Selector], why: XprobeError) -> None:
+        self._wishes.give_up(selectors)
+        is_overview = self._request.is_overview
+        self._notices += [Notice.left_out(why, is_overview, each.text) for each in selectors]
+
     def _do_without_cupti(self, why: XprobeError, is_late: bool = False) -> None:
         """Calls go to uprobes. GPU work has no other way, and before recording that raises."""
         cuda = self._wishes.cuda
         self._wishes.give_up(cuda)
         if not cuda:
             return
-        if self._request.is_overview:
-            self._notices.append(
-                Notice(code="LEFT_OUT", message=f"Left out of the overview: {why.message}")
-            )
+        if self._wishes.are_optional(cuda):
+            self._leave_out(cuda, why)
             return
+        cuda = [each for each in cuda if not each.is_context]
         calls = [each for each in cuda if each.kind == "gpu_api"]
         if len(calls) < len(cuda):
             if not is_late:
@@ -132,7 +136,7 @@ class AgentSession(Session):
             totals = self._all_totals()
             found += [*notices.from_totals(totals), *cuda_notices.from_totals(totals)]
             found += python_notices.from_totals(totals)
-        return list({each.message: each for each in found}.values())
+        return list({(each.message, each.selector): each for each in found}.values())
 
     def drain(self, sink: Sink) -> bool:
         is_busy = False

@@ -70,6 +70,9 @@ class Wishes:
             bits |= {XP.WANT_TOTALS, XP.WANT_TOTALS_BY_PLACE * by_place}
         return int(sum(bits))
 
+    def are_optional(self, selectors: Iterable[Selector]) -> bool:
+        return self._request.is_overview or all(each.is_context for each in selectors)
+
     def give_up(self, selectors: Iterable[Selector]) -> None:
         gone = list(selectors)
         self.selectors = [each for each in self.selectors if each not in gone]
@@ -117,7 +120,7 @@ class Wishes:
             not is_instant
         ):
             takers = [each for each in matching if each.takes_phase(phase)]
-            is_named = any(each in self.selectors for each in takers)
+            is_named = any(each in self.selectors and not each.is_context for each in takers)
             is_sample = counted in takers if counted else is_named and phase != "begin"
             verdict |= (take | count * is_sample) if takers else 0
         return verdict

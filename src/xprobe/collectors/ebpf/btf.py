@@ -6,7 +6,7 @@ from pathlib import Path
 from xprobe.errors import Code, XprobeError
 
 _BTF = Path("/sys/kernel/btf/vmlinux")
-_STRUCT = 4
+_STRUCT, _UNION = 4, 5
 # Bytes that follow a type's header, by kind: once, and for each member.
 _FIXED = {1: 4, 3: 12, 14: 4, 17: 4}
 _PER_MEMBER = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
@@ -41,6 +41,32 @@ def pid_layout() -> dict[str, int]:
         ) from None
 
 
+def file_layout() -> dict[str, int]:
+    """The definitions of files.c. Without them, syscalls do not name their files."""
+    members = {
+        "TASK_FILES": "task_struct.files",
+        "FILES_TABLE": "files_struct.fdt",
+        "TABLE_FDS": "fdtable.fd",
+        "FILE_PATH": "file.f_path",
+        "FILE_INODE": "file.f_inode",
+        "FILE_PRIVATE": "file.private_data",
+        "INODE_MODE": "inode.i_mode",
+        "DENTRY_PARENT": "dentry.d_parent",
+        "DENTRY_NAME": "dentry.d_name",
+        "MOUNT_MNT": "mount.mnt",
+        "MOUNT_POINT": "mount.mnt_mountpoint",
+        "MOUNT_PARENT": "mount.mnt_parent",
+        "SOCKET_SOCK": "socket.sk",
+        "SOCK_ADDRESS6": "sock_common.skc_v6_daddr",
+    }
+    places = {name: each.split(".") for name, each in members.items()}
+    try:
+        found = _structures(_BTF.read_bytes(), " ".join(each[0] for each in places.values()))
+        return {name: found[structure][member] for name, (structure, member) in places.items()}
+    except (OSError, KeyError, struct.error):
+        return {}
+
+
 def _structures(btf: bytes, wanted: str) -> dict[str, dict[str, int]]:
     header_size, types_at, types_size, strings_at = struct.unpack_from("<4xIIII", btf)
 
@@ -48,17 +74,27 @@ def _structures(btf: bytes, wanted: str) -> dict[str, dict[str, int]]:
         start = header_size + strings_at + offset
         return btf[start : btf.index(b"\0", start)].decode()
 
-    found: dict[str, dict[str, int]] = {}
-    missing = set(wanted.split())
-    at = header_size + types_at
-    while missing and at < header_size + types_at + types_size:
+    def offsets(number: int) -> dict[str, int]:
+        """With those of the members of its anonymous unions and structures."""
+        found: dict[str, int] = {}
+        at, count = bodies.get(number, (0, 0))
+        for name, inner, bits in struct.iter_unpack("<III", btf[at : at + 12 * count]):
+            start = (bits & 0xFFFFFF) // 8
+            found |= (
+                {text(name): start} if name else {k: start + v for k, v in offsets(inner).items()}
+            )
+        return found
+
+    bodies: dict[int, tuple[int, int]] = {}
+    named: dict[str, tuple[int, int]] = {}
+    names, at, number = set(wanted.split()), header_size + types_at, 0
+    while at < header_size + types_at + types_size:
         name, info, size = struct.unpack_from("<III", btf, at)
         kind, count = info >> 24 & 0x1F, info & 0xFFFF
-        at += 12
-        if kind == _STRUCT and text(name) in missing:
-            missing.remove(text(name))
-            members = struct.iter_unpack("<I4xI", btf[at : at + 12 * count])
-            offsets = {text(member): (bits & 0xFFFFFF) // 8 for member, bits in members}
-            found[text(name)] = offsets | {"sizeof": size}
+        at, number = at + 12, number + 1
+        if kind in (_STRUCT, _UNION):
+            bodies[number] = at, count
+            if kind == _STRUCT and text(name) in names:
+                named.setdefault(text(name), (number, size))
         at += _FIXED.get(kind, 0) + _PER_MEMBER.get(kind, 0) * count
-    return found
+    return {name: offsets(number) | {"sizeof": size} for name, (number, size) in named.items()}

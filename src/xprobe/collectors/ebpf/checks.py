@@ -24,6 +24,7 @@ def checks(process: Process | None) -> Iterator[Check]:
     yield _attempt("ebpf.uprobes", _uprobes)
     yield _attempt("ebpf.syscalls", lambda: _armed("syscall:getpid"))
     yield _attempt("ebpf.tracepoints", lambda: _armed("tracepoint:sched:sched_process_exit"))
+    yield _attempt("ebpf.scheduling", lambda: _armed("sched:off_cpu", "sched:page_fault"))
     if process:
         yield _attempt("target.images", lambda: _images(process))
         yield _seccomp(process)
@@ -54,9 +55,9 @@ def _uprobes() -> str:
     return f"functions and USDT, through {backend}: {outcome}"
 
 
-def _armed(selector: str) -> str:
+def _armed(*texts: str) -> str:
     request = Request(
-        process=Process(os.getpid()), selectors=[parse_selector(selector)], buffer_bytes=1 << 20
+        process=Process(os.getpid()), selectors=[*map(parse_selector, texts)], buffer_bytes=1 << 20
     )
     session = EbpfSession(request)
     try:

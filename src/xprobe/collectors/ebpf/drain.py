@@ -49,6 +49,9 @@ def _event(point: Point, shape: int) -> dict[str, object]:
     attrs = point.end_attrs if phase == "end" else point.attrs
     if shape == XP.SHAPE_TAIL_CALL_END:
         attrs = attrs | {"tail_call": True}
+    if shape == XP.SHAPE_FILE_END:
+        file, peer = Value(28, XP.PATH_BYTES, XP.HOLE_CHARS), Value(8, 20, XP.HOLE_PEER)
+        attrs = attrs | {"file": file, "peer": peer}
     return event | ({"attrs": attrs} if attrs else {})
 
 

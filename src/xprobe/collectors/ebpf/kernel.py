@@ -9,6 +9,7 @@ import os
 import struct
 from collections.abc import Sequence
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,10 @@ from xprobe.target.privileges import permission_denied
 _MAP_LOOKUP, _MAP_UPDATE, _PROGRAM_LOAD, _RAW_TRACEPOINT_OPEN, _LINK_CREATE = 1, 2, 5, 17, 28
 _ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
 PROGRAM_UPROBE, PROGRAM_TRACEPOINT, PROGRAM_RAW_TRACEPOINT = 2, 5, 17
-_PERF_TRACEPOINT = 2
+PROGRAM_PERF_EVENT = 7
+_PERF_SOFTWARE, _PERF_TRACEPOINT = 1, 2
+# Their cookies in sched.c are their places here: every fault, the minor, and the major.
+_FAULT_EVENTS = (2, 5, 6)
 _UPROBE_PMU = Path("/sys/bus/event_source/devices/uprobe/type")
 _RETURN_ZERO = struct.pack("<QQ", 0xB7, 0x95)
 _NEEDED = (Capability.BPF, Capability.PERFMON)
@@ -140,10 +144,31 @@ def attach_tracepoint(program: int, tracepoint_id: int, cookie: int) -> int:
     try:
         event = perf_event_open(_PERF_TRACEPOINT, tracepoint_id, 0)
     except PermissionError:
-        # Debian's perf_event_paranoid=3 asks for more than upstream does.
-        needed = Capability.SYS_ADMIN if has_capability(Capability.PERFMON) else Capability.PERFMON
-        raise permission_denied("attach to a tracepoint", [needed]) from None
+        raise _perf_denied("attach to a tracepoint") from None
     return _link_perf_event(program, event, cookie)
+
+
+def attach_page_faults(program: int) -> list[int]:
+    """On each CPU, since an event that followed threads would be inherited by children too."""
+    links: list[int] = []
+    try:
+        for cpu, (cookie, config) in product(_cpus("online"), enumerate(_FAULT_EVENTS)):
+            event = perf_event_open(_PERF_SOFTWARE, config, -1, cpu=cpu)
+            links.append(_link_perf_event(program, event, cookie))
+    except OSError as error:
+        for link in links:
+            os.close(link)
+        if isinstance(error, PermissionError):
+            raise _perf_denied("watch page faults") from None
+        message = f"This kernel cannot report page faults: {error.strerror}."
+        raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, ["Leave them out."]) from None
+    return links
+
+
+def _perf_denied(action: str) -> XprobeError:
+    """Debian's perf_event_paranoid=3 asks for more than upstream does."""
+    needed = Capability.SYS_ADMIN if has_capability(Capability.PERFMON) else Capability.PERFMON
+    return permission_denied(action, [needed])
 
 
 def attach_raw_tracepoint(program: int, name: str) -> int:
@@ -160,6 +185,10 @@ def write_map(map_fd: int, key: int, value: ctypes.Array[ctypes.Structure]) -> N
 
 @cache
 def possible_cpus() -> list[int]:
-    spans = Path("/sys/devices/system/cpu/possible").read_text().strip().split(",")
+    return _cpus("possible")
+
+
+def _cpus(which: str) -> list[int]:
+    spans = Path("/sys/devices/system/cpu", which).read_text().strip().split(",")
     ends = [(span.partition("-")[0], span.rpartition("-")[2]) for span in spans]
     return [cpu for first, last in ends for cpu in range(int(first), int(last) + 1)]

@@ -46,6 +46,8 @@ class Point:
     sites: list[UprobeSite] = field(default_factory=list)
     tracepoint_id: int | None = None
     is_large_tracepoint: bool = False
+    # A syscall whose descriptor is to be looked up.
+    names_file: bool = False
 
     def __post_init__(self) -> None:
         self.families = self.families or {self.probe.name}
@@ -53,7 +55,7 @@ class Point:
 
     @property
     def wants(self) -> int:
-        return wants(self.selectors)
+        return wants(self.selectors) | int(XP.WANT_FILE * self.names_file)
 
 
 def texts(selectors: list[Selector]) -> list[str]:
@@ -61,6 +63,8 @@ def texts(selectors: list[Selector]) -> list[str]:
 
 
 def wants(selectors: list[Selector]) -> int:
+    if selectors and all(selector.is_context for selector in selectors):
+        return int(XP.WANT_CONTEXT)
     begin = any(selector.takes_phase("begin") for selector in selectors)
     end = any(selector.takes_phase("end") for selector in selectors)
     return int(begin * XP.WANT_BEGIN | end * XP.WANT_END)

@@ -11,7 +11,7 @@ from typing import Any
 
 from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, explained, load_bcc
-from xprobe.collectors.ebpf.btf import pid_layout, signal_mask_layout
+from xprobe.collectors.ebpf.btf import file_layout, pid_layout, signal_mask_layout
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.points import Point, UprobeSite
 from xprobe.errors import Code, XprobeError
@@ -23,6 +23,7 @@ _SOURCES = {
     "usdt": "uprobes.c",
     "gc": "uprobes.c",
     "gil": "gil.c",
+    "sched": "sched.c",
     "syscall": "syscalls.c",
     "tracepoint": "tracepoints.c",
 }
@@ -41,6 +42,7 @@ class Capacity:
     sites: int
     operands: int
     histograms: bool
+    names_files: bool
 
 
 def _namespace_of(process: Process) -> PidNamespace | None:
@@ -80,6 +82,9 @@ class Program:
         } | (pid_layout() if namespace and namespace.depth else {})
         definitions |= signal_mask_layout() if pauses else {}
         sources = sorted({_SOURCES[kind] for kind in kinds})
+        if "syscalls.c" in sources:
+            sources.insert(0, "files.c")
+            definitions |= file_layout() if capacity.names_files else {}
         self._module = compile_programs(sources, definitions)
         self.control = self._shared("control", xp.control, 1)[0]
         self.wants = self._shared("wants", ctypes.c_uint64, capacity.slots)
@@ -109,6 +114,14 @@ class Program:
 
     def attach_gil(self) -> None:
         self._attach_raw({"sys_exit": "on_gil_exit", "sys_enter": "on_gil_enter"})
+
+    def attach_switches(self) -> None:
+        hooks = {"sched_wakeup_new": "on_new_task", "sched_waking": "on_waking"}
+        self._attach_raw(hooks | {"sched_switch": "on_switch"})
+
+    def attach_page_faults(self) -> None:
+        program = self.load("on_fault", kernel.PROGRAM_PERF_EVENT)
+        self._links += kernel.attach_page_faults(program)
 
     def watch_for_new_leader(self) -> None:
         self._attach_raw({"sched_process_exec": "on_new_leader"})

@@ -2,8 +2,8 @@
 
 import errno
 import mmap
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -17,6 +17,7 @@ from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point
 from xprobe.collectors.ebpf.program import Capacity, Program, too_many_probes
 from xprobe.collectors.ebpf.python import Gil, gc_points
+from xprobe.collectors.ebpf.sched import sched_points
 from xprobe.collectors.ebpf.syscalls import syscall_points
 from xprobe.collectors.ebpf.tallies import explain_silence, summarise
 from xprobe.collectors.ebpf.tracepoints import tracepoint_points
@@ -40,7 +41,7 @@ class EbpfSession(Session):
         )
         self._warnings: list[Notice] = []
         self._points: dict[int, Point] = {}
-        self._next_slot: int = XP.SYSCALL_SLOTS
+        self._next_slot: int = XP.FIXED_SLOTS
         self._program: Program | None = None
         self._drain: Drain | None = None
         self._costs: dict[str, int] = {}
@@ -50,10 +51,12 @@ class EbpfSession(Session):
         self._add(tracepoint_points(self._of_kind("tracepoint")))
         self._add(self._images.first_points())
         self._add(gc_points(request.process, self._of_kind("gc")))
+        self._add(sched_points(self._of_kind("sched")))
         self._gil: Gil | None = None
         if waits := self._of_kind("gil"):
-            self._gil = Gil(request.process, waits, request.launched)
-            self._add([self._gil.point])
+            with self._if_optional(waits):
+                self._gil = Gil(request.process, waits, request.launched)
+                self._add([self._gil.point])
 
     def probes(self) -> Sequence[Probe]:
         # A syscall glob stands once, not once for each of hundreds of names.
@@ -95,6 +98,11 @@ class EbpfSession(Session):
         if self._gil:
             self._gil.locate(program.gil)
             program.attach_gil()
+        if self._points.keys() & {XP.SLOT_OFF_CPU, XP.SLOT_RUN_QUEUE}:
+            program.attach_switches()
+        if faults := self._points.get(XP.SLOT_PAGE_FAULT):
+            with self._if_optional(faults.selectors):
+                program.attach_page_faults()
         if kinds & {"function", "usdt", "gc"}:
             program.watch_for_new_leader()
         self._costs = calibration.calibrate(program, kinds, mode == XP.MODE_EVENTS)
@@ -165,9 +173,11 @@ class EbpfSession(Session):
             self._warnings.append(Notice(code="PROBED_LATE", message=message, names=binaries))
 
     def silences(self) -> Sequence[Notice]:
+        named = {each.text: each for each in self._request.selectors if not each.is_context}
         return [
             notice
-            for selector in {each.text: each for each in self._request.selectors}.values()
+            for selector in named.values()
+            if not (self._request.is_overview and selector.kind == "sched")
             for notice in explain_silence(
                 selector,
                 [pair for pair in self._tallied if selector in pair[0].selectors],
@@ -176,7 +186,8 @@ class EbpfSession(Session):
         ]
 
     def failure(self) -> XprobeError | None:
-        otherwise = self._gil.failure if self._gil else None
+        needs_gil = not all(each.is_context for each in self._of_kind("gil"))
+        otherwise = self._gil.failure if self._gil and needs_gil else None
         return next(map(self._images.failure, self._images.unresolved()), otherwise)
 
     def summaries(self) -> Sequence[Summary]:
@@ -208,6 +219,17 @@ class EbpfSession(Session):
                 program.attach_uprobes([hook], self._request.process.pid)
             program.control.pause_at_loader = True
 
+    @contextmanager
+    def _if_optional(self, selectors: Sequence[Selector]) -> Iterator[None]:
+        """The overview and context go on without what fails here."""
+        is_overview = self._request.is_overview
+        try:
+            yield
+        except XprobeError as error:
+            if error.exit_status == 3 or not (is_overview or all(s.is_context for s in selectors)):
+                raise
+            self._warnings += [Notice.left_out(error, is_overview, each.text) for each in selectors]
+
     def _of_kind(self, *kinds: str) -> list[Selector]:
         return [selector for selector in self._request.selectors if selector.kind in kinds]
 
@@ -215,7 +237,7 @@ class EbpfSession(Session):
         for point in points:
             present_as_call(point)
             if point.slot < 0:
-                point.slot, point.probe.id = self._next_slot, self._next_slot - XP.SYSCALL_SLOTS
+                point.slot, point.probe.id = self._next_slot, self._next_slot - XP.FIXED_SLOTS
                 self._next_slot += 1
             self._points[point.slot] = point
 
@@ -223,11 +245,16 @@ class EbpfSession(Session):
         """Whether such an event counts towards `--samples`."""
         if counted := self._request.counted:
             return counted in point.selectors and counted.takes_phase(phase_of(shape))
-        return shape in (XP.SHAPE_END, XP.SHAPE_TAIL_CALL_END, XP.SHAPE_INSTANT)
+        is_named = not all(each.is_context for each in point.selectors)
+        # The overview's scheduling comes with each call that it counts already.
+        is_named &= not (self._request.is_overview and point.probe.kind == "sched")
+        return is_named and shape not in (XP.SHAPE_BEGIN, XP.SHAPE_UNMATCHED_END)
 
     def _capacity(self, kinds: set[str]) -> Capacity:
         request = self._request
-        usual = _KERNEL_RING_BYTES if kinds & {"syscall", "tracepoint"} else _UPROBE_RING_BYTES
+        usual = (
+            _KERNEL_RING_BYTES if kinds & {"syscall", "tracepoint", "sched"} else _UPROBE_RING_BYTES
+        )
         ring_bytes = max(
             request.buffer_bytes or (1 << 20 if request.aggregate else usual), mmap.PAGESIZE
         )
@@ -238,6 +265,7 @@ class EbpfSession(Session):
             sites=len(sites) + _SPARE_SITES + calibration.SITES,
             operands=sum(len(site.operands) for site in sites) + _SPARE_SITES,
             histograms=request.aggregate,
+            names_files=any(point.names_file for point in self._points.values()),
         )
 
     def _attach(self, program: Program, points: list[Point]) -> None:

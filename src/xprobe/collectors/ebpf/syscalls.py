@@ -8,6 +8,7 @@ from xprobe.collectors.ebpf.points import Point, Value
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
+from xprobe.syscall_kinds import ON_A_DESCRIPTOR
 from xprobe.target.linux import MACHINE, syscall_numbers
 from xprobe.text import close_names, did_you_mean
 
@@ -36,6 +37,9 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
             point = Point(Probe(kind="syscall", name=name), selecting, number, cost_class="syscall")
             point.attrs = {"args": [Value(8 * index, 8) for index in range(counts.get(name, 6))]}
             point.end_attrs = {"ret": Value(0, 8)}
+            point.names_file = name in ON_A_DESCRIPTOR and any(
+                each.is_context for each in selecting
+            )
             points.append(point)
     for selector in selectors:
         if not any(selector in point.selectors for point in points):

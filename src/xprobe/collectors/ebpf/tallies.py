@@ -13,6 +13,7 @@ from xprobe.text import counted, listing
 _WHY_SILENT = {
     "function": "the target did not call it while recording, or the compiler inlined the calls",
     "usdt": "the target did not reach it while recording",
+    "sched": "it happened to none of the target's threads while recording",
     "gc": "there was no collection while recording",
     "gil": "no thread had to wait for the GIL while recording",
     "syscall": "the target did not make that syscall while recording",

@@ -32,6 +32,9 @@ class CpuSampler(Collector):
     def overview(self) -> Sequence[str]:
         return ["cpu:sample"]
 
+    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+        return self.overview()
+
 
 class PythonSampler(Collector):
     def claims(self, selector: Selector) -> bool:

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* What a descriptor is, looked up as a syscall ends: by the time xprobe could ask /proc, it might
+ * be another file's. The offsets in capitals come from the kernel's BTF, if it has any. */
+
+#ifdef TASK_FILES
+
+struct file_end {
+    struct xp_record head;
+    s64 result;
+    u16 family;
+    u16 port;
+    u8 address[16];
+    char path[XP_PATH_BYTES];
+    char overflow[64];
+};
+
+BPF_TABLE("percpu_array", u32, struct file_end, file_ends, 1);
+
+static __always_inline void *pointer_at(void *base, u64 offset) {
+    void *found = NULL;
+    bpf_probe_read_kernel(&found, sizeof(found), base + offset);
+    return found;
+}
+
+static __always_inline void read_peer(struct file_end *end, void *file) {
+    enum { AF_INET = 2, AF_INET6 = 10, SOCK_PORT = 12, SOCK_FAMILY = 16 };
+    void *sock = pointer_at(pointer_at(file, FILE_PRIVATE), SOCKET_SOCK);
+    bpf_probe_read_kernel(&end->family, sizeof(end->family), sock + SOCK_FAMILY);
+    bpf_probe_read_kernel(&end->port, sizeof(end->port), sock + SOCK_PORT);
+    bpf_probe_read_kernel(end->address, sizeof(end->address),
+                          end->family == AF_INET6 ? sock + SOCK_ADDRESS6 : sock);
+}
+
+/* Its last few parts. Without a first slash, it is cut short or is no path. */
+static __always_inline void read_path(struct file_end *end, void *file) {
+    enum { PARTS = 8 };
+    void *names[PARTS] = {}, *dentry = pointer_at(file, FILE_PATH + 8);
+    void *mount = pointer_at(file, FILE_PATH) - MOUNT_MNT;
+    bool is_whole = false;
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+        /* One mount may lie on top of another. */
+#pragma unroll
+        for (int stacked = 0; stacked < 3 && dentry == pointer_at(mount, MOUNT_MNT); stacked++) {
+            dentry = pointer_at(mount, MOUNT_POINT);
+            mount = pointer_at(mount, MOUNT_PARENT);
+        }
+        void *parent = pointer_at(dentry, DENTRY_PARENT);
+        is_whole = part && dentry == pointer_at(mount, MOUNT_MNT) &&
+                   mount == pointer_at(mount, MOUNT_PARENT);
+        if (is_whole)
+            break;
+        names[part] = part && parent == dentry ? NULL : pointer_at(dentry, DENTRY_NAME + 8);
+        if (parent == dentry)
+            break;
+        dentry = parent;
+    }
+    u64 size = is_whole;
+    end->path[0] = '/';
+#pragma unroll
+    for (int part = PARTS - 1; part >= 0; part--) {
+        asm volatile("" : "+r"(size));
+        if (size >= XP_PATH_BYTES)
+            return;
+        long added =
+            bpf_probe_read_kernel_str(&end->path[size], sizeof(end->overflow) - 1, names[part]);
+        if (added <= 0 || added >= sizeof(end->overflow))
+            continue;
+        size += added;
+        end->path[size - 1] = part ? '/' : 0;
+    }
+}
+
+static __always_inline bool emit_with_file(struct xp_control *settings, struct xp_record *head,
+                                           s64 result, u32 fd) {
+    enum { TYPE = 0170000, SOCKET = 0140000, FIFO = 0010000 };
+    u32 zero = 0, count = 0;
+    u16 mode = 0;
+    struct file_end *end = file_ends.lookup(&zero);
+    void *table = pointer_at(pointer_at((void *)bpf_get_current_task(), TASK_FILES), FILES_TABLE);
+    bpf_probe_read_kernel(&count, sizeof(count), table);
+    void *file = fd < count ? pointer_at(pointer_at(table, TABLE_FDS), (u64)fd * 8) : NULL;
+    if (!end || !file)
+        return false;
+    bpf_probe_read_kernel(&mode, sizeof(mode), pointer_at(file, FILE_INODE) + INODE_MODE);
+    end->head = *head;
+    end->head.shape = XP_SHAPE_FILE_END;
+    end->result = result;
+    end->family = 0;
+    read_path(end, file);
+    if ((mode & TYPE) == SOCKET)
+        read_peer(end, file);
+    else if ((mode & TYPE) == FIFO && !end->path[0])
+        __builtin_memcpy(end->path, "pipe", 5);
+    emit(settings, end, __builtin_offsetof(struct file_end, overflow));
+    return true;
+}
+
+#else
+
+static __always_inline bool emit_with_file(struct xp_control *settings, struct xp_record *head,
+                                           s64 result, u32 fd) {
+    return false;
+}
+
+#endif

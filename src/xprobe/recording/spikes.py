@@ -1,0 +1,175 @@
+"""`--explain --min-duration`: context waits in memory, and is written only around slow spans.
+
+Lines are picked out by regular expressions, so Python runs only for those near a slow span.
+"""
+
+import re
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from xprobe.collectors.protocol import Sink
+from xprobe.events import Event, Model, Notice, StackRecord
+from xprobe.recording.clock import host_monotonic_ns
+from xprobe.recording.options import Options
+from xprobe.selectors import Selector
+from xprobe.text import counted
+
+_MOST_BYTES = 64 << 20
+_MOST_BATCHES = 200_000
+# How long the slowest collector takes to hand over what has happened.
+_DELAY_NS = 400_000_000
+_RELEASE_EVERY_S = 0.25
+_CONTEXT_KINDS = rb"syscall|sched|gc|gil|sample"
+_LINE = rb'\{"kind":"(%b)","phase":"(\w)\w+","ts_ns":(\d+),"pid":(\d+),"tid":(%b),"name":%b(.*)\n'
+_SPAN_ID, _STACK_ID = re.compile(rb'"span_id":(\d+)'), re.compile(rb'"stack":(\d+)')
+
+
+@dataclass
+class _Batch:
+    received_ns: int
+    lines: bytes
+    sink: Sink
+    written: set[int] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _Spike:
+    tid: bytes
+    start_ns: int
+    end_ns: int
+
+
+class Spikes:
+    def __init__(self, options: Options) -> None:
+        named = b"|".join(map(_start_of_line, options.query.selectors))
+        # The lines that are not context: those of other kinds, and those that were named.
+        self._named = re.compile(
+            rb'^(?:%b|(?!\{"kind":"(?:%b)"))\{.*\n' % (named or rb"(?!)", _CONTEXT_KINDS),
+            re.MULTILINE,
+        )
+        self._any_line = re.compile(_LINE % (rb'[^"]+', rb"\d+", b""))
+        self._batches: deque[_Batch] = deque()
+        self._bytes = self._forgotten_until_ns = self._cut_short = 0
+        self._begins: dict[tuple[bytes, ...], int] = {}
+        self._waiting: list[_Spike] = []
+        self._stacks: dict[int | None, StackRecord] = {}
+        self._release_at = 0.0
+
+    def before(self, sink: Sink) -> Sink:
+        return _Gate(self, sink)
+
+    def take(self, sink: Sink, lines: bytes, samples: int) -> None:
+        named = self._named.findall(lines)
+        if named:
+            sink.emit_lines(b"".join(named), len(named), samples, new_shape=False)
+            lines = self._named.sub(b"", lines)
+        for line in named:
+            self._note(line)
+        if lines:
+            self._batches.append(_Batch(host_monotonic_ns(), lines, sink))
+            self._bytes += len(lines)
+        while self._bytes > _MOST_BYTES or len(self._batches) > _MOST_BATCHES:
+            oldest = self._batches.popleft()
+            self._bytes -= len(oldest.lines)
+            self._forgotten_until_ns = oldest.received_ns
+
+    def hold(self, stack: StackRecord) -> None:
+        self._stacks[stack.id] = stack
+
+    def release(self, is_last: bool = False) -> None:
+        if not self._waiting or (time.monotonic() < self._release_at and not is_last):
+            return
+        self._release_at = time.monotonic() + _RELEASE_EVERY_S
+        due_ns = host_monotonic_ns() - _DELAY_NS * (not is_last)
+        due = [each for each in self._waiting if each.end_ns <= due_ns or is_last]
+        self._waiting = [each for each in self._waiting if each.end_ns > due_ns and not is_last]
+        self._cut_short += sum(each.start_ns < self._forgotten_until_ns for each in due)
+        if due:
+            self._write_around(due)
+
+    def warnings(self) -> list[Notice]:
+        message = (
+            f"{counted(self._cut_short, 'slow span')} outlasted the {_MOST_BYTES >> 20} MiB of "
+            "context that wait in memory, so their first part wrongly shows as time on a CPU. "
+            "Record without --min-duration."
+        )
+        return [Notice(code="CONTEXT_LOST", message=message)] * bool(self._cut_short)
+
+    def _note(self, line: bytes) -> None:
+        """Under a minimum duration, a span's ends come together."""
+        found, span_id = self._any_line.match(line), _SPAN_ID.search(line)
+        if found and span_id:
+            kind, phase, ts_ns, pid, tid, _ = found.groups()
+            if phase == b"b":
+                self._begins[kind, pid, span_id[1]] = int(ts_ns)
+            elif (start_ns := self._begins.pop((kind, pid, span_id[1]), None)) is not None:
+                self._waiting.append(_Spike(tid, start_ns, int(ts_ns)))
+
+    def _write_around(self, spikes: list[_Spike]) -> None:
+        """What overlaps a spike on its own thread, and any thread's collections."""
+        on_thread: dict[bytes, list[_Spike]] = {}
+        for spike in spikes:
+            on_thread.setdefault(spike.tid, []).append(spike)
+        nearby = re.compile(
+            _LINE % (_CONTEXT_KINDS, b"|".join(on_thread) + rb'|\d+(?=,"name":"gc")', b"")
+        )
+        first_ns = min(each.start_ns for each in spikes)
+        begins: dict[tuple[bytes, ...], tuple[_Batch, re.Match[bytes]]] = {}
+        for batch in (each for each in self._batches if each.received_ns >= first_ns):
+            for line in nearby.finditer(batch.lines):
+                kind, phase, _, pid, tid, rest = line.groups()
+                key = kind, pid, *_SPAN_ID.findall(rest)
+                if phase == b"b":
+                    begins[key] = batch, line
+                    continue
+                if not (begin := begins.pop(key, None)) and phase == b"e":
+                    continue
+                ends = [*filter(None, [begin]), (batch, line)]
+                start_ns, end_ns = int(ends[0][1][3]), int(line[3])
+                near = spikes if kind == b"gc" else on_thread[tid]
+                if any(each.start_ns <= end_ns and start_ns <= each.end_ns for each in near):
+                    self._write(ends)
+
+    def _write(self, ends: list[tuple[_Batch, re.Match[bytes]]]) -> None:
+        batch, last = ends[-1]
+        if last.start() in batch.written or batch.sink.room()[0] < len(ends):
+            return
+        batch.written.add(last.start())
+        for stack_id in _STACK_ID.findall(last[6]):
+            if stack := self._stacks.pop(int(stack_id), None):
+                batch.sink.describe(stack)
+        batch.sink.emit_lines(b"".join(line[0] for _, line in ends), len(ends), 0, new_shape=False)
+
+
+class _Gate(Sink):
+    def __init__(self, spikes: Spikes, sink: Sink) -> None:
+        self._spikes, self._sink = spikes, sink
+
+    def room(self) -> tuple[int, int]:
+        return self._sink.room()
+
+    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
+        self._spikes.take(self._sink, lines, samples)
+
+    def emit(self, event: Event) -> None:
+        if event.kind == "sample":
+            self._spikes.take(self._sink, event.line(), 0)
+        else:
+            self._sink.emit(event)
+
+    def lost(self, count: int) -> None:
+        self._sink.lost(count)
+
+    def describe(self, record: Model) -> None:
+        if isinstance(record, StackRecord):
+            self._spikes.hold(record)
+        else:
+            self._sink.describe(record)
+
+
+def _start_of_line(selector: Selector) -> bytes:
+    """It matches nothing, if a line is the selector's."""
+    wildcards = {"*": '[^"]*', "?": '[^"]'}
+    name = "".join(wildcards.get(each) or re.escape(each) for each in selector.name.text)
+    return rf'(?=\{{"kind":"{re.escape(selector.kind)}"[^\n]*?"name":"{name}")'.encode()
