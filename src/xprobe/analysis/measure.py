@@ -1,5 +1,6 @@
 """`measure`: from a capture and a question to latencies."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from xprobe.analysis.results import (
     MeasureResult,
     Policy,
 )
-from xprobe.analysis.shapes import Shape, Shapes
+from xprobe.analysis.shapes import Shape, Shapes, selects_any
 from xprobe.analysis.spans import pair_spans
 from xprobe.analysis.statistics import Group, largest_first, summarise
 from xprobe.analysis.tree import call_tree
@@ -29,6 +30,8 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import GPU_WORK_KINDS, Notice
 from xprobe.selectors import Query, Selector
 from xprobe.text import counted, listing
+
+_STEP, _STEPS = re.compile(r"ProfilerStep#\d+"), "ProfilerStep#*"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,8 @@ class Question:
     by: tuple[Key, ...] = ()
     tree: bool = False
     coverage: bool = False
+    # Measure ProfilerStep#1, #2 and so on as one.
+    joins_steps: bool = False
     min_duration_ns: int | None = None
     slowest: int = 5
 
@@ -59,7 +64,8 @@ class Analysis:
             question = _as_recorded(capture, question)
         self._question = question
         self._is_gpu_first_look = not question.query.selectors and any(
-            shape.kind in GPU_WORK_KINDS for shape in self._shapes.all
+            shape.kind in GPU_WORK_KINDS and not self._is_context(shape)
+            for shape in self._shapes.all
         )
         self._chosen: list[Shape] = []
         if "range" in question.by:
@@ -104,6 +110,10 @@ class Analysis:
         result.warnings = distinct(self.warnings)
         return result
 
+    @property
+    def shapes(self) -> list[Shape]:
+        return self._shapes.all
+
     def require_samples(self) -> None:
         if not any(each.count for each in self.numbered.values()):
             raise self._nothing_measured()
@@ -119,18 +129,40 @@ class Analysis:
                 self.warnings.append(
                     Notice(code="NO_EVENTS", message=message, selector=selector.text)
                 )
-        return list(chosen.values()) if selectors else self._shapes.all
+        if not selectors:
+            return [each for each in self._shapes.all if not self._is_context(each)]
+        if names := sorted(
+            {s.name for s in chosen.values() if s.kind == "syscall" and self._is_context(s)}
+        ):
+            message = (
+                f"{listing(names)} was recorded only to explain other spans, without its calls of "
+                "under 10 µs."
+            )
+            self.warnings.append(Notice(code="SPANS_FILTERED", message=message, names=names))
+        return list(chosen.values())
+
+    def _is_context(self, shape: Shape) -> bool:
+        """Whether `--explain` alone recorded it."""
+        header = self._capture.sources[shape.source].header
+        if not header or not header.context:
+            return False
+        return selects_any(header.context, shape) and not selects_any(header.selectors, shape)
 
     def _spans(self) -> dict[int, Measurement]:
         question, shapes, database = self._question, self._shapes, self._capture.database
         named: dict[tuple[str, str], list[Shape]] = {}
         for shape in self._chosen:
             if shape.begins or shape.ends:
-                named.setdefault((shape.kind, shape.name), []).append(shape)
+                is_step = question.joins_steps and _STEP.fullmatch(shape.name)
+                named.setdefault((shape.kind, _STEPS if is_step else shape.name), []).append(shape)
         groups = [
             Group(
                 same,
-                {"kind": kind, "name": name, "selector": selector_for(kind, name)}
+                {
+                    "kind": kind,
+                    "name": name,
+                    "selector": f"{kind}:{name}" if name == _STEPS else selector_for(kind, name),
+                }
                 | {"match": "exact", "confidence": "exact"}
                 | {"probe_cost_ns": shapes.probe_cost_ns(same)},
             )

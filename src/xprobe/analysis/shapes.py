@@ -6,13 +6,15 @@ SQL then sees only shape numbers.
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from xprobe.analysis.statements import statement
 from xprobe.capture.store import Capture
+from xprobe.errors import XprobeError
 from xprobe.events import HOST_CLOCK, Probe
-from xprobe.selectors import Selector
+from xprobe.selectors import Selector, parse_selector
 from xprobe.target.file_names import names_of
 from xprobe.target.names import FunctionName
 
@@ -100,6 +102,18 @@ class Shapes:
 def id_list(shapes: Iterable[Shape]) -> str:
     """For `shape IN (…)`."""
     return ", ".join(str(shape.id) for shape in shapes) or "NULL"
+
+
+def selects_any(texts: Iterable[str], shape: Shape) -> bool:
+    """Of a header's selectors, which a later release may have written."""
+    return any(each and _selects(each, shape) for each in map(_parsed, texts))
+
+
+@cache
+def _parsed(text: str) -> Selector | None:
+    with suppress(XprobeError):
+        return parse_selector(text)
+    return None
 
 
 def selects_probe(selector: Selector, probe: Probe) -> bool:

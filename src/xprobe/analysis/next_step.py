@@ -1,0 +1,45 @@
+"""The command that looks closer at what `explain` found."""
+
+import shlex
+
+from xprobe.analysis.results import Measurement
+from xprobe.analysis.verdict import Growth
+from xprobe.capture.source import Source
+
+_SELECTORS = {
+    "on_cpu": "cpu:sample",
+    "run_queue": "sched:run_queue",
+    "gc": "python:gc",
+    "gil": "python:sample",
+    "page_fault": "cpu:sample",
+    "gpu_wait": "cuda:kernel",
+}
+
+
+def next_command(
+    source: Source, measurement: Measurement, growth: Growth, has_context: bool
+) -> str | None:
+    if not (parts := growth.ranked()):
+        return None
+    part, header = parts[0], source.header
+    closer = next((each.selector for each, _ in growth.grown(part) if each.selector), None)
+    what = ["-e", closer or _SELECTORS.get(part, "cpu:sample")]
+    if header and header.imported_from:
+        return shlex.join(["xprobe", "measure", source.label, *what * bool(closer)])
+    verb = "explain" if closer and part == "on_cpu" else "measure"
+    if part == "unknown" and not has_context:
+        pair = ["--from", measurement.from_selector or "", "--to", measurement.to_selector or ""]
+        verb, what = (
+            "explain",
+            pair if measurement.from_selector else ["-e", measurement.selector or ""],
+        )
+    target = ["--pid", str(measurement.slowest[0].pid if measurement.slowest else "PID")]
+    target += ["--duration", "10s"]
+    if (
+        header
+        and isinstance(header.command, list)
+        and source.footer
+        and source.footer.exit_status is not None
+    ):
+        target = ["--", *header.command]
+    return shlex.join(["xprobe", verb, *what, *target])

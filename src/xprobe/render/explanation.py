@@ -1,0 +1,75 @@
+"""The result of `explain`."""
+
+from rich.console import Console
+
+from xprobe.analysis.results import PARTS, Finding, Instance, Measurement, MeasureResult, Verdict
+from xprobe.render.measurements import MOST_ROWS, duration, print_figures, print_quality
+from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.text import shorten
+from xprobe.units import format_duration
+
+_MOST_EXPLAINED = 3
+_MOST_FINDINGS = 4
+_MORE_DETAILS = 2
+
+
+def print_explanation(console: Console, result: MeasureResult) -> None:
+    print_figures(console, result.measurements[:MOST_ROWS])
+    print_rest(console, len(result.measurements) - MOST_ROWS)
+    print_quality(console, result.capture)
+    print_verdicts(console, [each for each in result.measurements if each.verdict])
+
+
+def print_verdicts(console: Console, explained: list[Measurement]) -> None:
+    for each in explained[:_MOST_EXPLAINED]:
+        assert each.verdict
+        keys = ("rank", "pid", "tid", "depth")
+        where = "".join(
+            f", {key} {getattr(each, key)}" for key in keys if key in each.model_fields_set
+        )
+        print_heading(console, f"Where the slowest of {shorten(each.name)}{where} spent their time")
+        _print_instances(console, each)
+        _print_verdict(console, each.verdict)
+    print_rest(console, len(explained) - _MOST_EXPLAINED)
+
+
+def _print_instances(console: Console, measurement: Measurement) -> None:
+    rows = [
+        (f"tid {each.tid}", each.breakdown_ns or {}, _cause(each)) for each in measurement.slowest
+    ]
+    if measurement.typical_ns:
+        rows.insert(0, ("typical", measurement.typical_ns, ""))
+    parts = [part for part in PARTS if any(times.get(part) for _, times, _ in rows)]
+    cells = [
+        (
+            title,
+            format_duration(sum(times.values())),
+            *(duration(times.get(part) or None) for part in parts),
+            cause,
+        )
+        for title, times, cause in rows
+    ]
+    print_table(console, ["", "latency", *parts, "cause"], cells, (len(parts) + 2,))
+
+
+def _cause(instance: Instance) -> str:
+    details = (each.what for each in instance.details or () if each.part == instance.cause)
+    return ": ".join(filter(None, (instance.cause, shorten(next(details, ""), 70))))
+
+
+def _print_verdict(console: Console, verdict: Verdict) -> None:
+    if not verdict.findings:
+        return
+    print_heading(console, f"Verdict, from the slowest {verdict.slow_instances:,}")
+    for finding in filter(None, [*verdict.findings[:_MOST_FINDINGS], verdict.gpu_idle]):
+        _print_finding(console, finding)
+    if verdict.next_command:
+        print_line(console, plain("next: ", "cyan"), verdict.next_command)
+
+
+def _print_finding(console: Console, finding: Finding) -> None:
+    print_line(console, f"{finding.text}.")
+    for each in finding.details[1 : 1 + _MORE_DETAILS]:
+        print_line(
+            console, plain(f"    {each.ns / finding.excess_ns:.0%} of that: {each.what}", "dim")
+        )
