@@ -39,7 +39,7 @@ static PyObject *begin(PyObject *self, PyObject *const *arguments, ssize_t count
 /* Its last argument is what `begin` returned. */
 static PyObject *end(PyObject *self, PyObject *const *arguments, ssize_t count) {
     (void)self;
-    uint64_t end_ns = xp_now_ns();
+    uint64_t end_ns = xp_quick_now_ns();
     struct xp_draft draft;
     struct token token;
     if (count == 3 && read_draft(&draft, XP_ENTRY_SPAN, arguments, count) &&

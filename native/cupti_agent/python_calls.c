@@ -126,7 +126,7 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
         struct xp_draft draft = draft_of(function, call->label);
         call->span = xp_python_begin(&draft);
     } else if (function.flags & XP_FUNCTION_CALIBRATES) {
-        call->span.start_ns = xp_now_ns();
+        call->span.start_ns = xp_quick_now_ns();
     } else if (is_shown) {
         xp_count_drop();
     }

@@ -29,7 +29,7 @@ xp_call_write_quickly(struct xp_function function, uint16_t flags, uint64_t id, 
     if (XP_LIKELY(has_room)) {
         struct xp_entry *entry = (struct xp_entry *)(writer->bytes + writer->used);
         *entry = (struct xp_entry){XP_ENTRY_CALL, flags, 0, name, main_name, 0, id};
-        entry->ts_ns = ts_ns ? ts_ns : xp_now_ns();
+        entry->ts_ns = ts_ns ? ts_ns : xp_quick_now_ns();
         xp_ring_commit(writer, sizeof(*entry));
     }
     xp_leave(thread);
@@ -54,7 +54,7 @@ xp_call_start(const void *frame, struct xp_function function, PyObject *code) {
 
 static inline __attribute__((always_inline)) void
 xp_call_finish(const void *frame, struct xp_function function, bool is_unwinding) {
-    uint64_t end_ns = function.flags & XP_FUNCTION_HIDES ? 0 : xp_now_ns();
+    uint64_t end_ns = function.flags & XP_FUNCTION_HIDES ? 0 : xp_quick_now_ns();
     struct xp_call *call = xp_frames_find(frame);
     if (XP_LIKELY(call && call->function.flags == XP_FUNCTION_SELECTED && call->span.id &&
                   !call->label && !call->span.start_ns && !call->span.is_dropped &&

@@ -18,7 +18,7 @@ static long number_in(PyObject *info, const char *key) {
 /* It may not remove itself: the collector is going through the list. */
 static PyObject *on_collection(PyObject *self, PyObject *const *arguments, ssize_t count) {
     (void)self;
-    uint64_t now_ns = xp_now_ns();
+    uint64_t now_ns = xp_quick_now_ns();
     struct xp_name phase = {0};
     if (count != 2 || !xp_python_is_live(false) || !xp_name_add_str(&phase, arguments[0]))
         return xp_py_keep(xp_py._Py_NoneStruct);

@@ -186,6 +186,7 @@ static void serve(uint32_t epoch) {
     if (watched_life != xp_py_life && xp_py.Py_AtExit(forget_interpreter) == 0)
         watched_life = xp_py_life;
     config_hash = hash;
+    xp_quick_clock_reset();
     enum xp_python_state state = hook(config);
     if (state == XP_PYTHON_HOOKED && has_call_hooks)
         xp_calls_calibrate();

@@ -5,8 +5,8 @@
 #ifndef XPROBE_AGENT_PYTHON_SESSION_H
 #define XPROBE_AGENT_PYTHON_SESSION_H
 
-#include "entries.h"
 #include "python_api.h"
+#include "quick_clock.h"
 #include "thread_state.h"
 
 /* For the control thread. */
@@ -58,8 +58,9 @@ struct xp_python_span {
 
 static inline struct xp_python_span xp_python_begin(struct xp_draft *draft) {
     struct xp_python_span span = {.id = draft->id = ++xp_python.last_span_id};
+    draft->ts_ns = xp_quick_now_ns();
     if (xp_python.min_duration_ns)
-        span.start_ns = xp_now_ns();
+        span.start_ns = draft->ts_ns;
     else
         span.is_dropped = !xp_python_write(draft);
     return span;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The workload of `xprobe demo`: a toy request loop in which one look-up in 25 misses its cache
- * and waits. It says when it is ready, and ends when its standard input closes. */
+ * and sleeps. It says when it is ready, and ends when its standard input closes. */
 #include <poll.h>
 #include <stdint.h>
 #include <stdio.h>

@@ -9,6 +9,7 @@ from xprobe.errors import XprobeError
 from xprobe.render.exports import chrome
 
 from captures import ask, faults, opened
+from support import xprobe
 
 CAPTURES = Path(__file__).parents[3] / "shared/captures"
 if not CAPTURES.is_dir():
@@ -79,3 +80,16 @@ def test_every_expected_figure_also_after_export(name):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_gaps_at_their_edges_are_not_faults(name):
     assert faults(CAPTURES / name) == {}
+
+
+def test_slow_steps_are_explained():
+    """The synchronising calls of one step, added up by SQL, are its wait for the GPU."""
+    path = CAPTURES / "kineto/a100_2023_cudagraphs.json.gz"
+    (steps,) = xprobe("explain", "--json", path).result()["measurements"]
+    step = steps["slowest"][0]
+    sql = f"""SELECT sum(duration_ns) FROM spans WHERE kind = 'gpu_api' AND tid = {step["tid"]}
+        AND start_ns - {step["start_ns"]} BETWEEN 0 AND {step["latency_ns"]}
+        AND (name LIKE '%Synchronize' OR (name = 'cudaMemcpyAsync' AND duration_ns >= 100000))"""
+    ((waited,),) = xprobe("query", "--json", path, "--sql", sql).result()["rows"]
+    assert (steps["count"], step["breakdown_ns"]["gpu_wait"]) == (5, waited)
+    assert "ncclKernel_SendRecv" in steps["verdict"]["findings"][0]["text"]

@@ -229,3 +229,14 @@ def test_a_hot_spots_selector_times_it(start_app, during, python_312_or_later):
     app = start_app(python_312_or_later)
     (profile,) = during(app, ["-e", "python:sample", "--blocking"], "fib(35)")["profiles"]
     assert calls(during(app, ["-e", profile["hot_spots"][0]["selector"]], "fib(5)")) == {"fib": 15}
+
+
+def test_times_are_on_the_monotonic_clock(start_app, during, capture, python_312_or_later):
+    """Calls this close together are stamped from the processor's counter."""
+    app = start_app(python_312_or_later)
+    during(app, own("leaf"), "exec times = [leaf() or time.monotonic_ns() for _ in range(50_000)]")
+    theirs, slack_ns = app.ask("times"), 300
+    ours = [each["ts_ns"] for each in events(capture, phase="end")]
+    assert len(ours) == 50_000
+    between = zip(theirs, ours[1:], theirs[1:], strict=False)
+    assert all(before - slack_ns < at < after + slack_ns for before, at, after in between)

@@ -43,12 +43,14 @@ class Splitter:
             breakdown.parts[cause.part] += ns
             if cause.part == "gpu_wait" and running:
                 cause = _named(running, "gpu_wait", "")
+            elif cause.part == "gpu_wait" and self._around.recorded[subject.source].gpu:
+                cause = cause._replace(who="with the GPU idle")
             if cause.what:
                 breakdown.details[cause] += ns
         for cause, child, ns in overlaps(painted, self._children(subject, subject.lane)):
             if child and (cause.part, child.kind) != ("gpu_wait", "gpu_api"):
                 breakdown.details[_named(child, cause.part, "in ")] += ns
-        breakdown.details += self._hot_code(subject, painted)
+        breakdown.details += self._hot_code(subject, painted, breakdown.parts)
         if self._around.recorded[subject.source].gpu and subject.end_tid:
             for running, host, ns in overlaps(work, self._children(subject, subject.process)):
                 if not running:
@@ -124,36 +126,30 @@ class Splitter:
         self, subject: Subject, lane: tuple[int, int, int]
     ) -> list[Segment[Shape | None]]:
         begun = self._around.spans[lane].starting_in(subject.start_ns, subject.end_ns)
-        around = [
-            each for each in begun if each[0] == subject.start_ns and each[1] >= subject.end_ns
-        ]
-        return _innermost(
-            subject,
-            [
-                each
-                for each in begun
-                if each not in around or (each[1] == subject.end_ns and each[2].id != subject.shape)
-            ],
-        )
+        own = subject.start_ns, subject.end_ns, subject.shape
+        inside = (each for each in begun if each[0] > subject.start_ns or each[1] <= subject.end_ns)
+        return _innermost(subject, [each for each in inside if (*each[:2], each[2].id) != own])
 
-    def _hot_code(self, subject: Subject, painted: list[Segment[Cause]]) -> Counter[Cause]:
-        """Each sample stands for its period, so this is an estimate."""
+    def _hot_code(
+        self, subject: Subject, painted: list[Segment[Cause]], parts: Counter[str]
+    ) -> Counter[Cause]:
+        """An estimate. A sample stands for its period, or for its share of a shorter part."""
         samples = self._around.samples[subject.lane].starting_in(subject.start_ns, subject.end_ns)
-        period_ns = self._around.sample_period_ns(subject.source) if samples else None
-        hot: Counter[Cause] = Counter()
-        parts = Track(painted if period_ns else [])
-        for ts_ns, _, stack in samples if period_ns else ():
-            part = parts.overlapping(ts_ns, ts_ns + 1)[0][2].part
+        if not samples or not (period_ns := self._around.sample_period_ns(subject.source)):
+            return Counter()
+        timeline, seen = Track(painted), Counter[Cause]()
+        for ts_ns, _, stack in samples:
+            part = timeline.overlapping(ts_ns, ts_ns + 1)[0][2].part
             # Python frames say more than the interpreter's, and the program's than the kernel's.
             frames = [each for each in stack.frames if each.kind == "python"] or [
                 each for each in stack.frames if each.name and each.kind != "kernel"
             ]
             if frames and part in ("on_cpu", "page_fault", "unknown"):
                 names = " ← ".join(shorten(each.name or "?", 60) for each in frames[:3])
-                hot[Cause(part, f"sampled in {names}", selector=frames[0].selector)] += (
-                    period_ns or 0
-                )
-        return hot
+                seen[Cause(part, f"sampled in {names}", selector=frames[0].selector)] += 1
+        in_part = Counter(each.part for each in seen.elements())
+        weights = {part: min(period_ns, parts[part] // count) for part, count in in_part.items()}
+        return Counter({cause: count * weights[cause.part] for cause, count in seen.items()})
 
 
 def _innermost(subject: Subject, spans: list[Segment[Shape]]) -> list[Segment[Shape | None]]:

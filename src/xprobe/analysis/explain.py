@@ -31,12 +31,10 @@ def can_explain(capture: Capture) -> bool:
 
 
 def explain(capture: Capture, question: Question) -> MeasureResult:
-    if not question.query.selectors and not any(
-        s.header and s.header.context is not None for s in capture.sources
-    ):
+    if not question.query.selectors:
         question = replace(question, query=_default_query(capture))
     # The typical instance is among those that a filter would leave out.
-    least_ns = question.min_duration_ns or 0
+    least_ns = question.min_duration_ns or -(2**63)
     analysis = Analysis(capture, replace(question, min_duration_ns=None, joins_steps=True))
     analysis.require_samples()
     largest = sorted(analysis.numbered.items(), key=lambda item: -item[1].latency_ns.total)
@@ -71,7 +69,7 @@ def _has_steps(capture: Capture) -> bool:
 def _default_query(capture: Capture) -> Query:
     if _has_steps(capture):
         return Query((parse_selector(_STEPS),))
-    if any(each.header and each.header.pair for each in capture.sources):
+    if any(each.header and each.header.selectors for each in capture.sources):
         return Query()
     raise usage_error(
         "Say what to explain, with -e or with --from and --to.",

@@ -13,15 +13,12 @@ _MOST_FINDINGS = 4
 _MORE_DETAILS = 2
 
 
-def print_explanation(console: Console, result: MeasureResult) -> None:
+def print_explanation(console: Console, result: MeasureResult, most: int = _MOST_EXPLAINED) -> None:
     print_figures(console, result.measurements[:MOST_ROWS])
     print_rest(console, len(result.measurements) - MOST_ROWS)
     print_quality(console, result.capture)
-    print_verdicts(console, [each for each in result.measurements if each.verdict])
-
-
-def print_verdicts(console: Console, explained: list[Measurement]) -> None:
-    for each in explained[:_MOST_EXPLAINED]:
+    explained = [each for each in result.measurements if each.verdict]
+    for each in explained[:most]:
         assert each.verdict
         keys = ("rank", "pid", "tid", "depth")
         where = "".join(
@@ -30,7 +27,8 @@ def print_verdicts(console: Console, explained: list[Measurement]) -> None:
         print_heading(console, f"Where the slowest of {shorten(each.name)}{where} spent their time")
         _print_instances(console, each)
         _print_verdict(console, each.verdict)
-    print_rest(console, len(explained) - _MOST_EXPLAINED)
+    if most > 1:
+        print_rest(console, len(explained) - most)
 
 
 def _print_instances(console: Console, measurement: Measurement) -> None:
@@ -54,7 +52,9 @@ def _print_instances(console: Console, measurement: Measurement) -> None:
 
 def _cause(instance: Instance) -> str:
     details = (each.what for each in instance.details or () if each.part == instance.cause)
-    return ": ".join(filter(None, (instance.cause, shorten(next(details, ""), 70))))
+    what = next(details, "")
+    is_news = what not in ("page faults", "waiting for a CPU", "waiting for the GIL")
+    return ": ".join(filter(None, (instance.cause, shorten(what, 70) * is_news)))
 
 
 def _print_verdict(console: Console, verdict: Verdict) -> None:

@@ -1,0 +1,76 @@
+"""How often `explain` is right, and what it costs."""
+
+import json
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
+from statistics import median
+
+from harness import HERE, PIPE, XPROBE, report, verdict, xprobe
+from python_cost import find_python
+
+TARGETS = HERE.parent / "tests/targets"
+
+
+def servers(folder):
+    subprocess.run(
+        ["cc", "-O2", "-pthread", TARGETS / "stalls.c", "-o", folder / "stalls"], check=True
+    )
+    yield "C", [folder / "stalls", folder], "uprobe:stalls:handle"
+    for version in ("3.13", "3.11"):
+        command = [find_python(version), TARGETS / "stalls.py", folder]
+        yield f"Python {version}", command, "python:stalls:handle"
+
+
+@contextmanager
+def serving(command):
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as server:
+        server.stdout.readline()
+        yield server
+        server.communicate()
+
+
+def serve(server, requests, stalls):
+    print(requests, int(stalls), file=server.stdin, flush=True)
+    return json.loads(server.stdout.readline())
+
+
+def explain_accuracy(folder):
+    """The cause given for each planted stall, among 2,400 requests of 1 ms."""
+    capture = folder / "capture.jsonl"
+    for name, command, selector in servers(folder):
+        with serving(command) as server, xprobe(server.pid, selector, capture, "--explain"):
+            stalls = serve(server, 2400, True)["stalls"]
+        answer = subprocess.check_output([XPROBE, "explain", "--json", "--slowest=2400", capture])
+        slowest = json.loads(answer)["measurements"][0]["slowest"]
+        found = [
+            (cause, next(each for each in slowest if began <= each["start_ns"] <= ended))
+            for cause, began, ended in stalls
+        ]
+        wrong = Counter(
+            f"{cause} as {each['cause']}" for cause, each in found if each["cause"] != cause
+        )
+        unknown = 100 * sum(each["breakdown_ns"]["unknown"] for _, each in found)
+        unknown /= sum(each["latency_ns"] for _, each in found)
+        share = 100 * wrong.total() / len(found)
+        report(
+            f"{name}: wrong of {len(found)} {dict(wrong) or ''}", f"{share:.1f}%", verdict(share, 5)
+        )
+        report(f"{name}: unknown time", f"{unknown:.2f}%", verdict(unknown, 5))
+
+
+def explain_cost(folder):
+    """The median request as its client times it, with --explain over the selector alone."""
+    for name, command, selector in servers(folder):
+        ratios = []
+        with serving(command) as server:
+            for _ in range(9):
+                medians = []
+                for options in ([], ["--explain"]):
+                    with xprobe(server.pid, selector, folder / "capture.jsonl", *options):
+                        medians.append(serve(server, 700, False)["median_ns"])
+                ratios.append(medians[1] / medians[0])
+        report(name, f"{median(ratios):.3f}x", verdict(median(ratios), 1.05))
+
+
+BENCHMARKS = explain_accuracy, explain_cost
