@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 from statistics import median
 
-from harness import HERE, PIPE, XPROBE, report, verdict, xprobe
+from harness import HERE, PIPE, XPROBE, report, verdict, workload, xprobe
 from python_cost import find_python
 
 TARGETS = HERE.parent / "tests/targets"
@@ -73,4 +73,20 @@ def explain_cost(folder):
         report(name, f"{median(ratios):.3f}x", verdict(median(ratios), 1.05))
 
 
-BENCHMARKS = explain_accuracy, explain_cost
+def scheduling_cost(folder):
+    """What the sched: probes add to a process that is not recorded."""
+    subprocess.run(["cc", "-O2", HERE / "switches.c", "-o", folder / "switches"], check=True)
+
+    def least():
+        runs = [subprocess.check_output([folder / "switches"]).split() for _ in range(15)]
+        return [min(map(float, each)) for each in zip(*runs, strict=True)]
+
+    with workload(folder) as idle:
+        before = least()
+        with xprobe(idle.pid, "sched:off_cpu", folder / "capture.jsonl", "-e", "sched:page_fault"):
+            during = least()
+    for what, plain, probed in zip(("A switch", "A page fault"), before, during, strict=True):
+        report(f"{what}, over its {plain:.0f} ns", f"{probed - plain:+.0f} ns")
+
+
+BENCHMARKS = explain_accuracy, explain_cost, scheduling_cost

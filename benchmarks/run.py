@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import explaining
+
 import agent_cost
 import cupti_rate
 import python_cost
@@ -12,7 +14,7 @@ import reading
 import sampling
 import tracing
 
-MODULES = tracing, agent_cost, python_cost, cupti_rate, sampling, reading
+MODULES = tracing, agent_cost, python_cost, explaining, cupti_rate, sampling, reading
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
