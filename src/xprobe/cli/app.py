@@ -16,6 +16,7 @@ from xprobe.cli import (
     diff,
     discover,
     doctor,
+    explain,
     export,
     list_selectors,
     measure,
@@ -28,7 +29,7 @@ from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError, usage_error
 
 app = typer.Typer(
-    help="How long from X to Y in a running process?",
+    help="How long from X to Y in a running process, and why are the slow ones slow?",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -41,6 +42,7 @@ app.command("list")(list_selectors.list_selectors)
 app.command()(validate.validate)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(trace.trace)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(measure.measure)
+app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(explain.explain)
 app.command()(diff.diff)
 app.command()(check.check)
 app.command()(export.export)

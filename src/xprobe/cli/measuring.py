@@ -1,19 +1,26 @@
 """Measuring a live target, for `measure` and `demo`."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from xprobe.analysis.aggregates import measure_summaries
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
 from xprobe.capture.source import Source
+from xprobe.capture.store import Capture
 from xprobe.capture.writer import SCRATCH_LABEL, CaptureWriter, scratch_file
 from xprobe.cli.live import Live
 from xprobe.errors import Code, XprobeError
 from xprobe.recording.identity import output_path
 
 
-def measure_live(live: Live, question: Question, file: str | None) -> MeasureResult:
+def measure_live(
+    live: Live,
+    question: Question,
+    file: str | None,
+    analyse: Callable[[Capture, Question], MeasureResult] = measure,
+) -> MeasureResult:
     """Records to `file`, or to a nameless temporary one, and measures that."""
     with ExitStack() as stack:
         if file:
@@ -28,7 +35,7 @@ def measure_live(live: Live, question: Question, file: str | None) -> MeasureRes
                 source = Source("the recording", recording.header, recording.footer)
                 return measure_summaries(recording.summaries, source)
             with live.output.read([path], None) as capture:
-                return measure(capture, question)
+                return analyse(capture, question)
         except XprobeError as error:
             # With other results, a selector that never resolved is among their warnings.
             if recording.failure and error.code == Code.NO_MATCHED_SAMPLES:

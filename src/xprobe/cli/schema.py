@@ -29,6 +29,7 @@ def schemas() -> dict[str, dict[str, Any]]:
         "capture": line,
         "event": events.Event,
         "measure": MeasureResult,
+        "explain": MeasureResult,
         "diff": DiffResult,
         "check": CheckResult,
         "query": QueryResult,
