@@ -13,8 +13,9 @@ from xprobe.errors import usage_error
 from xprobe.text import counted, valid_unicode
 
 # Each is a module of xprobe.render.exports.
-_OF_STACKS = ("speedscope", "folded")
-_FORMATS = ("jsonl", "chrome", "perfetto", "parquet", *_OF_STACKS)
+_FORMATS = ("jsonl", "chrome", "perfetto", "parquet", "speedscope", "folded", "html")
+# What is written by those that do not hold the events themselves.
+_SUMMARIES = {"speedscope": "the stacks of ", "folded": "the stacks of ", "html": "a report on "}
 
 
 def export(
@@ -61,7 +62,7 @@ def export(
         ((events,),) = capture.database.execute("SELECT count(*) FROM event_rows").fetchall()
         quality, warnings = read_quality(capture, events)
     with suppress(OSError):
-        what = "the stacks of " * (format_name in _OF_STACKS) + counted(events, "event")
+        what = _SUMMARIES.get(format_name, "") + counted(events, "event")
         print_line(output.stderr, f"Wrote {what} to {file}.")
     result = ExportResult(
         path=valid_unicode(file), format=format_name, capture=quality, warnings=warnings

@@ -1,0 +1,63 @@
+// Building the page. Strings become text nodes, and nothing is ever parsed as HTML.
+
+const report = JSON.parse(document.getElementById("data").textContent);
+
+function filled(node, { style = {}, on = {}, ...attributes }, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  for (const [name, listener] of Object.entries(on)) node.addEventListener(name, listener);
+  // The policy forbids the style attribute, and allows this.
+  for (const [name, value] of Object.entries(style)) node.style.setProperty(name, value);
+  return refill(node, children);
+}
+
+// Children may be nested in arrays. Those that are falsy are left out.
+function refill(node, ...children) {
+  node.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+function html(tag, attributes = {}, ...children) {
+  return filled(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function section(id, title, ...children) {
+  return html("section", { id }, html("h2", {}, title), children);
+}
+
+function note(...children) {
+  return html("p", { class: "note" }, children);
+}
+
+function code(text) {
+  return html("code", {}, text);
+}
+
+// For a list that holds `shown` out of `count`.
+function cutNote({ shown, count }, what, rest = "") {
+  if (shown.length === count) return null;
+  const kept = `${number(shown.length)} of ${number(count)} ${what}`;
+  return html("p", { class: "cut" }, `To stay small, this file holds ${kept}. ${rest}`);
+}
+
+function searchBox(label, onInput) {
+  const on = { input: (event) => onInput(event.target.value.toLowerCase()) };
+  return html("input", { type: "search", placeholder: label, "aria-label": label, on });
+}
+
+// `options` maps each value to its text.
+function choice(label, options, onChange) {
+  const items = Object.entries(options).map(([value, text]) => html("option", { value }, text));
+  const on = { change: (event) => onChange(event.target.value) };
+  return html("label", {}, `${label} `, html("select", { on }, items));
+}
+
+function legend(entries) {
+  const item = ([color, text]) =>
+    html("span", {}, html("i", { style: { background: `var(--${color})` } }), text);
+  return html("p", { class: "legend" }, entries.map(item));
+}

@@ -1,0 +1,76 @@
+// Where the slowest instances spent their time, beside the typical one.
+
+// A part that a later release adds has no colour of its own.
+function partColor(part) {
+  return `${part}, var(--unknown)`;
+}
+
+function breakdownRow(label, breakdown, longest_ns, ...remarks) {
+  const total_ns = sum(Object.values(breakdown));
+  const piece = (part) => {
+    const ns = breakdown[part];
+    const style = { width: `${(100 * ns) / longest_ns}%`, background: `var(--${partColor(part)})` };
+    return ns > 0 && html("i", { title: `${part}: ${duration(ns)}`, "data-part": part, style });
+  };
+  const largest = report.parts
+    .filter((part) => breakdown[part] > total_ns / 100)
+    .sort((a, b) => breakdown[b] - breakdown[a])
+    .map((part) => `${part} ${duration(breakdown[part])}`);
+  return html(
+    "div",
+    { class: "breakdown" },
+    html("span", {}, label),
+    html("b", {}, duration(total_ns)),
+    html("div", { class: "stack" }, report.parts.map(piece)),
+    html("small", {}, html("span", {}, largest.join(", ")), remarks.filter(Boolean).map((each) => ` · ${each}`)),
+  );
+}
+
+function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
+  const slow = slowest.filter((each) => each.breakdown_ns);
+  const breakdowns = [typical_ns ?? {}, ...slow.map((each) => each.breakdown_ns)];
+  const parts = report.parts.filter((part) => breakdowns.some((each) => each[part] > 0));
+  const findings = [...(verdict?.findings ?? []), verdict?.gpu_idle].filter(Boolean);
+  const slowRow = (each) => {
+    const details = (each.details ?? []).filter(({ part }) => part === each.cause).slice(0, 2);
+    const named = details.map(({ what, ns }) => `${what} ${duration(ns)}`).join(", ");
+    const label = each.cause ? `slow: ${each.cause}` : "slow";
+    return breakdownRow(label, each.breakdown_ns, latency_ns.max, named, whereItRan(each));
+  };
+  return html(
+    "div",
+    { class: "card" },
+    html("h3", {}, name),
+    html("ul", { class: "findings" }, findings.map((each) => html("li", {}, each.text))),
+    legend(parts.map((part) => [partColor(part), part])),
+    typical_ns
+      ? breakdownRow("typical", typical_ns, latency_ns.max)
+      : note("Only slow spans were kept, so there is no typical one to compare with."),
+    slow.map(slowRow),
+    verdict?.next_command && note("Next: ", code(verdict.next_command)),
+  );
+}
+
+function explainSection() {
+  const { explained, why_unexplained, measurements } = report;
+  if (!measurements.count) return null;
+  const title = "Why the slow ones are slow";
+  if (!explained.count) {
+    const advice = ["Record with ", code("xprobe trace --explain -e SELECTOR"), " to see this."];
+    return section("explain", title, note(why_unexplained ?? advice));
+  }
+  const body = html("div", {}, explanationOf(explained.shown[0]));
+  const names = { ...explained.shown.map((each) => each.name) };
+  const show = (at) => refill(body, explanationOf(explained.shown[at]));
+  return section(
+    "explain",
+    title,
+    note(
+      "Each bar adds up to its latency, and is labelled with the part that grew most. ",
+      explained.count < measurements.count && ["For other rows, run ", code("xprobe explain -e SELECTOR"), "."],
+    ),
+    explained.shown.length > 1 && choice("Explain", names, show),
+    body,
+    cutNote(explained, "explanations"),
+  );
+}

@@ -1,0 +1,120 @@
+// Flame graphs, with the outermost frame on top.
+
+const FRAME_HEIGHT = 19;
+// Of the width. Narrower frames are drawn once zoomed into.
+const NARROWEST_SHARE = 0.001;
+
+function flameTree(nodes) {
+  const frames = nodes.map(([, name, kind, total, own]) => ({ name, kind, total, own, children: [] }));
+  nodes.forEach(([parent], at) => {
+    frames[at].parent = frames[parent];
+    frames[at].parent?.children.push(frames[at]);
+  });
+  return frames;
+}
+
+// The same name has the same colour everywhere.
+function frameHue({ name, kind }) {
+  const hash = [...name].reduce((value, letter) => (value * 31 + letter.codePointAt(0)) % 9973, 0);
+  return ({ kernel: 190, python: 90 }[kind] ?? 12) + (hash % 38);
+}
+
+// Parents come before their children, so a match inside a match counts once.
+function matchedWeight(frames, isMatch) {
+  const covered = new Set();
+  let weight = 0;
+  for (const frame of frames) {
+    if (covered.has(frame.parent)) covered.add(frame);
+    else if (isMatch(frame)) {
+      covered.add(frame);
+      weight += frame.total;
+    }
+  }
+  return weight;
+}
+
+function flameGraph({ sampler, nodes }) {
+  const frames = flameTree(nodes.shown);
+  const [root] = frames;
+  const weigh = sampler === null ? duration : (count) => counted(count, "sample");
+  const describe = ({ name, total, own }) =>
+    `${weigh(total)} (${percent(total / root.total)}), self ${weigh(own)}: ${name}`;
+  const canvas = html("div", { class: "frames" });
+  const status = html("p", { class: "status" }, describe(root));
+  const matched = html("span", { class: "note" });
+  let [zoomed, wanted] = [root, ""];
+  const isMatch = (frame) => wanted && frame !== root && frame.name.toLowerCase().includes(wanted);
+
+  const place = (depth, left, width) => ({
+    top: `${depth * FRAME_HEIGHT}px`,
+    left: `${100 * left}%`,
+    width: `${100 * width}%`,
+  });
+  const box = (frame, ...where) => {
+    const tell = () => refill(status, describe(frame));
+    const click = () => {
+      zoomed = frame;
+      draw();
+      canvas.querySelector(".zoomed").focus({ preventScroll: true });
+    };
+    const state = [isMatch(frame) && "match", frame === zoomed && "zoomed"].filter(Boolean);
+    const style = { ...place(...where), "--hue": frameHue(frame) };
+    const on = { click, mouseenter: tell, focus: tell };
+    return html("button", { class: state.join(" "), title: describe(frame), style, on }, frame.name);
+  };
+
+  function draw() {
+    const callers = [];
+    for (let frame = zoomed.parent; frame; frame = frame.parent) callers.unshift(frame);
+    const boxes = callers.map((frame, depth) => box(frame, depth, 0, 1));
+    const waiting = [[zoomed, callers.length, 0]];
+    let rows = 0;
+    for (const [frame, depth, start] of waiting) {
+      boxes.push(box(frame, depth, start, frame.total / zoomed.total));
+      let left = start;
+      for (const child of frame.children) {
+        if (child.total < NARROWEST_SHARE * zoomed.total) break;
+        waiting.push([child, depth + 1, left]);
+        left += child.total / zoomed.total;
+      }
+      // Left blank, the callees that are not drawn would pass for the frame's own time.
+      const rest = start + (frame.total - frame.own) / zoomed.total - left;
+      const hasRest = rest >= NARROWEST_SHARE;
+      const title = "Callees too small to show";
+      if (hasRest) boxes.push(html("i", { title, style: place(depth + 1, left, rest) }));
+      rows = Math.max(rows, depth + 1 + hasRest);
+    }
+    refill(canvas, boxes).style.height = `${rows * FRAME_HEIGHT}px`;
+  }
+
+  const search = (text) => {
+    wanted = text;
+    const share = percent(matchedWeight(frames, isMatch) / root.total);
+    refill(matched, wanted && ` ${nodes.count > frames.length ? "At least " : ""}${share} matches.`);
+    draw();
+  };
+  draw();
+  return html(
+    "div",
+    { class: "card" },
+    html("h3", {}, sampler === null ? "Spans" : `${sampler}:sample`),
+    sampler === null &&
+      note("Widths are time in spans, summed over threads and GPU streams, so they can exceed the capture's length."),
+    html("div", {}, searchBox("Highlight by name", search), matched),
+    html("div", { class: "flames" }, canvas),
+    status,
+    cutNote(nodes, "frames", "They are the widest; export --format folded gives all."),
+  );
+}
+
+function flamesSection() {
+  const graphs = report.flame_graphs;
+  if (!graphs.count) return null;
+  return section(
+    "flames",
+    "Flame graph",
+    note("Callers are above callees, widest first. Choose a frame to zoom in, and the top one to zoom out. Hatching is callees too small to show."),
+    graphs.shown.map(flameGraph),
+    cutNote(graphs, "samplers"),
+  );
+}

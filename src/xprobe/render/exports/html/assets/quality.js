@@ -1,0 +1,35 @@
+// How far the capture can be trusted, and where it came from.
+
+function qualitySection() {
+  const { quality, warnings, recordings } = report;
+  const fact = (value, label, isBad = false) =>
+    html("div", { class: isBad ? "fact bad" : "fact" }, html("b", {}, value), label);
+  const facts = [
+    fact(number(quality.events), "events"),
+    fact(number(quality.dropped), "dropped", quality.dropped > 0),
+    fact(quality.complete ? "complete" : "not complete", "capture", !quality.complete),
+    quality.skipped_lines && fact(number(quality.skipped_lines), "invalid lines skipped", true),
+    quality.min_duration_ns && fact(duration(quality.min_duration_ns), "shortest kept", true),
+    quality.clock_error_ns && fact(duration(quality.clock_error_ns), "CUDA clock error, at most"),
+  ];
+  const columns = [
+    textColumn("file", (each) => each.file),
+    textColumn("host", (each) => each.host),
+    textColumn("command", (each) => each.command),
+    textColumn("recorded", (each) => each.recorded),
+    figureColumn("length", (each) => each.duration_ns),
+    textColumn("stopped by", (each) => each.stop_reason),
+    figureColumn("dropped", (each) => each.dropped || undefined, number),
+    textColumn("state", (each) => (each.complete ? undefined : "not complete")),
+  ];
+  const warning = (each) => html("li", {}, code(each.code), " ", each.message);
+  return section(
+    "quality",
+    "Capture quality",
+    html("div", { class: "facts" }, facts),
+    warnings.count && html("ul", { class: "warnings" }, warnings.shown.map(warning)),
+    cutNote(warnings, "warnings", "xprobe measure gives them all."),
+    new Table(columns, recordings.shown).node,
+    cutNote(recordings, "captures", "Those with faults come first."),
+  );
+}

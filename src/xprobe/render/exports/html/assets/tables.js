@@ -1,0 +1,78 @@
+// Tables that sort by any column.
+
+const FIRST_ROWS = 15;
+
+// A column has a `title` and a `value` of a row to sort by, which may be undefined. `show` turns
+// that value and its row into the cell's content. A column with no value in any row is left out.
+function textColumn(title, value, show = (text) => text) {
+  return { title, value, show, class: "text" };
+}
+
+function nameColumn(value, show = (name) => html("span", { title: name }, name)) {
+  return { ...textColumn("name", value, show), class: "name" };
+}
+
+function figureColumn(title, value, show = duration) {
+  return { title, value, show, class: "figure" };
+}
+
+class Table {
+  constructor(columns, rows, sortedBy) {
+    this.columns = columns.filter((column) => rows.some((row) => column.value(row) !== undefined));
+    this.rows = rows;
+    this.sorted = this.columns.find((column) => column.title === sortedBy);
+    this.descending = true;
+    this.most = FIRST_ROWS;
+    this.headings = this.columns.map((column) => {
+      const button = html("button", { on: { click: () => this.sortBy(column) } }, column.title);
+      return html("th", { class: column.class, scope: "col" }, button);
+    });
+    this.body = html("tbody");
+    this.footer = html("div");
+    const table = html("table", {}, html("thead", {}, html("tr", {}, this.headings)), this.body);
+    this.node = html("div", {}, html("div", { class: "scroll" }, table), this.footer);
+    this.draw();
+  }
+
+  sortBy(column) {
+    this.descending = column === this.sorted ? !this.descending : column.class === "figure";
+    this.sorted = column;
+    this.draw();
+  }
+
+  setRows(rows) {
+    this.rows = rows;
+    this.draw();
+  }
+
+  compare(first, second) {
+    const [a, b] = [this.sorted.value(first), this.sorted.value(second)];
+    // Rows with no value go last, either way.
+    if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
+    return ((a > b) - (a < b)) * (this.descending ? -1 : 1);
+  }
+
+  draw() {
+    const rows = this.sorted ? [...this.rows].sort((a, b) => this.compare(a, b)) : this.rows;
+    const order = this.descending ? "descending" : "ascending";
+    this.columns.forEach((column, at) => {
+      this.headings[at].setAttribute("aria-sort", column === this.sorted ? order : "none");
+    });
+    const cell = (column, row) => {
+      const value = column.value(row);
+      return html("td", { class: column.class }, value !== undefined && column.show(value, row));
+    };
+    const line = (row) => html("tr", {}, this.columns.map((column) => cell(column, row)));
+    refill(this.body, rows.slice(0, this.most).map(line));
+    const click = () => {
+      this.most *= 5;
+      this.draw();
+    };
+    const more = `Show more (${number(this.most)} of ${number(rows.length)} shown)`;
+    refill(
+      this.footer,
+      rows.length > this.most && html("button", { class: "more", on: { click } }, more),
+      !rows.length && note("No row matches."),
+    );
+  }
+}
