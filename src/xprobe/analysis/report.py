@@ -3,6 +3,8 @@
 import shlex
 
 from xprobe.analysis.caveats import distinct
+from xprobe.analysis.explain import can_explain, explain
+from xprobe.analysis.hot_spots import profiles
 from xprobe.analysis.measure import Analysis, Question
 from xprobe.analysis.report_charts import Charted
 from xprobe.analysis.report_flames import flame_graphs
@@ -12,7 +14,7 @@ from xprobe.analysis.statistics import largest_first
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Header
+from xprobe.events import Header, Notice
 from xprobe.selectors import Query
 
 _MOST_CHARTED = 500
@@ -30,6 +32,19 @@ def report(capture: Capture) -> Report:
     ranks = {each.rank for row in by_rank for each in row}
     # Each of these steps replaces the tables of the one before.
     result = _result(analysis)
+    explained, why_unexplained = [], None
+    if measurements and can_explain(capture):
+        try:
+            explanation = explain(capture, Question(query=Query()))
+        except XprobeError as error:
+            why_unexplained = Notice.of(error).message
+        else:
+            explained = [each for each in explanation.measurements if each.verdict]
+            result.warnings += explanation.warnings
+    sampled = [each for each in analysis.shapes if each.kind == "sample" and each.instants]
+    if sampled and not result.profiles:
+        # Samples that only `--explain` asked for are drawn too, so their flaws need their warnings.
+        profiles(capture, sampled, (), result.warnings)
     graphs = flame_graphs(capture)
     result.measurements = measurements
     result.warnings = distinct([*result.warnings, *capture.warnings])
@@ -41,8 +56,8 @@ def report(capture: Capture) -> Report:
         charts=charts,
         by_rank=by_rank,
         ranks=sorted(ranks, key=lambda rank: (rank is None, rank)),
-        explained=[],
-        why_unexplained=None,
+        explained=explained,
+        why_unexplained=why_unexplained,
         flame_graphs=graphs,
     )
 
@@ -72,7 +87,8 @@ def _recording(source: Source) -> Recording:
         file=source.label,
         host=header.host,
         command=shlex.join(command) if isinstance(command, list) else command,
-        recorded=", ".join(header.selectors) or header.imported_from,
+        selectors=", ".join(header.selectors) or None,
+        imported_from=header.imported_from,
         duration_ns=None if start_ns is None or end_ns is None else end_ns - start_ns,
         stop_reason=footer.stop_reason if footer else None,
         dropped=source.dropped,

@@ -10,8 +10,8 @@ class Recording(Model):
     file: str
     host: str | None
     command: str | None
-    # Its selectors, or the tool that it was imported from.
-    recorded: str | None
+    selectors: str | None
+    imported_from: str | None
     duration_ns: int | None
     stop_reason: str | None
     dropped: int

@@ -12,9 +12,9 @@ from xprobe.text import printable, shorten
 
 _LONGEST_TEXT = 600
 _MOST_FLAME_GRAPHS = 4
-# Every list has a share of its own, so that none crowds out another. The shares and the assets add
+# In bytes. Every list has its own, so that none crowds out another. These and the assets add
 # up to less than 5 MB.
-_BYTES = {
+SHARES = {
     "recordings": 100_000,
     "warnings": 150_000,
     "measurements": 1_200_000,
@@ -42,14 +42,14 @@ def page_data(report: Report) -> str:
         "instants": [each for each in result.instants if each.kind != "sample"],
         "devices": gpu.devices if gpu else [],
     }
-    data: dict[str, object] = {name: _fitted(items, _BYTES[name]) for name, items in lists.items()}
+    data: dict[str, object] = {name: _fitted(items, SHARES[name]) for name, items in lists.items()}
     graphs = report.flame_graphs[:_MOST_FLAME_GRAPHS]
     data["flame_graphs"] = {
         "count": len(report.flame_graphs),
         "shown": [
             {
                 "sampler": _plain(each.sampler),
-                "nodes": _fitted(each.nodes, _BYTES["flame_graphs"] // len(graphs)),
+                "nodes": _fitted(each.nodes, SHARES["flame_graphs"] // len(graphs)),
             }
             for each in graphs
         ],

@@ -62,7 +62,7 @@ function chartsOf(measurement, { histogram, timelines, timeline_count }) {
       { class: "histogram" },
       html("h4", {}, "Histogram"),
       histogramPlot(latency, histogram),
-      note("Latency is on a log scale. Even a count of 1 is drawn high enough to see."),
+      note("Latency is on a log scale. Tiny bars are made taller."),
     ),
     html(
       "div",

@@ -26,14 +26,20 @@ function breakdownRow(label, breakdown, longest_ns, ...remarks) {
   );
 }
 
+// The text already has the first detail.
+function findingItem({ text, details, excess_ns }) {
+  const more = ({ what, ns }) => note(`${percent(ns / excess_ns)} of that: ${what}`);
+  return html("li", {}, `${text}.`, details.slice(1, 3).map(more));
+}
+
 function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
   const slow = slowest.filter((each) => each.breakdown_ns);
   const breakdowns = [typical_ns ?? {}, ...slow.map((each) => each.breakdown_ns)];
   const parts = report.parts.filter((part) => breakdowns.some((each) => each[part] > 0));
-  const findings = [...(verdict?.findings ?? []), verdict?.gpu_idle].filter(Boolean);
+  const findings = [...verdict.findings, verdict.gpu_idle].filter(Boolean);
   const slowRow = (each) => {
     const details = (each.details ?? []).filter(({ part }) => part === each.cause).slice(0, 2);
-    const named = details.map(({ what, ns }) => `${what} ${duration(ns)}`).join(", ");
+    const named = details.map(({ what }) => what).join("; ");
     const label = each.cause ? `slow: ${each.cause}` : "slow";
     return breakdownRow(label, each.breakdown_ns, latency_ns.max, named, whereItRan(each));
   };
@@ -41,13 +47,16 @@ function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
     "div",
     { class: "card" },
     html("h3", {}, name),
-    html("ul", { class: "findings" }, findings.map((each) => html("li", {}, each.text))),
+    findings.length && [
+      html("h4", {}, `Verdict, from the slowest ${number(verdict.slow_instances)}`),
+      html("ul", { class: "findings" }, findings.map(findingItem)),
+    ],
     legend(parts.map((part) => [partColor(part), part])),
     typical_ns
       ? breakdownRow("typical", typical_ns, latency_ns.max)
       : note("Only slow spans were kept, so there is no typical one to compare with."),
     slow.map(slowRow),
-    verdict?.next_command && note("Next: ", code(verdict.next_command)),
+    verdict.next_command && note("Next: ", code(verdict.next_command)),
   );
 }
 
@@ -59,14 +68,14 @@ function explainSection() {
     const advice = ["Record with ", code("xprobe trace --explain -e SELECTOR"), " to see this."];
     return section("explain", title, note(why_unexplained ?? advice));
   }
-  const body = html("div", {}, explanationOf(explained.shown[0]));
+  const body = html("div", {}, explained.shown.slice(0, 1).map(explanationOf));
   const names = { ...explained.shown.map((each) => each.name) };
   const show = (at) => refill(body, explanationOf(explained.shown[at]));
   return section(
     "explain",
     title,
     note(
-      "Each bar adds up to its latency, and is labelled with the part that grew most. ",
+      "Each bar adds up to its latency, and is labelled with its cause. ",
       explained.count < measurements.count && ["For other rows, run ", code("xprobe explain -e SELECTOR"), "."],
     ),
     explained.shown.length > 1 && choice("Explain", names, show),
