@@ -184,8 +184,8 @@ def test_explain_sets_the_slowest_beside_the_typical(show):
     events, header = with_a_collection("work")
     browser = show(whole(events, **header))
     assert browser.each(NAMES) == ["work"]
-    assert browser.each(".breakdown > span")[:2] == ["typical", "slow: gc"]
-    assert browser.each(".breakdown > b")[:2] == ["2.00 ms", "42.0 ms"]
+    assert browser.each(".breakdown > span") == ["typical", "slow: gc"]
+    assert browser.each(".breakdown > b") == ["2.00 ms", "42.0 ms"]
     share = "node.offsetWidth / node.parentNode.offsetWidth"
     assert browser.each("[data-part=gc]", share) == [pytest.approx(40 / 42, abs=0.01)]
     assert browser.each(".findings li")[0].startswith("100% of the time above the median is")
@@ -197,6 +197,14 @@ def test_explain_with_only_slow_spans_has_no_typical(show):
     browser = show(whole(events, min_duration_ns=10 * MS, **header))
     assert browser.each(".breakdown > span") == ["slow: gc"]
     assert "no typical one" in browser.each("#explain")[0]
+
+
+def test_pytorch_steps_are_one_row_and_are_explained(show):
+    steps = [span(100 * MS * at, n * MS, f"ProfilerStep#{at}") for at, n in enumerate([9, 9, 30])]
+    browser = show(whole(each for step in steps for each in step))
+    (row,) = table(browser, "#latencies")
+    assert (row["name"], row["count"]) == ("ProfilerStep#*", "3")
+    assert browser.each(".breakdown > b") == ["9.00 ms", "30.0 ms"]
 
 
 def test_the_flame_graph_zooms_and_searches(show):

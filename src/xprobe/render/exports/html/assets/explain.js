@@ -33,15 +33,16 @@ function findingItem({ text, details, excess_ns }) {
 }
 
 function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
-  const slow = slowest.filter((each) => each.breakdown_ns);
+  // Of a few instances, the slowest five can reach below the median.
+  const isSlow = (each) => !typical_ns || each.latency_ns > latency_ns.p50;
+  const slow = slowest.filter((each) => each.breakdown_ns && isSlow(each));
   const breakdowns = [typical_ns ?? {}, ...slow.map((each) => each.breakdown_ns)];
   const parts = report.parts.filter((part) => breakdowns.some((each) => each[part] > 0));
   const findings = [...verdict.findings, verdict.gpu_idle].filter(Boolean);
   const slowRow = (each) => {
     const details = (each.details ?? []).filter(({ part }) => part === each.cause).slice(0, 2);
     const named = details.map(({ what }) => what).join("; ");
-    const label = each.cause ? `slow: ${each.cause}` : "slow";
-    return breakdownRow(label, each.breakdown_ns, latency_ns.max, named, whereItRan(each));
+    return breakdownRow(`slow: ${each.cause}`, each.breakdown_ns, latency_ns.max, named, whereItRan(each));
   };
   return html(
     "div",
@@ -55,7 +56,7 @@ function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
     typical_ns
       ? breakdownRow("typical", typical_ns, latency_ns.max)
       : note("Only slow spans were kept, so there is no typical one to compare with."),
-    slow.map(slowRow),
+    slow.length ? slow.map(slowRow) : note("None is slower than the median."),
     verdict.next_command && note("Next: ", code(verdict.next_command)),
   );
 }

@@ -35,6 +35,7 @@ function detailsOf(measurement) {
       : cutNote({ shown: charts.shown, count: measurements.count }, "rows' charts, by total"),
     html("h4", {}, "Slowest"),
     html("ol", { class: "slowest" }, measurement.slowest.map(slowest)),
+    found?.timeline_count > 1 && note("Each of these timestamps is on its own host's clock."),
   ];
 }
 

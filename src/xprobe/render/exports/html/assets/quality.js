@@ -18,7 +18,7 @@ function qualitySection() {
     textColumn("command", (each) => each.command),
     textColumn("selectors", (each) => each.selectors),
     textColumn("format", (each) => each.imported_from),
-    figureColumn("length", (each) => each.duration_ns),
+    figureColumn("length, with set-up", (each) => each.duration_ns),
     textColumn("stopped by", (each) => each.stop_reason),
     figureColumn("dropped", (each) => each.dropped || undefined, number),
     textColumn("state", (each) => (each.complete ? undefined : "not complete")),
