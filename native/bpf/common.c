@@ -14,6 +14,11 @@ BPF_F_TABLE("array", u32, u64, wants, SLOTS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_histogram, histograms, HISTOGRAMS, BPF_F_MMAPABLE);
 BPF_TABLE("percpu_array", u32, struct xp_tally, tallies, SLOTS);
 BPF_TABLE("percpu_array", u32, u64, span_counter, 1);
+/* By pid in the targets' namespace. */
+BPF_TABLE("hash", u32, struct xp_member, members, 32768);
+/* By the address of the task, whose pid can be learnt without BTF only once it runs. */
+BPF_TABLE("hash", u64, struct xp_member, newborns, 8192);
+BPF_QUEUE(news, struct xp_news, 32768);
 
 /* The target's thread `tid`, as seen from `depth` PID namespaces further out. */
 static __always_inline u32 outer_tid(u32 tid, u32 depth) {
@@ -27,27 +32,51 @@ static __always_inline u32 outer_tid(u32 tid, u32 depth) {
     return tid;
 }
 
+static __always_inline struct xp_control *current_settings(void) {
+    u32 zero = 0;
+    return control.lookup(&zero);
+}
+
+/* Makes a member of a child that runs a probe for the first time. It has one thread so far. */
+static __always_inline struct xp_member *adopt(struct xp_control *settings, u32 key, u32 tid) {
+    u64 task = bpf_get_current_task();
+    struct xp_member *child = newborns.lookup(&task);
+    if (!child)
+        return NULL;
+    struct xp_news item = {.key = key, .parent = child->pid};
+    item.pid = child->pid =
+        settings->namespace_inode ? outer_tid(tid, settings->namespace_depth) : tid;
+    if (members.update(&key, child) || news.push(&item, 0))
+        __sync_fetch_and_add(&settings->unfollowed, 1);
+    newborns.delete(&task);
+    return members.lookup(&key);
+}
+
+/* The current process if it is one of the recording's, with its ids written to `record`. */
+static __always_inline struct xp_member *member(struct xp_control *settings,
+                                                struct xp_record *record) {
+    u64 own = bpf_get_current_pid_tgid();
+    struct bpf_pidns_info ids = {.pid = own, .tgid = own >> 32};
+    if (settings->namespace_inode &&
+        bpf_get_ns_current_pid_tgid(settings->namespace_device, settings->namespace_inode, &ids,
+                                    sizeof(ids)))
+        return NULL;
+    u32 key = ids.tgid;
+    struct xp_member *found = members.lookup(&key);
+    if (!found && settings->follows_children && ids.pid == key)
+        found = adopt(settings, key, ids.pid);
+    if (!found)
+        return NULL;
+    record->pid = found->pid;
+    record->tid =
+        settings->namespace_inode ? outer_tid(ids.pid, settings->namespace_depth) : ids.pid;
+    return found;
+}
+
 /* The settings if the current thread is being recorded, with its ids written to `record`. */
 static __always_inline struct xp_control *recording(struct xp_record *record) {
-    u32 zero = 0;
-    struct xp_control *settings = control.lookup(&zero);
-    if (!settings || settings->mode == XP_MODE_OFF)
-        return NULL;
-    if (settings->namespace_inode) {
-        struct bpf_pidns_info ids = {};
-        if (bpf_get_ns_current_pid_tgid(settings->namespace_device, settings->namespace_inode, &ids,
-                                        sizeof(ids)) ||
-            ids.tgid != settings->inner_pid)
-            return NULL;
-        record->tid = outer_tid(ids.pid, settings->namespace_depth);
-    } else {
-        u64 ids = bpf_get_current_pid_tgid();
-        if (ids >> 32 != settings->pid)
-            return NULL;
-        record->tid = ids;
-    }
-    record->pid = settings->pid;
-    return settings;
+    struct xp_control *settings = current_settings();
+    return settings && settings->mode != XP_MODE_OFF && member(settings, record) ? settings : NULL;
 }
 
 /* The agent's thread, by XP_THREAD_NAME: its long polls are no part of the program. */

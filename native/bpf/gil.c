@@ -25,10 +25,9 @@ struct gil_state {
     u64 switch_number;
 };
 
-BPF_F_TABLE("array", u32, struct xp_gil, gil, 1, BPF_F_MMAPABLE);
 BPF_TABLE("lru_hash", u32, struct gil_wait, gil_waits, 16384);
-/* From the id that a thread knows to the one that is written. */
-BPF_TABLE("lru_hash", u32, u32, written_tids, 16384);
+/* From a pid and the id that a thread there knows, to the one that is written. */
+BPF_TABLE("lru_hash", u64, u32, written_tids, 16384);
 
 /* A condition's two futex words are at byte 40, or from glibc 2.41 at byte 32. With the wrong one
  * of these, `locked` is half of a pointer. */
@@ -39,7 +38,7 @@ static __always_inline u64 gil_around(u64 futex) {
     return state.locked <= 1 ? address : address + 8;
 }
 
-static __always_inline u32 tid_of(const struct xp_gil *place, u64 thread_state) {
+static __always_inline u32 tid_of(const struct xp_member *place, u64 thread_state) {
     u64 pthread = 0;
     u32 tid = 0;
     bpf_probe_read_user(&pthread, sizeof(pthread), (void *)(thread_state + place->thread_field));
@@ -50,7 +49,7 @@ static __always_inline u32 tid_of(const struct xp_gil *place, u64 thread_state) 
 static __always_inline void end_wait(struct xp_control *settings, struct gil_record *record,
                                      struct gil_wait *wait) {
     u64 begin_ns = wait->begin_ns;
-    u32 holder = wait->holder;
+    u64 holder = (u64)record->head.pid << 32 | wait->holder;
     u32 *written = written_tids.lookup(&holder);
     wait->begin_ns = 0;
     if (!wait->woke_ns)
@@ -68,10 +67,12 @@ int on_gil_enter(struct bpf_raw_tracepoint_args *context) {
     /* Between two sleeps of one wait: if it may have run other code, and if it cannot have. */
     enum { BRIEF_NS = 50000, LONG_NS = 1000000000 };
     struct gil_record record = {};
-    u32 zero = 0, thread = bpf_get_current_pid_tgid();
-    struct xp_control *settings = recording(&record.head);
-    struct xp_gil *place = settings ? gil.lookup(&zero) : NULL;
-    if (!settings || !place)
+    u32 thread = bpf_get_current_pid_tgid();
+    struct xp_control *settings = current_settings();
+    if (!settings || settings->mode == XP_MODE_OFF)
+        return 0;
+    struct xp_member *place = member(settings, &record.head);
+    if (!place)
         return 0;
     record.head.slot = place->slot;
     u64 regs[16] = {};
@@ -96,9 +97,10 @@ int on_gil_enter(struct bpf_raw_tracepoint_args *context) {
                                     sizeof(own)) ||
         bpf_probe_read_user(&state, sizeof(state), (void *)place->address))
         return 0;
-    u32 *written = written_tids.lookup(&own.pid), tid = record.head.tid;
+    u64 known_as = (u64)record.head.pid << 32 | own.pid;
+    u32 *written = written_tids.lookup(&known_as), tid = record.head.tid;
     if (!written || *written != tid)
-        written_tids.update(&own.pid, &tid);
+        written_tids.update(&known_as, &tid);
     u32 holder = tid_of(place, state.last_holder);
     bool is_mine = holder == own.pid;
     if (wait && wait->begin_ns &&

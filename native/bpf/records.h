@@ -57,23 +57,32 @@ enum xp_mode {
 
 struct xp_control {
     __u32 mode;
-    __u32 pid; /* as xprobe sees it */
-    /* The rest of the target's identity, for an xprobe inside a PID namespace. */
-    __u32 inner_pid;
+    __u32 follows_children;
+    /* The targets' PID namespace, for an xprobe that is inside one itself. */
     __u32 namespace_depth; /* how many levels the target's lies below xprobe's */
     __u64 namespace_device;
     __u64 namespace_inode; /* 0 when xprobe sees the kernel's own pids */
-    __u64 pause_at_loader;
     __u64 min_duration_ns;
     __u64 span_limit;
     __u64 spans; /* counted only towards span_limit */
     __u64 kept_frames;
-    __u64 new_leaders;
+    __u64 unfollowed; /* children for which there was no room */
+    __u64 resumed_ns; /* the probes ignored all before this, between two windows */
     __u64 lost;
 };
 
-/* Where a CPython keeps its GIL. */
-struct xp_gil {
+/* A child is a member, or with no parent, a member has a new main thread. */
+struct xp_news {
+    __u32 pid;
+    __u32 key; /* in `members` */
+    __u32 parent;
+};
+
+/* A process that is recorded. A child starts with a copy of its parent's. */
+struct xp_member {
+    __u32 pid; /* as xprobe sees it */
+    __u32 pause_at_loader;
+    /* Where a CPython keeps its GIL. */
     __u64 runtime; /* _PyRuntime, in which every futex is the GIL's */
     __u64 runtime_bytes;
     __u64 address;          /* of the GIL itself, from the first timed wait */

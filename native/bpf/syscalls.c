@@ -79,7 +79,7 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context) {
     end.head.ts_ns = bpf_ktime_get_ns();
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
-    if (!open) {
+    if (!open || open->head.ts_ns < settings->resumed_ns) {
         end_unmatched(settings, (const u64 *)context->args[0], &end);
         return 0;
     }

@@ -161,15 +161,20 @@ static __always_inline void leave(const u64 *regs, struct xp_control *settings,
         emit(settings, end, sizeof(*end));
 }
 
-static __always_inline struct xp_site *current_site(void *context) {
-    u32 cookie = bpf_get_attach_cookie(context);
+/* A vfork child shares its parent's memory, where perf-event uprobes fire for both. So the upper
+ * half of the cookie says whose probe this is. */
+static __always_inline struct xp_site *current_site(void *context, u32 pid) {
+    u64 whole = bpf_get_attach_cookie(context);
+    u32 cookie = whole;
+    if (whole >> 32 != pid)
+        return NULL;
     return sites.lookup(&cookie);
 }
 
 int on_function(void *context) {
     struct xp_record record = {};
     struct xp_control *settings = recording(&record);
-    struct xp_site *site = current_site(context);
+    struct xp_site *site = current_site(context, record.pid);
     if (!settings || !site)
         return 0;
     record.slot = site->slot;
@@ -189,7 +194,7 @@ int on_function(void *context) {
 int on_usdt(void *context) {
     struct usdt_record record = {};
     struct xp_control *settings = recording(&record.head);
-    struct xp_site *site = current_site(context);
+    struct xp_site *site = current_site(context, record.head.pid);
     if (!settings || !site)
         return 0;
     record.head.ts_ns = bpf_ktime_get_ns();
@@ -219,7 +224,7 @@ int on_usdt(void *context) {
 int on_gc(void *context) {
     struct usdt_record record = {};
     struct xp_control *settings = recording(&record.head);
-    struct xp_site *site = current_site(context);
+    struct xp_site *site = current_site(context, record.head.pid);
     if (!settings || !site)
         return 0;
     struct frame_key key = {.stack = record.head.tid, .pid = record.head.pid, .slot = site->slot};
@@ -247,13 +252,15 @@ int on_gc(void *context) {
 }
 
 /* The dynamic loader has changed its list of libraries, and has not run their code yet. xprobe
- * traces a launched command's main thread, which this signal stops. Its default is to be ignored,
+ * traces the process's main thread, which this signal stops. Its default is to be ignored,
  * so nothing is left waiting if xprobe has died. */
 int on_loader(void *context) {
     enum { SIGURG = 23 };
     struct xp_record record = {};
-    struct xp_control *settings = recording(&record);
-    if (!settings || !settings->pause_at_loader || record.tid != record.pid)
+    struct xp_control *settings = current_settings();
+    struct xp_member *self = settings ? member(settings, &record) : NULL;
+    if (!self || !self->pause_at_loader || record.tid != record.pid ||
+        !current_site(context, record.pid))
         return 0;
 #ifdef TASK_BLOCKED
     /* A blocked signal would stop nothing, and the command could find it with sigwait. */
@@ -262,14 +269,5 @@ int on_loader(void *context) {
     if (!(blocked >> (SIGURG - 1) & 1))
         bpf_send_signal_thread(SIGURG);
 #endif
-    return 0;
-}
-
-/* Uprobes are scoped to the main thread, which is replaced when another thread calls execve. */
-int on_new_leader(struct bpf_raw_tracepoint_args *context) {
-    struct xp_record record = {};
-    struct xp_control *settings = recording(&record);
-    if (settings && (u32)context->args[1] != (u32)bpf_get_current_pid_tgid())
-        settings->new_leaders++;
     return 0;
 }

@@ -74,6 +74,11 @@ class Notice(Model):
         return cls(code="LEFT_OUT", message=message, selector=selector)
 
     @classmethod
+    def process_left_out(cls, pid: int, what: str, why: str) -> "Notice":
+        message = f"{what} is not recorded in process {pid}. {why}"
+        return cls(code="PROCESS_LEFT_OUT", message=message)
+
+    @classmethod
     def events_lost(cls, count: int) -> "Notice":
         message = (
             f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, use "
@@ -165,6 +170,15 @@ class Injection(Model):
     tid: int | None = None
 
 
+class Window(Model):
+    """Open for `duration_ns` from `start_ns` + k * `period_ns`, `repeat` times; 0 is endless."""
+
+    start_ns: int
+    duration_ns: int
+    period_ns: int
+    repeat: int
+
+
 class Header(Model):
     kind: Literal["header"] = "header"
     schema_version: int = SCHEMA_VERSION
@@ -175,6 +189,11 @@ class Header(Model):
     tool_version: str | None = None
     command: list[str] | str | None = None
     pid: int | None = None
+    # With several `--pid`, all of them.
+    pids: list[int] | None = None
+    # Whether descendants were followed.
+    children: bool | None = None
+    windows: list[Window] | None = None
     selectors: list[str] = []
     # What `--explain` recorded beside those.
     context: list[str] | None = None

@@ -6,7 +6,7 @@ from xprobe.collectors.ebpf.bcc_loader import compile_programs, load_bcc
 from xprobe.collectors.ebpf.btf import file_layout
 from xprobe.errors import XprobeError
 
-SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c"]
+SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c", "family.c"]
 SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
 NESTED = dict.fromkeys(
     ("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE", "TASK_BLOCKED"), 8

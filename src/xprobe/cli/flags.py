@@ -17,6 +17,18 @@ NonInteractive = Annotated[
     bool, typer.Option("--non-interactive", help="No live status line. xprobe never prompts.")
 ]
 Pid = Annotated[int | None, typer.Option("--pid", "-p", metavar="PID", help="The running process.")]
+Pids = Annotated[
+    list[int] | None,
+    typer.Option("--pid", "-p", metavar="PID", help="A running process. Repeatable."),
+]
+Children = Annotated[
+    bool | None,
+    typer.Option(
+        "--children/--no-children",
+        help="Follow existing and future descendants. Default: on for a command, off for --pid.",
+        show_default=False,
+    ),
+]
 StartTime = Annotated[
     int | None,
     typer.Option(

@@ -1,7 +1,7 @@
 """What the commands that record share: their target, their options and their exit status."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -35,6 +35,7 @@ def recording_options(
     inject: bool | None,
     frequency: int | None = None,
     python: PythonOptions | None = None,
+    children: bool | None = None,
     **switches: bool,
 ) -> Options:
     expected_policy(query, match)  # fail now, not after recording
@@ -60,6 +61,7 @@ def recording_options(
         inject=inject,
         frequency_hz=frequency or DEFAULT_FREQUENCY_HZ,
         python=python or PythonOptions(),
+        children=children,
         **switches,
     )
 
@@ -102,18 +104,21 @@ class Live:
         self,
         output: Output,
         options: Options,
-        pid: int | None,
+        pid: int | Sequence[int] | None,
         start_time: int | None,
         command: list[str] | None,
         *,
         owns_stdout: bool,
         show_warnings: bool,
     ) -> None:
-        if (pid is None) == (not command):
+        pids = [pid] if isinstance(pid, int) else list(dict.fromkeys(pid or ()))
+        if bool(pids) == bool(command):
             raise usage_error(
                 "Give one target: --pid PID, or a command after `--`.",
                 "For example: xprobe trace -e syscall:read -- cat README.md",
             )
+        if start_time is not None and len(pids) > 1:
+            raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
         if options.builtins and not command:
             raise usage_error("--builtins is for a command after `--`.", "Leave it out.")
         # A launched command writes to the same terminal, and would tear a status line.
@@ -126,7 +131,8 @@ class Live:
         if command:
             environment = launch_environment(options, original_environment(), command[0])
             self._command = Command(command, environment, owns_stdout)
-        self.process = self._command.process if self._command else Process(pid or 0, start_time)
+        self._running = [Process(each, start_time) for each in pids]
+        self.process = self._command.process if self._command else self._running[0]
 
     def __enter__(self) -> Self:
         return self
@@ -146,7 +152,7 @@ class Live:
 
     def record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
         try:
-            target = self._command or self.process
+            target = self._command or self._running
             self._recording = record(target, self.options, open_capture, self.status)
         finally:
             self.status.clear()

@@ -36,7 +36,7 @@ Slowest = Annotated[
 def measure(
     context: typer.Context,
     files: Files = None,
-    pid: flags.Pid = None,
+    pid: flags.Pids = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
@@ -54,6 +54,7 @@ def measure(
     duration: flags.Duration = None,
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
+    children: flags.Children = None,
     explain: flags.Explain = False,
     frequency: flags.Frequency = None,
     blocking: flags.Blocking = False,
@@ -89,7 +90,7 @@ def measure(
         live_only |= {"--duration": duration, "--samples": samples, "--max-events": max_events}
         live_only |= {"--frequency": frequency, "--include": include, "--exclude": exclude}
         live_only |= {"--label": label, "--only-profiled": only_profiled, "--builtins": builtins}
-        live_only |= {"--explain": explain}
+        live_only |= {"--explain": explain, "--children": children}
         for flag, value in live_only.items():
             if value is not None and value is not False:
                 raise usage_error(
@@ -125,6 +126,7 @@ def measure(
         buffer_size=buffer_size,
         aggregate=aggregate,
         by_range="range" in question.by,
+        children=children,
         explain=explain,
         frequency=frequency,
         blocking=blocking,

@@ -20,7 +20,7 @@ OutputFile = Annotated[
 
 def trace(
     context: typer.Context,
-    pid: flags.Pid = None,
+    pid: flags.Pids = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
@@ -30,6 +30,7 @@ def trace(
     samples: flags.Samples = None,
     max_events: flags.MaxEvents = None,
     min_duration: flags.MinDuration = None,
+    children: flags.Children = None,
     explain: flags.Explain = False,
     frequency: flags.Frequency = None,
     blocking: flags.Blocking = False,
@@ -68,6 +69,7 @@ def trace(
         max_events=max_events,
         min_duration=min_duration,
         buffer_size=buffer_size,
+        children=children,
         explain=explain,
         frequency=frequency,
         blocking=blocking,

@@ -33,6 +33,7 @@ def validate(
     """Resolve selectors without touching the process: probe sites and match policy."""
     from xprobe.analysis.policies import expected_policy
     from xprobe.cli.results import ValidateResult
+    from xprobe.recording.family import Family
     from xprobe.recording.options import Options
     from xprobe.recording.plan import Plan
 
@@ -42,7 +43,7 @@ def validate(
     options = Options(
         query=query, inject=inject, uretprobe=uretprobe, wait_for_binary=wait_for_binary
     )
-    with closing(Plan(process, options)) as plan:
+    with closing(Plan(Family([process], follows=False), options)) as plan:
         result = ValidateResult(
             pid=process.pid,
             start_time=process.start_time,

@@ -80,6 +80,20 @@ class Request:
     frequency_hz: int = DEFAULT_FREQUENCY_HZ
     blocking: bool = False
     python: PythonOptions = PythonOptions()
+    # Only for a collector that `takes_many`: further targets, the descendants that all the targets
+    # have so far, and whether to record those that are yet to come.
+    others: Sequence[Process] = ()
+    descendants: Sequence[Process] = ()
+    children: bool = False
+
+    @property
+    def processes(self) -> list[Process]:
+        return [self.process, *self.others, *self.descendants]
+
+    @property
+    def has_unknown_future(self) -> bool:
+        """Whether it covers programs that cannot be looked at yet."""
+        return self.launched or self.children
 
 
 class LineSink(Protocol):
@@ -136,8 +150,28 @@ class Session(Protocol):
         """How far off the times may be that it has converted from another clock."""
         return None
 
-    def follows_children(self) -> bool:
+    def holds_children(self) -> bool:
+        """Whether each new child is to be held until `admit` has returned."""
         return False
+
+    def births(self) -> Mapping[int, int]:
+        """The children that it has seen since it was last asked, each with its parent."""
+        return {}
+
+    def admit(self, process: Process, held: bool) -> None:
+        """There is a new child. If `held`, it has not run yet."""
+        return
+
+    def release(self, pid: int) -> None:
+        """A process has ended, perhaps before it could be admitted."""
+        return
+
+    def pause(self) -> None:
+        """Until `resume`, events fall between windows and would be discarded."""
+        return
+
+    def resume(self, now_ns: int) -> None:
+        return
 
     @abstractmethod
     def drain(self, sink: Sink) -> bool:
@@ -157,6 +191,10 @@ class Session(Protocol):
     def images_changed(self, held: bool) -> None:
         """The target has mapped other code. If `held`, that code has not run yet."""
         return
+
+    def images_changed_in(self, process: Process, held: bool) -> None:
+        """The same, for a session that has many processes."""
+        self.images_changed(held)
 
     def silences(self) -> Sequence[Notice] | None:
         """After `stop`: why probes gave nothing. With None, xprobe works it out from `emit`."""
@@ -183,6 +221,14 @@ class Collector(Protocol):
     @abstractmethod
     def resolve(self, request: Request) -> Session:
         """Raises `XprobeError` for a selector that cannot be collected."""
+
+    def takes_many(self, request: Request) -> bool:
+        """Whether one session can record all of `request.processes`. If not, each gets its own."""
+        return False
+
+    def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
+        """Whether a descendant is worth a session of its own. Asked again when it loads code."""
+        return True
 
     def checks(self, process: Process | None) -> Iterable[Check]:
         return ()

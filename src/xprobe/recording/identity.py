@@ -17,21 +17,24 @@ def output_path(template: str, process: Process) -> str:
 
 
 class Census:
-    def __init__(self, process: Process) -> None:
-        self._process = process
-        self._command: list[str] = []
+    def __init__(self, process: Process, named_by_program: set[int | None]) -> None:
+        """`named_by_program` holds the threads that have a better name than the kernel's."""
+        self._process, self._named_by_program = process, named_by_program
+        self._command: list[str] | str = []
         self._names: dict[int, str | None] = {}
-        # Threads for which a collector has given a better name than the kernel's.
-        self.named_by_program: set[int | None] = set()
+        self._rank: int | None = None
 
     def changes(self, rename: bool = False) -> list[Model]:
         """Records for a new command line and new threads; with `rename`, for new names too."""
         process = self._process
         records: list[Model] = []
         with suppress(XprobeError):
-            if (command := process.command()) and command != self._command:
-                self._command, rename = command, True
-                records.append(process_record(process))
+            record = process_record(process)
+            # One that has ended while it was read seems to have lost its rank.
+            is_new = (record.command, record.rank) != (self._command, self._rank)
+            if record.command and is_new and process.command():
+                self._command, self._rank, rename = record.command, record.rank, True
+                records.append(record)
         before = self._names
         self._names = {
             tid: process.thread_name(tid) if rename or tid not in before else before[tid]
@@ -40,5 +43,5 @@ class Census:
         return records + [
             ThreadRecord(pid=process.pid, tid=tid, name=name)
             for tid, name in self._names.items()
-            if name is not None and name != before.get(tid) and tid not in self.named_by_program
+            if name is not None and name != before.get(tid) and tid not in self._named_by_program
         ]

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
-from xprobe.recording.hold import Hold
+from xprobe.recording.hold import Hold, Watch
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import Capability
 from xprobe.target.privileges import permission_denied
@@ -20,7 +20,7 @@ _GRACE_S = 0.5
 
 
 class Command:
-    """Made held before its first instruction. `hold.resume` starts it."""
+    """Made held before its first instruction. `start` lets it run."""
 
     def __init__(
         self, argv: Sequence[str], environment: dict[bytes, bytes], stdout_to_stderr: bool
@@ -38,7 +38,7 @@ class Command:
         with open(open_gate, "wb", 0) as gate_file, open(failure, "rb", 0) as failure_file:
             self.process = Process(pid)
             try:
-                self.hold = Hold(self.process)
+                self.hold = Hold([self.process], is_command=True)
             except OSError:
                 raise permission_denied(
                     "hold the command with ptrace (no debugger may be tracing it)",
@@ -56,9 +56,9 @@ class Command:
                     ["Check the command's path and mode. Under sudo, PATH is root's."],
                 )
 
-    def resume(self, keep_watching: bool) -> None:
+    def start(self, watch: Watch) -> None:
         self.has_started = True
-        self.hold.resume(keep_watching)
+        self.hold.resume(watch)
 
     def exit_status(self) -> int | None:
         """As a shell gives it, or None while the command runs."""
@@ -89,7 +89,7 @@ class Command:
         """
         if not self.has_started:
             os.kill(self.process.pid, signal.SIGKILL)
-        self.hold.resume(keep_watching=False)
+        self.hold.end()
         while (status := self.exit_status()) is None:
             with StopSignals() as signals, suppress(KeyboardInterrupt):
                 while not self.process.has_exited(_GRACE_S):

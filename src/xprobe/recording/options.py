@@ -27,6 +27,8 @@ class Options:
     python: PythonOptions = field(default_factory=PythonOptions)
     builtins: bool = False
     explain: bool = False
+    # --children, --no-children, or neither.
+    children: bool | None = None
 
     @property
     def recorded_min_duration_ns(self) -> int | None:

@@ -1,7 +1,7 @@
 """Hands each selector to the collector that claims it."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,6 +11,8 @@ from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Injection, Notice, Probe
 from xprobe.recording.clock import host_monotonic_ns
+from xprobe.recording.each_process import EachProcess, Unheld
+from xprobe.recording.family import Family
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector, parse_selector
 from xprobe.target.process import Process
@@ -20,10 +22,11 @@ class Plan:
     """The resolved, unarmed sessions of one recording, by collector name."""
 
     def __init__(
-        self, process: Process, options: Options, environment: Mapping[bytes, bytes] | None = None
+        self, family: Family, options: Options, environment: Mapping[bytes, bytes] | None = None
     ) -> None:
         """`environment` is that of a command that xprobe has launched."""
         launched = environment is not None
+        self._family, process = family, family.targets[0]
         self.selectors: dict[str, list[Selector]] = {}
         self.sessions: dict[str, Session] = {}
         self.start_ns: int | None = None
@@ -40,7 +43,7 @@ class Plan:
             and not _joins_overview(collector, options, launched)
             for notice in collector.when_left_out(process)
         ]
-        for selector in _selectors(registry, options, None if launched else process):
+        for selector in _selectors(registry, options, [] if launched else family.processes()):
             name = registry.claimant(selector)
             if options.aggregate and not registry.collectors[name].can_aggregate(selector):
                 raise usage_error(
@@ -67,12 +70,15 @@ class Plan:
             frequency_hz=options.frequency_hz,
             blocking=options.blocking,
             python=options.python,
+            others=family.targets[1:],
+            descendants=family.descendants(),
+            children=family.follows,
         )
         for name, selectors in list(self.selectors.items()):
             try:
                 with blamed_on(name):
                     request = replace(self._request, selectors=selectors)
-                    self.sessions[name] = registry.collectors[name].resolve(request)
+                    self.sessions[name] = _resolve(registry.collectors[name], request)
             except XprobeError as error:
                 self._leave_out(name, error)
         self._require_a_session()
@@ -93,16 +99,50 @@ class Plan:
         self._taken_over += selectors
         name, collector = self._registry.stand_in_for(selectors[0])
         # By now a launched command is running.
+        first, *rest = self._family.processes() or self._family.targets
         request = replace(
-            self._request, selectors=selectors, launched=self._request.launched and not is_armed
+            self._request,
+            selectors=selectors,
+            launched=self._request.launched and not is_armed,
+            process=first,
+            others=(),
+            descendants=rest,
         )
         with blamed_on(name), ExitStack() as on_failure:
-            session = collector.resolve(request)
+            session = _resolve(collector, request)
             on_failure.callback(session.close)
             if is_armed:
                 session.arm()
             on_failure.pop_all()
         self.sessions[f"{name}.fallback"], self.selectors[f"{name}.fallback"] = session, selectors
+
+    def awaits_images(self) -> bool:
+        return any(each.awaits_images() for each in self.sessions.values())
+
+    def holds_children(self) -> bool:
+        """Not when py-spy must be able to ptrace each process."""
+        is_wanted = any(each.holds_children() for each in self.sessions.values())
+        return is_wanted and not self._request.blocking
+
+    def births(self) -> dict[int, int]:
+        return {pid: parent for s in self.sessions.values() for pid, parent in s.births().items()}
+
+    def admit(self, process: Process, held: bool) -> None:
+        self.tell(lambda session: session.admit(process, held))
+
+    def release(self, pid: int) -> None:
+        self.tell(lambda session: session.release(pid))
+
+    def images_changed(self, process: Process, held: bool) -> None:
+        self.tell(lambda session: session.images_changed_in(process, held))
+
+    def catch_up(self, unheld: Unheld) -> None:
+        self.tell(lambda each: each.catch_up(unheld) if isinstance(each, EachProcess) else None)
+
+    def tell(self, step: Callable[[Session], None]) -> None:
+        for name, session in self.sessions.items():
+            with blamed_on(name):
+                step(session)
 
     def needs_injection(self) -> bool:
         return any(each.needs_injection() for each in self.sessions.values())
@@ -171,7 +211,7 @@ def launch_environment(
     registry, environment = Registry(), dict(own)
     environment |= with_builtins(own) if options.builtins else {}
     program = shutil.which(command)
-    selectors = _selectors(registry, options, None)
+    selectors = _selectors(registry, options, [])
     for name in (
         dict.fromkeys(map(registry.claimant, selectors)) if options.inject is not False else ()
     ):
@@ -183,16 +223,29 @@ def launch_environment(
     return environment
 
 
-def _selectors(registry: Registry, options: Options, running: Process | None) -> list[Selector]:
-    chosen = [*(options.query.selectors or _overview(registry, options, running is None))]
+def _resolve(collector: Collector, request: Request) -> Session:
+    is_one = len(request.processes) == 1 and not request.children
+    if is_one or collector.takes_many(request):
+        return collector.resolve(request)
+    return EachProcess(collector, request)
+
+
+def _selectors(registry: Registry, options: Options, running: Sequence[Process]) -> list[Selector]:
+    """`running` is empty for a command that has yet to start."""
+    chosen = [*(options.query.selectors or _overview(registry, options, not running))]
     if not options.explain:
         return chosen
     # CUPTI leaves a lasting cost, and cannot filter some of its records and not others.
-    has_cupti = running is None or options.inject or any(each.is_gpu for each in chosen)
+    has_cupti = not running or options.inject or any(each.is_gpu for each in chosen)
     with_gpu = bool(has_cupti) and not options.recorded_min_duration_ns
-    texts = (
-        text for each in registry.collectors.values() for text in each.context(running, with_gpu)
-    )
+    texts: dict[str, None] = {}
+    for collector in registry.collectors.values():
+        for process in [*running, *[None] * (not running)]:
+            try:
+                texts |= dict.fromkeys(collector.context(process, with_gpu))
+            except XprobeError:
+                if not process or process is running[0]:
+                    raise
     return chosen + [replace(parse_selector(text), is_context=True) for text in texts]
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -16,8 +16,8 @@ from xprobe.collectors.registry import blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Notice, Pair, Probe, Summary
 from xprobe.recording.clock import clock_pair, host_monotonic_ns
-from xprobe.recording.identity import Census
-from xprobe.recording.image_watch import ImageWatch
+from xprobe.recording.family import Family
+from xprobe.recording.follower import Follower
 from xprobe.recording.launch import Command
 from xprobe.recording.options import Options
 from xprobe.recording.plan import Plan
@@ -25,7 +25,7 @@ from xprobe.recording.signals import StopSignals
 from xprobe.recording.sink import CollectorSink, Totals
 from xprobe.recording.spikes import Spikes
 from xprobe.target.process import Process
-from xprobe.text import valid_unicode
+from xprobe.text import listing, valid_unicode
 
 _TICK_S = 0.02
 _FLUSH_S = 0.25
@@ -33,7 +33,7 @@ _CENSUS_S = 1.0
 
 
 class Observer(Protocol):
-    def injecting(self, pid: int, warnings: list[Notice]) -> None: ...
+    def injecting(self, pids: list[int], children: bool, warnings: list[Notice]) -> None: ...
 
     def armed(self, header: Header) -> None: ...
 
@@ -54,43 +54,46 @@ class Recording:
 
 
 def record(
-    target: Process | Command,
+    target: Sequence[Process] | Command,
     options: Options,
     open_capture: Callable[[], CaptureWriter],
     observer: Observer,
 ) -> Recording:
     """The capture is opened only once all is armed, so a failure leaves an older one alone."""
     command = target if isinstance(target, Command) else None
-    process = target.process if isinstance(target, Command) else target
-    if process.pid == os.getpid():
+    targets = [target.process] if isinstance(target, Command) else target
+    if any(each.pid == os.getpid() for each in targets):
         raise usage_error("xprobe cannot record itself.", "Give the pid of another process.")
-    images = ImageWatch(process, command)
-    plan = Plan(process, options, command.environment if command else None)
-    with StopSignals() as signals, closing(plan):
+    family = Family(targets, bool(command) if options.children is None else options.children)
+    plan = Plan(family, options, command.environment if command else None)
+    follower = Follower(family, plan, command)
+    with StopSignals() as signals, closing(plan), closing(follower):
         if plan.needs_injection():
-            observer.injecting(process.pid, plan.warnings())
+            observer.injecting([each.pid for each in targets], family.follows, plan.warnings())
         plan.arm()
-        process.require_alive()
+        follower.prepare()
+        next((each for each in targets if not each.has_exited()), targets[0]).require_alive()
         if signals.received and command:
             raise KeyboardInterrupt
         with closing(open_capture()) as writer:
-            return _Recorder(process, command, options, plan, writer, observer).run(images, signals)
+            return _Recorder(family, command, options, plan, writer, observer).run(
+                follower, signals
+            )
 
 
 class _Recorder:
     def __init__(
         self,
-        process: Process,
+        family: Family,
         command: Command | None,
         options: Options,
         plan: Plan,
         writer: CaptureWriter,
         observer: Observer,
     ) -> None:
-        self._process, self._command, self._options = process, command, options
+        self._family, self._command, self._options = family, command, options
         self._plan, self._writer, self._observer = plan, writer, observer
         self._totals = Totals()
-        self._census = Census(process)
         self._sinks: dict[str, CollectorSink] = {}
         self._spikes = (
             Spikes(options) if options.explain and options.recorded_min_duration_ns else None
@@ -98,18 +101,18 @@ class _Recorder:
         self._failure: XprobeError | None = None
         self._add_sinks()
         self._warnings: list[Notice] = []
-        self._is_leaderless = False
+        self._leaderless: set[int] = set()
         self._header = self._make_header()
 
-    def run(self, images: ImageWatch, signals: StopSignals) -> Recording:
+    def run(self, follower: Follower, signals: StopSignals) -> Recording:
         self._writer.write(self._header.line())
         self._take_census()
         self._writer.flush()
         self._observer.armed(self._header)
         started = time.monotonic_ns()
         try:
-            images.start(self._plan)
-            reason = self._collect(started, images, signals)
+            follower.start()
+            reason = self._collect(started, follower, signals)
         except XprobeError as error:
             # What the other collectors gathered is still worth a footer.
             if error.code != Code.WRITE_FAILED:
@@ -119,26 +122,27 @@ class _Recorder:
                 self._write_footer("error")
             raise
         finally:
-            images.stop()
+            follower.close()
         duration_ns = time.monotonic_ns() - started
         self._stop()
         sessions = self._plan.sessions.values()
         failure = next(filter(None, (session.failure() for session in sessions)), self._failure)
         self._warn([Notice.of(failure)] if failure else [])
         failure = failure or (None if self._totals.events else self._plan.why_empty())
-        self._warn(self._silences() + images.warnings())
+        self._warn(self._silences() + follower.warnings())
         self._warn(self._command.death() if self._command and not signals.received else [])
         summaries = [each for s in sessions if self._options.aggregate for each in s.summaries()]
         footer = self._write_footer(reason)
         return Recording(self._header, footer, duration_ns, summaries, signals.received, failure)
 
-    def _collect(self, started_ns: int, images: ImageWatch, signals: StopSignals) -> str:
+    def _collect(self, started_ns: int, follower: Follower, signals: StopSignals) -> str:
         flush_at = census_at = 0.0
         while True:
             busy = self._drain()
-            elapsed_ns = time.monotonic_ns() - started_ns - images.held_ns
+            elapsed_ns = time.monotonic_ns() - started_ns - follower.held_ns
             reason = self._reason_to_stop(elapsed_ns, signals)
-            images.check(self._plan, self._spans_may_be_open, is_last=bool(reason))
+            follower.check(self._spans_may_be_open, is_last=bool(reason))
+            self._write_descriptions()
             if reason:
                 return reason
             self._take_over()
@@ -154,13 +158,13 @@ class _Recorder:
                 self._observer.progress(elapsed_s, count, self._totals.dropped.total())
             if not busy:
                 left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
-                images.sleep(min(_TICK_S, left_s))
+                follower.sleep(min(_TICK_S, left_s))
 
     def _add_sinks(self) -> None:
         for name, selectors in self._plan.selectors.items():
             if name not in self._sinks:
                 self._sinks[name] = CollectorSink(
-                    name, selectors, self._writer, self._totals, self._options, self._census
+                    name, selectors, self._writer, self._totals, self._options, self._family
                 )
 
     def _take_over(self) -> None:
@@ -184,7 +188,8 @@ class _Recorder:
             return "max_events"
         if signals.received:
             return "signal"
-        if self._process.has_exited():
+        awaited = [self._command.process] if self._command else self._family.processes()
+        if all(each.has_exited() for each in awaited):
             return "target_exit"
         return "duration" if options.duration_ns and elapsed_ns >= options.duration_ns else None
 
@@ -199,9 +204,7 @@ class _Recorder:
         return busy
 
     def _stop(self) -> None:
-        for name, session in self._plan.sessions.items():
-            with blamed_on(name):
-                session.stop()
+        self._plan.tell(lambda session: session.stop())
         while self._drain():
             pass
         if self._spikes:
@@ -218,20 +221,21 @@ class _Recorder:
             found = self._sinks[name].silences() if own is None else own
             notices += [each for each in found if each.selector not in context]
         is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
-        following = [each.follows_children() for each in self._plan.sessions.values()]
-        if (is_silent or self._command) and not all(following) and self._process.has_had_children():
-            only = "Apart from the agent's events, only" if any(following) else "Only"
+        family = self._family
+        if is_silent and self._options.children is None and not family.follows:
+            pids = [str(each.pid) for each in family.targets if each.has_had_children()]
             message = (
-                f"{only} process {self._process.pid} was recorded, not those that it started. "
-                "Attach to the one that does the work, or have a wrapper script `exec` it."
+                f"The children of process {listing(pids)} were not recorded. If they do the work, "
+                "add --children."
             )
-            notices.append(Notice(code="CHILDREN_NOT_FOLLOWED", message=message))
+            notices += [Notice(code="CHILDREN_NOT_FOLLOWED", message=message)] * bool(pids)
         return notices
 
     def _check_main_thread(self) -> None:
         """Twice running, since at any exit the main thread may go a moment before the rest."""
-        was_lost, self._is_leaderless = self._is_leaderless, self._process.has_lost_main_thread()
-        if was_lost and self._is_leaderless:
+        before = self._leaderless
+        self._leaderless = {p.pid for p in self._family.processes() if p.has_lost_main_thread()}
+        if before & self._leaderless:
             message = (
                 "The target's main thread has exited. The kernel scopes function and USDT probes "
                 "by that thread, so their events may be missing from then on."
@@ -239,7 +243,12 @@ class _Recorder:
             self._warn([Notice(code="MAIN_THREAD_EXITED", message=message)])
 
     def _take_census(self, rename: bool = False) -> None:
-        for record in self._census.changes(rename):
+        for pid in self._family.members:
+            self._family.describe(pid, rename)
+        self._write_descriptions()
+
+    def _write_descriptions(self) -> None:
+        for record in self._family.take_records():
             self._writer.write(record.line())
 
     def _warn(self, notices: list[Notice]) -> None:
@@ -250,14 +259,18 @@ class _Recorder:
 
     def _make_header(self) -> Header:
         host, pair = os.uname(), self._options.query.pair
+        targets = self._family.targets
+        first = next((each for each in targets if not each.has_exited()), targets[0])
         return Header(
             capture_id=str(uuid.uuid4()),
             host=valid_unicode(host.nodename),
             boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
             arch=host.machine,
             tool_version=version("xprobe"),
-            command=self._process.command(),
-            pid=self._process.pid,
+            command=first.command(),
+            pid=first.pid,
+            pids=[each.pid for each in targets] if len(targets) > 1 else None,
+            children=self._family.follows or None,
             selectors=self._plan.selector_texts(),
             context=self._plan.context_texts() if self._options.explain else None,
             pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),

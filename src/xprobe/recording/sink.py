@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from xprobe.capture.writer import CaptureWriter
 from xprobe.collectors.protocol import Sink
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Event, Loss, Model, Notice, ThreadRecord, first_fault
+from xprobe.events import Event, Loss, Model, Notice, first_fault
 from xprobe.recording.clock import host_monotonic_ns
-from xprobe.recording.identity import Census
+from xprobe.recording.family import Family
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector
 from xprobe.text import decode
@@ -35,9 +35,9 @@ class CollectorSink(Sink):
         writer: CaptureWriter,
         totals: Totals,
         options: Options,
-        census: Census,
+        family: Family,
     ) -> None:
-        self._census = census
+        self._family = family
         self._collector = collector
         self._silent = list(selectors)
         self._writer = writer
@@ -88,8 +88,7 @@ class CollectorSink(Sink):
         self._writer.write(loss.line())
 
     def describe(self, record: Model) -> None:
-        if isinstance(record, ThreadRecord):
-            self._census.named_by_program.add(record.tid)
+        self._family.hear(record)
         self._writer.write(record.line())
 
     def silences(self) -> list[Notice]:

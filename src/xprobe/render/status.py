@@ -15,6 +15,11 @@ from xprobe.text import listing
 _RISKS = ("SECCOMP_UNCHECKED", "UNSAFE_URETPROBE")
 
 
+def _processes(pids: list[int], children: bool) -> str:
+    noun, whose = ("process", "its") if len(pids) == 1 else ("processes", "their")
+    return f"{noun} {listing(list(map(str, pids)))}" + f" and {whose} children" * children
+
+
 class StatusLine:
     """One line that is drawn over and over."""
 
@@ -47,17 +52,18 @@ class RecordingStatus:
         self._has_warned_of_loss = False
         self._shown: list[Notice] = []
 
-    def injecting(self, pid: int, warnings: list[Notice]) -> None:
+    def injecting(self, pids: list[int], children: bool, warnings: list[Notice]) -> None:
         self.say(
-            f"Injecting the agent into process {pid} with ptrace. It stays loaded, and idle, "
-            "afterwards; --no-inject forbids this."
+            f"Injecting the agent into {_processes(pids, children)} with ptrace. It stays loaded, "
+            "and idle, afterwards; --no-inject forbids this."
         )
         for notice in warnings:
             if notice.code in _RISKS:
                 self.warn(notice)
 
     def armed(self, header: Header) -> None:
-        self.say(f"Recording {listing(header.selectors)} in process {header.pid}. Ctrl-C stops.")
+        where = _processes(header.pids or [header.pid or 0], bool(header.children))
+        self.say(f"Recording {listing(header.selectors)} in {where}. Ctrl-C stops.")
         for notice in header.warnings:
             self.warn(notice)
 

@@ -181,22 +181,23 @@ class Process:
             return self._stat()[_STATE] == b"Z" and not self.has_exited()
         return False
 
-    def has_had_children(self) -> bool:
+    def faults_of_children(self) -> int:
+        """It grows with each child that the process has waited for. 0 once it is gone."""
         with suppress(XprobeError):
-            if int(self._stat()[_CHILD_FAULTS]):
-                return True
-            return any(self._read(f"task/{tid}/children") for tid in self.thread_ids())
-        return False
+            return int(self._stat()[_CHILD_FAULTS])
+        return 0
+
+    def has_had_children(self) -> bool:
+        return bool(self.faults_of_children() or self.children())
+
+    def children(self) -> list[int]:
+        return _children_of(self.pid)
 
     def descendants(self) -> list[int]:
         """Parents before their children."""
         found = [self.pid]
         for pid in found:
-            with suppress(OSError):
-                for file in Path(f"/proc/{pid}/task").glob("*/children"):
-                    found += [
-                        int(each) for each in file.read_text().split() if int(each) not in found
-                    ]
+            found += [each for each in _children_of(pid) if each not in found]
         return found[1:]
 
     def pid_namespace(self) -> PidNamespace:
@@ -240,6 +241,15 @@ class Process:
             f"Process {self.pid} has exited, or is a kernel thread.",
             ["To record a short-lived program, let xprobe start it: xprobe trace … -- COMMAND"],
         )
+
+
+def _children_of(pid: int) -> list[int]:
+    found: list[int] = []
+    with suppress(OSError):
+        for tid in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{tid}/children", "rb", 0) as file:
+                found += map(int, file.read().split())
+    return found
 
 
 def _require_own_proc() -> None:

@@ -31,6 +31,22 @@ class AgentCollector(Collector):
 
         return AttachedSession(request)
 
+    def takes_many(self, request: Request) -> bool:
+        return request.launched
+
+    def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
+        """Nothing is injected into a process that has no use for it."""
+        from xprobe.collectors.agent.images import NvtxImages
+        from xprobe.target.cuda import CudaUse
+        from xprobe.target.python import find_interpreter
+
+        kinds = {each.kind for each in selectors}
+        return bool(
+            (kinds.intersection(PYTHON_KINDS) and find_interpreter(process))
+            or (kinds & _GPU_KINDS and CudaUse(process).uses_cuda)
+            or ("nvtx" in kinds and NvtxImages(process).scan())
+        )
+
     def launch_variables(
         self,
         selectors: Sequence[Selector],

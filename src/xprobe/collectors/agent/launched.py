@@ -119,9 +119,6 @@ class LaunchedSession(AgentSession):
         )
         return Injection(method="environment") if is_invited or self._wishes.python else None
 
-    def follows_children(self) -> bool:
-        return True
-
     def arm(self) -> None:
         if self._wishes.selectors:
             self._rendezvous = Rendezvous(self._request.environment, self._welcome)
@@ -187,6 +184,9 @@ class LaunchedSession(AgentSession):
 
     def _welcome(self, channel: Channel, request_type: int, proof: int) -> None:
         """On the rendezvous' thread, while the process waits and so can still be looked at."""
+        if not self._request.children and channel.peer_pid != self._request.process.pid:
+            channel.close()
+            return
         if request_type == XP.REQUEST_FIND_CUPTI:
             threading.Thread(target=self._name_cupti, args=(channel, proof), daemon=True).start()
             return
@@ -216,9 +216,8 @@ class LaunchedSession(AgentSession):
 
     def _look_for_strays(self) -> None:
         began, root = time.monotonic(), self._request.process
-        for pid in {root.pid, *root.descendants()} - {
-            each.channel.peer_pid for each in self._streams
-        }:
+        pids = {root.pid, *(root.descendants() if self._request.children else ())}
+        for pid in pids - {each.channel.peer_pid for each in self._streams}:
             reason = why_unreachable(pid, self._request.environment)
             with suppress(XprobeError):
                 if self._wishes.python and not reason:

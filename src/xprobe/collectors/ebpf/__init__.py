@@ -21,6 +21,9 @@ class EbpfCollector(Collector):
 
         return EbpfSession(request)
 
+    def takes_many(self, request: Request) -> bool:
+        return True
+
     def checks(self, process: Process | None) -> Iterable[Check]:
         from xprobe.collectors.ebpf.checks import checks
 

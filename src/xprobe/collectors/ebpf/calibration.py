@@ -43,7 +43,7 @@ def calibrate(program: Program, kinds: Collection[str], writes_begins: bool) -> 
     try:
         for slot in by_slot:
             program.wants[slot] = XP.WANT_BEGIN | XP.WANT_END
-        program.aim_at(myself)
+        program.members.aim_at(myself)
         # Filtering by a duration of 0 does at entry just what filtering or aggregating will do.
         control.mode = XP.MODE_EVENTS if writes_begins else XP.MODE_FILTER
         library().xp_calibration_run(_ROUNDS)

@@ -3,7 +3,8 @@
 import platform
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from xprobe.collectors.ebpf.binary import Binary
@@ -14,9 +15,11 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
 from xprobe.selectors import Selector
+from xprobe.target.process import Process
 from xprobe.target.sites import Exit, FunctionSites, find_sites
 from xprobe.text import listing
 
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
 _MOVED = "runs from a copy in anonymous memory, as code on huge pages does, where no probe fires"
 _CAVEATS = {
     "CODE_MOVED": "Left out, as each " + _MOVED + ": {}.",
@@ -36,8 +39,8 @@ def function_points(
     process_hazard = _process_hazard(request) if functions else None
     # A command that has yet to run has no handlers to look at, but C++ can throw from one.
     faults_are_handled = bool(functions) and (
-        request.process.catches(signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
-        or (request.launched and binary.elf.section(".gcc_except_table") is not None)
+        _is_true_of_any(request, lambda each: each.catches(*_FAULTS))
+        or (request.has_unknown_future and binary.elf.section(".gcc_except_table") is not None)
     )
     shared = {
         callee
@@ -95,12 +98,20 @@ def _refuse_if_named(function: Function, reason: str) -> None:
         )
 
 
+def _is_true_of_any(request: Request, test: Callable[[Process], bool]) -> bool:
+    for process in request.processes:
+        with suppress(XprobeError):
+            if test(process):
+                return True
+    return False
+
+
 def _process_hazard(request: Request) -> str | None:
-    if request.process.has_seccomp_filter():
+    if _is_true_of_any(request, Process.has_seccomp_filter):
         return "the target has a seccomp filter, which may kill it on a uretprobe"
     # Linux 6.11 made a uretprobe a syscall, and 6.14 let that through filters (cf6cb56ef244).
     # Short of being killed, there is no way to try it.
-    if request.launched and re.match(r"6\.1[123]\b", platform.release()):
+    if request.has_unknown_future and re.match(r"6\.1[123]\b", platform.release()):
         return (
             "the command may yet install a seccomp filter, which this kernel applies to uretprobes"
         )

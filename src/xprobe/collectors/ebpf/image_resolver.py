@@ -1,6 +1,7 @@
 """Resolves `uprobe:` and `usdt:` selectors against a target's images, as those come and go."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xprobe.collectors.ebpf.binary import Binary
 from xprobe.collectors.ebpf.function_lookup import function_not_found
@@ -13,6 +14,7 @@ from xprobe.events import Notice, Probe
 from xprobe.selectors import Pattern, Selector, parse_selector
 from xprobe.target.images import Image, mapped_images, not_mapped, select_images, unloaded_image
 from xprobe.target.linux import MACHINE
+from xprobe.target.process import Process
 
 _LOADER = Pattern("ld-*")
 _LOADER_HOOK = parse_selector("uprobe:*:_dl_debug_state")
@@ -33,7 +35,7 @@ class ImageResolver:
         # Holding an image keeps its file open, so that its inode is never another file's.
         self._searched: dict[Selector, dict[tuple[int, int], Image]] = {s: {} for s in selectors}
         self._mapped: list[Image] = []
-        self._loaders: dict[tuple[int, int], Image] = {}
+        self._loaders: dict[tuple[int, int], list[Point]] = {}
         self._resolved: set[Selector] = set()
         self._failures: dict[Selector, XprobeError] = {}
         self._not_loaded: dict[tuple[int, int], Selector] = {}
@@ -49,7 +51,11 @@ class ImageResolver:
         """Raises for a selector that can never resolve."""
         if not self._selectors:
             return []
-        points = self._search(strict=True)
+        request = self._request
+        points = self._search(request.process, strict=True)
+        for process in request.processes[1:]:
+            with suppress(XprobeError):  # it has ended
+                points += self._search(process, strict=False)
         may_load_more = self._request.launched or self._request.wait_for_binary
         for selector in self._selectors:
             was_found = self._searched[selector] and not _binary_of(selector).is_glob
@@ -57,21 +63,23 @@ class ImageResolver:
                 raise self.failure(selector)
         return points
 
-    def new_points(self) -> list[Point]:
-        return self._search(strict=False) if self._selectors else []
+    def new_points(self, process: Process) -> list[Point]:
+        return self._search(process, strict=False) if self._selectors else []
 
-    def new_loader_hooks(self) -> list[Point]:
+    def loader_hooks(self) -> list[Point]:
         """The function that a dynamic loader calls, for debuggers, around each load."""
-        hooks = []
         for image in select_images(self._mapped, _LOADER):
-            if self._loaders.setdefault(image.identity, image) is image:
-                binary = Binary(image)
-                for symbol, _ in binary.symbols.select(_LOADER_HOOK):
-                    site = UprobeSite(binary.offset(symbol.address))
-                    hooks.append(
-                        Point(Probe(kind="loader", name=""), [], 0, file=image.elf, sites=[site])
-                    )
-        return hooks
+            if image.identity not in self._loaders:
+                binary, probe = Binary(image), Probe(kind="loader", name="")
+                offsets = [
+                    binary.offset(symbol.address)
+                    for symbol, _ in binary.symbols.select(_LOADER_HOOK)
+                ]
+                self._loaders[image.identity] = [
+                    Point(probe, [], 0, file=image.elf, sites=[UprobeSite(each)])
+                    for each in offsets
+                ]
+        return [hook for hooks in self._loaders.values() for hook in hooks]
 
     def unresolved(self) -> list[Selector]:
         return [selector for selector in self._selectors if selector not in self._resolved]
@@ -88,9 +96,10 @@ class ImageResolver:
         not_found = usdt_not_found if selector.kind == "usdt" else function_not_found
         return not_found(selector, binaries)
 
-    def _search(self, strict: bool) -> list[Point]:
-        process = self._request.process
-        self._mapped = mapped_images(process) or self._mapped
+    def _search(self, process: Process, strict: bool) -> list[Point]:
+        if not (mapped := mapped_images(process)) and not strict:
+            return []
+        self._mapped = mapped
         wanted: dict[tuple[int, int], tuple[Image, list[Selector]]] = {}
         for selector in self._selectors:
             images = select_images(self._mapped, _binary_of(selector))

@@ -8,6 +8,7 @@ import errno
 import os
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -18,6 +19,7 @@ from xprobe.target.linux import Capability, has_capability, perf_event_open, sys
 from xprobe.target.privileges import permission_denied
 
 _MAP_LOOKUP, _MAP_UPDATE, _PROGRAM_LOAD, _RAW_TRACEPOINT_OPEN, _LINK_CREATE = 1, 2, 5, 17, 28
+_MAP_DELETE, _MAP_POP = 3, 21
 _ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
 PROGRAM_UPROBE, PROGRAM_TRACEPOINT, PROGRAM_RAW_TRACEPOINT = 2, 5, 17
 PROGRAM_PERF_EVENT = 7
@@ -179,8 +181,23 @@ def read_map(map_fd: int, key: int, value: ctypes.Array[ctypes.Structure]) -> No
     _bpf(_MAP_LOOKUP, "IQQ", map_fd, struct.pack("I", key), ctypes.addressof(value))
 
 
-def write_map(map_fd: int, key: int, value: ctypes.Array[ctypes.Structure]) -> None:
-    _bpf(_MAP_UPDATE, "IQQ", map_fd, struct.pack("I", key), ctypes.addressof(value))
+def write_map(
+    map_fd: int, key: int, value: ctypes.Array[ctypes.Structure], is_new: bool = False
+) -> None:
+    _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("I", key), ctypes.addressof(value), is_new)
+
+
+def delete_from_map(map_fd: int, key: int) -> None:
+    with suppress(FileNotFoundError):
+        _bpf(_MAP_DELETE, "IQ", map_fd, struct.pack("I", key))
+
+
+def pop_queue(map_fd: int, value: ctypes.Structure) -> bool:
+    """False if it is empty."""
+    with suppress(FileNotFoundError):
+        _bpf(_MAP_POP, "IQQ", map_fd, 0, ctypes.addressof(value))
+        return True
+    return False
 
 
 @cache

@@ -13,11 +13,11 @@ from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, explained, load_bcc
 from xprobe.collectors.ebpf.btf import file_layout, pid_layout, signal_mask_layout
 from xprobe.collectors.ebpf.layout import XP, xp
+from xprobe.collectors.ebpf.members import Members, namespace_of
 from xprobe.collectors.ebpf.points import Point, UprobeSite
 from xprobe.errors import Code, XprobeError
-from xprobe.target.process import PidNamespace, Process
+from xprobe.target.process import Process
 
-_HOST_PID_NAMESPACE = 0xEFFFFFFC
 _SOURCES = {
     "function": "uprobes.c",
     "usdt": "uprobes.c",
@@ -45,12 +45,6 @@ class Capacity:
     names_files: bool
 
 
-def _namespace_of(process: Process) -> PidNamespace | None:
-    """None if xprobe sees the pids that the kernel itself uses."""
-    on_host = os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
-    return None if on_host else process.pid_namespace()
-
-
 def _close_all(links: list[int]) -> None:
     """Each close waits for the kernel's readers to move on, and those waits can overlap."""
     with ThreadPoolExecutor(16) as pool:
@@ -67,10 +61,12 @@ class Program:
     ) -> None:
         self.capacity = capacity
         self._links: list[int] = []
-        self._uprobe_links: list[int] = []
+        self._uprobe_links: dict[int, list[int]] = {}
+        self._uprobes: dict[Point, list[tuple[int, kernel.Uprobe]]] = {}
+        self._closer = ThreadPoolExecutor(16)
         self._programs: dict[str, int] = {}
         self._sites_used = self._operands_used = 0
-        namespace = _namespace_of(process)
+        namespace = namespace_of(process)
         histograms = capacity.slots if capacity.histograms else 1
         definitions = {
             "RING_BYTES": capacity.ring_bytes,
@@ -81,7 +77,7 @@ class Program:
             "POSSIBLE_CPUS": max(kernel.possible_cpus()) + 1,
         } | (pid_layout() if namespace and namespace.depth else {})
         definitions |= signal_mask_layout() if pauses else {}
-        sources = sorted({_SOURCES[kind] for kind in kinds})
+        sources = sorted({_SOURCES[kind] for kind in kinds} | {"family.c"})
         if "syscalls.c" in sources:
             sources.insert(0, "files.c")
             definitions |= file_layout() if capacity.names_files else {}
@@ -92,22 +88,13 @@ class Program:
         if "uprobes.c" in sources:
             self._sites = self._shared("sites", xp.site, capacity.sites)
             self._operands = self._shared("operands", xp.operand, capacity.operands)
-        if "gil.c" in sources:
-            self.gil = self._shared("gil", xp.gil, 1)[0]
+        self.members = Members(self.map_fd("members"), self.map_fd("news"), self.control)
         if not kernel.uses_uprobe_multi():
             _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def map_fd(self, name: str) -> int:
         return int(load_bcc().lib.bpf_table_fd(self._module.module, name.encode()))
-
-    def aim_at(self, process: Process) -> None:
-        control, namespace = self.control, _namespace_of(process)
-        control.pid = process.pid
-        if namespace:
-            control.namespace_device = namespace.kernel_device
-            control.namespace_inode = namespace.inode
-            control.inner_pid, control.namespace_depth = namespace.pid, namespace.depth
 
     def attach_syscalls(self) -> None:
         self._attach_raw(_SYSCALL_HOOKS)
@@ -123,8 +110,12 @@ class Program:
         program = self.load("on_fault", kernel.PROGRAM_PERF_EVENT)
         self._links += kernel.attach_page_faults(program)
 
-    def watch_for_new_leader(self) -> None:
-        self._attach_raw({"sched_process_exec": "on_new_leader"})
+    def watch_execs(self) -> None:
+        self._attach_raw({"sched_process_exec": "on_member_exec"})
+
+    def follow_children(self) -> None:
+        self._attach_raw({"sched_process_exit": "on_member_exit", "task_newtask": "on_fork"})
+        self.control.follows_children = True
 
     def attach_tracepoint(self, point: Point) -> None:
         assert point.tracepoint_id is not None
@@ -139,24 +130,22 @@ class Program:
         attach_type = kernel.ATTACH_UPROBE_MULTI if kernel.uses_uprobe_multi() else -1
         kind = points[0].probe.kind.replace("gpu_api", "function")
         program = self.load(f"on_{kind}", kernel.PROGRAM_UPROBE, attach_type)
-        before = len(self._uprobe_links), self._sites_used, self._operands_used
+        groups: dict[int, list[kernel.Uprobe]] = {XP.SITE_URETPROBE: [], 0: []}
+        # Exits go first, so that no call is seen to begin and then missed at its end.
+        sites = [each for point in points for each in self._uprobes_of(point)]
+        for flags, probe in sorted(sites, key=lambda pair: pair[0] & XP.SITE_ENTRY):
+            groups[flags & XP.SITE_URETPROBE].append(
+                probe._replace(cookie=pid << 32 | probe.cookie)
+            )
+        links: list[int] = []
         try:
-            groups: dict[int, list[kernel.Uprobe]] = {XP.SITE_URETPROBE: [], 0: []}
-            # Exits go first, so that no call is seen to begin and then missed at its end.
-            sites = [(site, point.slot) for point in points for site in point.sites]
-            for site, slot in sorted(sites, key=lambda pair: pair[0].flags & XP.SITE_ENTRY):
-                probe = kernel.Uprobe(site.offset, self._store(site, slot), site.semaphore_offset)
-                groups[site.flags & XP.SITE_URETPROBE].append(probe)
             for returns, probes in groups.items():
                 if probes:
-                    self._uprobe_links += kernel.attach_uprobes(
-                        program, file.fd, pid, probes, bool(returns)
-                    )
+                    links += kernel.attach_uprobes(program, file.fd, pid, probes, bool(returns))
         except BaseException:
-            links, self._sites_used, self._operands_used = before
-            _close_all(self._uprobe_links[links:])
-            del self._uprobe_links[links:]
+            _close_all(links)
             raise
+        self._uprobe_links.setdefault(pid, []).extend(links)
 
     def load(self, name: str, program_type: int, attach_type: int = -1) -> int:
         if name not in self._programs:
@@ -175,17 +164,19 @@ class Program:
     def forget(self, slot: int) -> None:
         kernel.write_map(self.map_fd("tallies"), slot, _zero_tallies())
 
-    def detach_uprobes(self) -> None:
-        links, self._uprobe_links = self._uprobe_links, []
-        _close_all(links)
-        self._sites_used = self._operands_used = 0
+    def detach_uprobes(self, pid: int) -> None:
+        """For probes that can fire no more, so there is no waiting for the kernel."""
+        for link in self._uprobe_links.pop(pid, ()):
+            self._closer.submit(os.close, link)
 
     def detach(self) -> None:
-        links, self._links, self._uprobe_links = self._links + self._uprobe_links, [], []
+        links = self._links + [each for own in self._uprobe_links.values() for each in own]
+        self._links, self._uprobe_links = [], {}
         _close_all(links)
 
     def close(self) -> None:
         self.detach()
+        self._closer.shutdown()
         while self._programs:
             os.close(self._programs.popitem()[1])
         load_bcc().lib.bpf_module_destroy(self._module.module)
@@ -198,6 +189,20 @@ class Program:
     def _shared(self, name: str, kind: Any, count: int) -> Any:
         memory = mmap.mmap(self.map_fd(name), ctypes.sizeof(kind) * count)
         return (kind * count).from_buffer(memory)
+
+    def _uprobes_of(self, point: Point) -> list[tuple[int, kernel.Uprobe]]:
+        """With their sites' flags. A site is stored once, however many processes have it."""
+        if point not in self._uprobes:
+            self._uprobes[point] = [
+                (
+                    site.flags,
+                    kernel.Uprobe(
+                        site.offset, self._store(site, point.slot), site.semaphore_offset
+                    ),
+                )
+                for site in point.sites
+            ]
+        return self._uprobes[point]
 
     def _store(self, site: UprobeSite, slot: int) -> int:
         """Puts a site into the maps, and returns the cookie that finds it there."""

@@ -7,21 +7,25 @@ from typing import Any
 from xprobe.collectors.ebpf.binary import Binary
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point, UprobeSite, Value
+from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
 from xprobe.target.images import mapped_images
 from xprobe.target.process import Process
-from xprobe.target.python import Interpreter, require_interpreter
+from xprobe.target.python import Interpreter, find_interpreter, require_interpreter
 
 # The offset of PyThreadState.thread_id, by minor version.
 _THREAD_FIELDS = {9: 176, 10: 176, 11: 152, 12: 136, 13: 152, 14: 152}
 
 
-def gc_points(process: Process, selectors: Sequence[Selector]) -> list[Point]:
-    if not selectors:
-        return []
-    interpreter = require_interpreter(process)
+def runs_python(process: Process) -> bool:
+    with suppress(XprobeError):
+        return find_interpreter(process) is not None
+    return False
+
+
+def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[Point]:
     binary, sites = Binary(interpreter.image), []
     for site in interpreter.gc_sites():
         argument = site.arguments(binary.elf, binary.symbols.variable)[0]
@@ -32,6 +36,12 @@ def gc_points(process: Process, selectors: Sequence[Selector]) -> list[Point]:
                 ((argument.operand, argument.size),),
                 semaphore_offset=(site.semaphore and binary.elf.file_offset(site.semaphore)) or 0,
             )
+        )
+    if not sites:
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            "Its Python lacks the USDT probes by which the other processes' collections are timed.",
+            ["Record it by itself."],
         )
     attrs: dict[str, object] = {"generation": Value(0, 4, null_if=1)}
     return [
@@ -49,37 +59,38 @@ def gc_points(process: Process, selectors: Sequence[Selector]) -> list[Point]:
 class Gil:
     """A launched command may load its interpreter later, or exec another."""
 
-    def __init__(self, process: Process, selectors: Sequence[Selector], launched: bool) -> None:
-        self._process = process
+    def __init__(self, request: Request, selectors: Sequence[Selector]) -> None:
         holder = {"holder": Value(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
         self.point = Point(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
         self.failure: XprobeError | None = None
         self._has_been_found = False
-        if not launched:
-            self._interpreter()
+        if not request.launched:
+            pythons = (each for each in request.processes[1:] if runs_python(each))
+            self._interpreter(next(pythons, request.process))
 
-    def locate(self, place: Any) -> None:
-        """Fills a `struct xp_gil`."""
+    def locate(self, process: Process, place: Any) -> XprobeError | None:
+        """Fills a `struct xp_member`. Returns why it cannot, for a process that runs Python."""
         try:
-            interpreter = self._interpreter()
+            interpreter = self._interpreter(process)
         except XprobeError as error:
             if error.exit_status != 3 and not self._has_been_found:
                 self.failure = error
-            return
+            return error if runs_python(process) else None
         runtime = interpreter.runtime()
         if runtime.start == place.runtime:
-            return
+            return None
         with suppress(XprobeError):
-            namespace = self._process.pid_namespace()
+            namespace = process.pid_namespace()
             place.runtime_bytes = place.address = 0
             place.namespace_device, place.namespace_inode = namespace.kernel_device, namespace.inode
             place.thread_field, place.slot = _THREAD_FIELDS[interpreter.minor], self.point.slot
             place.runtime, place.runtime_bytes = runtime.start, len(runtime)
             self._has_been_found, self.failure = True, None
+        return None
 
-    def _interpreter(self) -> Interpreter:
-        interpreter = require_interpreter(self._process)
-        if any("ld-musl" in each.path for each in mapped_images(self._process)):
+    def _interpreter(self, process: Process) -> Interpreter:
+        interpreter = require_interpreter(process)
+        if any("ld-musl" in each.path for each in mapped_images(process)):
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
                 "python:gil needs glibc: musl's waits cannot be told from those for other locks.",

@@ -21,6 +21,9 @@ class CpuSampler(Collector):
 
         return PerfSession(request)
 
+    def takes_many(self, request: Request) -> bool:
+        return True
+
     def checks(self, process: Process | None) -> Iterable[Check]:
         from xprobe.collectors.sampling.perf.host import check
 
@@ -44,6 +47,11 @@ class PythonSampler(Collector):
         from xprobe.collectors.sampling.pyspy.session import PySpySession
 
         return PySpySession(request)
+
+    def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
+        from xprobe.target.python import python_version
+
+        return bool(python_version(process))
 
     def checks(self, process: Process | None) -> Iterable[Check]:
         from xprobe.collectors.sampling.pyspy.host import check

@@ -11,8 +11,8 @@ Sampler = Literal["cpu", "python"]
 
 # xprobe's own thread in a target is no part of the program.
 AGENT_THREAD = "xprobe-agent"
-# One takes the odd ids and the other the even, so they need not know of each other.
-_FIRST_ID = {"cpu": 1, "python": 2}
+# Shared, since every sampler and process writes to one capture.
+_STACK_IDS = count(1)
 # A model hashes slowly, and a stack has many frames.
 _IDENTITY = attrgetter("name", "kind", "file", "lineno")
 
@@ -25,10 +25,9 @@ class Stack(NamedTuple):
 
 class SampleWriter:
     def __init__(self, sampler: Sampler, request: Request) -> None:
-        self._sampler, self._pid = sampler, request.process.pid
+        self._sampler = sampler
         self._selector = f"{sampler}:sample"
         self._ids: dict[tuple[object, ...], int] = {}
-        self._next_id = count(_FIRST_ID[sampler], 2)
         self.has_samples = False
         self.probe = Probe(
             kind="sample",
@@ -37,13 +36,13 @@ class SampleWriter:
             frequency_hz=request.frequency_hz,
         )
 
-    def write(self, sink: Sink, ts_ns: int, tid: int, stack: Stack, **attrs: int) -> None:
+    def write(self, sink: Sink, ts_ns: int, pid: int, tid: int, stack: Stack, **attrs: int) -> None:
         self.has_samples = True
         if not all(sink.room()):
             return
         key = stack.cut_off, stack.has_gaps, *map(_IDENTITY, stack.frames)
         if (stack_id := self._ids.get(key)) is None:
-            stack_id = self._ids[key] = next(self._next_id)
+            stack_id = self._ids[key] = next(_STACK_IDS)
             cut_off, has_gaps = stack.cut_off or None, stack.has_gaps or None
             sink.describe(
                 StackRecord(id=stack_id, frames=[*stack.frames], cut_off=cut_off, has_gaps=has_gaps)
@@ -53,7 +52,7 @@ class SampleWriter:
                 kind="sample",
                 phase="instant",
                 ts_ns=ts_ns,
-                pid=self._pid,
+                pid=pid,
                 tid=tid,
                 name=self._sampler,
                 attrs={"sampler": self._sampler, "stack": stack_id, **attrs},

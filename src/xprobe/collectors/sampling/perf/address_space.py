@@ -17,15 +17,24 @@ from xprobe.text import valid_unicode
 
 _VDSO = "[vdso]"
 
+Binaries = dict[tuple[str, int], NativeNames | None]
+
 
 class AddressSpace:
-    def __init__(self, files: TargetFiles) -> None:
+    def __init__(self, files: TargetFiles, binaries: Binaries) -> None:
+        """Processes share `binaries`, which are slow to read."""
         self._files = files
         self.jit = JitNames(files)
         # The latest hides any before it at the same address.
         self._mappings: dict[tuple[int, int], Mapping] = {}
-        self._binaries: dict[tuple[str, int], NativeNames | None] = {}
+        self._binaries = binaries
         self._places: dict[int, Place] = {}
+
+    def forked(self, files: TargetFiles | None) -> "AddressSpace":
+        """A child's. There are no `files` of one that has ended."""
+        child = AddressSpace(files or self._files, self._binaries)
+        child._mappings = dict(self._mappings)
+        return child
 
     def map(self, mapping: Mapping) -> None:
         self._mappings.pop((mapping.start, mapping.end), None)

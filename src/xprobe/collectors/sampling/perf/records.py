@@ -58,6 +58,8 @@ class Named:
     tid: int
     name: bytes | None
     is_exec: bool = False
+    # The process that made it, if it is new.
+    parent: int | None = None
 
 
 Record = Sample | Mapped | Named
@@ -147,8 +149,8 @@ class Decoder:
 
 def _change(kind: int, flags: int, body: bytes) -> Mapped | Named:
     if kind == _FORK:
-        pid, tid = struct.unpack_from("I4xI", body)
-        return Named(pid, tid, None)
+        pid, parent, tid = struct.unpack_from("III", body)
+        return Named(pid, tid, None, parent=parent)
     pid, tid = struct.unpack_from("II", body)
     if kind == _COMM:
         return Named(pid, tid, body[8:].partition(b"\0")[0], bool(flags & _IS_EXEC))

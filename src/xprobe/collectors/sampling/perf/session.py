@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from xprobe.collectors.protocol import Request, Session, Sink
 from xprobe.collectors.sampling.perf import host
@@ -15,13 +15,14 @@ from xprobe.collectors.sampling.perf.child import PerfChild
 from xprobe.collectors.sampling.perf.jit_names import will_name_python_frames
 from xprobe.collectors.sampling.perf.kernel_names import KernelNames
 from xprobe.collectors.sampling.perf.records import Decoder, Mapped, Named, Record, Sample
+from xprobe.collectors.sampling.perf.spaces import Spaces
 from xprobe.collectors.sampling.perf.unwinding import follow_chain, unwind_copy
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
-from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.collectors.sampling.tools import now_ns
 from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Notice, Probe
 from xprobe.target.linux import MACHINE
+from xprobe.target.process import Process
 
 # perf sleeps until a ring is half full, which at 99 Hz can take a minute.
 _WAKE_S = 0.1
@@ -29,6 +30,7 @@ _WAKE_S = 0.1
 _TURN_S = 0.005
 # perf may see the target end a moment before xprobe does.
 _EXIT_S = 2.0
+_MOST_NAMED = 8
 _CHAINS_KEPT = 1 << 14
 _COPIED_STACK_BYTES = 32 << 10
 _RING_BYTES_FOR_COPIES = 4 << 20
@@ -52,6 +54,10 @@ class PerfSession(Session):
         self._wake_at = 0.0
         self._stopped_ns: int | None = None
         self._failure: XprobeError | None = None
+        self._first_pids = {each.pid for each in request.processes}
+        self._born: set[int] = set()
+        self._admitted: set[int] = set()
+        self._births: dict[int, int] = {}
 
     def probes(self) -> Sequence[Probe]:
         return [self._writer.probe]
@@ -60,14 +66,18 @@ class PerfSession(Session):
         message = "The kernel throttled cpu:sample, so samples are missing. Lower --frequency."
         throttled = [self._writer.notice("SAMPLES_THROTTLED", message)]
         failed = [Notice.of(self._failure)] if self._failure else []
-        return self._warnings + throttled * self._decoder.was_throttled + failed
+        is_over = self._stopped_ns is not None and self._child.has_ended and not self._waiting
+        missed = [
+            Notice.process_left_out(pid, "cpu:sample", "perf did not see it start.")
+            for pid in (sorted(self._admitted - self._born)[:_MOST_NAMED] if is_over else ())
+        ]
+        return self._warnings + throttled * self._decoder.was_throttled + failed + missed
 
     def arm(self) -> None:
         with_kernel = host.may_sample_kernel(self._process, self._request.is_overview)
-        files = TargetFiles(self._process)
-        self._resources.callback(files.close)
-        self._space = AddressSpace(files)
-        self._follow = lru_cache(_CHAINS_KEPT)(partial(follow_chain, self._space))
+        self._spaces = Spaces(self._request.processes)
+        self._resources.callback(self._spaces.close)
+        self._follow = lru_cache(_CHAINS_KEPT)(follow_chain)
         self._child = self._start_perf(with_kernel)
         self._resources.callback(self._child.close)
         self._kernel = KernelNames()
@@ -84,6 +94,16 @@ class PerfSession(Session):
         except XprobeError:
             self._process.require_alive()
             raise
+
+    def births(self) -> dict[int, int]:
+        births, self._births = self._births, {}
+        return births
+
+    def admit(self, process: Process, held: bool) -> None:
+        self._admitted.add(process.pid)
+
+    def release(self, pid: int) -> None:
+        self._spaces.end(pid)
 
     def drain(self, sink: Sink) -> bool:
         end = time.monotonic() + _TURN_S
@@ -113,11 +133,16 @@ class PerfSession(Session):
 
     def _start_perf(self, with_kernel: bool) -> PerfChild:
         request = self._request
-        options = [f"--pid={self._process.pid}", f"--freq={request.frequency_hz}"]
+        living = [each for each in request.processes if not each.has_exited()] or [self._process]
+        options = [
+            f"--pid={','.join(str(each.pid) for each in living)}",
+            f"--freq={request.frequency_hz}",
+        ]
         options += [] if with_kernel else ["--all-user", "--user-callchains"]
         # Python's frames lie between the interpreter's, which on x86-64 seldom keep frame pointers.
-        copies_stacks = MACHINE == "x86_64" and (
-            will_name_python_frames(self._process) or self._space.jit.has_python()
+        copies_stacks = MACHINE == "x86_64" and any(
+            will_name_python_frames(each) or self._spaces.by_pid[each.pid].jit.has_python()
+            for each in living
         )
         if copies_stacks:
             options += [f"--call-graph=dwarf,{_COPIED_STACK_BYTES}", "--user-regs=bp,sp,ip"]
@@ -133,6 +158,8 @@ class PerfSession(Session):
         try:
             return PerfChild(self._perf, options)
         except XprobeError:
+            if len(living) > 1 and any(each.has_exited() for each in living):
+                return self._start_perf(with_kernel)
             self._process.require_alive()
             raise
 
@@ -144,7 +171,9 @@ class PerfSession(Session):
                 self._wake_at = time.monotonic() + _WAKE_S
                 child.tell("ping")
             child.read()
-            if child.has_ended and not self._process.has_exited(_EXIT_S):
+            if child.has_ended and not all(
+                each.has_exited(_EXIT_S) for each in self._request.processes
+            ):
                 self._failure = child.failure()
         elif not child.await_output():
             child.has_ended, self._failure = True, child.failure()
@@ -154,21 +183,31 @@ class PerfSession(Session):
 
     def _take(self, sink: Sink, record: Record) -> None:
         # New threads inherit the event, and so do child processes.
-        if record.pid != self._process.pid:
+        if isinstance(record, Named) and record.parent and self._is_child(record):
+            self._spaces.fork(record.parent, record.pid)
+            self._born.add(record.pid)
+            self._births[record.pid] = record.parent
+        if not (space := self._spaces.by_pid.get(record.pid)):
             return
         if isinstance(record, Mapped):
-            self._space.map(record.mapping)
+            space.map(record.mapping)
             self._follow.cache_clear()
         elif isinstance(record, Named):
             self._agent_threads.discard(record.tid)
             if record.name == AGENT_THREAD.encode():
                 self._agent_threads.add(record.tid)
             if record.is_exec:
-                self._space.forget()
+                space.forget()
+                self._follow.cache_clear()
         elif record.tid not in self._agent_threads and record.ts_ns <= (self._stopped_ns or 2**63):
-            self._writer.write(sink, record.ts_ns, record.tid, self._stack(record))
+            stack = self._stack(space, record)
+            self._writer.write(sink, record.ts_ns, record.pid, record.tid, stack)
 
-    def _stack(self, sample: Sample) -> Stack:
-        user = unwind_copy(self._space, sample.copy) if sample.copy else self._follow(sample.user)
+    def _is_child(self, record: Named) -> bool:
+        is_new = record.pid != record.parent and record.pid not in self._first_pids
+        return self._request.children and is_new
+
+    def _stack(self, space: AddressSpace, sample: Sample) -> Stack:
+        user = unwind_copy(space, sample.copy) if sample.copy else self._follow(space, sample.user)
         kernel = (self._kernel.frame(each - bool(at)) for at, each in enumerate(sample.kernel))
         return user._replace(frames=(*kernel, *user.frames))

@@ -125,4 +125,5 @@ class PySpySession(Session):
         frames = tuple(self._names.frame(*each, taken.has_qualified_names) for each in taken.stack)
         self._has_unknown_threads |= taken.tid is None
         stack = Stack(frames)
-        self._writer.write(sink, taken.ts_ns, taken.tid or 0, stack, ts_error_ns=taken.error_ns)
+        pid, tid = self._process.pid, taken.tid or 0
+        self._writer.write(sink, taken.ts_ns, pid, tid, stack, ts_error_ns=taken.error_ns)

@@ -1,0 +1,218 @@
+"""Many processes for a collector that records one at a time: a session for each."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+
+from xprobe.collectors.protocol import Collector, Request, Session, Sink
+from xprobe.errors import XprobeError
+from xprobe.events import Injection, Notice, Probe, Summary
+from xprobe.selectors import Selector
+from xprobe.target.process import Process
+from xprobe.text import listing
+
+Unheld = Callable[[], AbstractContextManager[None]]
+
+# A child that has just been forked may be about to exec, or to end.
+_SETTLE_S = 0.2
+_LOOK_S = 0.25
+
+
+class EachProcess(Session):
+    """One process's failure is a warning, unless no process is left."""
+
+    def __init__(self, collector: Collector, request: Request) -> None:
+        self._collector, self._request = collector, request
+        self._texts = listing(list(dict.fromkeys(each.text for each in request.selectors)))
+        self._live: dict[Process, Session] = {}
+        self._ending: list[Session] = []
+        self._closed: list[Session] = []
+        self._candidates: dict[Process, float] = {}
+        self._errors: list[XprobeError] = []
+        self._notices: list[Notice] = []
+        self._faults = {each: each.faults_of_children() for each in request.processes}
+        self._look_at = 0.0
+        self._has_new_children = False
+        suited = [each for each in request.descendants if self._suits(each)]
+        for process in [request.process, *request.others, *suited]:
+            # A wrapper script is no failure, when it is its children that do the work.
+            if request.launched or not suited or self._suits(process):
+                with self._tolerating(process):
+                    self._resolve(process)
+        self._require_one()
+
+    def probes(self) -> Sequence[Probe]:
+        return list({each.line(): each for s in self._all() for each in s.probes()}.values())
+
+    def warnings(self) -> Sequence[Notice]:
+        found = self._notices + [each for s in self._all() for each in s.warnings()]
+        if self._has_new_children and self._is_wanted_in_children():
+            message = (
+                f"{self._texts} starts in a new child only once that has run for a moment, so its "
+                "first events are missing, and all those of a brief one."
+            )
+            if self._collector.loads_code:
+                message += " Under `-- COMMAND` none are."
+            found.append(Notice(code="PROBED_LATE", message=message))
+        return list({each.line(): each for each in found}.values())
+
+    def needs_injection(self) -> bool:
+        return any(each.needs_injection() for each in self._live.values())
+
+    def injection(self) -> Injection | None:
+        return next(filter(None, (each.injection() for each in self._all())), None)
+
+    def arm(self) -> None:
+        self._for_each(lambda session: session.arm())
+
+    def start(self) -> None:
+        self._for_each(lambda session: session.start())
+
+    def handed_over(self) -> Sequence[Selector]:
+        """What stands in records every process, so the first one decides for all."""
+        return next((each.handed_over() for each in self._all()), ())
+
+    def clock_error_ns(self) -> int | None:
+        return max(filter(None, (each.clock_error_ns() for each in self._all())), default=None)
+
+    def awaits_images(self) -> bool:
+        return any(each.awaits_images() for each in self._live.values())
+
+    def admit(self, process: Process, held: bool) -> None:
+        self._has_new_children = True
+        self._candidates[process] = time.monotonic() + _SETTLE_S
+
+    def release(self, pid: int) -> None:
+        self._candidates = {each: at for each, at in self._candidates.items() if each.pid != pid}
+        self._has_new_children |= all(each.pid != pid for each in self._request.processes)
+        for process in [each for each in self._live if each.pid == pid]:
+            self._ending.append(self._live.pop(process))
+            self._ending[-1].stop()
+
+    def images_changed_in(self, process: Process, held: bool) -> None:
+        if session := self._live.get(process):
+            session.images_changed_in(process, held)
+        elif process in self._candidates or self._request.children:
+            self._candidates.setdefault(process, time.monotonic() + _SETTLE_S)
+
+    def catch_up(self, unheld: Unheld) -> None:
+        """Starts on the children that have settled."""
+        now = time.monotonic()
+        for process in [each for each, at in self._candidates.items() if at <= now]:
+            del self._candidates[process]
+            if self._suits(process):
+                with self._tolerating(process):
+                    session = self._resolve(process, launched=False)
+                    with unheld() if session.needs_injection() else nullcontext():
+                        session.arm()
+                    session.start()
+                    self._check_hand_over(process, session)
+        if now >= self._look_at and self._request.children:
+            self._look_at = now + _LOOK_S
+            self._look_for_brief_children()
+
+    def drain(self, sink: Sink) -> bool:
+        is_busy = False
+        for process, session in list(self._live.items()):
+            with self._tolerating(process):
+                is_busy |= session.drain(sink)
+        for session in list(self._ending):
+            if session.drain(sink):
+                is_busy = True
+            else:
+                self._ending.remove(session)
+                self._closed.append(session)
+                session.close()
+        self._require_one()
+        return is_busy
+
+    def stop(self) -> None:
+        if self._request.children:
+            self._look_for_brief_children()
+        self._for_each(lambda session: session.stop())
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            for session in [*self._live.values(), *self._ending]:
+                closing.callback(session.close)
+
+    def silences(self) -> Sequence[Notice] | None:
+        """A selector is silent only if it was in every process."""
+        each_ones = [own for each in self._all() if (own := each.silences()) is not None]
+        if not each_ones:
+            return None
+        return [
+            notice
+            for notice in each_ones[0]
+            if all(any(each.selector == notice.selector for each in own) for own in each_ones)
+        ]
+
+    def failure(self) -> XprobeError | None:
+        failures = [each.failure() for each in self._all()]
+        return failures[0] if failures and all(failures) else None
+
+    def summaries(self) -> Sequence[Summary]:
+        return [each for session in self._all() for each in session.summaries()]
+
+    def _all(self) -> list[Session]:
+        return [*self._closed, *self._ending, *self._live.values()]
+
+    def _is_wanted_in_children(self) -> bool:
+        return any(each not in self.handed_over() for each in self._request.selectors)
+
+    def _look_for_brief_children(self) -> None:
+        """One that no survey saw still leaves its page faults in its parent's account."""
+        self._has_new_children |= any(
+            each.faults_of_children() > before for each, before in self._faults.items()
+        )
+
+    def _suits(self, process: Process) -> bool:
+        try:
+            return self._collector.suits(process, self._request.selectors)
+        except XprobeError:
+            return False
+
+    def _resolve(self, process: Process, **changes: bool) -> Session:
+        request = self._request
+        selectors = [each for each in request.selectors if each not in self.handed_over()]
+        alone = replace(
+            request,
+            process=process,
+            selectors=selectors,
+            others=(),
+            descendants=(),
+            children=False,
+            launched=changes.get("launched", request.launched),
+        )
+        self._live[process] = self._collector.resolve(alone)
+        return self._live[process]
+
+    def _check_hand_over(self, process: Process, session: Session) -> None:
+        if lost := [each.text for each in session.handed_over() if each not in self.handed_over()]:
+            why = "It must be collected in another way there: record that process by itself."
+            notice = Notice.process_left_out(process.pid, listing(lost), why)
+            self._notices += [notice] * (notice not in self._notices)
+
+    def _for_each(self, step: Callable[[Session], None]) -> None:
+        for process, session in list(self._live.items()):
+            with self._tolerating(process):
+                step(session)
+                self._check_hand_over(process, session)
+        self._require_one()
+
+    @contextmanager
+    def _tolerating(self, process: Process) -> Iterator[None]:
+        try:
+            yield
+        except XprobeError as error:
+            self._errors.append(error)
+            if not process.has_exited():
+                why = Notice.of(error).message
+                self._notices.append(Notice.process_left_out(process.pid, self._texts, why))
+            if session := self._live.pop(process, None):
+                session.close()
+
+    def _require_one(self) -> None:
+        if not self._all():
+            raise self._errors[0]

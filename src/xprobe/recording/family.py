@@ -1,0 +1,91 @@
+"""The processes of one recording, and the records that describe them."""
+
+import os
+import resource
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from xprobe.errors import XprobeError
+from xprobe.events import Model, ProcessRecord, ThreadRecord
+from xprobe.recording.identity import Census
+from xprobe.recording.image_watch import ImageWatch
+from xprobe.target.process import Process
+
+
+@dataclass
+class Member:
+    process: Process
+    images: ImageWatch
+    census: Census
+
+
+class Family:
+    """The targets and, if `follows`, their descendants. Never xprobe itself, which may be one."""
+
+    def __init__(self, targets: Sequence[Process], follows: bool) -> None:
+        self.targets, self.follows = list(targets), follows
+        self.members: dict[int, Member] = {}
+        self._records: list[Model] = []
+        self._ranks: dict[int, int | None] = {}
+        # Threads for which a collector has given a better name than the kernel's.
+        self._named_by_program: set[int | None] = set()
+        if follows or len(targets) > 1:
+            _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        for process in targets:
+            self._join(process)
+        while any([self.add(pid) for pid in self.strangers()]):  # noqa: C419
+            pass
+
+    def processes(self) -> list[Process]:
+        return [each.process for each in self.members.values()]
+
+    def descendants(self) -> list[Process]:
+        return [each for each in self.processes() if each not in self.targets]
+
+    def strangers(self) -> list[int]:
+        """Children of members that are none themselves."""
+        children = (pid for each in self.processes() if self.follows for pid in each.children())
+        return [pid for pid in children if pid not in self.members and pid != os.getpid()]
+
+    def add(self, pid: int) -> Process | None:
+        """None if it has ended already."""
+        with suppress(XprobeError):
+            self._join(process := Process(pid))
+            return process
+        return None
+
+    def add_departed(self, pid: int, parent: int) -> None:
+        """Of a child that came and went unseen, only its descent is known."""
+        if pid not in self._ranks:
+            self._note([ProcessRecord(pid=pid, parent=parent, rank=self._ranks.get(parent))])
+
+    def remove_ended(self) -> list[int]:
+        ended = [each.pid for each in self.processes() if each.has_exited()]
+        for pid in ended:
+            del self.members[pid]
+        return ended
+
+    def hear(self, record: Model) -> None:
+        """Of a record that a collector has written."""
+        if isinstance(record, ThreadRecord):
+            self._named_by_program.add(record.tid)
+        elif isinstance(record, ProcessRecord):
+            self._ranks[record.pid] = record.rank
+
+    def describe(self, pid: int, rename: bool = False) -> None:
+        self._note(self.members[pid].census.changes(rename))
+
+    def take_records(self) -> list[Model]:
+        records, self._records = self._records, []
+        return records
+
+    def _join(self, process: Process) -> None:
+        census = Census(process, self._named_by_program)
+        self.members[process.pid] = Member(process, ImageWatch(process), census)
+        self.describe(process.pid)
+
+    def _note(self, records: list[Model]) -> None:
+        self._records += records
+        self._ranks |= {each.pid: each.rank for each in records if isinstance(each, ProcessRecord)}
