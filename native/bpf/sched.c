@@ -2,14 +2,16 @@
 /* A thread's time off a CPU, the part of it in a run queue, and its page faults.
  *
  * A thread is known by its task's address from when it leaves a CPU, at which point it is the
- * current one. So no kernel structure is read. */
+ * current one. The kernel now and then skips sched_waking, so it is the thread's state as it leaves
+ * that says whether it slept. */
 
 struct absence {
     u64 left_ns;  /* 0 while it runs */
-    u64 woken_ns; /* 0 if it was never asleep */
+    u64 woken_ns; /* 0 if no waking was seen */
     u32 pid;
     u32 tid;
     u32 waker;
+    u32 is_asleep;
 };
 
 struct switch_record {
@@ -37,12 +39,21 @@ static __always_inline void write_sched(struct xp_control *settings, struct xp_r
     write_whole_span(settings, end, size, begin_ns);
 }
 
+static __always_inline bool goes_to_sleep(u64 task, bool is_preempted) {
+    u32 state = 0; /* TASK_RUNNING */
+#ifdef TASK_STATE
+    bpf_probe_read_kernel(&state, sizeof(state), (void *)task + TASK_STATE);
+#endif
+    return state && !is_preempted;
+}
+
 int on_switch(struct bpf_raw_tracepoint_args *context) {
     u64 leaving = context->args[1], arriving = context->args[2];
     struct switch_record record = {};
     u32 zero = 0;
     if (recording(&record.head) && !is_agent_thread()) {
         struct absence begun = {bpf_ktime_get_ns(), 0, record.head.pid, record.head.tid};
+        begun.is_asleep = goes_to_sleep(leaving, context->args[0]);
         struct absence *known = absences.lookup(&leaving);
         if (known)
             *known = begun;
@@ -61,12 +72,13 @@ int on_switch(struct bpf_raw_tracepoint_args *context) {
     record.head.pid = absence->pid;
     record.head.tid = absence->tid;
     record.head.unreadable = !absence->waker;
-    record.was_asleep = !!woken_ns;
+    record.was_asleep = woken_ns || absence->is_asleep;
     record.waker = absence->waker;
     bpf_get_current_comm(record.after, sizeof(record.after));
     write_sched(settings, &record.head, sizeof(record), XP_SLOT_OFF_CPU, left_ns);
-    write_sched(settings, &record.head, sizeof(record), XP_SLOT_RUN_QUEUE,
-                woken_ns ? woken_ns : left_ns);
+    if (woken_ns || !record.was_asleep)
+        write_sched(settings, &record.head, sizeof(record), XP_SLOT_RUN_QUEUE,
+                    woken_ns ? woken_ns : left_ns);
     return 0;
 }
 

@@ -83,7 +83,7 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
     struct frame *last = frames.lookup(key);
     if (flags & (XP_SITE_BORROWS | XP_SITE_LOOPS))
         frame.return_address = return_address(regs);
-    if ((flags & XP_SITE_LOOPS) && last && last->begin_ns &&
+    if ((flags & XP_SITE_LOOPS) && last && last->begin_ns > settings->resumed_ns &&
         last->return_address == frame.return_address)
         return;
     frame.is_kept = last ? last->is_kept : settings->kept_frames < KEPT_FRAMES;
@@ -137,7 +137,7 @@ static __always_inline void leave(const u64 *regs, struct xp_control *settings,
     if (jumps_within(regs, site))
         return;
     struct frame *open = frames.lookup(key);
-    if (!open || !open->begin_ns) {
+    if (!open || open->begin_ns <= settings->resumed_ns) {
         if (!(flags & (XP_SITE_BORROWED | XP_SITE_TAIL_CALL)) && close_unmatched(settings, end))
             emit(settings, end, sizeof(*end));
         return;
@@ -239,7 +239,7 @@ int on_gc(void *context) {
         return 0;
     }
     struct frame *frame = frames.lookup(&key);
-    if (!frame)
+    if (!frame || frame->begin_ns <= settings->resumed_ns)
         return 0;
     u64 begin_ns = frame->begin_ns;
     record.head.span_id = frame->span_id;

@@ -173,10 +173,10 @@ class Injection(Model):
 class Window(Model):
     """Open for `duration_ns` from `start_ns` + k * `period_ns`, `repeat` times; 0 is endless."""
 
-    start_ns: int
-    duration_ns: int
-    period_ns: int
-    repeat: int
+    start_ns: Int64
+    duration_ns: Annotated[int, Field(gt=0, lt=2**63)]
+    period_ns: Annotated[int, Field(gt=0, lt=2**63)]
+    repeat: Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Header(Model):

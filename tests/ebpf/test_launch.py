@@ -90,11 +90,6 @@ def test_missing_command():
     assert "no-such-command" in error["message"]
 
 
-def test_children_are_said_not_to_be_followed(capture):
-    result = xprobe("trace", "--json", "-o", capture, "--", "sh", "-c", "/bin/true; :").result()
-    warning(result, "CHILDREN_NOT_FOLLOWED")
-
-
 def test_command_outlives_a_bounded_recording(build, background, capture):
     what = ["-e", "uprobe:steady:leaf", "--samples", 50, "-o", capture]
     tracer = background("trace", *what, "--", build("steady.c"), stdin=PIPE)
@@ -134,7 +129,7 @@ def is_traced(pid):
 
 
 def test_a_glob_lets_go_once_the_command_has_started(build, background, capture):
-    what = ["-e", "uprobe:*:outer", "-o", capture]
+    what = ["-e", "uprobe:*:outer", "--no-children", "-o", capture]
     tracer = background("trace", *what, "--", build("simple.c"), stdin=PIPE)
     assert tracer.process.stdout.readline() == b"ready\n"
     assert not is_traced(*children_of(tracer.process.pid))

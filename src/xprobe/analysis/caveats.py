@@ -73,6 +73,12 @@ def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iter
                 "that nothing counted."
             )
             yield Notice(code="CAPTURE_INCOMPLETE", message=message)
+    if any(source.windows for source in sources):
+        message = (
+            "Only windows of time were recorded. Counts are of those alone, and what an edge cuts "
+            "is unmatched, so latencies near a window's length are under-represented."
+        )
+        yield Notice(code="WINDOWED", message=message)
     if quality.min_duration_ns:
         message = (
             f"Only latencies of at least {format_duration(quality.min_duration_ns)} were kept. "

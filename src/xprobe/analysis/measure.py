@@ -24,6 +24,7 @@ from xprobe.analysis.results import (
 from xprobe.analysis.shapes import Shape, Shapes, selects_any
 from xprobe.analysis.spans import pair_spans
 from xprobe.analysis.statistics import Group, largest_first, summarise
+from xprobe.analysis.straggler import name_straggler
 from xprobe.analysis.tree import call_tree
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
@@ -49,7 +50,10 @@ class Question:
 
 
 def measure(capture: Capture, question: Question) -> MeasureResult:
-    return Analysis(capture, question).result()
+    result = Analysis(capture, question).result()
+    if "rank" in question.by and result.measurements:
+        name_straggler(result)
+    return result
 
 
 class Analysis:

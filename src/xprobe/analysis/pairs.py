@@ -82,7 +82,7 @@ class Pairing:
         if policy == "exact":
             self._pair_by_correlation()
         elif policy == "stack-nested":
-            pair_nested(database, events, "host, pid, tid")
+            pair_nested(database, events, "host, opening, pid, tid")
         else:
             self._pair_in_order(policy, events, same_thread)
         return []
@@ -109,7 +109,7 @@ class Pairing:
 
     def _pair_in_order(self, policy: Policy, events: str, same_thread: bool) -> None:
         database, (start, end) = self._database, (side.selector for side in self._sides)
-        lane = ["host", "pid", *["tid"] * same_thread]
+        lane = ["host", "opening", "pid", *["tid"] * same_thread]
         if policy == "stream-order":
             if not all(any(s.stream is not None for s in side.shapes) for side in self._sides):
                 raise no_streams(start, end)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from xprobe.analysis.results import Measurement, MeasureResult
 from xprobe.events import Model
 
@@ -31,7 +33,7 @@ class Charts(Model):
     # Counts in buckets from the min to the max, of equal width in asinh(nanoseconds).
     histogram: list[int]
     # Those with the highest spikes, out of `timeline_count`.
-    timelines: list[Timeline] = []
+    timelines: list[Timeline] = Field(default_factory=list)
     timeline_count: int = 0
 
 

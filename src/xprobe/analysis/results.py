@@ -229,6 +229,20 @@ class GpuOverview(Model):
     copies: list[Copies]
 
 
+class Straggler(Model):
+    """The rank that the others wait for, and the span that shows it."""
+
+    rank: int
+    kind: str
+    name: str
+    # It takes the longest in that span; or that is a collective, which it is the last to enter.
+    evidence: Literal["slowest", "waits_least"]
+    p50_ns: int
+    others_p50_ns: int
+    # The difference of the two, over all the instances.
+    excess_ns: int
+
+
 class CaptureQuality(Model):
     events: int
     dropped: int
@@ -246,5 +260,6 @@ class MeasureResult(Result):
     tree: list[TreeNode] | None = None
     coverage: Coverage | None = None
     gpu: GpuOverview | None = None
+    straggler: Straggler | None = None
     capture: CaptureQuality
     warnings: list[Notice]

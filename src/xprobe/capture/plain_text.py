@@ -77,22 +77,23 @@ def open_plain(path: str) -> Iterator[PlainFile]:
 
 def _open(path: str, label: str) -> int:
     try:
-        if os.path.isdir(path):
-            hint = "Name the capture files in it, for example with FOLDER/*.jsonl."
-            raise XprobeError(Code.INVALID_CAPTURE, f"{label} is a directory.", [hint])
         return os.dup(0) if path == "-" else os.open(path, os.O_RDONLY)
-    except PermissionError:
-        raise XprobeError(
+    except OSError as error:
+        raise unreadable(label, error) from None
+
+
+def unreadable(label: str, error: OSError) -> XprobeError:
+    if isinstance(error, PermissionError):
+        return XprobeError(
             Code.PERMISSION_DENIED,
             f"Cannot read {label}: permission denied.",
             ['A capture is private to whoever recorded it. Take it over: sudo chown "$USER" FILE'],
-        ) from None
-    except OSError as error:
-        raise XprobeError(
-            Code.INVALID_CAPTURE,
-            f"Cannot read {label}: {error.strerror}.",
-            ["Check the path. To record a command, put `--` before it."],
-        ) from None
+        )
+    return XprobeError(
+        Code.INVALID_CAPTURE,
+        f"Cannot read {label}: {error.strerror}.",
+        ["Check the path. To record a command, put `--` before it."],
+    )
 
 
 def _decompressor(magic: bytes) -> Callable[[], Any] | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from xprobe.capture.database import Database, open_database
+from xprobe.capture.folders import files_of
 from xprobe.capture.importers.registry import import_file
 from xprobe.capture.jsonl import OnBadLine, is_jsonl, read_jsonl
 from xprobe.capture.plain_text import open_plain
@@ -28,6 +29,7 @@ def read_captures(
             capture.skipped_lines += 1
             on_bad_line(error)
 
+        paths = files_of(paths, capture.warnings)
         for path in paths:
             with open_plain(path) as file:
                 if is_jsonl(file) or not import_file(capture, file, skip if on_bad_line else None):

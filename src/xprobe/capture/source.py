@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from xprobe.events import Footer, Header, Loss, Model, Notice, Probe, ProcessRecord, ThreadRecord
+from xprobe.events import (
+    Footer,
+    Header,
+    Loss,
+    Model,
+    Notice,
+    Probe,
+    ProcessRecord,
+    ThreadRecord,
+    Window,
+)
 
 
 @dataclass
@@ -49,6 +59,10 @@ class Source:
         """The footer repeats the loss records, but either may be missing."""
         in_footer = sum(self.footer.dropped.values()) if self.footer else 0
         return max(in_footer, sum(loss.count for loss in self.losses))
+
+    @property
+    def windows(self) -> list[Window]:
+        return (self.header and self.header.windows) or []
 
     @property
     def probes(self) -> list[Probe]:

@@ -121,6 +121,17 @@ class Capture:
         ]
         columns = {"source": "INTEGER", "pid": "BIGINT", "rank": "BIGINT"}
         create_table(self.database, "ranks", columns, ranks)
+        self.database.execute(f"CREATE MACRO window_of(source, ts_ns) AS {self._openings()}")
+
+    def _openings(self) -> str:
+        """SQL for when the `--window` around a time opened. Without windows, it is 0."""
+        cases = "".join(
+            f"WHEN source = {index} AND ts_ns >= {each.start_ns} "
+            f"THEN ts_ns - (ts_ns - {each.start_ns}) % {each.period_ns} "
+            for index, source in enumerate(self.sources)
+            for each in reversed(source.windows)
+        )
+        return f"CASE {cases}ELSE 0 END" if cases else "0"
 
     @property
     def hosts(self) -> list[int]:

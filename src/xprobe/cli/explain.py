@@ -1,5 +1,6 @@
 """`xprobe explain`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import typer
@@ -7,16 +8,17 @@ import typer
 from xprobe.cli import flags
 from xprobe.cli.measure import Files, Keep, Slowest
 from xprobe.cli.output import Output
+from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
 from xprobe.errors import usage_error
 
 if TYPE_CHECKING:
     from xprobe.analysis.results import MeasureResult
 
 
+@with_recording_flags
 def explain(
     context: typer.Context,
     files: Files = None,
-    pid: flags.Pid = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
@@ -27,22 +29,8 @@ def explain(
     skip_invalid: flags.SkipInvalid = False,
     slowest: Slowest = 5,
     file: Keep = None,
-    duration: flags.Duration = None,
-    samples: flags.Samples = None,
-    max_events: flags.MaxEvents = None,
-    with_context: flags.Explain = False,
-    frequency: flags.Frequency = None,
-    include: flags.Include = None,
-    exclude: flags.Exclude = None,
-    label: flags.Label = None,
-    only_profiled: flags.OnlyProfiled = False,
-    builtins: flags.Builtins = False,
-    inject: flags.Inject = None,
-    uretprobe: flags.Uretprobe = False,
-    wait_for_binary: flags.WaitForBinary = False,
-    buffer_size: flags.BufferSize = None,
-    strict: flags.Strict = False,
-    start_time: flags.StartTime = None,
+    *,
+    recording: RecordingFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
@@ -55,46 +43,31 @@ def explain(
     query = flags.parse_query(events, start, end, match)
     question = parse_question(query, match, same_thread, by, min_duration, slowest=slowest)
     if files:
-        live_only = {"--pid": pid, "a command": context.obj, "-o": file, "--duration": duration}
-        live_only |= {"--samples": samples, "--max-events": max_events, "--frequency": frequency}
-        live_only |= {"--include": include, "--exclude": exclude, "--label": label}
-        if given := [flag for flag, value in live_only.items() if value is not None]:
-            raise usage_error(
-                f"Capture files cannot be used with {given[0]}.", "It is for recording."
-            )
+        recording.refuse({"a command": context.obj, "-o": file})
         with output.read(files, skipping(skip_invalid)) as capture:
             result = explain_capture(capture, question)
         return _show(output, result)
 
-    from xprobe.cli.live import Live, python_options, recording_options
+    from xprobe.cli.live import Live
     from xprobe.cli.measuring import measure_live
+    from xprobe.cli.recording_options import recording_options
 
-    if pid is None and not context.obj:
+    if not recording.pid and not context.obj:
         raise usage_error("Give capture files, --pid PID, or a command after `--`.")
     if not query.selectors:
         raise usage_error(
             "Say what to explain, with -e or with --from and --to.",
             "`xprobe measure -e cpu:sample` and `xprobe list` print selectors.",
         )
-    options = recording_options(
-        query,
-        match=match,
-        duration=duration,
-        samples=samples,
-        max_events=max_events,
-        min_duration=min_duration,
-        buffer_size=buffer_size,
-        explain=True,
-        frequency=frequency,
-        python=python_options(query, include, exclude, label, only_profiled),
-        builtins=builtins,
-        inject=inject,
-        uretprobe=uretprobe,
-        strict=strict,
-        wait_for_binary=wait_for_binary,
-    )
+    options = recording_options(query, match, min_duration, replace(recording, explain=True))
     with Live(
-        output, options, pid, start_time, context.obj, owns_stdout=as_json, show_warnings=False
+        output,
+        options,
+        recording.pid,
+        recording.start_time,
+        context.obj,
+        owns_stdout=as_json,
+        show_warnings=False,
     ) as live:
         status = _show(output, measure_live(live, question, file, explain_capture))
     return live.exit_status or status

@@ -17,18 +17,6 @@ NonInteractive = Annotated[
     bool, typer.Option("--non-interactive", help="No live status line. xprobe never prompts.")
 ]
 Pid = Annotated[int | None, typer.Option("--pid", "-p", metavar="PID", help="The running process.")]
-Pids = Annotated[
-    list[int] | None,
-    typer.Option("--pid", "-p", metavar="PID", help="A running process. Repeatable."),
-]
-Children = Annotated[
-    bool | None,
-    typer.Option(
-        "--children/--no-children",
-        help="Follow existing and future descendants. Default: on for a command, off for --pid.",
-        show_default=False,
-    ),
-]
 StartTime = Annotated[
     int | None,
     typer.Option(
@@ -57,15 +45,6 @@ SameThread = Annotated[
 Duration = Annotated[
     str | None, typer.Option("--duration", metavar="TIME", help="Stop after this long: 500ms, 2m.")
 ]
-Samples = Annotated[
-    int | None,
-    typer.Option(
-        "--samples", metavar="N", help="Stop once N spans have ended, or N --to events were seen."
-    ),
-]
-MaxEvents = Annotated[
-    int | None, typer.Option("--max-events", metavar="N", help="Stop after N events.")
-]
 MinDuration = Annotated[
     str | None,
     typer.Option("--min-duration", metavar="TIME", help="Keep only latencies at least this long."),
@@ -84,55 +63,16 @@ Uretprobe = Annotated[
         "--uretprobe", help="Use the cheaper return probes even where they could crash the target."
     ),
 ]
-Strict = Annotated[
-    bool, typer.Option("--strict", help="Validate every event while recording, not a sample.")
-]
-BufferSize = Annotated[
-    str | None,
-    typer.Option("--buffer-size", metavar="SIZE", help="Each event ring: 64K to 1G."),
-]
 WaitForBinary = Annotated[
     bool,
     typer.Option("--wait-for-binary", help="Accept a BINARY that the process has yet to load."),
-]
-Frequency = Annotated[
-    int | None,
-    typer.Option(
-        "--frequency", metavar="HZ", min=1, max=10_000, help="Samples a second. Default: 99."
-    ),
-]
-Blocking = Annotated[
-    bool,
-    typer.Option("--blocking", help="Let python:sample stop the target for each exact stack."),
-]
-Include = Annotated[
-    list[str] | None,
-    typer.Option("--include", metavar="REGEX", help="Record only Python functions that match."),
-]
-Exclude = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--exclude", metavar="REGEX", help="Hide Python functions that match, and their callees."
-    ),
-]
-Label = Annotated[
-    list[str] | None,
-    typer.Option("--label", metavar="WHAT", help="Add file, line or args to Python names."),
-]
-OnlyProfiled = Annotated[
-    bool, typer.Option("--only-profiled", help="Record Python only inside xprobe.profile.")
-]
-Explain = Annotated[
-    bool, typer.Option("--explain", help="Also record what `xprobe explain` needs.")
-]
-Builtins = Annotated[
-    bool, typer.Option("--builtins", help="Give a command profile and noprofile with no import.")
 ]
 
 Files = Annotated[
     list[str],
     typer.Argument(
-        metavar="FILE...", help="Captures, or other profilers' traces; - is standard input."
+        metavar="FILE...",
+        help="Captures, other profilers' traces, or folders of them; - is standard input.",
     ),
 ]
 SkipInvalid = Annotated[

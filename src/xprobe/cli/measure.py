@@ -6,11 +6,14 @@ import typer
 
 from xprobe.cli import flags
 from xprobe.cli.output import Output
+from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
 from xprobe.errors import usage_error
 
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[FILE]...", help="Captures, or other profilers' traces."),
+    typer.Argument(
+        metavar="[FILE]...", help="Captures, other profilers' traces, or folders of them."
+    ),
 ]
 Keep = Annotated[
     str | None, typer.Option("-o", "--output", metavar="FILE", help="Keep the live capture here.")
@@ -33,10 +36,10 @@ Slowest = Annotated[
 ]
 
 
+@with_recording_flags
 def measure(
     context: typer.Context,
     files: Files = None,
-    pid: flags.Pids = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
@@ -51,24 +54,8 @@ def measure(
     slowest: Slowest = 5,
     aggregate: Aggregate = False,
     file: Keep = None,
-    duration: flags.Duration = None,
-    samples: flags.Samples = None,
-    max_events: flags.MaxEvents = None,
-    children: flags.Children = None,
-    explain: flags.Explain = False,
-    frequency: flags.Frequency = None,
-    blocking: flags.Blocking = False,
-    include: flags.Include = None,
-    exclude: flags.Exclude = None,
-    label: flags.Label = None,
-    only_profiled: flags.OnlyProfiled = False,
-    builtins: flags.Builtins = False,
-    inject: flags.Inject = None,
-    uretprobe: flags.Uretprobe = False,
-    wait_for_binary: flags.WaitForBinary = False,
-    buffer_size: flags.BufferSize = None,
-    strict: flags.Strict = False,
-    start_time: flags.StartTime = None,
+    *,
+    recording: RecordingFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
@@ -86,59 +73,38 @@ def measure(
     )
     limits = [parse_limit(text, of_change=False) for text in fail_if or ()]
     if files:
-        live_only = {"--pid": pid, "a command": context.obj, "--aggregate": aggregate, "-o": file}
-        live_only |= {"--duration": duration, "--samples": samples, "--max-events": max_events}
-        live_only |= {"--frequency": frequency, "--include": include, "--exclude": exclude}
-        live_only |= {"--label": label, "--only-profiled": only_profiled, "--builtins": builtins}
-        live_only |= {"--explain": explain, "--children": children}
-        for flag, value in live_only.items():
-            if value is not None and value is not False:
-                raise usage_error(
-                    f"Capture files cannot be used with {flag}.", "It is for recording."
-                )
+        recording.refuse({"a command": context.obj, "-o": file, "--aggregate": aggregate})
         with output.read(files, skipping(skip_invalid)) as capture:
             result = measure_capture(capture, question)
         return show(output, question, result, limits)
 
-    from xprobe.cli.live import Live, python_options, recording_options
+    from xprobe.cli.live import Live
     from xprobe.cli.measuring import measure_live
+    from xprobe.cli.recording_options import recording_options
 
-    if pid is None and not context.obj:
+    if not recording.pid and not context.obj:
         raise usage_error("Give capture files, --pid PID, or a command after `--`.")
-    if aggregate and (
-        question.query.pair or file or max_events or tree or coverage or set(question.by) - {"name"}
-    ):
+    needs_events = query.pair or file or recording.max_events or tree or coverage
+    if aggregate and (needs_events or set(question.by) - {"name"}):
         raise usage_error(
             "--aggregate keeps no events: it takes no --from, "
             "--by, --tree, --coverage, -o or --max-events."
         )
-    if aggregate and explain:
-        raise usage_error("--aggregate keeps no events, and so nothing for --explain.")
+    if aggregate and (recording.explain or recording.window):
+        raise usage_error("--aggregate keeps no events, and so nothing for --explain or --window.")
     if file and is_stream(file):
         raise usage_error("measure reads its capture back, so -o must be a regular file.")
     options = recording_options(
-        question.query,
-        match=match,
-        duration=duration,
-        samples=samples,
-        max_events=max_events,
-        min_duration=min_duration,
-        buffer_size=buffer_size,
-        aggregate=aggregate,
-        by_range="range" in question.by,
-        children=children,
-        explain=explain,
-        frequency=frequency,
-        blocking=blocking,
-        python=python_options(query, include, exclude, label, only_profiled),
-        builtins=builtins,
-        inject=inject,
-        uretprobe=uretprobe,
-        strict=strict,
-        wait_for_binary=wait_for_binary,
+        query, match, min_duration, recording, aggregate=aggregate, by_range="range" in question.by
     )
     with Live(
-        output, options, pid, start_time, context.obj, owns_stdout=as_json, show_warnings=False
+        output,
+        options,
+        recording.pid,
+        recording.start_time,
+        context.obj,
+        owns_stdout=as_json,
+        show_warnings=False,
     ) as live:
         status = show(output, question, measure_live(live, question, file), limits)
     return live.exit_status or status

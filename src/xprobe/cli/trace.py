@@ -6,6 +6,7 @@ import typer
 
 from xprobe.cli import flags
 from xprobe.cli.output import Output
+from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
 from xprobe.errors import usage_error
 from xprobe.text import counted, valid_unicode
 from xprobe.units import format_duration
@@ -18,40 +19,25 @@ OutputFile = Annotated[
 ]
 
 
+@with_recording_flags
 def trace(
     context: typer.Context,
-    pid: flags.Pids = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
     match: flags.Match = None,
     file: OutputFile = "capture.jsonl",
-    duration: flags.Duration = None,
-    samples: flags.Samples = None,
-    max_events: flags.MaxEvents = None,
+    *,
+    recording: RecordingFlags,
     min_duration: flags.MinDuration = None,
-    children: flags.Children = None,
-    explain: flags.Explain = False,
-    frequency: flags.Frequency = None,
-    blocking: flags.Blocking = False,
-    include: flags.Include = None,
-    exclude: flags.Exclude = None,
-    label: flags.Label = None,
-    only_profiled: flags.OnlyProfiled = False,
-    builtins: flags.Builtins = False,
-    inject: flags.Inject = None,
-    uretprobe: flags.Uretprobe = False,
-    wait_for_binary: flags.WaitForBinary = False,
-    buffer_size: flags.BufferSize = None,
-    strict: flags.Strict = False,
-    start_time: flags.StartTime = None,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Record a capture from a running process or a command."""
     from xprobe.capture.writer import CaptureWriter, is_stdout
-    from xprobe.cli.live import Live, python_options, recording_options
+    from xprobe.cli.live import Live
+    from xprobe.cli.recording_options import recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.events import Notice
     from xprobe.recording.identity import output_path
@@ -61,52 +47,40 @@ def trace(
     if as_json and to_stdout:
         raise usage_error("-o - and --json both want standard output.", "Give -o a file.")
     query = flags.parse_query(events, start, end, match)
-    options = recording_options(
-        query,
-        match=match,
-        duration=duration,
-        samples=samples,
-        max_events=max_events,
-        min_duration=min_duration,
-        buffer_size=buffer_size,
-        children=children,
-        explain=explain,
-        frequency=frequency,
-        blocking=blocking,
-        python=python_options(query, include, exclude, label, only_profiled),
-        builtins=builtins,
-        inject=inject,
-        uretprobe=uretprobe,
-        strict=strict,
-        wait_for_binary=wait_for_binary,
-    )
+    options = recording_options(query, match, min_duration, recording)
     owns_stdout = as_json or to_stdout
     with Live(
-        output, options, pid, start_time, context.obj, owns_stdout=owns_stdout, show_warnings=True
+        output,
+        options,
+        recording.pid,
+        recording.start_time,
+        context.obj,
+        owns_stdout=owns_stdout,
+        show_warnings=True,
     ) as live:
         path = output_path(file, live.process)
-        recording = live.record(lambda: CaptureWriter.create(path))
-        footer = recording.footer
+        recorded = live.record(lambda: CaptureWriter.create(path))
+        footer = recorded.footer
         capture = TracedCapture(
             path=valid_unicode(path),
             events=footer.events or 0,
             dropped=sum(footer.dropped.values()),
             complete=True,
         )
-        warnings = recording.header.warnings + footer.warnings
+        warnings = recorded.header.warnings + footer.warnings
         if capture.dropped:
             warnings.append(Notice.events_lost(capture.dropped))
             live.status.warn(warnings[-1])
         live.status.say(
             f"Wrote {counted(capture.events, 'event')} to {'stdout' if to_stdout else path} "
-            f"in {format_duration(recording.duration_ns)}; {capture.dropped:,} dropped."
+            f"in {format_duration(recorded.duration_ns)}; {capture.dropped:,} dropped."
         )
-        if recording.failure:
-            raise recording.failure
+        if recorded.failure:
+            raise recorded.failure
         result = TraceResult(
             pid=live.process.pid,
             stop_reason=footer.stop_reason,
-            duration_ns=recording.duration_ns,
+            duration_ns=recorded.duration_ns,
             capture=capture,
             warnings=warnings,
         )

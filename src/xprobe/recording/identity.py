@@ -11,9 +11,16 @@ from xprobe.target.process import Process
 
 
 def output_path(template: str, process: Process) -> str:
-    """Expands `%h`, `%p`, `%r` and `%%`. A process with no rank counts as rank 0."""
+    """Expands `%h`, `%p`, `%r` and `%%`. A process with no rank counts as rank 0.
+
+    The folder of a pattern is made, since many hosts and ranks may be the first to need it.
+    """
     values = {"%h": os.uname().nodename, "%p": process.pid, "%r": rank_of(process) or 0, "%%": "%"}
-    return re.sub("%[hpr%]", lambda found: str(values[found[0]]), template)
+    path = re.sub("%[hpr%]", lambda found: str(values[found[0]]), template)
+    if path != template:
+        with suppress(OSError):  # opening the file says what is wrong
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+    return path
 
 
 class Census:

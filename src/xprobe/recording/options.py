@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from xprobe.collectors.protocol import DEFAULT_FREQUENCY_HZ, PythonOptions
+from xprobe.recording.windows import Cycle
 from xprobe.selectors import Query
 
 
@@ -29,6 +30,7 @@ class Options:
     explain: bool = False
     # --children, --no-children, or neither.
     children: bool | None = None
+    windows: tuple[Cycle, ...] = ()
 
     @property
     def recorded_min_duration_ns(self) -> int | None:

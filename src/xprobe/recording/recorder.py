@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.protocol import Sink
 from xprobe.collectors.registry import blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Notice, Pair, Probe, Summary
@@ -24,6 +25,8 @@ from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
 from xprobe.recording.sink import CollectorSink, Totals
 from xprobe.recording.spikes import Spikes
+from xprobe.recording.window_gate import WindowGate
+from xprobe.recording.windows import Schedule
 from xprobe.target.process import Process
 from xprobe.text import listing, valid_unicode
 
@@ -95,6 +98,9 @@ class _Recorder:
         self._plan, self._writer, self._observer = plan, writer, observer
         self._totals = Totals()
         self._sinks: dict[str, CollectorSink] = {}
+        # What sessions drain into: the same, behind the filters that the options ask for.
+        self._inlets: dict[str, Sink] = {}
+        self._schedule = Schedule(options.windows, host_monotonic_ns()) if options.windows else None
         self._spikes = (
             Spikes(options) if options.explain and options.recorded_min_duration_ns else None
         )
@@ -138,6 +144,8 @@ class _Recorder:
     def _collect(self, started_ns: int, follower: Follower, signals: StopSignals) -> str:
         flush_at = census_at = 0.0
         while True:
+            if self._schedule:
+                self._schedule.keep(self._plan.tell)
             busy = self._drain()
             elapsed_ns = time.monotonic_ns() - started_ns - follower.held_ns
             reason = self._reason_to_stop(elapsed_ns, signals)
@@ -163,9 +171,11 @@ class _Recorder:
     def _add_sinks(self) -> None:
         for name, selectors in self._plan.selectors.items():
             if name not in self._sinks:
-                self._sinks[name] = CollectorSink(
+                sink = self._sinks[name] = CollectorSink(
                     name, selectors, self._writer, self._totals, self._options, self._family
                 )
+                inlet = self._spikes.before(sink) if self._spikes else sink
+                self._inlets[name] = WindowGate(self._schedule, inlet) if self._schedule else inlet
 
     def _take_over(self) -> None:
         try:
@@ -191,14 +201,15 @@ class _Recorder:
         awaited = [self._command.process] if self._command else self._family.processes()
         if all(each.has_exited() for each in awaited):
             return "target_exit"
+        if self._schedule and self._schedule.is_over():
+            return "windows"
         return "duration" if options.duration_ns and elapsed_ns >= options.duration_ns else None
 
     def _drain(self) -> bool:
         busy = False
         for name, session in self._plan.sessions.items():
             with blamed_on(name):
-                sink = self._sinks[name]
-                busy |= session.drain(self._spikes.before(sink) if self._spikes else sink)
+                busy |= session.drain(self._inlets[name])
         if self._spikes:
             self._spikes.release()
         return busy
@@ -210,6 +221,7 @@ class _Recorder:
         if self._spikes:
             self._spikes.release(is_last=True)
             self._warn(self._spikes.warnings())
+        self._warn(self._schedule.warnings() if self._schedule else [])
         self._take_census(rename=True)
 
     def _silences(self) -> list[Notice]:
@@ -271,6 +283,7 @@ class _Recorder:
             pid=first.pid,
             pids=[each.pid for each in targets] if len(targets) > 1 else None,
             children=self._family.follows or None,
+            windows=self._schedule.windows if self._schedule else None,
             selectors=self._plan.selector_texts(),
             context=self._plan.context_texts() if self._options.explain else None,
             pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),

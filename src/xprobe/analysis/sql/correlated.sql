@@ -19,6 +19,7 @@ FROM shares AS {single}
 FULL JOIN ({many_events}) AS {many}
     ON starts.source = ends.source
     AND starts.pid = ends.pid
+    AND window_of(starts.source, starts.ts_ns) = window_of(ends.source, ends.ts_ns)
     AND nullif(starts.correlation_id, 0) = ends.correlation_id
     AND {many}.ts_ns >= if(previous_ns IS NULL, -9223372036854775807, {single}.ts_ns)
     AND {many}.ts_ns <= coalesce(next_ns - 1, 9223372036854775807)

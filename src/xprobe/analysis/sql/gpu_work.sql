@@ -1,5 +1,6 @@
 -- Each piece of GPU work, with the latest end of all that began before it on its device.
--- Captures of one host that overlap form a `period`. What happened between periods is not known.
+-- Captures of one host that overlap form a `period`. What happened between periods, or between
+-- windows, is not known.
 CREATE OR REPLACE TABLE gpu_work AS
 WITH work AS (
     SELECT source, device, coalesce(clock, '') AS clock, start_shape AS shape, start_ns, end_ns
@@ -26,12 +27,12 @@ periods AS (
     FROM extents
 )
 SELECT
-    period, device, clock, shape, start_ns, end_ns,
+    period, device, clock, shape, start_ns, end_ns, window_of(source, start_ns) AS opening,
     max(end_ns) OVER earlier AS busy_until_ns,
     arg_max(shape, end_ns) OVER earlier AS previous_shape
 FROM work
 JOIN periods USING (source, clock)
 WINDOW earlier AS (
-    PARTITION BY period, device, clock ORDER BY start_ns, end_ns, shape
+    PARTITION BY period, window_of(source, start_ns), device, clock ORDER BY start_ns, end_ns, shape
     ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
 )

@@ -14,12 +14,12 @@ _PER_MEMBER = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
 
 def signal_mask_layout() -> dict[str, int]:
     """The definition that `on_loader` in uprobes.c needs. Without it, libraries are probed late."""
-    try:
-        return {
-            "TASK_BLOCKED": _structures(_BTF.read_bytes(), "task_struct")["task_struct"]["blocked"]
-        }
-    except (OSError, KeyError, struct.error):
-        return {}
+    return _offsets({"TASK_BLOCKED": "task_struct.blocked"})
+
+
+def task_state_layout() -> dict[str, int]:
+    """The definition of sched.c. Without it, a sleep whose waking was missed is a run queue."""
+    return _offsets({"TASK_STATE": "task_struct.__state"})
 
 
 def pid_layout() -> dict[str, int]:
@@ -59,6 +59,11 @@ def file_layout() -> dict[str, int]:
         "SOCKET_SOCK": "socket.sk",
         "SOCK_ADDRESS6": "sock_common.skc_v6_daddr",
     }
+    return _offsets(members)
+
+
+def _offsets(members: dict[str, str]) -> dict[str, int]:
+    """All of them, or none."""
     places = {name: each.split(".") for name, each in members.items()}
     try:
         found = _structures(_BTF.read_bytes(), " ".join(each[0] for each in places.values()))

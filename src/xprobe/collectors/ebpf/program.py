@@ -11,7 +11,12 @@ from typing import Any
 
 from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, explained, load_bcc
-from xprobe.collectors.ebpf.btf import file_layout, pid_layout, signal_mask_layout
+from xprobe.collectors.ebpf.btf import (
+    file_layout,
+    pid_layout,
+    signal_mask_layout,
+    task_state_layout,
+)
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.members import Members, namespace_of
 from xprobe.collectors.ebpf.points import Point, UprobeSite
@@ -77,6 +82,7 @@ class Program:
             "POSSIBLE_CPUS": max(kernel.possible_cpus()) + 1,
         } | (pid_layout() if namespace and namespace.depth else {})
         definitions |= signal_mask_layout() if pauses else {}
+        definitions |= task_state_layout() if "sched" in kinds else {}
         sources = sorted({_SOURCES[kind] for kind in kinds} | {"family.c"})
         if "syscalls.c" in sources:
             sources.insert(0, "files.c")

@@ -1,0 +1,137 @@
+"""The options that are the same wherever a command records."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+import typer
+
+from xprobe.cli import flags
+from xprobe.errors import usage_error
+
+Pids = Annotated[
+    list[int] | None,
+    typer.Option("--pid", "-p", metavar="PID", help="A running process. Repeatable."),
+]
+Children = Annotated[
+    bool | None,
+    typer.Option(
+        "--children/--no-children",
+        help="Follow existing and future descendants. Default: on for a command, off for --pid.",
+        show_default=False,
+    ),
+]
+Samples = Annotated[
+    int | None,
+    typer.Option(
+        "--samples", metavar="N", help="Stop once N spans have ended, or N --to events were seen."
+    ),
+]
+MaxEvents = Annotated[
+    int | None, typer.Option("--max-events", metavar="N", help="Stop after N events.")
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Validate every event while recording, not a sample.")
+]
+BufferSize = Annotated[
+    str | None,
+    typer.Option("--buffer-size", metavar="SIZE", help="Each event ring: 64K to 1G."),
+]
+Frequency = Annotated[
+    int | None,
+    typer.Option(
+        "--frequency", metavar="HZ", min=1, max=10_000, help="Samples a second. Default: 99."
+    ),
+]
+Blocking = Annotated[
+    bool,
+    typer.Option("--blocking", help="Let python:sample stop the target for each exact stack."),
+]
+Include = Annotated[
+    list[str] | None,
+    typer.Option("--include", metavar="REGEX", help="Record only Python functions that match."),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exclude", metavar="REGEX", help="Hide Python functions that match, and their callees."
+    ),
+]
+Label = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="WHAT", help="Add file, line or args to Python names."),
+]
+OnlyProfiled = Annotated[
+    bool, typer.Option("--only-profiled", help="Record Python only inside xprobe.profile.")
+]
+Explain = Annotated[
+    bool, typer.Option("--explain", help="Also record what `xprobe explain` needs.")
+]
+Builtins = Annotated[
+    bool, typer.Option("--builtins", help="Give a command profile and noprofile with no import.")
+]
+Windows = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--window",
+        metavar="DELAY:DURATION:REPEAT",
+        help="Record only in these windows. Repeatable; REPEAT 0 is endless.",
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordingFlags:
+    pid: Pids = None
+    duration: flags.Duration = None
+    samples: Samples = None
+    max_events: MaxEvents = None
+    window: Windows = None
+    children: Children = None
+    explain: Explain = False
+    frequency: Frequency = None
+    blocking: Blocking = False
+    include: Include = None
+    exclude: Exclude = None
+    label: Label = None
+    only_profiled: OnlyProfiled = False
+    builtins: Builtins = False
+    inject: flags.Inject = None
+    uretprobe: flags.Uretprobe = False
+    wait_for_binary: flags.WaitForBinary = False
+    buffer_size: BufferSize = None
+    strict: Strict = False
+    start_time: flags.StartTime = None
+
+    def refuse(self, others: dict[str, object]) -> None:
+        """For a command that was given files. `others` are its own options for recording."""
+        given = [flag for flag, value in others.items() if value] + [
+            "--" + "no-" * (getattr(self, each.name) is False) + each.name.replace("_", "-")
+            for each in fields(self)
+            if getattr(self, each.name) not in (each.default, [])
+        ]
+        if given:
+            raise usage_error(
+                f"Capture files cannot be used with {given[0]}.", "It is for recording."
+            )
+
+
+def with_recording_flags(command: Callable[..., int]) -> Callable[..., int]:
+    """typer has no groups of options, so this shows it the fields in place of `recording`."""
+    group = inspect.signature(RecordingFlags).parameters
+    parameters = [
+        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, own in inspect.signature(command).parameters.items()
+        for each in (group.values() if name == "recording" else [own])
+    ]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> int:
+        recording = RecordingFlags(**{name: values.pop(name) for name in group})
+        return command(recording=recording, **values)
+
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run

@@ -1,0 +1,96 @@
+"""`--window`: when the windows are, and pausing collectors between them."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xprobe.collectors.protocol import Session
+from xprobe.errors import usage_error
+from xprobe.events import Notice, Window
+from xprobe.recording.clock import host_monotonic_ns
+from xprobe.text import counted
+from xprobe.units import parse_duration
+
+# Collectors resume this early, so that the edge is set by timestamps and not by xprobe's loop.
+_LEAD_NS = 150_000_000
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """Wait, then record; `repeat` times over, or with 0, for ever."""
+
+    delay_ns: int
+    duration_ns: int
+    repeat: int
+
+
+def parse_windows(texts: Sequence[str]) -> tuple[Cycle, ...]:
+    cycles: list[Cycle] = []
+    for text in texts:
+        if not (found := re.fullmatch(r"([^:]+):([^:]+):([0-9]{1,9})", text)):
+            raise usage_error(
+                f"{text!r} is not a window.",
+                "Write DELAY:DURATION:REPEAT: 10s:500ms:3 waits 10 s and records 0.5 s, 3 times.",
+            )
+        if cycles and not cycles[-1].repeat:
+            raise usage_error(
+                f"--window {text} would never open: the one before it is endless.",
+                "Windows follow one another, so only the last can have a REPEAT of 0.",
+            )
+        cycles.append(Cycle(parse_duration(found[1]), parse_duration(found[2]), int(found[3])))
+        if not cycles[-1].duration_ns:
+            raise usage_error(f"--window {text} has no length.", "Give a DURATION of more than 0.")
+    return tuple(cycles)
+
+
+class Schedule:
+    """Each cycle begins where the one before it ends."""
+
+    def __init__(self, cycles: Sequence[Cycle], start_ns: int) -> None:
+        self.windows: list[Window] = []
+        self._is_paused = False
+        self._awaited_ns: int | None = None
+        self._late_openings = 0
+        for cycle in cycles:
+            period_ns = cycle.delay_ns + cycle.duration_ns
+            window = Window(
+                start_ns=min(start_ns + cycle.delay_ns, 2**63 - 1),
+                duration_ns=cycle.duration_ns,
+                period_ns=min(period_ns, 2**63 - 1),
+                repeat=cycle.repeat,
+            )
+            self.windows.append(window)
+            start_ns += period_ns * cycle.repeat
+
+    def opening(self, ts_ns: int) -> int | None:
+        """Of the window around that time, or else of the next. None after the last."""
+        for each in self.windows:
+            ended = max((ts_ns - each.start_ns - each.duration_ns) // each.period_ns + 1, 0)
+            if not each.repeat or ended < each.repeat:
+                return each.start_ns + ended * each.period_ns
+        return None
+
+    def is_over(self) -> bool:
+        return self.opening(host_monotonic_ns()) is None
+
+    def keep(self, tell: Callable[[Callable[[Session], None]], None]) -> None:
+        """Pauses or resumes the sessions, if the time has come."""
+        now_ns = host_monotonic_ns()
+        opening_ns = self.opening(now_ns)
+        if opening_ns is None or opening_ns - now_ns > _LEAD_NS:
+            if not self._is_paused:
+                tell(lambda session: session.pause())
+            self._is_paused = True
+        elif self._is_paused:
+            tell(lambda session: session.resume(now_ns))
+            self._is_paused = False
+        if self._awaited_ns is not None and self._awaited_ns < now_ns:
+            self._late_openings += 1
+        self._awaited_ns = opening_ns if self._is_paused else None
+
+    def warnings(self) -> list[Notice]:
+        message = (
+            f"xprobe was kept from running when {counted(self._late_openings, 'window')} should "
+            "have opened, so events are missing that nothing counted."
+        )
+        return [Notice(code="WINDOW_OPENED_LATE", message=message)] * bool(self._late_openings)

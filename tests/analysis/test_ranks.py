@@ -1,0 +1,87 @@
+"""Many captures read together: folders, ranks and hosts."""
+
+import gzip
+
+import pytest
+
+from captures import mark, measure_bytes, span, whole
+from support import measure, warning, xprobe
+
+MS = 10**6
+
+
+def of_rank(rank, **medians_ms):
+    """On a host of its own, whose clock is far from the others'."""
+    steps = [
+        each
+        for step in range(9)
+        for name, length in medians_ms.items()
+        for each in span(rank * 10**15 + step * 100 * MS, int(length * MS), name)
+    ]
+    process = {"kind": "process", "pid": 1, "rank": rank}
+    return whole([process, *steps], host=f"node{rank}", boot_id=str(rank))
+
+
+def by_rank(*ranks):
+    return measure_bytes([of_rank(at, **each) for at, each in enumerate(ranks)], by=("rank",))
+
+
+def test_the_rank_whose_own_work_is_slowest_is_named():
+    usual = {"step": 50, "load": 10, "all_reduce": 31}
+    found = by_rank(usual, usual, {"step": 50, "load": 40, "all_reduce": 1})["straggler"]
+    assert found == {
+        "rank": 2,
+        "kind": "span",
+        "name": "load",
+        "evidence": "slowest",
+        "p50_ns": 40 * MS,
+        "others_p50_ns": 10 * MS,
+        "excess_ns": 9 * 30 * MS,
+    }
+
+
+def test_in_a_collective_it_is_the_rank_that_waits_least():
+    found = by_rank({"ncclAllReduce": 2}, {"ncclAllReduce": 30})["straggler"]
+    assert (found["rank"], found["evidence"]) == (0, "waits_least")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "why"),
+    [
+        ([{"step": 50}, {"step": 51}], "select the work within"),
+        ([{"step": 50, "log": 0.01}, {"step": 50, "log": 0.1}], "notable time"),
+        ([{"cudaStreamSynchronize": 5}, {"cudaStreamSynchronize": 50}], "10% off"),
+        ([{"load": 40, "exchange": 1}, {"load": 10, "exchange": 31}], "may be a wait"),
+        ([{"step": 50}], "two ranks"),
+    ],
+)
+def test_no_straggler_is_guessed(ranks, why):
+    result = by_rank(*ranks)
+    assert "straggler" not in result
+    assert why in warning(result, "NO_STRAGGLER")["message"]
+
+
+def test_no_pair_spans_two_hosts():
+    files = [
+        whole([mark("sent", 5), mark("got", 7)], host="a", boot_id="1"),
+        whole([mark("sent", 1)], host="b", boot_id="2"),
+        whole([mark("got", 100)], host="c", boot_id="3"),
+    ]
+    (pair,) = measure_bytes(files, between=("mark:sent", "mark:got"))["measurements"]
+    assert (pair["latency_ns"]["total"], pair["unmatched_start"], pair["unmatched_end"]) == (
+        2,
+        1,
+        1,
+    )
+
+
+def test_a_folder_stands_for_its_captures(tmp_path):
+    (tmp_path / "a-0.jsonl").write_bytes(of_rank(0, load=10))
+    (tmp_path / "b-1.jsonl.gz").write_bytes(gzip.compress(of_rank(1, load=20)))
+    (tmp_path / "a-0.jsonl.old").write_bytes(of_rank(0, load=90))
+    (tmp_path / "logs.json").mkdir()
+    result = measure(tmp_path, "--by", "rank")
+    assert [each["count"] for each in result["measurements"]] == [9, 9]
+    assert warning(result, "FILES_PASSED_OVER")["names"] == ["a-0.jsonl.old", "logs.json"]
+    assert "Rank 1 is the straggler" in xprobe("measure", tmp_path, "--by", "rank").stdout
+    assert xprobe("measure", "--json", tmp_path / "logs.json").error("INVALID_CAPTURE", 1)

@@ -1,0 +1,184 @@
+"""Descendants, and several targets."""
+
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from support import (
+    TARGETS,
+    children_of,
+    events,
+    is_patched,
+    launched,
+    measure,
+    records,
+    script,
+    selecting,
+    wait_until,
+    warning,
+    xprobe,
+)
+
+pytestmark = pytest.mark.privileged
+
+WAYS = ("fork", "vfork", "exec", "spawn", "thread", "grandchild", "stop", "crash")
+BOTH = selecting("uprobe:family:work", "syscall:getppid")
+WORKERS = TARGETS / "workers.py"
+
+
+@pytest.fixture
+def family(build):
+    return build("family.c")
+
+
+def by_pid(result, name):
+    return {each["pid"]: each["count"] for each in result["measurements"] if each["name"] == name}
+
+
+def codes(result):
+    return {each["code"] for each in result["warnings"]}
+
+
+def tracer_of(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("TracerPid:")[2].split()[0])
+
+
+def test_no_first_event_of_a_commands_children_is_missed(family, capture, backend):
+    lines = [f"{way} {101 + at}" for at, way in enumerate(WAYS)]
+    outcome = launched(capture, family, *lines, options=[*BOTH, "--by", "pid"])
+    result = outcome.result()
+    assert sorted(by_pid(result, "work").values()) == [*range(101, 109)]
+    assert by_pid(result, "getppid") == by_pid(result, "work")
+    assert "PROBED_LATE" not in codes(result)
+    described = {each["pid"] for each in records(capture) if each["kind"] == "process"}
+    assert described >= by_pid(result, "work").keys()
+    assert xprobe("check", capture).status == 0
+
+
+def test_nor_of_a_running_targets_which_sees_them_end_as_usual(family, start, recording):
+    target = start(family)
+    tracer = recording(target, *BOTH, "--children", "--by", "pid")
+    answers = {way: target.tell(way, 101 + at).split() for at, way in enumerate(WAYS)}
+    result = tracer.stop().result()
+    assert {way: int(status) for way, (_, status) in answers.items()} == (
+        dict.fromkeys(WAYS, 0) | {"crash": signal.SIGKILL}
+    )
+    assert sorted(by_pid(result, "work").values()) == [*range(101, 109)]
+    assert by_pid(result, "work")[int(answers["spawn"][0])] == 104
+    assert by_pid(result, "getppid") == by_pid(result, "work")
+    assert warning(result, "CHILDREN_HELD")
+    assert (tracer_of(target.pid), is_patched(target, family)) == (0, False)
+
+
+def test_kernel_events_follow_children_with_no_hold(family, start, recording):
+    target = start(family)
+    tracer = recording(target, "-e", "syscall:getppid", "--children", "--by", "pid")
+    assert tracer_of(target.pid) == 0
+    children = {int(target.tell("fork", 7).split()[0]): 7 for _ in range(200)}
+    assert by_pid(tracer.stop().result(), "getppid") == children
+
+
+def test_children_are_left_alone_unless_asked_for(family, start, recording, capture):
+    target = start(family)
+    tracer = recording(target, *BOTH)
+    target.tell("fork", 5)
+    assert "--children" in " ".join(tracer.stop().error("NO_MATCHED_SAMPLES", 1)["hints"])
+    options = [*BOTH, "--no-children"]
+    result = launched(capture, family, "vfork 5", "exec 5", "self 3", options=options).result()
+    assert [each["count"] for each in result["measurements"]] == [3, 3]
+
+
+def test_another_process_of_the_same_program_gets_no_probe(family, start, recording):
+    target, stranger = start(family), start(family)
+    tracer = recording(target, *BOTH, "--children")
+    stranger.tell("fork", 9), stranger.tell("self", 9), target.tell("fork", 4)
+    assert (is_patched(target, family), is_patched(stranger, family)) == (True, False)
+    assert [each["count"] for each in tracer.stop().result()["measurements"]] == [4, 4]
+
+
+def test_a_held_child_runs_on_when_xprobe_dies(family, start, recording):
+    target = start(family)
+    tracer = recording(target, *BOTH, "--children")
+    tracer.process.send_signal(signal.SIGSTOP)
+    target.process.stdin.write(b"fork 3\n")
+    target.process.stdin.flush()
+    (child,) = wait_until(lambda: children_of(target.pid))
+    tracer.process.kill()
+    assert target.read() == f"{child} 0"
+    assert target.tell("spawn", 3).endswith(" 0")
+
+
+def test_one_targets_death_does_not_end_the_rest(family, start, recording, capture):
+    first, second = start(family), start(family)
+    tracer = recording(first, "--pid", second.pid, *BOTH, "--by", "pid")
+    first.tell("self", 11), second.tell("self", 12)
+    first.process.kill(), first.process.wait()
+    second.tell("self", 13)
+    second.finish()
+    assert by_pid(tracer.wait().result(), "work") == {first.pid: 11, second.pid: 25}
+    assert records(capture)[0]["pids"] == [first.pid, second.pid]
+
+
+def test_samples_follow_children(family, capture):
+    options = ["-e", "cpu:sample", "--frequency", "499", "--by", "pid"]
+    result = launched(capture, family, "spin 200", "spin 200", options=options).result()
+    busy = [each for each in result["profiles"] if each["samples"] > 20]
+    assert [each["hot_spots"][0]["name"] for each in busy] == ["spin", "spin"]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_commands_python_workers(method, python_312_or_later, capture):
+    options = ["--json", "-e", "python:workers:job", "--by", "pid", "-o", capture]
+    command = python_312_or_later, WORKERS
+    outcome = xprobe("measure", *options, "--", *command, input=script(f"start {method}", "run 37"))
+    assert [each["count"] for each in outcome.result()["measurements"]] == [37, 37]
+
+
+def test_running_python_workers_and_a_later_one(python_312_or_later, start, recording, capture):
+    target = start(python_312_or_later, WORKERS)
+    early = [int(each) for each in target.tell("start fork").split()]
+    tracer = recording(target, "-e", "python:workers:job", "--children", "--by", "pid")
+    target.tell("run 37")
+    late = [int(each) for each in target.tell("start spawn").split()]
+    wait_until(lambda: target.tell("run 1") and {*late} <= {e["pid"] for e in events(capture)})
+    os.kill(early[0], signal.SIGKILL)
+    result = tracer.stop().result()
+    found = by_pid(result, "workers:job")
+    assert found[early[0]] == found[early[1]] > 37
+    assert warning(result, "PROBED_LATE")
+    assert target.finish() == 0
+
+
+def test_python_samples_of_each_worker(python_312_or_later, start, recording, capture):
+    target = start(python_312_or_later, WORKERS)
+    workers = {int(each) for each in target.tell("start fork").split()}
+    tracer = recording(target, "-e", "python:sample", "--children")
+    wait_until(lambda: target.tell("run 300000") and workers <= {e["pid"] for e in events(capture)})
+    tracer.stop().result()
+    assert xprobe("check", capture).status == 0
+
+
+def test_a_target_that_cannot_be_recorded_is_a_warning(
+    family, python_312_or_later, start, recording
+):
+    native, target = start(family), start(python_312_or_later, WORKERS)
+    tracer = recording(native, "--pid", target.pid, "-e", "python:workers:job")
+    target.tell("self 5")
+    result = tracer.stop().result()
+    assert [each["count"] for each in result["measurements"]] == [5]
+    assert str(native.pid) in warning(result, "PROCESS_LEFT_OUT")["message"]
+
+
+@pytest.mark.parametrize("variable", ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"])
+def test_a_file_for_each_rank(variable, family, tmp_path):
+    for rank in (0, 1):
+        options = ["-o", tmp_path / "run/%h-%r.jsonl.zst", "-e", "syscall:getppid"]
+        environment = {variable: str(rank), "A_TOKEN": "hunter2"}
+        assert not xprobe("trace", *options, "--", family, 5 + rank, env=environment).status
+    result = measure(tmp_path / "run", "--by", "rank")
+    assert Counter({each["rank"]: each["count"] for each in result["measurements"]}) == {0: 5, 1: 6}
+    joined = xprobe("export", tmp_path / "run", "--format", "jsonl", "-o", "-")
+    assert (joined.status, "hunter2" in joined.stdout) == (0, False)
