@@ -164,6 +164,18 @@ def pytorch(options, capture):
     return f"equal counts; {len(ours & theirs)} of {len(theirs)} names are spelled alike"
 
 
+def explained(options, capture):
+    with (
+        running(*torch_command(options)) as workload,
+        attached(workload, capture, "nvtx:range:name~^step$", more=["--explain", "--inject"]),
+    ):
+        workload.tell("steps 7")
+    (step,) = xprobe("explain", capture)["measurements"]
+    expect("steps", step["count"], 70)
+    expect("the slowest ones' causes", {each["cause"] for each in step["slowest"]}, {"gpu_wait"})
+    return step["verdict"]["findings"][0]["text"]
+
+
 def pytorch_overhead(options, capture):
     with running(*torch_command(options)) as workload:
         before, ours = slowdowns(workload, capture.with_suffix(".jsonl.zst"), "launches", 20_000)
@@ -173,7 +185,7 @@ def pytorch_overhead(options, capture):
 
 
 CHECKS = [from_the_start, durations_against_events, graph, ranges, migrations, pytorch]
-CHECKS += [late_attach_twice, graph_attached_twice, overhead, pytorch_overhead]
+CHECKS += [late_attach_twice, graph_attached_twice, explained, overhead, pytorch_overhead]
 
 
 def build(folder):

@@ -51,13 +51,14 @@ def launched(capture, selectors, *command):
 
 
 @contextmanager
-def attached(workload, capture, *selectors):
+def attached(workload, capture, *selectors, more=()):
     command = [
         *XPROBE,
         "trace",
         f"--pid={workload.pid}",
         f"--output={capture}",
         *selecting(selectors),
+        *more,
     ]
     with subprocess.Popen(command, stderr=PIPE, text=True) as tracer:
         said = ""

@@ -55,7 +55,18 @@ def profiled(body, count):
     return [ns, Counter(each["name"] for each in events if each.get("cat") == "kernel")]
 
 
-BODIES = {"mixed": mixed, "launches": lambda: small.add_(1)}
+def step(size):
+    with torch.cuda.nvtx.range("step"):
+        square = torch.ones(size, size, device=DEVICE)
+        torch.mm(square, square).sum().item()
+
+
+def steps():
+    for size in [256] * 9 + [6144]:
+        step(size)
+
+
+BODIES = {"mixed": mixed, "steps": steps, "launches": lambda: small.add_(1)}
 for body in BODIES.values():
     timed(body, 3)
 print("ready", flush=True)

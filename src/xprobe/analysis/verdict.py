@@ -90,12 +90,17 @@ class Growth:
         for cause, ns in self.causes.items():
             if cause.part == part:
                 alike.setdefault(cause._replace(who=""), Counter())[cause.who] += ns
+        gains = {cause: whos.total() - self.usual[cause] for cause, whos in alike.items()}
+        # One cause may have grown at another's expense, which the part does not show.
+        all_gained: Counter[str] = Counter()
+        for cause, ns in gains.items():
+            all_gained[_way_of_telling(cause)] += max(ns, 0)
         found = []
         for cause, whos in alike.items():
-            ((who, most_ns),), ns = whos.most_common(1), whos.total() - self.usual[cause]
-            if ns > 0 and ns >= _SMALLEST_DETAIL_SHARE * self.parts[part]:
-                named = cause._replace(who=who if 2 * most_ns > whos.total() else "")
-                found.append((named, min(ns, self.parts[part])))
+            ((who, most_ns),), grown_ns = whos.most_common(1), max(self.parts[part], 0)
+            ns = gains[cause] * grown_ns // max(all_gained[_way_of_telling(cause)], grown_ns, 1)
+            if ns > 0 and ns >= _SMALLEST_DETAIL_SHARE * grown_ns:
+                found.append((cause._replace(who=who if 2 * most_ns > whos.total() else ""), ns))
         return sorted(found, key=lambda each: -each[1])[:_MOST_DETAILS]
 
     def details(self, part: str) -> list[Detail]:
@@ -105,11 +110,7 @@ class Growth:
         what = _PHRASES[part]
         for cause, ns in self.grown(part)[:1]:
             is_nearly_all = ns >= 0.9 * self.parts[part]
-            if (
-                is_nearly_all
-                and part in _SELF_EVIDENT
-                and not cause.what.startswith(("in ", "sampled"))
-            ):
+            if is_nearly_all and part in _SELF_EVIDENT and not _way_of_telling(cause):
                 what = _text(cause)
             else:
                 what += ": " if is_nearly_all else f", {ns / self.parts[part]:.0%} of it "
@@ -131,6 +132,11 @@ class Growth:
         return Finding(
             part=part, share=share, excess_ns=self.parts[part], details=details, text=text
         )
+
+
+def _way_of_telling(cause: Cause) -> str:
+    """Causes that are told in one way cover no time twice."""
+    return next((each for each in ("in ", "sampled ") if cause.what.startswith(each)), "")
 
 
 def _text(cause: Cause) -> str:

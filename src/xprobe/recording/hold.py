@@ -9,6 +9,7 @@ import queue
 import signal
 import struct
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
@@ -27,6 +28,8 @@ _SI_KERNEL = 0x80
 _OWN_TRACEES = 0x60000000
 # xprobe may be stuck writing to a pipe, and the process must not be stuck with it.
 _PATIENCE_S = 1.0
+# While xprobe is at work, as on a large symbol table, it will come.
+_PATIENCE_AT_WORK_S = 6.0
 
 
 class Watch(IntEnum):
@@ -46,6 +49,7 @@ class Hold:
     def __init__(self, processes: Sequence[Process], is_command: bool = False) -> None:
         """Raises OSError if ptrace is refused for a command. Others are then just not held."""
         self._command = processes[0].pid if is_command else None
+        self._main_clock = time.pthread_getcpuclockid(threading.get_ident())
         self._change = threading.Condition()
         self._held: int | None = None
         self._is_taken = self._is_neglected = False
@@ -170,14 +174,22 @@ class Hold:
             if self._is_watching and not self._is_neglected:
                 self._held = pid
                 self._change.notify_all()
-                patience_s = _PATIENCE_S if self._has_begun else None
-                self._change.wait_for(lambda: not self._held, patience_s)
+                self._await_resume()
                 self._change.wait_for(lambda: not self._is_taken)
                 self._is_neglected, self._held = self._watch is None, None
             self._has_begun = True
             if not self._is_watching:
                 return Watch.NOTHING
             return self._watched.get(pid, Watch.CHILDREN) if self._watch is None else self._watch
+
+    def _await_resume(self) -> None:
+        give_up_at = time.monotonic() + _PATIENCE_AT_WORK_S
+        worked_s = time.clock_gettime(self._main_clock)
+        patience_s = _PATIENCE_S if self._has_begun else None
+        while not self._change.wait_for(lambda: not self._held, patience_s):
+            before_s, worked_s = worked_s, time.clock_gettime(self._main_clock)
+            if worked_s - before_s < _PATIENCE_S / 10 or time.monotonic() > give_up_at:
+                return
 
 
 def _is_main_thread(tid: int) -> bool:

@@ -68,7 +68,7 @@ def _print_verdict(console: Console, verdict: Verdict) -> None:
 
 
 def _print_finding(console: Console, finding: Finding) -> None:
-    print_line(console, f"{finding.text}.")
+    print_line(console, finding.text, "" if finding.text.endswith("…") else ".")
     for each in finding.details[1 : 1 + _MORE_DETAILS]:
         print_line(
             console, plain(f"    {each.ns / finding.excess_ns:.0%} of that: {each.what}", "dim")

@@ -16,6 +16,7 @@ from xprobe.text import printable
 
 # A pipe has no width, and a reader there wants each row on one line.
 _UNLIMITED_WIDTH = 400
+_MOST_ALIKE = 4
 
 
 class _Console(Console):
@@ -75,8 +76,14 @@ def print_line(console: Console, *parts: Text | str) -> None:
 
 
 def print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
+    """Each of a thousand ranks may have its own warning of one kind."""
+    alike: dict[tuple[str, str | None], list[Notice]] = {}
     for warning in warnings:
-        print_line(console, plain("warning: ", "yellow"), warning.message)
+        alike.setdefault((warning.code, warning.selector), []).append(warning)
+    for same in alike.values():
+        for warning in same[:_MOST_ALIKE]:
+            print_line(console, plain("warning: ", "yellow"), warning.message)
+        print_rest(console, len(same) - _MOST_ALIKE)
 
 
 def print_error(console: Console, error: XprobeError) -> None:

@@ -220,6 +220,9 @@ class LaunchedSession(AgentSession):
         for pid in pids - {each.channel.peer_pid for each in self._streams}:
             reason = why_unreachable(pid, self._request.environment)
             with suppress(XprobeError):
+                is_only_python = self._wishes.python == self._wishes.selectors
+                if reason and is_only_python and not find_interpreter(Process(pid)):
+                    continue
                 if self._wishes.python and not reason:
                     reason = why_site_is_skipped(Process(pid))
             if reason and notices.out_of_reach(reason) not in self._notices:

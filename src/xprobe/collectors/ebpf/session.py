@@ -292,8 +292,8 @@ class EbpfSession(Session):
             texts = listing([each.text for each in self._of_kind(*_UPROBE_KINDS)])
             message = (
                 f"A new child was not held until it was probed, so {texts} lacks its first events, "
-                "and all those of a brief one. Context is not worth a hold; and none is possible "
-                "with --blocking, without the right to ptrace, or in or under a debugger."
+                "and all those of a brief one. A hold needs the right to ptrace, a named selector, "
+                "and neither --blocking nor a debugger."
             )
             self._warn(Notice(code="PROBED_LATE", message=message))
 
