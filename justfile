@@ -36,7 +36,7 @@ format: build
     {{ bin }}/ruff format .
     find native tests benchmarks gpu_check \( -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' \) -exec {{ bin }}/clang-format -i {} +
 
-# Attach to a running PyTorch loop, and read a torch.profiler trace. Needs root.
+# Attach to a PyTorch loop, read a torch.profiler trace, and trace two torchrun ranks. Needs root.
 test-pytorch: _torch
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m pytorch
 

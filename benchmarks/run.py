@@ -5,10 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import explaining
-
 import agent_cost
 import cupti_rate
+import explaining
 import python_cost
 import reading
 import sampling

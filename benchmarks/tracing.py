@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import harness
-from harness import bpftrace, report, verdict, workload, xprobe
+from harness import HERE, PIPE, bpftrace, report, verdict, workload, xprobe
 
 ROUNDS = 5
 
@@ -153,4 +153,24 @@ def startup(folder):
     )
 
 
-BENCHMARKS = [function_cost, syscall_cost, loss, drain_cpu, startup]
+def children_cost(folder):
+    """A fork and the wait for its end, with the parent's children followed."""
+    source = HERE.parent / "tests/targets/family.c"
+    subprocess.run(["cc", "-O2", "-pthread", source, "-o", folder / "family"], check=True)
+    with subprocess.Popen([folder / "family"], stdin=PIPE, stdout=PIPE, text=True) as parent:
+        parent.stdout.readline()
+
+        def fork_ns():
+            began = time.monotonic_ns()
+            print("fork 1", file=parent.stdin, flush=True)
+            parent.stdout.readline()
+            return time.monotonic_ns() - began
+
+        report("Untraced", f"{median(fork_ns() for _ in range(201)) / 1e6:.2f} ms")
+        for selector in ("syscall:getppid", "uprobe:family:work"):
+            with xprobe(parent.pid, selector, folder / "capture.jsonl", "--children"):
+                report(selector, f"{median(fork_ns() for _ in range(201)) / 1e6:.2f} ms")
+        parent.communicate()
+
+
+BENCHMARKS = [function_cost, syscall_cost, loss, drain_cpu, startup, children_cost]

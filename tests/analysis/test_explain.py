@@ -184,6 +184,23 @@ def test_steps_are_explained_by_the_gpu_and_by_the_host():
     assert steps["slowest"][1]["details"][0] == {"part": "gpu_wait", "what": "gemm", "ns": 800}
 
 
+def test_details_that_grew_at_anothers_expense_add_up_to_their_part():
+    def reads(start, length, file):
+        return within("syscall", "read", start, length, file=file)
+
+    usual = [each for at in range(9) for each in reads(10_000 + 1000 * at, 100, "/usual")]
+    records = [
+        *USUAL,
+        *usual,
+        *span(0, 200, span_id=99),
+        *reads(0, 150, "/a"),
+        *reads(150, 50, "/b"),
+    ]
+    (finding,) = explained(records)["measurements"][0]["verdict"]["findings"]
+    details = {each["what"]: each["ns"] for each in finding["details"]}
+    assert (finding["excess_ns"], details) == (100, {"read on /a": 75, "read on /b": 25})
+
+
 def test_it_must_be_told_what_to_explain():
     with pytest.raises(XprobeError, match="what to explain"):
         explained(SLOW, header={})
