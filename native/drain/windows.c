@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Keeps the lines whose time is inside a window, whichever collector wrote them. */
-#include <stdlib.h>
-
 #include "drain.h"
 #include "json.h"
 
@@ -11,6 +9,14 @@ static const char *value_of(const char *line, const char *end, const char *key) 
     for (found = found ? found + strlen(key) : NULL; found && *found == ' ';)
         found++;
     return found;
+}
+
+/* Not strtoull, which would tie a build on glibc 2.38 or later to that. */
+static __u64 take_number(const char **text) {
+    __u64 number = 0;
+    for (; **text >= '0' && **text <= '9'; ++*text)
+        number = number * 10 + (__u64)(**text - '0');
+    return number;
 }
 
 /* When the window around `ts_ns` opened, or 0. */
@@ -39,13 +45,13 @@ void xp_window_filter(const struct xp_window *windows, __u32 count, const char *
          line = end + 1) {
         const char *ts_ns = value_of(line, end, "\"ts_ns\":");
         const char *phase = value_of(line, end, "\"phase\":");
-        __u64 opening = ts_ns ? opening_of(windows, count, strtoull(ts_ns, NULL, 10)) : 0;
+        __u64 opening = ts_ns ? opening_of(windows, count, take_number(&ts_ns)) : 0;
         if (!opening || !phase)
             continue;
         const char *span_id = phase[1] == 'i' ? NULL : value_of(line, end, "\"span_id\":");
-        char *rest = (char *)line;
+        const char *rest = span_id ? span_id : line;
         if (span_id) {
-            __u64 id = strtoull(span_id, &rest, 10);
+            __u64 id = take_number(&rest);
             out = mempcpy(out, line, (size_t)(span_id - line));
             out = rest > span_id ? json_unsigned(out, xp_window_span_id(id, opening)) : out;
         }
