@@ -11,7 +11,8 @@ option(XPROBE_WERROR "Treat compiler warnings as errors" OFF)
 add_compile_options(-Wall -Wextra $<$<BOOL:${XPROBE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 
-# NVIDIA's headers come from wheels, which are build requirements. Nothing of theirs is installed.
+# NVIDIA's headers come from wheels, which are build requirements. Only NVTX's inline code, which
+# is under Apache-2.0 with the LLVM exception, ends up in what is installed.
 if(NOT NVIDIA_WHEELS)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(
@@ -52,6 +53,8 @@ endif()
 target_link_options(xprobe_stub PRIVATE -nostdlib -fno-sanitize=all LINKER:--no-gc-sections,-z,defs)
 
 add_executable(xprobe-demo native/demo/demo.c)
+target_include_directories(xprobe-demo SYSTEM PRIVATE ${cuda13_headers})
+target_link_libraries(xprobe-demo PRIVATE ${CMAKE_DL_LIBS})
 
 install(TARGETS xprobe_agent xprobe_agent_linked xprobe_drain xprobe_stub xprobe-demo
   DESTINATION xprobe/_native)

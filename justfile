@@ -23,6 +23,20 @@ test-pythons: build
     for version in {{ pythons }} 3.8 3.13t; do scripts/python --install "$version"; done
     XPROBE_REQUIRE_PRIVILEGED=1 XPROBE_PYTHONS="{{ pythons }}" {{ bin }}/pytest -n 2 tests/python
 
+# Make the sdist and, from it, the wheel, in dist/.
+wheel: build
+    rm -f dist/xprobe-*.whl dist/xprobe-*.tar.gz
+    {{ bin }}/python -m build --outdir dist
+    {{ bin }}/python binary/glibc_floor.py dist/xprobe-*.whl
+
+# Make dist/xprobe: one executable with Python, bcc and py-spy in it.
+binary: wheel
+    binary/build dist/xprobe-*.whl
+
+# Install the wheel and from git, and run the binary in a bare root file system. Needs root.
+test-release: binary
+    XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m release
+
 # Inject into busy targets 500 times, killing xprobe at random moments. Needs root.
 stress *rounds_and_seed: build
     {{ bin }}/python tests/stress.py {{ rounds_and_seed }}

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The workload of `xprobe demo`: a toy request loop in which one look-up in 25 misses its cache
- * and sleeps. It says when it is ready, and ends when its standard input closes. */
+ * and sleeps. It says when it is ready, and ends when its standard input closes. The NVTX ranges
+ * are for a host on which its functions cannot be probed. */
+#include <nvtx3/nvToolsExt.h>
 #include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -16,19 +18,25 @@ static inline void compute(unsigned steps) {
 }
 
 PROBED void parse_request(unsigned id) {
+    nvtxRangePushA(__func__);
     compute(8000 + id * 2654435761u % 24000);
+    nvtxRangePop();
 }
 
 PROBED void look_up(unsigned id) {
+    nvtxRangePushA(__func__);
     if (id % 25 == 0)
         nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL);
     compute(30000);
+    nvtxRangePop();
 }
 
 PROBED void handle_request(unsigned id) {
+    nvtxRangePushA(__func__);
     parse_request(id);
     look_up(id);
     compute(10000);
+    nvtxRangePop();
 }
 
 int main(void) {

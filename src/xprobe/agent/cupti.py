@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 
+from xprobe.agent import cupti_trial
 from xprobe.agent.layout import XP
 from xprobe.errors import Code, XprobeError
 from xprobe.target.cuda import MAJORS, CudaUse
@@ -15,25 +16,6 @@ from xprobe.target.linux import read_status
 from xprobe.target.process import Process
 from xprobe.text import valid_unicode
 
-# It runs a library that the target chose, so it first becomes the target's user.
-_PROBE = """
-import ctypes, os, resource, sys
-path, driver, uid, gid, subscribes = sys.argv[1:]
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-if int(uid) != os.getuid():
-    os.setgroups([]), os.setgid(int(gid)), os.setuid(int(uid))
-try:
-    driver and ctypes.CDLL(driver, ctypes.RTLD_GLOBAL)
-    cupti = ctypes.CDLL(path, os.RTLD_LAZY)
-except OSError as error:
-    sys.exit(str(error))
-version, handle, nothing = ctypes.c_uint32(), ctypes.c_void_p(), ctypes.CFUNCTYPE(None)(int)
-result = cupti.cuptiGetVersion(ctypes.byref(version))
-if not result and subscribes:
-    result = cupti.cuptiSubscribe(ctypes.byref(handle), nothing, None)
-print(result, version.value, flush=True)
-os._exit(0)
-"""
 _PROBE_S = 10
 _RESULTS = {
     14: "it does not suit this driver or GPU",
@@ -160,7 +142,7 @@ def _probe(path: str, driver: str, uid: int, gid: int) -> str:
     environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
     try:
         done = subprocess.run(
-            [sys.executable, "-ISc", _PROBE, *arguments],
+            [sys.executable, "-IS", cupti_trial.__file__, *arguments],
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -1,5 +1,19 @@
 """The command line: one thin module for each command, which imports heavy things when it runs."""
 
-from xprobe.cli.app import main
+import sys
 
-__all__ = ["main"]
+
+def main() -> None:
+    # Scripts ask for this often, and it needs no parser.
+    if sys.argv[1:] == ["--version"]:
+        print_version()
+        return
+    from xprobe.cli.app import run
+
+    run()
+
+
+def print_version() -> None:
+    from importlib.metadata import version
+
+    print("xprobe", version("xprobe"))

@@ -20,6 +20,7 @@ from xprobe.cli import (
     export,
     list_selectors,
     measure,
+    print_version,
     query,
     schema,
     trace,
@@ -30,7 +31,6 @@ from xprobe.errors import Code, XprobeError, usage_error
 
 app = typer.Typer(
     help="How long from X to Y in a running process, and why are the slow ones slow?",
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -54,9 +54,7 @@ _OUTPUT_FLAGS = ("--json", "--no-color", "--non-interactive")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print("xprobe", version("xprobe"))
+        print_version()
         raise typer.Exit
 
 
@@ -69,8 +67,10 @@ def _root(
     pass
 
 
-def main() -> NoReturn:
+def run() -> NoReturn:
     _secure_standard_streams()
+    if "_XPROBE_COMPLETE" in os.environ:
+        app(prog_name="xprobe")
     arguments, command = sys.argv[1:], None
     # The parser would mix a command's words with capture files, and take its flags for ours.
     if "--" in arguments:
@@ -83,7 +83,7 @@ def main() -> NoReturn:
     output = Output("--json" in arguments, "--no-color" in arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = _run(arguments or ["--help"], command)
+        status = _invoke(arguments or ["--help"], command)
     except XprobeError as error:
         status = output.failure(error)
     except KeyboardInterrupt:
@@ -96,7 +96,7 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _run(arguments: list[str], command: list[str] | None) -> int:
+def _invoke(arguments: list[str], command: list[str] | None) -> int:
     root = typer.main.get_command(app)
     try:
         with root.make_context("xprobe", arguments, obj=command) as context:

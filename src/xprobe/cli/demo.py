@@ -1,12 +1,20 @@
 """`xprobe demo`."""
 
+from typing import TYPE_CHECKING
+
 import typer
 
 from xprobe.cli import flags
 from xprobe.cli.output import Output
+from xprobe.errors import Code, XprobeError
+
+if TYPE_CHECKING:
+    from xprobe.analysis.results import MeasureResult
 
 _PROGRAM = "xprobe-demo"
-_FUNCTIONS = ("handle_request", "parse_request", "look_up")
+_FUNCTIONS = [
+    f"uprobe:{_PROGRAM}:{each}" for each in ("handle_request", "parse_request", "look_up")
+]
 
 
 def demo(
@@ -19,33 +27,48 @@ def demo(
     """Start a bundled workload, attach to it by pid, measure it and explain it."""
     import subprocess
 
-    from xprobe.analysis.explain import explain
-    from xprobe.analysis.measure import Question
-    from xprobe.cli.live import Live
-    from xprobe.cli.measuring import measure_live
+    from xprobe.events import Notice
     from xprobe.native import native_path
-    from xprobe.recording.options import Options
     from xprobe.render.explanation import print_explanation
 
     flags.refuse_command(context)
-    output = Output(as_json, no_color, non_interactive)
-    selectors = [f"uprobe:{_PROGRAM}:{name}" for name in _FUNCTIONS]
-    query = flags.parse_query(selectors, None, None, None)
-    options = Options(query=query, duration_ns=flags.optional_duration(duration), explain=True)
-    pipe = subprocess.PIPE
+    output, pipe = Output(as_json, no_color, non_interactive), subprocess.PIPE
     # It ends when its input closes, so it cannot outlive xprobe.
     with subprocess.Popen([native_path(_PROGRAM)], stdin=pipe, stdout=pipe, process_group=0) as toy:
         assert toy.stdout
         toy.stdout.readline()
-        with Live(
-            output, options, toy.pid, None, None, owns_stdout=False, show_warnings=False
-        ) as live:
-            live.status.say(
-                "Started a toy server, in which one look-up in 25 waits for 3 ms. Running:"
+        try:
+            result = _explain(output, toy.pid, duration, _FUNCTIONS, with_context=True)
+        except XprobeError as error:
+            if error.code not in (Code.PERMISSION_DENIED, Code.COLLECTOR_UNAVAILABLE):
+                raise
+            result = _explain(output, toy.pid, duration, ["nvtx:range"], with_context=False)
+            message = (
+                "Without eBPF, the demo timed NVTX ranges: it shows where the slow ones were slow, "
+                f"but not why. {Notice.of(error).message}"
             )
-            words = " ".join(f"-e {each}" for each in selectors)
-            live.status.say(f"  xprobe explain --pid {toy.pid} --duration {duration} {words}")
-            result = measure_live(live, Question(query=query), None, explain)
+            result.warnings.append(Notice(code="LEFT_OUT", message=message))
     output.result(
         result, lambda console: print_explanation(console, result, most=1), result.warnings
     )
+
+
+def _explain(
+    output: Output, pid: int, duration: str | None, selectors: list[str], with_context: bool
+) -> "MeasureResult":
+    from xprobe.analysis.explain import explain
+    from xprobe.analysis.measure import Question
+    from xprobe.cli.live import Live
+    from xprobe.cli.measuring import measure_live
+    from xprobe.cli.recording_flags import RecordingFlags
+    from xprobe.cli.recording_options import recording_options
+
+    query = flags.parse_query(selectors, None, None, None)
+    given = RecordingFlags(pid=[pid], duration=duration, explain=with_context)
+    options = recording_options(query, None, None, given)
+    with Live(output, options, given, None, owns_stdout=False, show_warnings=False) as live:
+        opening = "Started a toy server, in which one look-up in 25 waits for 3 ms. Running:"
+        live.status.say(opening if with_context else "That needs eBPF. Running instead:")
+        words = " ".join(f"-e {each}" for each in selectors)
+        live.status.say(f"  xprobe explain --pid {pid} --duration {duration} {words}")
+        return measure_live(live, Question(query=query), None, explain)

@@ -61,13 +61,7 @@ def explain(
         )
     options = recording_options(query, match, min_duration, replace(recording, explain=True))
     with Live(
-        output,
-        options,
-        recording.pid,
-        recording.start_time,
-        context.obj,
-        owns_stdout=as_json,
-        show_warnings=False,
+        output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:
         status = _show(output, measure_live(live, question, file, explain_capture))
     return live.exit_status or status

@@ -22,7 +22,13 @@ def export(
     context: typer.Context,
     files: flags.Files,
     format_name: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help=", ".join(_FORMATS))
+        str,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help=", ".join(_FORMATS),
+            autocompletion=flags.completing(*_FORMATS),
+        ),
     ],
     file: Annotated[
         str,

@@ -1,5 +1,6 @@
 """Options that several commands share, and what they parse to."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,16 @@ from xprobe.units import parse_duration
 
 if TYPE_CHECKING:
     from xprobe.target.process import Process
+
+
+def completing(*words: str) -> Callable[[str], list[str]]:
+    """For the shell. Their definitions are in modules that are too slow to import for this."""
+
+    def matching(incomplete: str) -> list[str]:
+        return [each for each in words if each.startswith(incomplete)]
+
+    return matching
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, also on failure.")]
 NoColor = Annotated[bool, typer.Option("--no-color", help="No colour. NO_COLOR does the same.")]
@@ -36,7 +47,12 @@ To = Annotated[str | None, typer.Option("--to", metavar="SELECTOR", help="...to 
 Match = Annotated[
     str | None,
     typer.Option(
-        "--match", metavar="POLICY", help="How to pair them. Default: the strongest that fits."
+        "--match",
+        metavar="POLICY",
+        help="How to pair them. Default: the strongest that fits.",
+        autocompletion=completing(
+            "exact", "stack-nested", "stream-order", "first-after", "nearest"
+        ),
     ),
 ]
 SameThread = Annotated[
@@ -82,7 +98,12 @@ SkipInvalid = Annotated[
 By = Annotated[
     list[str] | None,
     typer.Option(
-        "--by", metavar="KEY", help="Split by name, pid, tid, rank, device, stream, depth or range."
+        "--by",
+        metavar="KEY",
+        help="Split by name, pid, tid, rank, device, stream, depth or range.",
+        autocompletion=completing(
+            "name", "pid", "tid", "rank", "device", "stream", "depth", "range"
+        ),
     ),
 ]
 

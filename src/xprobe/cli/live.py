@@ -1,11 +1,12 @@
 """What the commands that record share: their target and their exit status."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
 from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.output import Output
+from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.recording.launch import Command, original_environment
 from xprobe.recording.options import Options
@@ -22,14 +23,13 @@ class Live:
         self,
         output: Output,
         options: Options,
-        pid: int | Sequence[int] | None,
-        start_time: int | None,
+        given: RecordingFlags,
         command: list[str] | None,
         *,
         owns_stdout: bool,
         show_warnings: bool,
     ) -> None:
-        pids = [pid] if isinstance(pid, int) else list(dict.fromkeys(pid or ()))
+        pids, start_time = list(dict.fromkeys(given.pid or ())), given.start_time
         if bool(pids) == bool(command):
             raise usage_error(
                 "Give one target: --pid PID, or a command after `--`.",

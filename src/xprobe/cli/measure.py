@@ -98,13 +98,7 @@ def measure(
         query, match, min_duration, recording, aggregate=aggregate, by_range="range" in question.by
     )
     with Live(
-        output,
-        options,
-        recording.pid,
-        recording.start_time,
-        context.obj,
-        owns_stdout=as_json,
-        show_warnings=False,
+        output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:
         status = show(output, question, measure_live(live, question, file), limits)
     return live.exit_status or status

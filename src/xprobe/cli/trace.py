@@ -50,13 +50,7 @@ def trace(
     options = recording_options(query, match, min_duration, recording)
     owns_stdout = as_json or to_stdout
     with Live(
-        output,
-        options,
-        recording.pid,
-        recording.start_time,
-        context.obj,
-        owns_stdout=owns_stdout,
-        show_warnings=True,
+        output, options, recording, context.obj, owns_stdout=owns_stdout, show_warnings=True
     ) as live:
         path = output_path(file, live.process)
         recorded = live.record(lambda: CaptureWriter.create(path))

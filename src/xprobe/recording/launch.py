@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -109,6 +110,9 @@ def _came_from_terminal(number: signal.Signals) -> bool:
 
 def original_environment() -> dict[bytes, bytes]:
     """As xprobe received it: Python adds LC_CTYPE to its own in the C locale."""
+    # The single-file xprobe is started with other variables, and has put the user's back.
+    if getattr(sys, "frozen", False):
+        return dict(os.environb)
     with suppress(OSError):
         entries = (
             each.partition(b"=") for each in Path("/proc/self/environ").read_bytes().split(b"\0")

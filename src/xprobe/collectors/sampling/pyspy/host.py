@@ -23,8 +23,8 @@ def find_py_spy() -> str:
         candidates = [chosen]
     else:
         # The one that was installed with xprobe is not on PATH under sudo.
-        own = os.path.join(sysconfig.get_path("scripts"), "py-spy")
-        candidates = [own, shutil.which("py-spy") or ""]
+        folder = getattr(sys, "_MEIPASS", None) or sysconfig.get_path("scripts")
+        candidates = [os.path.join(folder, "py-spy"), shutil.which("py-spy") or ""]
     for path in filter(None, candidates):
         if (tool_version(path) or ()) >= _OLDEST:
             return path

@@ -1,0 +1,37 @@
+"""Shell completion, through bash itself."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from xprobe.analysis.results import Key, Policy
+
+from support import XPROBE
+
+PRESS_TAB = """
+eval "$(xprobe --show-completion; :)"
+COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+_xprobe_completion xprobe
+echo "${{COMPREPLY[@]}}"
+"""
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        (["ex"], ["explain", "export"]),
+        (["trace", "--win"], ["--window"]),
+        (["export", "--format", "p"], ["perfetto", "parquet"]),
+        (["measure", "--by", ""], get_args(Key)),
+        (["diff", "--match", ""], get_args(Policy)),
+    ],
+)
+def test_bash_completes(typed, offered):
+    program = PRESS_TAB.format(words=shlex.join(["xprobe", *typed]))
+    environment = os.environ | {"PATH": f"{Path(XPROBE).parent}:{os.environ['PATH']}"}
+    said = subprocess.check_output(["bash", "-c", program], env=environment, text=True)
+    assert said.split() == list(offered)
