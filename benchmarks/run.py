@@ -11,9 +11,10 @@ import explaining
 import python_cost
 import reading
 import sampling
+import starting
 import tracing
 
-MODULES = tracing, agent_cost, python_cost, explaining, cupti_rate, sampling, reading
+MODULES = tracing, agent_cost, python_cost, explaining, cupti_rate, sampling, reading, starting
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

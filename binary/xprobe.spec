@@ -1,5 +1,6 @@
 # PyInstaller's recipe for the folder that the launcher unpacks. binary/build runs it.
 import os
+import platform
 import sysconfig
 from pathlib import Path
 
@@ -39,7 +40,7 @@ analysis = Analysis(
     hiddenimports=[
         "bcc",
         *collect_submodules("xprobe"),
-        *collect_submodules("system_calls"),
+        f"system_calls.tables.{platform.machine().replace('aarch64', 'arm64')}",
         *collect_submodules("shellingham"),
     ],
     excludes=[

@@ -1,5 +1,6 @@
 """Runs xprobe as a user does, against small real programs."""
 
+import io
 import json
 import os
 import signal
@@ -10,9 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from xprobe.cli import main
 
 TARGETS = Path(__file__).with_name("targets")
-XPROBE = str(Path(sys.executable).with_name("xprobe"))
+_BINARY = os.environ.get("XPROBE_UNDER_TEST")
+XPROBE = _BINARY or str(Path(sys.executable).with_name("xprobe"))
 NVTX_HEADERS = distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
 PIPE = subprocess.PIPE
 # Older sanitizers do not know the address layout of newer kernels.
@@ -48,11 +55,31 @@ class Outcome:
         return self.json["error"]
 
 
+def _only_reads_files(words):
+    reads = words[:1] in (["check"], ["diff"], ["explain"], ["export"], ["measure"], ["query"])
+    return reads and not {"-", "--", "--pid", "-p"} & {*words} and "/dev/" not in "".join(words)
+
+
+def _in_this_process(words):
+    """Importing xprobe takes longer than most such commands do."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        patch.multiple(sys, argv=["xprobe", *words], stdout=stdout, stderr=stderr),
+        patch("signal.signal"),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return Outcome(ended.value.code, stdout.getvalue(), stderr.getvalue())
+
+
 def xprobe(*arguments, prefix=(), env=None, **options):
+    words = [*map(str, arguments)]
+    if _only_reads_files(words) and not (prefix or env or options or _BINARY):
+        return _in_this_process(words)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run(
-        [*prefix, XPROBE, *map(str, arguments)],
+        [*prefix, XPROBE, *words],
         capture_output=True,
         env=os.environ | (env or {}),
         **options,

@@ -69,6 +69,15 @@ static bool save_environment(void) {
     return is_saved && !setenv("XPROBE_ENVIRONMENT_FD", number, true);
 }
 
+/* That loader sets this itself, but needs the bundle's zlib before it can. */
+static bool put_libraries_first(const char *cache) {
+    const char *own = getenv("LD_LIBRARY_PATH");
+    char *path;
+    own = own ? own : "";
+    return asprintf(&path, "%s/%s/_internal%s%s", cache, xp_release, *own ? ":" : "", own) >= 0 &&
+           !setenv("LD_LIBRARY_PATH", path, true);
+}
+
 /* Neither text may need escaping. The details have gone to standard error already. */
 static int fail(char **arguments, const char *message, const char *hint) {
     fprintf(stderr, "error [LAUNCH_FAILED]: %s\n  hint: %s\n", message, hint);
@@ -101,7 +110,7 @@ int main(int count, char **arguments) {
     }
     umask(mask);
     snprintf(program, sizeof(program), "%s/%s/xprobe", cache, xp_release);
-    if (save_environment())
+    if (save_environment() && put_libraries_first(cache))
         execv(program, arguments);
     perror(program);
     return fail(arguments, "xprobe cannot start from its cache.",

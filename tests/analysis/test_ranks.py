@@ -83,5 +83,7 @@ def test_a_folder_stands_for_its_captures(tmp_path):
     result = measure(tmp_path, "--by", "rank")
     assert [each["count"] for each in result["measurements"]] == [9, 9]
     assert warning(result, "FILES_PASSED_OVER")["names"] == ["a-0.jsonl.old", "logs.json"]
+    over_one = "--format", "chrome", "-o", tmp_path / "a-0.jsonl"
+    assert xprobe("export", "--json", tmp_path, *over_one).error("INVALID_USAGE", 2)
     assert "Rank 1 is the straggler" in xprobe("measure", tmp_path, "--by", "rank").stdout
     assert xprobe("measure", "--json", tmp_path / "logs.json").error("INVALID_CAPTURE", 1)

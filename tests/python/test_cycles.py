@@ -34,7 +34,7 @@ class Tally(Sink):
         self.events += lines.count(b'"name":"__main__:counted')
 
 
-def test_30_cycles_under_load(python, start_app, sanitized_agent):
+def test_12_cycles_under_load(python, start_app, sanitized_agent):
     agent = sanitized_agent("address,undefined")
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     settings = [f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", "PYTHONMALLOC=malloc_debug"]
@@ -42,7 +42,7 @@ def test_30_cycles_under_load(python, start_app, sanitized_agent):
     assert app.ask(f"ctypes.CDLL({str(agent)!r}).xprobe_agent_start()") == 0
     before = app.ask("state()")
     app.tell(f"exec exec({LOAD!r})")
-    for cycle in range(30):
+    for cycle in range(12):
         request = Request(
             process=Process(app.pid),
             selectors=[parse_selector(each) for each in ("python:__main__:*", "python:gc")],

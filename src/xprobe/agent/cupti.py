@@ -139,7 +139,9 @@ def _shares_our_files(process: Process) -> bool:
 def _probe(path: str, driver: str, uid: int, gid: int) -> str:
     # With the driver at hand, only the process itself can show whether CUPTI is free.
     arguments = [path, driver, str(uid), str(gid), "" if driver else "subscribe"]
-    environment = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    # The single-file xprobe's interpreter needs the bundle's libraries.
+    folders = filter(None, (getattr(sys, "_MEIPASS", None), os.environ.get("LD_LIBRARY_PATH")))
+    environment = {"LD_LIBRARY_PATH": ":".join(folders)}
     try:
         done = subprocess.run(
             [sys.executable, "-IS", cupti_trial.__file__, *arguments],

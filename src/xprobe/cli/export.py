@@ -43,6 +43,7 @@ def export(
 ) -> int:
     """Write captures in another format."""
     from xprobe.analysis.caveats import read_quality
+    from xprobe.capture.folders import files_of
     from xprobe.capture.writer import is_stdout
     from xprobe.cli.questions import skipping
     from xprobe.cli.results import ExportResult
@@ -54,7 +55,7 @@ def export(
         raise usage_error(f"{format_name!r} is not a format.", f"Use one of {', '.join(_FORMATS)}.")
     if as_json and is_stdout(file):
         raise usage_error("-o - and --json both want standard output.", "Give -o a file.")
-    for path in files:
+    for path in files_of(files, []):
         with suppress(OSError):
             if os.path.isfile(path) and os.path.samefile(path, file):
                 raise usage_error(

@@ -69,7 +69,7 @@ def schema(
     from xprobe.events import SCHEMA_VERSION
 
     flags.refuse_command(context)
-    known = schemas()
+    known, name = schemas(), "explain" if name == "demo" else name
     if name is not None and name not in known:
         raise usage_error(f"There is no schema {name!r}.", f"Use one of {', '.join(known)}.")
     everything = {"schema_version": SCHEMA_VERSION, "ok": True, "schemas": known}
