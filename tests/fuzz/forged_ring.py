@@ -1,0 +1,136 @@
+"""Plays the agent: writes whatever it is told into a real stream's ring."""
+
+import ctypes
+import mmap
+import os
+import threading
+from contextlib import contextmanager
+
+from fuzz.mutations import require_json
+
+from xprobe.agent.layout import XP, xp
+from xprobe.collectors.agent.stream import Stream
+from xprobe.collectors.agent.wishes import Wishes
+from xprobe.collectors.protocol import Request, Sink
+from xprobe.events import Event, Loss
+from xprobe.selectors import parse_selector
+from xprobe.target.process import Process
+
+# read_layout leaves out members that are structures, so these are worked out here.
+CUDA_AT = xp.ring.total_count.offset + 8
+PYTHON_AT = CUDA_AT + ctypes.sizeof(xp.cuda_status)
+TAKEN_AT = PYTHON_AT + ctypes.sizeof(xp.python_status) + 8 * XP.UNWANTED_SLOTS
+NAMES_AT = TAKEN_AT + 8 * XP.CHUNK_WORDS + 8 * XP.NAME_SLOTS
+TOTALS_AT = NAMES_AT + XP.NAME_BYTES
+CHUNKS_AT = TOTALS_AT + XP.MOST_TOTALS * ctypes.sizeof(xp.total) + XP.PYTHON_CONFIG_BYTES
+CHUNK_HEAD = ctypes.sizeof(xp.chunk)
+LONGEST_RUN = 32
+
+
+class Checker(Sink):
+    """Takes only valid lines, as many as it was told of."""
+
+    def __init__(self, most=2**62):
+        self.most, self.events, self.records, self.dropped = most, [], [], 0
+
+    def room(self):
+        return self.most - len(self.events), 2**62
+
+    def emit_lines(self, lines, events, samples, new_shape):
+        *whole, rest = lines.split(b"\n")
+        assert (len(whole), rest) == (events, b"")
+        self.events += [Event.model_validate(require_json(line.decode())) for line in whole]
+        assert len(self.events) <= self.most
+
+    def describe(self, record):
+        self.records.append(len(record.line()))
+
+    def lost(self, count):
+        self.dropped += Loss(count=count).count
+
+
+class ForgedRing:
+    """It is also the stream's channel, through which it gets the ring as an agent does."""
+
+    peer_pid = os.getpid()
+
+    def __init__(self, *selectors, chunks=128, **options):
+        selectors = [*map(parse_selector, selectors)]
+        size = chunks * XP.CHUNK_BYTES
+        request = Request(
+            process=Process(self.peer_pid), selectors=selectors, buffer_bytes=size, **options
+        )
+        self.stream = Stream(self, request, Wishes(request), 1)
+        self.stream.arm(b"")
+        self._bytes_at = ((CHUNKS_AT + chunks * CHUNK_HEAD) // XP.CHUNK_BYTES + 1) * XP.CHUNK_BYTES
+        assert len(self.memory) == self._bytes_at + size
+        self._next_name, self._tickets, self.next_chunk = 4, 0, 0
+        self.written = []
+
+    def send(self, request, fd, **fields):
+        self.memory = mmap.mmap(fd, 0)
+
+    def close(self):
+        self.memory.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stream.close()
+
+    def write(self, at, data):
+        data = bytes(data)
+        self.memory[at : at + len(data)] = data
+        self.written.append(range(at, at + len(data)))
+
+    def intern(self, name):
+        identifier, self._next_name = self._next_name, self._next_name + 4 + (len(name) + 3 & ~3)
+        self.write(NAMES_AT + identifier, len(name).to_bytes(4, "little") + name)
+        return identifier
+
+    def add_chunk(self, entries, is_closed=True, thread=0):
+        length = -(-len(entries) // XP.CHUNK_BYTES)
+        index = self.next_chunk
+        index += -index % 64 if index % 64 + length > 64 else 0
+        self.next_chunk, self._tickets = index + length, self._tickets + 1
+        self.write(self._bytes_at + index * XP.CHUNK_BYTES, entries)
+        head = xp.chunk(self._tickets, len(entries), is_closed, length, thread, 100 + thread)
+        self.write(CHUNKS_AT + index * CHUNK_HEAD, bytes(head)[:28])
+        word = TAKEN_AT + index // 64 * 8
+        taken = int.from_bytes(self.memory[word : word + 8], "little")
+        self.write(word, (taken | (2**length - 1) << index % 64).to_bytes(8, "little"))
+        self.write(0, self._tickets.to_bytes(8, "little"))
+
+    def add_many(self, entries):
+        """Entries of one size."""
+        step = LONGEST_RUN * XP.CHUNK_BYTES // len(entries[0])
+        for at in range(0, len(entries), step):
+            self.add_chunk(b"".join(entries[at : at + step]))
+
+    def drain(self, sink, is_last=True):
+        while self.stream.drain(sink, is_last):
+            pass
+        return sink
+
+    @contextmanager
+    def scribbled(self, library, changes):
+        """Meanwhile, the byte at each offset in `changes` goes to and from that value."""
+        stop, start = ctypes.c_int(), ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        places = (ctypes.c_size_t * len(changes))(*changes)
+        others = ctypes.create_string_buffer(bytes(changes.values()))
+        count = ctypes.c_size_t(len(changes))
+        arguments = ctypes.c_void_p(start), places, others, count, ctypes.byref(stop)
+        thread = threading.Thread(target=ctypes.CDLL(library).scribble, args=arguments)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.value = 1
+            thread.join()
+
+
+def entry(kind, text=b"", details=b"", flags=0, **fields):
+    flags |= XP.HAS_GPU if kind == XP.ENTRY_GPU else XP.HAS_DETAILS if details else 0
+    head = xp.entry(type=kind, flags=flags, text_bytes=len(text), **fields)
+    return bytes(head) + bytes(details) + text + bytes(-len(text) % 8)

@@ -1,0 +1,114 @@
+"""A ring that the target has written over, before and while the sanitized drain reads it."""
+
+import ctypes
+from contextlib import nullcontext
+
+from fuzz.forged_ring import CUDA_AT, PYTHON_AT, TOTALS_AT, Checker, ForgedRing, entry
+from fuzz.mutations import EDGES, damaged_in_place, few, refusable, require_json, spliced
+from fuzz.sanitized import build_drain
+from fuzz.texts import SYMBOL_PIECES, SYMBOLS
+
+from xprobe.agent import ring as ring_module
+from xprobe.agent.layout import XP, xp
+from xprobe.analysis.aggregates import measure_summaries
+from xprobe.capture.source import Source
+from xprobe.collectors.agent import cuda_notices, notices, python_notices, stream
+
+SELECTORS = [
+    *("nvtx:range", "nvtx:mark", "nvtx:range:name~a", "nvtx:range_end:domain=a", "cuda:api:*"),
+    *("cuda:kernel", "cuda:memcpy", "cuda:memset_end", "cuda:sync", "cuda:page_migration"),
+    *("cuda:page_fault", "python:*:*", "python:gc", "span:*", "mark:*"),
+]
+NAMES = [b"a", b"m:f", b"Memcpy HtoD", "é€😀".encode() * 9, b'"\\\n\0', b"\xed\xa0\x80\xf0\x9f"]
+LONGEST = b"\x01" * XP.LONGEST_TEXT
+
+
+def ring(folder):
+    library = build_drain(folder)
+    ring_module.native_path = lambda name: library
+
+    def attempt(random):
+        offset_ns = random.choice((0, 0, 10**9, 2**62 - 1, -(10**9)))
+        stream.monotonic_offset_ns = lambda pid: offset_ns
+        selectors = random.sample(SELECTORS, random.choice((3, len(SELECTORS))))
+        chunks, least_ns = random.choice((100, 128)), random.choice((None, None, 5))
+        with ForgedRing(*selectors, chunks=chunks, min_duration_ns=least_ns) as forged:
+            sink = Checker(random.choice((1, 7, 2**62, 2**62)))
+            names = [0, *(forged.intern(_name(random)) for _ in range(5))]
+            for is_last in (False, True):
+                _fill(random, forged, names)
+                for span in (random.choice(forged.written) for _ in few(random)):
+                    old = forged.memory[span.start : span.stop]
+                    forged.write(span.start, damaged_in_place(random, old))
+                places = [random.choice(random.choice(forged.written)) for _ in range(20)]
+                changes = {at: random.choice(b'\0\n"\\\x80\xff\x01') for at in places}
+                with forged.scribbled(library, changes) if random.random() < 0.2 else nullcontext():
+                    forged.drain(sink, is_last)
+                    _conclude(forged.stream)
+
+    return attempt
+
+
+def _name(random):
+    if random.random() < 0.2:
+        return spliced(random, random.choice(SYMBOLS), SYMBOL_PIECES).encode()[:500]
+    return LONGEST if random.random() < 0.01 else random.choice(NAMES)
+
+
+def _filled(random, structure, **fields):
+    """Each number is small, or at an edge."""
+    for name, kind in structure._fields_:
+        if not issubclass(kind, ctypes.Array | ctypes.Structure):
+            is_odd = random.random() < 0.1
+            fields.setdefault(name, random.choice(EDGES) if is_odd else random.randrange(8))
+    return structure(**fields)
+
+
+def _fill(random, forged, names):
+    forged.next_chunk = random.choice((0, 0, 40, 62))
+    for _ in range(3):
+        entries = b"".join(_entry(random, names) for _ in range(random.randint(1, 20)))
+        if forged.next_chunk < 68:
+            forged.add_chunk(entries[: 65536 + 4096], random.random() < 0.7, random.randrange(2))
+    forged.write(8, bytes(random.choice((0, 0, 0, 1, 255)) for _ in range(32)))
+    forged.write(xp.ring.total_count.offset, random.randrange(3).to_bytes(8, "little"))
+    forged.write(CUDA_AT, _filled(random, xp.cuda_status))
+    forged.write(PYTHON_AT, _filled(random, xp.python_status))
+    for index in range(2):
+        key = xp.gpu_key(random.randrange(XP.ENTRY_TYPES), *random.choices(names, k=3))
+        total = _filled(random, xp.total, key=key)
+        total.buckets[random.randrange(XP.TOTAL_BUCKETS)] = total.count
+        forged.write(TOTALS_AT + index * ctypes.sizeof(total), total)
+
+
+def _entry(random, names):
+    kind = random.choice([*range(XP.ENTRY_TYPES), *range(XP.ENTRY_MARK), *[XP.ENTRY_GPU] * 3])
+    details = b""
+    if kind == XP.ENTRY_GPU:
+        details = _filled(random, xp.gpu, kind=random.randrange(XP.GPU_KINDS))
+    elif random.random() < 0.5:
+        payload, name = random.choice([*EDGES, random.getrandbits(64)]), random.choice(names)
+        details = _filled(random, xp.details, payload=payload, category_name=name)
+    return entry(
+        kind,
+        _name(random) if random.random() < 0.3 else b"",
+        details,
+        flags=random.getrandbits(7) & ~(XP.HAS_GPU | XP.HAS_DETAILS),
+        name=random.choice(names),
+        domain=random.choice([0, 0, 0, *names[:3]]),
+        ts_ns=random.choice((random.randrange(20), 2**62 - 1)),
+        id=random.randrange(2) | random.randrange(3) << 32,
+    )
+
+
+def _conclude(stream):
+    """What a session makes of a stream at its end."""
+    totals = stream.totals()
+    for source in (notices, cuda_notices, python_notices):
+        for notice in [*source.from_totals(totals), *stream.warnings]:
+            notice.line()
+    with refusable():
+        if failure := python_notices.failure(stream.python_status()):
+            raise failure
+    with refusable():
+        require_json(measure_summaries([*stream.summaries()], Source("the ring")).document())
