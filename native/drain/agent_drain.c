@@ -8,7 +8,10 @@
 #include "agent_state.h"
 #include "nvtx_line.h"
 
-enum { MOST_ENTRIES_A_BATCH = 1 << 16 };
+enum { MOST_ENTRIES_A_BATCH = 1 << 16, MOST_TEXT_A_BATCH = 8 << 20 };
+/* One takes what was there at the stop, and the others the starts of early ends. A target that goes
+ * on writing must not keep xprobe from stopping. */
+enum { MOST_LAST_PASSES = 3 };
 
 _Static_assert(2 * LONGEST_NVTX_LINE < XP_AGENT_SMALLEST_BUFFER, "room for a whole range");
 
@@ -52,12 +55,14 @@ void xp_agent_destroy(struct xp_agent_drain *drain) {
 static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
     const struct xp_agent_batch *batch = drain->batch;
     bool has_begun_pass = false;
+    drain->text_bytes = 0;
     for (int entries = 0; entries < MOST_ENTRIES_A_BATCH; entries++) {
         struct happening happening;
-        if (!has_room(batch) || batch->has_new_shape ||
+        if (!has_room(batch) || batch->has_new_shape || drain->text_bytes > MOST_TEXT_A_BATCH ||
             capacity - batch->bytes < 2 * LONGEST_NVTX_LINE)
             break;
         if (drain->is_in_pass && chunks_next(&drain->chunks, &happening)) {
+            drain->text_bytes += happening.name.size;
             if (happening.entry.type == XP_ENTRY_GPU)
                 take_gpu(drain, &happening);
             else if (happening.entry.type >= XP_ENTRY_CALL)
@@ -73,7 +78,8 @@ static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
         } else if (has_begun_pass && !(batch->is_last && drain->early)) {
             return true;
         } else {
-            chunks_begin_pass(&drain->chunks);
+            if (!batch->is_last || drain->last_passes++ < MOST_LAST_PASSES)
+                chunks_begin_pass(&drain->chunks);
             drain->is_in_pass = has_begun_pass = true;
         }
     }

@@ -25,7 +25,10 @@ struct xp_agent_drain {
     xp_describe *describe;
     struct chunks chunks;
     bool is_in_pass;
+    uint64_t last_passes;
+    uint64_t text_bytes; /* of this batch's names and domains, which Python may have to hold */
     struct early_end *early, *retried;
+    uint32_t early_count, partial_tables;
     uint64_t last_span_id;
     uint64_t ends_of_dropped, stray_ends, names_lost, names_cut, too_short;
     bool seen_shapes[PYTHON_SHAPES + 256];
@@ -49,6 +52,20 @@ static inline uint32_t tid_to_write(struct xp_agent_drain *drain, uint32_t slot,
         known->written = drain->meet_thread(own_tid);
     }
     return known->written;
+}
+
+/* Asks Python, unless the verdict for this odd `key` is still at hand. */
+static inline uint32_t verdict_for(struct xp_agent_drain *drain, uint64_t key,
+                                   const struct xp_entry *entry, struct chars name) {
+    __typeof__(drain->verdicts[0]) *known = &drain->verdicts[(key >> 1) % VERDICT_SLOTS];
+    if (known->key != key) {
+        struct chars domain = chunks_name(&drain->chunks, entry->domain);
+        drain->text_bytes += domain.size;
+        known->verdict =
+            drain->judge(entry->type, domain.start, domain.size, name.start, name.size);
+        known->key = key;
+    }
+    return known->verdict;
 }
 
 static inline void note_shape(struct xp_agent_drain *drain, unsigned shape) {

@@ -9,6 +9,9 @@
 
 #include "protocol.h"
 
+/* The target chooses what is hashed, and so could make one chain of a table hold everything. */
+enum { LONGEST_SEARCH = 1024 };
+
 struct chars {
     const char *start;
     uint32_t size;

@@ -41,10 +41,11 @@ const struct gpu_shape *gpu_shape_of(struct gpu_shapes *shapes, struct chunks *c
     uint64_t hash = xp_gpu_hash((struct xp_gpu_key){gpu->kind, id, gpu->device, gpu->stream});
     hash ^= id ? 0 : xp_hash(raw.start, raw.size);
     struct gpu_shape **bucket = &shapes->buckets[hash % GPU_SHAPE_BUCKETS], *shape;
-    for (shape = *bucket; shape; shape = shape->next)
+    int passed = 0;
+    for (shape = *bucket; shape; shape = shape->next, passed++)
         if (shape->hash == hash)
             return shape;
-    if (shapes->bytes > MOST_SHAPE_BYTES)
+    if (shapes->bytes > MOST_SHAPE_BYTES || passed > LONGEST_SEARCH)
         gpu_shapes_deinit(shapes);
     __u32 size = raw.size;
     uint32_t verdict =

@@ -45,18 +45,22 @@ char *json_real(char *out, double value, bool is_single) {
     return stpcpy(out + strlen(out), strpbrk(out, ".e") ? "" : ".0");
 }
 
-/* The length of the multi-byte character at `chars`, or 0 if it is not valid UTF-8. */
-static size_t utf8_length(const unsigned char *chars, size_t size) {
+/* Copies the multi-byte character that `lead` starts, and returns its length: 0 if it is not valid
+ * UTF-8. */
+static size_t copy_utf8(char *out, unsigned char lead, const volatile unsigned char *chars,
+                        size_t size) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    unsigned char lead = chars[0];
     size_t length = lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
     if (length == 0 || length > size)
         return 0;
     uint32_t point = lead & (0x7fu >> length);
+    out[0] = (char)lead;
     for (size_t index = 1; index < length; index++) {
-        if ((chars[index] & 0xc0) != 0x80)
+        unsigned char byte = chars[index];
+        if ((byte & 0xc0) != 0x80)
             return 0;
-        point = point << 6 | (chars[index] & 0x3f);
+        out[index] = (char)byte;
+        point = point << 6 | (byte & 0x3f);
     }
     int is_surrogate = point >= 0xd800 && point <= 0xdfff;
     return point >= smallest[length] && point <= 0x10ffff && !is_surrogate ? length : 0;
@@ -69,21 +73,22 @@ static char *escape(char *out, const char *prefix, unsigned char byte) {
     return out;
 }
 
-char *json_string(char *out, const unsigned char *chars, size_t size) {
+char *json_string(char *out, const volatile unsigned char *chars, size_t size) {
     *out++ = '"';
-    for (size_t at = 0; at < size && chars[at];) {
-        unsigned char byte = chars[at];
-        size_t length = byte < 0x80 ? 1 : utf8_length(chars + at, size - at);
-        if (length == 0) {
+    unsigned char byte;
+    for (size_t at = 0, length; at < size && (byte = chars[at]); at += length ? length : 1) {
+        length = byte < 0x80 ? 0 : copy_utf8(out, byte, chars + at, size - at);
+        if (length) {
+            out += length;
+        } else if (byte >= 0x80) {
             out = escape(out, "\\\\x", byte);
         } else if (byte < 0x20) {
             out = escape(out, "\\u00", byte);
         } else {
             if (byte == '"' || byte == '\\')
                 *out++ = '\\';
-            out = mempcpy(out, chars + at, length);
+            *out++ = (char)byte;
         }
-        at += length ? length : 1;
     }
     *out++ = '"';
     return out;

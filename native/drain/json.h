@@ -17,7 +17,8 @@ char *json_signed(char *out, int64_t value);
 /* With the fewest digits that read back the same. What JSON lacks is "nan", "inf" or "-inf". */
 char *json_real(char *out, double value, bool is_single);
 
-/* Stops at a NUL. A byte that is not UTF-8 becomes the text \xNN, as in xprobe.text.decode. */
-char *json_string(char *out, const unsigned char *chars, size_t size);
+/* Stops at a NUL. A byte that is not UTF-8 becomes the text \xNN, as in xprobe.text.decode.
+ * Each byte is written as it was checked, even if the target changes it meanwhile. */
+char *json_string(char *out, const volatile unsigned char *chars, size_t size);
 
 #endif

@@ -36,20 +36,31 @@ static struct range **bucket_of(struct open_ranges *ranges, const struct happeni
 }
 
 /* Discards the pushes of this thread and domain whose pops were dropped. Returns the link to the
- * latest that is left. */
+ * latest that is left, or NULL if the search is too long. */
 static struct range **rewind_stack(struct open_ranges *ranges, const struct happening *happening) {
     uint32_t still_open = (uint32_t)(happening->entry.id >> 32);
     struct range **link = bucket_of(ranges, happening);
-    while (*link) {
-        if ((*link)->begin.thread != happening->thread ||
-            (*link)->begin.entry.domain != happening->entry.domain)
+    for (int passed = 0; passed < LONGEST_SEARCH;) {
+        if (*link && ((*link)->begin.thread != happening->thread ||
+                      (*link)->begin.entry.domain != happening->entry.domain)) {
             link = &(*link)->next;
-        else if (level_of(&(*link)->begin) >= still_open)
+            passed++;
+        } else if (*link && level_of(&(*link)->begin) >= still_open) {
             open_ranges_release(ranges, unlink_range(link));
-        else
-            break;
+        } else {
+            return link;
+        }
     }
-    return link;
+    return NULL;
+}
+
+/* The link to the start of this end, or NULL if the search is too long. */
+static struct range **find_start(struct open_ranges *ranges, const struct happening *end) {
+    struct range **link = bucket_of(ranges, end);
+    for (int passed = 0; passed < LONGEST_SEARCH; passed++, link = &(*link)->next)
+        if (!*link || (*link)->begin.entry.id == end->entry.id)
+            return link;
+    return NULL;
 }
 
 struct range *open_ranges_add(struct open_ranges *ranges, const struct happening *begin) {
@@ -74,13 +85,11 @@ struct range *open_ranges_add(struct open_ranges *ranges, const struct happening
 }
 
 struct range *open_ranges_take(struct open_ranges *ranges, const struct happening *end) {
-    if (end->entry.type == XP_ENTRY_POP) {
-        struct range **link = rewind_stack(ranges, end);
-        return *link && level_of(&(*link)->begin) == level_of(end) ? unlink_range(link) : NULL;
-    }
-    struct range **link = bucket_of(ranges, end);
-    while (*link && (*link)->begin.entry.id != end->entry.id)
-        link = &(*link)->next;
+    bool is_pop = end->entry.type == XP_ENTRY_POP;
+    struct range **link = is_pop ? rewind_stack(ranges, end) : find_start(ranges, end);
+    ranges->forgotten += !link;
+    if (!link || !*link || (is_pop && level_of(&(*link)->begin) != level_of(end)))
+        return NULL;
     return unlink_range(link);
 }
 

@@ -13,8 +13,8 @@ void take_gpu(struct xp_agent_drain *drain, const struct happening *happening) {
     struct gpu_line line = {
         .happening = happening,
         .shape = shape,
-        .start_ns =
-            (int64_t)happening->entry.ts_ns - gpu->is_aligned * drain->options.clock_offset_ns,
+        .start_ns = (int64_t)happening->entry.ts_ns -
+                    (gpu->is_aligned ? drain->options.clock_offset_ns : 0),
         .pid = drain->options.pid,
         .tid = gpu->tid
                    ? tid_to_write(drain, XP_MOST_THREADS + gpu->tid % XP_MOST_THREADS, gpu->tid)

@@ -6,6 +6,8 @@
 #include "hash.h"
 #include "nvtx_line.h"
 
+enum { MOST_EARLY_ENDS = 1 << 20, MOST_PARTIAL_TABLES = 256 };
+
 static uint32_t verdict_on(struct xp_agent_drain *drain, const struct happening *named) {
     const struct xp_entry *entry = &named->entry;
     struct chars name = nvtx_name(named);
@@ -13,15 +15,7 @@ static uint32_t verdict_on(struct xp_agent_drain *drain, const struct happening 
     uint64_t key = 0;
     if (drain->options.judges_names)
         key = xp_mix(xp_hash(name.start, name.size) ^ entry->domain);
-    key = key << 2 | is_mark << 1 | 1;
-    __typeof__(drain->verdicts[0]) *known = &drain->verdicts[(key >> 1) % VERDICT_SLOTS];
-    if (known->key != key) {
-        struct chars domain = chunks_name(&drain->chunks, entry->domain);
-        known->verdict =
-            drain->judge(entry->type, domain.start, domain.size, name.start, name.size);
-        known->key = key;
-    }
-    return known->verdict;
+    return verdict_for(drain, key << 2 | is_mark << 1 | 1, entry, name);
 }
 
 static void emit(struct xp_agent_drain *drain, enum phase phase, const struct range *range,
@@ -85,36 +79,50 @@ static void count_lone_end(struct xp_agent_drain *drain) {
 static void end_range(struct xp_agent_drain *drain, const struct happening *end) {
     if (close_range(drain, end))
         return;
-    struct early_end *early = end->entry.type == XP_ENTRY_END ? malloc(sizeof(*early)) : NULL;
-    if (early) {
+    struct early_end *early;
+    if (end->entry.type == XP_ENTRY_POP) {
+        count_lone_end(drain);
+    } else if (drain->early_count < MOST_EARLY_ENDS && (early = malloc(sizeof(*early)))) {
         *early = (struct early_end){drain->early, *end, false};
         drain->early = early;
+        drain->early_count++;
     } else {
-        count_lone_end(drain);
+        drain->ends_of_dropped++;
     }
 }
 
 void retry_early_end(struct xp_agent_drain *drain) {
     struct early_end *early = drain->retried;
     drain->retried = early->next;
-    if (close_range(drain, &early->end)) {
-        free(early);
-    } else if (early->has_waited) {
-        count_lone_end(drain);
-        free(early);
-    } else {
+    bool is_closed = close_range(drain, &early->end);
+    if (!is_closed && !early->has_waited) {
         early->has_waited = true;
         early->next = drain->early;
         drain->early = early;
+        return;
     }
+    if (!is_closed)
+        count_lone_end(drain);
+    drain->early_count--;
+    free(early);
+}
+
+static void declare(struct xp_agent_drain *drain, const struct happening *happening) {
+    const struct xp_entry *entry = &happening->entry;
+    /* Each is a warning, and is kept to the end. */
+    if (entry->type == XP_ENTRY_PARTIAL_TABLE && drain->partial_tables == MOST_PARTIAL_TABLES)
+        return;
+    drain->partial_tables += entry->type == XP_ENTRY_PARTIAL_TABLE;
+    struct chars domain = chunks_name(&drain->chunks, entry->domain), name = happening->name;
+    drain->text_bytes += domain.size;
+    drain->hear(entry->type, entry->id, happening->details.category, domain.start, domain.size,
+                name.start, name.size);
 }
 
 void take_nvtx(struct xp_agent_drain *drain, struct happening *happening) {
     const struct xp_entry *entry = &happening->entry;
     if (entry->type > XP_ENTRY_MARK) {
-        struct chars domain = chunks_name(&drain->chunks, entry->domain), name = happening->name;
-        drain->hear(entry->type, entry->id, happening->details.category, domain.start, domain.size,
-                    name.start, name.size);
+        declare(drain, happening);
         return;
     }
     happening->tid = tid_to_write(drain, happening->thread, happening->tid);

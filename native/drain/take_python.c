@@ -8,15 +8,8 @@ static uint32_t verdict_on(struct xp_agent_drain *drain, const struct happening 
     const struct xp_entry *entry = &happening->entry;
     struct chars name = nvtx_name(happening);
     uint64_t named = entry->text_bytes ? xp_hash(name.start, name.size) : entry->name;
-    uint64_t key = xp_mix(xp_mix(named) ^ (uint64_t)entry->domain << 8 ^ entry->type) << 2 | 1;
-    __typeof__(drain->verdicts[0]) *known = &drain->verdicts[(key >> 2) % VERDICT_SLOTS];
-    if (known->key != key) {
-        struct chars main_name = chunks_name(&drain->chunks, entry->domain);
-        known->verdict =
-            drain->judge(entry->type, main_name.start, main_name.size, name.start, name.size);
-        known->key = key;
-    }
-    return known->verdict;
+    uint64_t key = xp_mix(xp_mix(named) ^ (uint64_t)entry->domain << 8 ^ entry->type);
+    return verdict_for(drain, key << 1 | 1, entry, name);
 }
 
 static char *write_kind(char *out, const struct xp_entry *entry) {
