@@ -96,10 +96,12 @@ class Disassembly:
         return next((each.address for each in instructions if each.mnemonic != "nop"), address)
 
     def _find_part(self, address: int, size: int) -> Part | None:
-        if not self.elf.is_code(address) or not self.elf.is_code(address + max(size - 1, 0)):
+        if not self.elf.is_code(address, size or 1):
             return None
         frame = self._frames.covering(address)
         if size:
             return Part(self, range(address, address + size), frame)
         bounds = frame.bounds if frame else self.symbols.bounds_around(address)
-        return Part(self, bounds, frame) if bounds else None
+        if not bounds or not self.elf.is_code(bounds.start, bounds.stop - bounds.start):
+            return None
+        return Part(self, bounds, frame)

@@ -15,6 +15,8 @@ from xprobe.errors import Code, XprobeError
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _GO_SECTIONS = {".gopclntab", ".go.buildinfo", ".note.go.buildid", ".data.rel.ro.gopclntab"}
 _NOTE_BUILD_ID = 3
+# Linux reads no more at once, and Python would allocate all that a sparse file claims.
+_LONGEST_READ = 2**31
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ class Elf:
                 Section(each.name, *(each[f"sh_{key}"] for key in _SECTION_KEYS))
                 for each in parser.iter_sections()
             ]
-        self.segments = [_segment(each) for each in headers if each.p_type == "PT_LOAD"]
-        self.frame_index = next(
-            (_segment(each) for each in headers if each.p_type == "PT_GNU_EH_FRAME"), None
-        )
-        self._interpreter = next(
-            (_segment(each) for each in headers if each.p_type == "PT_INTERP"), None
-        )
+
+        def segments(kind: str) -> Iterator[Segment]:
+            return (_segment(each, self.size) for each in headers if each.p_type == kind)
+
+        self.segments = list(segments("PT_LOAD"))
+        self.frame_index = next(segments("PT_GNU_EH_FRAME"), None)
+        self._interpreter = next(segments("PT_INTERP"), None)
 
     def __del__(self) -> None:
         os.close(self.fd)
@@ -75,15 +77,18 @@ class Elf:
         except XprobeError:
             raise
         except Exception as error:
-            raise XprobeError(
-                Code.UNSUPPORTED_BINARY,
-                f"Cannot read {self.label} as a 64-bit ELF file for x86-64 or arm64: {error}.",
-                ["Probe another binary, or use syscall: and tracepoint: selectors."],
-            ) from None
+            raise self.unreadable(str(error)) from None
+
+    def unreadable(self, reason: str) -> XprobeError:
+        return XprobeError(
+            Code.UNSUPPORTED_BINARY,
+            f"Cannot read {self.label} as a 64-bit ELF file for x86-64 or arm64: {reason}.",
+            ["Probe another binary, or use syscall: and tracepoint: selectors."],
+        )
 
     @property
     def interpreter(self) -> str | None:
-        return os.fsdecode(self.contents(self._interpreter).rstrip(b"\0")) or None
+        return os.fsdecode(self.contents(self._interpreter).partition(b"\0")[0]) or None
 
     @property
     def run_paths(self) -> list[str]:
@@ -110,7 +115,7 @@ class Elf:
         return self.read(section.offset, section.size) if section else b""
 
     def read(self, offset: int, size: int) -> bytes:
-        size = min(size, self.size - offset)
+        size = min(size, self.size - offset, _LONGEST_READ)
         return os.pread(self.fd, size, offset) if size > 0 else b""
 
     def file_offset(self, address: int) -> int | None:
@@ -125,9 +130,10 @@ class Elf:
                 return offset - segment.offset + segment.address
         return None
 
-    def is_code(self, address: int) -> bool:
+    def is_code(self, address: int, size: int = 1) -> bool:
         return any(
-            each.executable and 0 <= address - each.address < each.size for each in self.segments
+            each.executable and 0 <= address - each.address <= each.size - size
+            for each in self.segments
         )
 
     def is_plt(self, address: int) -> bool:
@@ -154,8 +160,9 @@ class Elf:
 _SECTION_KEYS = ("type", "addr", "offset", "size", "link")
 
 
-def _segment(header: dict[str, int]) -> Segment:
+def _segment(header: dict[str, int], file_size: int) -> Segment:
+    """Its size is of what both the file and the address space have room for."""
+    address, offset = header["p_vaddr"], header["p_offset"]
+    size = max(min(header["p_filesz"], file_size - offset, 2**64 - address), 0)
     access = bool(header["p_flags"] & 1), bool(header["p_flags"] & 2)
-    return Segment(
-        header["p_vaddr"], header["p_offset"], header["p_filesz"], *access, header["p_memsz"]
-    )
+    return Segment(address, offset, size, *access, header["p_memsz"])

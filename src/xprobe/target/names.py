@@ -4,19 +4,18 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-import pycxxfilt
-
 from xprobe.selectors import Selector
+from xprobe.target.demangler import demangle
 
 # Compilers split a function (.cold, .part) or copy all of it with changes (the rest).
 _SUFFIX = re.compile(
-    r"(?:\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq)(?:\.\d+)?)+$"
+    r"(?:\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq)(?:\.\d+)?)+"
 )
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _RUST_ESCAPE = re.compile(r"\$(u[0-9a-f]{2,5}|[A-Z]{1,2})\$")
 _RUST_ESCAPES = dict(zip(("SP", "BP", "RF", "LT", "GT", "LP", "RP", "C"), "@*&<>(),", strict=True))
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| [^(]*(?=\(|$))")
-_QUALIFIERS = re.compile(r"(?: const| volatile| restrict| &&?)+$")
+_QUALIFIERS = re.compile(r"(?: const| volatile| restrict| &&?)+")
 # Words of a demangled name that its mangled form spells otherwise.
 _UNSPELLED = re.compile(
     r"\\x[0-9a-f]{2}|\(anonymous namespace\)|\{[^}]*\}?|'[^']*'?|\boperator\b.*|[<(@].*"
@@ -33,8 +32,7 @@ class FunctionName:
 
     @cached_property
     def suffix(self) -> str:
-        found = _SUFFIX.search(self.symbol)
-        return found[0] if found else ""
+        return _ending(_SUFFIX, self.symbol)
 
     @property
     def stem(self) -> str:
@@ -104,25 +102,34 @@ def _squeezed(text: str) -> str:
     return text.replace(" ", "")
 
 
+def _ending(run: re.Pattern[str], text: str) -> str:
+    """With `$` in the pattern, a long run elsewhere would be tried from each of its parts."""
+    found = run.search(text)
+    while found and found.end() < len(text):
+        found = run.search(text, found.end())
+    return found[0] if found else ""
+
+
+def _unqualified(text: str) -> str:
+    return text.removesuffix(_ending(_QUALIFIERS, text))
+
+
 def _demangle(symbol: str) -> str:
-    if not symbol.startswith(("_Z", "_R")):
-        return symbol
-    try:
-        text = pycxxfilt.demangle(symbol) or symbol
-    except ValueError:
+    text = demangle(symbol) if symbol.startswith(("_Z", "_R")) else None
+    if text is None:
         return symbol
     if not _RUST_HASH.search(text):
         return re.sub(r"\[abi:\w+\]", "", text)
     # Rust's legacy scheme is the C++ one, with a hash and escaped punctuation.
     text = re.sub(r"(^|::)_\$", r"\1$", _RUST_HASH.sub("", text)).replace("..", "::")
-    return _RUST_ESCAPE.sub(
-        lambda found: (
-            chr(int(found[1][1:], 16))
-            if found[1][0] == "u"
-            else _RUST_ESCAPES.get(found[1], found[0])
-        ),
-        text,
-    )
+    return _RUST_ESCAPE.sub(_unescaped, text)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if escape[1][0] != "u":
+        return _RUST_ESCAPES.get(escape[1], escape[0])
+    character = chr(int(escape[1][1:], 16))
+    return character if character.isprintable() else escape[0]
 
 
 def _masked(text: str) -> str:
@@ -139,12 +146,12 @@ def _masked(text: str) -> str:
 def _split(signature: str) -> tuple[str, str]:
     """A signature's name, and its arguments with their qualifiers."""
     masked = _masked(signature)
-    if not _QUALIFIERS.sub("", masked).endswith(")"):
+    if not _unqualified(masked).endswith(")"):
         return signature, ""
     end = max(masked.rfind("("), 0)
     # Only a template's return type is printed; other words before a name belong to it.
     is_template = masked[:end].endswith(">") and " thunk to " not in masked
-    start = _QUALIFIERS.sub("", masked[:end]).rfind(" ") + 1 if is_template else 0
+    start = _unqualified(masked[:end]).rfind(" ") + 1 if is_template else 0
     return signature[start:end].lstrip("*&"), signature[end:]
 
 

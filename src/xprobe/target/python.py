@@ -33,12 +33,14 @@ class Interpreter:
         """Before 3.11 it has no third number. Before libpython is loaded, only a name tells."""
         for image, symbols in self._exports:
             if image is self.image and (address := symbols.variable("Py_Version")):
-                return ".".join(map(str, image.elf.bytes_at(address, 4)[:0:-1]))
+                packed = image.elf.bytes_at(address, 4)
+                if len(packed) == 4:
+                    return ".".join(map(str, packed[:0:-1]))
         for name in reversed(self._names):
             if found := re.match(r"(?:lib)?python(\d\.\d+)", name):
                 return found[1]
         constants = self.image.elf.section(".rodata") if self.is_loaded else None
-        tag = constants and re.search(rb"cpython-3(\d+)", self.image.elf.contents(constants))
+        tag = constants and re.search(rb"cpython-3(\d\d?)", self.image.elf.contents(constants))
         return f"3.{int(tag[1])}" if tag else None
 
     @property

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from xprobe.selectors import Selector
 from xprobe.target.elf import Elf, Section
@@ -15,6 +16,9 @@ _ENTRY = struct.Struct("<IBBHQQ")
 _OBJECT, _FUNCTION, _IFUNC = 1, 2, 10
 _WEAK = 2
 _HIDDEN_VERSION = 0x8000
+_VERSION_BYTES = 20
+# Names may share their bytes, but no linker's are this many times the size of their tables.
+_MOST_SHARING = 32
 # Past this many candidate name offsets, reading every name is the faster way.
 _MOST_CANDIDATES = 500_000
 
@@ -30,6 +34,7 @@ class Symbol:
 
 class _Table:
     def __init__(self, elf: Elf, section: Section) -> None:
+        self._elf = elf
         with elf.parsing():
             self.names = elf.contents(elf.sections[section.link]) + b"\0"
             entries = elf.contents(section)
@@ -42,10 +47,13 @@ class _Table:
         indexes: Iterable[int] = range(len(offsets))
         if starts is not None:
             indexes = [index for index, at in enumerate(offsets) if at in starts] if starts else []
+        room = _MOST_SHARING * (len(self.names) + len(self.entries))
         for index in indexes:
             at, info, _, section, address, size = _ENTRY.unpack_from(self.entries, index * 24)
             if section and info & 15 in types:
                 name = self.names[at : self.names.find(b"\0", at)]
+                if (room := room - len(name)) < 0:
+                    raise self._elf.unreadable("its symbols' names overlap")
                 if name and all(word in name for word in words):
                     stem, mark, version = decode(name).partition("@")
                     named = FunctionName(stem, self.versions.get(index, mark + version))
@@ -68,9 +76,9 @@ class _Table:
             start, end = self.names.rfind(b"\0", 0, hit) + 1, self.names.find(b"\0", hit)
             # Linkers let a name be the tail of a longer one.
             last = min(self.names.rfind(word, start, end) for word in words)
-            starts.update(range(start, last + 1))
-            if len(starts) > _MOST_CANDIDATES:
+            if len(starts) + last - start > _MOST_CANDIDATES:
                 return None
+            starts.update(range(start, last + 1))
             hit = self.names.find(needle, end)
         return starts
 
@@ -80,9 +88,11 @@ def _versions(elf: Elf) -> dict[int, str]:
     definitions = elf.parser.get_section_by_name(".gnu.version_d")
     if definitions is None:
         return {}
+    # pyelftools would repeat the last one for as long as the header says.
+    most = min(definitions["sh_size"] // _VERSION_BYTES, _HIDDEN_VERSION)
     names = {
         version["vd_ndx"]: next(auxiliaries).name
-        for version, auxiliaries in definitions.iter_versions()
+        for version, auxiliaries in islice(definitions.iter_versions(), most)
         if version["vd_ndx"] > 1
     }
     codes = memoryview(elf.contents(elf.section(".gnu.version"))).cast("H")

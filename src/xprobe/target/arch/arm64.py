@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import capstone
 
-from xprobe.target.arch.base import Architecture, Flow, Instruction, Operand
+from xprobe.target.arch.base import NUMBER, Architecture, Flow, Instruction, Operand
 from xprobe.target.frames import FrameRule
 
 _SP = 31
@@ -21,7 +21,6 @@ _FLOWS = {
 _UNPROBEABLE = re.compile(
     r"svc|brk|hlt|udf|msr|wf[ei]|sevl?|yield|ld[a]?x.*|st[l]?x.*|(br|blr|ret)a[ab]z?|cpy.*|set[gpme].*"
 )
-_NUMBER = r"-?(?:0x[0-9a-f]+|[0-9]+)"
 
 
 def _word(register: str) -> int | None:
@@ -102,14 +101,14 @@ class Arm64(Architecture):
                 yield pages[registers[1]] + _last_number(each.operands)
 
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
-        if re.fullmatch(rf"#?{_NUMBER}", text):
+        if re.fullmatch(rf"#?{NUMBER}", text):
             return Operand(int(text.lstrip("#"), 0))
         if text in ("xzr", "wzr"):
             return Operand()
         if (word := _word(text)) is not None:
             return Operand(base=word)
         memory = re.fullmatch(
-            rf"\[(\w+)(?:, *(?:#?({_NUMBER})|(x\d+)(?:, *lsl *#?([0-3]))?))?\]", text
+            rf"\[(\w+)(?:, *(?:#?({NUMBER})|(x\d+)(?:, *lsl *#?([0-3]))?))?\]", text
         )
         if not memory or (base := _word(memory[1])) is None:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import capstone
 
-from xprobe.target.arch.base import Architecture, Flow, Instruction, Operand
+from xprobe.target.arch.base import NUMBER, Architecture, Flow, Instruction, Operand
 from xprobe.target.frames import FrameRule
 
 _PT_REGS = "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs flags rsp"
@@ -23,7 +23,6 @@ _REFUSED_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\xf0")
 _VECTOR_LENGTHS = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _UNPROBEABLE = {"int", "int1", "in", "out", "hlt", "int3", "ud0", "ud1", "ud2", "cli", "sti"}
 _REGISTER_MOVES = {"mov", "movabs", "movzx", "movsx", "movsxd", "xor", "lea"}
-_NUMBER = r"-?(?:0x[0-9a-f]+|[0-9]+)"
 
 
 def _word(register: str) -> int | None:
@@ -75,7 +74,7 @@ class X86_64(Architecture):
         word = mnemonic.rpartition(" ")[2]
         flow, target = _FLOWS.get(word, Flow.NEXT), None
         if word.startswith(("j", "loop", "xbegin")):
-            if re.fullmatch(_NUMBER, operands):
+            if re.fullmatch(NUMBER, operands):
                 flow, target = Flow.JUMP if word == "jmp" else Flow.BRANCH, int(operands, 0)
             else:
                 flow = Flow.INDIRECT_JUMP
@@ -133,7 +132,7 @@ class X86_64(Architecture):
         displacement, index, scale = 0, None, 1
         for term in memory[1].replace("- ", "+ -").split(" + "):
             name, _, factor = term.partition("*")
-            if re.fullmatch(_NUMBER, term):
+            if re.fullmatch(NUMBER, term):
                 displacement = int(term, 0)
             elif factor or registers:
                 index, scale = _word(name), int(factor or 1)
@@ -167,7 +166,7 @@ class X86_64(Architecture):
 
     def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]:
         for each in instructions:
-            relative = re.search(rf"\[rip ([+-]) ({_NUMBER})\]", each.operands)
+            relative = re.search(rf"\[rip ([+-]) ({NUMBER})\]", each.operands)
             if each.mnemonic == "lea" and relative:
                 yield each.end + int(relative[1] + relative[2], 0)
             elif each.mnemonic == "mov" and (
@@ -176,7 +175,7 @@ class X86_64(Architecture):
                 yield int(found[1], 0)
 
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
-        if re.fullmatch(rf"\${_NUMBER}", text):
+        if re.fullmatch(rf"\${NUMBER}", text):
             return Operand(int(text[1:], 0))
         if text.startswith("%"):
             word = _word(text[1:])
@@ -189,7 +188,7 @@ class X86_64(Architecture):
             return None
         displacement = 0
         for term in re.findall(r"-?[^+-]+", memory[1]):
-            if re.fullmatch(_NUMBER, term):
+            if re.fullmatch(NUMBER, term):
                 displacement += int(term, 0)
             elif memory[2] in (None, "rip") and (distance := locate(term)) is not None:
                 displacement, base = displacement + distance, _WORDS["rip"]
