@@ -10,7 +10,7 @@ from xprobe.capture.records import LONGEST_LINE
 from xprobe.errors import XprobeError
 from xprobe.events import Event
 
-from captures import FOOTER, HEADER, ask, event, jsonl, measure_bytes, opened, spans, whole
+from captures import FOOTER, HEADER, ask, event, jsonl, measure_bytes, opened, span, spans, whole
 from support import counts, warning
 
 CLEAN = whole(spans(3, 1, 4, 1, 5))
@@ -182,3 +182,21 @@ def test_a_field_on_one_line_of_many_is_not_lost():
     events[70_301]["device"] = 3
     with opened(whole(events)) as capture:
         assert capture.database.execute("SELECT sum(device) FROM event_rows").fetchall() == [(3,)]
+
+
+def test_a_file_with_no_valid_line_has_nothing_to_measure():
+    with opened(b"oops\n", on_bad_line=lambda error: None) as capture:
+        with pytest.raises(XprobeError, match="no latency to measure"):
+            ask(capture)
+        assert capture.skipped_lines == 1
+
+
+def test_over_a_thousand_captures_joined():
+    assert counts(measure_bytes(whole(spans(1)) * 1237)) == {"work": (1237, 0, 0)}
+
+
+def test_times_too_far_apart_to_subtract():
+    window = {"start_ns": -(2**63), "duration_ns": 1, "period_ns": 1, "repeat": 0}
+    kernel = span(1, 1, kind="kernel", device=0)
+    with pytest.raises(XprobeError, match="too large to compute with"):
+        measure_bytes(whole(kernel, windows=[window]))

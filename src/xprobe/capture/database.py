@@ -65,6 +65,12 @@ def open_database() -> Iterator[tuple[Database, Path]]:
                 f"Ran out of memory or of temporary space: {first_line(error)}",
                 ["Set TMPDIR to a folder with more room, or narrow the analysis with -e."],
             ) from None
+        except duckdb.OutOfRangeException as error:
+            raise XprobeError(
+                Code.INVALID_CAPTURE,
+                f"The capture's numbers are too large to compute with: {first_line(error)}",
+                ["Check that its times are in nanoseconds, and that they are on one clock."],
+            ) from None
         except (RuntimeError, duckdb.InterruptException) as error:
             # This is how DuckDB reports Ctrl-C.
             if "interrupt" in str(error).lower():

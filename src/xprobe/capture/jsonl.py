@@ -126,7 +126,7 @@ def _rewritten(file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes
 def _whole_lines_size(file: PlainFile) -> int:
     """The size without a last line that a dying writer left unfinished."""
     size = file.size
-    if file.read(max(size - 1, 0), 1) in (b"\n", b""):
+    if not file.has_open_line:
         return size
     tail = file.read(max(size - LONGEST_LINE, 0), LONGEST_LINE)
     last = tail[tail.rfind(b"\n") + 1 :]

@@ -28,7 +28,7 @@ class LineIndex:
         blocks = (file.read(at, self._BLOCK) for at in range(0, file.size, self._BLOCK))
         # `replace` finds them with memchr, and so is twice as fast as `count`.
         self._newlines = [len(block) - len(block.replace(b"\n", b"")) for block in blocks]
-        self._count = sum(self._newlines) + (file.read(file.size - 1, 1) != b"\n")
+        self._count = sum(self._newlines) + file.has_open_line
 
     def overlong_line(self) -> int | None:
         """The number of the first line that is plainly over the limit."""

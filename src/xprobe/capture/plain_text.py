@@ -37,6 +37,11 @@ class PlainFile:
     def size(self) -> int:
         return os.fstat(self.fd).st_size
 
+    @property
+    def has_open_line(self) -> bool:
+        """Whether something follows its last newline."""
+        return self.read(max(self.size - 1, 0), 1) not in (b"\n", b"")
+
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self.fd, size, offset)
 

@@ -100,10 +100,10 @@ class Capture:
     def add(self, part: Part, sources: list[Source], later_starts: Collection[int] = ()) -> None:
         """`later_starts` are the rows at which each source after the first begins."""
         first_line = len(self._selects) << 40
-        own = "".join(f" + (file_row_number >= {row})::INTEGER" for row in later_starts)
+        own = _run_of_row([0, *later_starts])
         self._selects.append(
             f"SELECT {', '.join(EVENT_COLUMNS)}, facet, {first_line} + file_row_number AS line, "
-            f"{len(self.sources)} + coalesce(own_source, 0){own} AS source "
+            f"{len(self.sources)} + coalesce(own_source, 0) + {own} AS source "
             f"FROM ({part.rows}) WHERE {IS_EVENT}"
         )
         self.sources += sources
@@ -144,6 +144,14 @@ class Capture:
             )
             for index, each in enumerate(headers)
         ]
+
+
+def _run_of_row(starts: list[int], first: int = 0) -> str:
+    """SQL for the index of the last start that is not past the row. Balanced, like `_union`."""
+    if not (half := len(starts) // 2):
+        return str(first)
+    earlier, later = _run_of_row(starts[:half], first), _run_of_row(starts[half:], first + half)
+    return f"CASE WHEN file_row_number < {starts[half]} THEN {earlier} ELSE {later} END"
 
 
 def _union(selects: list[str]) -> str:
