@@ -19,7 +19,6 @@ typedef struct {
     int flags;
     const char *doc;
 } PyMethodDef;
-typedef PyObject *xp_py_callback(PyObject *self, PyObject *const *arguments, ssize_t count);
 typedef int xp_py_profiler(PyObject *self, PyObject *frame, int what, PyObject *argument);
 
 enum { METH_FASTCALL = 0x80, CO_OPTIMIZED = 1, CO_VARARGS = 4, CO_VARKEYWORDS = 8 };

@@ -1,6 +1,7 @@
 """The selector grammar, as docs/selectors.md gives it."""
 
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -233,6 +234,15 @@ def _with_ends(word: str, **parts: Any) -> dict[str, _Parts]:
     return {word + suffix: parts | {"boundary": boundary} for suffix, boundary in ends.items()}
 
 
+def _regex(text: str) -> re.Pattern[str]:
+    try:
+        # Python warns of what a later release may read otherwise, such as `[[`.
+        with warnings.catch_warnings(action="ignore"):
+            return re.compile(text)
+    except (re.error, RecursionError, OverflowError, ValueError) as error:
+        raise _Malformed(f"name~ needs a regular expression ({error})") from None
+
+
 def _take_filters(fields: _Fields) -> _Parts:
     filters: _Parts = {}
     while len(fields) > 1 and (found := _FILTER.fullmatch(fields[-1].text)):
@@ -242,10 +252,7 @@ def _take_filters(fields: _Fields) -> _Parts:
         if key in filters or not value:
             raise _Malformed(f"the filter {field.text!r} is repeated or has no value")
         if key == "name_regex":
-            try:
-                filters[key] = re.compile(value)
-            except (re.error, RecursionError, OverflowError) as error:
-                raise _Malformed(f"name~ needs a regular expression ({error})") from None
+            filters[key] = _regex(value)
         elif key in ("device", "stream"):
             if not re.fullmatch(r"[0-9]{1,20}", value):
                 raise _Malformed(f"{key}= needs a whole number")

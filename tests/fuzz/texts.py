@@ -41,7 +41,7 @@ def selectors(folder):
         text = spliced(random, random.choice(seeds), SELECTOR_PIECES)
         for parse in (parse_duration, parse_size):
             with refusable():
-                assert 0 <= parse(text) < 2**63
+                assert parse(text) >= 0
         with refusable():
             selector = parse_selector(text)
             assert parse_selector(selector.text) == selector

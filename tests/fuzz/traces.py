@@ -90,7 +90,8 @@ def nsys(folder):
             for table in (random.choice(tables) for _ in few(random)):
                 column = random.choice(database.execute(f"PRAGMA table_info({table})").fetchall())
                 value = odd_value(random, 1)
-                if not isinstance(value, float | None) and value not in range(-(2**63), 2**63):
+                is_storable = isinstance(value, int) and abs(value) < 2**63
+                if not is_storable and not isinstance(value, float | None):
                     value = str(value).encode(errors="surrogatepass")
                 cast = "CAST(? AS TEXT)" if isinstance(value, bytes) and len(value) % 2 else "?"
                 update = f'UPDATE {table} SET "{column[1]}" = {cast} WHERE rowid = ?'

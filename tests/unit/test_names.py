@@ -84,3 +84,7 @@ def test_versions():
 )
 def test_short_binary_names(path, name, expected):
     assert (name in names_of(path)) is expected
+
+
+def test_a_long_name_is_not_searched_from_each_of_its_characters():
+    assert spelled_words("n" * 10**6) == [b"n" * 10**6]

@@ -109,6 +109,7 @@ MALFORMED = [
     "cuda:api",
     "cuda:kernel:device=x",
     "cuda:kernel:name~(",
+    "cuda:kernel:name~(?a)(?u)",
     "cuda:kernel:stream=1:stream=2",
     "cuda:kernel:flash",
     "acme:x",
@@ -121,6 +122,11 @@ def test_malformed(text):
     with pytest.raises(XprobeError) as raised:
         parse_selector(text)
     assert (raised.value.code, raised.value.exit_status) == ("INVALID_EVENT_SELECTOR", 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_regex_brings_no_warning_from_python():
+    assert parse_selector("nvtx:mark:name~[[~~]").takes_name("[")
 
 
 def test_a_misspelt_kind_gets_a_suggestion():

@@ -19,7 +19,7 @@ _QUALIFIERS = re.compile(r"(?: const| volatile| restrict| &&?)+")
 # Words of a demangled name that its mangled form spells otherwise.
 _UNSPELLED = re.compile(
     r"\\x[0-9a-f]{2}|\(anonymous namespace\)|\{[^}]*\}?|'[^']*'?|\boperator\b.*|[<(@].*"
-    r"|\bstd::(?:allocator|basic_\w+|string|[io]+stream)\b|\bstd\b|.*\b(?:thunk to|function for) "
+    r"|\bstd::(?:allocator|basic_\w+|string|[io]+stream)\b|\bstd\b|^.*\b(?:thunk to|function for) "
 )
 
 
