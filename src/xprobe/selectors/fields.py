@@ -1,0 +1,46 @@
+"""A selector's fields: where they part, and how they are quoted."""
+
+import re
+
+from xprobe.selectors.matching import Pattern
+from xprobe.text import close_names, did_you_mean
+
+Fields = list[Pattern]
+
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"(?=:|\Z)', re.DOTALL)
+_SEPARATOR = re.compile(r"(?<!:):(?!:)")
+
+
+class Malformed(Exception):
+    def __init__(self, reason: str, word: str = "", choices: list[str] | None = None) -> None:
+        super().__init__(reason)
+        self.hints = did_you_mean(close_names(word, choices)) if word and choices else []
+
+
+def quote(name: str) -> str:
+    """`name` as a selector field that means exactly that name."""
+    plain = name and not re.search(r'[*?"]|(?<!:):(?!:)|^:|:$|^\+|^symbol=|^\s|\s$', name)
+    return name if plain else '"' + re.sub(r'(["\\])', r"\\\1", name) + '"'
+
+
+def split_fields(text: str) -> tuple[str, Fields]:
+    head, _, rest = text.partition(":")
+    takes_filters = head in ("nvtx", "cuda", "gpu")
+    fields: Fields = []
+    while rest:
+        key = "domain=" if takes_filters and rest.startswith('domain="') else ""
+        if rest.startswith('"', len(key)):
+            quoted = _QUOTED.match(rest, len(key))
+            if not quoted:
+                raise Malformed("a field that starts with a double quote must end with one")
+            fields.append(Pattern(key + re.sub(r'\\(["\\])', r"\1", quoted[1]), literal=True))
+            end = quoted.end()
+        else:
+            last = takes_filters and rest.startswith("name~")
+            separator = None if last else _SEPARATOR.search(rest)
+            end = separator.start() if separator else len(rest)
+            fields.append(Pattern(rest[:end]))
+        if rest[end:] == ":":
+            raise Malformed("it ends in a colon")
+        rest = rest[end + 1 :]
+    return head, fields
