@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from xprobe.capture.writer import SCRATCH_LABEL, scratch_file, writing
+from xprobe.capture.writer import SCRATCH_LABEL, scratch_file, write_all
 from xprobe.errors import Code, XprobeError
 from xprobe.text import valid_unicode
 
@@ -54,10 +54,7 @@ class PlainFile:
 def spooled(chunks: Iterable[bytes], label: str) -> Iterator[PlainFile]:
     with scratch_file() as fd:
         for chunk in chunks:
-            rest = memoryview(chunk)
-            with writing(SCRATCH_LABEL):
-                while rest:
-                    rest = rest[os.write(fd, rest) :]
+            write_all(fd, chunk, SCRATCH_LABEL)
         yield PlainFile(fd, label)
 
 

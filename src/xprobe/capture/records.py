@@ -5,6 +5,7 @@ from contextlib import suppress
 from pydantic import ValidationError
 from pydantic_core import from_json
 
+from xprobe.capture.database import REQUIRED_COLUMNS
 from xprobe.errors import Code, XprobeError
 from xprobe.events import BUILTIN_KINDS, RECORD_MODELS, SCHEMA_VERSION, Event, Model, first_fault
 from xprobe.text import printable, shorten
@@ -16,7 +17,6 @@ _FORMATS = (
     "xprobe reads its own JSONL and Parquet, Chrome and PyTorch JSON, Nsight Systems SQLite, "
     "and rocprofiler-sdk JSON."
 )
-_REQUIRED = [name for name, field in Event.model_fields.items() if field.is_required()]
 
 
 class BadLine(Exception):
@@ -57,12 +57,12 @@ def parse_record(line: bytes, label: str) -> Model | None:
     kind = fields.get("kind")
     if kind == "header":
         _require_known_version(fields.get("schema_version"), label)
-    present = sum(name in fields for name in _REQUIRED)
+    missing = sum(name not in fields for name in REQUIRED_COLUMNS)
     model: type[Model] = Event
-    if isinstance(kind, str) and present < len(_REQUIRED):
+    if isinstance(kind, str) and missing:
         if kind in RECORD_MODELS:
             model = RECORD_MODELS[kind]
-        elif kind not in BUILTIN_KINDS and "phase" not in fields and present < len(_REQUIRED) - 1:
+        elif kind not in BUILTIN_KINDS and "phase" not in fields and missing > 1:
             return None
     try:
         return model.model_validate(fields)

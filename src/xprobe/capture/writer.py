@@ -12,6 +12,7 @@ from functools import partial
 from xprobe.capture.page_cache import CacheTrimmer
 from xprobe.errors import Code, XprobeError
 
+SCRATCH_LABEL = "a temporary file (set TMPDIR to put it elsewhere)"
 _HINTS = {
     errno.ENOSPC: "Free some space, write elsewhere with -o, or compress with -o FILE.zst.",
     errno.EPIPE: "The program that was reading the output has closed it.",
@@ -28,6 +29,13 @@ def writing(label: str) -> Iterator[None]:
             f"Cannot write {label}: {error.strerror or error}.",
             [_HINTS.get(error.errno or 0, "Give -o a writable file in a folder that exists.")],
         ) from None
+
+
+def write_all(fd: int, data: bytes, label: str) -> None:
+    rest = memoryview(data)
+    with writing(label):
+        while rest:
+            rest = rest[os.write(fd, rest) :]
 
 
 class CaptureWriter:
@@ -95,10 +103,7 @@ class CaptureWriter:
 
     def _send(self, data: bytes) -> None:
         self._has_failed = True
-        rest = memoryview(data)
-        with writing(self.label):
-            while rest:
-                rest = rest[os.write(self._fd, rest) :]
+        write_all(self._fd, data, self.label)
         self._has_failed = False
         self._cache.wrote(len(data))
 
@@ -138,6 +143,3 @@ def scratch_file() -> Iterator[int]:
         file = tempfile.TemporaryFile()  # noqa: SIM115
     with file:
         yield file.fileno()
-
-
-SCRATCH_LABEL = "a temporary file (set TMPDIR to put it elsewhere)"

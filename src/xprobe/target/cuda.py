@@ -11,7 +11,7 @@ from pathlib import Path
 from xprobe.errors import XprobeError
 from xprobe.target.elf import Elf
 from xprobe.target.linux import open_regular
-from xprobe.target.process import Process
+from xprobe.target.process import DELETED, Process
 
 MAJORS = (13, 12)
 _DRIVER = re.compile(r"libcuda\.so(\.\d+)*")
@@ -40,7 +40,7 @@ class CudaUse:
         self._mapped: list[str] = []
         if process:
             paths = dict.fromkeys(each.path for each in process.mappings() if each.executable)
-            self._mapped = [process.path_inside(each).removesuffix(" (deleted)") for each in paths]
+            self._mapped = [process.path_inside(each).removesuffix(DELETED) for each in paths]
         self._environment = environment or (process.environment() if process else os.environb)
         self.driver, self.cupti = self._mapped_like(_DRIVER), self._mapped_like(_CUPTI)
         self.runtime = self._mapped_like(_TOOLKIT)

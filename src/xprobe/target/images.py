@@ -10,10 +10,8 @@ from xprobe.target.elf import Elf
 from xprobe.target.file_names import names_of
 from xprobe.target.linux import Capability, open_regular
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Mapping, Process
+from xprobe.target.process import DELETED, Mapping, Process
 from xprobe.text import close_names, did_you_mean, valid_unicode
-
-_DELETED = " (deleted)"
 
 
 class Image:
@@ -21,8 +19,8 @@ class Image:
 
     def __init__(self, process: Process, path: str, mappings: list[Mapping]) -> None:
         self.process = process
-        self.deleted = path.endswith(_DELETED)
-        self.path = path.removesuffix(_DELETED)
+        self.deleted = path.endswith(DELETED)
+        self.path = path.removesuffix(DELETED)
         self.mappings = mappings
 
     @property

@@ -13,6 +13,8 @@ from xprobe.target.linux import Capability, open_regular, read_status, syscall
 from xprobe.target.privileges import permission_denied
 from xprobe.text import decode
 
+# What /proc adds to the path of a file that is gone.
+DELETED = " (deleted)"
 # Indexes into /proc/PID/stat, counted from the field after the command name.
 _STATE, _PARENT, _CHILD_FAULTS, _START_TIME = 0, 1, 8, 19
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from xprobe.errors import Code, XprobeError
 from xprobe.target.images import Image, mapped_images
-from xprobe.target.process import Process
+from xprobe.target.process import DELETED, Process
 from xprobe.target.symbols import Symbols
 from xprobe.target.usdt import UsdtSite, usdt_sites
 
@@ -75,7 +75,7 @@ class Interpreter:
 
 
 def find_interpreter(process: Process) -> Interpreter | None:
-    program, images = process.link("exe").removesuffix(" (deleted)"), mapped_images(process)
+    program, images = process.link("exe").removesuffix(DELETED), mapped_images(process)
     candidates = [each for each in images if each.path == program]
     candidates += [each for each in images if os.path.basename(each.path).startswith("libpython")]
     interpreter = Interpreter(candidates) if candidates else None
