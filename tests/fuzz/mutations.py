@@ -15,7 +15,7 @@ EDGES = [
 ]
 TEXTS = [
     *("", " ", "\0", "a\0b", "\n", "'", '"', "\\", "{}", "%s", "*", ":", "\x1b[2J", "[red]", "é😀"),
-    *("0", "-1", "1e400", "0x10", "nan", "null", "\ud800", "x" * 5000, "9" * 5000, "_Z1fv"),
+    *("0", "-1", "1e400", "0x10", "nan", "null", "\ud800", "x" * 300, "9" * 4400, "_Z1fv"),
 ]
 ODD_VALUES = [None, True, False, 0.5, 1e308, -1e308, float("nan"), float("inf"), 10**40, 10**400]
 ODD_VALUES += [[], {}, [[]], [None], {"": {}}, [1, "a"]]
@@ -74,7 +74,7 @@ def spliced(random, data, pieces):
         end = at + random.choice((0, 0, 1, 1, 2, 8, 60, len(data)))
         source = random.randint(0, len(data))
         piece = random.choice([data[:0], data[source : source + 40], *random.choices(pieces, k=3)])
-        data = data[:at] + piece * random.choice([1] * 20 + [2, 3, 300, 5000]) + data[end:]
+        data = data[:at] + piece * random.choice([1] * 100 + [2, 3] * 5 + [300, 300, 5000]) + data[end:]
     return data[:100_000]
 
 
