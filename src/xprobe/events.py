@@ -99,16 +99,16 @@ class Probe(Model):
     kind: str
     name: str
     selectors: list[str] = []
-    id: int | None = None
+    id: Int64 | None = None
     scope: str | None = None
     binary: str | None = None
     symbols: list[str] | None = None
-    offset: int | None = None
+    offset: Int64 | None = None
     returns: Literal["uretprobe", "exit_sites"] | None = None
     reason: str | None = None
     sites: list[Site] | None = None
-    probe_cost_ns: int | None = None
-    frequency_hz: int | None = None
+    probe_cost_ns: UInt64 | None = None
+    frequency_hz: Int64 | None = None
 
 
 class Bucket(Model):
@@ -158,8 +158,8 @@ class Pair(Model):
 
 
 class ClockPair(Model):
-    monotonic_ns: int
-    realtime_ns: int
+    monotonic_ns: Int64
+    realtime_ns: Int64
 
 
 class Injection(Model):
@@ -167,7 +167,7 @@ class Injection(Model):
 
     method: str
     # The thread that was borrowed.
-    tid: int | None = None
+    tid: Int64 | None = None
 
 
 class Window(Model):
@@ -188,9 +188,9 @@ class Header(Model):
     arch: str | None = None
     tool_version: str | None = None
     command: list[str] | str | None = None
-    pid: int | None = None
+    pid: Int64 | None = None
     # With several `--pid`, all of them.
-    pids: list[int] | None = None
+    pids: list[Int64] | None = None
     # Whether descendants were followed.
     children: bool | None = None
     windows: list[Window] | None = None
@@ -198,11 +198,11 @@ class Header(Model):
     # What `--explain` recorded beside those.
     context: list[str] | None = None
     pair: Pair | None = None
-    min_duration_ns: int | None = None
-    start_ns: int | None = None
+    min_duration_ns: Int64 | None = None
+    start_ns: Int64 | None = None
     injection: Injection | None = None
     imported_from: str | None = None
-    devices: list[int] | None = None
+    devices: list[Int64] | None = None
     clock_pairs: list[ClockPair] = []
     probes: list[Probe] = []
     warnings: list[Notice] = []
@@ -210,17 +210,17 @@ class Header(Model):
 
 class ProcessRecord(Model):
     kind: Literal["process"] = "process"
-    pid: int
-    start_time: int | None = None
-    parent: int | None = None
+    pid: Int64
+    start_time: Int64 | None = None
+    parent: Int64 | None = None
     command: list[str] | str | None = None
-    rank: int | None = None
+    rank: Int64 | None = None
 
 
 class ThreadRecord(Model):
     kind: Literal["thread"] = "thread"
-    pid: int | None = None
-    tid: int | None = None
+    pid: Int64 | None = None
+    tid: Int64 | None = None
     name: str | None = None
 
 
@@ -228,7 +228,7 @@ class ResourceRecord(Model):
     """Something that the program gave a name through NVTX."""
 
     kind: Literal["resource"] = "resource"
-    pid: int | None = None
+    pid: Int64 | None = None
     name: str | None = None
     domain: str | None = None
     identifier: int | None = None
@@ -277,19 +277,19 @@ class Loss(Model):
     kind: Literal["loss"] = "loss"
     collector: str = "unknown"
     count: Annotated[int, Field(ge=0)]
-    ts_ns: int | None = None
+    ts_ns: Int64 | None = None
 
 
 class Footer(Model):
     kind: Literal["footer"] = "footer"
-    events: int | None = None
-    validated: int | None = None
+    events: Int64 | None = None
+    validated: Int64 | None = None
     dropped: dict[str, int] = {}
     stop_reason: str | None = None
-    exit_status: int | None = None
-    end_ns: int | None = None
+    exit_status: Int64 | None = None
+    end_ns: Int64 | None = None
     # How far a time that was converted from CUPTI's clock may be off.
-    clock_error_ns: int | None = None
+    clock_error_ns: UInt64 | None = None
     clock_pairs: list[ClockPair] = []
     probes: list[Probe] = []
     warnings: list[Notice] = []

@@ -200,3 +200,18 @@ def test_times_too_far_apart_to_subtract():
     kernel = span(1, 1, kind="kernel", device=0)
     with pytest.raises(XprobeError, match="too large to compute with"):
         measure_bytes(whole(kernel, windows=[window]))
+
+
+@pytest.mark.parametrize(
+    ("record", "field"),
+    [
+        ({"kind": "thread", "tid": 2**63}, "tid"),
+        ({"kind": "loss", "count": 1, "ts_ns": -(2**64)}, "ts_ns"),
+        ({"kind": "header", "min_duration_ns": 10**400}, "min_duration_ns"),
+        ({"kind": "footer", "clock_error_ns": 10**400}, "clock_error_ns"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_number_beyond_64_bits_is_named(record, field):
+    with pytest.raises(XprobeError, match=f"line 1: the field {field} is not valid"):
+        measure_bytes(jsonl(record, *spans(1)))
