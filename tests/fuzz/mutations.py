@@ -74,7 +74,11 @@ def spliced(random, data, pieces):
         end = at + random.choice((0, 0, 1, 1, 2, 8, 60, len(data)))
         source = random.randint(0, len(data))
         piece = random.choice([data[:0], data[source : source + 40], *random.choices(pieces, k=3)])
-        data = data[:at] + piece * random.choice([1] * 100 + [2, 3] * 5 + [300, 300, 5000]) + data[end:]
+        data = (
+            data[:at]
+            + piece * random.choice([1] * 100 + [2, 3] * 5 + [300, 300, 5000])
+            + data[end:]
+        )
     return data[:100_000]
 
 

@@ -4,7 +4,7 @@ import gzip
 import io
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import duckdb
 import zstandard
@@ -24,6 +24,8 @@ from fuzz.samples import CAPTURE, KINETO
 from xprobe.analysis.check import BadLines, check
 from xprobe.analysis.measure import Question, measure
 from xprobe.capture.database import EVENT_COLUMNS
+from xprobe.capture.records import BadLine, parse_record
+from xprobe.errors import XprobeError
 from xprobe.render.exports import chrome as chrome_export
 from xprobe.render.exports import parquet as parquet_export
 from xprobe.render.gpu import print_gpu
@@ -56,7 +58,15 @@ def jsonl(folder):
     def make(random):
         if random.random() < 0.25:
             return spliced(random, captures.jsonl(*CAPTURE), JSON_PIECES)
-        return captures.jsonl(*damaged_json(random, CAPTURE))
+        if random.random() < 0.4:
+            return captures.jsonl(*damaged_json(random, CAPTURE))
+        # Measuring is slow, so each input that gets so far should be odd in many ways.
+        lines = [captures.jsonl(each) for each in CAPTURE]
+        for at in random.choices([0, 0, -1, *range(len(lines))], k=40):
+            line = captures.jsonl(damaged_json(random, json.loads(lines[at])))
+            with suppress(BadLine, XprobeError):
+                lines[at] = line if parse_record(line, "") else lines[at]
+        return b"".join(lines)
 
     return _reading(folder, make)
 

@@ -32,3 +32,9 @@ def test_durations_read_well():
 def test_a_buckets_middle_is_within_the_stated_error():
     for each in Bucket.from_counts([1] * XP.BUCKETS, XP.BUCKET_BITS)[8:]:
         assert 0 < (each.to_ns - each.from_ns) / 2 <= 0.0625 * each.from_ns
+
+
+@pytest.mark.parametrize("parse", [parse_duration, parse_size])
+def test_a_long_number_is_refused_without_trying_every_split(parse):
+    with pytest.raises(XprobeError, match="is not a"):
+        parse("9" * 100_000 + "x y")
