@@ -173,7 +173,7 @@ def test_what_is_no_capture_gets_advice(data, advice):
 
 
 def test_a_directory_gets_advice(tmp_path):
-    with pytest.raises(XprobeError, match="is a directory"):
+    with pytest.raises(XprobeError, match="holds no capture"):
         measure_bytes(tmp_path)
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from random import Random
 
 import pytest
-
 from fuzz import binaries, texts, traces
 
 INPUTS = {
