@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from xprobe.capture.writer import SCRATCH_LABEL, scratch_file, writing
+from xprobe.capture.writer import SCRATCH_LABEL, scratch_file, write_all
 from xprobe.errors import Code, XprobeError
 from xprobe.text import valid_unicode
 
@@ -37,6 +37,11 @@ class PlainFile:
     def size(self) -> int:
         return os.fstat(self.fd).st_size
 
+    @property
+    def has_open_line(self) -> bool:
+        """Whether something follows its last newline."""
+        return self.read(max(self.size - 1, 0), 1) not in (b"\n", b"")
+
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self.fd, size, offset)
 
@@ -49,10 +54,7 @@ class PlainFile:
 def spooled(chunks: Iterable[bytes], label: str) -> Iterator[PlainFile]:
     with scratch_file() as fd:
         for chunk in chunks:
-            rest = memoryview(chunk)
-            with writing(SCRATCH_LABEL):
-                while rest:
-                    rest = rest[os.write(fd, rest) :]
+            write_all(fd, chunk, SCRATCH_LABEL)
         yield PlainFile(fd, label)
 
 
