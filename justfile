@@ -42,6 +42,14 @@ test-release: binary
 stress *rounds_and_seed: build
     {{ bin }}/python tests/stress.py {{ rounds_and_seed }}
 
+# Feed damaged selectors, binaries, traces and rings to the parsers.
+fuzz *arguments: build
+    {{ bin }}/python tests/fuzz/run.py {{ arguments }}
+
+# Record a busy family of processes with every collector, and look for leaks. Needs root.
+soak *seconds: build
+    {{ bin }}/python tests/soak.py {{ seconds }}
+
 # ruff, mypy, import-linter and clang-format.
 lint: build
     scripts/lint

@@ -22,11 +22,11 @@ if sys.argv[1:] == ["--licenses"]:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     with open(os.path.join(os.path.dirname(sys.executable), "LICENSES.txt"), "rb") as licenses:
         sys.stdout.buffer.write(licenses.read())
-elif sys.argv[1:2] == ["-IS"]:
-    # xprobe tries CUPTI in another interpreter, and here there is no other.
-    from xprobe.agent.cupti_trial import try_cupti
+elif sys.argv[1:2] == ["--helper"]:
+    import runpy
 
-    try_cupti(*sys.argv[3:])
+    del sys.argv[:2]
+    runpy.run_module(sys.argv[0], run_name="__main__")
 else:
     from xprobe.cli import main
 

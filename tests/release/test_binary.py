@@ -124,6 +124,14 @@ def test_cupti_is_tried_in_another_process(environment, tmp_path):
     assert "does not load" in outcome.stdout
 
 
+def test_intricate_names_are_demangled_in_another_process(environment, tmp_path):
+    symbol = "_Z1fIJiiiEEvDpT_DpT_DpT_DpT_DpT_"
+    source = f'void f(void) __asm__("{symbol}"); void f(void) {{}} int main(void) {{ f(); }}'
+    subprocess.run(["gcc", "-xc", "-", "-o", tmp_path / "named"], input=source.encode(), check=True)
+    command = BINARY, "measure", "--json", "-e", f"uprobe:named:{symbol}", "--", tmp_path / "named"
+    assert [*counts(run(*command, env=environment).result())] == ["f<int, int, int>"]
+
+
 def test_it_carries_its_licences(environment):
     text = run(BINARY, "--licenses", env=environment).stdout
     named = " ".join(re.findall(r"^==== (.*) ====$", text, re.MULTILINE)).lower()

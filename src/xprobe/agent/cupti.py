@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 from functools import cache
 
@@ -12,6 +11,7 @@ from xprobe.agent import cupti_trial
 from xprobe.agent.layout import XP
 from xprobe.errors import Code, XprobeError
 from xprobe.target.cuda import MAJORS, CudaUse
+from xprobe.target.helper_programs import helper_command, helper_environment
 from xprobe.target.linux import read_status
 from xprobe.target.process import Process
 from xprobe.text import valid_unicode
@@ -139,13 +139,10 @@ def _shares_our_files(process: Process) -> bool:
 def _probe(path: str, driver: str, uid: int, gid: int) -> str:
     # With the driver at hand, only the process itself can show whether CUPTI is free.
     arguments = [path, driver, str(uid), str(gid), "" if driver else "subscribe"]
-    # The single-file xprobe's interpreter needs the bundle's libraries.
-    folders = filter(None, (getattr(sys, "_MEIPASS", None), os.environ.get("LD_LIBRARY_PATH")))
-    environment = {"LD_LIBRARY_PATH": ":".join(folders)}
     try:
         done = subprocess.run(
-            [sys.executable, "-IS", cupti_trial.__file__, *arguments],
-            env=environment,
+            [*helper_command(cupti_trial.__name__), *arguments],
+            env=helper_environment({}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

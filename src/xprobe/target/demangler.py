@@ -7,6 +7,7 @@ demangled in a helper process, which runs this file.
 
 import atexit
 import json
+import os
 import re
 import resource
 import signal
@@ -17,6 +18,8 @@ import time
 from contextlib import suppress
 
 import pycxxfilt
+
+from xprobe.target.helper_programs import helper_command, helper_environment
 
 _LONGEST_RESULT = 256 << 10
 _LONGEST_HARMLESS = 2048
@@ -80,7 +83,8 @@ class _Helper:
     def _ask(self, symbol: str) -> str | None:
         # In a session of its own, Ctrl-C leaves it to serve the end of a recording.
         process = self._process = self._process or subprocess.Popen(
-            [sys.executable, "-P", __file__],
+            helper_command(__name__),
+            env=helper_environment(os.environ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
