@@ -43,13 +43,24 @@ static __always_inline struct xp_member *adopt(struct xp_control *settings, u32 
     struct xp_member *child = newborns.lookup(&task);
     if (!child)
         return NULL;
-    struct xp_news item = {.key = key, .parent = child->pid};
+    struct xp_news item = {.ts_ns = bpf_ktime_get_ns(), .key = key, .parent = child->pid};
     item.pid = child->pid =
         settings->namespace_inode ? outer_tid(tid, settings->namespace_depth) : tid;
     if (members.update(&key, child) || news.push(&item, 0))
         __sync_fetch_and_add(&settings->unfollowed, 1);
     newborns.delete(&task);
     return members.lookup(&key);
+}
+
+/* Whether every thread of the current process has begun to exit. Without BTF, never. */
+static __always_inline bool is_ending(void) {
+    u32 live = 1;
+#ifdef TASK_SIGNAL
+    void *signal = NULL;
+    bpf_probe_read_kernel(&signal, sizeof(signal), (void *)bpf_get_current_task() + TASK_SIGNAL);
+    bpf_probe_read_kernel(&live, sizeof(live), signal + SIGNAL_LIVE);
+#endif
+    return !live;
 }
 
 /* The current process if it is one of the recording's, with its ids written to `record`. */
@@ -63,6 +74,11 @@ static __always_inline struct xp_member *member(struct xp_control *settings,
         return NULL;
     u32 key = ids.tgid;
     struct xp_member *found = members.lookup(&key);
+    /* Its pid is another's already, as can happen while xprobe is stopped. */
+    if (found && found->has_ended && !is_ending()) {
+        members.delete(&key);
+        found = NULL;
+    }
     if (!found && settings->follows_children && ids.pid == key)
         found = adopt(settings, key, ids.pid);
     if (!found)

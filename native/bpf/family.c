@@ -20,12 +20,16 @@ int on_fork(struct bpf_raw_tracepoint_args *context) {
     return 0;
 }
 
-/* So that xprobe hears even of a child that ran no probe. */
+/* Through this, xprobe hears even of a child that ran no probe. */
 int on_member_exit(struct bpf_raw_tracepoint_args *context) {
     struct xp_record record = {};
     struct xp_control *settings = current_settings();
-    if (settings)
-        member(settings, &record);
+    struct xp_member *self = settings ? member(settings, &record) : NULL;
+    if (self && is_ending())
+        self->has_ended = 1;
+    /* Nothing has adopted one that xprobe made a member first. */
+    u64 task = bpf_get_current_task();
+    newborns.delete(&task);
     return 0;
 }
 

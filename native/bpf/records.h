@@ -73,6 +73,7 @@ struct xp_control {
 
 /* A child is a member, or with no parent, a member has a new main thread. */
 struct xp_news {
+    __u64 ts_ns;
     __u32 pid;
     __u32 key; /* in `members` */
     __u32 parent;
@@ -81,7 +82,8 @@ struct xp_news {
 /* A process that is recorded. A child starts with a copy of its parent's. */
 struct xp_member {
     __u32 pid; /* as xprobe sees it */
-    __u32 pause_at_loader;
+    __u16 pause_at_loader;
+    __u16 has_ended;
     /* Where a CPython keeps its GIL. */
     __u64 runtime; /* _PyRuntime, in which every futex is the GIL's */
     __u64 runtime_bytes;

@@ -3,7 +3,7 @@
 import pytest
 
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, load_bcc
-from xprobe.collectors.ebpf.btf import file_layout
+from xprobe.collectors.ebpf.btf import exit_layout, file_layout
 from xprobe.errors import XprobeError
 
 SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c", "family.c"]
@@ -11,6 +11,7 @@ SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "HISTOGRAMS", "POSSIBLE_CPU
 NESTED = dict.fromkeys(
     ("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE", "TASK_BLOCKED"), 8
 )
+WITH_BTF = NESTED | file_layout() | exit_layout()
 
 
 def compiler_errors(sources, definitions, machine):
@@ -31,7 +32,7 @@ def needs_bcc(lacking):
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-@pytest.mark.parametrize("definitions", [{}, NESTED | file_layout()], ids=["plain", "with BTF"])
+@pytest.mark.parametrize("definitions", [{}, WITH_BTF], ids=["plain", "with BTF"])
 def test_programs_compile(machine, definitions):
     assert compiler_errors(SOURCES, definitions, machine) == ""
 

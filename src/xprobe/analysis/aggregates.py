@@ -1,6 +1,5 @@
 """`measure --aggregate`: measurements from summaries that were kept in place of events."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from xprobe.analysis.caveats import capture_warnings, measurement_warnings, quality_of
@@ -12,12 +11,10 @@ from xprobe.events import Bucket, Summary
 
 
 def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureResult:
-    named: dict[tuple[str, str], list[Summary]] = {}
-    for summary in summaries:
-        named.setdefault((summary.kind, summary.name), []).append(summary)
-    merged = (_measurement(same) for same in named.values())
+    """There is one summary for each kind and name."""
+    found = map(_measurement, summaries)
     measurements = largest_first(
-        [each for each in merged if each.count or each.unmatched_start or each.unmatched_end]
+        [each for each in found if each.count or each.unmatched_start or each.unmatched_end]
     )
     quality = quality_of([source], events=0, min_duration_ns=None)
     warnings = [*capture_warnings([source], quality), *source.warnings]
@@ -27,41 +24,32 @@ def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureRe
     return MeasureResult(measurements=measurements, instants=[], capture=quality, warnings=warnings)
 
 
-def _measurement(same: list[Summary]) -> Measurement:
-    counts: Counter[tuple[int, int]] = Counter()
-    for summary in same:
-        counts.update({(each.from_ns, each.to_ns): each.count for each in summary.histogram})
-    histogram = [
-        Bucket(from_ns=a, to_ns=b, count=count) for (a, b), count in sorted(counts.items())
-    ]
-    count = sum(each.count for each in same)
-    least = min((each.min_ns for each in same if each.count), default=0)
-    most = max(each.max_ns for each in same)
+def _measurement(summary: Summary) -> Measurement:
+    count, least, most, histogram = summary.count, summary.min_ns, summary.max_ns, summary.histogram
     quantiles = [
         min(max(_middle_at(histogram, nearest_rank(count, thousandths)), least), most)
         for thousandths in QUANTILES.values()
     ]
-    costs = [each.probe_cost_ns for each in same if each.probe_cost_ns is not None]
     measurement = Measurement(
-        kind=same[0].kind,
-        name=same[0].name,
+        kind=summary.kind,
+        name=summary.name,
         match="exact",
         confidence="exact",
         count=count,
-        unmatched_start=sum(max(each.begun - each.count - each.too_short, 0) for each in same),
-        unmatched_end=sum(each.unmatched_end for each in same),
+        unmatched_start=max(summary.begun - count - summary.too_short, 0),
+        unmatched_end=summary.unmatched_end,
         ambiguous=0,
         negative=0,
-        latency_ns=Latency.of(count, sum(each.total_ns for each in same), least, most, quantiles),
+        latency_ns=Latency.of(count, summary.total_ns, least, most, quantiles),
         approximate=True,
-        probe_cost_ns=max(costs, default=None),
+        probe_cost_ns=summary.probe_cost_ns,
         slowest=[],
         histogram=histogram,
     )
-    if same[0].errors is not None:
-        measurement.errors = sum(each.errors or 0 for each in same)
-    if tail_calls := sum(each.tail_calls for each in same):
-        measurement.tail_calls = tail_calls
+    if summary.errors is not None:
+        measurement.errors = summary.errors
+    if summary.tail_calls:
+        measurement.tail_calls = summary.tail_calls
     return measurement
 
 

@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from xprobe.errors import XprobeError
 from xprobe.events import Event, Injection, Model, Notice, Probe, Summary
@@ -96,6 +96,12 @@ class Request:
         return self.launched or self.children
 
 
+class Birth(NamedTuple):
+    parent: int
+    # The child existed by then.
+    ts_ns: int
+
+
 class LineSink(Protocol):
     def room(self) -> tuple[int, int]:
         """How many more events, and how many more samples, `emit_lines` may be given."""
@@ -133,6 +139,7 @@ class Session(Protocol):
 
     def arm(self) -> None:
         """Returns once every probe is live."""
+        return
 
     def start(self) -> None:
         """Once every session is armed: for one whose buffer must not fill in the meantime."""
@@ -154,8 +161,8 @@ class Session(Protocol):
         """Whether each new child is to be held until `admit` has returned."""
         return False
 
-    def births(self) -> Mapping[int, int]:
-        """The children that it has seen since it was last asked, each with its parent."""
+    def births(self) -> Mapping[int, Birth]:
+        """The children that it has seen since it was last asked, by pid."""
         return {}
 
     def admit(self, process: Process, held: bool) -> None:
@@ -179,9 +186,11 @@ class Session(Protocol):
 
     def stop(self) -> None:
         """Ends collection. `drain` is then called until it returns False."""
+        return
 
     def close(self) -> None:
         """Releases everything. Always called, even if `arm` failed."""
+        return
 
     def awaits_images(self) -> bool:
         """Whether a launched command is to be held for `images_changed` at each exec, and at each

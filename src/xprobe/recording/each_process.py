@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
+from xprobe.collectors.bounded import add_warnings
+from xprobe.collectors.loading import is_starting
 from xprobe.collectors.protocol import Collector, Request, Session, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Injection, Notice, Probe, Summary
+from xprobe.recording import outcomes
 from xprobe.selectors import Selector
 from xprobe.target.process import Process
 from xprobe.text import listing
@@ -27,26 +30,27 @@ class EachProcess(Session):
         self._texts = listing(list(dict.fromkeys(each.text for each in request.selectors)))
         self._live: dict[Process, Session] = {}
         self._ending: list[Session] = []
-        self._closed: list[Session] = []
+        self._ended: list[Session] = []  # at most one, which stands for all
         self._candidates: dict[Process, float] = {}
-        self._errors: list[XprobeError] = []
+        self._first_error: XprobeError | None = None
         self._notices: list[Notice] = []
         self._faults = {each: each.faults_of_children() for each in request.processes}
         self._look_at = 0.0
-        self._has_new_children = False
+        self._has_new_children = self._is_paused = False
         suited = [each for each in request.descendants if self._suits(each)]
         for process in [request.process, *request.others, *suited]:
             # A wrapper script is no failure, when it is its children that do the work.
             if request.launched or not suited or self._suits(process):
                 with self._tolerating(process):
-                    self._resolve(process)
+                    self._resolve(process, request.launched)
         self._require_one()
 
     def probes(self) -> Sequence[Probe]:
-        return list({each.line(): each for s in self._all() for each in s.probes()}.values())
+        return outcomes.probes_of(self._all())
 
     def warnings(self) -> Sequence[Notice]:
-        found = self._notices + [each for s in self._all() for each in s.warnings()]
+        sessions = [*self._ended, *self._live.values()]
+        found = self._notices + [each for s in sessions for each in s.warnings()]
         if self._has_new_children and self._is_wanted_in_children():
             message = (
                 f"{self._texts} starts in a new child only once that has run for a moment, so its "
@@ -61,7 +65,7 @@ class EachProcess(Session):
         return any(each.needs_injection() for each in self._live.values())
 
     def injection(self) -> Injection | None:
-        return next(filter(None, (each.injection() for each in self._all())), None)
+        return outcomes.injection_of(self._all())
 
     def arm(self) -> None:
         self._for_each(lambda session: session.arm())
@@ -69,12 +73,20 @@ class EachProcess(Session):
     def start(self) -> None:
         self._for_each(lambda session: session.start())
 
+    def pause(self) -> None:
+        self._is_paused = True
+        self._for_each(lambda session: session.pause())
+
+    def resume(self, now_ns: int) -> None:
+        self._is_paused = False
+        self._for_each(lambda session: session.resume(now_ns))
+
     def handed_over(self) -> Sequence[Selector]:
         """What stands in records every process, so the first one decides for all."""
         return next((each.handed_over() for each in self._all()), ())
 
     def clock_error_ns(self) -> int | None:
-        return max(filter(None, (each.clock_error_ns() for each in self._all())), default=None)
+        return outcomes.clock_error_of(self._all())
 
     def awaits_images(self) -> bool:
         return any(each.awaits_images() for each in self._live.values())
@@ -101,13 +113,11 @@ class EachProcess(Session):
         now = time.monotonic()
         for process in [each for each, at in self._candidates.items() if at <= now]:
             del self._candidates[process]
-            if self._suits(process):
-                with self._tolerating(process):
-                    session = self._resolve(process, launched=False)
-                    with unheld() if session.needs_injection() else nullcontext():
-                        session.arm()
-                    session.start()
-                    self._check_hand_over(process, session)
+            if is_starting(process):
+                self._candidates[process] = now + _SETTLE_S
+            elif self._suits(process):
+                with self._tolerating(process, is_newcomer=True):
+                    self._start_on(process, unheld)
         if now >= self._look_at and self._request.children:
             self._look_at = now + _LOOK_S
             self._look_for_brief_children()
@@ -122,8 +132,8 @@ class EachProcess(Session):
                 is_busy = True
             else:
                 self._ending.remove(session)
-                self._closed.append(session)
                 session.close()
+                self._ended = [outcomes.Ended([*self._ended, session])]
         self._require_one()
         return is_busy
 
@@ -138,25 +148,25 @@ class EachProcess(Session):
                 closing.callback(session.close)
 
     def silences(self) -> Sequence[Notice] | None:
-        """A selector is silent only if it was in every process."""
-        each_ones = [own for each in self._all() if (own := each.silences()) is not None]
-        if not each_ones:
-            return None
-        return [
-            notice
-            for notice in each_ones[0]
-            if all(any(each.selector == notice.selector for each in own) for own in each_ones)
-        ]
+        return outcomes.silences_of(self._all())
 
     def failure(self) -> XprobeError | None:
-        failures = [each.failure() for each in self._all()]
-        return failures[0] if failures and all(failures) else None
+        return outcomes.failure_of(self._all())
 
     def summaries(self) -> Sequence[Summary]:
-        return [each for session in self._all() for each in session.summaries()]
+        return outcomes.summaries_of(self._all())
 
     def _all(self) -> list[Session]:
-        return [*self._closed, *self._ending, *self._live.values()]
+        return [*self._ended, *self._ending, *self._live.values()]
+
+    def _start_on(self, child: Process, unheld: Unheld) -> None:
+        session = self._resolve(child, launched=False)
+        with unheld() if session.needs_injection() else nullcontext():
+            session.arm()
+        session.start()
+        if self._is_paused:
+            session.pause()
+        self._check_hand_over(child, session)
 
     def _is_wanted_in_children(self) -> bool:
         return any(each not in self.handed_over() for each in self._request.selectors)
@@ -173,7 +183,7 @@ class EachProcess(Session):
         except XprobeError:
             return False
 
-    def _resolve(self, process: Process, **changes: bool) -> Session:
+    def _resolve(self, process: Process, launched: bool) -> Session:
         request = self._request
         selectors = [each for each in request.selectors if each not in self.handed_over()]
         alone = replace(
@@ -183,7 +193,7 @@ class EachProcess(Session):
             others=(),
             descendants=(),
             children=False,
-            launched=changes.get("launched", request.launched),
+            launched=launched,
         )
         self._live[process] = self._collector.resolve(alone)
         return self._live[process]
@@ -191,8 +201,7 @@ class EachProcess(Session):
     def _check_hand_over(self, process: Process, session: Session) -> None:
         if lost := [each.text for each in session.handed_over() if each not in self.handed_over()]:
             why = "It must be collected in another way there: record that process by itself."
-            notice = Notice.process_left_out(process.pid, listing(lost), why)
-            self._notices += [notice] * (notice not in self._notices)
+            add_warnings(self._notices, [Notice.process_left_out(process.pid, listing(lost), why)])
 
     def _for_each(self, step: Callable[[Session], None]) -> None:
         for process, session in list(self._live.items()):
@@ -202,17 +211,19 @@ class EachProcess(Session):
         self._require_one()
 
     @contextmanager
-    def _tolerating(self, process: Process) -> Iterator[None]:
+    def _tolerating(self, process: Process, is_newcomer: bool = False) -> Iterator[None]:
         try:
             yield
         except XprobeError as error:
-            self._errors.append(error)
-            if not process.has_exited():
-                why = Notice.of(error).message
-                self._notices.append(Notice.process_left_out(process.pid, self._texts, why))
+            self._first_error = self._first_error or error
+            # A child may have gone on to another program, which has nothing to record.
+            if not process.has_exited() and (not is_newcomer or self._suits(process)):
+                notice = Notice.process_left_out(process.pid, self._texts, Notice.of(error).message)
+                add_warnings(self._notices, [notice])
             if session := self._live.pop(process, None):
                 session.close()
 
     def _require_one(self) -> None:
         if not self._all():
-            raise self._errors[0]
+            assert self._first_error
+            raise self._first_error

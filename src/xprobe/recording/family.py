@@ -2,15 +2,23 @@
 
 import os
 import resource
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from xprobe.collectors.bounded import Recent
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.protocol import Birth
 from xprobe.errors import XprobeError
 from xprobe.events import Model, ProcessRecord, ThreadRecord
 from xprobe.recording.identity import Census
 from xprobe.recording.image_watch import ImageWatch
 from xprobe.target.process import Process
+
+# The kernel rounds a start time to a tick.
+_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_MOST_NAMED_THREADS = 1 << 14
 
 
 @dataclass
@@ -27,9 +35,10 @@ class Family:
         self.targets, self.follows = list(targets), follows
         self.members: dict[int, Member] = {}
         self._records: list[Model] = []
-        self._ranks: dict[int, int | None] = {}
-        # Threads for which a collector has given a better name than the kernel's.
-        self._named_by_program: set[int | None] = set()
+        # Of those that a record describes. A member's is in its census, however old it is.
+        self._ranks: Recent[int, int | None] = Recent()
+        # Threads for which a collector has given a better name than the kernel's, with their pids.
+        self._named_by_program: Recent[int | None, int | None] = Recent(_MOST_NAMED_THREADS)
         if follows or len(targets) > 1:
             _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -49,17 +58,21 @@ class Family:
         children = (pid for each in self.processes() if self.follows for pid in each.children())
         return [pid for pid in children if pid not in self.members and pid != os.getpid()]
 
-    def add(self, pid: int) -> Process | None:
+    def add(self, pid: int, birth: Birth | None = None) -> Process | None:
         """None if it has ended already."""
         with suppress(XprobeError):
-            self._join(process := Process(pid))
-            return process
+            process = Process(pid)
+            if not birth or _existed_at(process, birth.ts_ns):
+                self._join(process)
+                return process
         return None
 
     def add_departed(self, pid: int, parent: int) -> None:
         """Of a child that came and went unseen, only its descent is known."""
         if pid not in self._ranks:
-            self._note([ProcessRecord(pid=pid, parent=parent, rank=self._ranks.get(parent))])
+            member = self.members.get(parent)
+            rank = member.census.rank if member else self._ranks.get(parent)
+            self._note([ProcessRecord(pid=pid, parent=parent, rank=rank)])
 
     def remove_ended(self) -> list[int]:
         ended = [each.pid for each in self.processes() if each.has_exited()]
@@ -70,7 +83,7 @@ class Family:
     def hear(self, record: Model) -> None:
         """Of a record that a collector has written."""
         if isinstance(record, ThreadRecord):
-            self._named_by_program.add(record.tid)
+            self._named_by_program[record.tid] = record.pid
         elif isinstance(record, ProcessRecord):
             self._ranks[record.pid] = record.rank
 
@@ -88,4 +101,13 @@ class Family:
 
     def _note(self, records: list[Model]) -> None:
         self._records += records
-        self._ranks |= {each.pid: each.rank for each in records if isinstance(each, ProcessRecord)}
+        for record in records:
+            if isinstance(record, ProcessRecord):
+                self._ranks[record.pid] = record.rank
+
+
+def _existed_at(process: Process, ts_ns: int) -> bool:
+    """If xprobe has fallen far behind, a child's pid may be a stranger's by now."""
+    since_ns = host_monotonic_ns() - ts_ns
+    age_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - process.start_time * _TICK_NS
+    return age_ns + _TICK_NS >= since_ns

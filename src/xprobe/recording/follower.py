@@ -1,5 +1,6 @@
 """Tells collectors of new processes and new code, where it can before either has run."""
 
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ class Follower:
         self._family, self._plan, self._command = family, plan, command
         self._hold = command.hold if command else None
         self._survey_at = 0.0
+        self._is_to_suspend = False
         # Of a command itself, which does not count towards `--duration`.
         self.held_ns = 0
         self._held_in_spans_ns = self._children_held_ns = self._children_held = 0
@@ -32,6 +34,8 @@ class Follower:
         """Before the header is written, since scripts go on from there."""
         if not self._command and self._plan.holds_children():
             self._hold = Hold([each for each in self._family.processes() if not needs_ptrace(each)])
+            if signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
+                signal.signal(signal.SIGTSTP, self._ask_to_suspend)
 
     def start(self) -> None:
         if command := self._command:
@@ -40,6 +44,8 @@ class Follower:
     def close(self) -> None:
         if self._hold and (not self._command or self._command.has_started):
             self._hold.end()
+        if signal.getsignal(signal.SIGTSTP) == self._ask_to_suspend:
+            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
 
     def sleep(self, seconds: float) -> None:
         if self._hold:
@@ -48,8 +54,15 @@ class Follower:
             time.sleep(seconds)
 
     def check(self, spans_may_be_open: Callable[[], bool], is_last: bool) -> None:
-        if self._hold and (pid := self._hold.take()):
-            self._serve(self._hold, pid, spans_may_be_open)
+        if self._is_to_suspend:
+            self._is_to_suspend = False
+            with self._unheld():
+                signal.raise_signal(signal.SIGTSTP)
+        if hold := self._hold:
+            # Only those that wait now, or a stream of children would leave no time for draining.
+            for _ in range(max(len(hold.waiting()), 1)):
+                if pid := hold.take():
+                    self._serve(hold, pid, spans_may_be_open)
         if is_last or time.monotonic() >= self._survey_at:
             began = time.thread_time()
             self._survey(is_last)
@@ -79,6 +92,10 @@ class Follower:
             )
         return [Notice(code=code, message=message) for code, message in messages.items()]
 
+    def _ask_to_suspend(self, *_: object) -> None:
+        """At Ctrl-Z. While its tracer is stopped, a process stops at its next signal or thread."""
+        self._is_to_suspend = True
+
     def _serve(self, hold: Hold, pid: int, spans_may_be_open: Callable[[], bool]) -> None:
         began_ns, family = time.monotonic_ns(), self._family
         if member := family.members.get(pid):
@@ -107,10 +124,10 @@ class Follower:
         for pid in [*births, *(each for each in family.strangers() if each not in births)]:
             if pid in family.members or (hold and hold.is_about_to_hold(pid)):
                 continue
-            if process := family.add(pid):
+            if process := family.add(pid, births.get(pid)):
                 self._plan.admit(process, held=False)
             elif pid in births:
-                family.add_departed(pid, births[pid])
+                family.add_departed(pid, births[pid].parent)
                 self._plan.release(pid)
         for pid, member in family.members.items():
             may_be_held = bool(hold and hold.watches(pid)) and self._plan.awaits_images()
@@ -129,11 +146,11 @@ class Follower:
 
     @contextmanager
     def _unheld(self) -> Iterator[None]:
-        """For the injector, which needs ptrace itself."""
+        """For the injector, which needs ptrace itself, and for while xprobe is suspended."""
         if self._command or not self._hold:
             yield
             return
-        self._hold.end()
+        self.close()
         try:
             yield
         finally:

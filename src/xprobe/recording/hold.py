@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from xprobe.errors import XprobeError
@@ -30,6 +31,8 @@ _OWN_TRACEES = 0x60000000
 _PATIENCE_S = 1.0
 # While xprobe is at work, as on a large symbol table, it will come.
 _PATIENCE_AT_WORK_S = 6.0
+# While a process is held, how long the stop of any other may go unseen.
+_POLL_S = 0.001
 
 
 class Watch(IntEnum):
@@ -38,6 +41,17 @@ class Watch(IntEnum):
     NOTHING = 0
     IMAGES = _SYSCALL_STOPS | _EXEC_STOPS
     CHILDREN = IMAGES | _BIRTH_STOPS
+
+
+@dataclass
+class _Stop:
+    """Of a process that is held."""
+
+    pid: int
+    delivered: int
+    is_job_control: bool
+    since: float = field(default_factory=time.monotonic)
+    answer: Watch | None = None
 
 
 class Hold:
@@ -51,10 +65,12 @@ class Hold:
         self._command = processes[0].pid if is_command else None
         self._main_clock = time.pthread_getcpuclockid(threading.get_ident())
         self._change = threading.Condition()
-        self._held: int | None = None
-        self._is_taken = self._is_neglected = False
+        self._held: dict[int, _Stop] = {}
+        self._taken: _Stop | None = None
+        self._is_neglected = False
         self._has_begun = not is_command
-        self._watch: Watch | None = None
+        # When xprobe's main thread was last looked at, and the CPU time that it had used by then.
+        self._looked_at = self._worked_s = 0.0
         self._watched: dict[int, Watch] = {}
         self._is_watching = True
         # A handler lets this signal interrupt the thread's wait.
@@ -69,22 +85,31 @@ class Hold:
 
     def wait(self, seconds: float) -> None:
         with self._change:
-            self._change.wait_for(lambda: self._held, seconds)
+            self._change.wait_for(self.waiting, seconds)
+
+    def waiting(self) -> list[int]:
+        """The pids that are held, and have yet to be resumed."""
+        with self._change:
+            return [pid for pid, stop in self._held.items() if stop.answer is None]
 
     def take(self) -> int | None:
-        """The pid that is held, if one is. It then stays held until `resume`."""
+        """The pid that has been held longest, if one is. It then stays held until `resume`."""
         with self._change:
-            self._is_taken, self._is_neglected = bool(self._held), False
-            return self._held
+            self._taken = next((self._held[pid] for pid in self.waiting()), None)
+            self._is_neglected = False
+            return self._taken.pid if self._taken else None
 
     def resume(self, watch: Watch) -> None:
         with self._change:
-            self._watch, self._held, self._is_taken = watch, None, False
+            if self._taken:
+                self._taken.answer = watch
+            self._taken, self._has_begun = None, True
             self._change.notify_all()
 
     def end(self) -> None:
-        self._is_watching = False
-        self.resume(Watch.NOTHING)
+        with self._change:
+            self._is_watching = False
+            self._change.notify_all()
         while self._thread.is_alive():
             with suppress(OSError):
                 syscall("tgkill", os.getpid(), self._thread.native_id or 0, signal.SIGURG)
@@ -117,7 +142,9 @@ class Hold:
             while self._is_watching:
                 with suppress(InterruptedError):
                     self._await_stop()
+                self._let_go()
         self._is_watching = False
+        self._let_go()
 
     def _seize(self, process: Process) -> None:
         """Any thread can fork. None is stopped by this."""
@@ -133,8 +160,14 @@ class Hold:
         info = ctypes.create_string_buffer(128)
         # Not reaping keeps a signal for the process if xprobe dies.
         flags = os.WEXITED | os.WSTOPPED | os.WNOWAIT | _OWN_TRACEES
-        syscall("waitid", os.P_ALL, 0, info, flags, 0)
+        syscall("waitid", os.P_ALL, 0, info, flags | os.WNOHANG * bool(self._held), 0)
         code, tid, status = struct.unpack_from("8xi4xi4xi", info)
+        with self._change:
+            if not tid:
+                # A command that has yet to begin is all that there is.
+                self._change.wait_for(self._has_answer, _POLL_S if self._has_begun else _PATIENCE_S)
+                return
+            self._held.pop(tid, None)  # killed while it was held
         with suppress(OSError, XprobeError):  # it was killed
             if code == os.CLD_TRAPPED:
                 self._serve(tid, status >> 8, status & 0xFF)
@@ -144,6 +177,9 @@ class Hold:
                 # Its parent hears of its end only once its tracer has.
                 self._watched.pop(tid, None)
                 syscall("waitid", os.P_PID, tid, info, os.WEXITED | os.WNOHANG | _OWN_TRACEES, 0)
+
+    def _has_answer(self) -> bool:
+        return not self._is_watching or len(self.waiting()) < len(self._held)
 
     def _serve(self, tid: int, event: int, number: int) -> None:
         if event == _EVENT_EXEC:
@@ -156,40 +192,53 @@ class Hold:
         if is_loading:
             # Urgent data on a socket looks the same, so a process that asked for that gets it.
             delivered *= Process(tid).catches(signal.SIGURG)
+        is_job_control = event == _EVENT_STOP and number != signal.SIGTRAP
         if is_born or is_loading or number == _SYSCALL_STOP:
-            if not (watch := self._hold(tid)):
-                self._watched.pop(tid, None)
-                _ptrace(_DETACH, tid, delivered)
-                return
-            self._watched[tid] = watch
-            _ptrace(_SET_OPTIONS, tid, watch)
-        if event == _EVENT_STOP and number != signal.SIGTRAP:
-            _ptrace(_LISTEN, tid)  # job control
+            self._hold(_Stop(tid, delivered, is_job_control))
         else:
-            _ptrace(_CONT, tid, delivered)
+            _ptrace(_LISTEN if is_job_control else _CONT, tid, delivered)
 
-    def _hold(self, pid: int) -> Watch:
+    def _hold(self, stop: _Stop) -> None:
+        # Or every wait would report this stop again, and none of another thread's.
+        syscall("waitid", os.P_PID, stop.pid, 0, os.WSTOPPED | os.WNOHANG | _OWN_TRACEES, 0)
         with self._change:
-            self._watch = None
-            if self._is_watching and not self._is_neglected:
-                self._held = pid
-                self._change.notify_all()
-                self._await_resume()
-                self._change.wait_for(lambda: not self._is_taken)
-                self._is_neglected, self._held = self._watch is None, None
-            self._has_begun = True
-            if not self._is_watching:
-                return Watch.NOTHING
-            return self._watched.get(pid, Watch.CHILDREN) if self._watch is None else self._watch
+            if not self._held:
+                self._looked_at, self._worked_s = stop.since, time.clock_gettime(self._main_clock)
+            self._held[stop.pid] = stop
+            self._change.notify_all()
 
-    def _await_resume(self) -> None:
-        give_up_at = time.monotonic() + _PATIENCE_AT_WORK_S
-        worked_s = time.clock_gettime(self._main_clock)
-        patience_s = _PATIENCE_S if self._has_begun else None
-        while not self._change.wait_for(lambda: not self._held, patience_s):
-            before_s, worked_s = worked_s, time.clock_gettime(self._main_clock)
-            if worked_s - before_s < _PATIENCE_S / 10 or time.monotonic() > give_up_at:
-                return
+    def _let_go(self) -> None:
+        """Of those that were resumed, or have waited in vain."""
+        with self._change:
+            self._is_neglected |= self._has_begun and self._is_out_of_patience()
+            for pid, stop in list(self._held.items()):
+                if not self._is_watching:
+                    stop.answer = Watch.NOTHING
+                elif self._is_neglected and stop.answer is None and stop is not self._taken:
+                    stop.answer = self._watched.get(pid, Watch.CHILDREN)
+                if stop.answer is not None:
+                    del self._held[pid]
+                    with suppress(OSError):  # it was killed
+                        self._continue(stop, stop.answer)
+
+    def _is_out_of_patience(self) -> bool:
+        now = time.monotonic()
+        if not self._held or now < self._looked_at + _PATIENCE_S:
+            return False
+        before_s = self._worked_s
+        self._looked_at, self._worked_s = now, time.clock_gettime(self._main_clock)
+        waited_s = now - min(each.since for each in self._held.values())
+        is_idle = self._worked_s - before_s < _PATIENCE_S / 10
+        return waited_s >= (_PATIENCE_S if is_idle else _PATIENCE_AT_WORK_S)
+
+    def _continue(self, stop: _Stop, watch: Watch) -> None:
+        if not watch:
+            self._watched.pop(stop.pid, None)
+            _ptrace(_DETACH, stop.pid, stop.delivered)
+            return
+        self._watched[stop.pid] = watch
+        _ptrace(_SET_OPTIONS, stop.pid, watch)
+        _ptrace(_LISTEN if stop.is_job_control else _CONT, stop.pid, stop.delivered)
 
 
 def _is_main_thread(tid: int) -> bool:

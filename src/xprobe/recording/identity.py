@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
@@ -24,12 +25,12 @@ def output_path(template: str, process: Process) -> str:
 
 
 class Census:
-    def __init__(self, process: Process, named_by_program: set[int | None]) -> None:
-        """`named_by_program` holds the threads that have a better name than the kernel's."""
+    def __init__(self, process: Process, named_by_program: Mapping[int | None, int | None]) -> None:
+        """`named_by_program` has the pid of each thread with a better name than the kernel's."""
         self._process, self._named_by_program = process, named_by_program
         self._command: list[str] | str = []
         self._names: dict[int, str | None] = {}
-        self._rank: int | None = None
+        self.rank: int | None = None
 
     def changes(self, rename: bool = False) -> list[Model]:
         """Records for a new command line and new threads; with `rename`, for new names too."""
@@ -38,9 +39,9 @@ class Census:
         with suppress(XprobeError):
             record = process_record(process)
             # One that has ended while it was read seems to have lost its rank.
-            is_new = (record.command, record.rank) != (self._command, self._rank)
+            is_new = (record.command, record.rank) != (self._command, self.rank)
             if record.command and is_new and process.command():
-                self._command, self._rank, rename = record.command, record.rank, True
+                self._command, self.rank, rename = record.command, record.rank, True
                 records.append(record)
         before = self._names
         self._names = {
@@ -50,5 +51,7 @@ class Census:
         return records + [
             ThreadRecord(pid=process.pid, tid=tid, name=name)
             for tid, name in self._names.items()
-            if name is not None and name != before.get(tid) and tid not in self._named_by_program
+            if name is not None
+            and name != before.get(tid)
+            and self._named_by_program.get(tid) != process.pid
         ]

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from xprobe.agent.python_site import with_builtins
-from xprobe.collectors.protocol import Collector, Request, Session
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.protocol import Birth, Collector, Request, Session
 from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Injection, Notice, Probe
-from xprobe.recording.clock import host_monotonic_ns
 from xprobe.recording.each_process import EachProcess, Unheld
 from xprobe.recording.family import Family
 from xprobe.recording.options import Options
@@ -124,8 +124,8 @@ class Plan:
         is_wanted = any(each.holds_children() for each in self.sessions.values())
         return is_wanted and not self._request.blocking
 
-    def births(self) -> dict[int, int]:
-        return {pid: parent for s in self.sessions.values() for pid, parent in s.births().items()}
+    def births(self) -> dict[int, Birth]:
+        return {pid: birth for s in self.sessions.values() for pid, birth in s.births().items()}
 
     def admit(self, process: Process, held: bool) -> None:
         self.tell(lambda session: session.admit(process, held))

@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import Protocol
 
 from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.clock import clock_pair, host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.collectors.registry import blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Notice, Pair, Probe, Summary
-from xprobe.recording.clock import clock_pair, host_monotonic_ns
 from xprobe.recording.family import Family
 from xprobe.recording.follower import Follower
 from xprobe.recording.launch import Command
 from xprobe.recording.options import Options
+from xprobe.recording.outcomes import summaries_of
 from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
 from xprobe.recording.sink import CollectorSink, Totals
@@ -137,7 +138,7 @@ class _Recorder:
         failure = failure or (None if self._totals.events else self._plan.why_empty())
         self._warn(self._silences() + follower.warnings())
         self._warn(self._command.death() if self._command and not signals.received else [])
-        summaries = [each for s in sessions if self._options.aggregate for each in s.summaries()]
+        summaries = summaries_of(sessions) if self._options.aggregate else []
         footer = self._write_footer(reason)
         return Recording(self._header, footer, duration_ns, summaries, signals.received, failure)
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Loss, Model, Notice, first_fault
-from xprobe.recording.clock import host_monotonic_ns
 from xprobe.recording.family import Family
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector

@@ -6,31 +6,38 @@ Lines are picked out by regular expressions, so Python runs only for those near 
 import re
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
+from xprobe.collectors.bounded import Recent
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event, Model, Notice, StackRecord
-from xprobe.recording.clock import host_monotonic_ns
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector
 from xprobe.text import counted
 
 _MOST_BYTES = 64 << 20
-_MOST_BATCHES = 200_000
+# What Python takes beyond the lines: for each batch, and for a stack and each of its frames.
+_BATCH_BYTES, _STACK_BYTES, _FRAME_BYTES = 200, 900, 8
 # How long the slowest collector takes to hand over what has happened.
 _DELAY_NS = 400_000_000
 _RELEASE_EVERY_S = 0.25
 _CONTEXT_KINDS = rb"syscall|sched|gc|gil|sample"
 _LINE = rb'\{"kind":"(%b)","phase":"(\w)\w+","ts_ns":(\d+),"pid":(\d+),"tid":(%b),"name":%b(.*)\n'
-_SPAN_ID, _STACK_ID = re.compile(rb'"span_id":(\d+)'), re.compile(rb'"stack":(\d+)')
+_SPAN_ID = re.compile(rb'"span_id":(\d+)')
 
 
-@dataclass
+@dataclass(slots=True)
 class _Batch:
     received_ns: int
     lines: bytes
     sink: Sink
-    written: set[int] = field(default_factory=set)
+    size: int
+    # A sample's, which must last as long as the sample does.
+    stack: StackRecord | None
+    # Where the lines begin that have been written.
+    written: set[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,31 +58,38 @@ class Spikes:
         self._any_line = re.compile(_LINE % (rb'[^"]+', rb"\d+", b""))
         self._batches: deque[_Batch] = deque()
         self._bytes = self._forgotten_until_ns = self._cut_short = 0
-        self._begins: dict[tuple[bytes, ...], int] = {}
+        # An end may be dropped, or not selected.
+        self._begins: Recent[tuple[bytes, ...], int] = Recent()
         self._waiting: list[_Spike] = []
-        self._stacks: dict[int | None, StackRecord] = {}
+        # Those not yet written, for as long as a batch or their sampler may name them.
+        self._stacks: WeakValueDictionary[int | None, StackRecord] = WeakValueDictionary()
+        self._new_stack_bytes = 0
         self._release_at = 0.0
 
     def before(self, sink: Sink) -> Sink:
         return _Gate(self, sink)
 
-    def take(self, sink: Sink, lines: bytes, samples: int) -> None:
+    def take(self, sink: Sink, lines: bytes, samples: int, stack_id: int | None = None) -> None:
         named = self._named.findall(lines)
         if named:
+            self._write_stack(sink, stack_id)
             sink.emit_lines(b"".join(named), len(named), samples, new_shape=False)
             lines = self._named.sub(b"", lines)
         for line in named:
             self._note(line)
         if lines:
-            self._batches.append(_Batch(host_monotonic_ns(), lines, sink))
-            self._bytes += len(lines)
-        while self._bytes > _MOST_BYTES or len(self._batches) > _MOST_BATCHES:
+            size, self._new_stack_bytes = len(lines) + _BATCH_BYTES + self._new_stack_bytes, 0
+            stack = self._stacks.get(stack_id)
+            self._batches.append(_Batch(host_monotonic_ns(), lines, sink, size, stack))
+            self._bytes += size
+        while self._bytes > _MOST_BYTES:
             oldest = self._batches.popleft()
-            self._bytes -= len(oldest.lines)
+            self._bytes -= oldest.size
             self._forgotten_until_ns = oldest.received_ns
 
     def hold(self, stack: StackRecord) -> None:
         self._stacks[stack.id] = stack
+        self._new_stack_bytes = _STACK_BYTES + _FRAME_BYTES * len(stack.frames)
 
     def release(self, is_last: bool = False) -> None:
         if not self._waiting or (time.monotonic() < self._release_at and not is_last):
@@ -133,13 +147,16 @@ class Spikes:
 
     def _write(self, ends: list[tuple[_Batch, re.Match[bytes]]]) -> None:
         batch, last = ends[-1]
+        batch.written = batch.written or set()
         if last.start() in batch.written or batch.sink.room()[0] < len(ends):
             return
         batch.written.add(last.start())
-        for stack_id in _STACK_ID.findall(last[6]):
-            if stack := self._stacks.pop(int(stack_id), None):
-                batch.sink.describe(stack)
+        self._write_stack(batch.sink, batch.stack.id if batch.stack else None)
         batch.sink.emit_lines(b"".join(line[0] for _, line in ends), len(ends), 0, new_shape=False)
+
+    def _write_stack(self, sink: Sink, stack_id: int | None) -> None:
+        if stack := self._stacks.pop(stack_id, None):
+            sink.describe(stack)
 
 
 class _Gate(Sink):
@@ -154,7 +171,7 @@ class _Gate(Sink):
 
     def emit(self, event: Event) -> None:
         if event.kind == "sample":
-            self._spikes.take(self._sink, event.line(), 0)
+            self._spikes.take(self._sink, event.line(), 0, (event.attrs or {}).get("stack"))
         else:
             self._sink.emit(event)
 
@@ -171,5 +188,6 @@ class _Gate(Sink):
 def _start_of_line(selector: Selector) -> bytes:
     """It matches nothing, if a line is the selector's."""
     wildcards = {"*": '[^"]*', "?": '[^"]'}
-    name = "".join(wildcards.get(each) or re.escape(each) for each in selector.name.text)
+    glob = (selector.kind == "sample" and selector.variant) or selector.name.text
+    name = "".join(wildcards.get(each) or re.escape(each) for each in glob)
     return rf'(?=\{{"kind":"{re.escape(selector.kind)}"[^\n]*?"name":"{name}")'.encode()

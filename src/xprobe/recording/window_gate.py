@@ -7,6 +7,7 @@ which is counted and has no latency, even if its other end lies in another windo
 import ctypes
 from functools import cache
 from itertools import count
+from weakref import WeakValueDictionary
 
 from xprobe.collectors.ebpf.drain import library
 from xprobe.collectors.ebpf.layout import xp
@@ -30,7 +31,8 @@ class WindowGate(Sink):
         self._schedule, self._sink = schedule, sink
         windows = [xp.window(**each.model_dump()) for each in schedule.windows]
         self._windows = (xp.window * len(windows))(*windows)
-        self._stacks: dict[int | None, StackRecord] = {}
+        # Those not yet written, for as long as their sampler may name them.
+        self._stacks: WeakValueDictionary[int | None, StackRecord] = WeakValueDictionary()
         self._open: dict[tuple[str, int, int, str], list[int]] = {}
         self._next_id = count(1)
 
@@ -82,4 +84,6 @@ class WindowGate(Sink):
         if event.phase == "begin":
             self._open.setdefault(key, []).append(next(self._next_id))
             return self._open[key][-1]
-        return self._open[key].pop() if self._open.get(key) else next(self._next_id)
+        if len(still_open := self._open.get(key, [])) < 2:
+            self._open.pop(key, None)
+        return still_open.pop() if still_open else next(self._next_id)

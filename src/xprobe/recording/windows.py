@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Session
 from xprobe.errors import usage_error
 from xprobe.events import Notice, Window
-from xprobe.recording.clock import host_monotonic_ns
 from xprobe.text import counted
 from xprobe.units import parse_duration
 

@@ -13,6 +13,7 @@ from xprobe.collectors.agent import cuda_notices, notices, python_notices
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
+from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
@@ -164,6 +165,7 @@ class AttachedSession(AgentSession):
         return super().drain(sink)
 
     def images_changed(self, held: bool) -> None:
+        self._look_for_exec()
         # A new image finds the agent by itself, unless the program has reset its environment.
         if self._wishes.has_nvtx:
             self._images.scan()
@@ -177,14 +179,16 @@ class AttachedSession(AgentSession):
         super().stop()
         if XP.PYTHON_FINALISED in states and not self._process.has_exited(_EXIT_S):
             self._notices.append(python_notices.finalised())
+        self._look_for_exec()
+
+    def _look_for_exec(self) -> None:
+        """At each change too, since by the end the other program may have ended as well."""
+        process = self._process
+        message = "The process ran another program, which has no agent. Attach to it again."
         with suppress(XprobeError):
-            if (
-                self._wishes.selectors
-                and self._process.mappings()
-                and not find_agent(self._process)
-            ):
-                message = "The process ran another program, which has no agent. Attach to it again."
-                self._notices.append(Notice(code="AGENT_DISCONNECTED", message=message))
+            # In this order, so that one that has just ended is not taken for one with no agent.
+            if self._wishes.selectors and not find_agent(process) and process.mappings():
+                add_warnings(self._notices, [Notice(code="AGENT_DISCONNECTED", message=message)])
 
     def _require_injection(self) -> None:
         process = self._process

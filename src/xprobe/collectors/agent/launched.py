@@ -17,6 +17,7 @@ from xprobe.agent.rendezvous import Rendezvous, other_tool, why_unreachable
 from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
+from xprobe.collectors.bounded import Recent, add_warnings
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
@@ -27,12 +28,13 @@ from xprobe.target.process import Process
 from xprobe.target.python import find_interpreter
 
 _LOOK_EVERY_S = 0.2
+_MOST_FAULTS = 256
 
 
 class LaunchedSession(AgentSession):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._cupti_faults: dict[int, XprobeError] = {}
+        self._cupti_faults: Recent[int, XprobeError] = Recent(_MOST_FAULTS)
         self._missing_driver: XprobeError | None = None
         self._python_refusal: XprobeError | None = None
         try:
@@ -166,7 +168,7 @@ class LaunchedSession(AgentSession):
                 "calls can be timed by uprobes."
             ),
         )
-        self._notices += [notice] * (notice not in self._notices)
+        add_warnings(self._notices, [notice])
 
     def _why_silent(self, selector: Selector) -> str:
         if selector in self._wishes.python and not self._python.has_been_hooked:
@@ -203,7 +205,9 @@ class LaunchedSession(AgentSession):
         try:
             path = choose_cupti(Process(channel.peer_pid))
         except XprobeError as error:
-            self._cupti_faults[channel.peer_pid] = error
+            # Its traceback would keep the process's files open.
+            error.__context__ = None
+            self._cupti_faults[channel.peer_pid] = error.with_traceback(None)
         finally:
             channel.send(XP.REQUEST_OPEN_CUPTI, path=path, secret=proof)
             channel.close()

@@ -13,6 +13,7 @@ from xprobe.collectors.agent.cuda_names import unknown_apis
 from xprobe.collectors.agent.python_plan import PythonPlan
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.agent.wishes import Wishes
+from xprobe.collectors.bounded import merge_summaries
 from xprobe.collectors.protocol import Request, Session, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe, Summary
@@ -194,7 +195,7 @@ class AgentSession(Session):
     def _retire(self, stream: Stream) -> None:
         self._streams.remove(stream)
         self._totals += stream.totals()
-        self._summaries += stream.summaries()
+        self._summaries = merge_summaries([*self._summaries, *stream.summaries()])
         self._notices += [each for each in stream.warnings if each not in self._notices]
         stream.close()
 

@@ -1,5 +1,6 @@
 """One process's events: its ring, and what they need from Python on their way to the sink."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from xprobe.agent.ring import Decider, Ring
 from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.cuda_names import KINDS, event_name
 from xprobe.collectors.agent.wishes import PYTHON_ENTRIES, Wishes
+from xprobe.collectors.bounded import Recent
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import (
@@ -59,16 +61,19 @@ class Stream(Decider):
         self._pid = pid = channel.peer_pid
         self._names_threads = pid != request.process.pid
         self._process: Process | None = None
-        self._outer_tids: dict[int, int] | None = None
+        # Only for a process in another PID namespace.
+        self._outer_tids: Recent[int, int] | None = None
         with suppress(XprobeError):
             self._process = Process(pid)
             if self._process.pid_namespace().depth:
-                self._outer_tids = self._read_outer_tids()
+                self._outer_tids = Recent(2 * XP.MOST_THREADS)
+                self._outer_tids.update(self._read_outer_tids())
         self.records: list[Model] = []
         self.warnings: list[Notice] = []
         self._coverage: dict[str | None, CoverageRecord] = {}
-        self._named_threads: set[int] = set()
-        self._unknown_threads: set[int] = set()
+        self._named_threads: Recent[int, None] = Recent(2 * XP.MOST_THREADS)
+        self._unknown_threads: Recent[int, None] = Recent()
+        self._unknown_count = 0
         self._dropped = 0
         self._ring = Ring(
             self,
@@ -130,7 +135,7 @@ class Stream(Decider):
         counts.update(
             unflushed=cuda.state == XP.CUDA_RUNNING, unaligned=cuda.clock != XP.CLOCK_ALIGNED
         )
-        return counts + Counter(unknown_threads=len(self._unknown_threads))
+        return counts + Counter(unknown_threads=self._unknown_count)
 
     def cuda_status(self) -> Any:
         return self._ring.cuda_status()
@@ -182,7 +187,8 @@ class Stream(Decider):
 
     def meet_thread(self, own_tid: int) -> int:
         if (tid := self._outer_tid(own_tid)) is None:
-            self._unknown_threads.add(own_tid)
+            self._unknown_count += own_tid not in self._unknown_threads
+            self._unknown_threads[own_tid] = None
             return own_tid
         is_unnamed = self._names_threads and tid not in self._named_threads
         if is_unnamed and self._process and (name := self._process.thread_name(tid)):
@@ -194,7 +200,7 @@ class Stream(Decider):
     ) -> None:
         if kind == XP.ENTRY_THREAD_NAME:
             if (tid := self._outer_tid(identifier)) is not None and tid < 2**32:
-                self._named_threads.add(tid)
+                self._named_threads[tid] = None
                 self.records.append(ThreadRecord(pid=self._pid, tid=tid, name=name))
         elif kind in (XP.ENTRY_SELECTED, XP.ENTRY_RAN):
             self.declare_function(name, domain or None, has_run=kind == XP.ENTRY_RAN)
@@ -222,15 +228,16 @@ class Stream(Decider):
     def _outer_tid(self, own_tid: int) -> int | None:
         if self._outer_tids is None:
             return own_tid
-        if own_tid not in self._outer_tids:
-            self._outer_tids |= self._read_outer_tids()
+        # A thread that has ended may have left its id to another.
+        known = self._outer_tids.get(own_tid)
+        if known is None or not os.path.exists(f"/proc/{self._pid}/task/{known}"):
+            self._outer_tids.update(self._read_outer_tids())
         return self._outer_tids.get(own_tid)
 
     def _read_outer_tids(self) -> dict[int, int]:
         tids = {}
         for tid in self._process.thread_ids() if self._process else ():
             with suppress(OSError, KeyError):
-                tids[
-                    int(read_status(f"/proc/{self._pid}/task/{tid}/status")["NSpid"].split()[-1])
-                ] = tid
+                ids = read_status(f"/proc/{self._pid}/task/{tid}/status")["NSpid"]
+                tids[int(ids.split()[-1])] = tid
         return tids

@@ -1,11 +1,17 @@
 """The few offsets into kernel structures that the programs need, from the kernel's BTF."""
 
 import struct
+from functools import cache
 from pathlib import Path
 
 from xprobe.errors import Code, XprobeError
 
 _BTF = Path("/sys/kernel/btf/vmlinux")
+# Every one that is named below. A pass over the BTF is slow, so one finds them all.
+_STRUCTURES = (
+    "task_struct signal_struct pid upid files_struct fdtable file inode dentry mount socket "
+    "sock_common"
+)
 _STRUCT, _UNION = 4, 5
 # Bytes that follow a type's header, by kind: once, and for each member.
 _FIXED = {1: 4, 3: 12, 14: 4, 17: 4}
@@ -22,10 +28,15 @@ def task_state_layout() -> dict[str, int]:
     return _offsets({"TASK_STATE": "task_struct.__state"})
 
 
+def exit_layout() -> dict[str, int]:
+    """For `is_ending` in common.c. Without them, a dead child's pid counts until it is removed."""
+    return _offsets({"TASK_SIGNAL": "task_struct.signal", "SIGNAL_LIVE": "signal_struct.live"})
+
+
 def pid_layout() -> dict[str, int]:
     """The definitions that `outer_tid` in common.c needs."""
     try:
-        found = _structures(_BTF.read_bytes(), "task_struct pid upid")
+        found = _structures()
         return {
             "TASK_THREAD_PID": found["task_struct"]["thread_pid"],
             "PID_LEVEL": found["pid"]["level"],
@@ -66,13 +77,15 @@ def _offsets(members: dict[str, str]) -> dict[str, int]:
     """All of them, or none."""
     places = {name: each.split(".") for name, each in members.items()}
     try:
-        found = _structures(_BTF.read_bytes(), " ".join(each[0] for each in places.values()))
+        found = _structures()
         return {name: found[structure][member] for name, (structure, member) in places.items()}
     except (OSError, KeyError, struct.error):
         return {}
 
 
-def _structures(btf: bytes, wanted: str) -> dict[str, dict[str, int]]:
+@cache
+def _structures() -> dict[str, dict[str, int]]:
+    btf = _BTF.read_bytes()
     header_size, types_at, types_size, strings_at = struct.unpack_from("<4xIIII", btf)
 
     def text(offset: int) -> str:
@@ -92,7 +105,7 @@ def _structures(btf: bytes, wanted: str) -> dict[str, dict[str, int]]:
 
     bodies: dict[int, tuple[int, int]] = {}
     named: dict[str, tuple[int, int]] = {}
-    names, at, number = set(wanted.split()), header_size + types_at, 0
+    names, at, number = set(_STRUCTURES.split()), header_size + types_at, 0
     while at < header_size + types_at + types_size:
         name, info, size = struct.unpack_from("<III", btf, at)
         kind, count = info >> 24 & 0x1F, info & 0xFFFF

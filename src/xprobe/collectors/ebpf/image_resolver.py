@@ -8,6 +8,7 @@ from xprobe.collectors.ebpf.function_lookup import function_not_found
 from xprobe.collectors.ebpf.functions import function_points
 from xprobe.collectors.ebpf.points import Point, UprobeSite
 from xprobe.collectors.ebpf.usdt import usdt_not_found, usdt_points
+from xprobe.collectors.loading import LOADER, are_program_and_loader
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe
@@ -16,7 +17,6 @@ from xprobe.target.images import Image, mapped_images, not_mapped, select_images
 from xprobe.target.linux import MACHINE
 from xprobe.target.process import Process
 
-_LOADER = Pattern("ld-*")
 _LOADER_HOOK = parse_selector("uprobe:*:_dl_debug_state")
 
 
@@ -43,7 +43,7 @@ class ImageResolver:
     @property
     def awaits_images(self) -> bool:
         """Being held has its costs, so a glob waits only for the libraries of start-up."""
-        is_starting = len(self._mapped) <= 2 and bool(select_images(self._mapped, _LOADER))
+        is_starting = are_program_and_loader(self._mapped)
         has_glob = any(_binary_of(selector).is_glob for selector in self._selectors)
         return bool(self.unresolved()) or (has_glob and is_starting)
 
@@ -68,7 +68,7 @@ class ImageResolver:
 
     def loader_hooks(self) -> list[Point]:
         """The function that a dynamic loader calls, for debuggers, around each load."""
-        for image in select_images(self._mapped, _LOADER):
+        for image in select_images(self._mapped, LOADER):
             if image.identity not in self._loaders:
                 binary, probe = Binary(image), Probe(kind="loader", name="")
                 offsets = [

@@ -57,7 +57,11 @@ class Members:
     def editing(self, pid: int) -> Iterator[Any]:
         """Its `struct xp_member`."""
         entry = (xp.member * 1)()
-        kernel.read_map(self._fd, self._keys[pid], entry)
+        try:
+            kernel.read_map(self._fd, self._keys[pid], entry)
+        except FileNotFoundError:  # it has ended, and the kernel has seen its pid reused
+            yield entry[0]
+            return
         before = bytes(entry)
         yield entry[0]
         if bytes(entry) != before:

@@ -12,6 +12,7 @@ from typing import Any
 from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.bcc_loader import compile_programs, explained, load_bcc
 from xprobe.collectors.ebpf.btf import (
+    exit_layout,
     file_layout,
     pid_layout,
     signal_mask_layout,
@@ -20,8 +21,8 @@ from xprobe.collectors.ebpf.btf import (
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.members import Members, namespace_of
 from xprobe.collectors.ebpf.points import Point, UprobeSite
+from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
-from xprobe.target.process import Process
 
 _SOURCES = {
     "function": "uprobes.c",
@@ -62,7 +63,7 @@ def _zero_tallies() -> Any:
 
 class Program:
     def __init__(
-        self, kinds: Iterable[str], capacity: Capacity, process: Process, pauses: bool
+        self, kinds: Iterable[str], capacity: Capacity, request: Request, pauses: bool
     ) -> None:
         self.capacity = capacity
         self._links: list[int] = []
@@ -71,7 +72,7 @@ class Program:
         self._closer = ThreadPoolExecutor(16)
         self._programs: dict[str, int] = {}
         self._sites_used = self._operands_used = 0
-        namespace = namespace_of(process)
+        namespace = namespace_of(request.process)
         histograms = capacity.slots if capacity.histograms else 1
         definitions = {
             "RING_BYTES": capacity.ring_bytes,
@@ -82,6 +83,7 @@ class Program:
             "POSSIBLE_CPUS": max(kernel.possible_cpus()) + 1,
         } | (pid_layout() if namespace and namespace.depth else {})
         definitions |= signal_mask_layout() if pauses else {}
+        definitions |= exit_layout() if request.children else {}
         definitions |= task_state_layout() if "sched" in kinds else {}
         sources = sorted({_SOURCES[kind] for kind in kinds} | {"family.c"})
         if "syscalls.c" in sources:

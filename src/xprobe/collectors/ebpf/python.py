@@ -7,6 +7,7 @@ from typing import Any
 from xprobe.collectors.ebpf.binary import Binary
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point, UprobeSite, Value
+from xprobe.collectors.loading import is_starting
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
@@ -20,8 +21,10 @@ _THREAD_FIELDS = {9: 176, 10: 176, 11: 152, 12: 136, 13: 152, 14: 152}
 
 
 def runs_python(process: Process) -> bool:
+    """Not yet, while its libpython is still to be loaded."""
     with suppress(XprobeError):
-        return find_interpreter(process) is not None
+        interpreter = find_interpreter(process)
+        return interpreter is not None and (interpreter.is_loaded or not is_starting(process))
     return False
 
 

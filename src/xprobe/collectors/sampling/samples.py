@@ -1,9 +1,10 @@
-"""Turns what a sampler saw into events, and writes each distinct stack once."""
+"""Turns what a sampler saw into events, and writes a stack once for all that share it."""
 
-from itertools import count
+from itertools import chain, count
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from xprobe.collectors.bounded import Recent
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.events import Event, Frame, Notice, Probe, StackRecord
 
@@ -11,6 +12,7 @@ Sampler = Literal["cpu", "python"]
 
 # xprobe's own thread in a target is no part of the program.
 AGENT_THREAD = "xprobe-agent"
+STACKS_KEPT = 4096
 # Shared, since every sampler and process writes to one capture.
 _STACK_IDS = count(1)
 # A model hashes slowly, and a stack has many frames.
@@ -24,10 +26,15 @@ class Stack(NamedTuple):
 
 
 class SampleWriter:
+    """A stack that it has forgotten is written again, under a new id.
+
+    It holds each record that a later sample may name, so a filter may hold them weakly.
+    """
+
     def __init__(self, sampler: Sampler, request: Request) -> None:
         self._sampler = sampler
         self._selector = f"{sampler}:sample"
-        self._ids: dict[tuple[object, ...], int] = {}
+        self._records: Recent[tuple[object, ...], StackRecord] = Recent(STACKS_KEPT)
         self.has_samples = False
         self.probe = Probe(
             kind="sample",
@@ -40,13 +47,16 @@ class SampleWriter:
         self.has_samples = True
         if not all(sink.room()):
             return
-        key = stack.cut_off, stack.has_gaps, *map(_IDENTITY, stack.frames)
-        if (stack_id := self._ids.get(key)) is None:
-            stack_id = self._ids[key] = next(_STACK_IDS)
-            cut_off, has_gaps = stack.cut_off or None, stack.has_gaps or None
-            sink.describe(
-                StackRecord(id=stack_id, frames=[*stack.frames], cut_off=cut_off, has_gaps=has_gaps)
+        key = stack.cut_off, stack.has_gaps, *chain.from_iterable(map(_IDENTITY, stack.frames))
+        if (record := self._records.get(key)) is None:
+            record = StackRecord(
+                id=next(_STACK_IDS),
+                frames=[*stack.frames],
+                cut_off=stack.cut_off or None,
+                has_gaps=stack.has_gaps or None,
             )
+            sink.describe(record)
+        self._records[key] = record
         sink.emit(
             Event(
                 kind="sample",
@@ -55,7 +65,7 @@ class SampleWriter:
                 pid=pid,
                 tid=tid,
                 name=self._sampler,
-                attrs={"sampler": self._sampler, "stack": stack_id, **attrs},
+                attrs={"sampler": self._sampler, "stack": record.id, **attrs},
             )
         )
 

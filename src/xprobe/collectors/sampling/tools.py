@@ -4,11 +4,9 @@ import os
 import re
 import signal
 import subprocess
-import time
 from collections.abc import Sequence
-from functools import cache
 
-from xprobe.target.linux import monotonic_offset_ns, syscall
+from xprobe.target.linux import syscall
 from xprobe.text import decode, shorten
 
 Tool = subprocess.Popen[bytes]
@@ -17,12 +15,6 @@ Tool = subprocess.Popen[bytes]
 PATIENCE_S = 30.0
 
 _SET_PARENT_DEATH_SIGNAL = 1
-_offset_ns = cache(monotonic_offset_ns)
-
-
-def now_ns() -> int:
-    """On the host's CLOCK_MONOTONIC."""
-    return time.monotonic_ns() - _offset_ns()
 
 
 def start_tool(command: Sequence[str], stderr: int, pass_fds: Sequence[int] = ()) -> Tool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xprobe.collectors.protocol import Birth
 from xprobe.target.process import Mapping
 
 _STREAM_HEADER_BYTES = 16
@@ -58,8 +59,8 @@ class Named:
     tid: int
     name: bytes | None
     is_exec: bool = False
-    # The process that made it, if it is new.
-    parent: int | None = None
+    # Of a new one, whose parent is the process that made it.
+    birth: Birth | None = None
 
 
 Record = Sample | Mapped | Named
@@ -68,6 +69,8 @@ Record = Sample | Mapped | Named
 class Decoder:
     def __init__(self) -> None:
         self.was_throttled = False
+        # Of the records that have left.
+        self.latest_ns = 0
         self._lost = {_LOST: 0, _LOST_SAMPLES: 0}
         self._skip = _STREAM_HEADER_BYTES
         self._type = self._register_mask = 0
@@ -99,6 +102,7 @@ class Decoder:
 
     def _end_round(self) -> list[Record]:
         ended, self._round = self._round, []
+        self.latest_ns = max([self.latest_ns, *(ts_ns for ts_ns, _ in ended)])
         return [record for _, record in sorted(ended, key=lambda each: each[0])]
 
     def _decode(self, kind: int, flags: int, body: bytes) -> None:
@@ -149,8 +153,8 @@ class Decoder:
 
 def _change(kind: int, flags: int, body: bytes) -> Mapped | Named:
     if kind == _FORK:
-        pid, parent, tid = struct.unpack_from("III", body)
-        return Named(pid, tid, None, parent=parent)
+        pid, parent, tid, ts_ns = struct.unpack_from("III4xQ", body)
+        return Named(pid, tid, None, birth=Birth(parent, ts_ns))
     pid, tid = struct.unpack_from("II", body)
     if kind == _COMM:
         return Named(pid, tid, body[8:].partition(b"\0")[0], bool(flags & _IS_EXEC))

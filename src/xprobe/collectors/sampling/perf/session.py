@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 
-from xprobe.collectors.protocol import Request, Session, Sink
+from xprobe.collectors.bounded import Recent
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.protocol import Birth, Request, Session, Sink
 from xprobe.collectors.sampling.perf import host
 from xprobe.collectors.sampling.perf.address_space import AddressSpace
 from xprobe.collectors.sampling.perf.child import PerfChild
@@ -18,7 +20,6 @@ from xprobe.collectors.sampling.perf.records import Decoder, Mapped, Named, Reco
 from xprobe.collectors.sampling.perf.spaces import Spaces
 from xprobe.collectors.sampling.perf.unwinding import follow_chain, unwind_copy
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
-from xprobe.collectors.sampling.tools import now_ns
 from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Notice, Probe
 from xprobe.target.linux import MACHINE
@@ -48,16 +49,16 @@ class PerfSession(Session):
         self._writer, self._decoder = SampleWriter("cpu", request), Decoder()
         self._resources = ExitStack()
         self._waiting: deque[Record] = deque()
-        self._agent_threads: set[int] = set()
+        self._agent_threads: Recent[int, None] = Recent()
         self._warnings: list[Notice] = []
         self._reported_loss = 0
         self._wake_at = 0.0
         self._stopped_ns: int | None = None
         self._failure: XprobeError | None = None
         self._first_pids = {each.pid for each in request.processes}
-        self._born: set[int] = set()
-        self._admitted: set[int] = set()
-        self._births: dict[int, int] = {}
+        # Children that were admitted, and whose birth perf has not reported.
+        self._unborn: Recent[int, None] = Recent()
+        self._births: dict[int, Birth] = {}
 
     def probes(self) -> Sequence[Probe]:
         return [self._writer.probe]
@@ -69,7 +70,7 @@ class PerfSession(Session):
         is_over = self._stopped_ns is not None and self._child.has_ended and not self._waiting
         missed = [
             Notice.process_left_out(pid, "cpu:sample", "perf did not see it start.")
-            for pid in (sorted(self._admitted - self._born)[:_MOST_NAMED] if is_over else ())
+            for pid in (sorted(self._unborn)[:_MOST_NAMED] if is_over else ())
         ]
         return self._warnings + throttled * self._decoder.was_throttled + failed + missed
 
@@ -95,14 +96,16 @@ class PerfSession(Session):
             self._process.require_alive()
             raise
 
-    def births(self) -> dict[int, int]:
+    def births(self) -> dict[int, Birth]:
         births, self._births = self._births, {}
         return births
 
     def admit(self, process: Process, held: bool) -> None:
-        self._admitted.add(process.pid)
+        if process.pid not in self._spaces.by_pid:
+            self._unborn[process.pid] = None
 
     def release(self, pid: int) -> None:
+        self._first_pids.discard(pid)
         self._spaces.end(pid)
 
     def drain(self, sink: Sink) -> bool:
@@ -111,13 +114,15 @@ class PerfSession(Session):
         is_busy = bool(self._waiting) or (not self._child.has_ended and self._read())
         while self._waiting and time.monotonic() < end:
             self._take(sink, self._waiting.popleft())
+        if not self._waiting:
+            self._spaces.forget_ended(self._decoder.latest_ns)
         if lost := self._decoder.lost - self._reported_loss:
             self._reported_loss += lost
             sink.lost(lost)
         return is_busy or bool(self._waiting)
 
     def stop(self) -> None:
-        self._stopped_ns = now_ns()
+        self._stopped_ns = host_monotonic_ns()
         self._child.tell("stop")
 
     def close(self) -> None:
@@ -183,19 +188,19 @@ class PerfSession(Session):
 
     def _take(self, sink: Sink, record: Record) -> None:
         # New threads inherit the event, and so do child processes.
-        if isinstance(record, Named) and record.parent and self._is_child(record):
-            self._spaces.fork(record.parent, record.pid)
-            self._born.add(record.pid)
-            self._births[record.pid] = record.parent
+        if isinstance(record, Named) and record.birth and self._is_child(record.pid, record.birth):
+            self._spaces.fork(record.birth.parent, record.pid)
+            self._unborn.pop(record.pid, None)
+            self._births[record.pid] = record.birth
         if not (space := self._spaces.by_pid.get(record.pid)):
             return
         if isinstance(record, Mapped):
             space.map(record.mapping)
             self._follow.cache_clear()
         elif isinstance(record, Named):
-            self._agent_threads.discard(record.tid)
+            self._agent_threads.pop(record.tid, None)
             if record.name == AGENT_THREAD.encode():
-                self._agent_threads.add(record.tid)
+                self._agent_threads[record.tid] = None
             if record.is_exec:
                 space.forget()
                 self._follow.cache_clear()
@@ -203,8 +208,8 @@ class PerfSession(Session):
             stack = self._stack(space, record)
             self._writer.write(sink, record.ts_ns, record.pid, record.tid, stack)
 
-    def _is_child(self, record: Named) -> bool:
-        is_new = record.pid != record.parent and record.pid not in self._first_pids
+    def _is_child(self, pid: int, birth: Birth) -> bool:
+        is_new = birth.parent not in (0, pid) and pid not in self._first_pids
         return self._request.children and is_new
 
     def _stack(self, space: AddressSpace, sample: Sample) -> Stack:

@@ -1,16 +1,17 @@
 """The address space of each process that perf samples."""
 
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.sampling.perf.address_space import AddressSpace, Binaries
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.errors import XprobeError
 from xprobe.target.process import Process
 
-# The samples of a process can arrive after its end, so this many are remembered.
-_ENDED_KEPT = 512
+# How far perf's records can be out of order, with much to spare.
+_DISORDER_NS = 10**9
 
 
 class Spaces:
@@ -18,7 +19,7 @@ class Spaces:
         binaries: Binaries = {}
         self._files = {each.pid: TargetFiles(each) for each in processes}
         self.by_pid = {pid: AddressSpace(files, binaries) for pid, files in self._files.items()}
-        self._ended: deque[int] = deque()
+        self._ended_ns: dict[int, int] = {}
 
     def fork(self, parent: int, pid: int) -> None:
         if parent not in self.by_pid:
@@ -31,10 +32,14 @@ class Spaces:
             self.end(pid)
 
     def end(self, pid: int) -> None:
-        if pid not in self._ended:
-            self._ended.append(pid)
-        if len(self._ended) > _ENDED_KEPT:
-            self._forget(self._ended[0])
+        """Its samples may be yet to come."""
+        self._ended_ns.setdefault(pid, host_monotonic_ns())
+
+    def forget_ended(self, taken_until_ns: int) -> None:
+        """Those that have no more records to come."""
+        before_ns = taken_until_ns - _DISORDER_NS
+        for pid in list(takewhile(lambda pid: self._ended_ns[pid] < before_ns, self._ended_ns)):
+            self._forget(pid)
 
     def close(self) -> None:
         for pid in list(self._files):
@@ -42,7 +47,6 @@ class Spaces:
 
     def _forget(self, pid: int) -> None:
         self.by_pid.pop(pid, None)
-        if pid in self._ended:
-            self._ended.remove(pid)
+        self._ended_ns.pop(pid, None)
         if files := self._files.pop(pid, None):
             files.close()

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from xprobe.collectors.sampling.tools import PATIENCE_S, end_tool, now_ns, start_tool
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.sampling.tools import PATIENCE_S, end_tool, start_tool
 from xprobe.target.linux import memfd_create
 
 _THREAD = re.compile(r"thread \((0x[0-9A-F]+|\d+)\)")
@@ -32,14 +33,14 @@ class Run:
     def __init__(self, command: list[str]) -> None:
         self.said = b""
         self.start_up_cpu_s = 0.0
-        self.started_ns = self.ended_ns = now_ns()
+        self.started_ns = self.ended_ns = host_monotonic_ns()
         self._profile = memfd_create("py-spy-profile")
         output = ["--threads", "--format=speedscope", f"--output=/proc/self/fd/{self._profile}"]
         self._tool = start_tool([*command, *output], subprocess.STDOUT, [self._profile])
 
     def await_sampling(self) -> bool:
         is_sampling = self._listen(until=b"Sampling process")
-        self.started_ns = self.ended_ns = now_ns()
+        self.started_ns = self.ended_ns = host_monotonic_ns()
         with suppress(OSError):
             files = Path(f"/proc/{self._tool.pid}/task").glob("*/schedstat")
             self.start_up_cpu_s = sum(int(each.read_bytes().split()[0]) for each in files) / 1e9
@@ -51,7 +52,7 @@ class Run:
     def interrupt(self) -> None:
         """It keeps no sample from then on."""
         self._tool.send_signal(signal.SIGINT)
-        self.ended_ns = now_ns()
+        self.ended_ns = host_monotonic_ns()
 
     def finish(self) -> dict[str, list[RawStack]] | None:
         """Each thread's stacks in the order taken, by its tid or pthread_t. None if it failed."""

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request, Session, Sink
 from xprobe.collectors.sampling.pyspy import host
 from xprobe.collectors.sampling.pyspy.relay import Relay, Taken
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.samples import SampleWriter, Stack
 from xprobe.collectors.sampling.target_files import TargetFiles
-from xprobe.collectors.sampling.tools import now_ns
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.target.python import python_version
@@ -83,7 +83,7 @@ class PySpySession(Session):
 
     def start(self) -> None:
         relay = self._relay
-        self._started_ns = now_ns()
+        self._started_ns = host_monotonic_ns()
         relay.runs_python()
         relay.start()
         self._resources.callback(self.stop)

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from xprobe.collectors.sampling.tools import now_ns
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.target.linux import MACHINE, read_status
 from xprobe.target.process import Process
 
@@ -36,8 +36,8 @@ class Threads:
                     self._readings[tid] = [(self._read_at_ns, 0)] if self._read_at_ns else []
                 running, waiting, turns = map(int, Path(task, "schedstat").read_bytes().split())
                 if turns:  # a kernel that does not count gives zeros
-                    self._readings[tid].append((now_ns(), running + waiting))
-        self._read_at_ns = now_ns()
+                    self._readings[tid].append((host_monotonic_ns(), running + waiting))
+        self._read_at_ns = host_monotonic_ns()
 
     def forget_before(self, ts_ns: int) -> None:
         for tid, readings in list(self._readings.items()):
@@ -45,6 +45,7 @@ class Threads:
             if len(readings) < 2 and not os.path.exists(f"/proc/{self._process.pid}/task/{tid}"):
                 del self._readings[tid]
         self._tids = {own: tid for own, tid in self._tids.items() if tid in self._readings}
+        self._by_pthread = {at: t for at, t in self._by_pthread.items() if t in self._readings}
 
     def tid_of(self, thread: str) -> int | None:
         """py-spy gives the tid as the target sees it, or before Python 3.11 the pthread_t."""

@@ -1,0 +1,88 @@
+"""What several sessions come to together."""
+
+from collections.abc import Iterable, Sequence
+
+from xprobe.collectors.bounded import add_warnings, merge_summaries
+from xprobe.collectors.protocol import Session, Sink
+from xprobe.errors import XprobeError
+from xprobe.events import Injection, Notice, Probe, Summary
+from xprobe.selectors import Selector
+
+
+def probes_of(sessions: Iterable[Session]) -> list[Probe]:
+    """Each process measures the cost of a probe anew, and the first figure stands."""
+    found: dict[str, Probe] = {}
+    for probe in (each for session in sessions for each in session.probes()):
+        key = probe.model_dump_json(exclude={"probe_cost_ns"})
+        if key not in found or found[key].probe_cost_ns is None:
+            found[key] = probe
+    return list(found.values())
+
+
+def injection_of(sessions: Iterable[Session]) -> Injection | None:
+    return next(filter(None, (each.injection() for each in sessions)), None)
+
+
+def clock_error_of(sessions: Iterable[Session]) -> int | None:
+    return max(filter(None, (each.clock_error_ns() for each in sessions)), default=None)
+
+
+def silences_of(sessions: Iterable[Session]) -> list[Notice] | None:
+    """A selector is silent only if it was in every process."""
+    each_ones = [own for each in sessions if (own := each.silences()) is not None]
+    if not each_ones:
+        return None
+    return [
+        notice
+        for notice in each_ones[0]
+        if all(any(each.selector == notice.selector for each in own) for own in each_ones)
+    ]
+
+
+def failure_of(sessions: Iterable[Session]) -> XprobeError | None:
+    """It is one only if every process failed."""
+    failures = [each.failure() for each in sessions]
+    return failures[0] if failures and all(failures) else None
+
+
+def summaries_of(sessions: Iterable[Session]) -> list[Summary]:
+    return merge_summaries(each for session in sessions for each in session.summaries())
+
+
+class Ended(Session):
+    """Stands for closed sessions, and keeps none: each holds descriptors and much memory."""
+
+    def __init__(self, sessions: Sequence[Session]) -> None:
+        self._probes, self._injection = probes_of(sessions), injection_of(sessions)
+        self._clock_error_ns, self._silences = clock_error_of(sessions), silences_of(sessions)
+        self._failure, self._summaries = failure_of(sessions), summaries_of(sessions)
+        self._handed_over = sessions[0].handed_over()
+        self._warnings: list[Notice] = []
+        add_warnings(self._warnings, (each for session in sessions for each in session.warnings()))
+
+    def probes(self) -> Sequence[Probe]:
+        return self._probes
+
+    def warnings(self) -> Sequence[Notice]:
+        return self._warnings
+
+    def injection(self) -> Injection | None:
+        return self._injection
+
+    def handed_over(self) -> Sequence[Selector]:
+        return self._handed_over
+
+    def clock_error_ns(self) -> int | None:
+        return self._clock_error_ns
+
+    def silences(self) -> Sequence[Notice] | None:
+        return self._silences
+
+    def failure(self) -> XprobeError | None:
+        return self._failure
+
+    def summaries(self) -> Sequence[Summary]:
+        return self._summaries
+
+    def drain(self, sink: Sink) -> bool:
+        return False
