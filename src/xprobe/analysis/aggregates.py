@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xprobe.analysis.caveats import capture_warnings, measurement_warnings, quality_of
-from xprobe.analysis.measure import nothing_measured
+from xprobe.analysis.nothing_measured import nothing_measured
 from xprobe.analysis.results import QUANTILES, Latency, Measurement, MeasureResult, nearest_rank
 from xprobe.analysis.statistics import largest_first
 from xprobe.capture.source import Source

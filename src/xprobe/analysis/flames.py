@@ -7,15 +7,13 @@ from itertools import groupby
 
 from xprobe.analysis.shapes import Shapes
 from xprobe.analysis.spans import pair_spans
-from xprobe.analysis.stacks import Stacks, name_of
+from xprobe.analysis.stacks import Function, Stacks, function_of
 from xprobe.analysis.tree import call_tree
 from xprobe.capture.database import fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Frame
 
-# Its name, kind and file.
-Function = tuple[str, str | None, str | None]
 Path = tuple[Function, ...]  # outermost first
 
 _CUT_OFF = Frame(name="[cut off]")
@@ -52,7 +50,7 @@ def _of_samples(capture: Capture) -> Iterator[Flame]:
         stack = stacks.get(source, stack_id)
         # Without the mark, the outermost frame that is left would pass for a root.
         frames = [*(stack.frames or [Frame()]), *[_CUT_OFF] * stack.cut_off]
-        return tuple((name_of(each), each.kind, each.file) for each in reversed(frames)), 1
+        return tuple(map(function_of, reversed(frames))), 1
 
     rows = fetch_rows(capture.database, _IN_ORDER)
     for (sampler, index, pid, tid), same in groupby(rows, key=lambda row: row[:4]):

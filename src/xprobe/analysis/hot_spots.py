@@ -7,16 +7,13 @@ from typing import Any
 
 from xprobe.analysis.results import HotSpot, Key, Profile
 from xprobe.analysis.shapes import Shape, id_list
-from xprobe.analysis.stacks import Stack, Stacks, name_of
+from xprobe.analysis.stacks import Function, Stack, Stacks, function_of
 from xprobe.capture.store import Capture
 from xprobe.events import Frame, Notice
 
 _KEYS = ("pid", "tid", "rank")
 # Flawed stacks are worth a warning once they are this much of a sampler's.
 _NOTABLE_SHARE = 0.1
-
-# A frame's name, kind and file. The lines of one function count together.
-_Function = tuple[str, str | None, str | None]
 
 
 def sample_selector(sampler: str) -> str | None:
@@ -73,12 +70,12 @@ def _profile(sampler: str, counted: list[tuple[Stack, int]], fields: dict[str, A
 
 
 def _hot_spots(counted: list[tuple[Stack, int]], samples: int) -> list[HotSpot]:
-    own: Counter[_Function] = Counter()
-    total: Counter[_Function] = Counter()
-    selectors: dict[_Function, set[str | None]] = {}
+    own: Counter[Function] = Counter()
+    total: Counter[Function] = Counter()
+    selectors: dict[Function, set[str | None]] = {}
     for stack, count in counted:
         frames = stack.frames or [Frame()]
-        functions = [(name_of(each), each.kind, each.file) for each in frames]
+        functions = list(map(function_of, frames))
         own[functions[0]] += count
         # A recursive function is on the stack once.
         total.update(dict.fromkeys(functions, count))

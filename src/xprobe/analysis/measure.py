@@ -10,6 +10,7 @@ from xprobe.analysis.coverage import coverage
 from xprobe.analysis.gpu import LAUNCH, gpu_overview
 from xprobe.analysis.hot_spots import profiles, sample_selector
 from xprobe.analysis.narrowing import selector_for
+from xprobe.analysis.nothing_measured import nothing_matched
 from xprobe.analysis.pairs import Pairing
 from xprobe.analysis.policies import CONFIDENCE, parse_policy
 from xprobe.analysis.ranges import place_work
@@ -30,7 +31,7 @@ from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import GPU_WORK_KINDS, Notice
 from xprobe.selectors import Query, Selector
-from xprobe.text import counted, listing
+from xprobe.text import listing
 
 _STEP, _STEPS = re.compile(r"ProfilerStep#\d+"), "ProfilerStep#*"
 
@@ -120,7 +121,7 @@ class Analysis:
 
     def require_samples(self) -> None:
         if not any(each.count for each in self.numbered.values()):
-            raise self._nothing_measured()
+            raise nothing_matched(self._shapes, self._question.query, distinct(self.warnings))
 
     def _choose(self, selectors: Sequence[Selector]) -> list[Shape]:
         chosen: dict[int, Shape] = {}
@@ -232,28 +233,6 @@ class Analysis:
             )
         ]
 
-    def _nothing_measured(self) -> XprobeError:
-        shapes, query, hints = self._shapes, self._question.query, []
-        held: Counter[str] = Counter()
-        for shape in shapes.all:
-            held[f"{shape.kind} {shape.name}"] += shape.events
-        counts = [sum(shape.count(s) for shape in shapes.selected_by(s)) for s in query.selectors]
-        matched = [
-            f"{selector.text} matched {counted(count, 'event')}"
-            for selector, count in zip(query.selectors, counts, strict=True)
-        ]
-        details: dict[str, object] = {"holds": dict(held.most_common(1000))}
-        if query.pair:
-            details |= {"from_events": counts[0], "to_events": counts[1]}
-            if all(counts):
-                hints.append(
-                    "Events pair only within one process. By id, they pair only within one "
-                    "capture; by time, also across captures that share a host and a boot."
-                )
-        holds = listing([f"{name} ({count:,})" for name, count in held.most_common()], 8)
-        hints.append(f"The capture holds {holds or 'no events'}.")
-        return nothing_measured("; ".join(matched), hints, distinct(self.warnings), details)
-
 
 def _instant_selector(kind: str, name: str) -> str | None:
     return sample_selector(name) if kind == "sample" else selector_for(kind, name, True)
@@ -274,14 +253,3 @@ def _as_selected(shape: Shape, selectors: Sequence[Selector]) -> Shape:
     if variants == {"mark"}:
         return replace(shape, begins=0, ends=0)
     return replace(shape, instants=0) if variants == {"range"} else shape
-
-
-def nothing_measured(
-    matched: str, hints: list[str], warnings: list[Notice], details: dict[str, object]
-) -> XprobeError:
-    return XprobeError(
-        Code.NO_MATCHED_SAMPLES,
-        f"There is no latency to measure{': ' if matched else ''}{matched}.",
-        [each.message for each in warnings if each.code != "NO_EVENTS"] + hints,
-        details | {"warnings": [each.model_dump(exclude_none=True) for each in warnings]},
-    )

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 
-from xprobe.analysis.flames import Function, Path, flames
+from xprobe.analysis.flames import Path, flames
 from xprobe.analysis.report_results import FlameGraph, FlameNode
+from xprobe.analysis.stacks import Function
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 

@@ -9,6 +9,8 @@ from xprobe.capture.store import Capture
 from xprobe.events import Frame, StackRecord
 
 UNKNOWN = "[unknown]"
+# A frame's name, kind and file. The lines of one function count together.
+Function = tuple[str, str | None, str | None]
 
 
 class Stack(NamedTuple):
@@ -80,6 +82,10 @@ class Stacks:
 
 def name_of(frame: Frame) -> str:
     return frame.name or UNKNOWN
+
+
+def function_of(frame: Frame) -> Function:
+    return name_of(frame), frame.kind, frame.file
 
 
 def _stack(record: StackRecord) -> Stack:

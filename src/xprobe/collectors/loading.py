@@ -1,13 +1,15 @@
-"""A process that has only just called exec, and cannot yet be judged by its libraries."""
+"""A process just before or after its exec, which cannot yet be judged by its libraries."""
 
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.selectors import Pattern
 from xprobe.target.images import Image, mapped_images, select_images
+from xprobe.target.linux import syscall
 from xprobe.target.process import Process
 
 LOADER = Pattern("ld-*")
+_COMPARE_MEMORY = 1
 
 
 def are_program_and_loader(images: list[Image]) -> bool:
@@ -16,5 +18,12 @@ def are_program_and_loader(images: list[Image]) -> bool:
 
 def is_starting(process: Process) -> bool:
     with suppress(XprobeError):
-        return are_program_and_loader(mapped_images(process))
+        return _has_parents_memory(process) or are_program_and_loader(mapped_images(process))
+    return False
+
+
+def _has_parents_memory(process: Process) -> bool:
+    """As after vfork, when whatever is done to its memory is done to its parent's."""
+    with suppress(OSError):
+        return syscall("kcmp", process.pid, process.parent(), _COMPARE_MEMORY, 0, 0) == 0
     return False

@@ -177,6 +177,10 @@ class EachProcess(Session):
             each.faults_of_children() > before for each, before in self._faults.items()
         )
 
+    def _has_moved_on(self, child: Process) -> bool:
+        """To another program, for which it will be a candidate again."""
+        return is_starting(child) or not self._suits(child)
+
     def _suits(self, process: Process) -> bool:
         try:
             return self._collector.suits(process, self._request.selectors)
@@ -216,8 +220,7 @@ class EachProcess(Session):
             yield
         except XprobeError as error:
             self._first_error = self._first_error or error
-            # A child may have gone on to another program, which has nothing to record.
-            if not process.has_exited() and (not is_newcomer or self._suits(process)):
+            if not process.has_exited() and not (is_newcomer and self._has_moved_on(process)):
                 notice = Notice.process_left_out(process.pid, self._texts, Notice.of(error).message)
                 add_warnings(self._notices, [notice])
             if session := self._live.pop(process, None):

@@ -50,6 +50,10 @@ class Family:
     def processes(self) -> list[Process]:
         return [each.process for each in self.members.values()]
 
+    def first_living_target(self) -> Process:
+        """Or else the first."""
+        return next((each for each in self.targets if not each.has_exited()), self.targets[0])
+
     def descendants(self) -> list[Process]:
         return [each for each in self.processes() if each not in self.targets]
 

@@ -97,7 +97,7 @@ class Follower:
         self._is_to_suspend = True
 
     def _serve(self, hold: Hold, pid: int, spans_may_be_open: Callable[[], bool]) -> None:
-        began_ns, family = time.monotonic_ns(), self._family
+        began_ns, family = time.monotonic_ns() - hold.waited_ns(), self._family
         if member := family.members.get(pid):
             member.images.has_news(thorough=True)
             self._tell(member, held=True)

@@ -99,6 +99,10 @@ class Hold:
             self._is_neglected = False
             return self._taken.pid if self._taken else None
 
+    def waited_ns(self) -> int:
+        """For how long the one that was taken has been held."""
+        return int((time.monotonic() - self._taken.since) * 1e9) if self._taken else 0
+
     def resume(self, watch: Watch) -> None:
         with self._change:
             if self._taken:

@@ -1,11 +1,9 @@
 """Hands each selector to the collector that claims it."""
 
-import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
-from xprobe.agent.python_site import with_builtins
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Birth, Collector, Request, Session
 from xprobe.collectors.registry import Registry, blamed_on
@@ -14,7 +12,10 @@ from xprobe.events import Injection, Notice, Probe
 from xprobe.recording.each_process import EachProcess, Unheld
 from xprobe.recording.family import Family
 from xprobe.recording.options import Options
-from xprobe.selectors import Selector, parse_selector
+from xprobe.recording.outcomes import injection_of
+from xprobe.recording.selection import choose_selectors, joins_overview
+from xprobe.recording.selection import launch_environment as launch_environment
+from xprobe.selectors import Selector
 from xprobe.target.process import Process
 
 
@@ -40,10 +41,10 @@ class Plan:
             if self._is_overview
             and options.inject is None
             and not options.aggregate
-            and not _joins_overview(collector, options, launched)
+            and not joins_overview(collector, options, launched)
             for notice in collector.when_left_out(process)
         ]
-        for selector in _selectors(registry, options, [] if launched else family.processes()):
+        for selector in choose_selectors(registry, options, [] if launched else family.processes()):
             name = registry.claimant(selector)
             if options.aggregate and not registry.collectors[name].can_aggregate(selector):
                 raise usage_error(
@@ -52,28 +53,7 @@ class Plan:
                     "out.",
                 )
             self.selectors.setdefault(name, []).append(selector)
-        self._request = Request(
-            process=process,
-            selectors=(),
-            counted=options.query.pair[1] if options.query.pair else None,
-            min_duration_ns=options.recorded_min_duration_ns,
-            aggregate=options.aggregate,
-            span_limit=options.samples if options.aggregate else None,
-            uretprobe=options.uretprobe,
-            buffer_bytes=options.buffer_bytes,
-            launched=launched,
-            environment=environment or {},
-            may_load_code=options.inject is not False,
-            is_overview=self._is_overview,
-            with_ranges=options.by_range,
-            wait_for_binary=options.wait_for_binary,
-            frequency_hz=options.frequency_hz,
-            blocking=options.blocking,
-            python=options.python,
-            others=family.targets[1:],
-            descendants=family.descendants(),
-            children=family.follows,
-        )
+        self._request = _request(family, options, environment)
         for name, selectors in list(self.selectors.items()):
             try:
                 with blamed_on(name):
@@ -148,7 +128,7 @@ class Plan:
         return any(each.needs_injection() for each in self.sessions.values())
 
     def injection(self) -> Injection | None:
-        return next(filter(None, (each.injection() for each in self.sessions.values())), None)
+        return injection_of(self.sessions.values())
 
     def close(self) -> None:
         while self.sessions:
@@ -204,23 +184,32 @@ class Plan:
             raise self.why_empty() or (self._left_out or [_nothing_to_record()])[0]
 
 
-def launch_environment(
-    options: Options, own: Mapping[bytes, bytes], command: str
-) -> dict[bytes, bytes]:
-    """`own`, and what the collectors that will record the command need in it."""
-    registry, environment = Registry(), dict(own)
-    environment |= with_builtins(own) if options.builtins else {}
-    program = shutil.which(command)
-    selectors = _selectors(registry, options, [])
-    for name in (
-        dict.fromkeys(map(registry.claimant, selectors)) if options.inject is not False else ()
-    ):
-        own_selectors = [each for each in selectors if registry.claimant(each) == name]
-        with blamed_on(name):
-            environment |= registry.collectors[name].launch_variables(
-                own_selectors, environment, options.by_range, program
-            )
-    return environment
+def _request(
+    family: Family, options: Options, environment: Mapping[bytes, bytes] | None
+) -> Request:
+    """With no selectors yet."""
+    return Request(
+        process=family.targets[0],
+        selectors=(),
+        counted=options.query.pair[1] if options.query.pair else None,
+        min_duration_ns=options.recorded_min_duration_ns,
+        aggregate=options.aggregate,
+        span_limit=options.samples if options.aggregate else None,
+        uretprobe=options.uretprobe,
+        buffer_bytes=options.buffer_bytes,
+        launched=environment is not None,
+        environment=environment or {},
+        may_load_code=options.inject is not False,
+        is_overview=not options.query.selectors,
+        with_ranges=options.by_range,
+        wait_for_binary=options.wait_for_binary,
+        frequency_hz=options.frequency_hz,
+        blocking=options.blocking,
+        python=options.python,
+        others=family.targets[1:],
+        descendants=family.descendants(),
+        children=family.follows,
+    )
 
 
 def _resolve(collector: Collector, request: Request) -> Session:
@@ -228,39 +217,6 @@ def _resolve(collector: Collector, request: Request) -> Session:
     if is_one or collector.takes_many(request):
         return collector.resolve(request)
     return EachProcess(collector, request)
-
-
-def _selectors(registry: Registry, options: Options, running: Sequence[Process]) -> list[Selector]:
-    """`running` is empty for a command that has yet to start."""
-    chosen = [*(options.query.selectors or _overview(registry, options, not running))]
-    if not options.explain:
-        return chosen
-    # CUPTI leaves a lasting cost, and cannot filter some of its records and not others.
-    has_cupti = not running or options.inject or any(each.is_gpu for each in chosen)
-    with_gpu = bool(has_cupti) and not options.recorded_min_duration_ns
-    texts: dict[str, None] = {}
-    for collector in registry.collectors.values():
-        for process in [*running, *[None] * (not running)]:
-            try:
-                texts |= dict.fromkeys(collector.context(process, with_gpu))
-            except XprobeError:
-                if not process or process is running[0]:
-                    raise
-    return chosen + [replace(parse_selector(text), is_context=True) for text in texts]
-
-
-def _joins_overview(collector: Collector, options: Options, launched: bool) -> bool:
-    return not collector.loads_code or (launched if options.inject is None else options.inject)
-
-
-def _overview(registry: Registry, options: Options, launched: bool) -> list[Selector]:
-    return [
-        selector
-        for collector in registry.collectors.values()
-        if _joins_overview(collector, options, launched)
-        for selector in map(parse_selector, collector.overview())
-        if not options.aggregate or collector.can_aggregate(selector)
-    ]
 
 
 def _nothing_to_record() -> XprobeError:

@@ -3,37 +3,31 @@
 import os
 import signal
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
 from typing import Protocol
 
 from xprobe.capture.writer import CaptureWriter
-from xprobe.collectors.clock import clock_pair, host_monotonic_ns
-from xprobe.collectors.protocol import Sink
-from xprobe.collectors.registry import blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
-from xprobe.events import Footer, Header, Notice, Pair, Probe, Summary
+from xprobe.events import Footer, Header, Notice, Summary
 from xprobe.recording.family import Family
 from xprobe.recording.follower import Follower
+from xprobe.recording.framing import make_footer, make_header
 from xprobe.recording.launch import Command
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import summaries_of
+from xprobe.recording.pipeline import Pipeline
 from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
-from xprobe.recording.sink import CollectorSink, Totals
-from xprobe.recording.spikes import Spikes
-from xprobe.recording.window_gate import WindowGate
-from xprobe.recording.windows import Schedule
 from xprobe.target.process import Process
-from xprobe.text import listing, valid_unicode
+from xprobe.text import listing
 
 _TICK_S = 0.02
 _FLUSH_S = 0.25
 _CENSUS_S = 1.0
+# Of draining, while a child may be waiting in a hold.
+_LONGEST_TURN_S = 0.25
 
 
 class Observer(Protocol):
@@ -76,7 +70,7 @@ def record(
             observer.injecting([each.pid for each in targets], family.follows, plan.warnings())
         plan.arm()
         follower.prepare()
-        next((each for each in targets if not each.has_exited()), targets[0]).require_alive()
+        family.first_living_target().require_alive()
         if signals.received and command:
             raise KeyboardInterrupt
         with closing(open_capture()) as writer:
@@ -97,19 +91,13 @@ class _Recorder:
     ) -> None:
         self._family, self._command, self._options = family, command, options
         self._plan, self._writer, self._observer = plan, writer, observer
-        self._totals = Totals()
-        self._sinks: dict[str, CollectorSink] = {}
-        # What sessions drain into: the same, behind the filters that the options ask for.
-        self._inlets: dict[str, Sink] = {}
-        self._schedule = Schedule(options.windows, host_monotonic_ns()) if options.windows else None
-        self._spikes = (
-            Spikes(options) if options.explain and options.recorded_min_duration_ns else None
-        )
+        self._pipeline = Pipeline(family, options, plan, writer)
+        self._totals, self._schedule = self._pipeline.totals, self._pipeline.schedule
         self._failure: XprobeError | None = None
-        self._add_sinks()
         self._warnings: list[Notice] = []
         self._leaderless: set[int] = set()
-        self._header = self._make_header()
+        windows = self._schedule.windows if self._schedule else None
+        self._header = make_header(family, options, plan, windows)
 
     def run(self, follower: Follower, signals: StopSignals) -> Recording:
         self._writer.write(self._header.line())
@@ -143,14 +131,17 @@ class _Recorder:
         return Recording(self._header, footer, duration_ns, summaries, signals.received, failure)
 
     def _collect(self, started_ns: int, follower: Follower, signals: StopSignals) -> str:
-        flush_at = census_at = 0.0
+        flush_at = census_at = follow_at = 0.0
         while True:
             if self._schedule:
                 self._schedule.keep(self._plan.tell)
-            busy = self._drain()
+            busy = self._pipeline.drain()
             elapsed_ns = time.monotonic_ns() - started_ns - follower.held_ns
             reason = self._reason_to_stop(elapsed_ns, signals)
-            follower.check(self._spans_may_be_open, is_last=bool(reason))
+            if (began := time.monotonic()) >= follow_at or reason or not busy:
+                follower.check(self._spans_may_be_open, is_last=bool(reason))
+                # The rings fill while new children are seen to, so a backlog then gets as long.
+                follow_at = (now := time.monotonic()) + min(now - began, _LONGEST_TURN_S)
             self._write_descriptions()
             if reason:
                 return reason
@@ -169,27 +160,18 @@ class _Recorder:
                 left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
                 follower.sleep(min(_TICK_S, left_s))
 
-    def _add_sinks(self) -> None:
-        for name, selectors in self._plan.selectors.items():
-            if name not in self._sinks:
-                sink = self._sinks[name] = CollectorSink(
-                    name, selectors, self._writer, self._totals, self._options, self._family
-                )
-                inlet = self._spikes.before(sink) if self._spikes else sink
-                self._inlets[name] = WindowGate(self._schedule, inlet) if self._schedule else inlet
-
     def _take_over(self) -> None:
         try:
             self._plan.take_over(is_armed=True)
         except XprobeError as error:
             self._failure = None if error.code == Code.TARGET_EXITED else error
-        self._add_sinks()
+        self._pipeline.connect()
 
     def _spans_may_be_open(self) -> bool:
         """Unless every begin is written, there is no telling."""
         if self._options.aggregate or self._options.min_duration_ns:
             return True
-        return bool(self._totals.events or self._drain() or self._totals.events)
+        return bool(self._totals.events or self._pipeline.drain() or self._totals.events)
 
     def _reason_to_stop(self, elapsed_ns: int, signals: StopSignals) -> str | None:
         options, totals = self._options, self._totals
@@ -206,33 +188,13 @@ class _Recorder:
             return "windows"
         return "duration" if options.duration_ns and elapsed_ns >= options.duration_ns else None
 
-    def _drain(self) -> bool:
-        busy = False
-        for name, session in self._plan.sessions.items():
-            with blamed_on(name):
-                busy |= session.drain(self._inlets[name])
-        if self._spikes:
-            self._spikes.release()
-        return busy
-
     def _stop(self) -> None:
         self._plan.tell(lambda session: session.stop())
-        while self._drain():
-            pass
-        if self._spikes:
-            self._spikes.release(is_last=True)
-            self._warn(self._spikes.warnings())
-        self._warn(self._schedule.warnings() if self._schedule else [])
+        self._warn(self._pipeline.finish())
         self._take_census(rename=True)
 
     def _silences(self) -> list[Notice]:
-        notices: list[Notice] = []
-        for name, session in self._plan.sessions.items():
-            own = session.silences()
-            named = {each.text for each in self._plan.selectors[name] if not each.is_context}
-            context = {each.text for each in self._plan.selectors[name]} - named
-            found = self._sinks[name].silences() if own is None else own
-            notices += [each for each in found if each.selector not in context]
+        notices = self._pipeline.silences()
         is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
         family = self._family
         if is_silent and self._options.children is None and not family.follows:
@@ -270,55 +232,9 @@ class _Recorder:
                 self._warnings.append(notice)
                 self._observer.warn(notice)
 
-    def _make_header(self) -> Header:
-        host, pair = os.uname(), self._options.query.pair
-        targets = self._family.targets
-        first = next((each for each in targets if not each.has_exited()), targets[0])
-        return Header(
-            capture_id=str(uuid.uuid4()),
-            host=valid_unicode(host.nodename),
-            boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-            arch=host.machine,
-            tool_version=version("xprobe"),
-            command=first.command(),
-            pid=first.pid,
-            pids=[each.pid for each in targets] if len(targets) > 1 else None,
-            children=self._family.follows or None,
-            windows=self._schedule.windows if self._schedule else None,
-            selectors=self._plan.selector_texts(),
-            context=self._plan.context_texts() if self._options.explain else None,
-            pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=self._options.match),
-            min_duration_ns=self._options.min_duration_ns,
-            start_ns=self._plan.start_ns,
-            injection=self._plan.injection(),
-            clock_pairs=[clock_pair()],
-            probes=_without_sites(self._plan.probes()),
-            warnings=self._plan.warnings(),
-        )
-
     def _write_footer(self, reason: str) -> Footer:
         self._warn(self._plan.warnings())
-        announced = {(probe.kind, probe.id) for probe in self._header.probes}
-        late = [probe for probe in self._plan.probes() if (probe.kind, probe.id) not in announced]
-        footer = Footer(
-            events=self._totals.events,
-            validated=self._totals.validated,
-            dropped=dict(self._totals.dropped),
-            stop_reason=reason,
-            exit_status=self._command.exit_status() if self._command else None,
-            end_ns=host_monotonic_ns(),
-            clock_error_ns=max(
-                filter(None, (each.clock_error_ns() for each in self._plan.sessions.values())),
-                default=None,
-            ),
-            clock_pairs=[clock_pair()],
-            probes=_without_sites(late),
-            warnings=self._warnings,
-        )
+        status = self._command.exit_status() if self._command else None
+        footer = make_footer(self._header, self._plan, self._totals, reason, status, self._warnings)
         self._writer.write(footer.line())
         return footer
-
-
-def _without_sites(probes: list[Probe]) -> list[Probe]:
-    """`validate` prints the sites. In a capture they would only make the header long."""
-    return [probe.model_copy(update={"sites": None, "reason": None}) for probe in probes]

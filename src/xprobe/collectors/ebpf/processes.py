@@ -95,16 +95,17 @@ class Processes:
             raise
         self._live[process.pid] = process
         self._attach_all(process)
-        self._locate_gil(process)
+        self._locate_gil(process, unless_inherited=True)
         self._watch_loader(process, held)
 
     def _attach_all(self, process: Process) -> None:
         self._attachments.attach(process, list(self._resolution.points.values()))
 
-    def _locate_gil(self, process: Process) -> None:
+    def _locate_gil(self, process: Process, unless_inherited: bool = False) -> None:
         if gil := self._resolution.gil:
             with self._program.members.editing(process.pid) as member:
-                error = gil.locate(process, member)
+                # Reading its symbols would be most of the time for which a child is held.
+                error = None if unless_inherited and member.runtime else gil.locate(process, member)
             if error and process is not self._target:
                 self._leave_out(process, "python:gil", error)
 

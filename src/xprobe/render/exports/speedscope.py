@@ -5,7 +5,8 @@ from functools import cache
 
 from pydantic_core import to_json
 
-from xprobe.analysis.flames import Function, Path, flames
+from xprobe.analysis.flames import Path, flames
+from xprobe.analysis.stacks import Function
 from xprobe.capture.store import Capture
 
 _SCHEMA = b"https://www.speedscope.app/file-format-schema.json"

@@ -1,0 +1,69 @@
+"""The way from each session to the capture, through the filters that the options ask for."""
+
+from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.protocol import Sink
+from xprobe.collectors.registry import blamed_on
+from xprobe.events import Notice
+from xprobe.recording.family import Family
+from xprobe.recording.options import Options
+from xprobe.recording.plan import Plan
+from xprobe.recording.sink import CollectorSink, Totals
+from xprobe.recording.spikes import Spikes
+from xprobe.recording.window_gate import WindowGate
+from xprobe.recording.windows import Schedule
+
+
+class Pipeline:
+    def __init__(self, family: Family, options: Options, plan: Plan, writer: CaptureWriter) -> None:
+        self._family, self._options, self._plan, self._writer = family, options, plan, writer
+        self.totals = Totals()
+        self.schedule = Schedule(options.windows, host_monotonic_ns()) if options.windows else None
+        self._spikes = (
+            Spikes(options) if options.explain and options.recorded_min_duration_ns else None
+        )
+        self._sinks: dict[str, CollectorSink] = {}
+        # What sessions drain into: the same, behind the filters.
+        self._inlets: dict[str, Sink] = {}
+        self.connect()
+
+    def connect(self) -> None:
+        """Gives a sink to each session that has none."""
+        for name, selectors in self._plan.selectors.items():
+            if name not in self._sinks:
+                sink = self._sinks[name] = CollectorSink(
+                    name, selectors, self._writer, self.totals, self._options, self._family
+                )
+                inlet = self._spikes.before(sink) if self._spikes else sink
+                self._inlets[name] = WindowGate(self.schedule, inlet) if self.schedule else inlet
+
+    def drain(self) -> bool:
+        """True if more is waiting."""
+        busy = False
+        for name, session in self._plan.sessions.items():
+            with blamed_on(name):
+                busy |= session.drain(self._inlets[name])
+        if self._spikes:
+            self._spikes.release()
+        return busy
+
+    def finish(self) -> list[Notice]:
+        """Once the sessions have stopped. Returns the filters' warnings."""
+        while self.drain():
+            pass
+        if self._spikes:
+            self._spikes.release(is_last=True)
+        return [
+            notice for each in (self._spikes, self.schedule) if each for notice in each.warnings()
+        ]
+
+    def silences(self) -> list[Notice]:
+        """Of the selectors that were named."""
+        notices: list[Notice] = []
+        for name, session in self._plan.sessions.items():
+            own = session.silences()
+            named = {each.text for each in self._plan.selectors[name] if not each.is_context}
+            context = {each.text for each in self._plan.selectors[name]} - named
+            found = self._sinks[name].silences() if own is None else own
+            notices += [each for each in found if each.selector not in context]
+        return notices
