@@ -1,0 +1,197 @@
+"""What only shows with time: state that piles up, pids that come again, an xprobe that stops."""
+
+import os
+import signal
+import sys
+import weakref
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+
+from xprobe.collectors import Collector, Request, Session, Sink
+from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
+from xprobe.events import Bucket, Frame, Notice, Summary
+from xprobe.recording import each_process
+from xprobe.recording.hold import Hold
+from xprobe.recording.window_gate import WindowGate
+from xprobe.recording.windows import Schedule, parse_windows
+from xprobe.selectors import parse_selector
+from xprobe.target.process import Process
+
+from support import TARGETS, events, records, selecting, wait_until, warning, xprobe
+
+privileged = pytest.mark.privileged
+# Takes the pid that it is given, by clone3, and makes 37 calls there.
+STRANGER = """
+import ctypes, os, struct, sys
+pid = ctypes.c_int(int(sys.argv[1]))
+arguments = struct.pack("10Q", 0, 0, 0, 0, 17, 0, 0, 0, ctypes.addressof(pid), 1)
+if made := ctypes.PyDLL(None).syscall(435, arguments, ctypes.c_long(len(arguments))):
+    sys.exit(made != pid.value or os.wait()[1])
+[os.getppid() for _ in range(37)]
+print("ready", flush=True)
+sys.stdin.read()
+print("done 0")
+"""
+
+
+def status_of(pid, field):
+    return Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]
+
+
+class Counting(Collector):
+    def __init__(self):
+        self.sessions, self.made = weakref.WeakSet(), 0
+
+    def claims(self, selector):
+        return True
+
+    def resolve(self, request):
+        self.made += 1
+        self.sessions.add(session := Numbered(self.made))
+        return session
+
+
+class Numbered(Session):
+    def __init__(self, number):
+        self.number, self.is_paused = number, False
+
+    def drain(self, sink):
+        return False
+
+    def pause(self):
+        self.is_paused = True
+
+    def warnings(self):
+        return [Notice(code="OWN", message=str(self.number))]
+
+    def summaries(self):
+        times = dict.fromkeys(("total_ns", "min_ns", "max_ns"), self.number)
+        histogram = [Bucket(from_ns=0, to_ns=1024, count=1)]
+        return [Summary(kind="span", name="s", begun=1, count=1, histogram=histogram, **times)]
+
+
+class Kept(Sink):
+    def __init__(self):
+        self.stacks, self.named = set(), []
+
+    def room(self):
+        return 1, 1
+
+    def describe(self, record):
+        self.stacks.add(record.id)
+
+    def emit(self, event):
+        self.named.append(event.attrs["stack"])
+
+
+def test_children_that_ended_leave_their_totals_and_not_their_sessions(monkeypatch):
+    monkeypatch.setattr(each_process, "_SETTLE_S", 0)
+    collector, selectors = Counting(), [parse_selector("span:s")]
+    request = Request(process=Process(os.getppid()), selectors=selectors, children=True)
+    many = each_process.EachProcess(collector, request)
+    many.pause()
+    for _ in range(36):
+        many.admit(Process(os.getpid()), held=False)
+        many.catch_up(nullcontext)
+        assert [each.is_paused for each in collector.sessions] == [True, True]
+        many.release(os.getpid())
+        many.drain(Kept())
+    (summary,) = many.summaries()
+    assert (summary.count, summary.min_ns, summary.max_ns, summary.total_ns) == (37, 1, 37, 703)
+    assert summary.histogram[0].count == 37
+    own = [each.message for each in many.warnings() if each.code == "OWN"]
+    assert (len(own), sum("not listed" in each for each in own)) == (18, 1)
+
+
+def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
+    kept, request = Kept(), Request(process=Process(os.getpid()), selectors=[])
+    gate = WindowGate(Schedule(parse_windows(["1s:1s:1"]), 0), kept)
+    writer = SampleWriter("cpu", request)
+    for number in range(2 * STACKS_KEPT):
+        writer.write(gate, 0, 1, 1, Stack((Frame(name=str(number)),)))
+    assert len(gate._stacks) == STACKS_KEPT
+    for number in (2 * STACKS_KEPT - 1, 0, 0):
+        writer.write(gate, 10**9, 1, 1, Stack((Frame(name=str(number)),)))
+    assert (len(kept.named), len(kept.stacks), set(kept.named)) == (3, 2, kept.stacks)
+
+
+@privileged
+def test_named_samples_keep_their_stacks_in_a_watch_for_spikes(build, start, background, capture):
+    target = start(build("family.c"))
+    options = ["-e", "cpu:sample", "--explain", "--min-duration", "1s", "--children"]
+    tracer = background("trace", "--pid", target.pid, "-o", capture, *options)
+    wait_until(lambda: target.tell("spin", 100) and events(capture, kind="sample"))
+    assert tracer.stop().status == 0
+    stacks = {each["id"] for each in records(capture) if each["kind"] == "stack"}
+    assert {each["attrs"]["stack"] for each in events(capture, kind="sample")} == stacks
+
+
+@privileged
+def test_a_held_child_keeps_no_other_process_waiting(build, start):
+    forking, signalled = start(build("family.c")), start(build("family.c"))
+    hold = Hold([Process(forking.pid), Process(signalled.pid)])
+    try:
+        forking.process.stdin.write(b"fork 1\n")
+        forking.process.stdin.flush()
+        child = wait_until(hold.take)
+        os.kill(signalled.pid, signal.SIGWINCH)
+        wait_until(lambda: status_of(signalled.pid, "ShdPnd") == "0" * 16)
+        wait_until(lambda: status_of(signalled.pid, "State") == "S")
+        assert (signalled.tell("self", 1), status_of(child, "State")) == ("0 0", "t")
+    finally:
+        hold.end()
+    assert forking.read() == f"{child} 0"
+
+
+@privileged
+def test_ctrl_z_stops_xprobe_alone(build, start, recording):
+    target = start(build("family.c"))
+    tracer = recording(target, "-e", "uprobe:family:work", "--children", process_group=0)
+    tracer.process.send_signal(signal.SIGTSTP)
+    wait_until(lambda: status_of(tracer.process.pid, "State") == "T")
+    assert status_of(target.pid, "TracerPid") == "0"
+    assert target.tell("thread", 5).endswith(" 0")
+    tracer.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: status_of(target.pid, "TracerPid") != "0")
+    target.tell("fork", 37)
+    result = tracer.stop().result()
+    assert [each["count"] for each in result["measurements"]] == [37]
+    assert warning(result, "PROBED_LATE")
+
+
+@privileged
+def test_a_stranger_with_a_dead_childs_pid_is_left_alone(build, start, recording, capture):
+    target = start(build("family.c"))
+    tracer = recording(target, "-e", "syscall:getppid", "--children")
+    tracer.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: status_of(tracer.process.pid, "State") == "T")
+    pid = int(target.tell("fork", 5).split()[0])
+    stranger = start(sys.executable, "-c", "import time; time.sleep(0.05)" + STRANGER, pid)
+    tracer.process.send_signal(signal.SIGCONT)
+    assert [each["count"] for each in tracer.stop().result()["measurements"]] == [5]
+    described = [each for each in records(capture) if each["kind"] == "process"]
+    assert [each["parent"] for each in described if each["pid"] == pid] == [target.pid]
+    stranger.finish()
+
+
+@privileged
+def test_a_python_child_held_at_its_exec_is_not_called_left_out(python_312_or_later, capture):
+    chosen = selecting("uprobe:libc:getppid", "python:gil")
+    command = "sh", "-c", f'"{python_312_or_later}" "{TARGETS / "workers.py"}"; true'
+    assert xprobe("trace", *chosen, "-o", capture, "--", *command).status == 0
+    assert "PROCESS_LEFT_OUT" not in {each["code"] for each in records(capture)[-1]["warnings"]}
+
+
+@privileged
+def test_an_exec_that_loses_the_agent_is_told_even_if_the_process_then_ends(
+    python_312_or_later, start, recording, capture
+):
+    app = start(python_312_or_later, TARGETS / "python_app.py")
+    tracer = recording(app, "-e", "python:python_app:fib")
+    app.tell("fib(2)")
+    app.tell("os.execv('/bin/sh', ['sh', '-c', 'echo; read line; echo done 0'])")
+    wait_until(lambda: any(each.get("command", [""])[0] == "sh" for each in records(capture)))
+    app.finish()
+    assert warning(tracer.wait().result(), "AGENT_DISCONNECTED")
