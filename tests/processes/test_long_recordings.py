@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 
 from xprobe.collectors import Collector, Request, Session, Sink
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
-from xprobe.events import Bucket, Frame, Notice, Summary
-from xprobe.recording import each_process
+from xprobe.events import Bucket, Event, Frame, Notice, Summary
+from xprobe.recording import each_process, spikes
 from xprobe.recording.hold import Hold
+from xprobe.recording.options import Options
 from xprobe.recording.window_gate import WindowGate
 from xprobe.recording.windows import Schedule, parse_windows
-from xprobe.selectors import parse_selector
+from xprobe.selectors import Query, parse_selector
 from xprobe.target.process import Process
 
 from support import TARGETS, events, records, selecting, wait_until, warning, xprobe
@@ -74,10 +76,13 @@ class Numbered(Session):
 
 class Kept(Sink):
     def __init__(self):
-        self.stacks, self.named = set(), []
+        self.stacks, self.named, self.lines = set(), [], b""
 
     def room(self):
-        return 1, 1
+        return 100, 100
+
+    def emit_lines(self, lines, events, samples, new_shape):
+        self.lines += lines
 
     def describe(self, record):
         self.stacks.add(record.id)
@@ -115,6 +120,23 @@ def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
     for number in (2 * STACKS_KEPT - 1, 0, 0):
         writer.write(gate, 10**9, 1, 1, Stack((Frame(name=str(number)),)))
     assert (len(kept.named), len(kept.stacks), set(kept.named)) == (3, 2, kept.stacks)
+
+
+def test_a_spike_waits_for_context_that_is_still_in_a_ring(monkeypatch):
+    monkeypatch.setattr(spikes, "_RELEASE_EVERY_S", 0)
+    watch, kept = spikes.Spikes(Options(query=Query((parse_selector("span:slow"),)))), Kept()
+    began_ns = host_monotonic_ns() - 10**9
+
+    def span(kind, name):
+        fields = {"kind": kind, "pid": 1, "tid": 1, "name": name, "span_id": 1}
+        ends = {"begin": began_ns, "end": began_ns + 1237}
+        return b"".join(Event(phase=p, ts_ns=ns, **fields).line() for p, ns in ends.items())
+
+    watch.take(kept, span("span", "slow"), 1)
+    watch.release(drained_ns=began_ns)
+    watch.take(kept, span("sched", "off_cpu"), 0)
+    watch.release(drained_ns=host_monotonic_ns())
+    assert kept.lines == span("span", "slow") + span("sched", "off_cpu")
 
 
 @privileged

@@ -1,6 +1,6 @@
 """Finds collectors, built in or not, through the entry-point group `xprobe.collectors`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 
@@ -83,6 +83,14 @@ class Registry:
             with blamed_on(name):
                 entries += collector.catalog(process, pattern)
         return entries
+
+
+def attempted_check(name: str, trial: Callable[[], str]) -> Check:
+    """`trial` returns the detail, or raises why the thing is not available."""
+    try:
+        return Check(name=name, status="available", detail=trial())
+    except XprobeError as error:
+        return failed_check(name, error)
 
 
 def failed_check(name: str, error: XprobeError) -> Check:

@@ -25,12 +25,15 @@ class Pipeline:
         self._sinks: dict[str, CollectorSink] = {}
         # What sessions drain into: the same, behind the filters.
         self._inlets: dict[str, Sink] = {}
+        # When each session last had nothing more waiting.
+        self._drained_ns: dict[str, int] = {}
         self.connect()
 
     def connect(self) -> None:
         """Gives a sink to each session that has none."""
         for name, selectors in self._plan.selectors.items():
             if name not in self._sinks:
+                self._drained_ns[name] = 0
                 sink = self._sinks[name] = CollectorSink(
                     name, selectors, self._writer, self.totals, self._options, self._family
                 )
@@ -39,12 +42,15 @@ class Pipeline:
 
     def drain(self) -> bool:
         """True if more is waiting."""
-        busy = False
+        busy, now_ns = False, host_monotonic_ns()
         for name, session in self._plan.sessions.items():
             with blamed_on(name):
-                busy |= session.drain(self._inlets[name])
+                if session.drain(self._inlets[name]):
+                    busy = True
+                else:
+                    self._drained_ns[name] = now_ns
         if self._spikes:
-            self._spikes.release()
+            self._spikes.release(min(self._drained_ns.values()))
         return busy
 
     def finish(self) -> list[Notice]:
@@ -52,7 +58,7 @@ class Pipeline:
         while self.drain():
             pass
         if self._spikes:
-            self._spikes.release(is_last=True)
+            self._spikes.release(host_monotonic_ns(), is_last=True)
         return [
             notice for each in (self._spikes, self.schedule) if each for notice in each.warnings()
         ]

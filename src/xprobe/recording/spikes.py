@@ -22,6 +22,8 @@ _MOST_BYTES = 64 << 20
 _BATCH_BYTES, _STACK_BYTES, _FRAME_BYTES = 200, 900, 8
 # How long the slowest collector takes to hand over what has happened.
 _DELAY_NS = 400_000_000
+# A collector that is behind for longer than this is dropping events, which says so.
+_LONGEST_BACKLOG_NS = 10**10
 _RELEASE_EVERY_S = 0.25
 _CONTEXT_KINDS = rb"syscall|sched|gc|gil|sample"
 _LINE = rb'\{"kind":"(%b)","phase":"(\w)\w+","ts_ns":(\d+),"pid":(\d+),"tid":(%b),"name":%b(.*)\n'
@@ -91,11 +93,12 @@ class Spikes:
         self._stacks[stack.id] = stack
         self._new_stack_bytes = _STACK_BYTES + _FRAME_BYTES * len(stack.frames)
 
-    def release(self, is_last: bool = False) -> None:
+    def release(self, drained_ns: int, is_last: bool = False) -> None:
+        """`drained_ns` is a time since which every collector has been without a backlog once."""
         if not self._waiting or (time.monotonic() < self._release_at and not is_last):
             return
         self._release_at = time.monotonic() + _RELEASE_EVERY_S
-        due_ns = host_monotonic_ns() - _DELAY_NS * (not is_last)
+        due_ns = max(drained_ns, host_monotonic_ns() - _LONGEST_BACKLOG_NS) - _DELAY_NS
         due = [each for each in self._waiting if each.end_ns <= due_ns or is_last]
         self._waiting = [each for each in self._waiting if each.end_ns > due_ns and not is_last]
         self._cut_short += sum(each.start_ns < self._forgotten_until_ns for each in due)

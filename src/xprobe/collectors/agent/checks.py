@@ -1,6 +1,6 @@
 """What `xprobe doctor` says about the agent. Nothing is loaded into the target."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from xprobe.agent.injection import require_glibc, require_ptrace
 from xprobe.collectors.agent import python_catalog
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.protocol import Check
-from xprobe.collectors.registry import failed_check
+from xprobe.collectors.registry import attempted_check, failed_check
 from xprobe.errors import XprobeError
 from xprobe.target.cuda import CudaUse
 from xprobe.target.gpus import read_gpus
@@ -23,13 +23,19 @@ from xprobe.text import listing, valid_unicode
 
 
 def checks(process: Process | None) -> Iterator[Check]:
-    yield _attempt("agent.library", lambda: f"{library_path()}; to link in, {archive_path().name}")
-    yield _attempt("agent.injection", lambda: _injection(process)) if process else _ptrace_policy()
+    yield attempted_check(
+        "agent.library", lambda: f"{library_path()}; to link in, {archive_path().name}"
+    )
+    yield (
+        attempted_check("agent.injection", lambda: _injection(process))
+        if process
+        else _ptrace_policy()
+    )
     if process:
-        yield _attempt("target.nvtx", lambda: _nvtx(process))
+        yield attempted_check("target.nvtx", lambda: _nvtx(process))
         with suppress(XprobeError):
             if find_interpreter(process):
-                yield _attempt("target.python", lambda: python_catalog.describe(process))
+                yield attempted_check("target.python", lambda: python_catalog.describe(process))
     yield from _gpus()
     yield from _cuptis(process)
 
@@ -57,7 +63,7 @@ def _cuptis(process: Process | None) -> Iterator[Check]:
         return
     paths = use.cupti_candidates()
     for path in paths:
-        yield _attempt("cuda.cupti", partial(_cupti, path, process, use.driver))
+        yield attempted_check("cuda.cupti", partial(_cupti, path, process, use.driver))
     if not paths:
         hint = "Install NVIDIA's CUPTI wheel or toolkit for the program, or set XPROBE_CUPTI_PATH."
         yield Check(
@@ -67,13 +73,6 @@ def _cuptis(process: Process | None) -> Iterator[Check]:
 
 def _cupti(path: str, process: Process | None, driver: str | None) -> str:
     return f"{valid_unicode(path)}: {probe(path, process, driver)}"
-
-
-def _attempt(name: str, trial: Callable[[], str]) -> Check:
-    try:
-        return Check(name=name, status="available", detail=trial())
-    except XprobeError as error:
-        return failed_check(name, error)
 
 
 def _injection(process: Process) -> str:

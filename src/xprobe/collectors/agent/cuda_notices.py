@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from xprobe.agent.cupti import explain
 from xprobe.agent.layout import XP
+from xprobe.collectors.agent.notices import of_counts
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
-from xprobe.text import counted
 
 
 def by_uprobes(why: XprobeError, is_late: bool) -> Notice:
@@ -52,11 +52,9 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "Left out {} with no true start or end: unfinished when recording ended, not timed "
             "by CUPTI, or across a step of the clock."
         ),
-        (
-            "begun_earlier",
-            "CUDA_BEGUN_EARLIER",
-            "CUDA record",
-        ): "Left out {} begun before the recording.",
+        ("begun_earlier", "CUDA_BEGUN_EARLIER", "CUDA record"): (
+            "Left out {} begun before the recording."
+        ),
         ("dropped_by_cupti", "CUPTI_DROPPED", "record"): (
             "CUPTI itself dropped {}, of kinds that it does not tell. Each counts as two dropped "
             "events."
@@ -84,6 +82,4 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "with the host's. Record again."
         ),
     }
-    for (key, code, noun), text in texts.items():
-        if totals[key]:
-            yield Notice(code=code, message=text.format(counted(totals[key], noun)))
+    return of_counts(totals, texts)

@@ -99,6 +99,11 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "{} ended before xprobe could look it up, and has the tid of its own PID namespace."
         ),
     }
+    return of_counts(totals, texts)
+
+
+def of_counts(totals: Counter[str], texts: dict[tuple[str, str, str], str]) -> Iterator[Notice]:
+    """Each text is by its key in `totals`, its code, and the noun that is counted."""
     for (key, code, noun), text in texts.items():
         if totals[key]:
             yield Notice(code=code, message=text.format(counted(totals[key], noun)))

@@ -9,7 +9,7 @@ from xprobe.collectors.ebpf.bcc_loader import load_bcc
 from xprobe.collectors.ebpf.drain import LIBRARY, library
 from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Check, Request
-from xprobe.collectors.registry import blamed_on, failed_check
+from xprobe.collectors.registry import attempted_check, blamed_on
 from xprobe.errors import XprobeError
 from xprobe.selectors import parse_selector
 from xprobe.target.images import mapped_images
@@ -31,11 +31,7 @@ def checks(process: Process | None) -> Iterator[Check]:
 
 
 def _attempt(name: str, trial: Callable[[], str]) -> Check:
-    try:
-        with blamed_on("ebpf"):
-            return Check(name=name, status="available", detail=trial())
-    except XprobeError as error:
-        return failed_check(name, error)
+    return attempted_check(name, blamed_on("ebpf")(trial))
 
 
 def _bcc() -> str:
