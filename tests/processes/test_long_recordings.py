@@ -4,13 +4,15 @@ import os
 import signal
 import sys
 import weakref
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 
 from xprobe.collectors import Collector, Request, Session, Sink
 from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.sampling.pyspy.relay import MOST_WAITING, Taken
+from xprobe.collectors.sampling.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
 from xprobe.events import Bucket, Event, Frame, Notice, Summary
 from xprobe.recording import each_process, spikes
@@ -77,6 +79,10 @@ class Numbered(Session):
 class Kept(Sink):
     def __init__(self):
         self.stacks, self.named, self.lines = set(), [], b""
+        self.dropped = 0
+
+    def lost(self, count):
+        self.dropped += count
 
     def room(self):
         return 100, 100
@@ -120,6 +126,17 @@ def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
     for number in (2 * STACKS_KEPT - 1, 0, 0):
         writer.write(gate, 10**9, 1, 1, Stack((Frame(name=str(number)),)))
     assert (len(kept.named), len(kept.stacks), set(kept.named)) == (3, 2, kept.stacks)
+
+
+def test_python_samples_that_cannot_be_written_in_time_are_dropped_and_counted():
+    request, kept = Request(process=Process(os.getpid()), selectors=[]), Kept()
+    with closing(PySpySession(request)) as session:
+        session.arm()
+        for count in (MOST_WAITING, 37):
+            session._relay.hand_in([Taken(0, 0, 1, (), True)] * count)
+        while session.drain(kept):
+            pass
+    assert (len(kept.named), kept.dropped) == (MOST_WAITING, 37)
 
 
 def test_a_spike_waits_for_context_that_is_still_in_a_ring(monkeypatch):

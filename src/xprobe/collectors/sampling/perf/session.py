@@ -27,7 +27,7 @@ from xprobe.target.process import Process
 
 # perf sleeps until a ring is half full, which at 99 Hz can take a minute.
 _WAKE_S = 0.1
-# Other collectors' rings fill while this one names frames.
+# Other collectors' rings fill while this one names frames. It is CPU time.
 _TURN_S = 0.005
 # perf may see the target end a moment before xprobe does.
 _EXIT_S = 2.0
@@ -109,10 +109,10 @@ class PerfSession(Session):
         self._spaces.end(pid)
 
     def drain(self, sink: Sink) -> bool:
-        end = time.monotonic() + _TURN_S
+        end = time.thread_time() + _TURN_S
         # It has caught up only when a read finds nothing.
         is_busy = bool(self._waiting) or (not self._child.has_ended and self._read())
-        while self._waiting and time.monotonic() < end:
+        while self._waiting and time.thread_time() < end:
             self._take(sink, self._waiting.popleft())
         if not self._waiting:
             self._spaces.forget_ended(self._decoder.latest_ns)

@@ -26,6 +26,8 @@ _AWAIT_PYTHON_S = 0.005
 # Starting py-spy, and reading the threads' clocks, may each take one part in this many of the time.
 _PARTS = 20
 _MOST_FAILURES = 3
+# A run's samples are dropped if so many earlier ones have yet to be written.
+MOST_WAITING = 4096
 
 
 class Taken(NamedTuple):
@@ -50,7 +52,7 @@ class Relay(threading.Thread):
         self._version: str | None = None
         self.has_seen_python = self.cannot_tell_idle = False
         self.taken: deque[Taken] = deque()
-        self.failed_looks = 0
+        self.failed_looks = self.dropped = 0
         self.first_started_ns: int | None = None
         self.failure: Exception | None = None
         # It is sampling, or has given up.
@@ -63,6 +65,12 @@ class Relay(threading.Thread):
             self.has_seen_python |= bool(self._version)
             return bool(self._version)
         return False
+
+    def hand_in(self, taken: list[Taken]) -> None:
+        if len(self.taken) < MOST_WAITING:
+            self.taken += sorted(taken, key=lambda each: each.ts_ns)
+        else:
+            self.dropped += len(taken)
 
     def run(self) -> None:
         try:
@@ -145,7 +153,7 @@ class Relay(threading.Thread):
                 Taken(at, max(at - first_ns, last_ns - at), tid, stack, has_qualified_names)
                 for at, stack in zip(times, stacks, strict=True)
             ]
-        self.taken += sorted(taken, key=lambda each: each.ts_ns)
+        self.hand_in(taken)
         self._threads.forget_before(last_ns)
         return True
 

@@ -17,7 +17,8 @@ from xprobe.target.python import python_version
 from xprobe.text import counted
 from xprobe.units import format_duration
 
-# Other collectors' rings fill while this one reads source files.
+# Other collectors' rings fill while this one reads source files. It is CPU time: on a busy host,
+# waits for a CPU or the GIL would leave none of it for the work.
 _TURN_S = 0.005
 
 
@@ -29,7 +30,7 @@ class PySpySession(Session):
             raise host.not_python(self._process)
         self._writer = SampleWriter("python", request)
         self._resources = ExitStack()
-        self._started_ns = 0
+        self._started_ns = self._reported_loss = 0
         self._has_unknown_threads = False
 
     def probes(self) -> Sequence[Probe]:
@@ -95,13 +96,16 @@ class PySpySession(Session):
                 raise relay.failure
 
     def drain(self, sink: Sink) -> bool:
-        relay, end = self._relay, time.monotonic() + _TURN_S
+        relay, end = self._relay, time.thread_time() + _TURN_S
         if relay.failure and not isinstance(relay.failure, XprobeError):
             raise relay.failure
         if relay.taken and not self._writer.has_samples:
             self._names.read_command()
-        while relay.taken and time.monotonic() < end:
+        while relay.taken and time.thread_time() < end:
             self._write(sink, relay.taken.popleft())
+        if lost := relay.dropped - self._reported_loss:
+            self._reported_loss += lost
+            sink.lost(lost)
         return bool(relay.taken)
 
     def stop(self) -> None:
