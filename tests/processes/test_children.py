@@ -159,6 +159,7 @@ def test_python_samples_of_each_worker(python_312_or_later, start, recording, ca
     wait_until(lambda: target.tell("run 300000") and workers <= {e["pid"] for e in events(capture)})
     tracer.stop().result()
     assert xprobe("check", capture).status == 0
+    assert target.finish() == 0
 
 
 def test_a_target_that_cannot_be_recorded_is_a_warning(
