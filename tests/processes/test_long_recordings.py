@@ -116,6 +116,21 @@ def test_children_that_ended_leave_their_totals_and_not_their_sessions(monkeypat
     assert (len(own), sum("not listed" in each for each in own)) == (18, 1)
 
 
+def test_a_child_that_vanishes_as_it_is_armed_does_not_end_the_recording(monkeypatch):
+    def vanish(session):
+        raise ProcessLookupError
+
+    monkeypatch.setattr(each_process, "_SETTLE_S", 0)
+    monkeypatch.setattr(Numbered, "arm", vanish)
+    selectors = [parse_selector("span:s")]
+    request = Request(process=Process(os.getppid()), selectors=selectors, children=True)
+    many = each_process.EachProcess(Counting(), request)
+    many.admit(Process(os.getpid()), held=False)
+    many.catch_up(nullcontext)
+    assert [each.count for each in many.summaries()] == [1]
+    assert "PROCESS_LEFT_OUT" in {each.code for each in many.warnings()}
+
+
 def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
     kept, request = Kept(), Request(process=Process(os.getpid()), selectors=[])
     gate = WindowGate(Schedule(parse_windows(["1s:1s:1"]), 0), kept)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.loading import is_starting
 from xprobe.collectors.protocol import Collector, Request, Session, Sink
-from xprobe.errors import XprobeError
+from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe, Summary
 from xprobe.recording import outcomes
 from xprobe.selectors import Selector
@@ -20,6 +20,18 @@ Unheld = Callable[[], AbstractContextManager[None]]
 # A child that has just been forked may be about to exec, or to end.
 _SETTLE_S = 0.2
 _LOOK_S = 0.25
+
+
+@contextmanager
+def _as_own_failure(process: Process) -> Iterator[None]:
+    """A process can end or exec under any step, whose system call then fails."""
+    try:
+        yield
+    except OSError as error:
+        if not isinstance(error, ProcessLookupError) and not process.has_exited():
+            raise
+        message = f"Process {process.pid} ended, or ran another program, as xprobe worked on it."
+        raise XprobeError(Code.TARGET_EXITED, message, ["Attach to it again."]) from None
 
 
 class EachProcess(Session):
@@ -217,7 +229,8 @@ class EachProcess(Session):
     @contextmanager
     def _tolerating(self, process: Process, is_newcomer: bool = False) -> Iterator[None]:
         try:
-            yield
+            with _as_own_failure(process):
+                yield
         except XprobeError as error:
             self._first_error = self._first_error or error
             if not process.has_exited() and not (is_newcomer and self._has_moved_on(process)):
