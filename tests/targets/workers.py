@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+from multiprocessing.connection import wait
 
 
 def job():
@@ -9,7 +10,9 @@ def job():
 
 
 def serve(pipe):
-    for count in iter(pipe.recv, None):
+    # A forked worker has the other end too, and would not see it close.
+    while wait([pipe, multiprocessing.parent_process().sentinel], 60) == [pipe]:
+        count = pipe.recv()
         for _ in range(count):
             job()
         pipe.send(count)

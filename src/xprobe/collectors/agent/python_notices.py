@@ -22,8 +22,8 @@ WHY_SILENT = {
 
 def slowed() -> Notice:
     message = (
-        "Before Python 3.12, the hook slows all Python code while it is on, often two or "
-        "three times. Latencies include that."
+        "Before Python 3.12, the hook slows all Python code while it is on, up to about "
+        "four times. Latencies include that."
     )
     return Notice(code="PYTHON_SLOWED", message=message)
 

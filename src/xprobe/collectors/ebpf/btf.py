@@ -7,11 +7,6 @@ from pathlib import Path
 from xprobe.errors import Code, XprobeError
 
 _BTF = Path("/sys/kernel/btf/vmlinux")
-# Every one that is named below. A pass over the BTF is slow, so one finds them all.
-_STRUCTURES = (
-    "task_struct signal_struct pid upid files_struct fdtable file inode dentry mount socket "
-    "sock_common"
-)
 _STRUCT, _UNION = 4, 5
 # Bytes that follow a type's header, by kind: once, and for each member.
 _FIXED = {1: 4, 3: 12, 14: 4, 17: 4}
@@ -83,36 +78,49 @@ def _offsets(members: dict[str, str]) -> dict[str, int]:
         return {}
 
 
-@cache
-def _structures() -> dict[str, dict[str, int]]:
-    btf = _BTF.read_bytes()
-    header_size, types_at, types_size, strings_at = struct.unpack_from("<4xIIII", btf)
+class _Types:
+    """There are over 100,000, and the usual ones come early, so they are read only as needed."""
 
-    def text(offset: int) -> str:
-        start = header_size + strings_at + offset
-        return btf[start : btf.index(b"\0", start)].decode()
+    def __init__(self, btf: bytes) -> None:
+        header_size, types_at, types_size, strings_at = struct.unpack_from("<4xIIII", btf)
+        self._btf, self._strings_at = btf, header_size + strings_at
+        self._at, self._end = header_size + types_at, header_size + types_at + types_size
+        # By number, from 1: where each type's members are, and how many.
+        self._members = [(0, 0)]
+        self._structures: dict[str, tuple[int, int]] = {}
 
-    def offsets(number: int) -> dict[str, int]:
+    def __getitem__(self, structure: str) -> dict[str, int]:
+        while structure not in self._structures:
+            self._read_next()
+        number, size = self._structures[structure]
+        return self._offsets(number) | {"sizeof": size}
+
+    def _offsets(self, number: int) -> dict[str, int]:
         """With those of the members of its anonymous unions and structures."""
+        while len(self._members) <= number:
+            self._read_next()
         found: dict[str, int] = {}
-        at, count = bodies.get(number, (0, 0))
-        for name, inner, bits in struct.iter_unpack("<III", btf[at : at + 12 * count]):
-            start = (bits & 0xFFFFFF) // 8
-            found |= (
-                {text(name): start} if name else {k: start + v for k, v in offsets(inner).items()}
-            )
+        at, count = self._members[number]
+        for name, inner, bits in struct.iter_unpack("<III", self._btf[at : at + 12 * count]):
+            own = {self._text(name): 0} if name else self._offsets(inner)
+            found |= {member: (bits & 0xFFFFFF) // 8 + each for member, each in own.items()}
         return found
 
-    bodies: dict[int, tuple[int, int]] = {}
-    named: dict[str, tuple[int, int]] = {}
-    names, at, number = set(_STRUCTURES.split()), header_size + types_at, 0
-    while at < header_size + types_at + types_size:
-        name, info, size = struct.unpack_from("<III", btf, at)
+    def _read_next(self) -> None:
+        if self._at >= self._end:
+            raise KeyError("the kernel has no such type")
+        name, info, size = struct.unpack_from("<III", self._btf, self._at)
         kind, count = info >> 24 & 0x1F, info & 0xFFFF
-        at, number = at + 12, number + 1
-        if kind in (_STRUCT, _UNION):
-            bodies[number] = at, count
-            if kind == _STRUCT and text(name) in names:
-                named.setdefault(text(name), (number, size))
-        at += _FIXED.get(kind, 0) + _PER_MEMBER.get(kind, 0) * count
-    return {name: offsets(number) | {"sizeof": size} for name, (number, size) in named.items()}
+        if kind == _STRUCT:
+            self._structures.setdefault(self._text(name), (len(self._members), size))
+        self._members.append((self._at + 12, count * (kind in (_STRUCT, _UNION))))
+        self._at += 12 + _FIXED.get(kind, 0) + _PER_MEMBER.get(kind, 0) * count
+
+    def _text(self, offset: int) -> str:
+        start = self._strings_at + offset
+        return self._btf[start : self._btf.index(b"\0", start)].decode()
+
+
+@cache
+def _structures() -> _Types:
+    return _Types(_BTF.read_bytes())
