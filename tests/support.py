@@ -74,7 +74,8 @@ def _in_this_process(words):
 
 def xprobe(*arguments, prefix=(), env=None, **options):
     words = [*map(str, arguments)]
-    if _only_reads_files(words) and not (prefix or env or options or _BINARY):
+    is_special = prefix or env or options or _BINARY or "PYTHONPATH" in os.environ
+    if _only_reads_files(words) and not is_special:
         return _in_this_process(words)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)

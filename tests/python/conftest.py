@@ -6,7 +6,7 @@ import pytest
 from support import TARGETS
 
 # One of each kind of hook. `just test-pythons` names them all.
-VERSIONS = os.environ.get("XPROBE_PYTHONS", "3.9 3.11 3.13").split()
+VERSIONS = os.environ.get("XPROBE_PYTHONS", "3.9 3.13").split()
 APP = TARGETS / "python_app.py"
 
 
