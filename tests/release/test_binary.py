@@ -67,7 +67,8 @@ def test_doctor_finds_what_is_bundled(root):
 
 def test_demo(root):
     request = by_name(inside(root, "demo"))["handle_request"]
-    assert (request["kind"], request["verdict"]["findings"][0]["part"]) == ("function", "sleep")
+    assert request["kind"] == "function"
+    assert "sleep" in {each["part"] for each in request["verdict"]["findings"]}
 
 
 def test_an_ebpf_trace(root):

@@ -1,6 +1,7 @@
 """The few offsets into kernel structures that the programs need, from the kernel's BTF."""
 
 import struct
+from array import array
 from functools import cache
 from pathlib import Path
 
@@ -86,7 +87,7 @@ class _Types:
         self._btf, self._strings_at = btf, header_size + strings_at
         self._at, self._end = header_size + types_at, header_size + types_at + types_size
         # By number, from 1: where each type's members are, and how many.
-        self._members = [(0, 0)]
+        self._members, self._counts = array("I", [0]), array("H", [0])
         self._structures: dict[str, tuple[int, int]] = {}
 
     def __getitem__(self, structure: str) -> dict[str, int]:
@@ -100,7 +101,7 @@ class _Types:
         while len(self._members) <= number:
             self._read_next()
         found: dict[str, int] = {}
-        at, count = self._members[number]
+        at, count = self._members[number], self._counts[number]
         for name, inner, bits in struct.iter_unpack("<III", self._btf[at : at + 12 * count]):
             own = {self._text(name): 0} if name else self._offsets(inner)
             found |= {member: (bits & 0xFFFFFF) // 8 + each for member, each in own.items()}
@@ -113,7 +114,8 @@ class _Types:
         kind, count = info >> 24 & 0x1F, info & 0xFFFF
         if kind == _STRUCT:
             self._structures.setdefault(self._text(name), (len(self._members), size))
-        self._members.append((self._at + 12, count * (kind in (_STRUCT, _UNION))))
+        self._members.append(self._at + 12)
+        self._counts.append(count * (kind in (_STRUCT, _UNION)))
         self._at += 12 + _FIXED.get(kind, 0) + _PER_MEMBER.get(kind, 0) * count
 
     def _text(self, offset: int) -> str:

@@ -1,6 +1,6 @@
 """Turns what a sampler saw into events, and writes a stack once for all that share it."""
 
-from itertools import chain, count
+from itertools import count
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -34,7 +34,7 @@ class SampleWriter:
     def __init__(self, sampler: Sampler, request: Request) -> None:
         self._sampler = sampler
         self._selector = f"{sampler}:sample"
-        self._records: Recent[tuple[object, ...], StackRecord] = Recent(STACKS_KEPT)
+        self._records: Recent[int, StackRecord] = Recent(STACKS_KEPT)
         self.has_samples = False
         self.probe = Probe(
             kind="sample",
@@ -47,7 +47,8 @@ class SampleWriter:
         self.has_samples = True
         if not all(sink.room()):
             return
-        key = stack.cut_off, stack.has_gaps, *chain.from_iterable(map(_IDENTITY, stack.frames))
+        # 64 bits tell so few apart, and the identities would weigh more than the record does.
+        key = hash((stack.cut_off, stack.has_gaps, *map(_IDENTITY, stack.frames)))
         if (record := self._records.get(key)) is None:
             record = StackRecord(
                 id=next(_STACK_IDS),

@@ -16,6 +16,7 @@ _SYSCALL = re.compile(r"(?:__(?:x64|arm64|do|se)_sys|ksys|__sys)_(\w+)")
 _SYSCALL_ALIASES = {"sendfile64": "sendfile", "umount": "umount2"} | {
     f"new{name}": name for name in ("stat", "lstat", "fstat", "uname")
 }
+_UNKNOWN = Frame(kind="kernel")
 
 
 class KernelNames:
@@ -27,20 +28,23 @@ class KernelNames:
             self._lines = sorted(each for each in lines if each[17:18] in b"tTwW")
         if self._lines and self._lines[-1].startswith(b"0" * 16):
             self._lines = []
-        self.frame = cache(self._frame)
+        self._function = cache(self._name_function)
 
     @property
     def are_hidden(self) -> bool:
         return not self._lines
 
-    def _frame(self, address: int) -> Frame:
+    def frame(self, address: int) -> Frame:
         index = bisect.bisect_right(self._lines, b"%016x~" % address) - 1
-        if index < 0:
-            return Frame(kind="kernel")
-        _, _, symbol, *module = decode(self._lines[index]).split()
         # Past the kernel's own text lies code that it does not list, such as a later BPF program.
-        if symbol in ("_etext", "_einittext") or address - int(self._lines[index][:16], 16) > 2**17:
-            return Frame(kind="kernel")
+        if index < 0 or address - int(self._lines[index][:16], 16) > 2**17:
+            return _UNKNOWN
+        return self._function(index)
+
+    def _name_function(self, index: int) -> Frame:
+        _, _, symbol, *module = decode(self._lines[index]).split()
+        if symbol in ("_etext", "_einittext"):
+            return _UNKNOWN
         name = FunctionName(symbol).stem
         found = _SYSCALL.fullmatch(name)
         call = found and _SYSCALL_ALIASES.get(found[1], found[1])
