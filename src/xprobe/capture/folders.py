@@ -13,10 +13,10 @@ _CAPTURE = re.compile(r"\.(jsonl?|parquet|sqlite|db|csv)(\.gz|\.zst)?\Z", re.IGN
 
 
 def files_of(paths: Sequence[str], warnings: list[Notice]) -> list[str]:
-    is_folder = {path: path != "-" and os.path.isdir(path) for path in paths}
-    return [
-        file for path in paths for file in (_within(path, warnings) if is_folder[path] else [path])
-    ]
+    files: list[str] = []
+    for path in paths:
+        files += _within(path, warnings) if path != "-" and os.path.isdir(path) else [path]
+    return files
 
 
 def _within(folder: str, warnings: list[Notice]) -> list[str]:

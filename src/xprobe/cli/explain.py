@@ -52,8 +52,7 @@ def explain(
     from xprobe.cli.measuring import measure_live
     from xprobe.cli.recording_options import recording_options
 
-    if not recording.pid and not context.obj:
-        raise usage_error("Give capture files, --pid PID, or a command after `--`.")
+    recording.require_target(context.obj)
     if not query.selectors:
         raise usage_error(
             "Say what to explain, with -e or with --from and --to.",

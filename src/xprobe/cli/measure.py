@@ -82,8 +82,7 @@ def measure(
     from xprobe.cli.measuring import measure_live
     from xprobe.cli.recording_options import recording_options
 
-    if not recording.pid and not context.obj:
-        raise usage_error("Give capture files, --pid PID, or a command after `--`.")
+    recording.require_target(context.obj)
     needs_events = query.pair or file or recording.max_events or tree or coverage
     if aggregate and (needs_events or set(question.by) - {"name"}):
         raise usage_error(

@@ -105,6 +105,11 @@ class RecordingFlags:
     strict: Strict = False
     start_time: flags.StartTime = None
 
+    def require_target(self, command: list[str] | None) -> None:
+        """For a command that takes files, and was given none."""
+        if not self.pid and not command:
+            raise usage_error("Give capture files, --pid PID, or a command after `--`.")
+
     def refuse(self, others: dict[str, object]) -> None:
         """For a command that was given files. `others` are its own options for recording."""
         given = [flag for flag, value in others.items() if value] + [
