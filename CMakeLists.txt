@@ -62,5 +62,6 @@ install(TARGETS xprobe_agent xprobe_agent_linked xprobe_drain xprobe_stub xprobe
 # layouts from the headers, so these ship as source.
 install(DIRECTORY native/bpf DESTINATION xprobe/_native)
 install(FILES
-  native/cupti_agent/protocol.h native/drain/drain.h native/drain/agent_drain.h native/injector/stub.h
+  native/cupti_agent/protocol.h native/drain/drain.h native/drain/agent_drain.h
+  native/drain/windows.h native/injector/stub.h
   DESTINATION xprobe/_native)

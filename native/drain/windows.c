@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Keeps the lines whose time is inside a window, whichever collector wrote them. */
-#include "drain.h"
+#include "windows.h"
+
 #include "json.h"
 
 /* Where the value of a key begins, or NULL. Inside a string, its quotes would be escaped. */

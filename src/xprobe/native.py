@@ -9,6 +9,8 @@ from typing import Any
 import xprobe
 from xprobe.errors import Code, XprobeError
 
+DRAIN_LIBRARY = "libxprobe_drain.so"
+
 
 def native_path(name: str) -> Path:
     # An editable install keeps them in another folder than the Python source.
@@ -20,6 +22,10 @@ def native_path(name: str) -> Path:
         f"xprobe's native part {name} is not built.",
         ["In a checkout, run scripts/setup."],
     )
+
+
+def load_drain() -> ctypes.CDLL:
+    return ctypes.CDLL(str(native_path(DRAIN_LIBRARY)), use_errno=True)
 
 
 def read_layout(*headers: str) -> tuple[SimpleNamespace, SimpleNamespace]:

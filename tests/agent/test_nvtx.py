@@ -113,6 +113,15 @@ def test_filters_apply_while_recording_also_to_names_that_travel_inline(capture,
     assert warning(result, "PROBE_NEVER_FIRED")["selector"] == "nvtx:mark:name~no"
 
 
+def test_a_regex_that_backtracks_for_ever_ends_the_recording(capture, commands):
+    options = selecting("nvtx:range:name~(a+)+!")
+    error = launched(capture, commands, "ranges 1 " + "a" * 80, options=options).error(
+        "INVALID_USAGE", 2
+    )
+    assert "'(a+)+!' was given up" in error["message"]
+    assert records(capture)[-1]["stop_reason"] == "error"
+
+
 def test_min_duration_samples_and_pairs(capture, commands):
     lines = ["push 0 slow", "ranges 3 quick", "sleep 300", "pop", "mark 0 after"]
     result = launched(

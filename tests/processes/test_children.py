@@ -10,6 +10,7 @@ import pytest
 from support import (
     TARGETS,
     children_of,
+    counts,
     events,
     is_patched,
     launched,
@@ -171,6 +172,29 @@ def test_a_target_that_cannot_be_recorded_is_a_warning(
     result = tracer.stop().result()
     assert [each["count"] for each in result["measurements"]] == [5]
     assert str(native.pid) in warning(result, "PROCESS_LEFT_OUT")["message"]
+
+
+def test_each_process_keeps_the_selectors_that_it_can_take(
+    build, python_312_or_later, start, recording
+):
+    native, python = start(build("nvtx_commands.c", "-s")), start(python_312_or_later, WORKERS)
+    chosen = selecting("python:workers:job", "python:workers:absent", "nvtx:range")
+    tracer = recording(native, "--pid", python.pid, *chosen)
+    native.tell("ranges", 37, "step"), python.tell("self 5")
+    result = tracer.stop().result()
+    assert counts(result) == {"step": (37, 0, 0), "workers:job": (5, 0, 0)}
+    assert "python:workers:job" in warning(result, "PROCESS_LEFT_OUT")["message"]
+    silent = [
+        each["selector"] for each in result["warnings"] if each["code"] == "PROBE_NEVER_FIRED"
+    ]
+    assert silent == ["python:workers:absent"]
+
+
+def test_a_selector_that_no_process_can_take_is_an_error(build, start):
+    first, second = (start(build("nvtx_commands.c", "-s")) for _ in "ab")
+    chosen = selecting("python:workers:job", "nvtx:range")
+    outcome = xprobe("measure", "--json", "--pid", first.pid, "--pid", second.pid, *chosen)
+    outcome.error("UNSUPPORTED_INTERPRETER", 1)
 
 
 @pytest.mark.parametrize("variable", ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"])

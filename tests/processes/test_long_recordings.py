@@ -137,7 +137,7 @@ def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
     writer = SampleWriter("cpu", request)
     for number in range(2 * STACKS_KEPT):
         writer.write(gate, 0, 1, 1, Stack((Frame(name=str(number)),)))
-    assert len(gate._stacks) == STACKS_KEPT
+    assert len(gate._unwritten) == STACKS_KEPT
     for number in (2 * STACKS_KEPT - 1, 0, 0):
         writer.write(gate, 10**9, 1, 1, Stack((Frame(name=str(number)),)))
     assert (len(kept.named), len(kept.stacks), set(kept.named)) == (3, 2, kept.stacks)
@@ -164,9 +164,10 @@ def test_a_spike_waits_for_context_that_is_still_in_a_ring(monkeypatch):
         ends = {"begin": began_ns, "end": began_ns + 1237}
         return b"".join(Event(phase=p, ts_ns=ns, **fields).line() for p, ns in ends.items())
 
-    watch.take(kept, span("span", "slow"), 1)
+    gate = watch.before(kept)
+    gate.emit_lines(span("span", "slow"), 2, 1, False)
     watch.release(drained_ns=began_ns)
-    watch.take(kept, span("sched", "off_cpu"), 0)
+    gate.emit_lines(span("sched", "off_cpu"), 2, 0, False)
     watch.release(drained_ns=host_monotonic_ns())
     assert kept.lines == span("span", "slow") + span("sched", "off_cpu")
 

@@ -167,3 +167,11 @@ def test_a_python_that_ignores_its_environment_is_refused(capture):
 )
 def test_bad_options(capture, options):
     assert run(capture, options, "true").error("INVALID_USAGE", 2)["hints"]
+
+
+@pytest.mark.parametrize("regex", [r"([\w.]+)*!", "("])
+def test_a_regex_that_could_hang_the_target_never_reaches_it(regex, tmp_path):
+    options = "--json", "-e", "python:*:*", "--exclude", regex
+    outcome = xprobe("measure", *options, "--", "touch", tmp_path / "ran")
+    assert "regular expression" in outcome.error("INVALID_USAGE", 2)["message"]
+    assert not (tmp_path / "ran").exists()

@@ -1,12 +1,13 @@
 import fnmatch
 import re
+import signal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from xprobe.errors import XprobeError
-from xprobe.selectors import Pattern, Query, Selector, parse_selector, quote
+from xprobe.selectors import Pattern, Query, Selector, parse_selector, quote, regexes
 
 
 def literal(text):
@@ -167,3 +168,13 @@ def test_globs_agree_with_fnmatch(glob, name):
 def test_brackets_are_not_globs():
     assert Pattern("operator[]*").matches("operator[]")
     assert not Pattern("[ab]*").matches("a")
+
+
+def test_a_search_that_would_take_years_is_given_up(monkeypatch):
+    monkeypatch.setattr(regexes, "_MOST_CPU_S", 0.05)
+    selector = parse_selector(r"cuda:kernel:name~(\w+)*!")
+    with pytest.raises(XprobeError, match="given up"):
+        selector.takes_name("k" * 80)
+    assert selector.takes_name("k!")
+    assert signal.getitimer(signal.ITIMER_VIRTUAL) == (0, 0)
+    assert signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL

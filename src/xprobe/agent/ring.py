@@ -2,13 +2,13 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol
 
 from xprobe.agent.layout import XP, xp
-from xprobe.native import native_path
+from xprobe.native import load_drain
 from xprobe.target.linux import memfd_create
 from xprobe.text import decode
 
@@ -21,7 +21,7 @@ _HEAR = ctypes.CFUNCTYPE(None, _U32, _U64, _U32, _POINTER, _U32, _POINTER, _U32)
 
 @cache
 def _library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(native_path("libxprobe_drain.so")), use_errno=True)
+    loaded = load_drain()
     loaded.xp_agent_create.restype = _POINTER
     loaded.xp_agent_create.argtypes = [
         ctypes.c_int,
@@ -74,6 +74,19 @@ class Lines:
     starts_with_new_shape: bool
 
 
+def _keeping(failures: list[Exception], callback: Callable[..., Any]) -> Callable[..., Any]:
+    """ctypes would print an exception, and go on with an arbitrary answer."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return 0 if failures else callback(*arguments)
+        except Exception as error:
+            failures.append(error)
+            return 0
+
+    return call
+
+
 class Ring:
     def __init__(self, decider: Decider, **options: int) -> None:
         """`options` are those of `struct xp_agent_options`. Raises OSError."""
@@ -89,15 +102,18 @@ class Ring:
                 size[0] = len(shown)
             return verdict
 
+        def judge(kind: int, *at: int) -> int:
+            return decider.judge(kind, text(*at[:2]), text(*at[2:]))
+
+        def hear(kind: int, identifier: int, identifier_type: int, *at: int) -> None:
+            decider.hear(kind, identifier, identifier_type, text(*at[:2]), text(*at[2:]))
+
+        self._failures: list[Exception] = []
         self._callbacks = (
-            _JUDGE(lambda kind, *at: decider.judge(kind, text(*at[:2]), text(*at[2:]))),
-            _MEET_THREAD(decider.meet_thread),
-            _HEAR(
-                lambda *given: decider.hear(
-                    given[0], given[1], given[2], text(*given[3:5]), text(*given[5:])
-                )
-            ),
-            _DESCRIBE(describe),
+            _JUDGE(_keeping(self._failures, judge)),
+            _MEET_THREAD(_keeping(self._failures, decider.meet_thread)),
+            _HEAR(_keeping(self._failures, hear)),
+            _DESCRIBE(_keeping(self._failures, describe)),
         )
         self.chunks = options["chunks"]
         # The totals of `struct xp_agent_batch`, as of the last read.
@@ -112,10 +128,15 @@ class Ring:
             raise OSError(error, os.strerror(error))
 
     def read(self, room: tuple[int, int], is_last: bool) -> Iterator[Lines]:
+        """What the decider raises is raised once. Nothing is read from then on."""
+        if self._failures:
+            return
         batch, buffer = self.totals, _lines()
         batch.max_events, batch.max_samples, batch.is_last = *room, is_last
         more = _library().xp_agent_read(self._drain, buffer, len(buffer), ctypes.byref(batch))
-        self.has_more = bool(more)
+        self.has_more = bool(more) and not self._failures
+        if self._failures:
+            raise self._failures[0]
         text = ctypes.string_at(buffer, batch.bytes)
         novel = text[batch.new_shape_at :] if batch.has_new_shape else b""
         if usual := batch.events - novel.count(b"\n"):

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import duckdb
 from pydantic_core import to_json
 
-from xprobe.capture.writer import SCRATCH_LABEL, writing
+from xprobe.capture.outputs import SCRATCH_LABEL, writing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Int64, UInt64
 from xprobe.text import shorten

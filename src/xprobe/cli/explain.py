@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import typer
 
 from xprobe.cli import flags
-from xprobe.cli.measure import Files, Keep, Slowest
 from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
 from xprobe.errors import usage_error
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 @with_recording_flags
 def explain(
     context: typer.Context,
-    files: Files = None,
+    files: flags.FilesUnlessLive = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
@@ -27,8 +26,8 @@ def explain(
     min_duration: flags.MinDuration = None,
     by: flags.By = None,
     skip_invalid: flags.SkipInvalid = False,
-    slowest: Slowest = 5,
-    file: Keep = None,
+    slowest: flags.Slowest = 5,
+    file: flags.Keep = None,
     *,
     recording: RecordingFlags,
     as_json: flags.Json = False,

@@ -44,7 +44,7 @@ def export(
     """Write captures in another format."""
     from xprobe.analysis.caveats import read_quality
     from xprobe.capture.folders import files_of
-    from xprobe.capture.writer import is_stdout
+    from xprobe.capture.outputs import is_stdout
     from xprobe.cli.questions import skipping
     from xprobe.cli.results import ExportResult
     from xprobe.render.exports.destination import write_atomically

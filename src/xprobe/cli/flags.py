@@ -91,6 +91,18 @@ Files = Annotated[
         help="Captures, other profilers' traces, or folders of them; - is standard input.",
     ),
 ]
+FilesUnlessLive = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE]...", help="Captures, other profilers' traces, or folders of them."
+    ),
+]
+Keep = Annotated[
+    str | None, typer.Option("-o", "--output", metavar="FILE", help="Keep the live capture here.")
+]
+Slowest = Annotated[
+    int, typer.Option("--slowest", metavar="N", min=0, max=10_000, help="Instances to report.")
+]
 SkipInvalid = Annotated[
     bool,
     typer.Option("--skip-invalid", help="Count invalid lines and go on. This reads more slowly."),

@@ -9,15 +9,6 @@ from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
 from xprobe.errors import usage_error
 
-Files = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[FILE]...", help="Captures, other profilers' traces, or folders of them."
-    ),
-]
-Keep = Annotated[
-    str | None, typer.Option("-o", "--output", metavar="FILE", help="Keep the live capture here.")
-]
 Aggregate = Annotated[
     bool, typer.Option("--aggregate", help="Keep summaries at the source, in place of events.")
 ]
@@ -31,15 +22,12 @@ FailIf = Annotated[
         "--fail-if", metavar="LIMIT", help="Exit with 5 if any row crosses it: 'p99>2ms'."
     ),
 ]
-Slowest = Annotated[
-    int, typer.Option("--slowest", metavar="N", min=0, max=10_000, help="Instances to report.")
-]
 
 
 @with_recording_flags
 def measure(
     context: typer.Context,
-    files: Files = None,
+    files: flags.FilesUnlessLive = None,
     events: flags.Events = None,
     start: flags.From = None,
     end: flags.To = None,
@@ -51,9 +39,9 @@ def measure(
     coverage: Coverage = False,
     fail_if: FailIf = None,
     skip_invalid: flags.SkipInvalid = False,
-    slowest: Slowest = 5,
+    slowest: flags.Slowest = 5,
     aggregate: Aggregate = False,
-    file: Keep = None,
+    file: flags.Keep = None,
     *,
     recording: RecordingFlags,
     as_json: flags.Json = False,
@@ -63,7 +51,7 @@ def measure(
     """Latencies, from captures or live from a process or a command."""
     from xprobe.analysis.limits import parse_limit
     from xprobe.analysis.measure import measure as measure_capture
-    from xprobe.capture.writer import is_stream
+    from xprobe.capture.outputs import is_stream
     from xprobe.cli.questions import parse_question, show, skipping
 
     output = Output(as_json, no_color, non_interactive)

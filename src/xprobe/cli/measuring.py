@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from xprobe.analysis.aggregates import measure_summaries
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
+from xprobe.capture.outputs import SCRATCH_LABEL, scratch_file
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
-from xprobe.capture.writer import SCRATCH_LABEL, CaptureWriter, scratch_file
+from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.live import Live
 from xprobe.errors import Code, XprobeError
 from xprobe.recording.identity import output_path

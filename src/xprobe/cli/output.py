@@ -54,7 +54,7 @@ class Output:
         verdict: XprobeError | None = None,
     ) -> int:
         """With a verdict, the whole result is printed and the command fails."""
-        from xprobe.capture.writer import writing
+        from xprobe.capture.outputs import writing
         from xprobe.render.terminal import make_console, print_error, print_warnings
 
         if verdict:

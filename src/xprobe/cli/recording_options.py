@@ -1,7 +1,5 @@
 """Checks the recording flags, and turns them into a recording's options."""
 
-import re
-
 from xprobe.analysis.policies import expected_policy
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.recording_flags import RecordingFlags
@@ -10,8 +8,13 @@ from xprobe.errors import usage_error
 from xprobe.recording.options import Options
 from xprobe.recording.windows import parse_windows
 from xprobe.selectors import Query
+from xprobe.selectors.regexes import compile_regex, is_found
 from xprobe.units import parse_size
 
+_TRIAL_NAMES = (
+    "package.of_a_long_name.with_many.levels.and_more.module:Class.method.<locals>.function",
+    "m" * 64 + ":" + "f" * 64 + ".<locals>.<lambda>",
+)
 _LABELS = ("file", "line", "args")
 
 
@@ -73,10 +76,13 @@ def _python_options(query: Query, given: RecordingFlags) -> PythonOptions:
         raise usage_error(f"{unknown[0]!r} is not a label.", f"Use {', '.join(_LABELS)}.")
     for pattern in (*options.include, *options.exclude):
         try:
-            re.compile(pattern)
-        except (re.error, RecursionError, OverflowError) as error:
+            regex = compile_regex(pattern)
+        except ValueError as error:
             raise usage_error(
                 f"{pattern!r} is not a regular expression: {error}.",
                 "It is searched for in MODULE:QUALNAME, as in '^json\\.' or ':_private$'.",
             ) from None
+        # The target searches with it, holding the GIL, where nothing could end a search.
+        for name in _TRIAL_NAMES:
+            is_found(regex, name)
     return options

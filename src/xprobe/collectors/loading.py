@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.selectors import Pattern
-from xprobe.target.images import Image, mapped_images, select_images
+from xprobe.target.image_lookup import select_images
+from xprobe.target.images import Image, mapped_images
 from xprobe.target.linux import syscall
 from xprobe.target.process import Process
 

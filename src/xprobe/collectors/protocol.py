@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 from xprobe.errors import XprobeError
 from xprobe.events import Event, Injection, Model, Notice, Probe, Summary
 from xprobe.selectors import Pattern, Selector
+from xprobe.selectors.regexes import is_found
 from xprobe.target.process import Process
 
 # Not 100, which would fall in step with work that runs on a timer.
@@ -48,10 +49,10 @@ class PythonOptions:
         """The agent decides in the same way."""
         names = [name, *[f"{main_name}:{name.partition(':')[2]}"] * bool(main_name)]
 
-        def is_found(regexes: Sequence[str]) -> bool:
-            return any(re.search(regex, each) for regex in regexes for each in names)
+        def has_any(texts: Sequence[str]) -> bool:
+            return any(is_found(re.compile(text), each) for text in texts for each in names)
 
-        return not is_found(self.exclude) and (not self.include or is_found(self.include))
+        return not has_any(self.exclude) and (not self.include or has_any(self.include))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,7 @@ class EachProcess(Session):
         self._live: dict[Process, Session] = {}
         self._ending: list[Session] = []
         self._ended: list[Session] = []  # at most one, which stands for all
+        self._lacking: dict[Session, dict[str, XprobeError]] = {}
         self._candidates: dict[Process, float] = {}
         self._first_error: XprobeError | None = None
         self._notices: list[Notice] = []
@@ -56,6 +57,8 @@ class EachProcess(Session):
                 with self._tolerating(process):
                     self._resolve(process, request.launched)
         self._require_one()
+        if errors := [*self._lacked_by_all(self._all()).values()]:
+            raise errors[0]
 
     def probes(self) -> Sequence[Probe]:
         return outcomes.probes_of(self._all())
@@ -145,7 +148,7 @@ class EachProcess(Session):
             else:
                 self._ending.remove(session)
                 session.close()
-                self._ended = [outcomes.Ended([*self._ended, session])]
+                self._retire(session)
         self._require_one()
         return is_busy
 
@@ -160,7 +163,7 @@ class EachProcess(Session):
                 closing.callback(session.close)
 
     def silences(self) -> Sequence[Notice] | None:
-        return outcomes.silences_of(self._all())
+        return outcomes.silences_of(self._all(), self._lacking)
 
     def failure(self) -> XprobeError | None:
         return outcomes.failure_of(self._all())
@@ -193,26 +196,60 @@ class EachProcess(Session):
         """To another program, for which it will be a candidate again."""
         return is_starting(child) or not self._suits(child)
 
-    def _suits(self, process: Process) -> bool:
+    def _suits(self, process: Process, selectors: Sequence[Selector] | None = None) -> bool:
+        selectors = self._request.selectors if selectors is None else selectors
         try:
-            return self._collector.suits(process, self._request.selectors)
+            return bool(selectors) and self._collector.suits(process, selectors)
         except XprobeError:
             return False
 
     def _resolve(self, process: Process, launched: bool) -> Session:
-        request = self._request
-        selectors = [each for each in request.selectors if each not in self.handed_over()]
+        """A C++ worker keeps its CUDA though it has no Python, and the other way round."""
+        wanted = [each for each in self._request.selectors if each not in self.handed_over()]
         alone = replace(
-            request,
+            self._request,
             process=process,
-            selectors=selectors,
             others=(),
             descendants=(),
             children=False,
             launched=launched,
         )
-        self._live[process] = self._collector.resolve(alone)
-        return self._live[process]
+        try:
+            session = self._collector.resolve(replace(alone, selectors=wanted))
+        except XprobeError:
+            refused = {each: why for each in wanted if (why := self._refusal(alone, each))}
+            rest = [each for each in wanted if each not in refused]
+            if not refused or not self._suits(process, [e for e in rest if not e.is_context]):
+                raise
+            session = self._collector.resolve(replace(alone, selectors=rest))
+            self._lacking[session] = {each.text: why for each, why in refused.items()}
+            for selector, error in refused.items():
+                self._leave_out(process, selector.text, error)
+        self._live[process] = session
+        return session
+
+    def _refusal(self, request: Request, selector: Selector) -> XprobeError | None:
+        try:
+            if not self._suits(request.process, [selector]):
+                self._collector.resolve(replace(request, selectors=[selector])).close()
+        except XprobeError as error:
+            return error
+        return None
+
+    def _retire(self, session: Session) -> None:
+        merged = [*self._ended, session]
+        self._ended = [outcomes.Ended(merged, self._lacking)]
+        self._lacking[self._ended[0]] = self._lacked_by_all(merged)
+        for each in merged:
+            self._lacking.pop(each, None)
+
+    def _lacked_by_all(self, sessions: Sequence[Session]) -> dict[str, XprobeError]:
+        first, *rest = (self._lacking.get(each, {}) for each in sessions)
+        return {text: why for text, why in first.items() if all(text in each for each in rest)}
+
+    def _leave_out(self, process: Process, texts: str, error: XprobeError) -> None:
+        notice = Notice.process_left_out(process.pid, texts, Notice.of(error).message)
+        add_warnings(self._notices, [notice])
 
     def _check_hand_over(self, process: Process, session: Session) -> None:
         if lost := [each.text for each in session.handed_over() if each not in self.handed_over()]:
@@ -234,9 +271,9 @@ class EachProcess(Session):
         except XprobeError as error:
             self._first_error = self._first_error or error
             if not process.has_exited() and not (is_newcomer and self._has_moved_on(process)):
-                notice = Notice.process_left_out(process.pid, self._texts, Notice.of(error).message)
-                add_warnings(self._notices, [notice])
+                self._leave_out(process, self._texts, error)
             if session := self._live.pop(process, None):
+                self._lacking.pop(session, None)
                 session.close()
 
     def _require_one(self) -> None:

@@ -1,12 +1,15 @@
 """What several sessions come to together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.protocol import Session, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Injection, Notice, Probe, Summary
 from xprobe.selectors import Selector
+
+# Why a session was not given a selector, by its text.
+Lacking = Mapping[Session, Mapping[str, XprobeError]]
 
 
 def probes_of(sessions: Iterable[Session]) -> list[Probe]:
@@ -27,16 +30,19 @@ def clock_error_of(sessions: Iterable[Session]) -> int | None:
     return max(filter(None, (each.clock_error_ns() for each in sessions)), default=None)
 
 
-def silences_of(sessions: Iterable[Session]) -> list[Notice] | None:
-    """A selector is silent only if it was in every process."""
-    each_ones = [own for each in sessions if (own := each.silences()) is not None]
-    if not each_ones:
+def silences_of(sessions: Iterable[Session], lacking: Lacking) -> list[Notice] | None:
+    """A selector is silent only if it was in every process that had it."""
+    said = {each: own for each in sessions if (own := each.silences()) is not None}
+    if not said:
         return None
-    return [
-        notice
-        for notice in each_ones[0]
-        if all(any(each.selector == notice.selector for each in own) for own in each_ones)
+    quiet_in = [
+        {*lacking.get(session, ()), *(each.selector for each in own)}
+        for session, own in said.items()
     ]
+    first: dict[str | None, Notice] = {}
+    for notice in (each for own in said.values() for each in own):
+        first.setdefault(notice.selector, notice)
+    return [each for text, each in first.items() if all(text in texts for texts in quiet_in)]
 
 
 def failure_of(sessions: Iterable[Session]) -> XprobeError | None:
@@ -52,9 +58,10 @@ def summaries_of(sessions: Iterable[Session]) -> list[Summary]:
 class Ended(Session):
     """Stands for closed sessions, and keeps none: each holds descriptors and much memory."""
 
-    def __init__(self, sessions: Sequence[Session]) -> None:
+    def __init__(self, sessions: Sequence[Session], lacking: Lacking) -> None:
         self._probes, self._injection = probes_of(sessions), injection_of(sessions)
-        self._clock_error_ns, self._silences = clock_error_of(sessions), silences_of(sessions)
+        self._clock_error_ns = clock_error_of(sessions)
+        self._silences = silences_of(sessions, lacking)
         self._failure, self._summaries = failure_of(sessions), summaries_of(sessions)
         self._handed_over = sessions[0].handed_over()
         self._warnings: list[Notice] = []

@@ -7,12 +7,12 @@ import re
 import time
 from collections import deque
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
 
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event, Model, Notice, StackRecord
+from xprobe.recording.gate import Gate
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector
 from xprobe.text import counted
@@ -34,7 +34,7 @@ _SPAN_ID = re.compile(rb'"span_id":(\d+)')
 class _Batch:
     received_ns: int
     lines: bytes
-    sink: Sink
+    gate: Gate
     size: int
     # A sample's, which must last as long as the sample does.
     stack: StackRecord | None
@@ -63,34 +63,33 @@ class Spikes:
         # An end may be dropped, or not selected.
         self._begins: Recent[tuple[bytes, ...], int] = Recent()
         self._waiting: list[_Spike] = []
-        # Those not yet written, for as long as a batch or their sampler may name them.
-        self._stacks: WeakValueDictionary[int | None, StackRecord] = WeakValueDictionary()
         self._new_stack_bytes = 0
         self._release_at = 0.0
 
     def before(self, sink: Sink) -> Sink:
-        return _Gate(self, sink)
+        return _SpikeGate(self, sink)
 
-    def take(self, sink: Sink, lines: bytes, samples: int, stack_id: int | None = None) -> None:
+    def take(
+        self, gate: Gate, lines: bytes, samples: int, stack: StackRecord | None = None
+    ) -> None:
         named = self._named.findall(lines)
         if named:
-            self._write_stack(sink, stack_id)
-            sink.emit_lines(b"".join(named), len(named), samples, new_shape=False)
+            gate.write_stack(stack)
+            gate.sink.emit_lines(b"".join(named), len(named), samples, new_shape=False)
             lines = self._named.sub(b"", lines)
         for line in named:
             self._note(line)
         if lines:
             size, self._new_stack_bytes = len(lines) + _BATCH_BYTES + self._new_stack_bytes, 0
-            stack = self._stacks.get(stack_id)
-            self._batches.append(_Batch(host_monotonic_ns(), lines, sink, size, stack))
+            self._batches.append(_Batch(host_monotonic_ns(), lines, gate, size, stack))
             self._bytes += size
         while self._bytes > _MOST_BYTES:
             oldest = self._batches.popleft()
             self._bytes -= oldest.size
             self._forgotten_until_ns = oldest.received_ns
 
-    def hold(self, stack: StackRecord) -> None:
-        self._stacks[stack.id] = stack
+    def count(self, stack: StackRecord) -> None:
+        """Towards the batch of its first sample, which comes next."""
         self._new_stack_bytes = _STACK_BYTES + _FRAME_BYTES * len(stack.frames)
 
     def release(self, drained_ns: int, is_last: bool = False) -> None:
@@ -151,41 +150,33 @@ class Spikes:
     def _write(self, ends: list[tuple[_Batch, re.Match[bytes]]]) -> None:
         batch, last = ends[-1]
         batch.written = batch.written or set()
-        if last.start() in batch.written or batch.sink.room()[0] < len(ends):
+        if last.start() in batch.written or batch.gate.room()[0] < len(ends):
             return
         batch.written.add(last.start())
-        self._write_stack(batch.sink, batch.stack.id if batch.stack else None)
-        batch.sink.emit_lines(b"".join(line[0] for _, line in ends), len(ends), 0, new_shape=False)
-
-    def _write_stack(self, sink: Sink, stack_id: int | None) -> None:
-        if stack := self._stacks.pop(stack_id, None):
-            sink.describe(stack)
+        batch.gate.write_stack(batch.stack)
+        batch.gate.sink.emit_lines(
+            b"".join(line[0] for _, line in ends), len(ends), 0, new_shape=False
+        )
 
 
-class _Gate(Sink):
+class _SpikeGate(Gate):
     def __init__(self, spikes: Spikes, sink: Sink) -> None:
-        self._spikes, self._sink = spikes, sink
-
-    def room(self) -> tuple[int, int]:
-        return self._sink.room()
+        super().__init__(sink)
+        self._spikes = spikes
 
     def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
-        self._spikes.take(self._sink, lines, samples)
+        self._spikes.take(self, lines, samples)
 
     def emit(self, event: Event) -> None:
         if event.kind == "sample":
-            self._spikes.take(self._sink, event.line(), 0, (event.attrs or {}).get("stack"))
+            self._spikes.take(self, event.line(), 0, self.unwritten_stack(event))
         else:
-            self._sink.emit(event)
-
-    def lost(self, count: int) -> None:
-        self._sink.lost(count)
+            self.sink.emit(event)
 
     def describe(self, record: Model) -> None:
         if isinstance(record, StackRecord):
-            self._spikes.hold(record)
-        else:
-            self._sink.describe(record)
+            self._spikes.count(record)
+        super().describe(record)
 
 
 def _start_of_line(selector: Selector) -> bytes:

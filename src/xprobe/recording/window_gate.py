@@ -7,60 +7,44 @@ which is counted and has no latency, even if its other end lies in another windo
 import ctypes
 from functools import cache
 from itertools import count
-from weakref import WeakValueDictionary
 
-from xprobe.collectors.ebpf.drain import library
-from xprobe.collectors.ebpf.layout import xp
 from xprobe.collectors.protocol import Sink
-from xprobe.events import Event, Model, StackRecord
+from xprobe.events import Event
+from xprobe.native import load_drain, read_layout
+from xprobe.recording.gate import Gate
 from xprobe.recording.windows import Schedule
 
 _MOST_GROWTH_A_LINE = 20
+_, xp = read_layout("windows.h")
 
 
 @cache
 def _library() -> ctypes.CDLL:
-    loaded, pointer, u64 = library(), ctypes.c_void_p, ctypes.c_uint64
+    loaded, pointer, u64 = load_drain(), ctypes.c_void_p, ctypes.c_uint64
     loaded.xp_window_filter.argtypes = [pointer, ctypes.c_uint32, pointer, u64, pointer, pointer]
     loaded.xp_window_span_id.argtypes, loaded.xp_window_span_id.restype = [u64, u64], u64
     return loaded
 
 
-class WindowGate(Sink):
+class WindowGate(Gate):
     def __init__(self, schedule: Schedule, sink: Sink) -> None:
-        self._schedule, self._sink = schedule, sink
+        super().__init__(sink)
+        self._schedule = schedule
         windows = [xp.window(**each.model_dump()) for each in schedule.windows]
         self._windows = (xp.window * len(windows))(*windows)
-        # Those not yet written, for as long as their sampler may name them.
-        self._stacks: WeakValueDictionary[int | None, StackRecord] = WeakValueDictionary()
         self._open: dict[tuple[str, int, int, str], list[int]] = {}
         self._next_id = count(1)
-
-    def room(self) -> tuple[int, int]:
-        return self._sink.room()
-
-    def lost(self, count: int) -> None:
-        self._sink.lost(count)
-
-    def describe(self, record: Model) -> None:
-        if isinstance(record, StackRecord):
-            self._stacks[record.id] = record
-        else:
-            self._sink.describe(record)
 
     def emit(self, event: Event) -> None:
         span_id = self._span_id(event)
         opening_ns = self._schedule.opening(event.ts_ns)
         if opening_ns is None or event.ts_ns < opening_ns:
             return
-        if event.kind == "sample" and (
-            stack := self._stacks.pop((event.attrs or {}).get("stack"), None)
-        ):
-            self._sink.describe(stack)
+        self.write_stack(self.unwritten_stack(event))
         if span_id is not None:
             own_id = _library().xp_window_span_id(span_id, opening_ns)
             event = event.model_copy(update={"span_id": own_id})
-        self._sink.emit(event)
+        self.sink.emit(event)
 
     def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
         text = ctypes.create_string_buffer(len(lines) + _MOST_GROWTH_A_LINE * lines.count(b"\n"))
@@ -74,7 +58,7 @@ class WindowGate(Sink):
             # Which lines were the samples is not known. Mostly they are all but the begins.
             are_ends = samples == events - lines.count(b'"phase":"begin"')
             samples = kept.events - kept.begins if are_ends else samples * kept.events // events
-        self._sink.emit_lines(ctypes.string_at(text, kept.bytes), kept.events, samples, new_shape)
+        self.sink.emit_lines(ctypes.string_at(text, kept.bytes), kept.events, samples, new_shape)
 
     def _span_id(self, event: Event) -> int | None:
         """Ends that have none are paired here, while both can still be seen."""

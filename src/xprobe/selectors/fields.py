@@ -8,7 +8,7 @@ from xprobe.text import close_names, did_you_mean
 Fields = list[Pattern]
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"(?=:|\Z)', re.DOTALL)
-_SEPARATOR = re.compile(r"(?<!:):(?!:)")
+SEPARATOR = re.compile(r"(?<!:):(?!:)")
 
 
 class Malformed(Exception):
@@ -37,7 +37,7 @@ def split_fields(text: str) -> tuple[str, Fields]:
             end = quoted.end()
         else:
             last = takes_filters and rest.startswith("name~")
-            separator = None if last else _SEPARATOR.search(rest)
+            separator = None if last else SEPARATOR.search(rest)
             end = separator.start() if separator else len(rest)
             fields.append(Pattern(rest[:end]))
         if rest[end:] == ":":

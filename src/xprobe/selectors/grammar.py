@@ -1,13 +1,13 @@
 """What the fields of each kind of selector mean."""
 
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from xprobe.errors import Code, XprobeError
 from xprobe.selectors.fields import Fields, Malformed, split_fields
 from xprobe.selectors.matching import GPU_WORK, Pattern, Selector
+from xprobe.selectors.regexes import compile_regex
 from xprobe.text import valid_unicode
 
 _Parts = dict[str, Any]
@@ -85,10 +85,8 @@ def _with_ends(word: str, **parts: Any) -> dict[str, _Parts]:
 
 def _regex(text: str) -> re.Pattern[str]:
     try:
-        # Python warns of what a later release may read otherwise, such as `[[`.
-        with warnings.catch_warnings(action="ignore"):
-            return re.compile(text)
-    except (re.error, RecursionError, OverflowError, ValueError) as error:
+        return compile_regex(text)
+    except ValueError as error:
         raise Malformed(f"name~ needs a regular expression ({error})") from None
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from xprobe.selectors.regexes import is_found
+
 Boundary = Literal["begin", "end"]
 # Those that come from inside an interpreter.
 PYTHON_KINDS = ("python", "gc", "span", "mark")
@@ -70,7 +72,7 @@ class Selector:
         return self if self.boundary or self.is_instant else replace(self, boundary=boundary)
 
     def takes_name(self, name: str) -> bool:
-        if self.name_regex and not self.name_regex.search(name):
+        if self.name_regex and not is_found(self.name_regex, name):
             return False
         if self.scope is None:
             return self.name.matches(name)

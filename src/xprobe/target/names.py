@@ -160,3 +160,8 @@ def _without_template_arguments(name: str) -> str:
     for start, end in reversed(spans):
         name = name[:start] + name[end:]
     return name
+
+
+def cuda_call_name(callback: str) -> str:
+    """CUPTI appends the release that introduced a call. A `_v2` is the function's own."""
+    return re.sub(r"_v[0-9]{4,}$", "", callback)

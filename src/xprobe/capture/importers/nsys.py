@@ -18,6 +18,7 @@ from xprobe.capture.jsonl import OnBadLine
 from xprobe.capture.plain_text import PlainFile
 from xprobe.capture.store import Capture
 from xprobe.events import Event, Footer, Header, Model, Notice, ThreadRecord
+from xprobe.target.names import cuda_call_name
 from xprobe.text import decode
 
 _MAGIC = b"SQLite format 3\0"
@@ -129,7 +130,7 @@ class _Export:
         )
 
     def _api_call(self, row: _Row, table: str) -> Iterator[Event]:
-        name = re.sub(r"_v[0-9]{4,}$", "", self._strings.get(row["nameId"], "unknown"))
+        name = cuda_call_name(self._strings.get(row["nameId"], "unknown"))
         is_driver = (
             table == "DRIVER" or row.get("eventClass") == _DRIVER_CLASS or re.match("cu[A-Z]", name)
         )

@@ -1,13 +1,12 @@
 """CUDA's names: as CUPTI gives them, and the catalogue of cupti-python, if that is installed."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
 from xprobe.agent.layout import XP
 from xprobe.events import Notice
 from xprobe.selectors import Selector
-from xprobe.target.names import FunctionName
+from xprobe.target.names import FunctionName, cuda_call_name
 from xprobe.text import close_names, did_you_mean
 
 # For each xp_gpu_kind, the kind of its events and the variant that selects it.
@@ -27,8 +26,7 @@ KINDS: dict[int, tuple[str, str | None]] = {
 def event_name(kind: int, raw: str) -> str:
     if kind == XP.GPU_KERNEL:
         return FunctionName(raw, "").signature if raw.startswith("_Z") else raw
-    # The release that introduced it, not the _v2 of the function's own name.
-    name = re.sub(r"_v[0-9]{4,}$", "", raw)
+    name = cuda_call_name(raw)
     # What <<<>>> calls since CUDA 13.
     return name.removeprefix("__") if name.startswith("__cudaLaunchKernel") else name
 

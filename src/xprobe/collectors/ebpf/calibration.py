@@ -10,13 +10,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from xprobe.collectors.ebpf.binary import Binary
-from xprobe.collectors.ebpf.drain import LIBRARY, Drain, library
+from xprobe.collectors.ebpf.drain import Drain, library
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point, UprobeSite
 from xprobe.collectors.ebpf.program import Program
 from xprobe.collectors.protocol import LineSink
 from xprobe.events import Probe
-from xprobe.native import native_path
+from xprobe.native import DRAIN_LIBRARY, native_path
 from xprobe.selectors import parse_selector
 from xprobe.target.images import Image
 from xprobe.target.linux import syscall_numbers
@@ -64,9 +64,9 @@ def _never(point: Point, shape: int) -> bool:
 
 
 def _empty_functions(myself: Process) -> list[Point]:
-    binary = Binary(Image(myself, str(native_path(LIBRARY)), []))
+    binary = Binary(Image(myself, str(native_path(DRAIN_LIBRARY)), []))
     points = []
-    for symbol, _ in binary.symbols.select(parse_selector(f"uprobe:{LIBRARY}:{_PREFIX}*")):
+    for symbol, _ in binary.symbols.select(parse_selector(f"uprobe:{DRAIN_LIBRARY}:{_PREFIX}*")):
         name = symbol.name.symbol.removeprefix(_PREFIX)
         entry = UprobeSite(binary.offset(symbol.address), XP.SITE_ENTRY)
         if name.endswith("uretprobe"):

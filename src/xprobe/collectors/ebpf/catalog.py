@@ -1,7 +1,6 @@
 """The selectors that `xprobe list` prints for this collector."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,6 +10,7 @@ from xprobe.collectors.protocol import Listing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, quote
+from xprobe.selectors.fields import SEPARATOR
 from xprobe.target.file_names import names_of
 from xprobe.target.images import mapped_images
 from xprobe.target.linux import syscall_numbers
@@ -28,7 +28,7 @@ def catalog(process: Process, pattern: Pattern) -> Iterator[Listing | Notice]:
     if head in _HEADS and not rest.startswith(":"):
         heads, pattern = (head,), Pattern(rest or "*")
         if head in ("uprobe", "usdt"):
-            first, *name = re.split(r"(?<!:):(?!:)", pattern.text, maxsplit=1)
+            first, *name = SEPARATOR.split(pattern.text, maxsplit=1)
             binary, pattern = Pattern(first), Pattern(name[0] if name else "*")
     if "uprobe" in heads or "usdt" in heads:
         yield from _in_images(process, heads, binary, pattern)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.bcc_loader import load_bcc
-from xprobe.collectors.ebpf.drain import LIBRARY, library
+from xprobe.collectors.ebpf.drain import library
 from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Check, Request
 from xprobe.collectors.registry import attempted_check, blamed_on
 from xprobe.errors import XprobeError
+from xprobe.native import DRAIN_LIBRARY
 from xprobe.selectors import parse_selector
 from xprobe.target.images import mapped_images
 from xprobe.target.process import Process
@@ -46,7 +47,7 @@ def _permission() -> str:
 
 def _uprobes() -> str:
     library()
-    outcome = _armed(f"uprobe:{LIBRARY}:xp_empty_emulated_uretprobe")
+    outcome = _armed(f"uprobe:{DRAIN_LIBRARY}:xp_empty_emulated_uretprobe")
     backend = "uprobe_multi links" if kernel.uses_uprobe_multi() else "perf events"
     return f"functions and USDT, through {backend}: {outcome}"
 

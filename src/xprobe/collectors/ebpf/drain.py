@@ -9,16 +9,15 @@ from functools import cache
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.points import Point, Value
 from xprobe.collectors.protocol import LineSink
-from xprobe.native import native_path
+from xprobe.native import load_drain
 
-LIBRARY = "libxprobe_drain.so"
 _BATCH_BYTES = 1 << 20
 _PHASES = {XP.SHAPE_BEGIN: "begin", XP.SHAPE_INSTANT: "instant"}
 
 
 @cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(native_path(LIBRARY)), use_errno=True)
+    loaded = load_drain()
     pointer, u32, u64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
     loaded.xp_drain_create.restype = pointer
     loaded.xp_drain_create.argtypes = [ctypes.c_int, u64, u32]

@@ -13,7 +13,8 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.selectors import Pattern, Selector, parse_selector
-from xprobe.target.images import Image, mapped_images, not_mapped, select_images, unloaded_image
+from xprobe.target.image_lookup import not_mapped, select_images, unloaded_image
+from xprobe.target.images import Image, mapped_images
 from xprobe.target.linux import MACHINE
 from xprobe.target.process import Process
 

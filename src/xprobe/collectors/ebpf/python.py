@@ -73,6 +73,10 @@ class Gil:
 
     def locate(self, process: Process, place: Any) -> XprobeError | None:
         """Fills a `struct xp_member`. Returns why it cannot, for a process that runs Python."""
+        # Twice, since a running process may load its interpreter between failing and being judged.
+        return self._try_to_locate(process, place) and self._try_to_locate(process, place)
+
+    def _try_to_locate(self, process: Process, place: Any) -> XprobeError | None:
         try:
             interpreter = self._interpreter(process)
         except XprobeError as error:

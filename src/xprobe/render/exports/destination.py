@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import closing, suppress
 
-from xprobe.capture.writer import CaptureWriter, follow_link, is_stream, writing
+from xprobe.capture.outputs import follow_link, is_stream, writing
+from xprobe.capture.writer import CaptureWriter
 
 
 def write_atomically(path: str, chunks: Iterable[bytes]) -> None:

@@ -1,0 +1,72 @@
+"""What kind of place a path is to write to, and the errors of writing there."""
+
+import errno
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from xprobe.errors import Code, XprobeError
+
+SCRATCH_LABEL = "a temporary file (set TMPDIR to put it elsewhere)"
+_HINTS = {
+    errno.ENOSPC: "Free some space, write elsewhere with -o, or compress with -o FILE.zst.",
+    errno.EPIPE: "The program that was reading the output has closed it.",
+}
+
+
+@contextmanager
+def writing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise XprobeError(
+            Code.WRITE_FAILED,
+            f"Cannot write {label}: {error.strerror or error}.",
+            [_HINTS.get(error.errno or 0, "Give -o a writable file in a folder that exists.")],
+        ) from None
+
+
+def write_all(fd: int, data: bytes, label: str) -> None:
+    rest = memoryview(data)
+    with writing(label):
+        while rest:
+            rest = rest[os.write(fd, rest) :]
+
+
+def follow_link(path: str) -> str:
+    """Where a symlink leads. As root, one that a stranger has planted must not be followed."""
+    trusted = {0, os.geteuid(), int(os.environ.get("SUDO_UID") or 0)}
+    for _ in range(40):
+        if not os.path.islink(path) or os.lstat(path).st_uid not in trusted:
+            break
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    return path
+
+
+def is_stdout(path: str) -> bool:
+    with suppress(OSError):
+        return path == "-" or (
+            is_stream(path) and path != os.devnull and os.path.samefile(path, "/proc/self/fd/1")
+        )
+    return False
+
+
+def is_stream(path: str) -> bool:
+    """A device, a FIFO or an open descriptor's name: written to in place, and not read back."""
+    if path == "-" or path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+        return True
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:
+        return False
+
+
+@contextmanager
+def scratch_file() -> Iterator[int]:
+    """A file with no name, so that nothing is left behind even after SIGKILL."""
+    with writing(SCRATCH_LABEL):
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    with file:
+        yield file.fileno()
