@@ -1,5 +1,6 @@
 """What only shows with time: state that piles up, pids that come again, an xprobe that stops."""
 
+import json
 import os
 import signal
 import sys
@@ -15,7 +16,8 @@ from xprobe.collectors.sampling.pyspy.relay import MOST_WAITING, Taken
 from xprobe.collectors.sampling.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
 from xprobe.events import Bucket, Event, Frame, Notice, Summary
-from xprobe.recording import each_process, spikes
+from xprobe.recording import backlog, each_process, spikes
+from xprobe.recording.gate import Gate
 from xprobe.recording.hold import Hold
 from xprobe.recording.options import Options
 from xprobe.recording.window_gate import WindowGate
@@ -250,3 +252,35 @@ def test_an_exec_that_loses_the_agent_is_told_even_if_the_process_then_ends(
     wait_until(lambda: any(each.get("command", [""])[0] == "sh" for each in records(capture)))
     app.finish()
     assert warning(tracer.wait().result(), "AGENT_DISCONNECTED")
+
+
+def test_context_is_bounded_and_a_quiet_collectors_outlasts_a_busy_ones(monkeypatch):
+    monkeypatch.setattr(backlog, "MOST_BYTES", 1 << 20)
+    held, quiet, busy = backlog.Backlog(), Gate(Kept()), Gate(Kept())
+    held.add(quiet, b"rare\n", None)
+    for number in range(1237):
+        held.add(busy, b"%d\n" % number * number, None)
+    texts = {quiet: b"", busy: b""}
+    for block in held.since(0):
+        texts[block.gate] += block.lines[: block.lines.tell()]
+    numbers = [*map(int, texts[busy].split())]
+    assert (texts[quiet], numbers[-1], numbers) == (b"rare\n", 1236, sorted(numbers))
+    assert 3 << 18 <= len(texts[busy]) <= 1 << 20
+    assert held.forgotten_until_ns
+
+
+def test_context_that_two_spikes_share_is_written_once_with_its_stack(monkeypatch):
+    monkeypatch.setattr(spikes, "_RELEASE_EVERY_S", 0)
+    watch, kept = spikes.Spikes(Options(query=Query((parse_selector("span:slow"),)))), Kept()
+    gate, at_ns = watch.before(kept), host_monotonic_ns() - 10**9
+    writer = SampleWriter("cpu", Request(process=Process(os.getpid()), selectors=[]))
+    writer.write(gate, at_ns, 1, 1, Stack((Frame(name="inside"),)))
+    for number in range(STACKS_KEPT):
+        writer.write(gate, 0, 1, 1, Stack((Frame(name=str(number)),)))
+    for span_id in (1, 2):
+        fields = {"kind": "span", "pid": 1, "tid": 1, "name": "slow", "span_id": span_id}
+        for phase, ts_ns in (("begin", at_ns - span_id), ("end", at_ns + span_id)):
+            gate.emit_lines(Event(phase=phase, ts_ns=ts_ns, **fields).line(), 1, 0, False)
+        watch.release(drained_ns=host_monotonic_ns())
+    (sample,) = [json.loads(each) for each in kept.lines.splitlines() if b"sample" in each]
+    assert kept.stacks == {sample["attrs"]["stack"]}

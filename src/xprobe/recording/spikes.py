@@ -5,21 +5,18 @@ Lines are picked out by regular expressions, so Python runs only for those near 
 
 import re
 import time
-from collections import deque
 from dataclasses import dataclass
 
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
-from xprobe.events import Event, Model, Notice, StackRecord
+from xprobe.events import Event, Notice, StackRecord
+from xprobe.recording.backlog import MOST_BYTES, Backlog, Block
 from xprobe.recording.gate import Gate
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector
 from xprobe.text import counted
 
-_MOST_BYTES = 64 << 20
-# What Python takes beyond the lines: for each batch, and for a stack and each of its frames.
-_BATCH_BYTES, _STACK_BYTES, _FRAME_BYTES = 200, 900, 8
 # How long the slowest collector takes to hand over what has happened.
 _DELAY_NS = 400_000_000
 # A collector that is behind for longer than this is dropping events, which says so.
@@ -27,19 +24,8 @@ _LONGEST_BACKLOG_NS = 10**10
 _RELEASE_EVERY_S = 0.25
 _CONTEXT_KINDS = rb"syscall|sched|gc|gil|sample"
 _LINE = rb'\{"kind":"(%b)","phase":"(\w)\w+","ts_ns":(\d+),"pid":(\d+),"tid":(%b),"name":%b(.*)\n'
+_STACK_ID = re.compile(rb'"stack":(\d+)')
 _SPAN_ID = re.compile(rb'"span_id":(\d+)')
-
-
-@dataclass(slots=True)
-class _Batch:
-    received_ns: int
-    lines: bytes
-    gate: Gate
-    size: int
-    # A sample's, which must last as long as the sample does.
-    stack: StackRecord | None
-    # Where the lines begin that have been written.
-    written: set[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,12 +44,11 @@ class Spikes:
             re.MULTILINE,
         )
         self._any_line = re.compile(_LINE % (rb'[^"]+', rb"\d+", b""))
-        self._batches: deque[_Batch] = deque()
-        self._bytes = self._forgotten_until_ns = self._cut_short = 0
+        self._backlog = Backlog()
+        self._cut_short = 0
         # An end may be dropped, or not selected.
         self._begins: Recent[tuple[bytes, ...], int] = Recent()
         self._waiting: list[_Spike] = []
-        self._new_stack_bytes = 0
         self._release_at = 0.0
 
     def before(self, sink: Sink) -> Sink:
@@ -80,17 +65,7 @@ class Spikes:
         for line in named:
             self._note(line)
         if lines:
-            size, self._new_stack_bytes = len(lines) + _BATCH_BYTES + self._new_stack_bytes, 0
-            self._batches.append(_Batch(host_monotonic_ns(), lines, gate, size, stack))
-            self._bytes += size
-        while self._bytes > _MOST_BYTES:
-            oldest = self._batches.popleft()
-            self._bytes -= oldest.size
-            self._forgotten_until_ns = oldest.received_ns
-
-    def count(self, stack: StackRecord) -> None:
-        """Towards the batch of its first sample, which comes next."""
-        self._new_stack_bytes = _STACK_BYTES + _FRAME_BYTES * len(stack.frames)
+            self._backlog.add(gate, lines, stack)
 
     def release(self, drained_ns: int, is_last: bool = False) -> None:
         """`drained_ns` is a time since which every collector has been without a backlog once."""
@@ -100,13 +75,13 @@ class Spikes:
         due_ns = max(drained_ns, host_monotonic_ns() - _LONGEST_BACKLOG_NS) - _DELAY_NS
         due = [each for each in self._waiting if each.end_ns <= due_ns or is_last]
         self._waiting = [each for each in self._waiting if each.end_ns > due_ns and not is_last]
-        self._cut_short += sum(each.start_ns < self._forgotten_until_ns for each in due)
+        self._cut_short += sum(each.start_ns < self._backlog.forgotten_until_ns for each in due)
         if due:
             self._write_around(due)
 
     def warnings(self) -> list[Notice]:
         message = (
-            f"{counted(self._cut_short, 'slow span')} outlasted the {_MOST_BYTES >> 20} MiB of "
+            f"{counted(self._cut_short, 'slow span')} outlasted the {MOST_BYTES >> 20} MiB of "
             "context that wait in memory, so their first part wrongly shows as time on a CPU. "
             "Record without --min-duration."
         )
@@ -130,33 +105,32 @@ class Spikes:
         nearby = re.compile(
             _LINE % (_CONTEXT_KINDS, b"|".join(on_thread) + rb'|\d+(?=,"name":"gc")', b"")
         )
-        first_ns = min(each.start_ns for each in spikes)
-        begins: dict[tuple[bytes, ...], tuple[_Batch, re.Match[bytes]]] = {}
-        for batch in (each for each in self._batches if each.received_ns >= first_ns):
-            for line in nearby.finditer(batch.lines):
-                kind, phase, _, pid, tid, rest = line.groups()
+        begins: dict[tuple[bytes, ...], re.Match[bytes]] = {}
+        for block in self._backlog.since(min(each.start_ns for each in spikes)):
+            for line in nearby.finditer(block.lines, 0, block.lines.tell()):
+                kind, phase, ts_ns, pid, tid, rest = line.groups()
                 key = kind, pid, *_SPAN_ID.findall(rest)
                 if phase == b"b":
-                    begins[key] = batch, line
+                    begins[key] = line
                     continue
                 if not (begin := begins.pop(key, None)) and phase == b"e":
                     continue
-                ends = [*filter(None, [begin]), (batch, line)]
-                start_ns, end_ns = int(ends[0][1][3]), int(line[3])
+                start_ns, end_ns = int((begin or line)[3]), int(ts_ns)
                 near = spikes if kind == b"gc" else on_thread[tid]
                 if any(each.start_ns <= end_ns and start_ns <= each.end_ns for each in near):
-                    self._write(ends)
+                    _write(block, [begin, line] if begin else [line])
 
-    def _write(self, ends: list[tuple[_Batch, re.Match[bytes]]]) -> None:
-        batch, last = ends[-1]
-        batch.written = batch.written or set()
-        if last.start() in batch.written or batch.gate.room()[0] < len(ends):
-            return
-        batch.written.add(last.start())
-        batch.gate.write_stack(batch.stack)
-        batch.gate.sink.emit_lines(
-            b"".join(line[0] for _, line in ends), len(ends), 0, new_shape=False
-        )
+
+def _write(block: Block, ends: list[re.Match[bytes]]) -> None:
+    """`block` has the last of them."""
+    sink, lines = block.gate.sink, b"".join(each[0] for each in ends)
+    if sink.room()[0] < len(ends):
+        return
+    for stack_id in _STACK_ID.findall(lines):
+        block.gate.write_stack(block.stacks.get(int(stack_id)))
+    sink.emit_lines(lines, len(ends), 0, new_shape=False)
+    # It no longer looks like an event, so a second spike nearby does not write it again.
+    block.lines[ends[-1].start()] = 0
 
 
 class _SpikeGate(Gate):
@@ -172,11 +146,6 @@ class _SpikeGate(Gate):
             self._spikes.take(self, event.line(), 0, self.unwritten_stack(event))
         else:
             self.sink.emit(event)
-
-    def describe(self, record: Model) -> None:
-        if isinstance(record, StackRecord):
-            self._spikes.count(record)
-        super().describe(record)
 
 
 def _start_of_line(selector: Selector) -> bytes:
