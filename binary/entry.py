@@ -3,6 +3,8 @@
 import os
 import sys
 
+BUNDLE = os.path.dirname(sys.executable)
+
 
 def restore_environment() -> None:
     """The dynamic loader has read the bundle's library path by now, so nothing need inherit it."""
@@ -15,12 +17,22 @@ def restore_environment() -> None:
     os.environb.update({name: value for name, equals, value in entries if name and equals})
 
 
+def load_backports() -> None:
+    """Before any C++ library, which would not load without them."""
+    release = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2].split(".")
+    if [int(each) for each in release[:2]] < [2, 36]:
+        import ctypes
+
+        ctypes.CDLL(os.path.join(BUNDLE, "libxprobe_backports.so"), os.RTLD_GLOBAL)
+
+
 restore_environment()
+load_backports()
 if sys.argv[1:] == ["--licenses"]:
     import signal
 
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    with open(os.path.join(os.path.dirname(sys.executable), "LICENSES.txt"), "rb") as licenses:
+    with open(os.path.join(BUNDLE, "LICENSES.txt"), "rb") as licenses:
         sys.stdout.buffer.write(licenses.read())
 elif sys.argv[1:2] == ["--helper"]:
     import runpy

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-NEWEST_FOR_WHEEL = (2, 34)
+OLDEST_SUPPORTED = (2, 34)
 _MAGIC = b"\x7fELF"
 # Features that a loader must have, by the release that brought them.
 _FEATURES = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
@@ -21,27 +21,35 @@ _FEATURES = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 Version = tuple[int, ...]
 
 
+def glibc_version(name: str) -> Version | None:
+    found = re.fullmatch(r"GLIBC_([\d.]+)", _FEATURES.get(name, name))
+    return tuple(map(int, found[1].split("."))) if found else None
+
+
+def is_elf(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(_MAGIC)) == _MAGIC
+
+
 def needed_glibc(elf: ELFFile) -> Version:
-    names = [
-        _FEATURES.get(each.name, each.name)
+    needed = (
+        glibc_version(each.name)
         for section in elf.iter_sections("SHT_GNU_verneed")
         for _, versions in section.iter_versions()
         for each in versions
-    ]
-    numbers = (re.fullmatch(r"GLIBC_([\d.]+)", name) for name in names)
-    return max((tuple(map(int, each[1].split("."))) for each in numbers if each), default=(2, 0))
+    )
+    return max(filter(None, needed), default=(2, 0))
 
 
 def floor_of(files: Iterable[Path]) -> str:
-    contents = (each.read_bytes() for each in files)
-    elfs = (ELFFile(io.BytesIO(each)) for each in contents if each.startswith(_MAGIC))
+    elfs = (ELFFile(io.BytesIO(each.read_bytes())) for each in files if is_elf(each))
     return _dotted(max(map(needed_glibc, elfs), default=(2, 0)))
 
 
 def faults_of(name: str, data: bytes) -> Iterator[str]:
     elf = ELFFile(io.BytesIO(data))
-    if (needed := needed_glibc(elf)) > NEWEST_FOR_WHEEL:
-        yield f"{name} needs glibc {_dotted(needed)}, above {_dotted(NEWEST_FOR_WHEEL)}"
+    if (needed := needed_glibc(elf)) > OLDEST_SUPPORTED:
+        yield f"{name} needs glibc {_dotted(needed)}, above {_dotted(OLDEST_SUPPORTED)}"
     tags = {tag["d_tag"] for each in elf.iter_sections("SHT_DYNAMIC") for tag in each.iter_tags()}
     if tags & {"DT_RPATH", "DT_RUNPATH"}:
         yield f"{name} has a run path"

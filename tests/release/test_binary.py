@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -25,8 +26,20 @@ cd "$0"; pivot_root . old; exec "$@"
 """
 
 
-@pytest.fixture(scope="module")
-def root(tmp_path_factory, build):
+def glibc_2_34(lacking):
+    """AlmaLinux 9's, as conda-forge packs it. Returns its folder."""
+    prefix = Path(sys.prefix, "glibc-2.34")
+    if not prefix.exists():
+        if not shutil.which("micromamba"):
+            lacking("needs micromamba, to fetch glibc 2.34")
+        package = f"sysroot_linux-{platform.machine().replace('x86_', '')}=2.34"
+        options = "--quiet", "--yes", "--no-deps", "--channel=conda-forge", f"--prefix={prefix}"
+        subprocess.run(["micromamba", "create", *options, package], check=True)
+    return next(prefix.glob("*/sysroot/lib64"))
+
+
+@pytest.fixture(scope="module", params=["this glibc", "glibc 2.34"])
+def root(request, tmp_path_factory, build, lacking):
     root = tmp_path_factory.mktemp("root")
     root.chmod(0o755)
     for name in ("proc", "sys", "dev", "tmp", "old"):
@@ -35,9 +48,15 @@ def root(tmp_path_factory, build):
     programs = [build("simple.c"), build("nvtx_commands.c"), BINARY]
     said = subprocess.check_output(["ldd", programs[0]], text=True)
     libc, loader = (Path(re.search(rf"/\S*/{each}\S+", said)[0]) for each in ("libc", "ld-linux"))
-    for file in (loader, *map(libc.with_name, GLIBC)):
-        (root / file.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, root / file.relative_to("/"))
+    places = {file: file for file in (loader, *map(libc.with_name, GLIBC))}
+    if request.param == "glibc 2.34":
+        if (floor := run(BINARY, "--glibc-floor").stdout.strip()) > "2.36":
+            pytest.skip(f"this host's libraries need glibc {floor}, which is beyond the backports")
+        old = glibc_2_34(lacking)
+        places = {loader: old / loader.name} | {Path("/lib64", each): old / each for each in GLIBC}
+    for place, file in places.items():
+        (root / place.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, root / place.relative_to("/"))
     for file in (*programs, VERSION_1):
         shutil.copy(file, root)
     return root
@@ -76,6 +95,11 @@ def test_an_ebpf_trace(root):
     inside(root, "trace", *chosen, "--", "/simple", input="\n")
     found = counts(inside(root, "measure", "/tmp/capture.jsonl.zst"))
     assert found == {"outer": (1237, 0, 0), "write": (2, 0, 0)}
+
+
+def test_cxx_exceptions_are_caught(root):
+    command = entering(root, "/xprobe", "query", "--json", "--sql=SELECT absent", VERSION_1.name)
+    assert "absent" in run(*command).error("INVALID_QUERY", 2)["message"]
 
 
 def test_an_nvtx_injection(root, start, reaped):

@@ -143,7 +143,7 @@ def test_our_native_parts_run_on_glibc_2_34(tmp_path):
 
 
 def test_a_run_path_and_a_newer_glibc_are_faults(build, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(glibc_floor, "NEWEST_FOR_WHEEL", (2, 1))
+    monkeypatch.setattr(glibc_floor, "OLDEST_SUPPORTED", (2, 1))
     assert glibc_floor.main(wheel_of(tmp_path, [build("simple.c", f"-Wl,-rpath,{TARGETS}")]))
     said = capsys.readouterr().err
     assert ("has a run path" in said, "above 2.1" in said) == (True, True)
