@@ -23,6 +23,7 @@ from xprobe.recording.options import Options
 from xprobe.recording.window_gate import WindowGate
 from xprobe.recording.windows import Schedule, parse_windows
 from xprobe.selectors import Query, parse_selector
+from xprobe.target.linux import read_status, trim_heap
 from xprobe.target.process import Process
 
 from support import TARGETS, events, records, selecting, wait_until, warning, xprobe
@@ -284,3 +285,15 @@ def test_context_that_two_spikes_share_is_written_once_with_its_stack(monkeypatc
         watch.release(drained_ns=host_monotonic_ns())
     (sample,) = [json.loads(each) for each in kept.lines.splitlines() if b"sample" in each]
     assert kept.stacks == {sample["attrs"]["stack"]}
+
+
+def test_trimming_returns_the_free_pages_between_blocks_in_use():
+    def resident_mib():
+        return int(read_status("/proc/self/status")["RssAnon"].split()[0]) / 1024
+
+    # Each is too small for a mapping of its own.
+    blocks = [b"x" * (100_000 + number) for number in range(600)]
+    blocks = blocks[::10]
+    before = resident_mib()
+    trim_heap()
+    assert resident_mib() < before - 40

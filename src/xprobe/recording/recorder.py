@@ -20,12 +20,15 @@ from xprobe.recording.outcomes import summaries_of
 from xprobe.recording.pipeline import Pipeline
 from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
+from xprobe.target.linux import trim_heap
 from xprobe.target.process import Process
 from xprobe.text import listing
 
 _TICK_S = 0.02
 _FLUSH_S = 0.25
 _CENSUS_S = 1.0
+# Large buffers come and go between lasting small blocks, which spreads the heap without end.
+_TRIM_S = 3.0
 # Of draining, while a child may be waiting in a hold.
 _LONGEST_TURN_S = 0.25
 
@@ -132,6 +135,7 @@ class _Recorder:
 
     def _collect(self, started_ns: int, follower: Follower, signals: StopSignals) -> str:
         flush_at = census_at = follow_at = 0.0
+        trim_at = _TRIM_S
         while True:
             if self._schedule:
                 self._schedule.keep(self._plan.tell)
@@ -149,6 +153,9 @@ class _Recorder:
             if (elapsed_s := elapsed_ns / 1e9) >= census_at:
                 census_at = elapsed_s + _CENSUS_S
                 self._take_census()
+            if elapsed_s >= trim_at:
+                trim_at = elapsed_s + _TRIM_S
+                trim_heap()
             if elapsed_s >= flush_at:
                 flush_at = elapsed_s + _FLUSH_S
                 self._writer.flush()

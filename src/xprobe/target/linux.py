@@ -94,6 +94,12 @@ def open_regular(path: str, root: str | None = None) -> int:
         os.close(handle)
 
 
+def trim_heap() -> None:
+    """Returns this process's free pages. Unasked, glibc keeps all below its last block in use."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(ctypes.c_size_t(0))
+
+
 def read_status(path: str) -> dict[str, str]:
     """A /proc file of `Key: value` lines."""
     lines = Path(path).read_bytes().decode(errors="replace").split("\n")

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from xprobe.collectors.bounded import Recent
 from xprobe.collectors.sampling.perf.jit_names import JitNames
 from xprobe.collectors.sampling.perf.native_names import NativeNames, Place
 from xprobe.collectors.sampling.target_files import TargetFiles
@@ -16,6 +17,7 @@ from xprobe.target.process import Mapping, Process
 from xprobe.text import valid_unicode
 
 _VDSO = "[vdso]"
+_MOST_PLACES = 1 << 15
 
 Binaries = dict[tuple[str, int], NativeNames | None]
 
@@ -28,7 +30,7 @@ class AddressSpace:
         # The latest hides any before it at the same address.
         self._mappings: dict[tuple[int, int], Mapping] = {}
         self._binaries = binaries
-        self._places: dict[int, Place] = {}
+        self._places: Recent[int, Place] = Recent(_MOST_PLACES)
 
     def forked(self, files: TargetFiles | None) -> "AddressSpace":
         """A child's. There are no `files` of one that has ended."""

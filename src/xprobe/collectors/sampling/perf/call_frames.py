@@ -1,6 +1,8 @@
 """How to get from a frame to its caller's, as .eh_frame tells it."""
 
 import bisect
+from array import array
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -26,6 +28,10 @@ class Step(NamedTuple):
     has_no_caller: bool = False
 
 
+# Functions have many steps, and few different ones.
+_shared_step = cache(Step)
+
+
 class CallFrames(Frames):
     def __init__(self, elf: Elf) -> None:
         super().__init__(elf)
@@ -39,7 +45,7 @@ class CallFrames(Frames):
             return None
         return bounds, steps[bisect.bisect_right(starts, address) - 1]
 
-    def _read_function(self, index: int) -> tuple[range, list[int], list[Step]]:
+    def _read_function(self, index: int) -> tuple[range, Sequence[int], Sequence[Step]]:
         # pyelftools raises all sorts for what it cannot decode; such a stack is cut off there.
         with suppress(Exception):
             address = self._base + self._table[2 * index + 1]
@@ -50,9 +56,10 @@ class CallFrames(Frames):
             parser = CallFrameInfo(self._elf.stream, 0, address - offset, structs, True)
             entry = parser._parse_entry_at(offset)
             rows, start = entry.get_decoded().table, entry["initial_location"]
-            steps = [self._step(row, entry.cie["return_address_register"]) for row in rows]
-            return range(start, start + entry["address_range"]), [row["pc"] for row in rows], steps
-        return range(0), [], []
+            steps = tuple(self._step(row, entry.cie["return_address_register"]) for row in rows)
+            starts = array("Q", [row["pc"] for row in rows])
+            return range(start, start + entry["address_range"]), starts, steps
+        return range(0), (), ()
 
     def _step(self, row: dict[Any, Any], return_column: int) -> Step:
         is_x86, cfa = self._elf.machine == "x86_64", row["cfa"]
@@ -60,4 +67,4 @@ class CallFrames(Frames):
         saved_at = saved.arg if saved and saved.type == "OFFSET" else None
         keeps = cfa.reg == X86_BP if is_x86 else saved_at is not None
         is_first = returns is not None and returns.type == "UNDEFINED"
-        return Step(cfa.reg, cfa.offset, saved_at, keeps, is_first)
+        return _shared_step(cfa.reg, cfa.offset, saved_at, keeps, is_first)
