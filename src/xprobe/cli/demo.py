@@ -9,6 +9,8 @@ from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from xprobe.analysis.results import MeasureResult
 
 _PROGRAM = "xprobe-demo"
@@ -29,7 +31,6 @@ def demo(
 
     from xprobe.events import Notice
     from xprobe.native import native_path
-    from xprobe.render.explanation import print_explanation
 
     flags.refuse_command(context)
     output, pipe = Output(as_json, no_color, non_interactive), subprocess.PIPE
@@ -48,8 +49,19 @@ def demo(
                 f"but not why. {Notice.of(error).message}"
             )
             result.warnings.append(Notice(code="LEFT_OUT", message=message))
-    output.result(
-        result, lambda console: print_explanation(console, result, most=1), result.warnings
+    # Each would name the toy server's pid, which is free again.
+    for verdict in filter(None, (each.verdict for each in result.measurements)):
+        verdict.next_command = None
+    output.result(result, lambda console: _print(console, result), result.warnings)
+
+
+def _print(console: "Console", result: "MeasureResult") -> None:
+    from xprobe.render.explanation import print_explanation
+    from xprobe.render.terminal import plain, print_line
+
+    print_explanation(console, result, most=1)
+    print_line(
+        console, plain("next, for a process of your own: ", "cyan"), "xprobe doctor --pid PID"
     )
 
 
