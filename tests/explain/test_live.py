@@ -90,7 +90,10 @@ def test_only_the_context_of_spikes_is_kept(server, background, capture):
         for cause, began, ended in stalls
         if cause == "sleep" and began <= each["start_ns"] <= ended
     )
-    assert found["breakdown_ns"]["sleep"] > 29_000_000
+    # Python sleeps until a deadline, so a wait for a CPU just before comes out of the sleep.
+    parts = found["breakdown_ns"]
+    assert parts["sleep"] > 0
+    assert parts["sleep"] + parts["run_queue"] > 29_000_000
     assert warning(result, "NO_TYPICAL_INSTANCE")
 
 
