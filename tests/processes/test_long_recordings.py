@@ -297,3 +297,18 @@ def test_trimming_returns_the_free_pages_between_blocks_in_use():
     before = resident_mib()
     trim_heap()
     assert resident_mib() < before - 40
+
+
+@privileged
+def test_two_children_with_one_pid_share_no_span_id(python_312_or_later, start, recording, capture):
+    def next_child():
+        pid, born_ns = map(int, target.tell("").split())
+        wait_until(lambda: any(each["ts_ns"] > born_ns for each in events(capture, pid=pid)))
+        return pid
+
+    target = start(python_312_or_later, TARGETS / "same_pid.py")
+    tracer = recording(target, "-e", "python:same_pid:job", "--children")
+    assert next_child() == next_child()
+    assert tracer.stop().status == 0
+    ids = [each["span_id"] for each in events(capture, phase="begin")]
+    assert len(ids) == len(set(ids))

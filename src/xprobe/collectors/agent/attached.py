@@ -117,7 +117,7 @@ class AttachedSession(AgentSession):
                 raise
             self._do_without_cupti(error)
             return
-        self._streams.append(Stream(channel, self._request, self._wishes, 0))
+        self._streams.append(Stream(channel, self._request, self._wishes))
         if self._wishes.cuda and not self._awaits_driver:
             self._open_cupti(channel, is_late=False)
         if self._wishes.has_nvtx:

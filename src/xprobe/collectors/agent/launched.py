@@ -1,6 +1,5 @@
 """Python, NVTX and CUDA from a command that xprobe starts, and from its descendants."""
 
-import itertools
 import os
 import queue
 import threading
@@ -55,7 +54,6 @@ class LaunchedSession(AgentSession):
             )
         self._rendezvous: Rendezvous | None = None
         self._arrivals: queue.SimpleQueue[Stream] = queue.SimpleQueue()
-        self._numbers = itertools.count()
         self._unconfirmed: set[Stream] = set()
         self._has_had_agent = False
         self._look_at = 0.0
@@ -192,7 +190,7 @@ class LaunchedSession(AgentSession):
         if request_type == XP.REQUEST_FIND_CUPTI:
             threading.Thread(target=self._name_cupti, args=(channel, proof), daemon=True).start()
             return
-        stream = Stream(channel, self._request, self._wishes, next(self._numbers))
+        stream = Stream(channel, self._request, self._wishes)
         if stream.process and channel.peer_pid != self._request.process.pid:
             with suppress(XprobeError):
                 stream.records.append(process_record(stream.process))

@@ -1,5 +1,6 @@
 """One process's events: its ring, and what they need from Python on their way to the sink."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -43,7 +44,8 @@ _CUDA_TOTALS = (
 )
 _PYTHON_TOTALS = ("displaced", "missed_threads", "too_short")
 _NAMES_A_RECORD = 1000
-_SPAN_IDS_A_STREAM = 10**12
+# One pid may have several streams: after an exec, or when a later child is given it.
+_FIRST_SPAN_IDS = itertools.count(0, 10**12)
 _TOTALS = ("ends_without_start", "names_lost", "names_cut", "too_short", "damaged", "was_abandoned")
 
 
@@ -54,8 +56,7 @@ def _ring_bytes(wishes: Wishes) -> int:
 
 
 class Stream(Decider):
-    def __init__(self, channel: Channel, request: Request, wishes: Wishes, number: int) -> None:
-        """`number` keeps span ids apart when one pid has several streams, as after an exec."""
+    def __init__(self, channel: Channel, request: Request, wishes: Wishes) -> None:
         self.channel, self._wishes = channel, wishes
         self._min_duration_ns = request.min_duration_ns or 0
         self._pid = pid = channel.peer_pid
@@ -81,7 +82,7 @@ class Stream(Decider):
             chunks=(request.buffer_bytes or _ring_bytes(wishes)) // XP.CHUNK_BYTES,
             judges_names=wishes.depend_on_names,
             min_duration_ns=request.min_duration_ns or 0,
-            first_span_id=number * _SPAN_IDS_A_STREAM,
+            first_span_id=next(_FIRST_SPAN_IDS),
             clock_offset_ns=monotonic_offset_ns(pid),
         )
 
