@@ -60,7 +60,7 @@ class ForgedRing:
         request = Request(
             process=Process(self.peer_pid), selectors=selectors, buffer_bytes=size, **options
         )
-        self.stream = Stream(self, request, Wishes(request), 1)
+        self.stream = Stream(self, request, Wishes(request))
         self.stream.arm(b"")
         self._bytes_at = ((CHUNKS_AT + chunks * CHUNK_HEAD) // XP.CHUNK_BYTES + 1) * XP.CHUNK_BYTES
         assert len(self.memory) == self._bytes_at + size
