@@ -81,6 +81,22 @@ def test_a_sleep_goes_on_from_where_it_was(working):
 
 
 @privileged
+def test_a_thread_that_stops_too_late_is_free_when_the_error_comes(working, monkeypatch):
+    def too_late(tracee):
+        time.sleep(injector._PATIENCE_S)
+        raise TimeoutError
+
+    monkeypatch.setattr(injector, "_PATIENCE_S", 0.05)
+    monkeypatch.setattr(injector.Tracee, "_await_stop", too_late)
+    target = working("vectors")
+    for _ in range(10):
+        with pytest.raises(XprobeError, match="no thread came to a safe point"):
+            inject(Process(target.pid))
+        assert "TracerPid:\t0\n" in Path(f"/proc/{target.pid}/status").read_text()
+    assert faults_of(target) == 0
+
+
+@privileged
 def test_with_no_safe_moment_it_gives_up(working, monkeypatch):
     monkeypatch.setattr(injector, "_PATIENCE_S", 0.5)
     target = working("coroutine")

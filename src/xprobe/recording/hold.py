@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from xprobe.errors import XprobeError
-from xprobe.target.linux import read_status, syscall
+from xprobe.target.linux import await_thread_exit, read_status, syscall
 from xprobe.target.process import Process
 
 _CONT, _DETACH, _SYSCALL = 7, 17, 24
@@ -111,13 +111,17 @@ class Hold:
             self._change.notify_all()
 
     def end(self) -> None:
+        # One that ended long ago may have left its id to another.
+        tid = self._thread.native_id if self._thread.is_alive() else None
         with self._change:
             self._is_watching = False
             self._change.notify_all()
-        while self._thread.is_alive():
-            with suppress(OSError):
-                syscall("tgkill", os.getpid(), self._thread.native_id or 0, signal.SIGURG)
-            self._thread.join(0.01)
+        if tid:
+            while self._thread.is_alive():
+                with suppress(OSError):
+                    syscall("tgkill", os.getpid(), tid, signal.SIGURG)
+                self._thread.join(0.01)
+            await_thread_exit(tid)
 
     def watches(self, pid: int) -> bool:
         return self._is_watching and pid in self._watched

@@ -5,6 +5,8 @@ import os
 import platform
 import stat
 import struct
+import time
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache
 from importlib import import_module
@@ -92,6 +94,14 @@ def open_regular(path: str, root: str | None = None) -> int:
         return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
     finally:
         os.close(handle)
+
+
+def await_thread_exit(tid: int) -> None:
+    """Of a joined thread. Joining ends earlier, while the thread still holds what it traces."""
+    with suppress(ProcessLookupError):
+        while True:
+            syscall("tgkill", os.getpid(), tid, 0)
+            time.sleep(1e-4)
 
 
 def trim_heap() -> None:

@@ -1,6 +1,7 @@
 """One injection: wait for a safe moment, borrow a thread, hand the agent over."""
 
 import fcntl
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from xprobe.agent.injection.tracee import Memory, Tracee
 from xprobe.agent.injection.x86_64 import X86State
 from xprobe.errors import XprobeError
 from xprobe.events import Injection
-from xprobe.target.linux import MACHINE, Capability, read_status
+from xprobe.target.linux import MACHINE, Capability, await_thread_exit, read_status
 from xprobe.target.privileges import permission_denied
 from xprobe.target.process import Process
 from xprobe.text import listing
@@ -57,6 +58,7 @@ def inject(process: Process) -> Injection | None:
         borrower = _Borrower(process, runtime, memory, Mailbox(process, cleanup))
         # A thread that never stops cannot be detached from, but is let go when its tracer ends.
         with ThreadPoolExecutor(1) as tracer:
+            cleanup.callback(await_thread_exit, tracer.submit(threading.get_native_id).result())
             return tracer.submit(borrower.run).result()
 
 
