@@ -107,7 +107,7 @@ class Hold:
         with self._change:
             if self._taken:
                 self._taken.answer = watch
-            self._taken, self._has_begun = None, True
+            self._taken, self._has_begun, self._is_neglected = None, True, False
             self._change.notify_all()
 
     def end(self) -> None:
@@ -230,12 +230,12 @@ class Hold:
                         self._continue(stop, stop.answer)
 
     def _is_out_of_patience(self) -> bool:
-        now = time.monotonic()
-        if not self._held or now < self._looked_at + _PATIENCE_S:
+        now, waiting = time.monotonic(), self.waiting()
+        if not waiting or now < self._looked_at + _PATIENCE_S:
             return False
         before_s = self._worked_s
         self._looked_at, self._worked_s = now, time.clock_gettime(self._main_clock)
-        waited_s = now - min(each.since for each in self._held.values())
+        waited_s = now - min(self._held[pid].since for pid in waiting)
         is_idle = self._worked_s - before_s < _PATIENCE_S / 10
         return waited_s >= (_PATIENCE_S if is_idle else _PATIENCE_AT_WORK_S)
 

@@ -115,7 +115,7 @@ class Processes:
             message = (
                 f"A new child was not held until it was probed, so {texts} lacks its first events, "
                 "and all those of a brief one. A hold needs the right to ptrace, a named selector, "
-                "and neither --blocking nor a debugger."
+                "and neither --blocking nor a debugger. It is given up while xprobe is stalled."
             )
             self._resolution.warn(Notice(code="PROBED_LATE", message=message))
 
