@@ -5,10 +5,11 @@ import time
 
 import pytest
 
-from support import wait_until
 from xprobe.recording import hold
 from xprobe.recording.hold import Watch
 from xprobe.recording.launch import Command
+
+from support import wait_until
 
 pytestmark = pytest.mark.privileged
 
