@@ -1,5 +1,6 @@
 """The typer application, and the one place where a failure becomes output and an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -93,6 +94,8 @@ def run() -> NoReturn:
         message = f"{type(error).__name__}: {error}"
         status = output.failure(XprobeError(Code.INTERNAL_ERROR, message, hints))
     _drop_unwritable_output()
+    # Python's search for cycles at exit would be a sixth of a short command's time.
+    gc.freeze()
     sys.exit(status)
 
 

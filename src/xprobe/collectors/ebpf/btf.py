@@ -9,9 +9,10 @@ from xprobe.errors import Code, XprobeError
 
 _BTF = Path("/sys/kernel/btf/vmlinux")
 _STRUCT, _UNION = 4, 5
-# Bytes that follow a type's header, by kind: once, and for each member.
-_FIXED = {1: 4, 3: 12, 14: 4, 17: 4}
-_PER_MEMBER = {4: 12, 5: 12, 6: 8, 13: 8, 15: 12, 19: 12}
+# A type's 32-bit words, by its kind: once, and for each member.
+_FIXED = [3 + {1: 1, 3: 3, 14: 1, 17: 1}.get(kind, 0) for kind in range(32)]
+_PER_MEMBER = [{4: 3, 5: 3, 6: 2, 13: 2, 15: 3, 19: 3}.get(kind, 0) for kind in range(32)]
+_WORDS_AT_ONCE = 10_000
 
 
 def signal_mask_layout() -> dict[str, int]:
@@ -39,7 +40,7 @@ def pid_layout() -> dict[str, int]:
             "PID_NUMBERS": found["pid"]["numbers"] + found["upid"]["nr"],
             "UPID_SIZE": found["upid"]["sizeof"],
         }
-    except (OSError, KeyError, struct.error):
+    except (OSError, LookupError, struct.error):
         raise XprobeError(
             Code.COLLECTOR_UNAVAILABLE,
             "xprobe and the target are in different PID namespaces, neither of them the host's, "
@@ -75,48 +76,51 @@ def _offsets(members: dict[str, str]) -> dict[str, int]:
     try:
         found = _structures()
         return {name: found[structure][member] for name, (structure, member) in places.items()}
-    except (OSError, KeyError, struct.error):
+    except (OSError, LookupError, struct.error):
         return {}
 
 
 class _Types:
-    """There are over 100,000, and the usual ones come early, so they are read only as needed."""
+    """There are over 100,000, so they are read only as far as is needed."""
 
     def __init__(self, btf: bytes) -> None:
-        header_size, types_at, types_size, strings_at = struct.unpack_from("<4xIIII", btf)
+        header_size, types_at, types_size, strings_at = struct.unpack_from("=4xIIII", btf)
         self._btf, self._strings_at = btf, header_size + strings_at
-        self._at, self._end = header_size + types_at, header_size + types_at + types_size
-        # By number, from 1: where each type's members are, and how many.
-        self._members, self._counts = array("I", [0]), array("H", [0])
-        self._structures: dict[str, tuple[int, int]] = {}
+        self._words = memoryview(btf)[header_size + types_at :][:types_size].cast("I")
+        # By number, from 1: the word at which each type begins. The last has yet to be read.
+        self._starts = array("I", [0, 0])
+        self._structures: dict[str, int] = {}
 
     def __getitem__(self, structure: str) -> dict[str, int]:
         while structure not in self._structures:
-            self._read_next()
-        number, size = self._structures[structure]
-        return self._offsets(number) | {"sizeof": size}
+            self._read_more()
+        number = self._structures[structure]
+        return self._offsets(number) | {"sizeof": self._words[self._starts[number] + 2]}
 
     def _offsets(self, number: int) -> dict[str, int]:
         """With those of the members of its anonymous unions and structures."""
-        while len(self._members) <= number:
-            self._read_next()
+        while len(self._starts) <= number + 1:
+            self._read_more()
         found: dict[str, int] = {}
-        at, count = self._members[number], self._counts[number]
-        for name, inner, bits in struct.iter_unpack("<III", self._btf[at : at + 12 * count]):
-            own = {self._text(name): 0} if name else self._offsets(inner)
-            found |= {member: (bits & 0xFFFFFF) // 8 + each for member, each in own.items()}
+        at, end = self._starts[number : number + 2]
+        if self._words[at + 1] >> 24 & 0x1F in (_STRUCT, _UNION):
+            for name, inner, bits in struct.iter_unpack("III", self._words[at + 3 : end]):
+                own = {self._text(name): 0} if name else self._offsets(inner)
+                found |= {member: (bits & 0xFFFFFF) // 8 + each for member, each in own.items()}
         return found
 
-    def _read_next(self) -> None:
-        if self._at >= self._end:
+    def _read_more(self) -> None:
+        words, starts = self._words, self._starts
+        at, end = starts[-1], min(starts[-1] + _WORDS_AT_ONCE, len(words))
+        if at >= end:
             raise KeyError("the kernel has no such type")
-        name, info, size = struct.unpack_from("<III", self._btf, self._at)
-        kind, count = info >> 24 & 0x1F, info & 0xFFFF
-        if kind == _STRUCT:
-            self._structures.setdefault(self._text(name), (len(self._members), size))
-        self._members.append(self._at + 12)
-        self._counts.append(count * (kind in (_STRUCT, _UNION)))
-        self._at += 12 + _FIXED.get(kind, 0) + _PER_MEMBER.get(kind, 0) * count
+        while at < end:
+            info = words[at + 1]
+            kind = info >> 24 & 0x1F
+            if kind == _STRUCT:
+                self._structures.setdefault(self._text(words[at]), len(starts) - 1)
+            at += _FIXED[kind] + _PER_MEMBER[kind] * (info & 0xFFFF)
+            starts.append(at)
 
     def _text(self, offset: int) -> str:
         start = self._strings_at + offset
