@@ -280,6 +280,15 @@ class Loss(Model):
     ts_ns: Int64 | None = None
 
 
+class Missed(Model):
+    """A time for which a process ran without the probes of `selectors`."""
+
+    pid: Int64
+    selectors: list[str] = []
+    start_ns: Int64
+    end_ns: Int64
+
+
 class Footer(Model):
     kind: Literal["footer"] = "footer"
     events: Int64 | None = None
@@ -288,6 +297,7 @@ class Footer(Model):
     stop_reason: str | None = None
     exit_status: Int64 | None = None
     end_ns: Int64 | None = None
+    missed: list[Missed] | None = None
     # How far a time that was converted from CUPTI's clock may be off.
     clock_error_ns: UInt64 | None = None
     clock_pairs: list[ClockPair] = []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xprobe.analysis.caveats import capture_warnings, measurement_warnings, quality_of
 from xprobe.analysis.nothing_measured import nothing_measured
+from xprobe.analysis.probe_cost import probe_warnings
 from xprobe.analysis.results import QUANTILES, Latency, Measurement, MeasureResult, nearest_rank
 from xprobe.analysis.statistics import largest_first
 from xprobe.capture.source import Source
@@ -21,6 +22,7 @@ def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureRe
     if not any(each.count for each in measurements):
         raise nothing_measured("no span ended while recording", [], warnings, {})
     warnings += measurement_warnings(measurements)
+    warnings += probe_warnings(measurements)
     return MeasureResult(measurements=measurements, instants=[], capture=quality, warnings=warnings)
 
 

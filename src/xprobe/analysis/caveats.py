@@ -1,6 +1,7 @@
 """The warnings that go with a result: everything that could make its figures mislead."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from xprobe.analysis.results import CaptureQuality, Measurement
 from xprobe.capture.source import Source
@@ -8,10 +9,6 @@ from xprobe.capture.store import Capture
 from xprobe.events import Notice
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
-
-# The probes are worth a warning once they are this much of the median.
-_NOTABLE_PROBE_SHARE = 0.25
-_NOTABLE_NESTED_SHARE = 0.02
 
 
 def quality_of(
@@ -29,7 +26,20 @@ def quality_of(
         each.footer.clock_error_ns for each in sources if each.footer and each.footer.clock_error_ns
     ]:
         quality.clock_error_ns = max(errors)
+    if missed_ns := sum(map(_missed_ns, sources)):
+        quality.missed_ns = missed_ns
     return quality
+
+
+def _missed_ns(source: Source) -> int:
+    """Adds up the time missed of each process. Time that several selectors missed counts once."""
+    total_ns = 0
+    counted_until: dict[int, int] = {}
+    for each in sorted(source.missed, key=lambda each: each.start_ns):
+        start_ns = max(each.start_ns, counted_until.get(each.pid, each.start_ns))
+        total_ns += max(each.end_ns - start_ns, 0)
+        counted_until[each.pid] = max(start_ns, each.end_ns)
+    return total_ns
 
 
 def read_quality(
@@ -87,13 +97,18 @@ def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iter
         yield Notice(code="MIN_DURATION_FILTER", message=message)
 
 
-def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice]:
-    def about(code: str, amount: Callable[[Measurement], int], text: str) -> Iterator[Notice]:
-        if names := list(dict.fromkeys(each.name for each in measurements if amount(each))):
-            total = sum(map(amount, measurements))
-            message = text.format(names=listing(names), events=counted(total, "event"), total=total)
-            yield Notice(code=code, message=message, names=names)
+def warn_about(
+    measurements: Sequence[Measurement], code: str, amount: Callable[[Measurement], int], text: str
+) -> Iterator[Notice]:
+    """Yields one warning for all the measurements whose `amount` is not 0, if there are any."""
+    if names := list(dict.fromkeys(each.name for each in measurements if amount(each))):
+        total = sum(map(amount, measurements))
+        message = text.format(names=listing(names), events=counted(total, "event"), total=total)
+        yield Notice(code=code, message=message, names=names)
 
+
+def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice]:
+    about = partial(warn_about, measurements)
     yield from about(
         "UNMATCHED_EVENTS",
         lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind == "pair"),
@@ -135,29 +150,7 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         "spent in the function that it went to.",
     )
     yield from about(
-        "PROBE_COST",
-        lambda each: _probe_share(each) >= _NOTABLE_PROBE_SHARE,
-        "The probes themselves are a quarter or more of the median of {names}. That cost is shown, "
-        "and never subtracted.",
-    )
-    probed = {each.name for each in measurements if each.count and each.probe_cost_ns}
-    yield from about(
-        "NESTED_PROBES",
-        lambda each: (
-            len(probed) > 1
-            and each.kind == "function"
-            and _probe_share(each) >= _NOTABLE_NESTED_SHARE
-        ),
-        "Each probed call made inside {names} adds its own probes' cost to that latency. Probe one "
-        "function alone for its truest figure.",
-    )
-    yield from about(
         "APPROXIMATE_PERCENTILES",
         lambda each: each.approximate,
         "Percentiles come from a histogram and are within 6.25%. The other figures are exact.",
     )
-
-
-def _probe_share(measurement: Measurement) -> float:
-    cost, median = measurement.probe_cost_ns, measurement.latency_ns.p50
-    return 0 if not cost or median is None else cost / max(abs(median), 1)

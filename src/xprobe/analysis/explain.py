@@ -7,10 +7,11 @@ from xprobe.analysis.breakdown import Breakdown, Splitter
 from xprobe.analysis.caveats import distinct
 from xprobe.analysis.measure import Analysis, Question
 from xprobe.analysis.next_step import next_command
-from xprobe.analysis.results import Measurement, MeasureResult, Verdict
+from xprobe.analysis.results import Measurement, MeasureResult
 from xprobe.analysis.statements import statement
 from xprobe.analysis.surroundings import Recorded, Subject, Surroundings
 from xprobe.analysis.verdict import Growth, describe, in_parts, typical_of
+from xprobe.analysis.verdict_results import Verdict
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
@@ -35,7 +36,7 @@ def explain(capture: Capture, question: Question) -> MeasureResult:
         question = replace(question, query=_default_query(capture))
     # The typical instance is among those that a filter would leave out.
     least_ns = question.min_duration_ns or -(2**63)
-    analysis = Analysis(capture, replace(question, min_duration_ns=None, joins_steps=True))
+    analysis = Analysis(capture, replace(question, min_duration_ns=None))
     analysis.require_samples()
     largest = sorted(analysis.numbered.items(), key=lambda item: -item[1].latency_ns.total)
     chosen = {number: each for number, each in largest[:_MOST_MEASUREMENTS] if each.count}

@@ -1,6 +1,5 @@
 """`measure`: from a capture and a question to latencies."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from xprobe.analysis.narrowing import selector_for
 from xprobe.analysis.nothing_measured import nothing_matched
 from xprobe.analysis.pairs import Pairing
 from xprobe.analysis.policies import CONFIDENCE, parse_policy
+from xprobe.analysis.probe_cost import assess_probe_cost
 from xprobe.analysis.ranges import place_work
 from xprobe.analysis.results import (
     GpuOverview,
@@ -33,7 +33,7 @@ from xprobe.events import GPU_WORK_KINDS, Notice
 from xprobe.selectors import Query, Selector
 from xprobe.text import listing
 
-_STEP, _STEPS = re.compile(r"ProfilerStep#\d+"), "ProfilerStep#*"
+_STEPS = "ProfilerStep#*"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +44,6 @@ class Question:
     by: tuple[Key, ...] = ()
     tree: bool = False
     coverage: bool = False
-    # Measure ProfilerStep#1, #2 and so on as one.
-    joins_steps: bool = False
     min_duration_ns: int | None = None
     slowest: int = 5
 
@@ -83,6 +81,7 @@ class Analysis:
             self._chosen = self._choose(question.query.spans)
             self.numbered = self._spans()
         self.warnings += measurement_warnings(largest_first([*self.numbered.values()]))
+        self.warnings += assess_probe_cost(capture, self._shapes, self.numbered)
 
     def result(self) -> MeasureResult:
         """Raises NO_MATCHED_SAMPLES rather than return a result with nothing in it."""
@@ -158,8 +157,7 @@ class Analysis:
         named: dict[tuple[str, str], list[Shape]] = {}
         for shape in self._chosen:
             if shape.begins or shape.ends:
-                is_step = question.joins_steps and _STEP.fullmatch(shape.name)
-                named.setdefault((shape.kind, _STEPS if is_step else shape.name), []).append(shape)
+                named.setdefault((shape.kind, shape.row_name), []).append(shape)
         groups = [
             Group(
                 same,

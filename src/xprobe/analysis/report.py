@@ -21,7 +21,7 @@ _MOST_CHARTED = 500
 
 
 def report(capture: Capture) -> Report:
-    analysis = Analysis(capture, Question(query=Query(), joins_steps=True))
+    analysis = Analysis(capture, Question(query=Query()))
     measurements = largest_first([*analysis.numbered.values()])
     charts: list[Charts] = []
     by_rank: list[list[RankFigures]] = []

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from xprobe.analysis.verdict_results import Detail, Verdict
 from xprobe.events import Bucket, Model, Notice
 from xprobe.results import Result
 
@@ -11,11 +12,6 @@ Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "neares
 Confidence = Literal["exact", "high", "heuristic"]
 
 Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"]
-
-PARTS = (
-    *("on_cpu", "run_queue", "gc", "gil", "io", "lock", "sleep"),
-    *("page_fault", "gpu_wait", "unknown"),
-)
 
 QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # thousandths
 
@@ -46,14 +42,6 @@ def nearest_rank(count: int, thousandths: int) -> int:
     return -(-count * thousandths // 1000)
 
 
-class Detail(Model):
-    """Time in one part of a breakdown that can be put down to something: a file, a thread."""
-
-    part: str
-    what: str
-    ns: int
-
-
 class Instance(Model):
     pid: int
     tid: int
@@ -63,26 +51,6 @@ class Instance(Model):
     breakdown_ns: dict[str, int] | None = None
     cause: str | None = None
     details: list[Detail] | None = None
-
-
-class Finding(Model):
-    """One part's share, from 0 to 1, of the time by which the slow instances exceed the typical."""
-
-    part: str
-    share: float
-    excess_ns: int
-    # What grew within it, most first.
-    details: list[Detail]
-    text: str
-
-
-class Verdict(Model):
-    slow_instances: int
-    excess_ns: int
-    findings: list[Finding]
-    # Where there is GPU work: by how much it was more idle, and what the host did meanwhile.
-    gpu_idle: Finding | None = None
-    next_command: str | None
 
 
 class Measurement(Model):
@@ -115,6 +83,8 @@ class Measurement(Model):
     # The percentiles come from a histogram. The rest is exact.
     approximate: bool
     probe_cost_ns: int | None
+    # How many probes were hit inside a typical instance, its callees' included.
+    probe_hits: int | None = None
     slowest: list[Instance]
     histogram: list[Bucket] | None = None
     # From `explain`. The first adds up to the median, and is null if only slow spans were kept.
@@ -249,6 +219,8 @@ class CaptureQuality(Model):
     complete: bool
     min_duration_ns: int | None = None
     skipped_lines: int | None = None
+    # For how long processes that were to be recorded ran unrecorded, added up over them.
+    missed_ns: int | None = None
     # How far a CUDA event's time may be off the host's clock.
     clock_error_ns: int | None = None
 

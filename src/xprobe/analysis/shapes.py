@@ -40,6 +40,11 @@ class Shape:
     without_span_id: int
 
     @property
+    def row_name(self) -> str:
+        """The name that results show, which names that number themselves share."""
+        return re.sub(r"^ProfilerStep#\d+$", "ProfilerStep#*", self.name)
+
+    @property
     def events(self) -> int:
         return self.begins + self.ends + self.instants
 

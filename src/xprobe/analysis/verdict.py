@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from xprobe.analysis.breakdown import GPU_IDLE, Breakdown
 from xprobe.analysis.causes import Cause
-from xprobe.analysis.results import PARTS, Detail, Finding, Instance
+from xprobe.analysis.results import Instance
+from xprobe.analysis.verdict_results import PARTS, Detail, Finding
 from xprobe.units import format_duration
 
 _SMALLEST_SHARE = 0.01

@@ -12,10 +12,10 @@ from xprobe.text import counted
 
 
 def records_around_events(capture: Capture) -> list[tuple[list[Model], list[Model]]]:
-    """For each source, what goes before and after. What was not complete gets no footer."""
+    """For each source, what goes before and after. What was not finished gets no footer."""
     around: list[tuple[list[Model], list[Model]]] = []
     for source in capture.sources:
-        footers: list[Model] = [source.footer] if source.is_complete and source.footer else []
+        footers: list[Model] = [source.footer] if source.is_finished and source.footer else []
         header = (source.header or Header()).model_copy()
         if not footers:
             header.warnings, header.probes = source.warnings, source.probes

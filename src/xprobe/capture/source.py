@@ -6,6 +6,7 @@ from xprobe.events import (
     Footer,
     Header,
     Loss,
+    Missed,
     Model,
     Notice,
     Probe,
@@ -51,8 +52,17 @@ class Source:
         return process.rank if process else None
 
     @property
-    def is_complete(self) -> bool:
+    def is_finished(self) -> bool:
+        """Whether the file is there from its header to its footer."""
         return bool(self.header and self.footer) and not self.is_cut_short
+
+    @property
+    def is_complete(self) -> bool:
+        return self.is_finished and not self.missed
+
+    @property
+    def missed(self) -> list[Missed]:
+        return (self.footer and self.footer.missed) or []
 
     @property
     def dropped(self) -> int:

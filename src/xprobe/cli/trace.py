@@ -60,7 +60,7 @@ def trace(
             path=valid_unicode(path),
             events=footer.events or 0,
             dropped=sum(footer.dropped.values()),
-            complete=True,
+            complete=not footer.missed,
         )
         warnings = recorded.header.warnings + footer.warnings
         if capture.dropped:

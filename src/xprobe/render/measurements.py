@@ -14,11 +14,11 @@ from xprobe.analysis.results import (
     Key,
     Measurement,
     MeasureResult,
-    Straggler,
     TreeNode,
 )
 from xprobe.events import Model
 from xprobe.render.histogram import print_histogram
+from xprobe.render.straggler import print_straggler
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
 from xprobe.text import counted, shorten
 from xprobe.units import format_duration
@@ -75,7 +75,7 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
         if len(measurements) == 1:
             _print_detail(console, measurements[0], first_look)
     if result.straggler:
-        _print_straggler(console, result.straggler)
+        print_straggler(console, result.straggler)
     # Samples are shown as hot spots.
     if instants := [each for each in result.instants if each.kind != "sample"]:
         _print_instants(console, instants, _ROWS_A_KIND if first_look else MOST_ROWS)
@@ -84,6 +84,8 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
 def print_quality(console: Console, capture: CaptureQuality) -> None:
     state = "complete" if capture.complete else "not complete"
     summary = f"{counted(capture.events, 'event')}, {capture.dropped:,} dropped, capture {state}"
+    if capture.missed_ns:
+        summary += f": its processes ran unrecorded for {format_duration(capture.missed_ns)} in all"
     if capture.clock_error_ns:
         summary += f", CUDA's clock aligned within {format_duration(capture.clock_error_ns)}"
     console.print()
@@ -151,16 +153,6 @@ def _print_detail(console: Console, measurement: Measurement, first_look: bool) 
     for each in measurement.slowest[:3]:
         where = f"pid {each.pid}, tid {each.tid}, at {each.start_ns} ns"
         print_line(console, f"slowest: {format_duration(each.latency_ns)} ", plain(where, "dim"))
-
-
-def _print_straggler(console: Console, straggler: Straggler) -> None:
-    own, others = duration(straggler.p50_ns), duration(straggler.others_p50_ns)
-    name = shorten(straggler.name, 100)
-    why = f"its median in {name} is {own}, and the others' {others}"
-    if straggler.evidence == "waits_least":
-        why = f"it is the last to reach {name}, where its median is {own} and the others' {others}"
-    console.print()
-    print_line(console, plain(f"Rank {straggler.rank} is the straggler: ", "bold"), f"{why}.")
 
 
 def _print_instants(console: Console, instants: list[InstantCount], most: int) -> None:

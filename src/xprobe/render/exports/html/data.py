@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from xprobe.analysis.report_results import Report
-from xprobe.analysis.results import PARTS
+from xprobe.analysis.verdict_results import PARTS
 from xprobe.events import Model
 from xprobe.text import printable, shorten
 

@@ -1,0 +1,36 @@
+"""What `explain` adds to a result."""
+
+from xprobe.events import Model
+
+PARTS = (
+    *("on_cpu", "run_queue", "gc", "gil", "io", "lock", "sleep"),
+    *("page_fault", "gpu_wait", "unknown"),
+)
+
+
+class Detail(Model):
+    """Time in one part of a breakdown that can be put down to something: a file, a thread."""
+
+    part: str
+    what: str
+    ns: int
+
+
+class Finding(Model):
+    """One part's share, from 0 to 1, of the time by which the slow instances exceed the typical."""
+
+    part: str
+    share: float
+    excess_ns: int
+    # What grew within it, most first.
+    details: list[Detail]
+    text: str
+
+
+class Verdict(Model):
+    slow_instances: int
+    excess_ns: int
+    findings: list[Finding]
+    # Where there is GPU work: by how much it was more idle, and what the host did meanwhile.
+    gpu_idle: Finding | None = None
+    next_command: str | None
