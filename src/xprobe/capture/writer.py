@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 
-from xprobe.capture.outputs import follow_link, is_stream, write_all, writing
+from xprobe.capture.outputs import write_all, writing
 from xprobe.capture.page_cache import CacheTrimmer
 
 
@@ -35,18 +35,13 @@ class CaptureWriter:
             self._sync = partial(zstd.flush, zstandard.COMPRESSOBJ_FLUSH_BLOCK)
 
     @classmethod
-    def create(cls, path: str) -> "CaptureWriter":
-        """`-` is standard output. An existing regular file becomes FILE.old."""
+    def to_stream(cls, path: str) -> "CaptureWriter":
+        """For a path that `is_stream`. `-` is standard output."""
         if path == "-":
             with writing("to standard output"):
                 return cls(os.dup(1), "to standard output")
         with writing(path):
-            if is_stream(path):
-                return cls(os.open(path, os.O_WRONLY | os.O_APPEND), path)
-            real = follow_link(path)
-            if os.path.lexists(real):
-                os.replace(real, real + ".old")
-            return cls(os.open(real, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), path)
+            return cls(os.open(path, os.O_WRONLY | os.O_APPEND), path)
 
     def write(self, lines: bytes) -> None:
         self._waiting.append(lines)

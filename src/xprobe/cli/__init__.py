@@ -1,6 +1,10 @@
 """The command line: one thin module for each command, which imports heavy things when it runs."""
 
 import sys
+import time
+
+# When this command began, on the clock of files' times.
+STARTED_NS = time.time_ns()
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def export(
     from xprobe.capture.outputs import is_stdout
     from xprobe.cli.questions import skipping
     from xprobe.cli.results import ExportResult
-    from xprobe.render.exports.destination import write_atomically
+    from xprobe.render.exports.destination import require_not_recorded, write_atomically
     from xprobe.render.terminal import print_line
 
     flags.refuse_command(context)
@@ -55,19 +55,16 @@ def export(
         raise usage_error(f"{format_name!r} is not a format.", f"Use one of {', '.join(_FORMATS)}.")
     if as_json and is_stdout(file):
         raise usage_error("-o - and --json both want standard output.", "Give -o a file.")
-    for path in files_of(files, []):
-        with suppress(OSError):
-            if os.path.isfile(path) and os.path.samefile(path, file):
-                raise usage_error(
-                    f"-o would replace {path}, which is being read.", "Give -o another name."
-                )
+    _require_not_read(file, files_of(files, []))
+    require_not_recorded(file)
     output = Output(as_json, no_color, non_interactive)
     with output.read(files, skipping(skip_invalid)) as capture:
-        write_atomically(
+        replacements = write_atomically(
             file, import_module(f"xprobe.render.exports.{format_name}").chunks(capture)
         )
         ((events,),) = capture.database.execute("SELECT count(*) FROM event_rows").fetchall()
         quality, warnings = read_quality(capture, events)
+    warnings += replacements
     with suppress(OSError):
         what = _SUMMARIES.get(format_name, "") + counted(events, "event")
         print_line(output.stderr, f"Wrote {what} to {file}.")
@@ -75,3 +72,16 @@ def export(
         path=valid_unicode(file), format=format_name, capture=quality, warnings=warnings
     )
     return output.result(result, lambda console: None, warnings)
+
+
+def _require_not_read(output: str, inputs: list[str]) -> None:
+    """Either side may be a standard stream that the shell has opened on the same file."""
+    written = "/proc/self/fd/1" if output == "-" else output
+    for path in inputs:
+        read = "/proc/self/fd/0" if path == "-" else path
+        with suppress(OSError):
+            if os.path.isfile(read) and os.path.samefile(read, written):
+                name = "standard input" if path == "-" else path
+                raise usage_error(
+                    f"-o would replace {name}, which is being read.", "Give -o another name."
+                )

@@ -1,13 +1,19 @@
 """What the commands that record share: their target and their exit status."""
 
+import os
 from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from xprobe.capture.claims import Claim, claim
+from xprobe.capture.outputs import is_stream
 from xprobe.capture.writer import CaptureWriter
+from xprobe.cli import STARTED_NS
 from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import Code, XprobeError, usage_error
+from xprobe.events import Notice
+from xprobe.recording.identity import output_path
 from xprobe.recording.launch import Command, original_environment
 from xprobe.recording.options import Options
 from xprobe.recording.plan import launch_environment
@@ -45,6 +51,7 @@ class Live:
         self.output, self.options = output, options
         self.exit_status = 0
         self._recording: Recording | None = None
+        self._claim: Claim | None = None
         self._command = None
         if command:
             environment = launch_environment(options, original_environment())
@@ -58,6 +65,11 @@ class Live:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        if self._claim:
+            os.close(self._claim.fd)
+        if isinstance(error, XprobeError) and self.file_warnings:
+            warnings = [each.model_dump(exclude_none=True) for each in self.file_warnings]
+            error.details["warnings"] = warnings
         if command := self._command:
             if command.has_started and not command.process.has_exited(0.1):
                 self.status.say("Recording has ended. Waiting for the command, which runs on.")
@@ -67,6 +79,28 @@ class Live:
             # The recording worked, so a failure of the command is the news.
             if isinstance(error, XprobeError) and error.code == Code.NO_MATCHED_SAMPLES:
                 error.exit_status = self.exit_status or error.exit_status
+
+    @property
+    def file_warnings(self) -> list[Notice]:
+        """What was done to make room for the capture. The terminal has been told already."""
+        return self._claim.warnings if self._claim else []
+
+    def record_to(self, template: str) -> tuple[Recording, str]:
+        """Records to what `-o` names. Also returns the path, which differs if that was taken.
+
+        No other xprobe moves or replaces the file until the `with` block ends.
+        """
+        path = output_path(template, self.process)
+        recording = self.record(lambda: self._open(path))
+        return recording, self._claim.path if self._claim else path
+
+    def _open(self, path: str) -> CaptureWriter:
+        if is_stream(path):
+            return CaptureWriter.to_stream(path)
+        self._claim = claim(path, STARTED_NS)
+        for warning in self._claim.warnings:
+            self.status.say(warning.message)
+        return CaptureWriter(os.dup(self._claim.fd), self._claim.path)
 
     def record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
         try:

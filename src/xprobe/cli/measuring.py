@@ -13,7 +13,6 @@ from xprobe.capture.store import Capture
 from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.live import Live
 from xprobe.errors import Code, XprobeError
-from xprobe.recording.identity import output_path
 
 
 def measure_live(
@@ -25,8 +24,7 @@ def measure_live(
     """Records to `file`, or to a nameless temporary one, and measures that."""
     with ExitStack() as stack:
         if file:
-            path = output_path(file, live.process)
-            recording = live.record(lambda: CaptureWriter.create(path))
+            recording, path = live.record_to(file)
         else:
             scratch = stack.enter_context(scratch_file())
             path = f"/proc/self/fd/{scratch}"
@@ -36,7 +34,10 @@ def measure_live(
                 source = Source("the recording", recording.header, recording.footer)
                 return measure_summaries(recording.summaries, source)
             with live.output.read([path], None) as capture:
-                return analyse(capture, question)
+                result = analyse(capture, question)
+            if live.output.as_json:
+                result.warnings += live.file_warnings
+            return result
         except XprobeError as error:
             # With other results, a selector that never resolved is among their warnings.
             if recording.failure and error.code == Code.NO_MATCHED_SAMPLES:

@@ -36,12 +36,10 @@ def trace(
 ) -> int:
     """Record a capture from a running process or a command."""
     from xprobe.capture.outputs import is_stdout
-    from xprobe.capture.writer import CaptureWriter
     from xprobe.cli.live import Live
     from xprobe.cli.recording_options import recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.events import Notice
-    from xprobe.recording.identity import output_path
 
     output = Output(as_json, no_color, non_interactive)
     to_stdout = is_stdout(file)
@@ -53,8 +51,7 @@ def trace(
     with Live(
         output, options, recording, context.obj, owns_stdout=owns_stdout, show_warnings=True
     ) as live:
-        path = output_path(file, live.process)
-        recorded = live.record(lambda: CaptureWriter.create(path))
+        recorded, path = live.record_to(file)
         footer = recorded.footer
         capture = TracedCapture(
             path=valid_unicode(path),
@@ -77,7 +74,7 @@ def trace(
             stop_reason=footer.stop_reason,
             duration_ns=recorded.duration_ns,
             capture=capture,
-            warnings=warnings,
+            warnings=warnings + live.file_warnings,
         )
         output.result(result, lambda console: None)
     return live.exit_status

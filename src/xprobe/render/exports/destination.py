@@ -2,17 +2,28 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 
+from xprobe.capture.claims import InUse, locked, replaced
 from xprobe.capture.outputs import follow_link, is_stream, writing
 from xprobe.capture.writer import CaptureWriter
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice
 
 
-def write_atomically(path: str, chunks: Iterable[bytes]) -> None:
+def require_not_recorded(path: str) -> None:
+    """Fails before the work of an export that could not be put in place."""
+    if not is_stream(path):
+        with _taking(path):
+            pass
+
+
+def write_atomically(path: str, chunks: Iterable[bytes]) -> list[Notice]:
+    """Returns a warning if a file was replaced."""
     if is_stream(path):
-        _write(CaptureWriter.create(path), chunks)
-        return
+        _write(CaptureWriter.to_stream(path), chunks)
+        return []
     final = os.path.abspath(follow_link(path))
     with writing(path):
         fd, partial = tempfile.mkstemp(prefix=".xprobe-", dir=os.path.dirname(final))
@@ -20,11 +31,27 @@ def write_atomically(path: str, chunks: Iterable[bytes]) -> None:
         _write(CaptureWriter(os.dup(fd), path), chunks)
         with writing(path):
             os.fsync(fd)
+        with _taking(path):
+            existed = os.path.lexists(final)
             os.replace(partial, final)
+        return [replaced(path)] if existed else []
     finally:
         os.close(fd)
         with suppress(FileNotFoundError):
             os.unlink(partial)
+
+
+@contextmanager
+def _taking(path: str) -> Iterator[None]:
+    try:
+        with writing(path), locked(follow_link(path)):
+            yield
+    except InUse:
+        raise XprobeError(
+            Code.WRITE_FAILED,
+            f"Cannot write {path}: another xprobe is recording to it.",
+            ["Give -o another name."],
+        ) from None
 
 
 def _write(writer: CaptureWriter, chunks: Iterable[bytes]) -> None:
