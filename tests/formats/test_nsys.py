@@ -18,14 +18,16 @@ INSERT INTO StringIds VALUES (1, 'cudaLaunchKernel_v7000'), (2, 'scale'), (3, 's
 CREATE TABLE TARGET_INFO_SYSTEM_ENV (name, value);
 INSERT INTO TARGET_INFO_SYSTEM_ENV VALUES ('TOKEN', 'secret');
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
-INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 15, {PID | 78}, 5, 1);
+INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 15, {PID | 78}, 5, 1),
+    (0, 0, {PID | 78}, 7, 1), (0, 16, {PID | 78}, 8, 1), (17, 0, {PID | 78}, 9, 1);
 CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, globalPid, correlationId, demangledName);
 INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (20, 20, {PID}, 5, 2), (0, 0, {PID}, 6, 2);
 CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY (start, end, globalPid, bytes, copyKind);
 INSERT INTO CUPTI_ACTIVITY_KIND_MEMCPY VALUES (30, 34, {PID}, 8, 2), (40, 49, {PID}, 4096, 11);
 CREATE TABLE NVTX_EVENTS (start, end, eventType, text, textId, globalTid, domainId);
 INSERT INTO NVTX_EVENTS VALUES (1, NULL, 75, 'io', NULL, {PID}, 1), (2, 9, 59, NULL, 3, {PID}, 1),
-    (3, NULL, 59, 'open', NULL, {PID}, 0), (4, NULL, 34, 'tick', NULL, {PID}, 0);
+    (3, NULL, 59, 'open', NULL, {PID}, 0), (4, NULL, 34, 'tick', NULL, {PID}, 0),
+    (0, 8, 59, NULL, 3, {PID}, 1), (0, NULL, 34, 'lost', NULL, {PID}, 0);
 """
 
 
@@ -44,7 +46,7 @@ def test_an_export_with_few_tables_and_columns(export):
         {"pid": 77, "tid": 78, "start_ns": 10, "latency_ns": 10}
     ]
     assert [each["name"] for each in result["instants"]] == ["tick"]
-    warning(result, "ZERO_TIMESTAMPS")
+    assert "6 records" in warning(result, "ZERO_TIMESTAMPS")["message"]
     assert (
         measure_bytes(gzip.compress(export.read_bytes()))["measurements"] == result["measurements"]
     )

@@ -68,6 +68,12 @@ def test_both_forms(form):
     assert faults(tool(form)) == {}
 
 
+def test_stream_0_is_a_stream():
+    kernels = [dispatch(400, 4) | {"stream_id": {"handle": 0}}]
+    result = measure_bytes(tool("rocprofv3", kernels), "cuda:kernel", by=("stream",))
+    assert {each["stream"] for each in result["measurements"]} == {0, 3}
+
+
 def paging(at, name, **body):
     return {"pid": 5, "timestamp": at, "operation": 0, name: body}
 
@@ -82,8 +88,9 @@ def test_faults_and_migrations_pair_into_spans():
         paging(1005, "page_fault_end", **other),
         paging(1010, "page_migrate_start", **region),
         paging(1022, "page_migrate_end", error_code=0, **region),
+        paging(0, "page_fault_start", **other),
         paging(1040, "queue_eviction", agent_id=GPU),
-        paging(1050, "dropped_event", dropped_events_count=2),
+        paging(0, "dropped_event", dropped_events_count=2),
     ]
     result = measure_bytes(
         tool("test tool", paging=records), "gpu:page_fault", "gpu:page_migration"

@@ -69,7 +69,7 @@ class Live:
             os.close(self._claim.fd)
         if isinstance(error, XprobeError) and self.file_warnings:
             warnings = [each.model_dump(exclude_none=True) for each in self.file_warnings]
-            error.details["warnings"] = warnings
+            error.details["warnings"] = [*error.details.get("warnings", ()), *warnings]
         if command := self._command:
             if command.has_started and not command.process.has_exited(0.1):
                 self.status.say("Recording has ended. Waiting for the command, which runs on.")

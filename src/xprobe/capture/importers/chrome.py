@@ -10,7 +10,7 @@ import msgspec
 from xprobe.capture.database import Database
 from xprobe.capture.embedded import embedded_sources
 from xprobe.capture.importers.chrome_text import TraceText, salvaged_traces
-from xprobe.capture.importers.gaps import zero_timestamps
+from xprobe.capture.importers.gaps import starts_far_from_zero, zero_timestamps
 from xprobe.capture.importers.protocol import Importer
 from xprobe.capture.jsonl import OnBadLine
 from xprobe.capture.plain_text import PlainFile, spooled
@@ -31,6 +31,8 @@ _COLUMNS = (
 )
 _OWNERLESS = """SELECT count(*) FROM ({rows})
 WHERE NOT EXISTS (FROM chrome_main) AND pid = 0 AND device IS NOT NULL AND phase = 'begin'"""
+_TIMES = """SELECT count(*) FILTER (ts_ns = 0), min(nullif(ts_ns, 0)), max(nullif(ts_ns, 0))
+FROM chrome WHERE ph != 'M'"""
 _NOT_VALID = (
     msgspec.DecodeError,
     ValueError,
@@ -73,6 +75,9 @@ def _add(capture: Capture, file: PlainFile, text: TraceText) -> None:
         raise ValueError(
             "it has no event with a `ph`. Event JSONL has one object a line, not a list"
         )
+    ((zeros, first_ns, last_ns),) = database.execute(_TIMES).fetchall()
+    if zeros and starts_far_from_zero(first_ns, last_ns):
+        database.execute(statement("chrome_zeros"))
     database.execute(statement("chrome_ids"))
     exported = embedded_sources(text.metadata.get("xprobe") or (), file.label)
     base_ns = int(text.metadata.get("baseTimeNanoseconds") or 0)

@@ -123,7 +123,15 @@ class _Export:
             columns = [column[0] for column in cursor.description]
             yield from (dict(zip(columns, row, strict=True)) for row in cursor)
 
+    def _is_measured(self, start_ns: int | None, end_ns: int | None = None) -> bool:
+        """Counts the records that are not. A range that never ended has no end, which is not 0."""
+        is_measured = bool(start_ns) and end_ns != 0
+        self._unmeasured += not is_measured
+        return is_measured
+
     def _span(self, row: _Row, shared: _Row, details: _Row, **fields: Any) -> Iterator[Event]:
+        if not self._is_measured(row["start"], row.get("end")):
+            return iter(())
         ids = {"span_id": next(self._span_ids), "correlation_id": row.get("correlationId") or None}
         return span_events(
             row["start"], row.get("end"), shared, details, clock=_CLOCK, **ids, **fields
@@ -167,8 +175,7 @@ class _Export:
     def _work(
         self, row: _Row, kind: str, name: str, shared: _Row, details: _Row
     ) -> Iterator[Event]:
-        if not row["start"] or not row["end"]:
-            self._unmeasured += 1
+        if not self._is_measured(row["start"], row["end"] or 0):
             return iter(())
         place = {"device": row.get("deviceId"), "stream": row.get("streamId")}
         pid, _ = _ids(row.get("globalPid"))
@@ -192,7 +199,7 @@ class _Export:
             event_type = row.get("eventType", _NVTX_RANGES[0] if row.get("end") else _NVTX_MARKS[0])
             if event_type in _NVTX_RANGES:
                 yield from self._span(row, {"domain": domain}, {}, **fields)
-            elif event_type in _NVTX_MARKS:
+            elif event_type in _NVTX_MARKS and self._is_measured(row["start"]):
                 attrs = {"domain": domain} if domain else None
                 yield Event(
                     phase="instant", ts_ns=row["start"], clock=_CLOCK, attrs=attrs, **fields

@@ -6,7 +6,7 @@ from pydantic_core import from_json
 
 from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS
 from xprobe.capture.embedded import embedded_sources
-from xprobe.capture.importers.gaps import several_joined
+from xprobe.capture.importers.gaps import several_joined, starts_far_from_zero, zero_timestamps
 from xprobe.capture.importers.protocol import Importer
 from xprobe.capture.jsonl import OnBadLine
 from xprobe.capture.plain_text import PlainFile
@@ -14,6 +14,8 @@ from xprobe.capture.source import Source
 from xprobe.capture.store import IS_EVENT, Capture
 
 METADATA_KEY = "xprobe"
+_TIMES = """SELECT count(*) FILTER (ts_ns = 0), min(nullif(ts_ns, 0)), max(nullif(ts_ns, 0))
+FROM read_parquet($path)"""
 
 
 class ParquetImporter(Importer):
@@ -36,11 +38,18 @@ class ParquetImporter(Importer):
         sources = _sources(capture, file)
         columns = ", ".join(name if name in types else f"NULL AS {name}" for name in EVENT_COLUMNS)
         source = "source" if "source" in types and sources else "0"
-        sources = sources or [Source(file.label)]
+        is_measured = "true"
+        if not sources:
+            sources = [Source(file.label)]
+            ((zeros, first_ns, last_ns),) = database.execute(_TIMES, path).fetchall()
+            if zeros and starts_far_from_zero(first_ns, last_ns):
+                capture.warnings += zero_timestamps(zeros)
+                is_measured = "ts_ns != 0"
         is_valid = f"{IS_EVENT} AND {source} BETWEEN 0 AND {len(sources) - 1}"
         rows = (
             f"SELECT {source} AS source, {columns} "
-            f"FROM read_parquet($path) WHERE if({is_valid}, true, error('a row lacks a field'))"
+            "FROM read_parquet($path) "
+            f"WHERE if({is_valid}, {is_measured}, error('a row lacks a field'))"
         )
         capture.add(capture.write_part(rows, path, own_source="source"), sources)
 

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
+from xprobe.capture.importers.gaps import starts_far_from_zero, zero_timestamps
 from xprobe.capture.jsonl import OnBadLine, read_jsonl
 from xprobe.capture.plain_text import PlainFile, spooled
 from xprobe.capture.store import Capture
@@ -27,9 +29,38 @@ class Importer(ABC):
 
     def load(self, capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
         """Not public: built-in importers override it to read through DuckDB."""
-        with spooled(_lines(self.records(file.path)), file.label) as converted:
+        times = _Times()
+        with ExitStack() as stack:
+            records = times.noting(self.records(file.path))
+            converted = stack.enter_context(spooled(_lines(records), file.label))
+            if times.zeros and starts_far_from_zero(times.first_ns, times.last_ns):
+                capture.warnings += zero_timestamps(times.zeros)
+                records = (each for each in self.records(file.path) if not _is_at_zero(each))
+                converted = stack.enter_context(spooled(_lines(records), file.label))
             converted.is_cut_short = file.is_cut_short
             read_jsonl(capture, converted)
+
+
+class _Times:
+    """How many events are at 0, and the range of the others."""
+
+    def __init__(self) -> None:
+        self.zeros = 0
+        self.first_ns: int | None = None
+        self.last_ns: int | None = None
+
+    def noting(self, records: Iterable[Model]) -> Iterator[Model]:
+        for record in records:
+            if _is_at_zero(record):
+                self.zeros += 1
+            elif isinstance(record, Event):
+                self.first_ns = min(self.first_ns or record.ts_ns, record.ts_ns)
+                self.last_ns = max(self.last_ns or record.ts_ns, record.ts_ns)
+            yield record
+
+
+def _is_at_zero(record: Model) -> bool:
+    return isinstance(record, Event) and record.ts_ns == 0
 
 
 def _lines(records: Iterable[Model]) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ import msgspec
 
 from xprobe.capture.importers.gaps import not_imported, zero_timestamps
 from xprobe.capture.importers.protocol import Importer, span_events
-from xprobe.capture.importers.rocm_paging import paging_records
+from xprobe.capture.importers.rocm_paging import is_loss, paging_records
 from xprobe.events import Event, Footer, Header, Model, ProcessRecord
 from xprobe.target.names import FunctionName
 
@@ -85,11 +85,16 @@ class _Process:
         for record in self._buffer("memory_copy", "memory_copies"):
             yield from self._copy(record)
         for record in self._buffer("retired_correlation_ids"):
+            if not record["timestamp"]:
+                self._unmeasured += 1
+                continue
             id_field = {"correlation_id": record["internal_correlation_id"], "clock": CLOCK}
             place: _Json = {"kind": RETIRED_KIND, "name": "retired", "pid": self._pid, "tid": 0}
             yield Event(phase="instant", ts_ns=record["timestamp"], **place, **id_field)
         paging = self._buffer("page_migration")
-        yield from paging_records(paging, self._pid, CLOCK, self._device, self._span_ids)
+        measured = [each for each in paging if each["timestamp"] or is_loss(each)]
+        self._unmeasured += len(paging) - len(measured)
+        yield from paging_records(measured, self._pid, CLOCK, self._device, self._span_ids)
         unread = [key for key, each in self._buffers.items() if each and key not in self._read]
         yield Footer(
             end_ns=metadata.get("fini_time") or None,
@@ -151,8 +156,10 @@ class _Process:
                 if key in info
             }
             details |= {} if name else {"no_symbol": True}
-            # rocprofv3 gives a HIP stream only when it traces HIP, but always the hardware queue.
-            stream = _handle(record.get("stream_id")) or _handle(info.get("queue_id"))
+            # Stream 0 is HIP's default stream. Older files give only the hardware queue.
+            stream = _handle(record.get("stream_id"))
+            if stream is None:
+                stream = _handle(info.get("queue_id"))
             place = {"device": self._device(info.get("agent_id")), "stream": stream}
             yield from self._span(
                 record, {}, details, "kernel", name or f"kernel {info['kernel_id']}", **place

@@ -68,6 +68,10 @@ def paging_records(
             yield Event(phase="end", span_id=span_id, attrs=attrs, **fields)
 
 
+def is_loss(record: _Json) -> bool:
+    return _operation(record)[0] == "dropped_event"
+
+
 def _operation(record: _Json) -> tuple[str, _Json]:
     holder = record.get("args", record)
     present = [name for name in _OPERATIONS if name in holder]

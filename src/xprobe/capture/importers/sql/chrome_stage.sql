@@ -53,5 +53,6 @@ SELECT
     try_cast(
         if(on_device, coalesce(gpu[3], replace(tid, 'stream ', '')), xprobe ->> 'stream') AS UBIGINT
     ) AS stream,
-    on_device AND ts = 0 AS unmeasured
+    -- No GPU's clock starts at 0, and no span ends there. For a host's other zeros, see chrome_zeros.sql.
+    xprobe IS NULL AND (on_device AND ts = 0 OR ph = 'X' AND ts >= 0 AND ts + dur = 0) AS unmeasured
 FROM kinded
