@@ -88,7 +88,7 @@ def test_tree_has_total_and_self_time():
 
 def test_spans_that_do_not_nest_are_reported():
     result = measure_bytes(whole([*span(0, 10, "a"), *span(6, 10, "b")]), tree=True)
-    assert [node["self_ns"] for node in result["tree"]] == [6, 10]
+    assert [node["self_ns"] for node in result["tree"]] == [10, 10]
     warning(result, "OVERLAPPING_SPANS")
 
 

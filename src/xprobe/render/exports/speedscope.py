@@ -1,11 +1,11 @@
 """speedscope's JSON, with a sampled profile for each sampler and thread."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 from pydantic_core import to_json
 
-from xprobe.analysis.flames import Path, flames
+from xprobe.analysis.flames import Paths, flames
 from xprobe.analysis.stacks import Function
 from xprobe.capture.store import Capture
 
@@ -13,26 +13,34 @@ _SCHEMA = b"https://www.speedscope.app/file-format-schema.json"
 
 
 def chunks(capture: Capture) -> Iterator[bytes]:
-    # The viewer opens the first.
-    found = sorted(flames(capture), key=lambda each: -len(each.paths))
+    paths, found = flames(capture)
     functions: dict[Function, int] = {}
 
-    @cache
-    def indexes(path: Path) -> list[int]:
-        return [functions.setdefault(each, len(functions)) for each in path]
+    @lru_cache(1 << 12)
+    def stack(path: int) -> bytes:
+        """Returns the indexes of its functions as JSON, outermost first."""
+        called = []
+        while path != Paths.EMPTY:
+            called.append(paths.functions[path])
+            path = paths.callers[path]
+        return to_json([functions.setdefault(each, len(functions)) for each in reversed(called)])
 
     yield b'{"$schema":"%s","exporter":"xprobe","activeProfileIndex":0,"profiles":[' % _SCHEMA
-    for at, flame in enumerate(found):
-        weights = [round(weight * (flame.unit_ns or 1)) for _, weight in flame.paths]
+    # The viewer opens the first.
+    for at, flame in enumerate(sorted(found, key=lambda each: -len(each.weights))):
+        weights = [round(weight * (flame.unit_ns or 1)) for _, weight in flame.weights]
         profile = {
             "type": "sampled",
             "name": flame.title,
             "unit": "nanoseconds" if flame.unit_ns else "none",
             "startValue": 0,
             "endValue": sum(weights),
-            "samples": [indexes(path) for path, _ in flame.paths],
             "weights": weights,
         }
-        yield b"," * bool(at) + to_json(profile)
+        # The stacks are most of the file, so they are written one by one.
+        yield b"," * bool(at) + to_json(profile).removesuffix(b"}") + b',"samples":['
+        for index, (path, _) in enumerate(flame.weights):
+            yield b"," * bool(index) + stack(path)
+        yield b"]}"
     frames = [{"name": name} | ({"file": file} if file else {}) for name, _, file in functions]
     yield b'],"shared":{"frames":%s}}\n' % to_json(frames)

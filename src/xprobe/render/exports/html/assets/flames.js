@@ -99,7 +99,10 @@ function flameGraph({ sampler, nodes }) {
     { class: "card" },
     html("h3", {}, sampler === null ? "Spans" : `${sampler}:sample`),
     sampler === null &&
-      note("Widths are time in spans, summed over threads and GPU streams, so they can exceed the capture's length."),
+      note(
+        "Widths are time in spans, summed over threads and GPU streams, so they can exceed the capture's length. ",
+        "A span that outlives the one in which it began is a root.",
+      ),
     html("div", {}, searchBox("Highlight by name", search), matched),
     html("div", { class: "flames" }, canvas),
     status,
