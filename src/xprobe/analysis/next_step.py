@@ -1,10 +1,9 @@
 """The command that looks closer at what `explain` found."""
 
-import shlex
-
 from xprobe.analysis.results import Measurement
 from xprobe.analysis.verdict import Growth
 from xprobe.capture.source import Source
+from xprobe.masking import suggested_command
 
 _SELECTORS = {
     "on_cpu": "cpu:sample",
@@ -25,7 +24,9 @@ def next_command(
     closer = next((each.selector for each, _ in growth.grown(part) if each.selector), None)
     what = ["-e", closer or _SELECTORS.get(part, "cpu:sample")]
     if header and header.imported_from:
-        return shlex.join(["xprobe", "measure", source.label, *what * bool(closer)])
+        return suggested_command(
+            ["xprobe", "measure", source.label, *what * bool(closer)], source.keeps_secrets
+        )
     verb = "explain" if closer and part == "on_cpu" else "measure"
     if part == "unknown" and not has_context:
         pair = ["--from", measurement.from_selector or "", "--to", measurement.to_selector or ""]
@@ -42,4 +43,4 @@ def next_command(
         and source.footer.exit_status is not None
     ):
         target = ["--", *header.command]
-    return shlex.join(["xprobe", verb, *what, *target])
+    return suggested_command(["xprobe", verb, *what, *target], source.keeps_secrets)

@@ -28,6 +28,8 @@ class Source:
     threads: dict[tuple[int | None, int | None], ThreadRecord] = field(default_factory=dict)
     others: list[Model] = field(default_factory=list)
     is_cut_short: bool = False
+    # Whether a suggested command may show the secrets of the recorded one.
+    keeps_secrets: bool = False
 
     def add(self, record: Model) -> None:
         if isinstance(record, Header):

@@ -123,6 +123,21 @@ class Capture:
         create_table(self.database, "ranks", columns, ranks)
         self.database.execute(f"CREATE MACRO window_of(source, ts_ns) AS {self._openings()}")
 
+    def replace_values(self, replacements: Mapping[str, Mapping[str, str]]) -> None:
+        """Rewrites `event_rows` in its order. For each column, old values map to new ones."""
+        changes, joins = [], []
+        for column, values in replacements.items():
+            table = f"new_{column}"
+            create_table(self.database, table, {"old": "TEXT", "new": "TEXT"}, [*values.items()])
+            changes.append(f"coalesce({table}.new::{_STORED[column]}, {column}) AS {column}")
+            joins.append(f"LEFT JOIN {table} ON {table}.old = {column}::VARCHAR")
+        rows = f"SELECT event_rows.* REPLACE ({', '.join(changes)}) FROM event_rows"
+        path = self.folder / f"{next(self._numbers)}.parquet"
+        self.database.execute(
+            f"COPY ({rows} {' '.join(joins)} ORDER BY line) TO '{path}' ({_PARQUET})"
+        )
+        self.database.execute(f"CREATE OR REPLACE VIEW event_rows AS FROM read_parquet('{path}')")
+
     def _openings(self) -> str:
         """SQL for when the `--window` around a time opened. Without windows, it is 0."""
         cases = "".join(

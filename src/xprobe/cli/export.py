@@ -36,6 +36,9 @@ def export(
             "-o", "--output", metavar="FILE", help="- is standard output; .gz and .zst compress."
         ),
     ],
+    keep_secrets: Annotated[
+        bool, typer.Option("--keep-secrets", help="Do not mask tokens, keys and passwords.")
+    ] = False,
     skip_invalid: flags.SkipInvalid = False,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
@@ -44,6 +47,7 @@ def export(
     """Write captures in another format."""
     from xprobe.analysis.caveats import read_quality
     from xprobe.capture.folders import files_of
+    from xprobe.capture.masked import mask_secrets
     from xprobe.capture.outputs import is_stdout
     from xprobe.cli.questions import skipping
     from xprobe.cli.results import ExportResult
@@ -59,6 +63,11 @@ def export(
     require_not_recorded(file)
     output = Output(as_json, no_color, non_interactive)
     with output.read(files, skipping(skip_invalid)) as capture:
+        if keep_secrets:
+            for source in capture.sources:
+                source.keeps_secrets = True
+        else:
+            mask_secrets(capture)
         replacements = write_atomically(
             file, import_module(f"xprobe.render.exports.{format_name}").chunks(capture)
         )

@@ -1,7 +1,6 @@
 """The command that gives xprobe the privileges that it lacks."""
 
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Iterable
@@ -33,13 +32,15 @@ def permission_denied(what: str, needed: Iterable[Capability]) -> XprobeError:
 
 
 def _remedies(needed: list[Capability]) -> list[str]:
+    from xprobe.masking import suggested_command
+
     if os.geteuid() == 0:
         flags = " ".join(f"--cap-add {each.name}" for each in needed)
         return [f"This root lacks them. In a container, start it with: {flags}"]
     # sudo resets PATH, so the program is named in full.
     program = None if sys.argv[0].endswith(".py") else shutil.which(sys.argv[0])
     launcher = [os.path.abspath(program)] if program else [sys.executable, "-m", "xprobe"]
-    command = shlex.join(launcher + sys.argv[1:])
+    command = suggested_command(launcher + sys.argv[1:])
     granted = set(needed) | {Capability.BPF, Capability.PERFMON}
     names = ",".join(f"+{each.name.lower()}" for each in sorted(granted))
     return [

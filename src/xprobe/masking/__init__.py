@@ -1,0 +1,17 @@
+"""Hides tokens, keys and passwords in text that is made to be shared."""
+
+import shlex
+from collections.abc import Sequence
+
+from xprobe.masking.commands import MAY_HOLD_SECRET, mask_command, mask_json, mask_text
+from xprobe.masking.patterns import MASK
+
+__all__ = ["MASK", "MAY_HOLD_SECRET", "mask_command", "mask_json", "mask_text", "suggested_command"]
+
+
+def suggested_command(words: Sequence[str], keep_secrets: bool = False) -> str:
+    """A line for a shell. One that cannot run as it is ends in a comment that says so."""
+    line = shlex.join(words if keep_secrets else mask_command(words))
+    if MASK in line:
+        line += f"  # Secrets are masked: replace each {MASK} before you run this."
+    return line
