@@ -11,6 +11,7 @@ class Code(StrEnum):
         return name
 
     AGENT_IN_USE = auto()
+    AMBIGUOUS_PAIRING = auto()
     BINARY_NOT_MAPPED = auto()
     CLOCK_ALIGNMENT_FAILED = auto()
     COLLECTOR_FAILED = auto()

@@ -52,19 +52,37 @@ def brute_force(rows, same_thread, choose):
 @given(MARKS, st.booleans())
 def test_first_after(rows, same_thread):
     rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
-    result = paired(
-        [mark(n, at, pid=pid, tid=tid) for n, at, pid, tid in rows], same_thread=same_thread
-    )
+    result = paired(marks(rows), policy="first-after", same_thread=same_thread)
     assert outcome(result) == brute_force(rows, same_thread, first_after)
-    assert result["measurements"][0]["match"] == "first-after"
     assert result["measurements"][0]["confidence"] == "heuristic"
 
 
-def test_one_lost_end_is_warned_of():
+@settings(max_examples=25)
+@given(MARKS, st.booleans())
+def test_next(rows, same_thread):
+    rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
+    ends = [(at, pid, tid * same_thread) for name, at, pid, tid in rows if name == "b"]
+    latencies, taken, no_end = [], set(), 0
+    for _, at, pid, tid in (row for row in rows if row[0] == "a"):
+        later = [end for end in ends if end[0] >= at and end[1:] == (pid, tid * same_thread)]
+        if later:
+            latencies.append(min(later)[0] - at)
+            taken.add(min(later))
+        else:
+            no_end += 1
+    result = paired(marks(rows), policy="next", same_thread=same_thread)
+    assert outcome(result) == (sorted(latencies), no_end, len(ends) - len(taken), 0)
+
+
+def test_a_named_policy_is_obeyed_and_its_overlap_warned_of():
     events = [mark("a", 0), mark("a", 10), mark("b", 11), mark("a", 20), mark("b", 21)]
-    result = paired(events)
+    result = paired(events, policy="first-after")
     assert outcome(result) == ([11, 11], 1, 0, 2)
-    warning(result, "AMBIGUOUS_MATCHES")
+    assert "--same-thread" not in warning(result, "AMBIGUOUS_MATCHES")["message"]
+    two_threads = [*events, mark("a", 30, tid=2), mark("b", 31, tid=2)]
+    for is_given in (False, True):
+        result = paired(two_threads, policy="first-after", same_thread=is_given)
+        assert ("--same-thread" in warning(result, "AMBIGUOUS_MATCHES")["message"]) != is_given
 
 
 def test_an_event_is_never_paired_with_itself():
@@ -94,7 +112,7 @@ def test_correlation_ids_pair_the_outermost_call_with_all_its_work():
     events = [*call(0, 9, "launch", 5), *call(2, 3, "driver", 5), *call(50, 1, "none", 0)]
     events += [*kernel(7, 5), *kernel(20, 5), *kernel(30, 5, pid=2), *kernel(60, 0)]
     from_entry = paired(events, ("cuda:api:*:entry", "cuda:kernel_start"))
-    assert outcome(from_entry) == ([7, 20], 1, 2, 0)
+    assert outcome(from_entry) == ([7, 20], 0, 2, 0)
     assert from_entry["measurements"][0]["match"] == "exact"
     assert outcome(paired(events, ("cuda:api:*:exit", "cuda:kernel_start")))[0] == [-2, 11]
 
@@ -162,9 +180,8 @@ def test_stream_order(rows):
     events = [
         mark(name, at, tid=0, device=device, stream=stream) for name, at, device, stream in rows
     ]
-    result = paired(events)
+    result = paired(events, policy="stream-order")
     assert outcome(result) == (*brute_force(rows, True, first_after)[:3], 0)
-    assert result["measurements"][0]["match"] == "stream-order"
     assert result["measurements"][0]["confidence"] == "high"
 
 

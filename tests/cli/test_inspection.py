@@ -59,7 +59,7 @@ def test_an_empty_list_has_a_reason(shop):
 def test_validate_gives_sites_policy_and_reasons(build, shop):
     pair = ["--from", "uprobe:exceptions:shop::check:return", "--to", "uprobe:*:shop::twice<int>"]
     result = validate(shop, *pair).result()
-    assert (result["match"], result["needs_injection"]) == ("first-after", False)
+    assert (result["match"], result["needs_injection"]) == ("stack-nested", False)
     check, twice = result["probes"]
     assert (check["returns"], twice["returns"]) == ("exit_sites", "uretprobe")
     assert "exception" in check["reason"]

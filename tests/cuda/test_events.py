@@ -326,6 +326,14 @@ def test_kernels_by_range_and_from_a_range_to_its_kernels(cuda, capture):
     warning(measure(capture, "-e", "cuda:kernel", "--by", "range"), "NO_RANGES")
 
 
+@pytest.mark.privileged
+def test_from_a_native_function_to_the_kernels_launched_in_it(cuda, capture):
+    pair = ["--from", "uprobe:libcudart:cudaGraphLaunch", "--to", "cuda:kernel_start"]
+    lines = ["graphs 5", "kernels 7"]
+    (found,) = launched(capture, cuda.workload, *lines, options=pair).result()["measurements"]
+    assert (found["match"], found["count"], found["unmatched_end"]) == ("exact", 15, 7)
+
+
 @pytest.mark.parametrize("drift_ppm", [0, 400])
 def test_a_skewed_clock_is_aligned_within_its_bound(cuda, capture, drift_ppm):
     environment = {"STAND_IN_SKEW_NS": "123456789012345", "STAND_IN_DRIFT_PPM": str(drift_ppm)}

@@ -144,9 +144,21 @@ def test_from_to_records_only_those_ends(build, start, measured, capture):
     pair = ["--from", "uprobe:simple:outer", "--to", "uprobe:simple:leaf:entry"]
     result, _ = measured(start(build("simple.c")), *pair)
     (found,) = result["measurements"]
-    assert (found["count"], found["match"], found["ambiguous"]) == (1237, "first-after", 0)
+    assert (found["count"], found["match"], found["ambiguous"]) == (1237, "stack-nested", 0)
     assert {each["phase"] for each in events(capture)} == {"begin"}
     assert measure(capture)["measurements"] == result["measurements"]
+
+
+def test_a_refused_pairing_keeps_its_recording(build, start, background, tmp_path):
+    (tmp_path / "capture.jsonl").write_text("mine")
+    target = start(build("recursion.c"))
+    pair = ["--from", "uprobe:recursion:descend:return", "--to", "uprobe:recursion:descend:entry"]
+    tracer = background("measure", "--json", "--pid", target.pid, *pair, cwd=tmp_path)
+    target.finish()
+    error = tracer.wait().error("AMBIGUOUS_PAIRING", 1)
+    assert (tmp_path / "capture.jsonl").read_text() == "mine"
+    (found,) = measure(tmp_path / error["details"]["path"], "--match", "next")["measurements"]
+    assert found["count"] == 6 * 177
 
 
 def test_from_entry_to_return_is_exact(build, start, measured):

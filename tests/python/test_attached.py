@@ -165,7 +165,7 @@ def test_limits_pairs_and_filters(start_app, during, recording, python_312_or_la
     assert calls(tracer.wait().result()) == {"leaf": 11}
     pair = ["--from", "python:__main__:leaf:return", "--to", "python:python_app:fib:entry"]
     (paired,) = during(app, pair, "[(leaf(), fib(0)) for _ in range(13)]")["measurements"]
-    assert (paired["count"], paired["match"]) == (13, "first-after")
+    assert (paired["count"], paired["match"]) == (13, "stack-nested")
     lines = "repeat(leaf, 1)", "repeat(time.sleep, 1, 0.6)"
     result = during(app, [*own("repeat"), "--min-duration", "500ms"], *lines)
     assert calls(result) == {"repeat": 1}

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from xprobe.analysis.policies import span_and_work
 from xprobe.analysis.results import CaptureQuality, Measurement
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
+from xprobe.selectors import parse_selector
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
 
@@ -109,11 +111,7 @@ def warn_about(
 
 def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice]:
     about = partial(warn_about, measurements)
-    yield from about(
-        "UNMATCHED_EVENTS",
-        lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind == "pair"),
-        "{events} of {names} had no partner, and so no latency.",
-    )
+    yield from _unmatched_of_pair([each for each in measurements if each.kind == "pair"])
     yield from about(
         "UNMATCHED_EVENTS",
         lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind != "pair"),
@@ -133,12 +131,6 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         "were paired by time, and perhaps wrongly. `xprobe check` shows repeated ids.",
     )
     yield from about(
-        "AMBIGUOUS_MATCHES",
-        lambda each: each.ambiguous * (each.match != "exact"),
-        "{total:,} of the pairs overlap the next start, so they may be paired wrongly: one missing "
-        "end shifts all that follow. If each pair stays on one thread, add --same-thread.",
-    )
-    yield from about(
         "NEGATIVE_LATENCIES",
         lambda each: each.negative,
         "{total:,} of the latencies of {names} are negative: the end came first.",
@@ -154,3 +146,27 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         lambda each: each.approximate,
         "Percentiles come from a histogram and are within 6.25%. The other figures are exact.",
     )
+
+
+def _unmatched_of_pair(rows: Sequence[Measurement]) -> Iterator[Notice]:
+    """The rows are all of one `--from` and `--to`."""
+    starts = sum(each.unmatched_start for each in rows)
+    ends = sum(each.unmatched_end for each in rows)
+    if not starts and not ends:
+        return
+    first = rows[0]
+    start, end = (parse_selector(each or "") for each in (first.from_selector, first.to_selector))
+    if first.match == "exact" and span_and_work(start, end):
+        spans, work = (ends, starts) if start.is_gpu_work else (starts, ends)
+        message = (
+            f"Left out {counted(work, 'GPU operation')} launched outside the selected spans, and "
+            f"{counted(spans, 'span')} in which none of the selected work was launched."
+        )
+    else:
+        message = (
+            f"{counted(starts, 'event')} of {start.text} and {ends:,} of {end.text} had no "
+            "partner, and so no latency."
+        )
+        if first.match not in ("exact", "next") and starts >= sum(each.count for each in rows) > 0:
+            message += " If one end serves all the starts before it, use --match next."
+    yield Notice(code="UNMATCHED_EVENTS", message=message, names=[first.name])

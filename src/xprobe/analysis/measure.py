@@ -72,9 +72,8 @@ class Analysis:
         )
         self._chosen: list[Shape] = []
         if "range" in question.by:
-            ranges = [each for each in self._shapes.all if each.kind == "nvtx"]
-            phase = question.query.pair[1].boundary if question.query.pair else None
-            self.warnings += place_work(capture, self._shapes.all, ranges, phase or "end")
+            self._place_in_ranges(question.query.pair)
+        self._refusal: XprobeError | None = None
         if question.query.pair:
             self.numbered = self._pair(question, question.query.pair)
         else:
@@ -84,7 +83,9 @@ class Analysis:
         self.warnings += assess_probe_cost(capture, self._shapes, self.numbered)
 
     def result(self) -> MeasureResult:
-        """Raises NO_MATCHED_SAMPLES rather than return a result with nothing in it."""
+        """Raises an error that says why, rather than return a result with nothing in it."""
+        if self._refusal:
+            raise self._refusal
         result = MeasureResult(
             measurements=largest_first([*self.numbered.values()]),
             instants=self._instants(),
@@ -119,8 +120,24 @@ class Analysis:
         return self._shapes.all
 
     def require_samples(self) -> None:
+        if self._refusal:
+            raise self._refusal
         if not any(each.count for each in self.numbered.values()):
-            raise nothing_matched(self._shapes, self._question.query, distinct(self.warnings))
+            raise nothing_matched(
+                self._shapes,
+                self._question.query,
+                self._question.same_thread,
+                distinct(self.warnings),
+            )
+
+    def _place_in_ranges(self, pair: tuple[Selector, Selector] | None) -> None:
+        """For `--by range`. Work that is paired with a range goes by that range."""
+        shapes = self._shapes.all
+        ranges = [each for each in shapes if each.kind == "nvtx"]
+        if pair and pair[0].variant == "range":
+            ranges = self._shapes.selected_by(pair[0])
+        phase = (pair and pair[1].boundary) or "end"
+        self.warnings += place_work(self._capture, shapes, ranges, phase, "launched_in")
 
     def _choose(self, selectors: Sequence[Selector]) -> list[Shape]:
         chosen: dict[int, Shape] = {}
@@ -182,8 +199,15 @@ class Analysis:
         pairing = Pairing(self._capture, self._shapes, pair)
         if not pairing.start.count or not pairing.end.count:
             return {}
-        policy = question.policy or pairing.strongest_policy()
-        self.warnings += pairing.pair(policy, question.same_thread)
+        try:
+            policy = pairing.pair(question.policy, question.same_thread)
+        except XprobeError as error:
+            if error.code != Code.AMBIGUOUS_PAIRING:
+                raise
+            # A report still has the capture's quality to show.
+            self._refusal = error
+            return {}
+        self.warnings += pairing.warnings
         both = pairing.start.shapes + pairing.end.shapes
         labels = {(shape.kind, shape.name) for shape in both}
         is_span = pairing.is_one_span and len(labels) == 1

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from xprobe.analysis.policies import span_and_work
 from xprobe.analysis.shapes import Shapes
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
@@ -9,7 +10,9 @@ from xprobe.selectors import Query
 from xprobe.text import counted, listing
 
 
-def nothing_matched(shapes: Shapes, query: Query, warnings: list[Notice]) -> XprobeError:
+def nothing_matched(
+    shapes: Shapes, query: Query, same_thread: bool, warnings: list[Notice]
+) -> XprobeError:
     hints = []
     held: Counter[str] = Counter()
     for shape in shapes.all:
@@ -22,7 +25,15 @@ def nothing_matched(shapes: Shapes, query: Query, warnings: list[Notice]) -> Xpr
     details: dict[str, object] = {"holds": dict(held.most_common(1000))}
     if query.pair:
         details |= {"from_events": counts[0], "to_events": counts[1]}
-        if all(counts):
+        if all(counts) and same_thread:
+            hints.append("With --same-thread, events pair only within one thread.")
+        if all(counts) and span_and_work(*query.pair):
+            hints.append(
+                "Work pairs with a span only if the span's own thread launched it meanwhile. "
+                "PyTorch launches the backward pass from another thread. A coroutine's span, or "
+                "a range from nvtxRangeStart, has no thread of its own."
+            )
+        elif all(counts):
             hints.append(
                 "Events pair only within one process. By id, they pair only within one "
                 "capture; by time, also across captures that share a host and a boot."

@@ -1,51 +1,18 @@
 """Pairs `--from` events with `--to` events, into the table `samples`."""
 
-from dataclasses import dataclass
-
-from xprobe.analysis.nearest import write_nearest
-from xprobe.analysis.policies import (
-    CONFIDENCE,
-    are_opposite_ends,
-    is_range_to_work,
-    no_streams,
-    not_exact,
-)
+from xprobe.analysis.ambiguity import ambiguous_pairing, overlap_warning
+from xprobe.analysis.ordered_pairs import OrderedPairing
+from xprobe.analysis.policies import CONFIDENCE, are_opposite_ends, not_exact, span_and_work
 from xprobe.analysis.ranges import can_place_work, place_work
 from xprobe.analysis.results import Policy
-from xprobe.analysis.shapes import Shape, Shapes, id_list
-from xprobe.analysis.spans import new_samples, pair_nested, pair_spans
+from xprobe.analysis.shapes import Shapes, id_list
+from xprobe.analysis.sides import Side
+from xprobe.analysis.spans import new_samples, pair_spans
 from xprobe.analysis.statements import statement
 from xprobe.analysis.statistics import clocks_differ
 from xprobe.capture.store import Capture
-from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Selector
-
-
-@dataclass(frozen=True)
-class Side:
-    selector: Selector
-    shapes: list[Shape]
-
-    @property
-    def count(self) -> int:
-        return sum(shape.count(self.selector) for shape in self.shapes)
-
-    @property
-    def condition(self) -> str:
-        phases = [each for each in ("begin", "end", "instant") if self.selector.takes_phase(each)]
-        return f"(shape IN ({id_list(self.shapes)}) AND phase IN ({', '.join(map(repr, phases))}))"
-
-    @property
-    def events(self) -> str:
-        return f"SELECT * FROM shaped WHERE {self.condition}"
-
-    @property
-    def outermost(self) -> str:
-        if self.selector.kind != "gpu_api":
-            return self.events
-        shapes = id_list(self.shapes)
-        return statement("outermost", events=self.events, shapes=shapes, condition=self.condition)
 
 
 class Pairing:
@@ -57,89 +24,90 @@ class Pairing:
         self.is_one_span = are_opposite_ends(*pair) and (starts <= ends or ends <= starts)
         self._share_shapes = bool(starts & ends)
         self._all_shapes = shapes.all
-        self._is_range_to_work = is_range_to_work(*pair) and can_place_work(shapes.all)
+        self.warnings: list[Notice] = []
 
-    def strongest_policy(self) -> Policy:
-        if self.is_one_span or self._is_range_to_work or self._share_correlation_ids():
+    def pair(self, policy: Policy | None, same_thread: bool) -> Policy:
+        """Returns the policy that it used. With none given, the capture must settle one."""
+        if policy in (None, "exact") and self.is_one_span:
+            self._pair_own_ends()
             return "exact"
-        streams = [{(s.device, s.stream) for s in side.shapes} for side in self._sides]
-        on_streams = all(stream is not None for side in streams for _, stream in side)
-        # Work that waits for another stream's is not in stream order.
-        return "stream-order" if on_streams and streams[0] & streams[1] else "first-after"
-
-    def pair(self, policy: Policy, same_thread: bool) -> list[Notice]:
-        database, start, end = self._database, self.start, self.end
-        if policy == "exact" and self.is_one_span:
-            warnings = pair_spans(database, start.shapes + end.shapes)
-            kept = {"starts": id_list(start.shapes), "ends": id_list(end.shapes)}
-            database.execute(statement("keep_sides", **kept))
-            return warnings
         self._require_one_clock()
-        if policy == "exact" and self._is_range_to_work:
-            return self._pair_by_enclosure()
-        new_samples(database)
-        events = statement("sides", start=start.condition, end=end.condition)
-        if policy == "exact":
+        if policy in (None, "exact") and self._can_pair_span_with_work():
+            self._pair_span_with_work()
+            return "exact"
+        if policy == "exact" or (policy is None and self._share_correlation_ids()):
             self._pair_by_correlation()
-        elif policy == "stack-nested":
-            pair_nested(database, events, "host, opening, pid, tid")
-        else:
-            self._pair_in_order(policy, events, same_thread)
-        return []
+            return "exact"
+        return self._pair_by_order(policy, same_thread)
 
-    def _pair_by_enclosure(self) -> list[Notice]:
-        phase = self.end.selector.boundary or "end"
-        warnings = place_work(self._capture, self._all_shapes, self.start.shapes, phase)
+    def _pair_by_order(self, named: Policy | None, same_thread: bool) -> Policy:
+        ordered = OrderedPairing(self._capture, self.start, self.end)
+        if named is None and ordered.pair_on_each_thread():
+            return "stack-nested"
+        policy = named or ordered.queue_policy
+        overlap = ordered.pair(policy, same_thread)
+        if named is None and not overlap.is_rare:
+            raise ambiguous_pairing(ordered, overlap, same_thread)
+        if overlap.overlapping and CONFIDENCE[policy] == "heuristic":
+            self.warnings.append(overlap_warning(ordered, overlap, same_thread))
+        return policy
+
+    def _pair_own_ends(self) -> None:
+        self.warnings += pair_spans(self._database, self.start.shapes + self.end.shapes)
+        kept = {"starts": id_list(self.start.shapes), "ends": id_list(self.end.shapes)}
+        self._database.execute(statement("keep_sides", **kept))
+
+    def _host_side_first(self) -> list[tuple[str, Side]]:
+        """Each side with the word for its columns in `samples`."""
+        sides = [("start", self.start), ("end", self.end)]
+        return sides[::-1] if self.start.selector.is_gpu_work else sides
+
+    def _can_pair_span_with_work(self) -> bool:
+        (_, spans), _ = self._host_side_first()
+        fits = span_and_work(self.start.selector, self.end.selector)
+        return fits and can_place_work(self._all_shapes, spans.shapes)
+
+    def _pair_span_with_work(self) -> None:
+        (span_word, spans), (work_word, work) = self._host_side_first()
+        phase = work.selector.boundary or "end"
+        self.warnings += place_work(
+            self._capture, self._all_shapes, spans.shapes, phase, "launched_in_span"
+        )
         new_samples(self._database)
-        boundary = "range_end_ns" if self.start.selector.boundary == "end" else "range_start_ns"
-        sides = {"starts": self.start.events, "ends": self.end.events}
-        self._database.execute(statement("range_to_work", boundary=boundary, **sides))
-        return warnings
+        self._database.execute(
+            statement(
+                "span_with_work",
+                span=span_word,
+                work=work_word,
+                span_events=spans.events,
+                work_events=work.events,
+                boundary="end" if spans.selector.boundary == "end" else "start",
+            )
+        )
 
     def _pair_by_correlation(self) -> None:
-        start, end = self._sides
         if not self._have_correlation_ids():
-            raise not_exact(start.selector, end.selector)
-        sides = [("starts", start.outermost), ("ends", end.outermost)]
-        if end.selector.kind == "gpu_api" != start.selector.kind:
+            raise not_exact(self.start.selector, self.end.selector)
+        # Many events may belong to one API call, whichever side that is on.
+        sides = [("start", self.start), ("end", self.end)]
+        if self.end.selector.kind == "gpu_api" != self.start.selector.kind:
             sides.reverse()
-        (single, single_events), (many, many_events) = sides
-        events = {"single_events": single_events, "many_events": many_events}
-        self._database.execute(statement("correlated", single=single, many=many, **events))
-
-    def _pair_in_order(self, policy: Policy, events: str, same_thread: bool) -> None:
-        database, (start, end) = self._database, (side.selector for side in self._sides)
-        lane = ["host", "opening", "pid", *["tid"] * same_thread]
-        if policy == "stream-order":
-            if not all(any(s.stream is not None for s in side.shapes) for side in self._sides):
-                raise no_streams(start, end)
-            lane += ["device", "stream"]
-        if policy == "nearest" and self._share_shapes and start.boundary == end.boundary:
-            raise XprobeError(
-                Code.INVALID_CORRELATION_POLICY,
-                "--from and --to select the same events, and the nearest to each is itself.",
-                ["Use --match first-after, for the time from each to the next."],
+        (single_word, single), (many_word, many) = sides
+        new_samples(self._database)
+        self._database.execute(
+            statement(
+                "correlated",
+                single=f"{single_word}s",
+                many=f"{many_word}s",
+                single_events=single.outermost,
+                many_events=many.outermost,
             )
-        # At one time a start goes before an end, unless one event is both, or both are of one
-        # span that has no length: the gap after it must not end at its own beginning.
-        is_gap = self._share_shapes and are_opposite_ends(end, start)
-        ties = (
-            "span_id, is_start AND span_id IS NOT NULL, seq, line"
-            if is_gap
-            else "NOT (is_start OR is_both), seq, line"
         )
-        same_lane = " AND ".join(f"events.{key} IS NOT DISTINCT FROM lanes.{key}_" for key in lane)
-        keys = ", ".join(f"{key} AS {key}_" for key in lane)
-        database.execute(
-            statement("ranked", events=events, lane=keys, same_lane=same_lane, ties=ties)
-        )
-        starts = statement("first_after")
-        if policy == "nearest":
-            write_nearest(database, path := self._capture.folder / "nearest.csv")
-            starts = statement("chosen_ends", path=path)
-        is_heuristic = CONFIDENCE[policy] == "heuristic"
-        database.execute(statement("join_taken", starts=starts, is_heuristic=is_heuristic))
-        database.execute("DROP TABLE ranked")
+        if single.selector.kind == "gpu_api" != many.selector.kind and many.selector.is_gpu:
+            # Where only some work is selected, a call with none may well have launched the rest.
+            words = {"call": single_word, "work": many_word}
+            narrowed = many.selector.has_filters
+            self._database.execute(statement("calls_without_work", is_narrowed=narrowed, **words))
 
     def _require_one_clock(self) -> None:
         hosts = self._capture.hosts

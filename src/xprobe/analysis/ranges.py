@@ -1,4 +1,4 @@
-"""The NVTX range in which each piece of GPU work was launched, as the table `launched_in`."""
+"""The host span, such as an NVTX range, in which each piece of GPU work was launched."""
 
 from collections.abc import Sequence
 
@@ -12,28 +12,35 @@ from xprobe.selectors import Boundary
 from xprobe.text import counted
 
 
-def can_place_work(shapes: Sequence[Shape]) -> bool:
+def can_place_work(shapes: Sequence[Shape], spans: Sequence[Shape]) -> bool:
+    """That takes the launching calls, and spans whose ends were recorded too."""
     has_calls = any(each.kind == "gpu_api" and each.correlated for each in shapes)
-    return has_calls and any(each.kind == "nvtx" and each.begins for each in shapes)
+    has_ends = any(each.ends or each.kind == "nvtx" for each in spans)
+    return has_calls and has_ends and any(each.begins for each in spans)
 
 
 def place_work(
-    capture: Capture, shapes: Sequence[Shape], ranges: Sequence[Shape], phase: Boundary
+    capture: Capture, shapes: Sequence[Shape], spans: Sequence[Shape], phase: Boundary, table: str
 ) -> list[Notice]:
-    """In the innermost of `ranges` that was open on the calling thread. It uses `samples`."""
-    for call in (each for each in shapes if each.kind == "gpu_api"):
-        for other in (
-            each for each in ranges if each.source == call.source and each.clock != call.clock
-        ):
-            raise clocks_differ(other.clock, call.clock)
+    """Creates `table`: work, with the innermost of `spans` that was open on the calling thread.
+
+    It uses `samples`.
+    """
+    clocks = {(each.source, each.clock) for each in spans}
+    for source, clock in {(each.source, each.clock) for each in shapes if each.kind == "gpu_api"}:
+        for span_source, span_clock in clocks:
+            if span_source == source and span_clock != clock:
+                raise clocks_differ(span_clock, clock)
     database = capture.database
-    warnings = pair_spans(database, ranges, with_lines=True)
+    warnings = pair_spans(database, spans, with_lines=True)
     open_until = "NULL" if any(each.dropped for each in capture.sources) else 2**63 - 1
     database.execute(
-        statement("launched_in", ranges=id_list(ranges), phase=phase, open_until=open_until)
+        statement(
+            "launched_in", table=table, ranges=id_list(spans), phase=phase, open_until=open_until
+        )
     )
     ((lacking,),) = database.execute(statement("work_without_call", phase=phase)).fetchall()
-    if not can_place_work(shapes):
+    if not can_place_work(shapes, spans):
         message = (
             "To place GPU work in ranges, a capture needs NVTX ranges and the calls that "
             "launched it. Record -e nvtx:range beside the work, with no --min-duration."
@@ -41,8 +48,8 @@ def place_work(
         warnings.append(Notice(code="NO_RANGES", message=message))
     elif lacking:
         message = (
-            f"The launching call of {counted(lacking, 'GPU operation')} is missing, and so the "
-            "range is unknown."
+            f"The launching call of {counted(lacking, 'GPU operation')} is missing, and so is "
+            "the range or span that it was launched in."
         )
         warnings.append(Notice(code="NO_RANGES", message=message))
     return warnings

@@ -72,7 +72,9 @@ def _result(analysis: Analysis) -> MeasureResult:
     try:
         return analysis.result()
     except XprobeError as error:
-        if error.code != Code.NO_MATCHED_SAMPLES:
+        if error.code == Code.AMBIGUOUS_PAIRING:
+            analysis.warnings.append(Notice.of(error))
+        elif error.code != Code.NO_MATCHED_SAMPLES:
             raise
         return MeasureResult(
             measurements=[], instants=[], capture=analysis.quality, warnings=analysis.warnings

@@ -8,7 +8,7 @@ from xprobe.analysis.verdict_results import Detail, Verdict
 from xprobe.events import Bucket, Model, Notice
 from xprobe.results import Result
 
-Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "nearest"]
+Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "nearest", "next"]
 Confidence = Literal["exact", "high", "heuristic"]
 
 Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"]

@@ -49,9 +49,9 @@ Match = Annotated[
     typer.Option(
         "--match",
         metavar="POLICY",
-        help="How to pair them. Default: the strongest that fits.",
+        help="How to pair them. Default: as the capture settles it, or an error.",
         autocompletion=completing(
-            "exact", "stack-nested", "stream-order", "first-after", "nearest"
+            "exact", "stack-nested", "stream-order", "first-after", "nearest", "next"
         ),
     ),
 ]

@@ -1,18 +1,23 @@
 """Measuring a live target, for `measure` and `demo`."""
 
 import os
+import shlex
+import shutil
+import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from xprobe.analysis.aggregates import measure_summaries
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
+from xprobe.capture.claims import claim_unused
 from xprobe.capture.outputs import SCRATCH_LABEL, scratch_file
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.live import Live
 from xprobe.errors import Code, XprobeError
+from xprobe.text import valid_unicode
 
 
 def measure_live(
@@ -42,4 +47,32 @@ def measure_live(
             # With other results, a selector that never resolved is among their warnings.
             if recording.failure and error.code == Code.NO_MATCHED_SAMPLES:
                 raise recording.failure from None
+            if error.code == Code.AMBIGUOUS_PAIRING:
+                _say_where_kept(error, path if file else _keep(path))
             raise
+
+
+def _keep(scratch: str) -> str | None:
+    """Copies a nameless recording to a new file: here, or else among the temporary files."""
+    for folder in ("", tempfile.gettempdir()):
+        with suppress(XprobeError):
+            kept = claim_unused(os.path.join(folder, "capture.jsonl"))
+            try:
+                with open(kept.fd, "wb") as copy, open(scratch, "rb") as original:
+                    shutil.copyfileobj(original, copy)
+            except OSError:
+                os.unlink(kept.path)
+            else:
+                return kept.path
+    return None
+
+
+def _say_where_kept(error: XprobeError, path: str | None) -> None:
+    if path is None:
+        error.hints.append("There was no room to keep the recording. Name a file for it with -o.")
+        return
+    error.details["path"] = valid_unicode(path)
+    error.hints.append(
+        f"The recording is kept. To pair it another way: xprobe measure {shlex.quote(path)} "
+        "--match POLICY"
+    )

@@ -80,4 +80,6 @@ def _print(console: "Console", result: "ValidateResult") -> None:
             print_line(console, plain(f"  Timed by {how}: {probe.reason}.", "dim"))
     injection = "needed" if result.needs_injection else "not needed"
     print_line(console, f"Process {result.pid}, start time {result.start_time}.")
-    print_line(console, f"Match policy: {result.match}. Injection: {injection}.")
+    print_line(
+        console, f"Match policy, if the events allow: {result.match}. Injection: {injection}."
+    )

@@ -85,6 +85,8 @@ class Request:
     is_overview: bool = False
     # `--by range`: GPU work needs the NVTX ranges around it.
     with_ranges: bool = False
+    # Host spans are recorded, perhaps by another collector, so GPU work needs its launching calls.
+    with_launches: bool = False
     # Samples a second, and whether a sampler may stop the target for each.
     frequency_hz: int = DEFAULT_FREQUENCY_HZ
     blocking: bool = False

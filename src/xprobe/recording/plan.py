@@ -209,6 +209,7 @@ def _request(
         may_load_code=options.inject is not False,
         is_overview=not options.query.selectors,
         with_ranges=options.by_range,
+        with_launches=any(each.is_host_span for each in options.query.selectors),
         wait_for_binary=options.wait_for_binary,
         frequency_hz=options.frequency_hz,
         blocking=options.blocking,

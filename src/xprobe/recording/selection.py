@@ -33,6 +33,7 @@ def choose_selectors(
 ) -> list[Selector]:
     """`running` is empty for a command that has yet to start."""
     chosen = [*(options.query.selectors or _overview(registry, options, not running))]
+    chosen += _other_ends(options)
     if not options.explain:
         return chosen
     # CUPTI leaves a lasting cost, and cannot filter some of its records and not others.
@@ -47,6 +48,19 @@ def choose_selectors(
                 if not process or process is running[0]:
                     raise
     return chosen + [replace(parse_selector(text), is_context=True) for text in texts]
+
+
+def _other_ends(options: Options) -> list[Selector]:
+    """To pair a span with the GPU work launched in it, both of its ends must be recorded."""
+    pair = options.query.pair or ()
+    if options.match not in (None, "exact") or not any(each.is_gpu_work for each in pair):
+        return []
+    return [
+        replace(each, boundary="begin" if each.boundary == "end" else "end")
+        for each in pair
+        # An offset may be inside a function, where nothing returns.
+        if each.is_host_span and each.offset is None
+    ]
 
 
 def joins_overview(collector: Collector, options: Options, launched: bool) -> bool:

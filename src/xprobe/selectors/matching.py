@@ -67,6 +67,21 @@ class Selector:
     def is_gpu(self) -> bool:
         return self.kind in ("gpu_api", "gpu_sync", *GPU_WORK)
 
+    @property
+    def is_gpu_work(self) -> bool:
+        """Whether it selects what an API call launches."""
+        return self.kind in ("kernel", "memcpy", "memset")
+
+    @property
+    def is_host_span(self) -> bool:
+        """Whether it selects spans of a thread in which GPU work could be launched."""
+        return not (self.is_instant or self.is_gpu or self.kind in ("sched", "gil"))
+
+    @property
+    def has_filters(self) -> bool:
+        filters = self.name_regex, self.domain, self.direction, self.device, self.stream
+        return self.name != ANY or any(each is not None for each in filters)
+
     def at(self, boundary: Boundary) -> "Selector":
         """This selector, at `boundary` unless it names one itself."""
         return self if self.boundary or self.is_instant else replace(self, boundary=boundary)

@@ -6,7 +6,7 @@ SELECT
     coalesce(starts.tid, ends.tid) AS tid,
     starts.ts_ns AS start_ns,
     ends.ts_ns AS end_ns,
-    {is_heuristic} AND coalesce(ends.ts_ns > next_start_ns, false) AS ambiguous
+    coalesce(ends.ts_ns > next_start_ns, false) AS ambiguous
 FROM ({starts}) AS starts
 FULL JOIN (SELECT * FROM ranked WHERE NOT is_start) AS ends
     ON starts.lane = ends.lane AND taken = ends.ends_so_far

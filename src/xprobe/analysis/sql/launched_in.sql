@@ -1,15 +1,17 @@
 -- Counting up at each start and down at each end gives the depth at a call. The range around it is
 -- then the latest to have reached that depth; or, where domains overlap, perhaps none that is known.
-CREATE OR REPLACE TABLE launched_in AS
+CREATE OR REPLACE TABLE {table} AS
 WITH ranges AS (
-    -- One with no end is still open, unless its end may have been dropped.
-    SELECT source, pid, tid, start_ns, coalesce(samples.end_ns, {open_until}) AS end_ns,
-        start_shape AS range_shape, name AS range
+    SELECT
+        source, pid, tid, start_ns, start_shape, end_shape, name AS range,
+        -- One with no end is still open, unless its end may have been dropped, or it is a native
+        -- function, which an exception may have left.
+        coalesce(samples.end_ns, if(kind = 'function', NULL, {open_until})) AS end_ns
     FROM samples JOIN shapes ON shape = start_shape
-    WHERE start_shape IN ({ranges}) AND coalesce(samples.end_ns, {open_until}) > start_ns
-        AND start_line NOT IN (
-            SELECT line FROM event_rows WHERE kind = 'nvtx' AND (attrs ->> 'async') = 'true'
-        )
+    WHERE start_shape IN ({ranges}) AND start_line NOT IN (
+        SELECT line FROM event_rows
+        WHERE CASE WHEN contains(attrs, '"async"') THEN (attrs ->> 'async') = 'true' END
+    )
 ),
 -- A call counts at its middle, where an error of the clock matters least.
 calls AS (
@@ -24,19 +26,27 @@ steps AS (
         PARTITION BY source, pid, tid ORDER BY at_ns, turn, end_ns DESC ROWS UNBOUNDED PRECEDING
     ) AS depth
     FROM (
-        SELECT *, start_ns AS at_ns, 1 AS step, 1 AS turn FROM ranges
-        UNION ALL BY NAME SELECT *, end_ns AS at_ns, -1 AS step, 0 AS turn FROM ranges
-        UNION ALL BY NAME SELECT *, call_ns AS at_ns, 0 AS step, 2 AS turn FROM calls
+        SELECT *, start_ns AS at_ns, 1 AS step, 1 AS turn FROM ranges WHERE end_ns > start_ns
+        UNION ALL BY NAME
+        SELECT *, end_ns AS at_ns, -1 AS step, 0 AS turn FROM ranges WHERE end_ns > start_ns
+        UNION ALL BY NAME
+        SELECT *, call_ns AS at_ns, 0 AS step, 2 AS turn FROM calls
     )
 ),
 placed AS (
-    SELECT call.source, call.pid, call.correlation_id, call.tid, open.range, open.range_shape,
-        open.start_ns AS range_start_ns, open.end_ns AS range_end_ns
+    SELECT
+        call.source, call.pid, call.correlation_id, call.tid, open.range,
+        open.start_shape AS range_start_shape, open.start_ns AS range_start_ns,
+        open.end_shape AS range_end_shape, open.end_ns AS range_end_ns
     FROM (FROM steps WHERE step = 0) AS call
     ASOF JOIN (FROM steps WHERE step = 1) AS open
         ON call.source = open.source AND call.pid = open.pid AND call.tid = open.tid
         AND call.depth = open.depth AND call.at_ns >= open.at_ns
-    WHERE call.at_ns < open.end_ns
+    -- A range that a window cut may have ended before the next window opened.
+    WHERE call.at_ns < open.end_ns AND (
+        open.end_shape IS NOT NULL
+        OR window_of(call.source, call.at_ns) = window_of(open.source, open.at_ns)
+    )
 )
 SELECT shape, phase, ts_ns, placed.*
 -- One end only: a kernel may begin in the very nanosecond that the one before it ends.

@@ -1,9 +1,10 @@
 -- Numbers the starts and the ends of each lane in time order, from 1.
+-- DuckDB takes quadratic time over a running count with a FILTER, and linear time over a sum.
 CREATE OR REPLACE TABLE ranked AS
 SELECT
     lane, shape, pid, tid, ts_ns, is_start,
-    count(*) FILTER (is_start) OVER so_far AS starts_so_far,
-    count(*) FILTER (NOT is_start) OVER so_far AS ends_so_far
+    (sum(is_start::INTEGER) OVER so_far)::BIGINT AS starts_so_far,
+    row_number() OVER so_far - starts_so_far AS ends_so_far
 FROM ({events}) AS events
 JOIN (
     SELECT *, row_number() OVER ()::INTEGER AS lane FROM (SELECT DISTINCT {lane} FROM ({events}))

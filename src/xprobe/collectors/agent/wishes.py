@@ -26,7 +26,7 @@ class Wishes:
         self._request = request
         self.selectors = list(request.selectors)
         self.unmatched = list(request.selectors)
-        # Work is placed in an NVTX range by the call that launched it, so that must be there too.
+        # Work is placed in a range or span by the call that launched it, so that must be there too.
         self._companions: list[Selector] = []
         ranges = [
             replace(each, boundary=None) for each in self.selectors if each.variant == "range"
@@ -36,6 +36,12 @@ class Wishes:
         has_syncs = any(each.kind == "gpu_sync" for each in self.selectors)
         if ranges and (has_work or has_syncs) and not request.min_duration_ns:
             self._companions = ranges + [_LAUNCHES] * has_work + [_WAITS] * has_syncs
+        elif (
+            request.with_launches
+            and has_work
+            and not (request.min_duration_ns or request.aggregate)
+        ):
+            self._companions = [_LAUNCHES]
         self.depend_on_names = any(
             each.kind == "nvtx" and (each.domain or each.name_regex) for each in self.selectors
         )
