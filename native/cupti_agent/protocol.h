@@ -281,6 +281,7 @@ struct xp_ring {
      * xprobe last looked, on the process's own clock. */
     __u32 is_sandboxed;
     __u64 checked_at_ns;
+    __u32 are_totals_suspended; /* from xprobe, while other collectors do not count either */
     __u32 name_count;
     __u32 name_bytes;
     __u64 total_count;

@@ -52,6 +52,15 @@ void xp_agent_destroy(struct xp_agent_drain *drain) {
     free(drain);
 }
 
+/* Whether it is an event from before the recording counted. A declaration always counts. */
+static bool is_early(const struct xp_agent_drain *drain, const struct happening *happening) {
+    const struct xp_entry *entry = &happening->entry;
+    bool is_event = entry->type <= XP_ENTRY_MARK || entry->type >= XP_ENTRY_CALL ||
+                    (entry->type == XP_ENTRY_GPU && happening->gpu->is_aligned);
+    return is_event && drain->batch->first_ns &&
+           entry->ts_ns - (uint64_t)drain->options.clock_offset_ns < drain->batch->first_ns;
+}
+
 /* Whether there is nothing more for now: a pass has both begun and ended in this batch. */
 static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
     const struct xp_agent_batch *batch = drain->batch;
@@ -64,6 +73,8 @@ static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
             break;
         if (drain->is_in_pass && chunks_next(&drain->chunks, &happening)) {
             drain->text_bytes += happening.name.size;
+            if (is_early(drain, &happening))
+                continue;
             if (happening.entry.type == XP_ENTRY_GPU)
                 take_gpu(drain, &happening);
             else if (happening.entry.type >= XP_ENTRY_CALL)
@@ -132,6 +143,10 @@ void xp_agent_note_sandbox(struct xp_agent_drain *drain, int is_sandboxed, __u64
         __atomic_store_n(&ring->is_sandboxed, 1, __ATOMIC_SEQ_CST);
     __atomic_store_n(&ring->checked_at_ns, host_ns + (__u64)drain->options.clock_offset_ns,
                      __ATOMIC_SEQ_CST);
+}
+
+void xp_agent_suspend_totals(struct xp_agent_drain *drain, int is_suspended) {
+    __atomic_store_n(&drain->chunks.ring->are_totals_suspended, !!is_suspended, __ATOMIC_SEQ_CST);
 }
 
 int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total) {

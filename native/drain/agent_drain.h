@@ -35,6 +35,7 @@ struct xp_agent_batch {
     /* In. */
     __u64 max_events;
     __u64 max_samples;
+    __u64 first_ns; /* earlier events are passed over */
     __u32 is_last;
     /* Out. */
     __u32 has_new_shape;
@@ -81,6 +82,7 @@ XP_EXPORT void xp_agent_configure_python(struct xp_agent_drain *drain, const cha
 /* An xp_ring_state. */
 XP_EXPORT __u32 xp_agent_state(struct xp_agent_drain *drain);
 XP_EXPORT void xp_agent_note_sandbox(struct xp_agent_drain *drain, int is_sandboxed, __u64 host_ns);
+XP_EXPORT void xp_agent_suspend_totals(struct xp_agent_drain *drain, int is_suspended);
 /* Zero past the last. */
 XP_EXPORT int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *total);
 /* Copies a name into XP_LONGEST_TEXT bytes, and returns its size. */

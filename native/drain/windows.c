@@ -57,7 +57,6 @@ void xp_window_filter(const struct xp_window *windows, __u32 count, const char *
         }
         out = mempcpy(out, rest, (size_t)(end + 1 - rest));
         result->events++;
-        result->begins += phase[1] == 'b';
     }
     result->bytes = (__u64)(out - kept);
 }

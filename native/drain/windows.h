@@ -16,7 +16,6 @@ struct xp_window {
 struct xp_kept {
     __u64 bytes;
     __u64 events;
-    __u64 begins;
 };
 
 /* Copies the lines that are inside a window to `kept`, each span with the id it has in there. */

@@ -65,7 +65,7 @@ _Static_assert((int)XP_ENTRY_CALL >= (int)XP_GPU_KINDS,
 
 static void add_to_total(const struct xp_draft *draft, uint64_t ns) {
     RING_OF(xp_python.epoch);
-    if (!ring)
+    if (!ring || xp_load(&ring->are_totals_suspended, RELAXED))
         return;
     const struct xp_recording *recording = xp_own_thread->writer.recording;
     struct xp_gpu_key key = {

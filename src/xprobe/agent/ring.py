@@ -36,6 +36,7 @@ def _library() -> ctypes.CDLL:
     loaded.xp_agent_configure_python.argtypes = [_POINTER, _POINTER]
     loaded.xp_agent_state.argtypes = [_POINTER]
     loaded.xp_agent_note_sandbox.argtypes = [_POINTER, ctypes.c_int, _U64]
+    loaded.xp_agent_suspend_totals.argtypes = [_POINTER, ctypes.c_int]
     loaded.xp_agent_total.argtypes = [_POINTER, _U32, _POINTER]
     loaded.xp_agent_name.argtypes = [_POINTER, _U32, _POINTER]
     loaded.xp_agent_destroy.argtypes = [_POINTER]
@@ -150,6 +151,15 @@ class Ring:
             yield Lines(text[: len(text) - len(novel)], usual, 0 if novel else batch.samples, False)
         if novel:
             yield Lines(novel, batch.events - usual, batch.samples, True)
+
+    def skip_before(self, host_ns: int) -> None:
+        """Has `read` pass over earlier events, and brings `totals` up to date."""
+        self.totals.first_ns = host_ns
+        for _ in self.read((0, 0), is_last=False):
+            pass
+
+    def suspend_totals(self, is_suspended: bool) -> None:
+        _library().xp_agent_suspend_totals(self._drain, is_suspended)
 
     def cuda_status(self) -> Any:
         """A `struct xp_cuda_status`."""

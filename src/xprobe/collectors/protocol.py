@@ -156,6 +156,18 @@ class Session(Protocol):
         """Once every session is armed: for one whose buffer must not fill in the meantime."""
         return
 
+    def suspend(self) -> None:
+        """Nothing counts from now on: until `begin`, or for good. It must return at once.
+
+        With several sessions, it is called after `arm` and before `stop`. xprobe leaves out the
+        events of those times by itself. This is for what has no timestamps, such as totals.
+        """
+        return
+
+    def begin(self, now_ns: int) -> None:
+        """Every session has started, and what happens counts. It must return at once."""
+        return
+
     def injection(self) -> Injection | None:
         """After `arm`: how code was loaded into the target."""
         return None

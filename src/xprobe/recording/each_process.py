@@ -47,7 +47,7 @@ class EachProcess(Session):
         self._notices: list[Notice] = []
         self._faults = {each: each.faults_of_children() for each in request.processes}
         self._look_at = 0.0
-        self._has_new_children = self._is_paused = False
+        self._has_new_children = self._is_paused = self._is_suspended = False
         suited = [each for each in request.descendants if self._suits(each)]
         for process in [request.process, *request.others, *suited]:
             # A wrapper script is no failure, when it is its children that do the work.
@@ -85,6 +85,14 @@ class EachProcess(Session):
 
     def start(self) -> None:
         self._for_each(lambda session: session.start())
+
+    def suspend(self) -> None:
+        self._is_suspended = True
+        self._for_each(lambda session: session.suspend())
+
+    def begin(self, now_ns: int) -> None:
+        self._is_suspended = False
+        self._for_each(lambda session: session.begin(now_ns))
 
     def pause(self) -> None:
         self._is_paused = True
@@ -172,6 +180,8 @@ class EachProcess(Session):
     def _start_on(self, child: Process) -> None:
         session = self._resolve(child, launched=False)
         session.arm()
+        if self._is_suspended:
+            session.suspend()
         session.start()
         if self._is_paused:
             session.pause()

@@ -59,7 +59,7 @@ def make_footer(
         dropped=dict(totals.dropped),
         stop_reason=stop_reason,
         exit_status=exit_status,
-        end_ns=host_monotonic_ns(),
+        end_ns=plan.interval.last_ns or host_monotonic_ns(),
         clock_error_ns=clock_error_of(plan.sessions.values()),
         clock_pairs=[clock_pair()],
         probes=_without_sites(late),

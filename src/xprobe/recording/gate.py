@@ -5,6 +5,8 @@ from weakref import WeakValueDictionary
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event, Model, StackRecord
 
+_BEGIN = b'"phase":"begin"'
+
 
 class Gate(Sink):
     """A stack is held back until a sample that names it goes through."""
@@ -33,3 +35,14 @@ class Gate(Sink):
     def write_stack(self, stack: StackRecord | None) -> None:
         if stack and self._unwritten.pop(stack.id, None):
             self.sink.describe(stack)
+
+
+def samples_among(kept: bytes, lines: bytes, samples: int) -> int:
+    """How many of the `samples` in `lines` are in the part of them that was kept.
+
+    Which lines they were is not known. Mostly they are all but the begins; if not, it estimates.
+    """
+    events, kept_events = lines.count(b"\n"), kept.count(b"\n")
+    if samples == events - lines.count(_BEGIN):
+        return kept_events - kept.count(_BEGIN)
+    return samples * kept_events // events

@@ -5,7 +5,9 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.collectors.registry import blamed_on
 from xprobe.events import Notice
+from xprobe.recording.cutoff import Cutoff
 from xprobe.recording.family import Family
+from xprobe.recording.interval import IntervalGate
 from xprobe.recording.options import Options
 from xprobe.recording.plan import Plan
 from xprobe.recording.sink import CollectorSink, Totals
@@ -22,6 +24,8 @@ class Pipeline:
         self._spikes = (
             Spikes(options) if options.explain and options.recorded_min_duration_ns else None
         )
+        has_limit = (options.samples or options.max_events) and not options.aggregate
+        self._cutoff = Cutoff(options, self.totals) if has_limit and plan.has_many() else None
         self._sinks: dict[str, CollectorSink] = {}
         # What sessions drain into: the same, behind the filters.
         self._inlets: dict[str, Sink] = {}
@@ -37,8 +41,15 @@ class Pipeline:
                 sink = self._sinks[name] = CollectorSink(
                     name, selectors, self._writer, self.totals, self._options, self._family
                 )
-                inlet = self._spikes.before(sink) if self._spikes else sink
-                self._inlets[name] = WindowGate(self.schedule, inlet) if self.schedule else inlet
+                inlet = self._cutoff.before(sink) if self._cutoff else sink
+                inlet = self._spikes.before(inlet) if self._spikes else inlet
+                inlet = WindowGate(self.schedule, inlet) if self.schedule else inlet
+                self._inlets[name] = IntervalGate(self._plan.interval, inlet)
+
+    def counts(self) -> tuple[int, int]:
+        """The events and the samples so far, with those that have yet to be written."""
+        events, samples = self._cutoff.waiting() if self._cutoff else (0, 0)
+        return self.totals.events + events, self.totals.samples + samples
 
     def drain(self) -> bool:
         """True if more is waiting."""
@@ -51,6 +62,8 @@ class Pipeline:
                     self._drained_ns[name] = now_ns
         if self._spikes:
             self._spikes.release(min(self._drained_ns.values()))
+        if self._cutoff:
+            self._cutoff.release(min(self._drained_ns.values()))
         return busy
 
     def finish(self) -> list[Notice]:
@@ -59,6 +72,8 @@ class Pipeline:
             pass
         if self._spikes:
             self._spikes.release(host_monotonic_ns(), is_last=True)
+        if self._cutoff:
+            self._cutoff.finish()
         return [
             notice for each in (self._spikes, self.schedule) if each for notice in each.warnings()
         ]

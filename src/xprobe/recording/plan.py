@@ -11,6 +11,7 @@ from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Injection, Notice, Probe
 from xprobe.recording.each_process import EachProcess
 from xprobe.recording.family import Family
+from xprobe.recording.interval import Interval
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import injection_of
 from xprobe.recording.selection import choose_selectors, joins_overview
@@ -30,7 +31,9 @@ class Plan:
         self._family, process = family, family.targets[0]
         self.selectors: dict[str, list[Selector]] = {}
         self.sessions: dict[str, Session] = {}
-        self.start_ns: int | None = None
+        self.start_ns = 0
+        self.interval = Interval()
+        self._has_begun = False
         self._is_overview = not options.query.selectors
         self._left_out: list[XprobeError] = []
         self._registry = registry = Registry()
@@ -65,11 +68,41 @@ class Plan:
         self.take_over(is_armed=False)
 
     def arm(self) -> None:
+        """Call `begin` next."""
         self.start_ns = host_monotonic_ns()
-        self._for_each(lambda session: session.arm())
+        self._for_each(self._arm)
         self.take_over(is_armed=True)
         self._for_each(lambda session: session.start())
         self.take_over(is_armed=True)
+
+    def begin(self) -> None:
+        """Opens the interval in which events count."""
+        if self._starts_together():
+            now_ns = host_monotonic_ns()
+            self.tell(lambda session: session.begin(now_ns))
+            self.start_ns = self.interval.first_ns = host_monotonic_ns()
+        self._has_begun = True
+
+    def stop(self) -> None:
+        """Closes the interval first, since a session can take long to stop."""
+        if self.has_many():
+            self.interval.last_ns = host_monotonic_ns()
+            self.tell(lambda session: session.suspend())
+        self.tell(lambda session: session.stop())
+
+    def has_many(self) -> bool:
+        """Whether events come from sessions that are armed, drained and stopped one by one."""
+        sessions = self.sessions.values()
+        return len(sessions) > 1 or any(isinstance(each, EachProcess) for each in sessions)
+
+    def _starts_together(self) -> bool:
+        """A launched command is held until every session is armed, and so needs no help."""
+        return self.has_many() and not self._request.launched
+
+    def _arm(self, session: Session) -> None:
+        session.arm()
+        if self._starts_together():
+            session.suspend()
 
     def take_over(self, is_armed: bool) -> None:
         """Gives what sessions have handed over to a collector that can stand in."""
@@ -94,6 +127,8 @@ class Plan:
                 on_failure.callback(session.close)
                 if is_armed:
                     session.arm()
+                    if not self._has_begun and not self._request.launched:
+                        session.suspend()
                 on_failure.pop_all()
         except XprobeError as error:
             if not self._may_leave_out(selectors, error):

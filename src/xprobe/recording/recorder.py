@@ -72,6 +72,7 @@ def record(
         if plan.needs_injection():
             observer.injecting([each.pid for each in targets], family.follows, plan.warnings())
         plan.arm()
+        plan.begin()
         family.first_living_target().require_alive()
         if signals.received and command:
             raise KeyboardInterrupt
@@ -159,7 +160,7 @@ class _Recorder:
                 self._writer.flush()
                 self._warn(self._plan.warnings())
                 self._check_main_thread()
-                count = self._totals.events
+                count = self._pipeline.counts()[0]
                 self._observer.progress(elapsed_s, count, self._totals.dropped.total())
             if not busy:
                 left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
@@ -173,10 +174,10 @@ class _Recorder:
         self._pipeline.connect()
 
     def _reason_to_stop(self, elapsed_ns: int, signals: StopSignals) -> str | None:
-        options, totals = self._options, self._totals
-        if options.samples and totals.samples >= options.samples:
+        options, (events, samples) = self._options, self._pipeline.counts()
+        if options.samples and samples >= options.samples:
             return "samples"
-        if options.max_events and totals.events >= options.max_events:
+        if options.max_events and events >= options.max_events:
             return "max_events"
         if signals.received:
             return "signal"
@@ -188,7 +189,7 @@ class _Recorder:
         return "duration" if options.duration_ns and elapsed_ns >= options.duration_ns else None
 
     def _stop(self) -> None:
-        self._plan.tell(lambda session: session.stop())
+        self._plan.stop()
         self._warn(self._pipeline.finish())
         self._take_census(rename=True)
 

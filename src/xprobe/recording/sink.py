@@ -16,7 +16,7 @@ from xprobe.selectors import Selector
 from xprobe.text import decode
 
 _VALIDATE_EVERY = 1000
-_UNLIMITED = 2**63
+UNLIMITED = 2**63
 
 
 class Totals:
@@ -39,6 +39,7 @@ class CollectorSink(Sink):
     ) -> None:
         self._family = family
         self._collector = collector
+        self._named = [each for each in selectors if not each.is_context]
         self._silent = list(selectors)
         self._writer = writer
         self._totals = totals
@@ -48,23 +49,40 @@ class CollectorSink(Sink):
     def room(self) -> tuple[int, int]:
         options, totals = self._options, self._totals
         return (
-            (options.max_events or _UNLIMITED) - totals.events,
-            max((options.samples or _UNLIMITED) - totals.samples, 0),
+            (options.max_events or UNLIMITED) - totals.events,
+            max((options.samples or UNLIMITED) - totals.samples, 0),
         )
 
     def emit(self, event: Event) -> None:
-        if not all(self.room()):
-            return
+        if all(self.room()):
+            self.write_event(event)
+
+    def write_event(self, event: Event) -> None:
+        """Whatever the limits are."""
         self._writer.write(event.line())
-        pair = self._options.query.pair
         self._totals.events += 1
         self._totals.validated += 1
-        # Unless samples were named, `--samples` counts spans.
-        if event.kind != "sample" or any(
-            each.kind == "sample" for each in self._options.query.selectors
-        ):
-            self._totals.samples += _takes(pair[1], event) if pair else event.phase != "begin"
+        self._totals.samples += self.is_sample(event)
         self._silent = [selector for selector in self._silent if not _takes(selector, event)]
+
+    def is_sample(self, event: Event) -> bool:
+        """Whether it counts towards `--samples`. Unless samples were named, only spans do."""
+        query = self._options.query
+        if event.kind == "sample" and all(each.kind != "sample" for each in query.selectors):
+            return False
+        return _takes(query.pair[1], event) if query.pair else event.phase != "begin"
+
+    def could_be_sample(self, kind: str, phase: str, name: str | None) -> bool:
+        """The same for a line from native code, by its name too if one is given."""
+        pair = self._options.query.pair
+        if not pair and phase == "begin":
+            return False
+        return any(
+            each.kind == kind
+            and each.takes_phase(phase)
+            and (name is None or _could_take_name(each, name))
+            for each in ([pair[1]] if pair else self._named)
+        )
 
     def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
         totals = self._totals
@@ -123,3 +141,10 @@ def _takes(selector: Selector, event: Event) -> bool:
     if same_kind and event.kind == "sample":
         return selector.variant == event.name
     return same_kind and selector.takes_phase(event.phase) and selector.takes_name(event.name)
+
+
+def _could_take_name(selector: Selector, name: str) -> bool:
+    """A Python selector may know `__main__` by the name of its file."""
+    if selector.scope and name.startswith("__main__:"):
+        return selector.takes_function(name, selector.scope.text)
+    return selector.takes_name(name)

@@ -11,7 +11,7 @@ from itertools import count
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event
 from xprobe.native import load_drain, read_layout
-from xprobe.recording.gate import Gate
+from xprobe.recording.gate import Gate, samples_among
 from xprobe.recording.windows import Schedule
 
 _MOST_GROWTH_A_LINE = 20
@@ -54,11 +54,10 @@ class WindowGate(Gate):
         )
         if not kept.events:
             return
+        inside = ctypes.string_at(text, kept.bytes)
         if kept.events < events:
-            # Which lines were the samples is not known. Mostly they are all but the begins.
-            are_ends = samples == events - lines.count(b'"phase":"begin"')
-            samples = kept.events - kept.begins if are_ends else samples * kept.events // events
-        self.sink.emit_lines(ctypes.string_at(text, kept.bytes), kept.events, samples, new_shape)
+            samples = samples_among(inside, lines, samples)
+        self.sink.emit_lines(inside, kept.events, samples, new_shape)
 
     def _span_id(self, event: Event) -> int | None:
         """Ends that have none are paired here, while both can still be seen."""

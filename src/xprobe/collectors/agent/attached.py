@@ -144,11 +144,15 @@ class AttachedSession(AgentSession):
                 self._images.adopt(visit.channel, visit.code_address)
             if self._wishes.python:
                 self._hook_python(visit.channel, stream)
+        # NVTX, CUDA and Python have started one after another.
+        if not self._is_suspended:
+            stream.begin()
 
     def _arm_agent(self, channel: Channel) -> Stream:
         self._lifeline = Lifeline()
         stream = self._new_stream(self._process.pid)
         self._streams.append(stream)
+        stream.suspend()
         stream.arm(channel)
         if not (reply := channel.reply(_CUPTI_S if self._wishes.cuda else _ARM_S)):
             raise no_answer(self._process)

@@ -41,7 +41,7 @@ class AgentSession(Session):
         self._totals: Counter[str] = Counter()
         self._lifeline: Lifeline | None = None
         self._stopped_at: float | None = None
-        self._is_stopped = False
+        self._is_stopped = self._is_suspended = False
         self._sandbox_at = 0.0
         self._cost_ns = clock_cost_ns()
         self._handed_over: list[Selector] = []
@@ -168,6 +168,16 @@ class AgentSession(Session):
         if self._request.span_limit and time.monotonic() >= self._count_at:
             self._count_totalled(sink)
         return is_busy
+
+    def suspend(self) -> None:
+        self._is_suspended = True
+        for stream in self._streams:
+            stream.suspend()
+
+    def begin(self, now_ns: int) -> None:
+        self._is_suspended = False
+        for stream in self._streams:
+            stream.begin()
 
     def stop(self) -> None:
         self._cut_lifeline()

@@ -126,6 +126,16 @@ class Stream(Decider):
         )
         self._ring.close_fd()
 
+    def suspend(self) -> None:
+        """Has the agent add no more Python spans to its totals."""
+        self._ring.suspend_totals(True)
+
+    def begin(self) -> None:
+        """Leaves out what has been written or dropped so far."""
+        self._ring.suspend_totals(False)
+        self._ring.skip_before(host_monotonic_ns())
+        self._dropped = self._count_dropped()
+
     def state(self) -> int:
         """An `xp_ring_state`, as the agent has last set it."""
         return self._ring.state()
@@ -165,13 +175,16 @@ class Stream(Decider):
         ):
             self.warnings.append(notices.late_attach())
         has_room = all(sink.room())
-        cuda = self.cuda_status()
-        dropped = totals.dropped + 2 * (cuda.dropped_by_cupti + cuda.beyond_totals)
+        dropped = self._count_dropped()
         # What a full ring drops once the limit is reached was not wanted.
         if dropped > self._dropped and (has_room or not is_last):
             sink.lost(dropped - self._dropped)
             self._dropped = dropped
         return self._ring.has_more and has_room
+
+    def _count_dropped(self) -> int:
+        cuda = self.cuda_status()
+        return int(self._ring.totals.dropped + 2 * (cuda.dropped_by_cupti + cuda.beyond_totals))
 
     def totals(self) -> Counter[str]:
         counts = Counter({name: getattr(self._ring.totals, name) for name in _TOTALS})

@@ -81,6 +81,12 @@ class EbpfSession(Session):
         assert self._program
         self._program.load_all()
 
+    def suspend(self) -> None:
+        self.pause()
+
+    def begin(self, now_ns: int) -> None:
+        self.resume(now_ns)
+
     def pause(self) -> None:
         assert self._program
         self._program.control.mode = XP.MODE_OFF
