@@ -24,6 +24,27 @@ BPF_TABLE("hash", u32, struct xp_member, members, 32768);
 BPF_TABLE("hash", u64, struct xp_member, newborns, 8192);
 BPF_RINGBUF_OUTPUT(news, 1 << 21);
 
+#ifdef COUNTS_HITS
+/* By kernel thread id. */
+BPF_TABLE("lru_hash", u32, struct xp_hits, thread_hits, 65536);
+#endif
+
+/* Adds a hit to the current thread's totals, after copying those into `record`. */
+static __always_inline void count_hit(struct xp_record *record, u64 cost_ns) {
+#ifdef COUNTS_HITS
+    u32 thread = bpf_get_current_pid_tgid();
+    struct xp_hits *hits = thread_hits.lookup(&thread);
+    if (hits) {
+        record->hits = *hits;
+        hits->count++;
+        hits->cost_ns += cost_ns;
+    } else {
+        struct xp_hits first = {1, cost_ns};
+        thread_hits.update(&thread, &first);
+    }
+#endif
+}
+
 /* Reads a pointer or another whole word of the kernel's. It is 0 if it cannot be read. */
 static __always_inline u64 kernel_word(u64 address) {
     u64 word = 0;
@@ -181,9 +202,23 @@ static __always_inline u64 bucket_of(u64 duration) {
     return bucket < XP_BUCKETS ? bucket : XP_BUCKETS - 1;
 }
 
+static __always_inline void tally_hits(struct xp_tally *tally, const struct xp_record *begin,
+                                       const struct xp_record *end) {
+#ifdef COUNTS_HITS
+    if (begin->tid != end->tid || begin->hits.count > end->hits.count) {
+        __sync_fetch_and_add(&tally->migrated, 1);
+        return;
+    }
+    __sync_fetch_and_add(&tally->hits.count, end->hits.count - begin->hits.count);
+    __sync_fetch_and_add(&tally->hits.cost_ns, end->hits.cost_ns - begin->hits.cost_ns);
+#endif
+}
+
 static __always_inline void aggregate(struct xp_control *settings, struct xp_tally *tally,
-                                      struct xp_record *end, u64 duration, bool failed) {
+                                      const struct xp_record *begin, struct xp_record *end,
+                                      bool failed) {
     u32 slot = end->slot;
+    u64 duration = end->ts_ns - begin->ts_ns;
     struct xp_histogram *histogram = histograms.lookup(&slot);
     if (!histogram)
         return;
@@ -197,6 +232,7 @@ static __always_inline void aggregate(struct xp_control *settings, struct xp_tal
     __sync_fetch_and_add(&histogram->buckets[bucket_of(duration)], 1);
     __sync_fetch_and_add(&tally->spans, 1);
     __sync_fetch_and_add(&tally->total_ns, duration);
+    tally_hits(tally, begin, end);
     if (failed)
         __sync_fetch_and_add(&tally->errors, 1);
     if (end->shape == XP_SHAPE_TAIL_CALL_END)
@@ -208,8 +244,8 @@ static __always_inline void aggregate(struct xp_control *settings, struct xp_tal
 }
 
 /* Accounts for a span that has ended, and says which of its ends remain to be written. */
-static __always_inline u64 close_span(struct xp_control *settings, struct xp_record *end,
-                                      u64 begin_ns, bool failed) {
+static __always_inline u64 close_span(struct xp_control *settings, const struct xp_record *begin,
+                                      struct xp_record *end, bool failed) {
     u32 slot = end->slot;
     if (wanted(slot) & XP_WANT_CONTEXT)
         return XP_WANT_BEGIN | XP_WANT_END;
@@ -218,15 +254,14 @@ static __always_inline u64 close_span(struct xp_control *settings, struct xp_rec
     struct xp_tally *tally = tallies.lookup(&slot);
     if (!tally)
         return 0;
-    u64 duration = end->ts_ns - begin_ns;
-    if (duration < settings->min_duration_ns) {
+    if (end->ts_ns - begin->ts_ns < settings->min_duration_ns) {
         __sync_fetch_and_add(&tally->too_short, 1);
         return 0;
     }
     if (settings->mode == XP_MODE_FILTER)
         return wanted(slot);
     if (settings->mode == XP_MODE_AGGREGATE)
-        aggregate(settings, tally, end, duration, failed);
+        aggregate(settings, tally, begin, end, failed);
     return 0;
 }
 
@@ -235,7 +270,8 @@ static __always_inline void write_whole_span(struct xp_control *settings, struct
                                              u64 size, u64 begin_ns) {
     u64 end_ns = end->ts_ns;
     end->shape = XP_SHAPE_END;
-    u64 write = close_span(settings, end, begin_ns, false);
+    struct xp_record begin = {.ts_ns = begin_ns, .tid = end->tid, .hits = end->hits};
+    u64 write = close_span(settings, &begin, end, false);
     if (settings->mode == XP_MODE_EVENTS)
         write |= wanted(end->slot);
     end->shape = XP_SHAPE_BEGIN;

@@ -40,6 +40,13 @@ enum xp_shape {
     XP_SHAPES = 6,
 };
 
+/* A thread's running totals: how many probes it has hit, and what those have cost it. The
+ * difference between two readings is what lies between them, whether or not that wrote events. */
+struct xp_hits {
+    __u64 count;
+    __u64 cost_ns;
+};
+
 /* The start of each ring record. Arguments, a return value or a tracepoint's fields follow. */
 struct xp_record {
     __u64 ts_ns;
@@ -48,7 +55,8 @@ struct xp_record {
     __u32 tid;
     __u32 slot;
     __u16 shape;
-    __u16 unreadable; /* a bit for each USDT argument that has no value */
+    __u16 unreadable;    /* a bit for each USDT argument that has no value */
+    struct xp_hits hits; /* before this one */
 };
 
 enum xp_mode {
@@ -78,6 +86,11 @@ struct xp_control {
     __u64 unfollowed; /* children for which there was no room */
     __u64 resumed_ns; /* the probes ignored all before this, between two windows */
     __u64 lost;
+    /* What the hooks cost at the two ends of a selected syscall, and for any other syscall. */
+    __u32 syscall_entry_ns;
+    __u32 syscall_exit_ns;
+    __u32 other_syscall_ns;
+    __u32 tracepoint_ns;
     /* How uprobes reach children: see collectors/ebpf/inherited.py. */
     __u32 trace_events;
     __u16 needs_pins;
@@ -149,6 +162,8 @@ struct xp_tally {
     __u64 total_ns;
     __u64 min_ns_inverted; /* ~min, so that zeroed memory means "none yet" */
     __u64 max_ns;
+    struct xp_hits hits; /* in those spans, from the entry up to the exit */
+    __u64 migrated;      /* spans that ended on another thread, whose hits are not known */
 };
 
 struct xp_histogram {
@@ -185,6 +200,8 @@ enum xp_site_flag {
     /* The hooks of hold.c. A loader's state lies at `part_start[0]`, or a pointer to it does. */
     XP_SITE_EXECVE = 1024,
     XP_SITE_STATE_POINTER = 2048,
+    XP_SITE_SHARED = 4096, /* the map `roles` says what it is to each function that borrows it */
+    XP_SITE_SHARES = 8192, /* the entry of such a function */
 };
 
 /* One uprobe, found by its attach cookie. */
@@ -193,6 +210,8 @@ struct xp_site {
     __u32 flags;
     __u32 first_operand; /* USDT arguments, or where an indirect jump goes */
     __u32 operand_count;
+    __u32 cost_ns;   /* of each hit */
+    __u32 shared_id; /* with a borrower's slot, the key in `roles` */
     /* An indirect jump stays in its function if it lands in either part. Relative to the site. */
     __s64 part_start[2];
     __u64 part_size[2];

@@ -37,6 +37,7 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     begin.head.shape = XP_SHAPE_BEGIN;
     begin.head.span_id = next_span_id();
     count_begin(number);
+    count_hit(&begin.head, settings->syscall_entry_ns);
 
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
@@ -79,6 +80,8 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     end.head.ts_ns = bpf_ktime_get_ns();
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
+    bool is_selected = open && open->head.ts_ns;
+    count_hit(&end.head, is_selected ? settings->syscall_exit_ns : settings->other_syscall_ns);
     if (!open || open->head.ts_ns < settings->resumed_ns) {
         end_unmatched(settings, (const u64 *)context->args[0], &end);
         return 0;
@@ -88,7 +91,7 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     end.head.slot = open->head.slot;
     end.head.shape = XP_SHAPE_END;
     end.head.span_id = open->head.span_id;
-    u64 write = close_span(settings, &end.head, open->head.ts_ns, is_error(end.result));
+    u64 write = close_span(settings, &open->head, &end.head, is_error(end.result));
     u64 want = wanted(end.head.slot);
     bool is_notable = end.head.ts_ns - open->head.ts_ns >= XP_NOTABLE_SYSCALL_NS;
     if (want & XP_WANT_CONTEXT && !is_notable)

@@ -13,6 +13,7 @@ static __always_inline void copy_fields(void *context, u32 size) {
     head.ts_ns = bpf_ktime_get_ns();
     head.slot = bpf_get_attach_cookie(context);
     count_begin(head.slot);
+    count_hit(&head, settings->tracepoint_ns);
     struct xp_record *record = ring.ringbuf_reserve(sizeof(head) + size);
     if (!record) {
         __sync_fetch_and_add(&settings->lost, 1);

@@ -14,9 +14,19 @@ struct frame {
     u64 begin_ns; /* 0 once the call has ended */
     u64 span_id;
     u64 return_address;
+    struct xp_hits hits;
     u32 tid;
-    u16 is_kept;
-    u16 is_handed_over;
+    u8 is_kept;
+    u8 is_handed_over;
+    u8 borrows;
+};
+
+/* A site in a tail-called function has one probe, however many functions borrow it. A hit finds
+ * those that matter by the stack pointer: these are the slots of the borrowers whose frames lie
+ * there, latest first. There are several when they tail-call one another. */
+enum { MOST_BORROWERS = 16 };
+struct borrowers {
+    u32 slots[MOST_BORROWERS];
 };
 
 /* Reusing an entry in place costs far less than deleting and inserting it. Only so many are kept,
@@ -31,6 +41,10 @@ struct usdt_record {
 BPF_F_TABLE("array", u32, struct xp_site, sites, SITES, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_operand, operands, OPERANDS, BPF_F_MMAPABLE);
 BPF_TABLE("lru_hash", struct frame_key, struct frame, frames, FRAMES);
+/* By a frame's key with a slot of 0. */
+BPF_TABLE("lru_hash", struct frame_key, struct borrowers, borrowers, FRAMES);
+/* From a site's `shared_id` in the upper half and a borrower's slot, to the site's flags for it. */
+BPF_F_TABLE("hash", u64, u32, roles, ROLES, BPF_F_NO_PREALLOC);
 
 static __always_inline u64 read_register(const u64 *regs, s64 word) {
     u64 value = 0;
@@ -77,9 +91,29 @@ static __always_inline void locate_frame(const u64 *regs, u32 flags, struct fram
     }
 }
 
+/* Moves a frame's slot to the front of the borrowers at its place. The oldest may drop out. */
+static __always_inline void add_borrower(struct frame_key place) {
+    u32 slot = place.slot, moving = slot;
+    place.slot = 0;
+    struct borrowers *known = borrowers.lookup(&place);
+    if (!known) {
+        struct borrowers first = {{slot}};
+        borrowers.update(&place, &first);
+        return;
+    }
+#pragma unroll
+    for (int index = 0; index < MOST_BORROWERS; index++) {
+        u32 displaced = known->slots[index];
+        known->slots[index] = moving;
+        if (!displaced || displaced == slot)
+            break;
+        moving = displaced;
+    }
+}
+
 static __always_inline void enter(const u64 *regs, struct xp_control *settings, u32 flags,
                                   struct frame_key *key, struct xp_record *begin) {
-    struct frame frame = {.tid = begin->tid};
+    struct frame frame = {.hits = begin->hits, .tid = begin->tid};
     struct frame *last = frames.lookup(key);
     if (flags & (XP_SITE_BORROWS | XP_SITE_LOOPS))
         frame.return_address = return_address(regs);
@@ -87,6 +121,7 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
         last->return_address == frame.return_address)
         return;
     frame.is_kept = last ? last->is_kept : settings->kept_frames < KEPT_FRAMES;
+    frame.borrows = (flags & XP_SITE_SHARES) != 0;
     count_begin(begin->slot);
     begin->shape = XP_SHAPE_BEGIN;
     begin->span_id = frame.span_id = next_span_id();
@@ -95,6 +130,8 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
         *last = frame;
     else if (!frames.update(key, &frame) && frame.is_kept)
         __sync_fetch_and_add(&settings->kept_frames, 1);
+    if (frame.borrows)
+        add_borrower(*key);
     if (settings->mode == XP_MODE_EVENTS && (wanted(begin->slot) & XP_WANT_BEGIN))
         emit(settings, begin, sizeof(*begin));
 }
@@ -129,37 +166,61 @@ static __always_inline void hand_over(struct frame_key *key, bool is_arrival) {
         open->is_handed_over = !is_arrival;
 }
 
-static __always_inline void leave(const u64 *regs, struct xp_control *settings,
-                                  struct xp_site *site, struct frame_key *key,
-                                  struct xp_record *end) {
-    u32 flags = site->flags;
-    if (!end->ts_ns || flags & XP_SITE_ENTRY)
-        end->ts_ns = bpf_ktime_get_ns();
-    if (jumps_within(regs, site))
-        return;
+/* Ends the call at `key`, if there is one. Returns whether that was among the borrowers. */
+static __always_inline bool leave(const u64 *regs, struct xp_control *settings, u32 flags,
+                                  struct frame_key *key, struct xp_record *end) {
     struct frame *open = frames.lookup(key);
     if (!open || open->begin_ns <= settings->resumed_ns) {
         if (!(flags & (XP_SITE_BORROWED | XP_SITE_TAIL_CALL)) && close_unmatched(settings, end))
             emit(settings, end, sizeof(*end));
-        return;
+        return false;
     }
     struct frame frame = *open;
     release(key, open);
     /* An exception left this frame behind, and another caller has reached the shared exit. */
     if ((flags & XP_SITE_BORROWED) && frame.return_address != return_address(regs))
-        return;
+        return frame.borrows;
     end->shape = flags & XP_SITE_TAIL_CALL ? XP_SHAPE_TAIL_CALL_END : XP_SHAPE_END;
     end->span_id = frame.span_id;
-    u64 write = close_span(settings, end, frame.begin_ns, false);
-    if (write & XP_WANT_BEGIN) {
-        struct xp_record begin = *end;
-        begin.shape = XP_SHAPE_BEGIN;
-        begin.ts_ns = frame.begin_ns;
-        begin.tid = frame.tid;
+    struct xp_record begin = *end;
+    begin.shape = XP_SHAPE_BEGIN;
+    begin.ts_ns = frame.begin_ns;
+    begin.tid = frame.tid;
+    begin.hits = frame.hits;
+    u64 write = close_span(settings, &begin, end, false);
+    if (write & XP_WANT_BEGIN)
         emit(settings, &begin, sizeof(begin));
-    }
     if (write & XP_WANT_END)
         emit(settings, end, sizeof(*end));
+    return frame.borrows;
+}
+
+/* Does what a shared site means to each call that has borrowed it. Returns whether one ended. */
+static __always_inline bool serve_borrowers(const u64 *regs, struct xp_control *settings,
+                                            u64 shared_id, bool is_leaving, struct frame_key *key,
+                                            struct xp_record *end) {
+    bool has_ended = false;
+    key->slot = 0;
+    struct borrowers *known = borrowers.lookup(key);
+    if (!known)
+        return false;
+#pragma nounroll
+    for (u64 index = 0; index < MOST_BORROWERS; index++) {
+        u32 slot = known->slots[index];
+        if (!slot)
+            break;
+        u64 role_key = shared_id << 32 | slot;
+        u32 *role = roles.lookup(&role_key);
+        u32 flags = role ? *role : 0;
+        key->slot = end->slot = slot;
+        if (flags & XP_SITE_ARRIVAL)
+            hand_over(key, true);
+        if (flags & XP_SITE_HANDOVER)
+            hand_over(key, false);
+        if (is_leaving && flags & XP_SITE_EXIT)
+            has_ended |= leave(regs, settings, flags | XP_SITE_BORROWED, key, end);
+    }
+    return has_ended;
 }
 
 /* bpf_get_current_task_btf, which older releases of bcc do not declare. */
@@ -211,7 +272,10 @@ static __always_inline struct xp_site *recorded_site(void *context, struct xp_co
      * span that ends here. */
     if (!bpf_get_attach_cookie(context))
         record->ts_ns = bpf_ktime_get_ns();
-    return site_of(context, settings, self);
+    struct xp_site *site = site_of(context, settings, self);
+    if (site)
+        count_hit(record, site->cost_ns);
+    return site;
 }
 
 int on_function(void *context) {
@@ -222,15 +286,28 @@ int on_function(void *context) {
         return 0;
     record.slot = site->slot;
     struct frame_key key = {.pid = record.pid, .slot = record.slot};
-    locate_frame(context, site->flags, &key);
-    if (site->flags & XP_SITE_ARRIVAL)
+    u32 flags = site->flags;
+    locate_frame(context, flags, &key);
+    if (flags & XP_SITE_ARRIVAL)
         hand_over(&key, true);
-    if (site->flags & XP_SITE_ENTRY)
-        enter(context, settings, site->flags, &key, &record);
-    if (site->flags & XP_SITE_HANDOVER)
+    if (flags & XP_SITE_ENTRY)
+        enter(context, settings, flags, &key, &record);
+    if (flags & XP_SITE_HANDOVER)
         hand_over(&key, false);
-    if (site->flags & XP_SITE_EXIT)
-        leave(context, settings, site, &key, &record);
+    if (!(flags & (XP_SITE_EXIT | XP_SITE_SHARED)))
+        return 0;
+    if (!record.ts_ns || flags & XP_SITE_ENTRY)
+        record.ts_ns = bpf_ktime_get_ns();
+    bool is_leaving = !jumps_within(context, site), has_borrower_ended = false;
+    if (is_leaving && flags & XP_SITE_EXIT)
+        has_borrower_ended = leave(context, settings, flags, &key, &record);
+    if (flags & XP_SITE_SHARED)
+        has_borrower_ended |=
+            serve_borrowers(context, settings, site->shared_id, is_leaving, &key, &record);
+    /* The calls at one place on the stack all end together. */
+    key.slot = 0;
+    if (has_borrower_ended)
+        borrowers.delete(&key);
     return 0;
 }
 

@@ -162,6 +162,10 @@ struct xp_total {
     __u64 total_ns;
     __u64 min_ns;
     __u64 max_ns;
+    /* The hits of Python's hooks inside the spans, and how many spans those are known for. */
+    __u64 hits;
+    __u64 hits_ns;
+    __u64 count_with_hits;
     __u64 buckets[XP_TOTAL_BUCKETS];
 };
 
@@ -227,7 +231,8 @@ enum xp_python_option {
     XP_LABEL_LINE = 32,
     XP_LABEL_ARGS = 64,
     XP_PYTHON_TOTALS = 128,
-    XP_PYTHON_EVERY_GC = 256, /* whatever the minimum duration */
+    XP_PYTHON_EVERY_GC = 256,    /* whatever the minimum duration */
+    XP_PYTHON_COUNTS_HITS = 512, /* since not every call will have its events */
 };
 
 enum {
@@ -255,6 +260,7 @@ struct xp_python_status {
     __s32 displaced;      /* threads on which a profiler took the hook */
     __u32 missed_threads; /* that ran Python before they could be hooked */
     __u64 cost_ns;        /* the span of an empty function */
+    __u64 hit_cost_ns;    /* half of all that the hooks add to a call */
     __u64 too_short;
     __u8 detail[128]; /* the interpreter's version, or the exception's type */
 };
@@ -315,7 +321,8 @@ enum xp_entry_type {
     XP_ENTRY_RESOURCE = 6,      /* `id` is its identifier, and the category that one's type */
     XP_ENTRY_PARTIAL_TABLE = 7, /* `id` counts the slots that the named image lacks */
     XP_ENTRY_GPU = 8,
-    /* Python. The domain of a function in `__main__` is that module's other name. */
+    /* Python. The domain of a function in `__main__` is that module's other name. The details of a
+     * call, a span or a mark are its thread's totals of hits: see python/hits.h. */
     XP_ENTRY_SELECTED = 9, /* a selected function exists */
     XP_ENTRY_RAN = 10,     /* and has run, even if it was hidden or too short */
     XP_ENTRY_CALL = 11,    /* each end of these has the name, and the span's `id` */

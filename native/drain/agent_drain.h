@@ -26,6 +26,9 @@ struct xp_agent_options {
     __u32 wanted;
     __u32 config_bytes;
     __u32 judges_names; /* otherwise one verdict serves for all ranges, and one for all marks */
+    /* What an NVTX begin costs, and what an end or a mark does. With 0, no totals are written. */
+    __u32 begin_cost_ns;
+    __u32 end_cost_ns;
     __u64 min_duration_ns;
     __u64 first_span_id;
     __s64 clock_offset_ns; /* of the target's time namespace */

@@ -41,6 +41,7 @@ struct xp_agent_drain {
         uint64_t key;
         uint32_t verdict;
     } verdicts[VERDICT_SLOTS];
+    struct hits nvtx_hits[XP_MOST_THREADS];
     struct open_ranges open;
     struct gpu_shapes gpu_shapes;
 };

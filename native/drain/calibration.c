@@ -4,6 +4,7 @@
 #include "drain.h"
 
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -33,4 +34,23 @@ void xp_calibration_run(int rounds) {
     }
     for (int round = 0; round < rounds; round++)
         syscall(SYS_getpid);
+}
+
+static __u64 now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (__u64)now.tv_sec * 1000000000 + (__u64)now.tv_nsec;
+}
+
+__u64 xp_calibration_getpid_ns(void) {
+    enum { ROUNDS = 8, CALLS = 16 };
+    __u64 least_ns = ~0ull;
+    for (int round = 0; round < ROUNDS; round++) {
+        __u64 start_ns = now_ns();
+        for (int call = 0; call < CALLS; call++)
+            syscall(SYS_getpid);
+        __u64 ns = now_ns() - start_ns;
+        least_ns = ns < least_ns ? ns : least_ns;
+    }
+    return least_ns / CALLS;
 }

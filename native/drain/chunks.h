@@ -18,6 +18,12 @@ struct chars {
 };
 
 /* An entry, copied out. `gpu` and an inline name are good until the next entry is read. */
+/* A thread's running totals of its NVTX calls, and of what the agent has added to them. */
+struct hits {
+    uint64_t count;
+    uint64_t cost_ns;
+};
+
 struct happening {
     struct xp_entry entry;
     struct xp_details details;
@@ -25,6 +31,7 @@ struct happening {
     struct chars name;
     uint32_t thread;
     uint32_t tid;
+    struct hits hits; /* before this one; take_nvtx sets it */
 };
 
 struct visit {

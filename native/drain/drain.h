@@ -64,5 +64,7 @@ XP_EXPORT int xp_drain_read(struct xp_drain *drain, char *lines, __u64 capacity,
 
 /* Calls each empty function of calibration.c, and getpid, `rounds` times. */
 XP_EXPORT void xp_calibration_run(int rounds);
+/* How long getpid takes now, with whatever hooks it has. */
+XP_EXPORT __u64 xp_calibration_getpid_ns(void);
 
 #endif

@@ -60,6 +60,8 @@ char *nvtx_write_line(char *out, const struct chunks *chunks, const struct nvtx_
     out = write_chars(PUT(out, ",\"name\":"), nvtx_name(line->named));
     if (line->phase != PHASE_INSTANT)
         out = json_unsigned(PUT(out, ",\"span_id\":"), line->span_id);
+    if (line->hits)
+        out = write_hits(out, line->hits->count, line->hits->cost_ns);
     char *without_attrs = out, *first_attr = out = PUT(out, ",\"attrs\":{");
     if (entry->domain)
         out = PUT(write_chars(PUT(out, "\"domain\":"), chunks_name(chunks, entry->domain)), ",");

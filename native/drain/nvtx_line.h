@@ -18,10 +18,16 @@ struct nvtx_line {
     uint32_t pid;
     uint32_t tid;
     uint64_t span_id;
+    const struct hits *hits; /* or NULL */
 };
 
 static inline char *write_chars(char *out, struct chars chars) {
     return json_string(out, (const unsigned char *)chars.start, chars.size);
+}
+
+static inline char *write_hits(char *out, uint64_t count, uint64_t cost_ns) {
+    out = json_unsigned(PUT(out, ",\"probe_hits\":"), count);
+    return json_unsigned(PUT(out, ",\"probe_ns\":"), cost_ns);
 }
 
 /* What an event is called, which is never empty. */

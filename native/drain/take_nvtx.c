@@ -30,8 +30,13 @@ static void emit(struct xp_agent_drain *drain, enum phase phase, const struct ra
                      (range->begin.details.payload_type & 7) << 9;
     note_shape(drain, shape);
     int64_t ts_ns = (int64_t)at->entry.ts_ns - drain->options.clock_offset_ns;
-    struct nvtx_line line = {&range->begin,      phase,   ts_ns,
-                             drain->options.pid, at->tid, range->span_id};
+    struct nvtx_line line = {&range->begin,
+                             phase,
+                             ts_ns,
+                             drain->options.pid,
+                             at->tid,
+                             range->span_id,
+                             drain->options.end_cost_ns ? &at->hits : NULL};
     batch->bytes = (uint64_t)(nvtx_write_line(drain->lines + batch->bytes, &drain->chunks, &line) -
                               drain->lines);
     batch->events++;
@@ -126,6 +131,11 @@ void take_nvtx(struct xp_agent_drain *drain, struct happening *happening) {
         return;
     }
     happening->tid = tid_to_write(drain, happening->thread, happening->tid);
+    struct hits *hits = &drain->nvtx_hits[happening->thread];
+    bool is_begin = entry->type == XP_ENTRY_PUSH || entry->type == XP_ENTRY_START;
+    happening->hits = *hits;
+    hits->count++;
+    hits->cost_ns += is_begin ? drain->options.begin_cost_ns : drain->options.end_cost_ns;
     if (entry->type == XP_ENTRY_POP || entry->type == XP_ENTRY_END)
         end_range(drain, happening);
     else

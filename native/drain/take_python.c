@@ -65,6 +65,8 @@ void take_python(struct xp_agent_drain *drain, const struct happening *happening
     out = write_chars(PUT(out, ",\"name\":"), nvtx_name(happening));
     if (!is_mark)
         out = json_unsigned(PUT(out, ",\"span_id\":"), drain->options.first_span_id + entry->id);
+    if (entry->flags & XP_HAS_DETAILS && entry->type != XP_ENTRY_GC)
+        out = write_hits(out, happening->details.category, happening->details.payload);
     batch->bytes = (uint64_t)(write_attrs(out, &drain->chunks, happening) - drain->lines);
     batch->events++;
     batch->samples += !!(verdict & (is_end ? XP_COUNT_END : XP_COUNT_BEGIN));

@@ -49,6 +49,10 @@ class Event(Model):
     device: Int64 | None = None
     stream: UInt64 | None = None
     probe: Int64 | None = None
+    # The running totals of its collector on its thread, before this event: how many probes have
+    # been hit, whether or not they wrote events, and what they have cost.
+    probe_hits: Int64 | None = None
+    probe_ns: Int64 | None = None
     attrs: dict[str, Any] | None = None
 
 
@@ -88,6 +92,10 @@ class Notice(Model):
         return cls(code="EVENTS_DROPPED", message=message)
 
 
+class Headline(Notice):
+    """A warning without which the figures would mislead, so that it is printed before them."""
+
+
 class Site(Model):
     role: SiteRole
     offset: int
@@ -107,7 +115,13 @@ class Probe(Model):
     returns: Literal["uretprobe", "exit_sites"] | None = None
     reason: str | None = None
     sites: list[Site] | None = None
+    # The file offsets of the functions that it tail-calls, whose code is probed for its sake.
+    tail_callees: list[Int64] | None = None
+    # What it adds to its own span, and what each of its events adds to a span around it.
     probe_cost_ns: UInt64 | None = None
+    hit_cost_ns: UInt64 | None = None
+    # It may be hit without writing an event.
+    has_unseen_hits: bool | None = None
     frequency_hz: Int64 | None = None
 
 
@@ -146,7 +160,11 @@ class Summary(Model):
     min_ns: int
     max_ns: int
     histogram: list[Bucket]
+    # What its own probes add to each span.
     probe_cost_ns: int | None = None
+    # Of all the spans together, the hits of its collector from each begin up to its end.
+    probe_hits: int | None = None
+    probe_ns: int | None = None
 
 
 class Pair(Model):

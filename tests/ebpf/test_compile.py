@@ -7,9 +7,10 @@ from xprobe.collectors.ebpf.btf import exit_layout, file_layout, hold_layout, in
 from xprobe.errors import XprobeError
 
 SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c", "family.c"]
-SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
+SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "ROLES", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
 NESTED = dict.fromkeys(("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE"), 8)
 WITH_BTF = NESTED | file_layout() | exit_layout() | inheritance_layout() | hold_layout()
+WITH_BTF |= {"COUNTS_HITS": 1}
 
 
 def compiler_errors(sources, definitions, machine):

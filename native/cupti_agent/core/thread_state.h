@@ -22,6 +22,7 @@ struct xp_thread {
     uint32_t epoch;
     struct xp_writer writer;
     const void *ruling_frame; /* the innermost Python call that hides or reveals its callees */
+    uint64_t python_hits, python_hits_ns;
     uint32_t stack_count;
     struct xp_stack stacks[XP_MOST_STACKS];
 };

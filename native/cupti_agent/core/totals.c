@@ -38,17 +38,19 @@ static struct xp_total *total_of(const struct xp_recording *recording, struct xp
     return NULL;
 }
 
-void xp_totals_add(const struct xp_recording *recording, struct xp_gpu_key key, uint64_t ns) {
+struct xp_total *xp_totals_add(const struct xp_recording *recording, struct xp_gpu_key key,
+                               uint64_t ns) {
     if (key.kind < XP_GPU_KINDS && !(recording->wanted & XP_WANT_TOTALS_BY_PLACE))
         key.device = key.stream = XP_NO_PLACE;
     struct xp_total *total = total_of(recording, key);
     if (!total) {
         recording->ring->cuda.beyond_totals++;
-        return;
+        return NULL;
     }
     total->count++;
     total->total_ns += ns;
     total->min_ns = ns < total->min_ns ? ns : total->min_ns;
     total->max_ns = ns > total->max_ns ? ns : total->max_ns;
     total->buckets[bucket_of(ns)]++;
+    return total;
 }

@@ -7,7 +7,8 @@
 
 /* Before a recording is published. */
 void xp_totals_forget(void);
-/* The caller holds totals_lock. */
-void xp_totals_add(const struct xp_recording *recording, struct xp_gpu_key key, uint64_t ns);
+/* The caller holds totals_lock. Returns the total, or NULL if there is no room for it. */
+struct xp_total *xp_totals_add(const struct xp_recording *recording, struct xp_gpu_key key,
+                               uint64_t ns);
 
 #endif

@@ -55,8 +55,10 @@ static PyObject *end(PyObject *self, PyObject *const *arguments, ssize_t count) 
 static PyObject *mark(PyObject *self, PyObject *const *arguments, ssize_t count) {
     (void)self;
     struct xp_draft draft;
-    if (read_draft(&draft, XP_ENTRY_PYTHON_MARK, arguments, count))
+    if (read_draft(&draft, XP_ENTRY_PYTHON_MARK, arguments, count)) {
+        xp_hits_write(&draft, xp_hits_add(xp_this_thread(), xp_hit_costs.end_ns));
         xp_python_write(&draft);
+    }
     return xp_py_keep(xp_py._Py_NoneStruct);
 }
 

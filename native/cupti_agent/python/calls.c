@@ -3,11 +3,8 @@
 
 #include <string.h>
 
+#include "python/calibration.h"
 #include "python/text.h"
-
-enum { CALIBRATION_CALLS = 64 };
-
-static uint64_t least_cost_ns;
 
 static inline struct xp_draft draft_of(struct xp_function function, PyObject *label) {
     struct xp_draft draft = {
@@ -129,6 +126,10 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
         call->span.start_ns = xp_quick_now_ns();
     } else if (is_shown) {
         xp_count_drop();
+    } else {
+        /* A call that is hidden has no events to be counted by. */
+        xp_hit_costs.are_counted = true;
+        xp_hits_add(thread, xp_hit_costs.begin_ns);
     }
 }
 
@@ -150,9 +151,10 @@ void xp_call_finish_in_full(const void *frame, struct xp_function function, bool
     if (XP_LIKELY(call->span.id)) {
         struct xp_draft draft = draft_of(call->function, call->label);
         xp_python_end(&draft, call->span, end_ns);
-    } else if (function.flags & XP_FUNCTION_CALIBRATES &&
-               end_ns - call->span.start_ns < least_cost_ns) {
-        least_cost_ns = end_ns - call->span.start_ns;
+    } else if (function.flags & XP_FUNCTION_CALIBRATES) {
+        xp_calibration_note_span(end_ns - call->span.start_ns);
+    } else {
+        xp_hits_add(xp_own_thread, xp_hit_costs.end_ns);
     }
     if (function.flags & XP_FUNCTION_RULES)
         give_up_rule(call);
@@ -173,21 +175,6 @@ void xp_call_suspend(const void *frame) {
     const struct xp_call *call = xp_frames_find(frame);
     if (call)
         give_up_rule(call);
-}
-
-void xp_calls_calibrate(void) {
-    XP_OWNED globals = xp_py.Py_BuildValue("{ss}", "__name__", XP_PYTHON_ANNOTATIONS_MODULE);
-    XP_OWNED empty = globals ? xp_py_evaluate("lambda: None", globals) : NULL;
-    XP_OWNED code = xp_py_attribute(empty, "__code__");
-    if (!code)
-        return;
-    xp_function_remember(code, (struct xp_function){.flags = XP_FUNCTION_CALIBRATES});
-    least_cost_ns = UINT64_MAX;
-    for (int round = 0; round < CALIBRATION_CALLS; round++)
-        if (!xp_py_done(xp_py.PyObject_CallFunctionObjArgs(empty, NULL)))
-            return;
-    if (least_cost_ns != UINT64_MAX)
-        xp_python_count((struct xp_python_status){.cost_ns = least_cost_ns});
 }
 
 static void silence(struct xp_call *call) {

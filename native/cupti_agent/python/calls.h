@@ -40,7 +40,7 @@ static inline __attribute__((always_inline)) void
 xp_call_start(const void *frame, struct xp_function function, PyObject *code) {
     bool is_usual = function.flags == XP_FUNCTION_SELECTED && function.name && xp_own_thread &&
                     !xp_own_thread->ruling_frame && !xp_functions.scope &&
-                    !xp_python.min_duration_ns &&
+                    !xp_python.min_duration_ns && !xp_hit_costs.are_counted &&
                     !(xp_python.options & (XP_LABEL_ARGS | XP_PYTHON_ONLY_PROFILED));
     struct xp_call *call = XP_LIKELY(is_usual) ? xp_frames_add(frame) : NULL;
     if (XP_LIKELY(call && !call->function.flags)) {
@@ -58,6 +58,7 @@ xp_call_finish(const void *frame, struct xp_function function, bool is_unwinding
     struct xp_call *call = xp_frames_find(frame);
     if (XP_LIKELY(call && call->function.flags == XP_FUNCTION_SELECTED && call->span.id &&
                   !call->label && !call->span.start_ns && !call->span.is_dropped &&
+                  !xp_hit_costs.are_counted &&
                   xp_call_write_quickly(call->function, XP_IS_END, call->span.id, end_ns)))
         xp_frames_remove(call);
     else
@@ -68,8 +69,6 @@ xp_call_finish(const void *frame, struct xp_function function, bool is_unwinding
 void xp_call_resume(const void *frame, struct xp_function function);
 void xp_call_suspend(const void *frame);
 
-/* Times an empty function through the hooks. */
-void xp_calls_calibrate(void);
 /* In a forked child: the calls under way are its parent's to end. */
 void xp_calls_disown(void);
 void xp_calls_forget(void);

@@ -80,6 +80,10 @@ static int last_instruction(PyObject *frame, PyObject *code) {
     return bytes[0] | bytes[1] << 8;
 }
 
+static inline void count_idle_hit(void) {
+    xp_hits_add(xp_own_thread, xp_hit_costs.idle_ns);
+}
+
 /* The hook hears each resumption as a call, and each yield as a return. */
 static void on_resumable(PyObject *frame, PyObject *code, struct xp_function function, int what,
                          PyObject *value) {
@@ -92,6 +96,8 @@ static void on_resumable(PyObject *frame, PyObject *code, struct xp_function fun
         xp_call_start(frame, function, code);
     else if (what == CALL && rules)
         xp_call_resume(frame, function);
+    else
+        count_idle_hit();
 }
 
 /* If such a call takes the hook away, its return is never heard. */
@@ -106,6 +112,7 @@ static inline bool may_set_profile(PyObject *callable) {
 static int on_event(PyObject *self, PyObject *frame, int what, PyObject *value) {
     (void)self;
     if (what != CALL && what != RETURN) {
+        count_idle_hit();
         if (may_set_profile(value) && xp_python_is_live(true))
             xp_python_count((struct xp_python_status){.displaced = what == C_CALL ? 1 : -1});
         if (what != C_CALL && has_new_thread() && xp_python_is_live(true))
@@ -117,8 +124,8 @@ static int on_event(PyObject *self, PyObject *frame, int what, PyObject *value) 
     XP_OWNED code = xp_py.PyFrame_GetCode(frame);
     struct xp_function function = xp_function_of(code);
     if (!function.flags || function.flags & XP_FUNCTION_UNJUDGED)
-        return 0;
-    if (function.flags & XP_FUNCTION_RESUMABLE)
+        count_idle_hit();
+    else if (function.flags & XP_FUNCTION_RESUMABLE)
         on_resumable(frame, code, function, what, value);
     else if (what == CALL)
         xp_call_start(frame, function, code);

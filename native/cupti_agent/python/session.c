@@ -9,6 +9,7 @@
 #include "core/hash.h"
 #include "core/own_threads.h"
 #include "python/annotations.h"
+#include "python/calibration.h"
 #include "python/calls.h"
 #include "python/gc.h"
 #include "python/monitoring.h"
@@ -57,13 +58,15 @@ void xp_python_count(struct xp_python_status counts) {
     ring->python.displaced += counts.displaced;
     ring->python.missed_threads += counts.missed_threads;
     ring->python.cost_ns = counts.cost_ns ? counts.cost_ns : ring->python.cost_ns;
+    ring->python.hit_cost_ns = counts.cost_ns ? counts.hit_cost_ns : ring->python.hit_cost_ns;
     ring->python.too_short += counts.too_short;
 }
 
 _Static_assert((int)XP_ENTRY_CALL >= (int)XP_GPU_KINDS,
                "a total's kind must tell Python's entries from GPU work");
 
-static void add_to_total(const struct xp_draft *draft, uint64_t ns) {
+static void add_to_total(const struct xp_draft *draft, uint64_t ns, struct xp_hit_totals at_begin,
+                         struct xp_hit_totals at_end) {
     RING_OF(xp_python.epoch);
     if (!ring || xp_load(&ring->are_totals_suspended, RELAXED))
         return;
@@ -77,20 +80,28 @@ static void add_to_total(const struct xp_draft *draft, uint64_t ns) {
             draft->domain ? xp_registry_intern(xp_registry_at(draft->domain), recording, true) : 0,
     };
     XP_HOLD(&xp_process->totals_lock);
-    xp_totals_add(recording, key, ns);
+    struct xp_total *total = xp_totals_add(recording, key, ns);
+    if (total && at_end.thread && at_end.thread == at_begin.thread) {
+        total->hits += at_end.count - at_begin.count;
+        total->hits_ns += at_end.cost_ns - at_begin.cost_ns;
+        total->count_with_hits++;
+    }
 }
 
 void xp_python_end(struct xp_draft *draft, struct xp_python_span span, uint64_t end_ns) {
     draft->id = span.id;
+    struct xp_hit_totals hits = xp_hits_add(xp_own_thread, xp_hit_costs.end_ns);
     bool is_exempt = draft->type == XP_ENTRY_GC && xp_python.options & XP_PYTHON_EVERY_GC;
     if (span.start_ns && !is_exempt && end_ns - span.start_ns < xp_python.min_duration_ns)
         return xp_python_count((struct xp_python_status){.too_short = 1});
     if (xp_python.options & XP_PYTHON_TOTALS)
-        return add_to_total(draft, end_ns - span.start_ns);
+        return add_to_total(draft, end_ns - span.start_ns, span.hits, hits);
     if (span.start_ns) {
         draft->ts_ns = span.start_ns;
+        xp_hits_write(draft, span.hits);
         span.is_dropped = !xp_python_write(draft);
     }
+    xp_hits_write(draft, hits);
     draft->flags |= XP_IS_END;
     draft->ts_ns = end_ns;
     if (span.is_dropped)
@@ -125,7 +136,7 @@ static void unhook(void) {
         xp_monitoring_remove();
     else if (has_call_hooks)
         xp_profile_remove();
-    has_call_hooks = false;
+    has_call_hooks = xp_hit_costs.are_counted = false;
     xp_gc_remove();
     xp_annotations_remove();
     xp_calls_forget();
@@ -143,7 +154,7 @@ static enum xp_python_state hook(struct config config) {
     xp_python.min_duration_ns =
         config.min_duration_ns ? config.min_duration_ns : !!(xp_python.options & XP_PYTHON_TOTALS);
     if (xp_py.PyTuple_Size(globs) > 0) {
-        if (!xp_functions_init(globs, include, exclude, qualnames))
+        if (!xp_calibrate_unhooked() || !xp_functions_init(globs, include, exclude, qualnames))
             return XP_PYTHON_FAILED;
         has_call_hooks = true;
         enum xp_python_state state = xp_py.minor >= XP_FIRST_WITH_MONITORING
@@ -193,7 +204,7 @@ static void serve(uint32_t epoch) {
     xp_quick_clock_reset();
     enum xp_python_state state = hook(config);
     if (state == XP_PYTHON_HOOKED && has_call_hooks)
-        xp_calls_calibrate();
+        xp_calibrate_hooked();
     PyObject *error = xp_py.PyErr_Occurred();
     report(epoch, state, error ? xp_py_type_name(error) : xp_py.Py_GetVersion());
     xp_py.PyErr_Clear();

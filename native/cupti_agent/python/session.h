@@ -5,6 +5,7 @@
 #define XPROBE_AGENT_PYTHON_SESSION_H
 
 #include "python/api.h"
+#include "python/hits.h"
 #include "python/quick_clock.h"
 #include "core/recording.h"
 #include "core/source.h"
@@ -61,11 +62,14 @@ void xp_python_count(struct xp_python_status counts);
 struct xp_python_span {
     uint64_t id;
     uint64_t start_ns; /* only if its begin is still to be written */
+    struct xp_hit_totals hits;
     bool is_dropped;
 };
 
 static inline struct xp_python_span xp_python_begin(struct xp_draft *draft) {
     struct xp_python_span span = {.id = draft->id = ++xp_python.last_span_id};
+    if (xp_hit_costs.are_counted)
+        xp_hits_write(draft, span.hits = xp_hits_add(xp_this_thread(), xp_hit_costs.begin_ns));
     draft->ts_ns = xp_quick_now_ns();
     if (xp_python.min_duration_ns)
         span.start_ns = draft->ts_ns;

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xprobe.analysis.caveats import capture_warnings, measurement_warnings, quality_of
 from xprobe.analysis.nothing_measured import nothing_measured
-from xprobe.analysis.probe_cost import probe_warnings
+from xprobe.analysis.probe_cost import assess_summaries
 from xprobe.analysis.results import QUANTILES, Latency, Measurement, MeasureResult, nearest_rank
 from xprobe.analysis.statistics import largest_first
 from xprobe.capture.source import Source
@@ -13,7 +13,7 @@ from xprobe.events import Bucket, Summary
 
 def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureResult:
     """There is one summary for each kind and name."""
-    found = map(_measurement, summaries)
+    found = [_measurement(each) for each in summaries]
     measurements = largest_first(
         [each for each in found if each.count or each.unmatched_start or each.unmatched_end]
     )
@@ -22,7 +22,7 @@ def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureRe
     if not any(each.count for each in measurements):
         raise nothing_measured("no span ended while recording", [], warnings, {})
     warnings += measurement_warnings(measurements)
-    warnings += probe_warnings(measurements)
+    warnings[:0] = assess_summaries(list(zip(found, summaries, strict=True)), source)
     return MeasureResult(measurements=measurements, instants=[], capture=quality, warnings=warnings)
 
 

@@ -80,7 +80,7 @@ class Analysis:
             self._chosen = self._choose(question.query.spans)
             self.numbered = self._spans()
         self.warnings += measurement_warnings(largest_first([*self.numbered.values()]))
-        self.warnings += assess_probe_cost(capture, self._shapes, self.numbered)
+        self.warnings[:0] = assess_probe_cost(capture, self._shapes, self.numbered)
 
     def result(self) -> MeasureResult:
         """Raises an error that says why, rather than return a result with nothing in it."""

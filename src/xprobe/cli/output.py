@@ -55,6 +55,7 @@ class Output:
     ) -> int:
         """With a verdict, the whole result is printed and the command fails."""
         from xprobe.capture.outputs import writing
+        from xprobe.events import Headline
         from xprobe.render.terminal import make_console, print_error, print_warnings
 
         if verdict:
@@ -63,7 +64,12 @@ class Output:
             if self.as_json:
                 print_document(result.document())
             else:
-                render(make_console(sys.stdout, not self.no_color))
+                console = make_console(sys.stdout, not self.no_color)
+                if headlines := [each for each in warnings if isinstance(each, Headline)]:
+                    print_warnings(console, headlines)
+                    console.print()
+                    warnings = [each for each in warnings if each not in headlines]
+                render(console)
                 sys.stdout.flush()
         with suppress(OSError):
             print_warnings(self.stderr, () if self.as_json else warnings)

@@ -53,6 +53,8 @@ def _merged(same: list[Summary]) -> Summary:
         counts[bounds] = counts.get(bounds, 0) + bucket.count
     errors = [each.errors for each in same if each.errors is not None]
     costs = [each.probe_cost_ns for each in same if each.probe_cost_ns is not None]
+    counted = [each for each in same if each.count]
+    has_hits = all(each.probe_ns is not None for each in counted)
     return Summary(
         kind=same[0].kind,
         name=same[0].name,
@@ -62,4 +64,6 @@ def _merged(same: list[Summary]) -> Summary:
         max_ns=max(each.max_ns for each in same),
         histogram=[Bucket(from_ns=a, to_ns=b, count=n) for (a, b), n in sorted(counts.items())],
         probe_cost_ns=max(costs, default=None),
+        probe_hits=sum(each.probe_hits or 0 for each in counted) if has_hits else None,
+        probe_ns=sum(each.probe_ns or 0 for each in counted) if has_hits else None,
     )

@@ -16,7 +16,7 @@ def probes_of(sessions: Iterable[Session]) -> list[Probe]:
     """Each process measures the cost of a probe anew, and the first figure stands."""
     found: dict[str, Probe] = {}
     for probe in (each for session in sessions for each in session.probes()):
-        key = probe.model_dump_json(exclude={"probe_cost_ns"})
+        key = probe.model_dump_json(exclude={"probe_cost_ns", "hit_cost_ns"})
         if key not in found or found[key].probe_cost_ns is None:
             found[key] = probe
     return list(found.values())

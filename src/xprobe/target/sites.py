@@ -4,8 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+from xprobe.target.arch import architecture
 from xprobe.target.arch.base import Flow, Instruction, Operand
 from xprobe.target.disassembly import Disassembly, Part
+from xprobe.target.elf import Elf
 
 _MOST_PARTS = 64
 _LONGEST_PROLOGUE = 8
@@ -70,6 +72,13 @@ def find_sites(
         uretprobe_hazard=hazard,
         incomplete=walk.incomplete,
     )
+
+
+def is_emulated_at(elf: Elf, address: int) -> bool:
+    """Whether the kernel emulates the instruction there, which makes a probe on it cheap."""
+    arch = architecture(elf.machine)
+    instruction = next(arch.decode(elf.bytes_at(address, 16), address), None)
+    return instruction is not None and arch.is_emulated(instruction)
 
 
 def _entry_site(

@@ -84,7 +84,7 @@ def _add(capture: Capture, file: PlainFile, text: TraceText) -> None:
     part = capture.write_part(
         statement("chrome_events"),
         {"base_ns": base_ns},
-        ("seq",) if exported else ("seq", "probe"),
+        ("seq", "probe_hits", "probe_ns", *(() if exported else ("probe",))),
         f"least(greatest(source, 0), {len(exported) - 1})" if len(exported) > 1 else None,
     )
     sources = exported or [_source(database, file.label, text, part)]

@@ -28,6 +28,8 @@ class PythonPlan:
         self.has_been_hooked = False
         self._loaded: list[Function] = []
         self._cost_ns: int | None = None
+        self._hit_cost_ns: int | None = None
+        self._hears_every_call = False
 
     @property
     def _function_selectors(self) -> list[Selector]:
@@ -72,6 +74,7 @@ class PythonPlan:
         """A launched command's come once their cost is known."""
         if self._request.launched and not self.has_been_hooked:
             return
+        has_unseen_hits = self._hears_every_call or self._leaves_out_calls
         for each in self._wishes.python:
             is_function = each.kind == "python"
             names = [found.name for found in self._selected_by([each])] if is_function else []
@@ -83,7 +86,14 @@ class PythonPlan:
                 binary=self.interpreter.image.label if self.interpreter else None,
                 symbols=list(dict.fromkeys(names))[:_MOST_SYMBOLS] or None,
                 probe_cost_ns=self._cost_ns if is_function else None,
+                hit_cost_ns=self._hit_cost_ns if is_function else None,
+                has_unseen_hits=(is_function and has_unseen_hits) or None,
             )
+
+    @property
+    def _leaves_out_calls(self) -> bool:
+        options = self._request.python
+        return bool(self._wishes.leaves_out_events or options.excluded or options.only_profiled)
 
     @cached_property
     def config(self) -> bytes:
@@ -95,6 +105,7 @@ class PythonPlan:
             XP.PYTHON_ONLY_PROFILED * options.only_profiled,
             XP.PYTHON_EVERY_GC * any(each.is_context for each in self._wishes.python),
             XP.PYTHON_TOTALS * self._request.aggregate,
+            XP.PYTHON_COUNTS_HITS * self._leaves_out_calls,
             XP.PYTHON_FROM_START * self._request.launched,
         }
         globs = [
@@ -119,6 +130,8 @@ class PythonPlan:
         if status.state in (XP.PYTHON_HOOKED, XP.PYTHON_UNHOOKED, XP.PYTHON_FINALISED):
             self.has_been_hooked = True
             self._cost_ns = self._cost_ns or status.cost_ns or None
+            self._hit_cost_ns = self._hit_cost_ns or status.hit_cost_ns or None
+            self._hears_every_call |= status.minor < XP.FIRST_WITH_MONITORING
             self._note_version(status.minor)
         return python_notices.failure(status)
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from xprobe.agent.cupti import failure
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
-from xprobe.agent.ring import clock_cost_ns
 from xprobe.collectors.agent import cuda_notices, notices, python_notices
 from xprobe.collectors.agent.cuda_names import unknown_apis
+from xprobe.collectors.agent.nvtx_cost import nvtx_cost
 from xprobe.collectors.agent.python_plan import PythonPlan
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.agent.wishes import Wishes
@@ -43,7 +43,6 @@ class AgentSession(Session):
         self._stopped_at: float | None = None
         self._is_stopped = self._is_suspended = False
         self._sandbox_at = 0.0
-        self._cost_ns = clock_cost_ns()
         self._handed_over: list[Selector] = []
         self._failure: XprobeError | None = None
         self._has_had_cuda = False
@@ -55,7 +54,14 @@ class AgentSession(Session):
     def _probes(self, nvtx_images: Sequence[str] = (), cupti: str | None = None) -> list[Probe]:
         selectors = self._wishes.selectors
         texts = [each.text for each in selectors if each.kind == "nvtx"]
-        nvtx = Probe(kind="nvtx", name="*", selectors=texts, probe_cost_ns=self._cost_ns)
+        nvtx = Probe(
+            kind="nvtx",
+            name="*",
+            selectors=texts,
+            probe_cost_ns=nvtx_cost().begin_ns,
+            hit_cost_ns=nvtx_cost().mean_ns,
+            has_unseen_hits=self._wishes.leaves_out_nvtx or None,
+        )
         probes = [nvtx.model_copy(update={"binary": each}) for each in nvtx_images] or [nvtx]
         cuda = [
             Probe(kind=each.kind, name=each.name.text, selectors=[each.text], binary=cupti)

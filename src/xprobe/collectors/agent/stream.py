@@ -14,6 +14,7 @@ from xprobe.agent.presence import has_ring
 from xprobe.agent.ring import Decider, Ring
 from xprobe.collectors.agent import cuda_notices, notices
 from xprobe.collectors.agent.cuda_names import KINDS, event_name
+from xprobe.collectors.agent.nvtx_cost import nvtx_cost
 from xprobe.collectors.agent.wishes import PYTHON_ENTRIES, Wishes
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
@@ -104,6 +105,8 @@ class Stream(Decider):
             python_config,
             pid=pid,
             judges_names=wishes.depend_on_names,
+            begin_cost_ns=nvtx_cost().begin_ns if wishes.leaves_out_nvtx else 0,
+            end_cost_ns=nvtx_cost().end_ns if wishes.leaves_out_nvtx else 0,
             first_span_id=next(_FIRST_SPAN_IDS),
             clock_offset_ns=monotonic_offset_ns(pid),
             **self._arguments,
@@ -219,6 +222,7 @@ class Stream(Decider):
             else:
                 continue
             buckets = total.buckets if with_histograms else ()
+            has_hits = total.count_with_hits == total.count and kind != "gc"
             if verdict:
                 yield Summary(
                     kind=kind,
@@ -232,6 +236,8 @@ class Stream(Decider):
                     probe_cost_ns=self.python_status().cost_ns or None
                     if kind == "python"
                     else None,
+                    probe_hits=total.hits if has_hits else None,
+                    probe_ns=total.hits_ns if has_hits else None,
                 )
 
     def close(self) -> None:

@@ -59,6 +59,16 @@ class Wishes:
         return bool(self.wanted & (XP.WANT_RANGES | XP.WANT_MARKS))
 
     @property
+    def leaves_out_events(self) -> bool:
+        """Whether some begins or ends of what is selected are not written."""
+        request = self._request
+        return bool(request.min_duration_ns or request.aggregate or request.counted)
+
+    @property
+    def leaves_out_nvtx(self) -> bool:
+        return self.leaves_out_events or self.depend_on_names
+
+    @property
     def wanted(self) -> int:
         """`xp_wanted` bits."""
         selectors = self.selectors + self._companions

@@ -36,6 +36,11 @@ def _head(member: str) -> Value:
     return Value(field.offset - ctypes.sizeof(xp.record), field.size, XP.HOLE_UNSIGNED)
 
 
+def _hits(member: str) -> Value:
+    field = getattr(xp.hits, member)
+    return Value(_head("hits").offset + field.offset, field.size, XP.HOLE_UNSIGNED)
+
+
 def _event(point: Point, shape: int) -> dict[str, object]:
     phase = phase_of(shape)
     event: dict[str, object] = {"kind": point.probe.kind, "phase": phase}
@@ -45,6 +50,8 @@ def _event(point: Point, shape: int) -> dict[str, object]:
         event["span_id"] = _head("span_id")
     if point.probe.id is not None:
         event["probe"] = point.probe.id
+    if point.writes_hits:
+        event |= {"probe_hits": _hits("count"), "probe_ns": _hits("cost_ns")}
     attrs = point.end_attrs if phase == "end" else point.attrs
     if shape == XP.SHAPE_TAIL_CALL_END:
         attrs = attrs | {"tail_call": True}

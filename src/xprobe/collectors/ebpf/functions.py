@@ -6,11 +6,14 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.calibration import cost_class_at
 from xprobe.collectors.ebpf.function_lookup import Function, find_functions
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point, UprobeSite, wants
+from xprobe.collectors.ebpf.sharing import share_sites
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
@@ -20,6 +23,7 @@ from xprobe.target.sites import Exit, FunctionSites, find_sites
 from xprobe.text import listing
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
+_MAY_WRITE_NOTHING = XP.SITE_BORROWED | XP.SITE_HANDOVER | XP.SITE_ARRIVAL | XP.SITE_LOOPS
 _MOVED = "runs from a copy in anonymous memory, as code on huge pages does, where no probe fires"
 _CAVEATS = {
     "CODE_MOVED": "Left out, as each " + _MOVED + ": {}.",
@@ -50,6 +54,7 @@ def function_points(
     }
     caveats: dict[str, list[str]] = {code: [] for code in _CAVEATS}
     points = []
+    class_at = cache(partial(cost_class_at, binary.elf))
     for function, sites in analysed:
         if sites is None:
             _refuse_if_named(function, "has no known size, or starts with code that takes no probe")
@@ -64,7 +69,7 @@ def function_points(
             hazard = "it can fault, and a signal handler could throw through it"
         if not hazard and function.address in shared:
             hazard = "another probed function returns through it"
-        point = _point(binary, function, sites, hazard, request)
+        point = _point(binary, function, sites, hazard, request, class_at)
         points.append(point)
         if point.probe.returns == "uretprobe" and hazard:
             caveats["UNSAFE_URETPROBE"].append(function.name)
@@ -77,6 +82,7 @@ def function_points(
         for code, names in caveats.items()
         if names
     ]
+    share_sites(points)
     return points
 
 
@@ -119,8 +125,14 @@ def _process_hazard(request: Request) -> str | None:
 
 
 def _point(
-    binary: Binary, function: Function, found: FunctionSites, hazard: str | None, request: Request
+    binary: Binary,
+    function: Function,
+    found: FunctionSites,
+    hazard: str | None,
+    request: Request,
+    class_at: Callable[[int], str],
 ) -> Point:
+    """`class_at` gives the cost class of a probe at an address."""
     probe = Probe(
         kind="function",
         name=function.name,
@@ -132,28 +144,41 @@ def _point(
     entry_offset = binary.offset(found.entry)
     borrows = any(exit.borrowed for exit in found.exits)
     traits = XP.SITE_LOOPS * found.loops | XP.SITE_BORROWS * borrows
-    entry = UprobeSite(entry_offset, common | XP.SITE_ENTRY | traits)
-    sites = [entry]
+    entry = UprobeSite(
+        entry_offset, common | XP.SITE_ENTRY | traits, cost_class=class_at(found.entry)
+    )
+    sites, hit_classes = [entry], [entry.cost_class]
     needs_end = wants(function.selectors) & XP.WANT_END or request.min_duration_ns or found.loops
     # What has no exit, such as _start, may have no return address for a uretprobe to replace.
     can_return = bool(found.exits) or found.incomplete
     if needs_end and can_return and (not hazard or (request.uretprobe and not found.loops)):
         probe.returns = "uretprobe"
         probe.reason = "--uretprobe was given" if hazard else "it makes no calls"
-        sites.append(UprobeSite(entry_offset, common | XP.SITE_EXIT | XP.SITE_URETPROBE))
+        speed = "emulated" if found.entry_is_emulated else "stepped"
+        entry = replace(entry, cost_class=f"{speed}_uretprobe")
+        flags = common | XP.SITE_EXIT | XP.SITE_URETPROBE
+        sites = [entry, UprobeSite(entry_offset, flags, cost_class="uretprobe")]
+        hit_classes = [entry.cost_class, "uretprobe"]
     elif needs_end and not function.is_interior:
         probe.returns, probe.reason = "exit_sites", hazard
-        more = [_exit_site(binary, exit, common) for exit in found.exits]
-        more += [UprobeSite(binary.offset(at), common | XP.SITE_HANDOVER) for at in found.handovers]
-        more += [UprobeSite(binary.offset(at), common | XP.SITE_ARRIVAL) for at in found.arrivals]
+        probe.tail_callees = sorted(map(binary.offset, found.tail_callees)) or None
+        more = [_exit_site(binary, exit, common, class_at) for exit in found.exits]
+        for flag, places in (XP.SITE_HANDOVER, found.handovers), (XP.SITE_ARRIVAL, found.arrivals):
+            more += [
+                UprobeSite(binary.offset(at), common | flag, cost_class=class_at(at))
+                for at in places
+            ]
         sites = _one_an_instruction(more + sites)
+        hit_classes.append("exit")
     probe.sites = [Site(role=role, offset=site.offset) for site in sites for role in _roles(site)]
-    speed = "emulated" if found.entry_is_emulated else "stepped"
+    if any(site.flags & _MAY_WRITE_NOTHING or site.operands for site in sites):
+        probe.has_unseen_hits = True
     return Point(
         probe,
         function.selectors,
         families=function.families,
-        cost_class=f"{speed}_{probe.returns or 'exit_sites'}",
+        cost_class=entry.cost_class,
+        hit_classes=tuple(hit_classes),
         file=binary.elf,
         sites=sites,
     )
@@ -168,7 +193,9 @@ def _one_an_instruction(sites: list[UprobeSite]) -> list[UprobeSite]:
     return sorted(merged.values(), key=lambda site: (not site.flags & XP.SITE_ENTRY, site.offset))
 
 
-def _exit_site(binary: Binary, exit: Exit, flags: int) -> UprobeSite:
+def _exit_site(
+    binary: Binary, exit: Exit, flags: int, class_at: Callable[[int], str]
+) -> UprobeSite:
     flags |= XP.SITE_EXIT | XP.SITE_BORROWED * exit.borrowed | XP.SITE_TAIL_CALL * exit.is_tail_call
     return UprobeSite(
         binary.offset(exit.address),
@@ -177,6 +204,7 @@ def _exit_site(binary: Binary, exit: Exit, flags: int) -> UprobeSite:
         within=tuple(
             range(part.start - exit.address, part.stop - exit.address) for part in exit.within
         ),
+        cost_class=class_at(exit.address) if exit.is_tail_call else "exit",
     )
 
 

@@ -313,6 +313,11 @@ def write_map(
     _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("I", key), ctypes.addressof(value), is_new)
 
 
+def add_to_table(map_fd: int, key: int, value: int) -> None:
+    """For a map from 64-bit keys to 32-bit values."""
+    _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("Q", key), struct.pack("I", value), 0)
+
+
 def add_to_set(map_fd: int, key: int) -> None:
     """For a map whose 32-bit values mean nothing."""
     _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("I", key), bytes(4), 0)

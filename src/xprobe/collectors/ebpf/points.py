@@ -28,6 +28,10 @@ class UprobeSite:
     # Relative to the site.
     within: tuple[range, ...] = ()
     semaphore_offset: int = 0
+    # The key of a hit's cost in the calibration's results.
+    cost_class: str = ""
+    # The functions that share it, each with the flags that it has for that one.
+    borrowers: "tuple[tuple[Point, int], ...]" = ()
 
 
 @dataclass(eq=False)
@@ -40,8 +44,11 @@ class Point:
     end_attrs: dict[str, object] = field(default_factory=dict)
     # The names that it stands for. Of the points with one name, only one need ever fire.
     families: set[str] = field(default_factory=set)
-    # Its key in the calibration's results.
+    # Keys in the calibration's results: of its own span, and of the hits of one usual call.
     cost_class: str | None = None
+    hit_classes: tuple[str, ...] = ()
+    # Whether its events carry their thread's totals of hits.
+    writes_hits: bool = False
     file: Elf | None = None
     sites: list[UprobeSite] = field(default_factory=list)
     tracepoint_id: int | None = None

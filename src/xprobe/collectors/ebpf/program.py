@@ -60,6 +60,8 @@ class Capacity:
     slots: int
     sites: int
     operands: int
+    roles: int
+    counts_hits: bool
     histograms: bool
     names_files: bool
 
@@ -94,7 +96,9 @@ class Program:
         self._closer = ThreadPoolExecutor(16)
         self._closing: list[Future[None]] = []
         self._programs: dict[tuple[str, kernel.ProgramType], int] = {}
-        self._sites_used = self._operands_used = 0
+        self._sites_used = self._operands_used = self._roles_used = 0
+        # By cost class, once they have been measured.
+        self._costs: Mapping[str, int] = {}
         namespace = namespace_of(request.process)
         histograms = capacity.slots if capacity.histograms else 1
         definitions = {
@@ -102,9 +106,12 @@ class Program:
             "SLOTS": capacity.slots,
             "SITES": capacity.sites,
             "OPERANDS": capacity.operands,
+            "ROLES": capacity.roles,
             "HISTOGRAMS": histograms,
             "POSSIBLE_CPUS": max(kernel.possible_cpus()) + 1,
         } | (pid_layout() if namespace and namespace.depth else {})
+        if capacity.counts_hits:
+            definitions["COUNTS_HITS"] = 1
         if request.children:
             definitions |= exit_layout()
             with suppress(XprobeError):  # a child is then known only once it runs a probe
@@ -135,6 +142,14 @@ class Program:
 
     def map_fd(self, name: str) -> int:
         return int(load_bcc().lib.bpf_table_fd(self._module.module, name.encode()))
+
+    def set_costs(self, costs: Mapping[str, int]) -> None:
+        """Says what the programs are to count for each hit. Call it before attaching uprobes."""
+        self._costs = costs
+        self.control.syscall_entry_ns = costs.get("syscall", 0)
+        self.control.syscall_exit_ns = costs.get("syscall_exit", 0)
+        self.control.other_syscall_ns = costs.get("other_syscall", 0)
+        self.control.tracepoint_ns = costs.get("tracepoint", 0)
 
     def load_file_lookup(self) -> None:
         """Loads the program that names a syscall's file, for `attach_syscalls` to use."""
@@ -280,9 +295,17 @@ class Program:
         cookie, first = self._sites_used, self._operands_used
         self._sites_used += 1
         self._operands_used += len(site.operands)
-        if self._sites_used > self.capacity.sites or self._operands_used > self.capacity.operands:
+        self._roles_used += len(site.borrowers)
+        if (
+            self._sites_used > self.capacity.sites
+            or self._operands_used > self.capacity.operands
+            or self._roles_used > self.capacity.roles
+        ):
             raise too_many_probes()
-        stored = xp.site(slot, site.flags, first, len(site.operands))
+        cost_ns = self._costs.get(site.cost_class, 0)
+        stored = xp.site(slot, site.flags, first, len(site.operands), cost_ns, shared_id=cookie)
+        for borrower, flags in site.borrowers:
+            kernel.add_to_table(self.map_fd("roles"), cookie << 32 | borrower.slot, flags)
         for index, part in enumerate(site.within):
             stored.part_start[index], stored.part_size[index] = part.start, len(part)
         self._sites[cookie] = stored

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.calibration import cost_class_at
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point, UprobeSite, Value
 from xprobe.collectors.loading import is_starting
@@ -38,6 +39,7 @@ def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[P
                 XP.SITE_ENTRY if site.name == "gc__start" else XP.SITE_EXIT,
                 ((argument.operand, argument.size),),
                 semaphore_offset=(site.semaphore and binary.elf.file_offset(site.semaphore)) or 0,
+                cost_class=cost_class_at(binary.elf, site.address),
             )
         )
     if not sites:

@@ -9,7 +9,7 @@ from xprobe.collectors.ebpf.attachments import refused
 from xprobe.collectors.ebpf.cuda_calls import present_as_call
 from xprobe.collectors.ebpf.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.points import Point
+from xprobe.collectors.ebpf.points import Point, wants
 from xprobe.collectors.ebpf.program import Capacity, Program, too_many_probes
 from xprobe.collectors.ebpf.python import Gil, gc_points, runs_python
 from xprobe.collectors.ebpf.sched import sched_points
@@ -26,6 +26,8 @@ from xprobe.target.python import require_interpreter
 _UPROBE_RING_BYTES, _KERNEL_RING_BYTES = 32 << 20, 128 << 20
 # Room for binaries that are loaded later.
 _SPARE_SLOTS, _SPARE_SITES = 4096, 32768
+# The kinds whose events are written with the totals of hits as they were at the time.
+_KINDS_WITH_HITS = ("function", "gpu_api", "usdt", "syscall", "tracepoint")
 
 
 class Resolution:
@@ -74,6 +76,8 @@ class Resolution:
                 name=selector.name.text,
                 selectors=[selector.text],
                 probe_cost_ns=self.costs.get("syscall"),
+                hit_cost_ns=self._mean_cost(("syscall", "syscall_exit")),
+                has_unseen_hits=self._leaves_out_events([selector]) or None,
             )
             for selector in self.of_kind("syscall")
         ]
@@ -97,6 +101,9 @@ class Resolution:
             slots=self._next_slot + _SPARE_SLOTS + calibration.SLOTS,
             sites=len(sites) + _SPARE_SITES + calibration.SITES,
             operands=sum(len(site.operands) for site in sites) + _SPARE_SITES,
+            roles=sum(len(site.borrowers) for site in sites) + _SPARE_SITES,
+            # Syscalls never nest, and they come too fast to count hits in for nothing.
+            counts_hits=bool(self.uprobes or request.counted),
             histograms=request.aggregate,
             names_files=any(point.names_file for point in self.points.values()),
         )
@@ -123,6 +130,11 @@ class Resolution:
         for point in points:
             program.wants[point.slot] = point.wants
             point.probe.probe_cost_ns = self.costs.get(point.cost_class or "")
+            point.probe.hit_cost_ns = self._mean_cost(point.hit_classes)
+            if point.probe.kind in _KINDS_WITH_HITS:
+                point.writes_hits = program.capacity.counts_hits
+            if point.probe.returns and self._leaves_out_events(point.selectors):
+                point.probe.has_unseen_hits = True
             try:
                 if point.tracepoint_id is not None:
                     program.attach_tracepoint(point)
@@ -162,6 +174,15 @@ class Resolution:
             self.warn(Notice(code="LEFT_OUT", message=message))
             for point in self.points.values():
                 point.names_file = False
+
+    def _mean_cost(self, classes: Sequence[str]) -> int | None:
+        costs = [self.costs[each] for each in classes if each in self.costs]
+        return sum(costs) // len(costs) if costs else None
+
+    def _leaves_out_events(self, selectors: list[Selector]) -> bool:
+        """Whether some begins or ends of these selectors' spans are not written."""
+        is_filtered = self._request.min_duration_ns or self._request.aggregate
+        return bool(is_filtered) or wants(selectors) != XP.WANT_BEGIN | XP.WANT_END
 
     def _leave_out(self, selectors: Sequence[Selector], why: XprobeError) -> None:
         self.selectors = [each for each in self.selectors if each not in selectors]

@@ -60,9 +60,12 @@ class EbpfSession(Session):
         capacity = program.capacity
         mode = XP.MODE_FILTER if request.min_duration_ns else XP.MODE_EVENTS
         mode = XP.MODE_AGGREGATE if request.aggregate else mode
+        bare_getpid_ns = calibration.getpid_ns()
         self._attach_to_kernel(program)
-        kinds = resolution.kinds()
-        resolution.costs = calibration.calibrate(program, kinds, mode == XP.MODE_EVENTS)
+        resolution.costs = calibration.calibrate(
+            program, resolution.kinds(), mode == XP.MODE_EVENTS, bare_getpid_ns
+        )
+        program.set_costs(resolution.costs)
         ring = program.map_fd("ring"), capacity.ring_bytes
         self._drain = Drain(*ring, capacity.slots, resolution.points, self._counts)
         program.members.aim_at(request.process)

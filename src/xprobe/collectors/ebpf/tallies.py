@@ -29,6 +29,7 @@ def summarise(program: Program, point: Point) -> Summary:
 
     count = total("spans")
     buckets = program.histograms[point.slot].buckets if count else []
+    has_hits = point.writes_hits and not total("migrated")
     return Summary(
         kind=point.probe.kind,
         name=point.probe.name,
@@ -43,6 +44,8 @@ def summarise(program: Program, point: Point) -> Summary:
         max_ns=max(tally.max_ns for tally in tallies),
         histogram=Bucket.from_counts(buckets, XP.BUCKET_BITS),
         probe_cost_ns=point.probe.probe_cost_ns,
+        probe_hits=sum(tally.hits.count for tally in tallies) if has_hits else None,
+        probe_ns=sum(tally.hits.cost_ns for tally in tallies) if has_hits else None,
     )
 
 

@@ -151,6 +151,7 @@ def _point(events: Path, category: str, name: str, selectors: list[Selector]) ->
         Probe(kind="tracepoint", name=name, scope=category),
         selectors,
         attrs={"category": category, "fields": fields},
+        hit_classes=("tracepoint",),
         tracepoint_id=int((folder / "id").read_text()),
         is_large_tracepoint=any(
             value.type == XP.HOLE_LOCATED_CHARS

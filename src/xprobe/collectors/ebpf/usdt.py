@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from xprobe.collectors.ebpf.binary import Binary
+from xprobe.collectors.ebpf.calibration import cost_class_at
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point, UprobeSite, Value
 from xprobe.errors import Code, XprobeError
@@ -32,6 +33,10 @@ def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
         offset = binary.offset(site.address)
         semaphore = binary.elf.file_offset(site.semaphore) if site.semaphore else None
         operands = tuple((each.operand, each.size) for each in arguments)
+        cost_class = cost_class_at(binary.elf, site.address)
+        uprobe = UprobeSite(
+            offset, operands=operands, semaphore_offset=semaphore or 0, cost_class=cost_class
+        )
         probe = Probe(
             kind="usdt",
             name=site.name,
@@ -45,8 +50,10 @@ def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
                 probe,
                 selecting,
                 attrs={"provider": site.provider, "args": values},
+                cost_class=cost_class,
+                hit_classes=(cost_class,),
                 file=binary.elf,
-                sites=[UprobeSite(offset, operands=operands, semaphore_offset=semaphore or 0)],
+                sites=[uprobe],
             )
         )
     return points

@@ -42,7 +42,7 @@ SELECT
     kind, phase, pid, tid, span_name AS name, correlation_id, device, stream,
     $base_ns + ts_ns + if(ph = 'X' AND phase = 'end', duration_ns, 0) AS ts_ns,
     if(phase = 'instant', NULL, span_id) AS span_id,
-    NULL AS seq,
+    NULL AS seq, NULL AS probe_hits, NULL AS probe_ns,
     coalesce(xprobe ->> 'clock', 'chrome') AS clock,
     try_cast(xprobe ->> 'probe' AS BIGINT) AS probe,
     try_cast(xprobe ->> 'source' AS INTEGER) AS source,
