@@ -291,6 +291,29 @@ class CoverageRecord(Model):
     main: str | None = None
 
 
+class ContextRecord(Model):
+    """Under `--explain --min-duration`: a time for which a thread's context was written."""
+
+    kind: Literal["context"] = "context"
+    pid: Int64
+    tid: Int64
+    start_ns: Int64
+    end_ns: Int64
+
+
+class BlockedRecord(Model):
+    """A time for which /proc showed that a thread stayed blocked in one syscall."""
+
+    kind: Literal["blocked"] = "blocked"
+    pid: Int64
+    tid: Int64
+    start_ns: Int64
+    end_ns: Int64
+    syscall: str
+    # The first two.
+    args: list[UInt64] = []
+
+
 class Loss(Model):
     kind: Literal["loss"] = "loss"
     collector: str = "unknown"
@@ -315,6 +338,8 @@ class Footer(Model):
     stop_reason: str | None = None
     exit_status: Int64 | None = None
     end_ns: Int64 | None = None
+    # It has several collectors, whose events all begin at one time and end at one, even at a limit.
+    ends_together: bool | None = None
     missed: list[Missed] | None = None
     # How far a time that was converted from CUPTI's clock may be off.
     clock_error_ns: UInt64 | None = None
@@ -330,6 +355,8 @@ RECORD_MODELS: dict[str, type[Model]] = {
     "resource": ResourceRecord,
     "stack": StackRecord,
     "coverage": CoverageRecord,
+    "context": ContextRecord,
+    "blocked": BlockedRecord,
     "loss": Loss,
     "footer": Footer,
 }

@@ -101,7 +101,7 @@ def test_the_most_specific_cause_wins():
     (measurement,) = result["measurements"]
     assert {part: ns for part, ns in measurement["typical_ns"].items() if ns} == {"on_cpu": 100}
     first = measurement["verdict"]["findings"][0]
-    assert first["text"] == "38% of the time above the median is generation-2 GC"
+    assert first["text"] == "38% of the time above the median is generation-2 GC (343 ns)"
     assert "-e python:gc --pid 1" in measurement["verdict"]["next_command"]
     assert not codes(result)
 

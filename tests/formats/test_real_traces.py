@@ -92,4 +92,6 @@ def test_slow_steps_are_explained():
         AND (name LIKE '%Synchronize' OR (name = 'cudaMemcpyAsync' AND duration_ns >= 100000))"""
     ((waited,),) = xprobe("query", "--json", path, "--sql", sql).result()["rows"]
     assert (steps["count"], step["breakdown_ns"]["gpu_wait"]) == (5, waited)
-    assert "ncclKernel_SendRecv" in steps["verdict"]["findings"][0]["text"]
+    # The slowest exceeds the median by 0.2%.
+    assert steps["verdict"]["text"].startswith("steady, waiting for the GPU")
+    assert "ncclKernel_SendRecv" in str(steps["verdict"]["findings"][0]["details"])

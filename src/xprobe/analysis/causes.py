@@ -48,11 +48,10 @@ _ENQUEUE_NS = 100_000
 
 
 @lru_cache(1 << 16)
-def cause_of(kind: str, name: str, begin_attrs: str | None, end_attrs: str | None) -> Cause | None:
-    """None if the span says nothing that its surroundings do not."""
+def cause_of(kind: str, name: str, begin_attrs: str | None, end_attrs: str | None) -> Cause:
     attrs = _object(begin_attrs) | _object(end_attrs)
     if kind == "syscall":
-        return _of_syscall(name, attrs)
+        return cause_of_syscall(name, attrs)
     if kind == "gc":
         generation = attrs.get("generation")
         return Cause("gc", "GC" if generation is None else f"generation-{generation} GC")
@@ -74,7 +73,7 @@ def cause_of_gpu_call(name: str, duration_ns: int) -> Cause | None:
     return Cause("gpu_wait", name) if waits else None
 
 
-def _of_syscall(name: str, attrs: dict[str, Any]) -> Cause:
+def cause_of_syscall(name: str, attrs: dict[str, Any]) -> Cause:
     given = attrs.get("args")
     arguments = [_number(each) for each in given[:2]] if isinstance(given, list) else []
     first, second, *_ = *arguments, None, None

@@ -1,27 +1,29 @@
 """`explain`: where the slowest instances spent their time, beside a typical one."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xprobe.analysis.breakdown import Breakdown, Splitter
 from xprobe.analysis.caveats import distinct
+from xprobe.analysis.context_gaps import ContextGaps
 from xprobe.analysis.measure import Analysis, Question
 from xprobe.analysis.next_step import next_command
+from xprobe.analysis.recorded import Recorded
 from xprobe.analysis.results import Measurement, MeasureResult
-from xprobe.analysis.statements import statement
-from xprobe.analysis.surroundings import Recorded, Subject, Surroundings
-from xprobe.analysis.verdict import Growth, describe, in_parts, typical_of
-from xprobe.analysis.verdict_results import Verdict
+from xprobe.analysis.subjects import Subject, choose_subjects
+from xprobe.analysis.surroundings import Surroundings
+from xprobe.analysis.verdict import Comparison
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
 from xprobe.selectors import Query, parse_selector
-from xprobe.text import listing
+from xprobe.text import counted, listing
+from xprobe.units import format_duration
 
 _MOST_MEASUREMENTS = 20
-# The verdict is drawn from at most so many of the slowest.
-_MOST_SLOW = 1000
-_AROUND_MEDIAN = 50
+# A gap in the context that is a smaller share of its instance needs no warning.
+_NOTABLE_GAP = 0.01
 _STEPS = "span:ProfilerStep#*"
 
 
@@ -40,24 +42,32 @@ def explain(capture: Capture, question: Question) -> MeasureResult:
     analysis.require_samples()
     largest = sorted(analysis.numbered.items(), key=lambda item: -item[1].latency_ns.total)
     chosen = {number: each for number, each in largest[:_MOST_MEASUREMENTS] if each.count}
-    subjects = _subjects(capture, chosen, question.slowest)
+    subjects = choose_subjects(capture.database, chosen, question.slowest)
     result = analysis.result()
     everyone = [each for same in subjects.values() for each in same]
     surroundings = Surroundings(capture, analysis.shapes, everyone)
-    splitter = Splitter(capture.sources, surroundings)
+    are_pairs = any(each.from_selector for each in chosen.values())
+    gaps = ContextGaps(capture, analysis.shapes, surroundings.recorded, are_pairs)
+    splitter = Splitter(surroundings, gaps)
+    breakdowns: list[tuple[Subject, Breakdown]] = []
     for number, measurement in chosen.items():
-        own = subjects[number]
-        source, recorded = capture.sources[own[0].source], surroundings.recorded[own[0].source]
-        is_filtered = bool(result.capture.min_duration_ns) and not measurement.from_selector
-        growth = _explain(
-            measurement, [(each, splitter.split(each)) for each in own], is_filtered, least_ns
-        )
+        comparison = Comparison(measurement, subjects[number], splitter)
+        if result.capture.min_duration_ns:
+            growth = comparison.without_typical(least_ns)
+        else:
+            growth = comparison.with_typical(least_ns)
+        measurement.slowest = [each for each in measurement.slowest if each.latency_ns >= least_ns]
+        breakdowns += comparison.breakdowns.items()
+        slowest = subjects[number][0]
+        has_context = surroundings.recorded[slowest.source].scheduling
+        has_context &= not comparison.breakdowns[slowest].gaps
         assert measurement.verdict
         measurement.verdict.next_command = next_command(
-            source, measurement, growth, recorded.scheduling
+            capture.sources[slowest.source], measurement, growth, has_context
         )
     used = [surroundings.recorded[index] for index in {each.source for each in everyone}]
-    notices = [*_lacking(used), *_caveats(everyone, [*chosen.values()], len(largest))]
+    notices = [*_lacking(used), *_gaps(breakdowns)]
+    notices += _caveats(everyone, [*chosen.values()], len(largest))
     result.warnings = distinct([*result.warnings, *notices])
     return result
 
@@ -78,49 +88,6 @@ def _default_query(capture: Capture) -> Query:
     )
 
 
-def _subjects(
-    capture: Capture, chosen: dict[int, Measurement], slowest: int
-) -> dict[int, list[Subject]]:
-    """Slowest first."""
-    numbers, most = ", ".join(map(str, chosen)) or "NULL", max(slowest, _MOST_SLOW)
-    query = statement("explained", numbers=numbers, slowest=most, around_median=_AROUND_MEDIAN)
-    subjects: dict[int, list[Subject]] = {}
-    for number, *row in capture.database.execute(query).fetchall():
-        subjects.setdefault(number, []).append(Subject(*row))
-    return subjects
-
-
-def _explain(
-    measurement: Measurement,
-    split: Sequence[tuple[Subject, Breakdown]],
-    is_filtered: bool,
-    least_ns: int,
-) -> Growth:
-    median_ns = measurement.latency_ns.p50 or 0
-    band = [breakdown for each, breakdown in split if each.is_typical]
-    typical = Breakdown() if is_filtered else typical_of(band, median_ns)
-    measurement.typical_ns = None if is_filtered else in_parts(typical)
-    for instance, (_, breakdown) in zip(measurement.slowest, split, strict=False):
-        describe(instance, breakdown, typical)
-    measurement.slowest = [each for each in measurement.slowest if each.latency_ns >= least_ns]
-    timed = [(each.end_ns - each.start_ns, breakdown) for each, breakdown in split[:_MOST_SLOW]]
-    slow = [each for ns, each in timed if ns > median_ns and ns >= least_ns and not is_filtered]
-    is_growth = bool(slow)
-    if not is_growth:
-        slow, typical = [each for ns, each in timed if ns >= least_ns], Breakdown()
-    growth = Growth.of(slow, typical)
-    of_what = "the time above the median" if is_growth else "the time"
-    measurement.verdict = Verdict(
-        slow_instances=len(slow),
-        excess_ns=growth.total_ns,
-        findings=[growth.finding(part, of_what) for part in growth.ranked()],
-        next_command=None,
-    )
-    if idle := growth.gpu_idle(len(slow), is_growth):
-        measurement.verdict.gpu_idle = idle
-    return growth
-
-
 def _lacking(used: Sequence[Recorded]) -> Iterator[Notice]:
     missing = {
         "sched:off_cpu": any(not each.scheduling for each in used),
@@ -135,6 +102,25 @@ def _lacking(used: Sequence[Recorded]) -> Iterator[Notice]:
             "explain` on the live process."
         )
         yield Notice(code="CONTEXT_MISSING", message=message, names=names)
+
+
+def _gaps(breakdowns: Sequence[tuple[Subject, Breakdown]]) -> Iterator[Notice]:
+    reasons: Counter[str] = Counter()
+    affected = 0
+    for subject, breakdown in breakdowns:
+        if breakdown.gaps and breakdown.gaps.total() >= _NOTABLE_GAP * subject.latency_ns:
+            reasons += breakdown.gaps
+            affected += 1
+    if affected:
+        message = (
+            f"The capture lacks context for {counted(affected, 'instance')} of the "
+            f"{len(breakdowns):,} that were looked at, so "
+            + "; ".join(
+                f"{format_duration(ns)} is unknown ({why})" for why, ns in reasons.most_common()
+            )
+            + "."
+        )
+        yield Notice(code="CONTEXT_MISSING", message=message)
 
 
 def _caveats(

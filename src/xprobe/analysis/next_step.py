@@ -1,7 +1,7 @@
 """The command that looks closer at what `explain` found."""
 
+from xprobe.analysis.findings import Growth
 from xprobe.analysis.results import Measurement
-from xprobe.analysis.verdict import Growth
 from xprobe.capture.source import Source
 from xprobe.masking import suggested_command
 

@@ -51,6 +51,8 @@ class Instance(Model):
     breakdown_ns: dict[str, int] | None = None
     cause: str | None = None
     details: list[Detail] | None = None
+    # Whether it exceeds the typical instance by more than jitter. Null with none to compare.
+    stalled: bool | None = None
 
 
 class Measurement(Model):

@@ -1,10 +1,11 @@
 """Stretches of time, each with a label."""
 
 import heapq
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Label = TypeVar("Label")
 Other = TypeVar("Other")
@@ -29,37 +30,88 @@ def paint(
             heapq.heappop(covering)
         _, _, until, label = covering[0] if covering else (0, 0, end_ns, background)
         until = min(until, end_ns, waiting[index][1][0] if index < len(waiting) else end_ns)
-        painted.append((now, until, label))
+        if painted and painted[-1][2] is label:
+            painted[-1] = painted[-1][0], until, label
+        else:
+            painted.append((now, until, label))
         now = until
     return painted
 
 
 def overlaps(
     first: Sequence[Segment[Label]], second: Sequence[Segment[Other]]
-) -> Iterator[tuple[Label, Other, int]]:
-    """For how long each label of one goes with each of the other. Both fill the same time."""
+) -> Iterator[Segment[tuple[Label, Other]]]:
+    """Cuts each at the edges of the other, and yields both labels. They fill the same time."""
     index = 0
     for now, end_ns, label in first:
         while now < end_ns:
             until = min(second[index][1], end_ns)
-            yield label, second[index][2], until - now
+            yield now, until, (label, second[index][2])
             index += until == second[index][1]
             now = until
+
+
+def stacked(segments: Iterable[Segment[Any]]) -> Iterator[Segment[list[Any]]]:
+    """Cuts time at every edge, and yields each piece with the sorted labels that cover it.
+
+    The list is the same one each time, and changes as the iteration goes on.
+    """
+    edges = sorted(
+        edge for start, end, label in segments for edge in ((start, 0, label), (end, 1, label))
+    )
+    covering: list[Any] = []
+    previous_ns = 0
+    for now_ns, is_end, label in edges:
+        if covering and now_ns > previous_ns:
+            yield previous_ns, now_ns, covering
+        if is_end:
+            del covering[bisect_left(covering, label)]
+        else:
+            insort(covering, label)
+        previous_ns = now_ns
 
 
 class Track(Generic[Label]):
     """Segments in the order of their starts."""
 
     def __init__(self, segments: list[Segment[Label]]) -> None:
-        self._segments = segments
+        self.segments = segments
         self._starts = [each[0] for each in segments]
         self._reaches = list(accumulate((each[1] for each in segments), max))
 
     def overlapping(self, start_ns: int, end_ns: int) -> list[Segment[Label]]:
         first, last = bisect_right(self._reaches, start_ns), bisect_left(self._starts, end_ns)
-        return [each for each in self._segments[first:last] if each[1] > start_ns]
+        return [each for each in self.segments[first:last] if each[1] > start_ns]
+
+    def clipped(self, start_ns: int, end_ns: int) -> Iterator[Segment[Label]]:
+        for first, last, label in self.overlapping(start_ns, end_ns):
+            yield max(first, start_ns), min(last, end_ns), label
+
+    def covered_ns(self, start_ns: int, end_ns: int) -> int:
+        """How much of that time they cover, without visiting them. They must not overlap."""
+        first, last = bisect_right(self._reaches, start_ns), bisect_left(self._starts, end_ns)
+        if first >= last:
+            return 0
+        outside_ns = max(start_ns - self._starts[first], 0)
+        outside_ns += max(self._reaches[last - 1] - end_ns, 0)
+        return self._lengths_before[last] - self._lengths_before[first] - outside_ns
+
+    @cached_property
+    def _lengths_before(self) -> list[int]:
+        return list(accumulate((end - start for start, end, _ in self.segments), initial=0))
 
     def starting_in(self, start_ns: int, end_ns: int) -> list[Segment[Label]]:
-        return self._segments[
+        return self.segments[
             bisect_left(self._starts, start_ns) : bisect_left(self._starts, end_ns)
         ]
+
+
+def merged(times: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Joins the times that overlap or touch. There must be at least one."""
+    (first, last), *rest = sorted(times)
+    for start_ns, end_ns in rest:
+        if start_ns > last:
+            yield first, last
+            first = start_ns
+        last = max(last, end_ns)
+    yield first, last

@@ -1,152 +1,230 @@
-"""Sets the slow instances beside the typical one, and ranks what grew."""
+"""Sets a measurement's slow instances beside the typical one, and says what grew, if anything."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 
-from xprobe.analysis.breakdown import GPU_IDLE, Breakdown
+from xprobe.analysis.activity import GPU_IDLE
+from xprobe.analysis.breakdown import Splitter
 from xprobe.analysis.causes import Cause
-from xprobe.analysis.results import Instance
-from xprobe.analysis.verdict_results import PARTS, Detail, Finding
+from xprobe.analysis.findings import Growth, PartTime
+from xprobe.analysis.results import Instance, Measurement
+from xprobe.analysis.stalls import Jitter, Parts, growth
+from xprobe.analysis.subjects import MOST_SLOW, Subject
+from xprobe.analysis.verdict_results import PARTS, Verdict
+from xprobe.text import counted
 from xprobe.units import format_duration
 
-_SMALLEST_SHARE = 0.01
-_SMALLEST_DETAIL_SHARE = 0.05
-_MOST_DETAILS = 5
-_PHRASES = {
-    "on_cpu": "work on a CPU",
+# Where nothing grew, a part with less of the time than the first share is no finding, and one with
+# less than the second is not named in the headline.
+_NOTABLE_SHARE, _MAIN_SHARE = 0.1, 0.25
+# An instance whose latency is off the median by more than this share is not typical.
+_NEAR_MEDIAN = 0.25
+_STATES = {
+    "on_cpu": "working on a CPU",
     "run_queue": "waiting for a CPU",
-    "gc": "GC",
+    "gc": "collecting garbage",
     "gil": "waiting for the GIL",
-    "io": "I/O",
+    "io": "in I/O",
     "lock": "waiting for a lock or another thread",
-    "sleep": "sleep",
-    "page_fault": "page faults",
+    "sleep": "asleep",
+    "page_fault": "in page faults",
     "gpu_wait": "waiting for the GPU",
-    "unknown": "unknown",
 }
-# Their details already say what they are.
-_SELF_EVIDENT = ("run_queue", "gc", "gil", "page_fault")
 
 
-def typical_of(band: Sequence[Breakdown], median_ns: int) -> Breakdown:
-    """The mean of those near the median, scaled so that its parts add up to that."""
-    whole = _sum(band)
-    scale = median_ns / (sum(whole.parts[part] for part in PARTS) or 1)
-    typical = Breakdown(
-        Counter({part: int(ns * scale) for part, ns in whole.parts.items()}),
-        Counter({cause: int(ns * scale) for cause, ns in whole.details.items()}),
-    )
-    typical.parts[max(PARTS, key=whole.parts.__getitem__)] += median_ns - sum(
-        typical.parts[part] for part in PARTS
-    )
-    return typical
+class Comparison:
+    """Fills in the part of one measurement that `explain` adds."""
 
+    def __init__(
+        self, measurement: Measurement, subjects: Sequence[Subject], splitter: Splitter
+    ) -> None:
+        self._measurement, self._subjects, self._splitter = measurement, subjects, splitter
+        self.breakdowns = {each: splitter.split(each) for each in subjects}
+        self._parts = {subject: each.parts for subject, each in self.breakdowns.items()}
+        self._slowest = [each for each in subjects if each.place <= MOST_SLOW]
+        self._median_ns = measurement.latency_ns.p50 or 0
+        self._typical: Parts = Counter()
+        self._typical_details: Counter[Cause] = Counter()
 
-def in_parts(breakdown: Breakdown) -> dict[str, int]:
-    return {part: breakdown.parts[part] for part in PARTS}
-
-
-def describe(instance: Instance, own: Breakdown, typical: Breakdown) -> None:
-    growth = Growth.of([own], typical)
-    if growth.total_ns <= 0:
-        growth = Growth.of([own], Breakdown())
-    instance.breakdown_ns = in_parts(own)
-    instance.cause = max(PARTS, key=lambda part: (growth.parts[part], part == "unknown"))
-    instance.details = [each for part in growth.ranked() for each in growth.details(part)]
-
-
-@dataclass(frozen=True)
-class Growth:
-    parts: dict[str, int]
-    causes: Counter[Cause]
-    usual: Counter[Cause]
-
-    @classmethod
-    def of(cls, slow: Sequence[Breakdown], typical: Breakdown) -> "Growth":
-        whole, count = _sum(slow), len(slow)
-        parts = {
-            part: whole.parts[part] - count * typical.parts[part] for part in (*PARTS, GPU_IDLE)
-        }
-        usual: Counter[Cause] = Counter()
-        for cause, ns in typical.details.items():
-            usual[cause._replace(who="")] += count * ns
-        return cls(parts, whole.details, usual)
-
-    @property
-    def total_ns(self) -> int:
-        return sum(self.parts[part] for part in PARTS)
-
-    def share(self, part: str) -> float:
-        """Of all that grew: another part may have shrunk."""
-        return self.parts[part] / (sum(max(self.parts[each], 0) for each in PARTS) or 1)
-
-    def ranked(self) -> list[str]:
-        grown = (part for part in PARTS if self.share(part) >= _SMALLEST_SHARE)
-        return sorted(grown, key=lambda part: -self.parts[part])
-
-    def grown(self, part: str) -> list[tuple[Cause, int]]:
-        """`who` is kept where one has most of the time."""
-        alike: dict[Cause, Counter[str]] = {}
-        for cause, ns in self.causes.items():
-            if cause.part == part:
-                alike.setdefault(cause._replace(who=""), Counter())[cause.who] += ns
-        gains = {cause: whos.total() - self.usual[cause] for cause, whos in alike.items()}
-        # One cause may have grown at another's expense, which the part does not show.
-        all_gained: Counter[str] = Counter()
-        for cause, ns in gains.items():
-            all_gained[_way_of_telling(cause)] += max(ns, 0)
-        found = []
-        for cause, whos in alike.items():
-            ((who, most_ns),), grown_ns = whos.most_common(1), max(self.parts[part], 0)
-            ns = gains[cause] * grown_ns // max(all_gained[_way_of_telling(cause)], grown_ns, 1)
-            if ns > 0 and ns >= _SMALLEST_DETAIL_SHARE * grown_ns:
-                found.append((cause._replace(who=who if 2 * most_ns > whos.total() else ""), ns))
-        return sorted(found, key=lambda each: -each[1])[:_MOST_DETAILS]
-
-    def details(self, part: str) -> list[Detail]:
-        return [Detail(part=part, what=_text(cause), ns=ns) for cause, ns in self.grown(part)]
-
-    def finding(self, part: str, of_what: str) -> Finding:
-        what = _PHRASES[part]
-        for cause, ns in self.grown(part)[:1]:
-            is_nearly_all = ns >= 0.9 * self.parts[part]
-            if is_nearly_all and part in _SELF_EVIDENT and not _way_of_telling(cause):
-                what = _text(cause)
-            else:
-                what += ": " if is_nearly_all else f", {ns / self.parts[part]:.0%} of it "
-                what += _text(cause)
-        text = f"{self.share(part):.0%} of {of_what} is {what}"
-        return self._finding(part, text)
-
-    def gpu_idle(self, count: int, is_growth: bool) -> Finding | None:
-        if self.share(GPU_IDLE) < _SMALLEST_SHARE:
-            return None
-        each = format_duration(self.parts[GPU_IDLE] / count)
-        text = f"The GPU was idle for {each}{' more' * is_growth} in each, on average"
-        for cause, ns in self.grown(GPU_IDLE)[:1]:
-            text += f"; for {ns / self.parts[GPU_IDLE]:.0%} of that the host was {cause.what}"
-        return self._finding(GPU_IDLE, text)
-
-    def _finding(self, part: str, text: str) -> Finding:
-        share, details = min(self.share(part), 1.0), self.details(part)
-        return Finding(
-            part=part, share=share, excess_ns=self.parts[part], details=details, text=text
+    def with_typical(self, least_ns: int) -> Growth:
+        """Gives the verdict on the instances that take at least so long. Returns what it names."""
+        self._find_typical()
+        jitter = Jitter(
+            self._measurement,
+            self._typical,
+            [self._parts[each] for each in self._subjects if each.is_spread],
+            [self._parts[each] for each in self._slowest],
         )
+        for instance, subject in zip(self._measurement.slowest, self._subjects, strict=False):
+            stalls = jitter.stalls(self._parts[subject])
+            self._describe(instance, subject, stalls, self._usual_cause(subject))
+            instance.stalled = bool(stalls) if self._measurement.count > 1 else None
+        found = {each: jitter.stalls(self._parts[each]) for each in self._slowest}
+        if not any(found.values()):
+            return self._on_no_stall(jitter.is_narrow())
+        slow = {
+            each: parts for each, parts in found.items() if parts and each.latency_ns >= least_ns
+        }
+        return self._on_stalls(slow) if slow else self._on_nothing(least_ns)
+
+    def without_typical(self, least_ns: int) -> Growth:
+        """The same for a capture in which every instance is slow."""
+        self._measurement.typical_ns = None
+        for instance, subject in zip(self._measurement.slowest, self._subjects, strict=False):
+            self._describe(instance, subject, {}, _largest(self._parts[subject]))
+        if not (slow := [each for each in self._slowest if each.latency_ns >= least_ns]):
+            return self._on_nothing(least_ns)
+        whole_ns = sum(each.latency_ns for each in slow)
+        # A part counts in the instances of which it is a notable share.
+        notable = {each: _notable(self._parts[each], each.latency_ns) for each in slow}
+        grown = Growth(self._part_times(notable), whole_ns)
+        each_ns = format_duration(whole_ns / len(slow))
+        text = f"{self._how_many(slow)} slow, at {each_ns}{_on_average(slow)}"
+        text += ". Faster ones were not kept"
+        self._give(text, grown, "the time", len(slow), whole_ns)
+        return grown
+
+    def _find_typical(self) -> None:
+        """It is the mean of those near the median, scaled so that its parts add up to that."""
+        near_ns = _NEAR_MEDIAN * abs(self._median_ns)
+        near = [
+            each for each in self._subjects if abs(each.latency_ns - self._median_ns) <= near_ns
+        ]
+        # One whose context has a gap says less of what is typical.
+        near = [each for each in near if not self.breakdowns[each].gaps] or near
+        band = [each for each in near if each.is_typical] or near
+        whole = _sum(self._parts[each] for each in band)
+        whole_ns = sum(each.latency_ns for each in band) or 1
+        for part, ns in whole.items():
+            self._typical[part] = ns * self._median_ns // whole_ns
+        self._typical[_largest(whole)] += self._median_ns - sum(_in_parts(self._typical).values())
+        for cause, ns in self._splitter.details(band).items():
+            self._typical_details[cause] = ns * self._median_ns // whole_ns
+        self._measurement.typical_ns = _in_parts(self._typical)
+
+    def _usual_cause(self, subject: Subject) -> str:
+        """Returns its largest part. That is the wait for a CPU only if most instances starve."""
+        others = Counter({part: self._typical[part] for part in PARTS if part != "run_queue"})
+        if self._typical["run_queue"] > 2 * others.total():
+            return _largest(self._parts[subject])
+        return _largest(Counter({**self._parts[subject], "run_queue": 0}))
+
+    def _describe(
+        self, instance: Instance, subject: Subject, stalls: Mapping[str, int], otherwise: str
+    ) -> None:
+        own, details = self._parts[subject], self._splitter.details([subject])
+        times = growth(own, self._typical) if stalls else _in_parts(own)
+        usual = self._typical_details if stalls else Counter()
+        parts = [PartTime(part, ns, 1, details, usual) for part, ns in times.items()]
+        grown = Growth(parts, sum(times.values()))
+        instance.breakdown_ns = _in_parts(own)
+        instance.cause = _largest(Counter(stalls)) if stalls else otherwise
+        instance.details = [each for part in grown.ranked() for each in grown.details(part)]
+
+    def _on_stalls(self, slow: Mapping[Subject, Mapping[str, int]]) -> Growth:
+        whole_ns = sum(sum(growth(self._parts[each], self._typical).values()) for each in slow)
+        grown = Growth(self._part_times(slow), whole_ns)
+        excess_ns = sum(each.latency_ns - self._median_ns for each in slow)
+        text = (
+            f"{self._how_many(slow)} slow, by {format_duration(excess_ns / len(slow))}"
+            f"{_on_average(slow)} over the median of {format_duration(self._median_ns)}"
+        )
+        self._give(text, grown, "the time above the median", len(slow), excess_ns)
+        return grown
+
+    def _on_no_stall(self, is_steady: bool) -> Growth:
+        times = _notable(self._typical, self._median_ns) | {GPU_IDLE: self._typical[GPU_IDLE]}
+        parts = [
+            PartTime(part, ns, 1, self._typical_details, Counter()) for part, ns in times.items()
+        ]
+        usual = Growth(parts, self._median_ns)
+        state = _state(usual.ranked(), times, self._median_ns)
+        latency, count = self._measurement.latency_ns, self._measurement.count
+        median, longest = format_duration(self._median_ns), format_duration(latency.max or 0)
+        if is_steady:
+            more = format_duration((latency.max or 0) - self._median_ns)
+            text = (
+                f"steady, {state}. The median of {count:,} is {median}, with jitter of up to {more}"
+            )
+        elif count == 1:
+            text = f"one instance of {median}, {state}. There is no other to compare it with"
+        else:
+            shortest = format_duration(latency.min or 0)
+            text = (
+                f"no stall, {state}. The {count:,} instances take from {shortest} to {longest}, "
+                f"and the median is {median}"
+            )
+        verdict = self._give(text, usual, f"the {'steady' if is_steady else 'typical'} time", 0, 0)
+        verdict.steady = is_steady
+        for finding in filter(None, [*verdict.findings, verdict.gpu_idle]):
+            finding.excess_ns = 0
+        return usual
+
+    def _on_nothing(self, least_ns: int) -> Growth:
+        nothing = Growth([], 0)
+        self._give(f"no slow instance takes {format_duration(least_ns)} or more", nothing, "", 0, 0)
+        return nothing
+
+    def _part_times(self, counted_parts: Mapping[Subject, Mapping[str, int]]) -> list[PartTime]:
+        """Adds up each part over the instances in which it counts, and the GPU's idle time."""
+        by_part: dict[str, dict[Subject, int]] = {}
+        for subject, parts in counted_parts.items():
+            idle_ns = self._parts[subject][GPU_IDLE] - self._typical[GPU_IDLE]
+            for part, ns in {**parts, GPU_IDLE: idle_ns}.items():
+                by_part.setdefault(part, {})[subject] = ns
+        return [
+            PartTime(part, ns, len(each), self._splitter.details(each), self._typical_details)
+            for part, each in by_part.items()
+            if (ns := sum(each.values())) > 0
+        ]
+
+    def _how_many(self, slow: Mapping[Subject, object] | Sequence[Subject]) -> str:
+        count = self._measurement.count
+        if count > MOST_SLOW and self._slowest[-1] in slow:
+            return f"the slowest {len(slow):,} of {count:,} are"
+        return f"{len(slow):,} of {counted(count, 'instance')} {'is' if len(slow) == 1 else 'are'}"
+
+    def _give(self, text: str, grown: Growth, of_what: str, slow: int, excess_ns: int) -> Verdict:
+        verdict = self._measurement.verdict = Verdict(
+            text=text,
+            steady=False,
+            slow_instances=slow,
+            excess_ns=excess_ns,
+            findings=[grown.finding(part, of_what, slow > 1) for part in grown.ranked()],
+            next_command=None,
+        )
+        if idle := grown.gpu_idle(is_growth=bool(slow and self._typical)):
+            verdict.gpu_idle = idle
+        return verdict
 
 
-def _way_of_telling(cause: Cause) -> str:
-    """Causes that are told in one way cover no time twice."""
-    return next((each for each in ("in ", "sampled ") if cause.what.startswith(each)), "")
+def _state(ranked: Sequence[str], times: Mapping[str, int], latency_ns: int) -> str:
+    """Says in a few words what an instance mostly does."""
+    if not ranked or ranked[0] == "unknown":
+        return "cause unknown"
+    also = (part for part in ranked[1:] if times[part] >= _MAIN_SHARE * latency_ns)
+    return " and ".join(_STATES[part] for part in (ranked[0], *also) if part != "unknown")
 
 
-def _text(cause: Cause) -> str:
-    return ", ".join(filter(None, (cause.what, cause.who)))
+def _in_parts(parts: Parts) -> dict[str, int]:
+    return {part: parts[part] for part in PARTS}
 
 
-def _sum(breakdowns: Iterable[Breakdown]) -> Breakdown:
-    whole = Breakdown()
-    for each in breakdowns:
-        whole.parts.update(each.parts)
-        whole.details.update(each.details)
+def _largest(parts: Parts) -> str:
+    return max(PARTS, key=lambda part: (abs(parts[part]), part == "unknown"))
+
+
+def _notable(parts: Parts, latency_ns: int) -> dict[str, int]:
+    least_ns = max(_NOTABLE_SHARE * latency_ns, 1)
+    return {part: parts[part] for part in PARTS if parts[part] >= least_ns}
+
+
+def _on_average(instances: Mapping[Subject, object] | Sequence[Subject]) -> str:
+    return " on average" if len(instances) > 1 else ""
+
+
+def _sum(all_parts: Iterable[Parts]) -> Parts:
+    whole: Parts = Counter()
+    for each in all_parts:
+        whole.update(each)
     return whole

@@ -17,17 +17,26 @@ class Detail(Model):
 
 
 class Finding(Model):
-    """One part's share, from 0 to 1, of the time by which the slow instances exceed the typical."""
+    """One part's share, from 0 to 1, of the time by which the slow instances exceed the typical.
+
+    If none is slow, it is the part's share of the typical instance, and `excess_ns` is 0.
+    """
 
     part: str
     share: float
     excess_ns: int
+    # How many instances it is drawn from, and its time in each of them on average.
+    instances: int
+    mean_ns: int
     # What grew within it, most first.
     details: list[Detail]
     text: str
 
 
 class Verdict(Model):
+    text: str
+    # The instances differ by no more than jitter.
+    steady: bool
     slow_instances: int
     excess_ns: int
     findings: list[Finding]

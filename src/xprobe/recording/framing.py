@@ -60,6 +60,7 @@ def make_footer(
         stop_reason=stop_reason,
         exit_status=exit_status,
         end_ns=plan.interval.last_ns or host_monotonic_ns(),
+        ends_together=plan.has_many() or None,
         clock_error_ns=clock_error_of(plan.sessions.values()),
         clock_pairs=[clock_pair()],
         probes=_without_sites(late),

@@ -4,7 +4,8 @@ from xprobe.capture.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.collectors.registry import blamed_on
-from xprobe.events import Notice
+from xprobe.events import BUILTIN_KINDS, Notice
+from xprobe.recording.blocked_threads import BlockedThreads
 from xprobe.recording.cutoff import Cutoff
 from xprobe.recording.family import Family
 from xprobe.recording.interval import IntervalGate
@@ -21,9 +22,11 @@ class Pipeline:
         self._family, self._options, self._plan, self._writer = family, options, plan, writer
         self.totals = Totals()
         self.schedule = Schedule(options.windows, host_monotonic_ns()) if options.windows else None
-        self._spikes = (
-            Spikes(options) if options.explain and options.recorded_min_duration_ns else None
+        # An overview's syscalls and samples are no context, and there is no span to keep it for.
+        has_spikes = (
+            options.explain and options.recorded_min_duration_ns and options.query.selectors
         )
+        self._spikes = Spikes(options) if has_spikes else None
         has_limit = (options.samples or options.max_events) and not options.aggregate
         self._cutoff = Cutoff(options, self.totals) if has_limit and plan.has_many() else None
         self._sinks: dict[str, CollectorSink] = {}
@@ -31,6 +34,8 @@ class Pipeline:
         self._inlets: dict[str, Sink] = {}
         # When each session last had nothing more waiting.
         self._drained_ns: dict[str, int] = {}
+        has_plugin = any(each.kind not in BUILTIN_KINDS for each in options.query.selectors)
+        self._blocked = BlockedThreads() if options.explain and has_plugin else None
         self.connect()
 
     def connect(self) -> None:
@@ -64,6 +69,7 @@ class Pipeline:
             self._spikes.release(min(self._drained_ns.values()))
         if self._cutoff:
             self._cutoff.release(min(self._drained_ns.values()))
+        self._describe_context()
         return busy
 
     def finish(self) -> list[Notice]:
@@ -74,6 +80,7 @@ class Pipeline:
             self._spikes.release(host_monotonic_ns(), is_last=True)
         if self._cutoff:
             self._cutoff.finish()
+        self._describe_context(is_last=True)
         return [
             notice for each in (self._spikes, self.schedule) if each for notice in each.warnings()
         ]
@@ -88,3 +95,13 @@ class Pipeline:
             found = self._sinks[name].silences() if own is None else own
             notices += [each for each in found if each.selector not in context]
         return notices
+
+    def _describe_context(self, is_last: bool = False) -> None:
+        """Writes the records that tell `explain` what the events alone do not."""
+        kept = self._spikes.take_records() if self._spikes else []
+        # At that limit, some of a spike's context may have been turned away.
+        if self._options.max_events and self.counts()[0] >= self._options.max_events:
+            kept = []
+        blocked = self._blocked.look(self._family.processes(), is_last) if self._blocked else []
+        for record in (*kept, *blocked):
+            self._writer.write(record.line())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
-from xprobe.events import Event, Notice, StackRecord
+from xprobe.events import HOST_CLOCK, ContextRecord, Event, Notice, StackRecord
 from xprobe.recording.backlog import MOST_BYTES, Backlog, Block
 from xprobe.recording.gate import Gate
 from xprobe.recording.options import Options
@@ -22,6 +22,8 @@ _DELAY_NS = 400_000_000
 # A collector that is behind for longer than this is dropping events, which says so.
 _LONGEST_BACKLOG_NS = 10**10
 _RELEASE_EVERY_S = 0.25
+# Begins that never end must not fill the memory.
+_DEEPEST_NESTING = 256
 _CONTEXT_KINDS = rb"syscall|sched|gc|gil|sample"
 _LINE = rb'\{"kind":"(%b)","phase":"(\w)\w+","ts_ns":(\d+),"pid":(\d+),"tid":(%b),"name":%b(.*)\n'
 _STACK_ID = re.compile(rb'"stack":(\d+)')
@@ -30,9 +32,12 @@ _SPAN_ID = re.compile(rb'"span_id":(\d+)')
 
 @dataclass(frozen=True)
 class _Spike:
-    tid: bytes
+    pid: int
+    tid: int
     start_ns: int
     end_ns: int
+    # A plug-in's span may end while its thread sleeps on, and that sleep has no span as yet.
+    may_end_asleep: bool = False
 
 
 class Spikes:
@@ -44,11 +49,14 @@ class Spikes:
             re.MULTILINE,
         )
         self._any_line = re.compile(_LINE % (rb'[^"]+', rb"\d+", b""))
+        self._least_ns = options.min_duration_ns or 0
         self._backlog = Backlog()
         self._cut_short = 0
         # An end may be dropped, or not selected.
         self._begins: Recent[tuple[bytes, ...], int] = Recent()
+        self._open_events: Recent[tuple[object, ...], list[Event]] = Recent()
         self._waiting: list[_Spike] = []
+        self._records: list[ContextRecord] = []
         self._release_at = 0.0
 
     def before(self, sink: Sink) -> Sink:
@@ -63,9 +71,24 @@ class Spikes:
             gate.sink.emit_lines(b"".join(named), len(named), samples, new_shape=False)
             lines = self._named.sub(b"", lines)
         for line in named:
-            self._note(line)
+            self._note_line(line)
         if lines:
             self._backlog.add(gate, lines, stack)
+
+    def note_event(self, event: Event) -> None:
+        """Pairs the ends that were made in Python, by their id or else last in, first out."""
+        if event.phase == "instant" or event.clock not in (None, HOST_CLOCK):
+            return
+        has_id = event.span_id is not None
+        key = event.kind, event.pid, event.span_id if has_id else (event.tid, event.name)
+        waiting = self._open_events.pop(key, [])
+        if waiting and (has_id or event.phase == "end"):
+            begin, end = sorted((waiting.pop(), event), key=lambda each: each.phase)
+            self._note(_Spike(end.pid, end.tid, begin.ts_ns, end.ts_ns, may_end_asleep=True))
+        elif has_id or event.phase == "begin":
+            waiting.append(event)
+        if waiting:
+            self._open_events[key] = waiting[-_DEEPEST_NESTING:]
 
     def release(self, drained_ns: int, is_last: bool = False) -> None:
         """`drained_ns` is a time since which every collector has been without a backlog once."""
@@ -77,17 +100,24 @@ class Spikes:
         self._waiting = [each for each in self._waiting if each.end_ns > due_ns and not is_last]
         self._cut_short += sum(each.start_ns < self._backlog.forgotten_until_ns for each in due)
         if due:
-            self._write_around(due)
+            last_seen_ns = self._write_around(due)
+            for spike in due:
+                self._add_record(spike, last_seen_ns.get(spike.tid, spike.start_ns))
+
+    def take_records(self) -> list[ContextRecord]:
+        """Returns those for the spikes that were released since the last call."""
+        records, self._records = self._records, []
+        return records
 
     def warnings(self) -> list[Notice]:
         message = (
             f"{counted(self._cut_short, 'slow span')} outlasted the {MOST_BYTES >> 20} MiB of "
-            "context that wait in memory, so their first part wrongly shows as time on a CPU. "
+            "context that wait in memory, so their first part is unknown. "
             "Record without --min-duration."
         )
         return [Notice(code="CONTEXT_LOST", message=message)] * bool(self._cut_short)
 
-    def _note(self, line: bytes) -> None:
+    def _note_line(self, line: bytes) -> None:
         """Under a minimum duration, a span's ends come together."""
         found, span_id = self._any_line.match(line), _SPAN_ID.search(line)
         if found and span_id:
@@ -95,13 +125,31 @@ class Spikes:
             if phase == b"b":
                 self._begins[kind, pid, span_id[1]] = int(ts_ns)
             elif (start_ns := self._begins.pop((kind, pid, span_id[1]), None)) is not None:
-                self._waiting.append(_Spike(tid, start_ns, int(ts_ns)))
+                self._note(_Spike(int(pid), int(tid), start_ns, int(ts_ns)))
 
-    def _write_around(self, spikes: list[_Spike]) -> None:
-        """What overlaps a spike on its own thread, and any thread's collections."""
+    def _note(self, spike: _Spike) -> None:
+        """Not every collector leaves out its short spans. GPU work has no thread."""
+        if spike.tid and spike.end_ns - spike.start_ns >= self._least_ns:
+            self._waiting.append(spike)
+
+    def _add_record(self, spike: _Spike, last_seen_ns: int) -> None:
+        """Says for what time the context is whole. `explain` believes in none without this."""
+        start_ns = max(spike.start_ns, self._backlog.forgotten_until_ns)
+        end_ns = min(spike.end_ns, last_seen_ns) if spike.may_end_asleep else spike.end_ns
+        if start_ns < end_ns:
+            self._records.append(
+                ContextRecord(pid=spike.pid, tid=spike.tid, start_ns=start_ns, end_ns=end_ns)
+            )
+
+    def _write_around(self, spikes: list[_Spike]) -> dict[int, int]:
+        """Writes what overlaps a spike on its own thread, and any thread's collections.
+
+        Returns the time of each of those threads' latest context, whether that was written or not.
+        """
+        last_seen_ns: dict[bytes, int] = {}
         on_thread: dict[bytes, list[_Spike]] = {}
         for spike in spikes:
-            on_thread.setdefault(spike.tid, []).append(spike)
+            on_thread.setdefault(b"%d" % spike.tid, []).append(spike)
         nearby = re.compile(
             _LINE % (_CONTEXT_KINDS, b"|".join(on_thread) + rb'|\d+(?=,"name":"gc")', b"")
         )
@@ -116,9 +164,11 @@ class Spikes:
                 if not (begin := begins.pop(key, None)) and phase == b"e":
                     continue
                 start_ns, end_ns = int((begin or line)[3]), int(ts_ns)
+                last_seen_ns[tid] = max(end_ns, last_seen_ns.get(tid, end_ns))
                 near = spikes if kind == b"gc" else on_thread[tid]
                 if any(each.start_ns <= end_ns and start_ns <= each.end_ns for each in near):
                     _write(block, [begin, line] if begin else [line])
+        return {int(tid): ns for tid, ns in last_seen_ns.items()}
 
 
 def _write(block: Block, ends: list[re.Match[bytes]]) -> None:
@@ -146,6 +196,7 @@ class _SpikeGate(Gate):
             self._spikes.take(self, event.line(), 0, self.unwritten_stack(event))
         else:
             self.sink.emit(event)
+            self._spikes.note_event(event)
 
 
 def _start_of_line(selector: Selector) -> bytes:

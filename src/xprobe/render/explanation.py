@@ -55,13 +55,12 @@ def _cause(instance: Instance) -> str:
     details = (each.what for each in instance.details or () if each.part == instance.cause)
     what = next(details, "")
     is_news = what not in ("page faults", "waiting for a CPU", "waiting for the GIL")
-    return ": ".join(filter(None, (instance.cause, shorten(what, 70) * is_news)))
+    cause = f"as usual, {instance.cause}" if instance.stalled is False else instance.cause
+    return ": ".join(filter(None, (cause, shorten(what, 70) * is_news)))
 
 
 def _print_verdict(console: Console, verdict: Verdict) -> None:
-    if not verdict.findings:
-        return
-    print_heading(console, f"Verdict, from the slowest {verdict.slow_instances:,}")
+    print_heading(console, f"Verdict: {verdict.text}.")
     for finding in filter(None, [*verdict.findings[:_MOST_FINDINGS], verdict.gpu_idle]):
         _print_finding(console, finding)
     if verdict.next_command:
@@ -71,6 +70,6 @@ def _print_verdict(console: Console, verdict: Verdict) -> None:
 def _print_finding(console: Console, finding: Finding) -> None:
     print_line(console, finding.text, "" if finding.text.endswith("…") else ".")
     for each in finding.details[1 : 1 + _MORE_DETAILS]:
-        print_line(
-            console, plain(f"    {each.ns / finding.excess_ns:.0%} of that: {each.what}", "dim")
-        )
+        mean_ns = each.ns / finding.instances
+        share = f"{min(mean_ns / max(finding.mean_ns, 1), 1):.0%} ({format_duration(mean_ns)})"
+        print_line(console, plain(f"    {share} of that: {each.what}", "dim"))

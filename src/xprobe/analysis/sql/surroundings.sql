@@ -7,7 +7,7 @@ WITH whole AS (
         kind IN ('syscall', 'gc', 'gil', 'sched') AS has_details
     FROM samples
     JOIN shapes ON shape = start_shape
-    WHERE end_ns > start_ns AND coalesce(clock, 'monotonic') = ANY($clocks)
+    WHERE end_ns > start_ns
 ),
 near AS MATERIALIZED (
     SELECT whole.*

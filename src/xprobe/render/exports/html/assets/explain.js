@@ -27,15 +27,17 @@ function breakdownRow(label, breakdown, longest_ns, ...remarks) {
 }
 
 // The text already has the first detail.
-function findingItem({ text, details, excess_ns }) {
-  const more = ({ what, ns }) => note(`${percent(ns / excess_ns)} of that: ${what}`);
+function findingItem({ text, details, instances, mean_ns }) {
+  const more = ({ what, ns }) => {
+    const each_ns = ns / instances;
+    return note(`${percent(Math.min(each_ns / mean_ns, 1))} (${duration(each_ns)}) of that: ${what}`);
+  };
   return html("li", {}, `${text}.`, details.slice(1, 3).map(more));
 }
 
 function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
-  // Of a few instances, the slowest five can reach below the median.
-  const isSlow = (each) => !typical_ns || each.latency_ns > latency_ns.p50;
-  const slow = slowest.filter((each) => each.breakdown_ns && isSlow(each));
+  // The slowest five may differ from the typical one only by jitter.
+  const slow = slowest.filter((each) => each.breakdown_ns && each.stalled !== false);
   const breakdowns = [typical_ns ?? {}, ...slow.map((each) => each.breakdown_ns)];
   const parts = report.parts.filter((part) => breakdowns.some((each) => each[part] > 0));
   const findings = [...verdict.findings, verdict.gpu_idle].filter(Boolean);
@@ -48,15 +50,13 @@ function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
     "div",
     { class: "card" },
     html("h3", {}, name),
-    findings.length && [
-      html("h4", {}, `Verdict, from the slowest ${number(verdict.slow_instances)}`),
-      html("ul", { class: "findings" }, findings.map(findingItem)),
-    ],
+    html("h4", {}, `Verdict: ${verdict.text}.`),
+    html("ul", { class: "findings" }, findings.map(findingItem)),
     legend(parts.map((part) => [partColor(part), part])),
     typical_ns
       ? breakdownRow("typical", typical_ns, latency_ns.max)
       : note("Only slow spans were kept, so there is no typical one to compare with."),
-    slow.length ? slow.map(slowRow) : note("None is slower than the median."),
+    slow.map(slowRow),
     verdict.next_command && note("Next: ", code(verdict.next_command)),
   );
 }
