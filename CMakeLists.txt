@@ -32,6 +32,8 @@ file(GLOB drain_sources CONFIGURE_DEPENDS native/drain/*.c)
 add_library(xprobe_drain SHARED ${drain_sources} native/cupti_agent/python/regex.c)
 target_include_directories(xprobe_drain PRIVATE native/bpf)
 
+add_library(xprobe_quick_exit SHARED native/quick_exit/quick_exit.c)
+
 # The agent and its entry name no libc, and take the program's own. A static program has none to
 # offer, so it fails to load them, and goes on. The host's libc beside its own could crash it.
 set(without_libc -nodefaultlibs c_nonshared gcc)
@@ -75,7 +77,7 @@ target_include_directories(xprobe-demo SYSTEM PRIVATE ${cuda13_headers})
 target_link_libraries(xprobe-demo PRIVATE ${CMAKE_DL_LIBS})
 
 install(TARGETS xprobe_entry xprobe_agent xprobe_agent_linked xprobe_drain xprobe_stub xprobe-demo
-  DESTINATION xprobe/_native)
+  xprobe_quick_exit DESTINATION xprobe/_native)
 # bcc compiles the eBPF programs on the host that runs them, so they ship as source.
 install(DIRECTORY native/bpf DESTINATION xprobe/_native)
 

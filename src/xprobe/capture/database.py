@@ -1,11 +1,12 @@
 """The DuckDB database that captures are read into."""
 
 import os
+import resource
 import tempfile
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,16 +14,21 @@ from typing import Annotated, Any, Literal
 import duckdb
 from pydantic_core import to_json
 
+from xprobe import quick_exit
 from xprobe.capture.outputs import SCRATCH_LABEL, writing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Int64, UInt64
+from xprobe.exhaustion import address_space_left, out_of_memory, require_free_descriptors
 from xprobe.text import shorten
 
 Database = duckdb.DuckDBPyConnection
 
-_MEMORY_LIMIT = "1200MiB"
+_MEMORY_BYTES = 1200 << 20
 # Each takes its own buffers out of that limit.
 _MOST_THREADS = 4
+# Under `ulimit -v`.
+_LEAST_MEMORY_BYTES = 128 << 20
+_LEAST_ADDRESS_SPACE = 64 << 20
 
 
 def _sql_type(annotation: Any) -> str:
@@ -43,23 +49,21 @@ REQUIRED_COLUMNS = [name for name, field in Event.model_fields.items() if field.
 @contextmanager
 def open_database() -> Iterator[tuple[Database, Path]]:
     """With a private folder, to which it also spills. It never fetches an extension."""
-    with writing(SCRATCH_LABEL):
-        folder = tempfile.TemporaryDirectory(prefix="xprobe-")
-    settings: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "python_enable_replacements": False,
-        "temp_directory": f"{folder.name}/spill",
-        "memory_limit": _MEMORY_LIMIT,
-        "threads": min(len(os.sched_getaffinity(0)), _MOST_THREADS),
-    }
-    with folder, duckdb.connect(config=settings) as database:
+    # A query keeps open a file for each capture, and a large job has thousands of ranks.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    room = address_space_left()
+    if room is not None and room >= 2 * _MEMORY_BYTES:
+        room = None
+    with _private_folder() as folder, _connect(folder, room) as database:
         database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
         # The folder's own name may hold characters that DuckDB would take for a glob.
-        handle = os.open(folder.name, os.O_PATH)
+        handle = os.open(folder, os.O_PATH)
         try:
             yield database, Path(f"/proc/self/fd/{handle}")
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            if isinstance(error, duckdb.OutOfMemoryException) and room is not None:
+                raise out_of_memory() from None
             raise XprobeError(
                 Code.LIMIT_EXCEEDED,
                 f"Ran out of memory or of temporary space: {first_line(error)}",
@@ -78,6 +82,40 @@ def open_database() -> Iterator[tuple[Database, Path]]:
             raise
         finally:
             os.close(handle)
+
+
+@contextmanager
+def _private_folder() -> Iterator[str]:
+    with ExitStack() as stack:
+        with writing(SCRATCH_LABEL), quick_exit.delayed():
+            # Without them, Python takes no folder for usable, and cannot remove this one.
+            require_free_descriptors(4)
+            folder = tempfile.TemporaryDirectory(prefix="xprobe-")
+            stack.enter_context(quick_exit.removing(folder.name))
+            stack.enter_context(folder)
+        yield folder.name
+
+
+def _connect(folder: str, room: int | None) -> Database:
+    """`room` is the address space that is left, where it is short."""
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "temp_directory": f"{folder}/spill",
+        "memory_limit": f"{_MEMORY_BYTES >> 20}MiB",
+        "threads": min(len(os.sched_getaffinity(0)), _MOST_THREADS),
+    }
+    if room is None:
+        return duckdb.connect(config=settings)
+    # If a thread cannot allocate its own variables, glibc ends the process, and nothing can catch
+    # that. So DuckDB gets no threads, and spills sooner.
+    if room < _LEAST_ADDRESS_SPACE:
+        raise out_of_memory()
+    settings |= {"threads": 1, "memory_limit": f"{max(room // 2, _LEAST_MEMORY_BYTES) >> 20}MiB"}
+    with suppress(duckdb.InvalidInputException):  # before 2.0, DuckDB has no such setting
+        return duckdb.connect(config=settings | {"async_threads": 0})
+    return duckdb.connect(config=settings)
 
 
 def first_line(error: Exception) -> str:

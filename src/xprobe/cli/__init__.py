@@ -12,9 +12,9 @@ def main() -> None:
     if sys.argv[1:] == ["--version"]:
         print_version()
         return
-    from xprobe.cli.app import run
+    from xprobe.cli.start import start
 
-    run()
+    start()
 
 
 def print_version() -> None:

@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -29,6 +28,7 @@ from xprobe.cli import (
 )
 from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError, usage_error
+from xprobe.exhaustion import as_exhaustion
 
 app = typer.Typer(
     help="How long from X to Y in a running process, and why are the slow ones slow?",
@@ -69,6 +69,7 @@ def _root(
 
 
 def run() -> NoReturn:
+    """Raises a lack of descriptors or memory, which `start` can report with neither."""
     _secure_standard_streams()
     if "_XPROBE_COMPLETE" in os.environ:
         app(prog_name="xprobe")
@@ -82,14 +83,19 @@ def run() -> NoReturn:
     ):
         arguments = [*arguments[1:], arguments[0]]
     output = Output("--json" in arguments, "--no-color" in arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = _invoke(arguments or ["--help"], command)
     except XprobeError as error:
+        # eBPF's own errors already name the limit, or --buffer-size.
+        has_remedy = any("`ulimit -n`" in hint or "--buffer-size" in hint for hint in error.hints)
+        if not has_remedy and as_exhaustion(error):
+            raise
         status = output.failure(error)
     except KeyboardInterrupt:
         status = output.failure(XprobeError(Code.INTERRUPTED, "Interrupted."))
     except Exception as error:
+        if as_exhaustion(error):
+            raise
         hints = ["This is a fault in xprobe. Run again with XPROBE_DEBUG=1, and report it."]
         message = f"{type(error).__name__}: {error}"
         status = output.failure(XprobeError(Code.INTERNAL_ERROR, message, hints))

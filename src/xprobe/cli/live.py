@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from xprobe import quick_exit
 from xprobe.capture.claims import Claim, claim
 from xprobe.capture.outputs import is_stream
 from xprobe.capture.writer import CaptureWriter
@@ -35,6 +36,8 @@ class Live:
         owns_stdout: bool,
         show_warnings: bool,
     ) -> None:
+        # From here on a signal ends the recording in good order, and xprobe goes on.
+        quick_exit.disable()
         pids, start_time = list(dict.fromkeys(given.pid or ())), given.start_time
         if bool(pids) == bool(command):
             raise usage_error(
@@ -65,6 +68,7 @@ class Live:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        quick_exit.disable()
         if self._claim:
             os.close(self._claim.fd)
         if isinstance(error, XprobeError) and self.file_warnings:
@@ -108,4 +112,5 @@ class Live:
             self._recording = record(target, self.options, open_capture, self.status)
         finally:
             self.status.clear()
+        quick_exit.enable(self._command.process.pid if self._command else 0)
         return self._recording

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from xprobe import quick_exit
 from xprobe.analysis.aggregates import measure_summaries
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
@@ -58,7 +59,11 @@ def _keep(scratch: str) -> str | None:
         with suppress(XprobeError):
             kept = claim_unused(os.path.join(folder, "capture.jsonl"))
             try:
-                with open(kept.fd, "wb") as copy, open(scratch, "rb") as original:
+                with (
+                    quick_exit.removing(kept.path),
+                    open(kept.fd, "wb") as copy,
+                    open(scratch, "rb") as original,
+                ):
                     shutil.copyfileobj(original, copy)
             except OSError:
                 os.unlink(kept.path)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from xprobe import quick_exit
 from xprobe.errors import XprobeError
 
 if TYPE_CHECKING:
@@ -96,5 +97,6 @@ def print_document(document: str) -> None:
         document = json.dumps(json.loads(document), separators=(",", ":")).replace(
             "\x7f", "\\u007f"
         )
+    quick_exit.leave_stdout_alone()
     sys.stdout.write(document + "\n")
     sys.stdout.flush()

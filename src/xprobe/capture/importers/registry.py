@@ -11,6 +11,7 @@ from xprobe.capture.plain_text import PlainFile
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, first_fault
+from xprobe.exhaustion import as_exhaustion, require_free_descriptors
 
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
 # These are the machine's trouble, not the file's.
@@ -19,12 +20,16 @@ _PASSED_ON = (XprobeError, RuntimeError, duckdb.OutOfMemoryException, duckdb.Int
 
 def import_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> bool:
     """False if no importer recognises the file."""
+    # Without one, Python finds no importers, and says nothing.
+    require_free_descriptors(1)
     for entry in sorted(entry_points(group="xprobe.importers"), key=lambda each: each.name):
         try:
             importer = entry.load()()
             if not importer.recognises(file.path):
                 continue
         except Exception as error:
+            if as_exhaustion(error):
+                raise
             message = f"The {entry.name} importer does not work: {first_line(error)}"
             capture.warnings.append(Notice(code="IMPORTER_FAILED", message=message))
             continue
@@ -32,6 +37,8 @@ def import_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None
             importer.load(capture, file, on_bad_line)
         except Exception as error:
             if isinstance(error, _PASSED_ON) and not isinstance(error, RecursionError):
+                raise
+            if as_exhaustion(error):
                 raise
             raise _unreadable(file, entry.name, error) from error
         return True

@@ -14,6 +14,7 @@ from typing import Any
 
 from xprobe.collectors.ebpf.failures import compile_failure
 from xprobe.errors import Code, XprobeError
+from xprobe.exhaustion import as_exhaustion
 from xprobe.native import native_path
 from xprobe.target.linux import MACHINE, memfd_create
 
@@ -40,6 +41,8 @@ def load_bcc() -> ModuleType:
                 reason = f"in {folder} does not load ({error})"
                 for name in [name for name in sys.modules if name.partition(".")[0] == "bcc"]:
                     del sys.modules[name]
+                if exhaustion := as_exhaustion(error):
+                    raise exhaustion from None
     raise XprobeError(Code.COLLECTOR_UNAVAILABLE, f"bcc {reason}.", [_INSTALL])
 
 

@@ -3,8 +3,10 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
+from xprobe import quick_exit
 from xprobe.capture.claims import InUse, locked, replaced
 from xprobe.capture.outputs import follow_link, is_stream, writing
 from xprobe.capture.writer import CaptureWriter
@@ -25,20 +27,19 @@ def write_atomically(path: str, chunks: Iterable[bytes]) -> list[Notice]:
         _write(CaptureWriter.to_stream(path), chunks)
         return []
     final = os.path.abspath(follow_link(path))
-    with writing(path):
-        fd, partial = tempfile.mkstemp(prefix=".xprobe-", dir=os.path.dirname(final))
-    try:
+    with ExitStack() as stack:
+        with writing(path), quick_exit.delayed():
+            fd, partial = tempfile.mkstemp(prefix=".xprobe-", dir=os.path.dirname(final))
+            stack.enter_context(quick_exit.removing(partial))
+            stack.callback(Path(partial).unlink, missing_ok=True)
+            stack.callback(os.close, fd)
         _write(CaptureWriter(os.dup(fd), path), chunks)
         with writing(path):
             os.fsync(fd)
         with _taking(path):
             existed = os.path.lexists(final)
             os.replace(partial, final)
-        return [replaced(path)] if existed else []
-    finally:
-        os.close(fd)
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+    return [replaced(path)] if existed else []
 
 
 @contextmanager
