@@ -36,6 +36,7 @@ class Code(StrEnum):
     TARGET_EXITED = auto()
     TARGET_NOT_FOUND = auto()
     TARGET_REUSED = auto()
+    TOO_FEW_SAMPLES = auto()
     UNSUPPORTED_BINARY = auto()
     UNSUPPORTED_CUDA_VERSION = auto()
     UNSUPPORTED_INTERPRETER = auto()

@@ -8,7 +8,7 @@ from xprobe.analysis.diff import diff
 from xprobe.analysis.limits import parse_limit
 from xprobe.analysis.measure import Question
 from xprobe.analysis.significance import margin, matching_ranks
-from xprobe.selectors import Query
+from xprobe.selectors import Query, parse_selector
 
 from captures import mark, opened, span, spans, whole
 from support import warning, xprobe
@@ -110,6 +110,35 @@ def test_gates_exit_with_5_and_still_give_the_result(tmp_path):
     assert (outcome.status, "1.40 µs → 3.40 µs" in outcome.stdout) == (5, True)
 
 
+def status_of(base, new, *selectors, limit="mean>+10%"):
+    with opened(capture_of(**base)) as before, opened(capture_of(**new)) as after:
+        question = Question(query=Query(tuple(map(parse_selector, selectors))))
+        _, failure = diff(before, after, question, [parse_limit(limit, of_change=True)])
+    return failure and (failure.exit_status, failure.code)
+
+
+STEADY, WIDER = [754, 769, 762, 767, 785, 811], [1003, 1221, 1664, 820, 1072, 1663]
+PLENTY = {"other": noisy(1, 40, 1e-3)}
+UNKNOWN = (1, "TOO_FEW_SAMPLES")
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "selectors", "expected"),
+    [
+        ({"step": STEADY}, {"step": WIDER}, [], (5, "LIMIT_EXCEEDED")),
+        ({"step": STEADY}, {"step": STEADY[::-1]}, [], None),
+        ({"step": STEADY}, {"step": [700, *WIDER[1:]]}, [], UNKNOWN),
+        ({"step": STEADY[:2]}, {"step": STEADY[:2]}, [], UNKNOWN),
+        ({"step": STEADY[:3]} | PLENTY, {"step": WIDER[:3]} | PLENTY, [], UNKNOWN),
+        ({"rare": [5]} | PLENTY, {"rare": [9]} | PLENTY, [], None),
+        ({"rare": [5]} | PLENTY, {"rare": [5]} | PLENTY, ["span:rare", "span:other"], UNKNOWN),
+        ({"gone": [5]} | PLENTY, PLENTY, ["span:gone", "span:other"], (1, "NO_MATCHED_SAMPLES")),
+    ],
+)
+def test_a_gate_with_too_little_data_does_not_pass(base, new, selectors, expected):
+    assert status_of(base, new, *selectors) == expected
+
+
 def test_a_vanished_name_trips_a_count_limit():
     base, new = capture_of(work=[5] * 9, gone=[5]), capture_of(work=[5] * 9)
     assert compare(base, new, "count<-5%")[1] == [
@@ -129,5 +158,7 @@ def test_a_gate_with_nothing_to_judge_does_not_pass(tmp_path):
     xprobe("diff", "--json", base, new, "--fail-if", "p99>+10%").error("NO_MATCHED_SAMPLES", 1)
     xprobe("measure", "--json", new, "--fail-if", "p99>1s").error("NO_MATCHED_SAMPLES", 1)
     selectors = ("-e", "span:work", "-e", "span:gone")
+    outcome = xprobe("measure", "--json", base, *selectors, "--fail-if", "p99>1s")
+    assert "span:gone has no latency" in outcome.error("NO_MATCHED_SAMPLES", 1)["message"]
     outcome = xprobe("measure", "--json", base, *selectors, "--fail-if", "count<2")
     assert outcome.error("LIMIT_EXCEEDED", 5)["details"]["crossed"][0]["name"] == "span:gone"

@@ -4,7 +4,9 @@ import gzip
 
 import pytest
 
-from captures import mark, measure_bytes, span, whole
+from xprobe.analysis.report import report
+
+from captures import mark, measure_bytes, opened, span, whole
 from support import measure, warning, xprobe
 
 MS = 10**6
@@ -29,6 +31,7 @@ def by_rank(*ranks):
 def test_the_rank_whose_own_work_is_slowest_is_named():
     usual = {"step": 50, "load": 10, "all_reduce": 31}
     found = by_rank(usual, usual, {"step": 50, "load": 40, "all_reduce": 1})["straggler"]
+    assert found.pop("text").startswith("the others lose 270 ms in all")
     assert found == {
         "rank": 2,
         "kind": "span",
@@ -43,6 +46,64 @@ def test_the_rank_whose_own_work_is_slowest_is_named():
 def test_in_a_collective_it_is_the_rank_that_waits_least():
     found = by_rank({"ncclAllReduce": 2}, {"ncclAllReduce": 30})["straggler"]
     assert (found["rank"], found["evidence"]) == (0, "waits_least")
+
+
+def of_lengths(*ranks):
+    """Each rank gives each span's lengths in milliseconds. Returns the rank and span named."""
+    files = [
+        whole(
+            [{"kind": "process", "pid": 1, "rank": rank}]
+            + [
+                each
+                for name, lengths in spans.items()
+                for step, length in enumerate(lengths)
+                for each in span(step * 1000 * MS, length * MS, name)
+            ]
+        )
+        for rank, spans in enumerate(ranks)
+    ]
+    found = measure_bytes(files, by=("rank",)).get("straggler")
+    with opened(*files) as capture:
+        reported = report(capture).straggler
+    assert found == (reported and reported.model_dump())
+    return found and (found["rank"], found["name"])
+
+
+STALLS = [10] * 9 + [260]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        # Rank 0's median is higher, but rank 1 costs more.
+        ([{"load": [12] * 20}, {"load": STALLS * 2}], (1, "load")),
+        ([{"load": [10] * 50}, {"load": [10] * 49 + [900]}], (1, "load")),
+        ([{"all_reduce": STALLS * 2}, {"all_reduce": [12] * 20}], (1, "all_reduce")),
+        ([{"load": STALLS * 5}, {"load": STALLS * 4 + [10] * 10}], None),
+        ([{"load": [10] * 40}, {"load": [10] * 20}], None),
+        ([{"load": [10] * 40}, {"load": [20] * 10}], (1, "load")),
+        (
+            [{"step": [50] * 9, "gc": [20] * 3}, {"step": [50] * 9, "gc": [20] * 12}],
+            (1, "gc"),
+        ),
+        (
+            [{"data": [15] * 10, "read": [10] * 10}, {"data": [15] * 9 + [266], "read": STALLS}],
+            (1, "read"),
+        ),
+        # Rank 1's steps are longer because they wait for rank 0, which saves between them.
+        ([{"train_step": [10] * 10, "save": [250]}, {"train_step": STALLS}], (0, "save")),
+        ([{"step": [50] * 10, "upload": [250]}, {"step": [50] * 10}], None),
+        (
+            [
+                {"exchange": [40] * 9, "barrier": [35] * 9, "load": [5] * 9},
+                {"exchange": [10] * 9, "barrier": [5] * 9, "load": [35] * 9},
+            ],
+            (1, "load"),
+        ),
+    ],
+)
+def test_the_straggler_is_the_rank_that_costs_the_others_most(ranks, expected):
+    assert of_lengths(*ranks) == expected
 
 
 @pytest.mark.parametrize(

@@ -159,8 +159,9 @@ def test_ranks_compare_durations_and_never_timestamps(show):
     lengths = [[10 * MS] * 3, [10 * MS] * 3, [25 * MS, 25 * MS, 90 * MS]]
     browser = show(*(of_rank(at, calls(lengths[at], start=boots[at])) for at in range(3)))
     (row,) = table(browser, "#ranks")
-    assert [*row.values()][2:] == ["2.50×", "10.0 ms", "10.0 ms", "25.0 ms"]
-    assert browser.each("#ranks .high") == ["25.0 ms"]
+    assert [*row.values()][2:] == ["4.67×", "30.0 ms", "30.0 ms", "140 ms"]
+    assert browser.each("#ranks .high") == ["140 ms"]
+    assert browser.each(".straggler")[0].startswith("Rank 2 is the straggler: the others lose 110")
     browser.enter("#ranks select", "max")
     assert browser.each("#ranks .high") == ["90.0 ms"]
     assert browser.each(".timelines h5") == ["node0", "node1", "node2"]

@@ -6,9 +6,11 @@ from xprobe.analysis.caveats import capture_warnings, measurement_warnings, qual
 from xprobe.analysis.nothing_measured import nothing_measured
 from xprobe.analysis.probe_cost import assess_summaries
 from xprobe.analysis.results import QUANTILES, Latency, Measurement, MeasureResult, nearest_rank
+from xprobe.analysis.row_names import row_names
 from xprobe.analysis.statistics import largest_first
 from xprobe.capture.source import Source
 from xprobe.events import Bucket, Summary
+from xprobe.selectors import Selector
 
 
 def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureResult:
@@ -24,6 +26,15 @@ def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureRe
     warnings += measurement_warnings(measurements)
     warnings[:0] = assess_summaries(list(zip(found, summaries, strict=True)), source)
     return MeasureResult(measurements=measurements, instants=[], capture=quality, warnings=warnings)
+
+
+def under_row_names(summaries: Sequence[Summary], selectors: Sequence[Selector]) -> list[Summary]:
+    """Gives names that number themselves the name of their row. They have yet to be merged."""
+    shared = row_names({(each.kind, each.name): each.count for each in summaries}, selectors)
+    return [
+        each.model_copy(update={"name": shared.get((each.kind, each.name), each.name)})
+        for each in summaries
+    ]
 
 
 def _measurement(summary: Summary) -> Measurement:

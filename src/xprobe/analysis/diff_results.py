@@ -1,5 +1,6 @@
 """The result of `diff`."""
 
+from dataclasses import dataclass
 from typing import get_args
 
 from xprobe.analysis.results import CaptureQuality, Key, Measurement
@@ -7,7 +8,9 @@ from xprobe.events import Model, Notice
 from xprobe.results import Result
 
 
-class Change(Model):
+# There are five for each name, and a model would take ten times the memory.
+@dataclass(frozen=True, slots=True)
+class Change:
     """`low` and `high` bound `change` with 95% confidence. Too few samples leave one null."""
 
     base: int | float

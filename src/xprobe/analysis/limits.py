@@ -8,12 +8,14 @@ from decimal import Decimal
 
 from xprobe.analysis.results import QUANTILES, Measurement, MeasureResult
 from xprobe.errors import Code, Verdict, XprobeError, usage_error
+from xprobe.events import Notice
+from xprobe.selectors import Selector
 from xprobe.text import listing, shorten
 from xprobe.units import format_duration, parse_duration
 
 # A change in an extreme says nothing that noise would not.
 CHANGE_METRICS = ("count", "mean", *QUANTILES, "total")
-_METRICS = (*CHANGE_METRICS, "min", "max")
+METRICS = (*CHANGE_METRICS, "min", "max")
 _GAVE_NOTHING = ("NO_EVENTS", "PROBE_NEVER_FIRED")
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
@@ -30,9 +32,18 @@ class Limit:
         return bool(_COMPARISONS[self.comparison](Decimal(value), self.amount))
 
 
+@dataclass(frozen=True)
+class Crossing:
+    limit: Limit
+    name: str
+    value: float
+    # The value as people read it.
+    shown: str
+
+
 def parse_limit(text: str, of_change: bool) -> Limit:
     """`p99>2ms`; or for a change, `p99>+10%` and `total<-1s`."""
-    metrics = CHANGE_METRICS if of_change else _METRICS
+    metrics = CHANGE_METRICS if of_change else METRICS
     example = "p99>+10%" if of_change else "p99>2ms"
     found = re.fullmatch(
         r"\s*(\w+)\s*([<>]=?)\s*([-+]?)([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\S*)\s*", text
@@ -64,26 +75,64 @@ def format_value(metric: str, value: float) -> str:
     return f"{value:,.0f}" if metric == "count" else format_duration(value)
 
 
-def judge(result: MeasureResult, limits: Sequence[Limit]) -> XprobeError | None:
+def judge(
+    result: MeasureResult, selectors: Sequence[Selector], limits: Sequence[Limit]
+) -> XprobeError | None:
     """An instant has a count and no latency. A selector that gave nothing has a count of 0."""
+    if not limits:
+        return None
+    rows = [(each.kind, each.name) for each in result.measurements if each.count]
+    silent = silent_selectors(selectors, rows, result.warnings)
     counts = [(each.name, each.count) for each in result.instants]
     counts += [
         (each.selector, 0)
         for each in result.warnings
         if each.code in _GAVE_NOTHING and each.selector
+        # The capture may have been recorded with more than is asked about now.
+        if not selectors or any(each.selector == selector.text for selector in selectors)
     ]
-    crossed, unjudged = [], []
+    crossed = []
     for limit in limits:
         values = [(each.name, value_of(each, limit.metric)) for each in result.measurements]
         values += counts if limit.metric == "count" else []
-        known = [(name, value) for name, value in values if value is not None]
-        unjudged += [] if known else [limit]
         crossed += [
-            (limit, name, value, format_value(limit.metric, value))
-            for name, value in known
-            if limit.is_crossed_by(value)
+            Crossing(limit, name, value, format_value(limit.metric, value))
+            for name, value in values
+            if value is not None and limit.is_crossed_by(value)
         ]
-    return verdict(crossed) or nothing_to_judge(unjudged, "no latency was measured")
+    silent += [
+        each.name
+        for each in result.measurements
+        if not each.count and is_named(each.kind, each.name, selectors)
+        if (each.kind, each.name) not in rows
+    ]
+    of_latency = [limit for limit in limits if limit.metric != "count"]
+    if crossed:
+        return verdict(crossed)
+    if not rows:
+        return nothing_to_judge(of_latency, "no latency was measured")
+    return nothing_to_judge(of_latency, f"{listing(silent)} has no latency") if silent else None
+
+
+def is_named(kind: str, name: str, selectors: Sequence[Selector]) -> bool:
+    """Whether a selector asks for just that name, rather than for whatever a glob may find."""
+    return any(
+        each.kind == kind and not each.name.is_glob and each.takes_name(name) for each in selectors
+    )
+
+
+def silent_selectors(
+    selectors: Sequence[Selector], rows: Sequence[tuple[str, str]], warnings: Sequence[Notice]
+) -> list[str]:
+    """Those of spans that gave nothing. `rows` has the kind and name of each measurement."""
+    warned_of = {each.selector for each in warnings if each.code in _GAVE_NOTHING}
+    return [
+        each.text
+        for each in selectors
+        if each.text in warned_of and not each.is_instant
+        # A glob is also warned of where only some of its functions never ran.
+        if not any(kind == each.kind and each.takes_name(name) for kind, name in rows)
+    ]
 
 
 def nothing_to_judge(limits: Sequence[Limit], reason: str) -> XprobeError | None:
@@ -93,12 +142,11 @@ def nothing_to_judge(limits: Sequence[Limit], reason: str) -> XprobeError | None
     return XprobeError(Code.NO_MATCHED_SAMPLES, message, [hint]) if limits else None
 
 
-def verdict(crossed: Sequence[tuple[Limit, str, float, str]]) -> Verdict | None:
-    """Each has its limit, a name, the value, and that value as people read it."""
+def verdict(crossed: Sequence[Crossing]) -> Verdict | None:
     if not crossed:
         return None
-    told = [f"{limit.text} by {shorten(name, 60)} at {shown}" for limit, name, _, shown in crossed]
+    told = [f"{each.limit.text} by {shorten(each.name, 60)} at {each.shown}" for each in crossed]
     details = [
-        {"limit": limit.text, "name": name, "value": value} for limit, name, value, _ in crossed
+        {"limit": each.limit.text, "name": each.name, "value": each.value} for each in crossed
     ]
     return Verdict(Code.LIMIT_EXCEEDED, f"Crossed {listing(told)}.", details={"crossed": details})

@@ -1,6 +1,5 @@
 """`measure`: from a capture and a question to latencies."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,7 @@ from xprobe.analysis.caveats import distinct, measurement_warnings, read_quality
 from xprobe.analysis.coverage import coverage
 from xprobe.analysis.gpu import LAUNCH, gpu_overview
 from xprobe.analysis.hot_spots import profiles, sample_selector
-from xprobe.analysis.narrowing import selector_for
+from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.nothing_measured import nothing_matched
 from xprobe.analysis.pairs import Pairing
 from xprobe.analysis.policies import CONFIDENCE, parse_policy
@@ -25,15 +24,13 @@ from xprobe.analysis.results import (
 from xprobe.analysis.shapes import Shape, Shapes, selects_any
 from xprobe.analysis.spans import pair_spans
 from xprobe.analysis.statistics import Group, largest_first, summarise
-from xprobe.analysis.straggler import name_straggler
+from xprobe.analysis.straggler import find_straggler
 from xprobe.analysis.tree import call_tree
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import GPU_WORK_KINDS, Notice
 from xprobe.selectors import Query, Selector
 from xprobe.text import listing
-
-_STEPS = "ProfilerStep#*"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +46,14 @@ class Question:
 
 
 def measure(capture: Capture, question: Question) -> MeasureResult:
-    result = Analysis(capture, question).result()
-    if "rank" in question.by and result.measurements:
-        name_straggler(result)
+    analysis = Analysis(capture, question)
+    has_ranks = "rank" in question.by and analysis.numbered
+    found = find_straggler(capture.database, analysis.numbered) if has_ranks else None
+    result = analysis.result()
+    if isinstance(found, Notice):
+        result.warnings.append(found)
+    elif found:
+        result.straggler = found
     return result
 
 
@@ -59,7 +61,7 @@ class Analysis:
     """Until `result` is called, the view `measured` holds the samples behind `numbered`."""
 
     def __init__(self, capture: Capture, question: Question) -> None:
-        self._capture, self._shapes = capture, Shapes(capture)
+        self._capture, self._shapes = capture, Shapes(capture, question.query.selectors)
         events = sum(shape.events for shape in self._shapes.all)
         self.quality, self.warnings = read_quality(capture, events, question.min_duration_ns)
         question = replace(question, min_duration_ns=self.quality.min_duration_ns)
@@ -181,7 +183,7 @@ class Analysis:
                 {
                     "kind": kind,
                     "name": name,
-                    "selector": f"{kind}:{name}" if name == _STEPS else selector_for(kind, name),
+                    "selector": selector_of_row(kind, name, same[0].name),
                 }
                 | {"match": "exact", "confidence": "exact"}
                 | {"probe_cost_ns": shapes.probe_cost_ns(same)},
@@ -209,7 +211,7 @@ class Analysis:
             return {}
         self.warnings += pairing.warnings
         both = pairing.start.shapes + pairing.end.shapes
-        labels = {(shape.kind, shape.name) for shape in both}
+        labels = {(shape.kind, shape.row_name) for shape in both}
         is_span = pairing.is_one_span and len(labels) == 1
         kind, name = labels.pop() if is_span else ("pair", f"{pair[0].text} -> {pair[1].text}")
         fields = {
@@ -245,19 +247,26 @@ class Analysis:
         return overview
 
     def _instants(self) -> list[InstantCount]:
-        counts: Counter[tuple[str, str]] = Counter()
+        rows: dict[tuple[str, str], list[Shape]] = {}
         for shape in self._chosen:
-            counts[shape.kind, shape.name] += shape.instants
-        return [
-            InstantCount(kind=kind, name=name, count=count, selector=_instant_selector(kind, name))
-            for (kind, name), count in sorted(
-                (+counts).items(), key=lambda item: (-item[1], item[0])
+            if shape.instants:
+                rows.setdefault((shape.kind, shape.row_name), []).append(shape)
+        found = [
+            InstantCount(
+                kind=kind,
+                name=name,
+                count=sum(shape.instants for shape in same),
+                selector=_instant_selector(same[0]),
             )
+            for (kind, name), same in rows.items()
         ]
+        return sorted(found, key=lambda each: (-each.count, each.kind, each.name))
 
 
-def _instant_selector(kind: str, name: str) -> str | None:
-    return sample_selector(name) if kind == "sample" else selector_for(kind, name, True)
+def _instant_selector(shape: Shape) -> str | None:
+    if shape.kind == "sample":
+        return sample_selector(shape.name)
+    return selector_of_row(shape.kind, shape.row_name, shape.name, is_instant=True)
 
 
 def _as_recorded(capture: Capture, question: Question) -> Question:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.selectors import parse_selector, quote
@@ -35,9 +36,22 @@ def selector_for(kind: str, name: str, is_instant: bool = False) -> str | None:
         return None
 
 
+def selector_of_row(kind: str, row_name: str, name: str, is_instant: bool = False) -> str | None:
+    """For a row, given one of its names. A `*` that only `row_name` has stands for a number."""
+    selector = selector_for(kind, row_name, is_instant)
+    if "*" in name or "*" not in row_name or not selector:
+        return selector
+    if kind in _BY_REGEX:
+        return selector.replace("\\*", "\\d+")
+    with suppress(XprobeError):
+        if parse_selector(glob := f"{kind}:{row_name}").takes_name(name):
+            return glob
+    return None
+
+
 def short_selector(selector: str, kind: str, name: str, others: Collection[str]) -> str:
     """For a long name that is matched by a regex: a few pieces that no other name has."""
-    if kind not in _BY_REGEX or len(name) <= _SHORT_ENOUGH:
+    if kind not in _BY_REGEX or len(name) <= _SHORT_ENOUGH or "\\d+" in selector:
         return selector
     words = {found[0]: found.start() for found in reversed(list(re.finditer(r"\w+", name)))}
     # Its function's own name, as a C++ signature has it, says most to a reader.

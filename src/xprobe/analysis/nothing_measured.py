@@ -16,7 +16,7 @@ def nothing_matched(
     hints = []
     held: Counter[str] = Counter()
     for shape in shapes.all:
-        held[f"{shape.kind} {shape.name}"] += shape.events
+        held[f"{shape.kind} {shape.row_name}"] += shape.events
     counts = [sum(shape.count(s) for shape in shapes.selected_by(s)) for s in query.selectors]
     matched = [
         f"{selector.text} matched {counted(count, 'event')}"

@@ -9,8 +9,9 @@ from xprobe.analysis.measure import Analysis, Question
 from xprobe.analysis.report_charts import Charted
 from xprobe.analysis.report_flames import flame_graphs
 from xprobe.analysis.report_results import Charts, RankFigures, Recording, Report
-from xprobe.analysis.results import MeasureResult
+from xprobe.analysis.results import MeasureResult, Straggler
 from xprobe.analysis.statistics import largest_first
+from xprobe.analysis.straggler import find_straggler
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
@@ -25,10 +26,13 @@ def report(capture: Capture) -> Report:
     measurements = largest_first([*analysis.numbered.values()])
     charts: list[Charts] = []
     by_rank: list[list[RankFigures]] = []
+    straggler: Straggler | Notice | None = None
     if measurements:
         charted = Charted(capture, analysis.numbered, measurements[:_MOST_CHARTED])
         charts = charted.charts()
-        by_rank = charted.by_rank() if _has_several_ranks(capture) else []
+        if _has_several_ranks(capture):
+            by_rank = charted.by_rank()
+            straggler = find_straggler(capture.database, analysis.numbered)
     ranks = {each.rank for row in by_rank for each in row}
     # Each of these steps replaces the tables of the one before.
     result = _result(analysis)
@@ -56,6 +60,8 @@ def report(capture: Capture) -> Report:
         charts=charts,
         by_rank=by_rank,
         ranks=sorted(ranks, key=lambda rank: (rank is None, rank)),
+        straggler=straggler if isinstance(straggler, Straggler) else None,
+        why_no_straggler=straggler.message if isinstance(straggler, Notice) else None,
         explained=explained,
         why_unexplained=why_unexplained,
         flame_graphs=graphs,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from xprobe.analysis.results import Measurement, MeasureResult
+from xprobe.analysis.results import Measurement, MeasureResult, Straggler
 from xprobe.events import Model
 
 
@@ -66,6 +66,8 @@ class Report:
     charts: list[Charts]
     by_rank: list[list[RankFigures]]
     ranks: list[int | None]
+    straggler: Straggler | None
+    why_no_straggler: str | None
     explained: list[Measurement]
     why_unexplained: str | None
     flame_graphs: list[FlameGraph]

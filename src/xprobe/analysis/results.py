@@ -1,5 +1,6 @@
 """The result of `measure`."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
@@ -16,7 +17,9 @@ Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"
 QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # thousandths
 
 
-class Latency(Model):
+# A capture can have 100,000 of these, and a model would take six times the memory.
+@dataclass(frozen=True, slots=True)
+class Latency:
     """With no samples, all but `total` are null."""
 
     min: int | None
@@ -32,7 +35,7 @@ class Latency(Model):
     @classmethod
     def of(cls, count: int, total: int, least: int, most: int, quantiles: list[int]) -> "Latency":
         if not count:
-            return cls.model_validate(dict.fromkeys(cls.model_fields) | {"total": 0})
+            return cls(min=None, mean=None, max=None, total=0, **dict.fromkeys(QUANTILES))
         ranked = dict(zip(QUANTILES, quantiles, strict=True))
         return cls(min=least, mean=total / count, max=most, total=total, **ranked)
 
@@ -47,6 +50,8 @@ class Instance(Model):
     tid: int
     start_ns: int
     latency_ns: int
+    # Its full name, where that numbers itself.
+    name: str | None = None
     # From `explain`. The breakdown has every one of PARTS, and adds up to the latency.
     breakdown_ns: dict[str, int] | None = None
     cause: str | None = None
@@ -211,8 +216,10 @@ class Straggler(Model):
     evidence: Literal["slowest", "waits_least"]
     p50_ns: int
     others_p50_ns: int
-    # The difference of the two, over all the instances.
+    # The difference of their totals in the span: what each of the others loses.
     excess_ns: int
+    # What follows "Rank N is the straggler:".
+    text: str
 
 
 class CaptureQuality(Model):

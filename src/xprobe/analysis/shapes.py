@@ -5,12 +5,15 @@ SQL then sees only shape numbers.
 """
 
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from xprobe.analysis.row_names import row_names
 from xprobe.analysis.statements import statement
+from xprobe.capture.database import create_table, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 from xprobe.events import HOST_CLOCK, Probe
@@ -19,7 +22,7 @@ from xprobe.target.file_names import names_of
 from xprobe.target.names import FunctionName
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shape:
     """Events that no selector can tell apart, but by phase."""
 
@@ -38,11 +41,8 @@ class Shape:
     instants: int
     correlated: int
     without_span_id: int
-
-    @property
-    def row_name(self) -> str:
-        """The name that results show, which names that number themselves share."""
-        return re.sub(r"^ProfilerStep#\d+$", "ProfilerStep#*", self.name)
+    # The name that results show, which names that number themselves share.
+    row_name: str
 
     @property
     def events(self) -> int:
@@ -56,7 +56,7 @@ class Shape:
 class Shapes:
     """Creates the table `shapes`, and the view `shaped`: events with a shape number."""
 
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, selectors: Sequence[Selector] = ()) -> None:
         self._capture = capture
         database = capture.database
         database.execute(statement("shapes"))
@@ -66,21 +66,33 @@ class Shapes:
             for probe in source.probes
             if probe.id is not None
         }
-        rows = database.execute(
-            "SELECT * EXCLUDE (label, id_scope) FROM shapes ORDER BY shape"
-        ).fetchall()
+        self._name_rows(selectors)
+        rows = fetch_rows(database, "SELECT * EXCLUDE (label, id_scope) FROM shapes ORDER BY shape")
         self.all = [
             Shape(
                 shape,
                 source,
-                kind,
-                name,
+                sys.intern(kind),
+                sys.intern(name),
                 probes.get((source, kind, probe)),
                 clock or HOST_CLOCK,
                 *rest,
             )
             for shape, source, kind, name, probe, clock, *rest in rows
         ]
+
+    def _name_rows(self, selectors: Sequence[Selector]) -> None:
+        """Fills in the column `row_name`, where it is not the name."""
+        database = self._capture.database
+        rows = database.execute(statement("runs_of_names")).fetchall()
+        shared = row_names({(kind, name): runs for kind, name, runs in rows}, selectors)
+        if shared:
+            columns = dict.fromkeys(("kind", "name", "row_name"), "VARCHAR")
+            create_table(database, "renamed", columns, [(*key, to) for key, to in shared.items()])
+            database.execute(
+                "UPDATE shapes SET row_name = renamed.row_name FROM renamed "
+                "WHERE shapes.kind = renamed.kind AND shapes.name = renamed.name"
+            )
 
     def selected_by(self, selector: Selector) -> list[Shape]:
         return [shape for shape in self.all if _selects(selector, shape)]
@@ -123,7 +135,8 @@ def _parsed(text: str) -> Selector | None:
 
 def selects_probe(selector: Selector, probe: Probe) -> bool:
     """Whether it would select that probe's events."""
-    shape = Shape(0, 0, probe.kind, probe.name, probe, HOST_CLOCK, None, None, None, *[0] * 5)
+    kind, name = probe.kind, probe.name
+    shape = Shape(0, 0, kind, name, probe, HOST_CLOCK, None, None, None, 0, 0, 0, 0, 0, name)
     return _selects(selector, shape)
 
 

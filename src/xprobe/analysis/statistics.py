@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import duckdb
@@ -9,13 +10,13 @@ import duckdb
 from xprobe.analysis.results import QUANTILES, Instance, Key, Latency, Measurement
 from xprobe.analysis.shapes import Shape
 from xprobe.analysis.statements import statement
-from xprobe.capture.database import Database, create_table
+from xprobe.capture.database import Database, create_table, fetch_rows
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Bucket
 
 # A pair takes its name and place from its end, which for a launch is the kernel.
 _KEYS: dict[Key, str] = {
-    "name": "coalesce(finish.name, origin.name)",
+    "name": "coalesce(finish.row_name, origin.row_name)",
     "pid": "samples.pid",
     "tid": "samples.tid",
     "rank": "ranks.rank",
@@ -24,6 +25,7 @@ _KEYS: dict[Key, str] = {
     "depth": "samples.depth",
     "range": "placed.range",
 }
+_IDENTITY = attrgetter("kind", *_KEYS)
 _KEY_JOINS = """JOIN shapes AS origin ON origin.shape = grouped.shape
 LEFT JOIN shapes AS finish ON finish.shape = end_shape
 LEFT JOIN ranks ON ranks.source = origin.source AND ranks.pid = samples.pid"""
@@ -60,11 +62,14 @@ def summarise(
             ["Every ts_ns must be in nanoseconds, on one clock."],
         ) from None
     instances: dict[int, list[Instance]] = {}
-    for number, *row in database.execute(statement("slowest", slowest=slowest)).fetchall():
-        instance = Instance(**dict(zip(Instance.model_fields, row, strict=False)))
+    slowest_rows = fetch_rows(database, statement("slowest", slowest=slowest))
+    for number, pid, tid, start_ns, latency_ns, numbered_name in slowest_rows:
+        instance = Instance(pid=pid, tid=tid, start_ns=start_ns, latency_ns=latency_ns)
+        if numbered_name:
+            instance.name = numbered_name
         instances.setdefault(number, []).append(instance)
     measurements = {}
-    for number, key, *figures in database.execute("FROM figures").fetchall():
+    for number, key, *figures in fetch_rows(database, "FROM figures"):
         fields = groups[key.pop("base")].fields | key if by else groups[key].fields
         measurements[number] = _measurement(fields, instances.get(number, []), *figures)
     if len(measurements) == 1:
@@ -81,7 +86,8 @@ def largest_first(measurements: Sequence[Measurement]) -> list[Measurement]:
 
 
 def identity(measurement: Measurement) -> tuple[object, ...]:
-    return measurement.kind, *(getattr(measurement, key) for key in _KEYS)
+    fields: tuple[object, ...] = _IDENTITY(measurement)
+    return fields
 
 
 def clocks_differ(first: str, second: str) -> XprobeError:

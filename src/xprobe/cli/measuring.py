@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from xprobe import quick_exit
-from xprobe.analysis.aggregates import measure_summaries
+from xprobe.analysis.aggregates import measure_summaries, under_row_names
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
 from xprobe.capture.claims import claim_unused
@@ -17,6 +17,7 @@ from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.capture.writer import CaptureWriter
 from xprobe.cli.live import Live
+from xprobe.collectors.bounded import merge_summaries
 from xprobe.errors import Code, XprobeError
 from xprobe.text import valid_unicode
 
@@ -38,7 +39,8 @@ def measure_live(
         try:
             if live.options.aggregate:
                 source = Source("the recording", recording.header, recording.footer)
-                return measure_summaries(recording.summaries, source)
+                summaries = under_row_names(recording.summaries, question.query.selectors)
+                return measure_summaries(merge_summaries(summaries), source)
             with live.output.read([path], None) as capture:
                 result = analyse(capture, question)
             if live.output.as_json:

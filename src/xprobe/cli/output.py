@@ -98,5 +98,5 @@ def print_document(document: str) -> None:
             "\x7f", "\\u007f"
         )
     quick_exit.leave_stdout_alone()
-    sys.stdout.write(document + "\n")
+    print(document)
     sys.stdout.flush()

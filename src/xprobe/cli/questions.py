@@ -66,4 +66,5 @@ def show(
         if not any(each.approximate for each in result.measurements):
             print_quality(console, result.capture)
 
-    return output.result(result, render, result.warnings, judge(result, limits))
+    verdict = judge(result, question.query.spans, limits)
+    return output.result(result, render, result.warnings, verdict)

@@ -18,7 +18,6 @@ from xprobe.analysis.results import (
 )
 from xprobe.events import Model
 from xprobe.render.histogram import print_histogram
-from xprobe.render.straggler import print_straggler
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
 from xprobe.text import counted, shorten
 from xprobe.units import format_duration
@@ -74,8 +73,10 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
         print_rest(console, len(measurements) - MOST_ROWS)
         if len(measurements) == 1:
             _print_detail(console, measurements[0], first_look)
-    if result.straggler:
-        print_straggler(console, result.straggler)
+    if straggler := result.straggler:
+        console.print()
+        heading = plain(f"Rank {straggler.rank} is the straggler: ", "bold")
+        print_line(console, heading, straggler.text)
     # Samples are shown as hot spots.
     if instants := [each for each in result.instants if each.kind != "sample"]:
         _print_instants(console, instants, _ROWS_A_KIND if first_look else MOST_ROWS)
@@ -152,6 +153,8 @@ def _print_detail(console: Console, measurement: Measurement, first_look: bool) 
     print_line(console, f"match: {measurement.match} (confidence: {measurement.confidence})")
     for each in measurement.slowest[:3]:
         where = f"pid {each.pid}, tid {each.tid}, at {each.start_ns} ns"
+        if each.name:
+            where = f"{shorten(each.name, 60)}, {where}"
         print_line(console, f"slowest: {format_duration(each.latency_ns)} ", plain(where, "dim"))
 
 

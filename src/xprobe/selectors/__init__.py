@@ -2,7 +2,14 @@
 
 from xprobe.selectors.fields import quote
 from xprobe.selectors.grammar import parse_selector
-from xprobe.selectors.matching import ANY, PYTHON_KINDS, Boundary, Pattern, Selector
+from xprobe.selectors.matching import (
+    ANY,
+    PYTHON_KINDS,
+    Boundary,
+    Pattern,
+    Selector,
+    without_operator_ids,
+)
 from xprobe.selectors.query import Query
 
 __all__ = [
@@ -14,4 +21,5 @@ __all__ = [
     "Selector",
     "parse_selector",
     "quote",
+    "without_operator_ids",
 ]

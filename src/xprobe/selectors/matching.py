@@ -11,6 +11,8 @@ Boundary = Literal["begin", "end"]
 # Those that come from inside an interpreter.
 PYTHON_KINDS = ("python", "gc", "span", "mark")
 GPU_WORK = ("kernel", "memcpy", "memset", "page_migration", "page_fault")
+# What PyTorch's `emit_nvtx` adds to an operator's name to number it. Its `sizes` are kept.
+_OPERATOR_IDS = re.compile(r", (?:(?:stashed )?seq|op_id) = -?\d+|, input_op_ids = \[[^][]*\]")
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,13 @@ class Selector:
         return self if self.boundary or self.is_instant else replace(self, boundary=boundary)
 
     def takes_name(self, name: str) -> bool:
+        """A PyTorch operator also goes by its name without its numbers."""
+        if self._takes_as_written(name):
+            return True
+        operator = without_operator_ids(name)
+        return operator != name and self._takes_as_written(operator)
+
+    def _takes_as_written(self, name: str) -> bool:
         if self.name_regex and not is_found(self.name_regex, name):
             return False
         if self.scope is None:
@@ -111,6 +120,10 @@ class Selector:
         if phase == "instant":
             return self.variant != "range"
         return self.variant != "mark" and self.boundary in (None, phase)
+
+
+def without_operator_ids(name: str) -> str:
+    return _OPERATOR_IDS.sub("", name)
 
 
 def _without_label(name: str) -> str:

@@ -3,7 +3,7 @@
 CREATE OR REPLACE TABLE {table} AS
 WITH ranges AS (
     SELECT
-        source, pid, tid, start_ns, start_shape, end_shape, name AS range,
+        source, pid, tid, start_ns, start_shape, end_shape, row_name AS range,
         -- One with no end is still open, unless its end may have been dropped, or it is a native
         -- function, which an exception may have left.
         coalesce(samples.end_ns, if(kind = 'function', NULL, {open_until})) AS end_ns

@@ -1,9 +1,10 @@
--- `label` numbers each kind and name: the unit that a measurement is made for.
+-- `label` numbers each kind and name. A measurement is made for each kind and `row_name`.
 CREATE OR REPLACE TABLE shapes AS
 SELECT
     (row_number() OVER (ORDER BY source, kind, name, probe, clock, device, stream, facet) - 1)::INTEGER
         AS shape,
     *,
+    name AS row_name,
     dense_rank() OVER (ORDER BY kind, name)::INTEGER AS label,
     dense_rank() OVER (ORDER BY source, kind)::INTEGER AS id_scope
 FROM (

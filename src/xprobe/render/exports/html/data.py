@@ -61,6 +61,8 @@ def page_data(report: Report) -> str:
             "parts": PARTS,
             "quality": result.capture,
             "launch_latency": gpu and gpu.launch_latency,
+            "straggler": report.straggler,
+            "why_no_straggler": report.why_no_straggler,
             "why_unexplained": report.why_unexplained,
         }
     )

@@ -1,7 +1,16 @@
 // Ranks side by side. Only durations are compared, so the ranks may be on any hosts.
 
-// A rank is marked once it is this many times the middle rank.
-const NOTABLE_RATIO = 1.2;
+function isStraggler(row, rank) {
+  const { straggler } = report;
+  return straggler?.rank === rank && straggler.kind === row.kind && straggler.name === row.name;
+}
+
+function stragglerSentence() {
+  const { straggler, why_no_straggler } = report;
+  if (!straggler) return html("p", { class: "straggler" }, why_no_straggler);
+  const heading = html("strong", {}, `Rank ${straggler.rank} is the straggler: `);
+  return html("p", { class: "straggler" }, heading, straggler.text);
+}
 
 function rankTable(key) {
   const { ranks, by_rank, measurements } = report;
@@ -11,14 +20,14 @@ function rankTable(key) {
     const middle = values[Math.ceil(values.length / 2) - 1];
     const ratio = values.length > 1 && middle > 0 ? values.at(-1) / middle : undefined;
     const byRank = new Map(figures.map((each) => [each.rank ?? null, each]));
-    return { ...measurements.shown[at], byRank, middle, ratio, most: values.at(-1) };
+    return { ...measurements.shown[at], byRank, ratio, most: values.at(-1) };
   });
   const rankColumn = (rank) =>
     figureColumn(
       rank === null ? "no rank" : `rank ${rank}`,
       (row) => row.byRank.get(rank)?.[key],
       (value, row) => {
-        const isHigh = row.ratio !== undefined && value >= NOTABLE_RATIO * row.middle;
+        const isHigh = isStraggler(row, rank);
         const style = { "--share": percent(row.most > 0 ? Math.max(value, 0) / row.most : 0) };
         const title = `count ${number(row.byRank.get(rank).count)}`;
         return html("span", { class: isHigh ? "meter high" : "meter", style, title }, show(value));
@@ -36,13 +45,14 @@ function rankTable(key) {
 function ranksSection() {
   const { ranks, by_rank, measurements } = report;
   if (ranks.count < 2) return null;
-  const body = html("div", {}, rankTable("p50"));
-  const keys = Object.fromEntries(["p50", "p99", "max", "total", "count"].map((key) => [key, key]));
+  const body = html("div", {}, rankTable("total"));
+  const keys = Object.fromEntries(["total", "p50", "p99", "max", "count"].map((key) => [key, key]));
   return section(
     "ranks",
     "Ranks",
+    stragglerSentence(),
     note(
-      `A rank is marked where it is ${NOTABLE_RATIO}× the middle rank or more. An empty cell has no spans. `,
+      "The straggler is marked in the span that shows it. An empty cell has no spans. ",
       "In a collective, the ranks that wait look slow, and the late one looks fast.",
     ),
     choice("Compare", keys, (key) => refill(body, rankTable(key))),

@@ -1,0 +1,92 @@
+"""Names that number themselves, such as `ProfilerStep#12`, share one row of a result."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from xprobe.selectors import Selector, without_operator_ids
+
+# A kind, and a name.
+Label = tuple[str, str]
+
+_PROFILER_STEP = re.compile(r"ProfilerStep#\d+")
+# A word that programs count by, also as part of a longer name, and then its number.
+_COUNTER = re.compile(
+    r"((?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:step|iter|iteration|(?:mini|micro)?batch|epoch|frame|round|request)[ _#:=\[(-]{0,3})"
+    r"(\d{1,19})(?!\d)"
+)
+_HASH_NUMBER = re.compile(r"(#)\d+$")
+# With fewer, `step_1` to `step_3` may be the stages of a script.
+_FEWEST_THAT_RUN_ONCE = 4
+# With as many, they count something even if each is repeated, as batches are in each epoch.
+_FEWEST_THAT_REPEAT = 32
+
+
+def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[Label, str]:
+    """For each name that numbers itself, the name of its row, in which `*` stands for a number.
+
+    `runs` says how often each name ran in one process. A name that a selector picks out by its
+    number keeps a row of its own.
+    """
+    made_up = {label: count for label, count in runs.items() if _has_made_up_names(label[0])}
+    shared = _counters(made_up) | _numbered_by_pytorch(made_up)
+    picked_out: set[Label] = set()
+    taken_with_others: set[Label] = set()
+    for selector in selectors:
+        taken = [
+            (kind, name)
+            for kind, name in shared
+            if kind == selector.kind and selector.takes_name(name)
+        ]
+        if len(taken) == 1 and not selector.takes_name(_renumbered(taken[0][1])):
+            picked_out.update(taken)
+        else:
+            taken_with_others.update(taken)
+    for label in picked_out - taken_with_others:
+        del shared[label]
+    return shared
+
+
+def _has_made_up_names(kind: str) -> bool:
+    """A program makes up these names as it runs, whereas a function's is fixed."""
+    return kind in ("span", "mark", "nvtx") or "." in kind
+
+
+def _numbered_by_pytorch(runs: Mapping[Label, int]) -> dict[Label, str]:
+    shared = {}
+    for kind, name in runs:
+        operator = without_operator_ids(name)
+        if _PROFILER_STEP.fullmatch(operator):
+            shared[kind, name] = "ProfilerStep#*"
+        elif operator != name:
+            shared[kind, name] = operator
+    return shared
+
+
+def _counters(runs: Mapping[Label, int]) -> dict[Label, str]:
+    """Names that only look numbered must behave so too: `layer#3` of every step is its own row."""
+    families: dict[Label, list[str]] = {}
+    for kind, name in runs:
+        starred = _HASH_NUMBER.sub(r"\1*", _COUNTER.sub(r"\1*", name))
+        if starred != name and "*" not in name:
+            families.setdefault((kind, starred), []).append(name)
+    return {
+        (kind, name): starred
+        for (kind, starred), names in families.items()
+        if _counts_something(names, max(runs[kind, each] for each in names))
+        for name in names
+    }
+
+
+def _counts_something(names: list[str], most_runs: int) -> bool:
+    numbers = [int(number) for name in names for _, number in _COUNTER.findall(name)]
+    # `batch_8`, `batch_16` and so on are sizes.
+    if numbers and all(number.bit_count() == 1 for number in numbers):
+        return False
+    if most_runs > 1:
+        return bool(numbers) and len(names) >= _FEWEST_THAT_REPEAT
+    return len(names) >= _FEWEST_THAT_RUN_ONCE
+
+
+def _renumbered(name: str) -> str:
+    return re.sub(r"\d+", lambda found: "101" if found[0].startswith("9") else "909", name)
