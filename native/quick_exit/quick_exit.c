@@ -36,6 +36,7 @@ static const int CRASHES[] = {SIGABRT, SIGSEGV, SIGBUS};
 static struct sigaction earlier[NSIG];
 static bool is_handled[NSIG];
 static pid_t owner;
+static int error_fd = STDERR_FILENO;
 static rlim_t memory_limit;
 static volatile sig_atomic_t is_ending, has_run_out;
 
@@ -76,7 +77,7 @@ static _Noreturn void finish(const struct report *report) {
             remove_tree(AT_FDCWD, xp_temporary_paths[at], 0);
     if (!xp_has_printed_result)
         say(STDOUT_FILENO, report->to_stdout);
-    say(STDERR_FILENO, report->to_stderr);
+    say(error_fd, report->to_stderr);
     while (xp_command_pid && waitpid(xp_command_pid, NULL, 0) < 0 && errno == EINTR)
         continue;
     _exit(1);
@@ -112,7 +113,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
         return;
     }
     has_run_out = true;
-    if (gettid() == owner) {
+    if (gettid() == owner || !is_handled[SIGTERM]) {
         is_ending = true;
         finish(&xp_out_of_memory);
     }
@@ -136,18 +137,27 @@ XP_EXPORT void xp_quick_exit_enable(void) {
     for (size_t at = 0; at < sizeof(STOPS) / sizeof(*STOPS); at++)
         if (STOPS[at] != SIGHUP || !is_under_nohup)
             handle(STOPS[at], on_stop);
+}
+
+/* This lasts through a recording too, which is made to survive xprobe's sudden death. */
+XP_EXPORT void xp_quick_exit_catch_crashes(void) {
+    owner = getpid();
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur == RLIM_INFINITY)
         return;
     memory_limit = limit.rlim_cur;
+    /* Standard error is redirected while bcc compiles. */
+    int copy = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    error_fd = copy < 0 ? STDERR_FILENO : copy;
     for (size_t at = 0; at < sizeof(CRASHES) / sizeof(*CRASHES); at++)
         handle(CRASHES[at], on_crash);
 }
 
 XP_EXPORT void xp_quick_exit_disable(void) {
-    for (int number = 1; number < NSIG; number++) {
-        if (is_handled[number])
-            sigaction(number, &earlier[number], NULL);
-        is_handled[number] = false;
+    for (size_t at = 0; at < sizeof(STOPS) / sizeof(*STOPS); at++) {
+        if (is_handled[STOPS[at]])
+            sigaction(STOPS[at], &earlier[STOPS[at]], NULL);
+        is_handled[STOPS[at]] = false;
     }
+    xp_command_pid = 0;
 }

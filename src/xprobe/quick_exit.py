@@ -1,8 +1,7 @@
 """Lets SIGINT, SIGTERM and SIGHUP end an analysis at once, whatever it is doing.
 
 While this is enabled, a native handler removes the temporary paths, prints a report that was
-written beforehand, and exits with 1. No Python runs, so it is never enabled during a recording. The
-same happens if a library crashes for want of address space.
+written beforehand, and exits with 1. No Python runs, so it is never enabled during a recording.
 """
 
 import ctypes
@@ -59,6 +58,12 @@ def enable(command_pid: int = 0) -> None:
 def disable() -> None:
     if handler := _handler():
         handler.library.xp_quick_exit_disable()
+
+
+def catch_crashes() -> None:
+    """From now on, a library that crashes for want of address space ends xprobe in the same way."""
+    if handler := _handler():
+        handler.library.xp_quick_exit_catch_crashes()
 
 
 def leave_stdout_alone() -> None:

@@ -89,6 +89,7 @@ signal.pause()
 def test_a_crash_is_put_down_to_address_space_only_if_that_is_short(taken, status):
     program = f"""
 import mmap, threading
+quick_exit.catch_crashes()
 quick_exit.enable()
 kept = mmap.mmap(-1, {taken} << 20)
 threading.Thread(target=os.abort).start()

@@ -29,6 +29,7 @@ def start() -> NoReturn:
         conserve_address_space()
         quick_exit.set_report("interrupted", *_report(interrupted, as_json))
         quick_exit.set_report("out_of_memory", *_report(out_of_memory(), as_json))
+        quick_exit.catch_crashes()
         if next((word for word in arguments if not word.startswith("-")), None) in _ANALYSES:
             quick_exit.enable()
         try:

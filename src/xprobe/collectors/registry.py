@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from xprobe.collectors.protocol import Check, Collector, Listing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.exhaustion import as_exhaustion
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process import Process
 from xprobe.text import listing
@@ -20,7 +21,7 @@ def blamed_on(collector: str) -> Iterator[None]:
     except XprobeError:
         raise
     except Exception as error:
-        raise XprobeError(
+        raise as_exhaustion(error) or XprobeError(
             Code.COLLECTOR_FAILED,
             f"The {collector} collector failed: {type(error).__name__}: {error}",
             ["Run again with XPROBE_DEBUG=1 for a traceback to report."],
