@@ -40,7 +40,13 @@ class _Time:
     count: int
     total_ns: int
     p50_ns: int
+    interquartile_ns: float
     variance: float
+
+    @property
+    def p50_error_ns(self) -> float:
+        """The median's standard error is about this, and a few stalls do not move it."""
+        return self.interquartile_ns / math.sqrt(max(self.count, 1))
 
 
 @dataclass(frozen=True)
@@ -59,10 +65,15 @@ class _Outlier:
         return -difference_ns if self.is_collective else difference_ns
 
     @property
-    def is_steady(self) -> bool:
-        """Whether the medians show it too."""
-        low, high = (self.own, self.others) if self.is_collective else (self.others, self.own)
-        return high.p50_ns - low.p50_ns > _LEAST_DIFFERENCE * self.others.p50_ns
+    def p50_excess_ns(self) -> int:
+        difference_ns = self.own.p50_ns - self.others.p50_ns
+        return -difference_ns if self.is_collective else difference_ns
+
+    @property
+    def shows_in_medians(self) -> bool:
+        error_ns = math.hypot(self.own.p50_error_ns, self.others.p50_error_ns)
+        least_ns = max(_LEAST_DIFFERENCE * self.others.p50_ns, _STANDARD_ERRORS * error_ns)
+        return self.p50_excess_ns > least_ns
 
     @property
     def is_beyond_noise(self) -> bool:
@@ -70,7 +81,8 @@ class _Outlier:
         calmer = min(self.own, self.others, key=lambda each: each.variance)
         error_ns = math.sqrt(2 * calmer.count * calmer.variance)
         is_notable = self.excess_ns > _LEAST_DIFFERENCE * self.others.total_ns
-        return is_notable and (self.is_steady or self.excess_ns > _STANDARD_ERRORS * error_ns)
+        shows_in_totals = self.excess_ns > _STANDARD_ERRORS * error_ns
+        return is_notable and (shows_in_totals or self.shows_in_medians)
 
     @property
     def trust(self) -> int:
@@ -151,7 +163,7 @@ def _comparable(
     steps = [each.count for each in longest]
     if max(steps) - min(steps) > _LEAST_SHARE * min(steps):
         return {label: _cut_to_fewest(times) for label, times in shared.items()}
-    never = {each.rank: _Time(each.rank, 0, 0, 0, 0) for each in longest}
+    never = {each.rank: _Time(each.rank, 0, 0, 0, 0, 0) for each in longest}
     return {
         label: [*(never | {each.rank: each for each in times if each.rank in never}).values()]
         for label, times in spans.items()
@@ -200,16 +212,17 @@ def _straggler(outlier: _Outlier) -> Straggler:
         how = f"It is the last to reach {name}, where it spends {own_time} and they {others_time}"
     else:
         how = f"It spends {own_time} in {name}, and they {others_time}"
-    own_p50, others_p50 = format_duration(own.p50_ns), format_duration(others.p50_ns)
-    medians = f"its median is {own_p50}, and theirs {others_p50}"
     if not others.count:
         detail = "they never run it"
-    elif outlier.is_steady:
-        detail = medians
+    elif 2 * outlier.p50_excess_ns * own.count >= outlier.excess_ns:
+        own_p50, others_p50 = format_duration(own.p50_ns), format_duration(others.p50_ns)
+        detail = f"its median is {own_p50}, and theirs {others_p50}"
     elif own.count > (1 + _LEAST_DIFFERENCE) * others.count:
         detail = f"it runs that {own.count:,} times, and they {others.count:,}"
+    elif outlier.is_collective:
+        detail = "they wait in only some of the calls, so the medians hardly show it"
     else:
-        detail = f"it stalls now and then ({medians})"
+        detail = "it stalls now and then, so the medians hardly show it"
     return Straggler(
         rank=own.rank,
         kind=outlier.kind,

@@ -1,6 +1,7 @@
 -- The latencies behind each `span` of the table `spans_of_rows`, by the rank that ran them.
 SELECT
     span, ranks.rank, count(*), sum(latency_ns), quantile_disc(latency_ns, 0.5),
+    quantile_cont(latency_ns, 0.75) - quantile_cont(latency_ns, 0.25),
     coalesce(var_samp(latency_ns), 0)
 FROM measured
 JOIN (SELECT number, measurement FROM figures) USING (measurement)
