@@ -11,7 +11,7 @@ import pytest
 from xprobe.agent.cupti import probe
 from xprobe.errors import XprobeError
 
-from support import counts, events, selecting, wait_until, warning, xprobe
+from support import counts, events, records, selecting, wait_until, warning, xprobe
 
 privileged = pytest.mark.privileged
 KERNELS = ["-e", "cuda:kernel"]
@@ -116,10 +116,11 @@ def test_graphs_have_only_ids_that_are_right(cuda, start, recording, capture, ve
         ({}, ["arrives", "sets_clock"]),
         ({}, ["arrives", "sets_thread_ids"]),
         ({"STAND_IN_DRIFT_PPM": "1600000"}, ["arrives"]),
+        ({"STAND_IN_DRIFT_PPM": "-40000"}, []),
         (playing(V13_2), ["arrives"]),
         (playing(V12_5), ["sets_buffers"]),
     ],
-    ids=["clock", "thread_ids", "rate", "kinds", "per_thread_buffers"],
+    ids=["clock", "thread_ids", "rate", "slight_rate", "kinds", "per_thread_buffers"],
 )
 def test_a_tool_that_came_first_is_left_alone(cuda, start, environment, moves):
     target = start(cuda.feed, env=os.environ | environment)
@@ -161,6 +162,17 @@ def test_what_an_unseen_tool_leaves_behind_is_reported(cuda, capture):
     said = warnings_of("CUPTI_SHARED", cuda, capture, "cycles", "ask |stand_in_rival_leaves")
     assert "has lost 1 buffer" in said
     assert "1 CUDA record timed by a clock that another tool" in said
+
+
+@pytest.mark.parametrize("ppm", [1_600_000, -100_000])
+def test_nothing_is_kept_once_the_clock_stops_counting_nanoseconds(cuda, capture, ppm):
+    lines = [f"drift {ppm}", "sleep 20", "base", "kernel 0 2600 0 7 1 |timed_in_cycles"]
+    said = warnings_of("CUPTI_SHARED", cuda, capture, *lines)
+    assert "xprobe left it to that tool" in said or "timed by a clock that another tool" in said
+    assert events(capture, kind="kernel") == []
+    assert "CLOCK_ALIGNMENT_FAILED" not in [
+        each["code"] for each in records(capture)[-1]["warnings"]
+    ]
 
 
 @privileged

@@ -10,7 +10,7 @@ enum { CONTEXT_CREATION_US = 200000 };
 int stand_in_is_initialized;
 void (*stand_in_tracer)(const void *, uint64_t);
 CUpti_ActivityThreadIdType stand_in_thread_id_type;
-static int64_t skew_ns, drift_ppm, loaded_ns;
+static int64_t skew_ns, drift_ppm, drifts_since_ns;
 
 static int64_t wall_ns(void) {
     struct timespec now;
@@ -21,17 +21,23 @@ static int64_t wall_ns(void) {
 __attribute__((constructor)) static void load(void) {
     skew_ns = setting("STAND_IN_SKEW_NS");
     drift_ppm = setting("STAND_IN_DRIFT_PPM");
-    loaded_ns = wall_ns();
+    drifts_since_ns = wall_ns();
 }
 
 uint64_t stand_in_now(void) {
     int64_t now = wall_ns();
     return now + __atomic_load_n(&skew_ns, __ATOMIC_RELAXED) +
-           (now - loaded_ns) * drift_ppm / 1000000;
+           (now - __atomic_load_n(&drifts_since_ns, __ATOMIC_RELAXED)) *
+               __atomic_load_n(&drift_ppm, __ATOMIC_RELAXED) / 1000000;
 }
 
 void stand_in_step_clock(int64_t ns) {
     __atomic_fetch_add(&skew_ns, ns, __ATOMIC_RELAXED);
+}
+
+void stand_in_start_drift(int64_t ppm) {
+    __atomic_store_n(&drifts_since_ns, wall_ns(), __ATOMIC_RELAXED);
+    __atomic_store_n(&drift_ppm, ppm, __ATOMIC_RELAXED);
 }
 
 uint32_t stand_in_thread_id(void) {

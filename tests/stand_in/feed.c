@@ -114,6 +114,9 @@ static uint64_t obey(const char *word, const char *name) {
     ON("step") {
         stand_in_step_clock(n[0]);
     }
+    ON("drift") {
+        stand_in_start_drift(n[0]);
+    }
     ON("sleep") {
         usleep(n[0] * 1000);
     }

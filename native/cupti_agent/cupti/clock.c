@@ -15,7 +15,7 @@
 enum { MOST_KNOTS = 8192, READINGS = 4, TOLERANCE_NS = 500, WIDEST_NS = 20000 };
 /* NTP slews by 500 ppm at most. */
 enum { STEP_NS = 50000, DRIFT_DIVISOR = 1000 };
-enum { MILLISECOND_NS = 1000000 };
+enum { MILLISECOND_NS = 1000000, RATE_INTERVAL_NS = 500000 };
 /* A clock that counts from boot is decades away from the wall clock. */
 #define YEAR_NS (UINT64_C(365) * 24 * 3600 * 1000000000)
 
@@ -25,7 +25,7 @@ struct pair {
 
 static struct pair knots[MOST_KNOTS], last;
 static size_t knot_count;
-static bool is_aligned, has_forgotten;
+static bool is_aligned, has_forgotten, has_changed_rate;
 static uint64_t start_ns, jump_from_ns, jump_to_ns;
 
 static bool read_pair(struct pair *best) {
@@ -50,32 +50,47 @@ static uint64_t distance(uint64_t a, uint64_t b) {
     return a > b ? a - b : b - a;
 }
 
-bool xp_clock_is_foreign(void) {
-    uint64_t cupti_ns = 0, raw_before = read_clock(CLOCK_MONOTONIC_RAW);
-    if (xp_cupti.GetTimestamp(&cupti_ns) != CUPTI_SUCCESS || !cupti_ns)
-        return false;
-    /* That is CUPTI's own clock under WSL. */
-    bool is_raw = cupti_ns + MILLISECOND_NS >= raw_before &&
-                  cupti_ns <= read_clock(CLOCK_MONOTONIC_RAW) + MILLISECOND_NS;
-    return !is_raw && distance(cupti_ns, read_clock(CLOCK_REALTIME)) > YEAR_NS;
+/* Reads CUPTI's clock, or gives 0. Returns whether it is the one that CUPTI has under WSL. */
+static bool reads_as_raw(uint64_t *cupti_ns) {
+    uint64_t raw_before = read_clock(CLOCK_MONOTONIC_RAW);
+    if (xp_cupti.GetTimestamp(cupti_ns) != CUPTI_SUCCESS)
+        *cupti_ns = 0;
+    return *cupti_ns + MILLISECOND_NS >= raw_before &&
+           *cupti_ns <= read_clock(CLOCK_MONOTONIC_RAW) + MILLISECOND_NS;
 }
 
-bool xp_clock_has_foreign_rate(void) {
+bool xp_clock_is_foreign(void) {
+    uint64_t cupti_ns = 0;
+    return !reads_as_raw(&cupti_ns) && cupti_ns &&
+           distance(cupti_ns, read_clock(CLOCK_REALTIME)) > YEAR_NS;
+}
+
+/* A daemon slews the wall clock and CLOCK_MONOTONIC alike, so that is never the cause. */
+static bool drifts_over_an_interval(void) {
     struct pair first, second;
     uint64_t began_ns = xp_now_ns();
     if (!read_pair(&first))
         return false;
-    nanosleep(&(struct timespec){.tv_nsec = MILLISECOND_NS}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = RATE_INTERVAL_NS}, NULL);
     if (!read_pair(&second))
         return false;
-    /* That is more than any daemon slews the wall clock by. */
-    int64_t most_drift = (int64_t)(xp_now_ns() - began_ns) / 4;
+    int64_t most_drift = TOLERANCE_NS + (int64_t)(xp_now_ns() - began_ns) / DRIFT_DIVISOR;
     return llabs(second.offset_ns - first.offset_ns) >
            most_drift + first.error_ns + second.error_ns;
 }
 
+bool xp_clock_has_foreign_rate(void) {
+    uint64_t cupti_ns = 0;
+    /* A step may fall into one interval, but not into two. */
+    return !reads_as_raw(&cupti_ns) && drifts_over_an_interval() && drifts_over_an_interval();
+}
+
+bool xp_clock_has_changed_rate(void) {
+    return xp_load(&has_changed_rate, RELAXED);
+}
+
 bool xp_clock_is_foreign_time(uint64_t ns) {
-    return knot_count && distance(ns, (uint64_t)last.cupti_ns) > YEAR_NS;
+    return has_changed_rate || (knot_count && distance(ns, (uint64_t)last.cupti_ns) > YEAR_NS);
 }
 
 static void add_knot(struct pair knot) {
@@ -95,6 +110,7 @@ static void admit_error(struct xp_cuda_status *status, int64_t error_ns) {
 
 void xp_clock_start(struct xp_cuda_status *status) {
     has_forgotten = false;
+    xp_store(&has_changed_rate, false, RELAXED);
     knot_count = start_ns = jump_from_ns = jump_to_ns = 0;
     if (!(is_aligned = read_pair(&last))) {
         status->clock = XP_CLOCK_UNREADABLE;
@@ -107,12 +123,17 @@ void xp_clock_start(struct xp_cuda_status *status) {
 
 void xp_clock_sample(struct xp_cuda_status *status) {
     struct pair now;
-    if (!knot_count || !read_pair(&now) || xp_clock_is_foreign())
+    if (!knot_count || has_changed_rate || !read_pair(&now) || xp_clock_is_foreign())
         return;
     int64_t change = now.offset_ns - last.offset_ns, blur = now.error_ns + last.error_ns;
     int64_t elapsed = now.cupti_ns - last.cupti_ns + change,
             offset = knots[knot_count - 1].offset_ns;
     if (llabs(change) > STEP_NS + blur + elapsed / DRIFT_DIVISOR) {
+        /* A clock that counts something else looks like one that is stepped at every reading. */
+        if (xp_clock_has_foreign_rate()) {
+            xp_store(&has_changed_rate, true, RELAXED);
+            return;
+        }
         is_aligned = false;
         status->clock = XP_CLOCK_STEPPED;
         if (change > 0) {

@@ -12,12 +12,15 @@ bool xp_clock_convert(uint64_t *ns);
 bool xp_clock_is_before_start(uint64_t ns);
 /* Whether a jump of the clock may be part of this span. */
 bool xp_clock_jumps_within(uint64_t start_ns, uint64_t end_ns);
-/* Says whether a record's time is so far off that it must come from another tool's clock. */
+/* Says whether a record's time may come from another tool's clock: it is far off, or CUPTI's clock
+ * has stopped counting nanoseconds. */
 bool xp_clock_is_foreign_time(uint64_t ns);
 
 /* These need no lock. Each says whether a tool has given CUPTI a clock of its own: torch.profiler's
- * counts the CPU's cycles, and stays after it has stopped. The second takes a millisecond. */
+ * counts the CPU's cycles, and stays after it has stopped. The second takes up to a millisecond. */
 bool xp_clock_is_foreign(void);
 bool xp_clock_has_foreign_rate(void);
+/* Whether xp_clock_sample has found such a rate. */
+bool xp_clock_has_changed_rate(void);
 
 #endif

@@ -54,7 +54,8 @@ bool xp_other_tool_came_first(void) {
 }
 
 bool xp_other_tool_has_come(uint64_t own_kinds) {
-    return xp_clock_is_foreign() || xp_enabled_kinds() & TRACERS_KINDS & ~own_kinds ||
+    return xp_clock_is_foreign() || xp_clock_has_changed_rate() ||
+           xp_enabled_kinds() & TRACERS_KINDS & ~own_kinds ||
            has_thread_ids_other_than(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM) || is_unsafe_to_flush();
 }
 
