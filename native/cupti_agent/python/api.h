@@ -33,6 +33,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(void, PyDict_Clear, PyObject *)                                                              \
     X(PyObject *, PyDict_GetItem, PyObject *, PyObject *)                                          \
     X(PyObject *, PyDict_GetItemString, PyObject *, const char *)                                  \
+    X(int, PyDict_Next, PyObject *, ssize_t *, PyObject **, PyObject **)                           \
     X(int, PyDict_SetItemString, PyObject *, const char *, PyObject *)                             \
     X(void, PyErr_Clear, void)                                                                     \
     X(int, PyErr_ExceptionMatches, PyObject *)                                                     \
@@ -50,6 +51,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(void *, PyLong_AsVoidPtr, PyObject *)                                                        \
     X(PyObject *, PyLong_FromVoidPtr, const void *)                                                \
     X(PyObject *, PyMarshal_ReadObjectFromString, const char *, ssize_t)                           \
+    X(PyObject *, PyModule_GetFilenameObject, PyObject *)                                          \
     X(PyObject *, PyObject_CallFunctionObjArgs, PyObject *, ...)                                   \
     X(PyObject *, PyObject_CallMethod, PyObject *, const char *, const char *, ...)                \
     X(PyObject *, PyObject_GetAttr, PyObject *, PyObject *)                                        \

@@ -103,9 +103,10 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
     bool is_shown = function.flags & XP_FUNCTION_SELECTED &&
                     (function.flags & XP_FUNCTION_REVEALS || !is_hidden(thread));
     struct xp_call fresh = {.frame = frame, .function = function};
-    if (is_shown && function.name && xp_python.options & XP_LABEL_ARGS)
+    bool has_frame = !(function.flags & XP_FUNCTION_CYTHON);
+    if (is_shown && has_frame && function.name && xp_python.options & XP_LABEL_ARGS)
         fresh.label = label_of(function, code);
-    if (is_shown && function.flags & XP_FUNCTION_RESUMABLE &&
+    if (is_shown && has_frame && function.flags & XP_FUNCTION_RESUMABLE &&
         xp_py.minor >= XP_FIRST_WITH_MONITORING)
         fresh.watcher = watch_generator(frame);
     struct xp_call *call = XP_LIKELY(xp_python.epoch) ? xp_frames_add(frame) : NULL;

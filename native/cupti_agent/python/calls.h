@@ -36,6 +36,11 @@ xp_call_write_quickly(struct xp_function function, uint16_t flags, uint64_t id, 
     return has_room;
 }
 
+/* Calibration takes the short way if recorded calls will. */
+static inline bool xp_call_imitates_usual(struct xp_function function) {
+    return function.flags == XP_FUNCTION_CALIBRATES && !xp_hit_costs.are_counted;
+}
+
 static inline __attribute__((always_inline)) void
 xp_call_start(const void *frame, struct xp_function function, PyObject *code) {
     bool is_usual = function.flags == XP_FUNCTION_SELECTED && function.name && xp_own_thread &&
@@ -48,6 +53,10 @@ xp_call_start(const void *frame, struct xp_function function, PyObject *code) {
         if (XP_LIKELY(
                 xp_call_write_quickly(function, 0, call->span.id = ++xp_python.last_span_id, 0)))
             return;
+    }
+    if (xp_call_imitates_usual(function) && (call = xp_frames_add(frame))) {
+        call->span.start_ns = xp_quick_now_ns();
+        return;
     }
     xp_call_start_in_full(frame, function, code);
 }

@@ -16,6 +16,7 @@ struct xp_call {
     /* For a function that hides or reveals. */
     uint64_t rules_since_ns;
     const void *outer_ruling_frame;
+    uint32_t depth; /* only in an entry that counts a Cython function's open calls */
 };
 
 /* Open addressing, at most half full. */

@@ -4,11 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "python/cython.h"
 #include "python/regex.h"
 #include "python/session.h"
 #include "python/text.h"
 
-enum { ROUNDS = (1 << 14) - 1, DEEPEST_NESTING = 16, FIRST_WITH_QUALNAME = 11 };
+enum { ROUNDS = (1 << 13) - 1, DEEPEST_NESTING = 16, FIRST_WITH_QUALNAME = 11 };
 enum { GLOBS, INCLUDE, EXCLUDE, QUALNAMES };
 /* The name that nvtx/package.py gives itself. */
 static const char NVTX_PACKAGE_MODULE[] = "xprobe._nvtx";
@@ -243,10 +244,12 @@ static unsigned read_decoration(PyObject *code) {
 }
 
 static void name_function(struct xp_function *function, const struct module *module, PyObject *code,
-                          const char *qualname) {
+                          const char *qualname, bool is_by_runs) {
     struct xp_name whole;
     join(&whole, &module->name, qualname);
-    if (xp_python.options & (XP_LABEL_FILE | XP_LABEL_LINE)) {
+    if (is_by_runs) {
+        xp_name_add(&whole, " (each run)");
+    } else if (xp_python.options & (XP_LABEL_FILE | XP_LABEL_LINE)) {
         xp_name_add(&whole, " (");
         xp_name_add_attribute(&whole, code, "co_filename");
         if (xp_python.options & XP_LABEL_LINE)
@@ -263,7 +266,13 @@ static struct xp_function judge(PyObject *code, PyObject *rules) {
     struct module module;
     struct xp_name qualname;
     module.rules = rules;
-    read_module(&module, xp_py.PyEval_GetGlobals());
+    bool is_cython = xp_cython_is_running(code);
+    if (is_cython) {
+        module.name.bytes = module.main_name.bytes = 0;
+        xp_cython_add_module(&module.name, code);
+    } else {
+        read_module(&module, xp_py.PyEval_GetGlobals());
+    }
     if (strcmp(module.name.chars, XP_PYTHON_ANNOTATIONS_MODULE) == 0) {
         find_scope();
         return function;
@@ -281,14 +290,19 @@ static struct xp_function judge(PyObject *code, PyObject *rules) {
     bool is_chosen = !is_left_out && is_selected(&module, qualname.chars) &&
                      (rule == XP_FUNCTION_REVEALS || is_included(&module, qualname.chars));
     function.flags = is_left_out ? XP_FUNCTION_HIDES : rule;
+    bool is_resumable = xp_py_number(code, "co_flags") & CO_RESUMABLE;
+    /* What Cython tells a profile hook of a yield is just what it tells of a return. */
+    bool is_by_runs = is_cython && is_resumable && xp_py.minor < XP_FIRST_WITH_MONITORING;
     if (is_chosen)
         declare(XP_ENTRY_RAN, &module, code, &qualname);
     if (is_chosen && rule != XP_FUNCTION_HIDES) {
         function.flags |= XP_FUNCTION_SELECTED;
-        name_function(&function, &module, code, qualname.chars);
+        name_function(&function, &module, code, qualname.chars, is_by_runs);
     }
-    if (function.flags && xp_py_number(code, "co_flags") & CO_RESUMABLE)
+    if (function.flags && is_resumable && !is_by_runs)
         function.flags |= XP_FUNCTION_RESUMABLE;
+    if (function.flags && is_cython)
+        function.flags |= XP_FUNCTION_CYTHON;
     return function;
 }
 

@@ -13,12 +13,13 @@ enum xp_function_flag {
     XP_FUNCTION_RESUMABLE = 8,
     XP_FUNCTION_CALIBRATES = 16,
     XP_FUNCTION_UNJUDGED = 32, /* for now, since the hooks are being changed */
+    XP_FUNCTION_CYTHON = 64,
     XP_FUNCTION_RULES = XP_FUNCTION_HIDES | XP_FUNCTION_REVEALS,
 };
 
 /* The two names are numbers in the registry. */
 struct xp_function {
-    uint64_t flags : 6, round : 14, name : 22, main_name : 22;
+    uint64_t flags : 7, round : 13, name : 22, main_name : 22;
 };
 
 extern struct xp_functions {

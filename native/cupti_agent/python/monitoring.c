@@ -2,6 +2,7 @@
 #include "python/monitoring.h"
 
 #include "python/calls.h"
+#include "python/cython.h"
 
 /* The others are set aside for debuggers, coverage, profilers and optimisers. */
 static const int SPARE_TOOLS[] = {4, 3};
@@ -18,6 +19,21 @@ static inline const void *current_frame(void) {
 
 enum event { START, RETURN, UNWIND, RESUME, THROW, YIELD };
 
+/* It never asks for an event to be disabled: Cython would take a yield's answer for the return's.
+ */
+static PyObject *on_cython(enum event event, struct xp_function function, PyObject *code) {
+    bool rules = function.flags & XP_FUNCTION_RULES;
+    if (event == START)
+        xp_cython_start(current_frame(), function, code);
+    else if (event == RETURN || event == UNWIND)
+        xp_cython_finish(current_frame(), function, code, event == UNWIND);
+    else if (rules && event == YIELD)
+        xp_call_suspend(xp_cython_generator(code));
+    else if (rules)
+        xp_call_resume(xp_cython_generator(code), function);
+    return xp_py._Py_NoneStruct;
+}
+
 /* None is immortal, and so needs no new reference. */
 static inline __attribute__((always_inline)) PyObject *
 on(enum event event, PyObject *const *arguments, ssize_t count) {
@@ -26,6 +42,8 @@ on(enum event event, PyObject *const *arguments, ssize_t count) {
     struct xp_function function = xp_function_of(arguments[0]);
     if (function.flags & XP_FUNCTION_UNJUDGED)
         return xp_py._Py_NoneStruct;
+    if (function.flags & XP_FUNCTION_CYTHON)
+        return on_cython(event, function, arguments[0]);
     if (!(event >= RESUME ? function.flags & XP_FUNCTION_RULES : function.flags))
         return event == UNWIND || event == THROW ? xp_py._Py_NoneStruct : xp_py_keep(disable);
     if (event == START)

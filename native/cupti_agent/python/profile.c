@@ -5,6 +5,7 @@
 
 #include "core/own_threads.h"
 #include "python/calls.h"
+#include "python/cython.h"
 
 enum { CALL = 0, RETURN = 3, C_CALL = 4 };
 enum { RETURN_VALUE = 83, RESUME = 151, PATIENCE_MS = 50 };
@@ -125,6 +126,10 @@ static int on_event(PyObject *self, PyObject *frame, int what, PyObject *value) 
     struct xp_function function = xp_function_of(code);
     if (!function.flags || function.flags & XP_FUNCTION_UNJUDGED)
         count_idle_hit();
+    else if (function.flags & XP_FUNCTION_CYTHON && what == CALL)
+        xp_cython_start(xp_py.PyEval_GetFrame(), function, code);
+    else if (function.flags & XP_FUNCTION_CYTHON)
+        xp_cython_finish(xp_py.PyEval_GetFrame(), function, code, !value);
     else if (function.flags & XP_FUNCTION_RESUMABLE)
         on_resumable(frame, code, function, what, value);
     else if (what == CALL)
