@@ -1,10 +1,20 @@
 """Keeps account of the times when code may have run without its probes, and of holds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from xprobe.events import Notice
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
+
+
+def probed_late(files: Iterable[str], what_happened: str) -> Notice:
+    names = sorted(files)
+    message = (
+        f"{listing(names)} {what_happened}, so its first calls may be missing, and all those of a "
+        "brief process. A binary that is named by its path is probed beforehand."
+    )
+    return Notice(code="PROBED_LATE", message=message, names=names)
 
 
 @dataclass
@@ -30,13 +40,10 @@ class Gaps:
             )
             message = " ".join([message, *sorted(self.reasons)])
             notices.append(Notice(code="PROBED_LATE", message=message))
-        if names := sorted(self.late_files):
-            message = (
-                f"{listing(names)} may have run before xprobe could probe it, so its first calls "
-                "may be missing, and all those of a brief process. A binary that is named by its "
-                "path is probed beforehand."
+        if self.late_files:
+            notices.append(
+                probed_late(self.late_files, "may have run before xprobe could probe it")
             )
-            notices.append(Notice(code="PROBED_LATE", message=message, names=names))
         return notices
 
 

@@ -48,6 +48,8 @@ class Loads:
         # The names of files that are mapped in a process which should yet be held for them.
         self._awaiting_hold: set[str] = set()
         self._judged: set[int] = set()
+        # By an image's identity.
+        self._file_keys: dict[tuple[int, int], int] = {}
 
     def arm(self) -> list[Point]:
         """Starts to watch for files that selectors name. Returns the hooks that this needs."""
@@ -90,7 +92,7 @@ class Loads:
         loaded = {_name_of(each) for each in self._images.mapped} if was_loading else set()
         awaiting = self._awaiting_hold - loaded
         searched = (each for each in self._images.searched() if _name_of(each) not in awaiting)
-        keys = {file_key(each.elf.fd) for each in searched}
+        keys = {self._key_of(each) for each in searched}
         keys |= {hold.item.file} if hold else set()
         self._holds.judge(keys - self._judged)
         self._judged |= keys
@@ -126,9 +128,14 @@ class Loads:
         self._gaps.late_files |= self._awaiting_hold
         self._images.missed = self._gaps.late_files
 
+    def _key_of(self, image: Image) -> int:
+        if image.identity not in self._file_keys:
+            self._file_keys[image.identity] = file_key(image.elf.fd)
+        return self._file_keys[image.identity]
+
     def _note_program(self, file: int, name: str) -> None:
         """A program began before it was probed, though it may have been probed since."""
-        known = (each for each in self._images.searched() if file_key(each.elf.fd) == file)
+        known = (each for each in self._images.searched() if self._key_of(each) == file)
         if not (image := next(known, None)):
             self._awaiting_hold.add(name)
         # Otherwise its loader held it, or was not yet done with it when it was probed.

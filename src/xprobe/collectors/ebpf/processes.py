@@ -10,7 +10,7 @@ from typing import Any
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.ebpf.attachments import Attachments
-from xprobe.collectors.ebpf.gaps import Gaps, HeldTime
+from xprobe.collectors.ebpf.gaps import Gaps, HeldTime, probed_late
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.loads import Hold, Loads
 from xprobe.collectors.ebpf.points import Point
@@ -21,7 +21,6 @@ from xprobe.collectors.protocol import Birth, Request
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.target.process import Process
-from xprobe.text import listing
 
 # A fork that is under way copies its parent's events some time before the child is announced.
 _LONGEST_FORK_NS = 250_000_000
@@ -259,7 +258,8 @@ class Processes:
         if not is_arming:
             late = gc_points if will_be_held else points + gc_points
             self._loads.await_hold(points if will_be_held else [])
-            self._warn_of_late(late)
+            if binaries := {point.probe.binary or "" for point in late}:
+                resolution.warn(probed_late(binaries, "was probed a moment after it was loaded"))
         self._loads.note_probed()
 
     @contextmanager
@@ -280,14 +280,6 @@ class Processes:
         for process in dict.fromkeys([first, *(self._running() if has_new_points else ())]):
             with self._tolerating(process):
                 self._complete(process)
-
-    def _warn_of_late(self, points: list[Point]) -> None:
-        if binaries := sorted({point.probe.binary or "" for point in points}):
-            message = (
-                f"{listing(binaries)} was probed a moment after it was loaded, so its first calls "
-                "may be missing. A binary that is named by its path is probed beforehand."
-            )
-            self._resolution.warn(Notice(code="PROBED_LATE", message=message, names=binaries))
 
     def _locate_gil(self, process: Process, unless_inherited: bool = False) -> None:
         if gil := self._resolution.gil:
