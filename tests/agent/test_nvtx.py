@@ -128,6 +128,7 @@ def test_min_duration_samples_and_pairs(capture, commands):
         capture, commands, *lines, options=["-e", "nvtx:range", "--min-duration", "299ms"]
     ).result()
     assert counts(result) == {"slow": (1, 0, 0)}
+    assert result["measurements"][0]["probe_hits"] == 2 + 3 * 2
     result = launched(
         capture, commands, "ranges 500 r", options=["-e", "nvtx:range", "--samples", "37"]
     ).result()

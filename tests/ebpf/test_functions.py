@@ -195,10 +195,13 @@ def test_demo_measures_a_live_process():
     assert by_name(result)["look_up"]["latency_ns"]["max"] >= 3_000_000
 
 
-def test_a_base_method_does_not_end_the_abandoned_call_of_its_override(build, start, measured):
+@pytest.mark.parametrize("selected", ["Derived", "*"], ids=["alone", "sharing the base's sites"])
+def test_a_base_method_does_not_end_the_abandoned_call_of_its_override(
+    build, start, measured, selected
+):
     target = start(build("virtual_calls.cpp"))
-    result, thrown = measured(target, "-e", "uprobe:virtual_calls:Derived::run")
-    assert (counts(result), thrown) == ({"Derived::run": (153, 17, 0)}, 17)
+    result, thrown = measured(target, "-e", f"uprobe:virtual_calls:{selected}::run")
+    assert (counts(result)["Derived::run"], thrown) == ((153, 17, 0), 17)
 
 
 def test_a_signal_handler_may_throw_through_a_leaf(build, start, measured):

@@ -221,8 +221,20 @@ def test_aggregate(start_app, background, python_312_or_later):
     for _ in range(2):
         tracer = background("measure", "--json", "--aggregate", "--pid", app.pid, *options)
         app.tell("[fib(20), list(numbers()), gc.collect()]")
-        found = {name: each[0] for name, each in counts(tracer.stop().result()).items()}
+        result = tracer.stop().result()
+        found = {name: each[0] for name, each in counts(result).items()}
         assert found == {"__main__:fib": 21_891, "__main__:numbers": 1, "gc": 1}
+        assert by_name(result)["__main__:fib"]["probe_hits"] > 2
+
+
+@pytest.mark.parametrize("options", [[], ["--min-duration", "1ns"]], ids=["events", "totals"])
+def test_the_hits_of_callees_count_towards_probe_cost(app, during, has_monitoring, options):
+    lines = "repeat(lambda: (leaf(), cached()), 37)"
+    result = during(app, [*own("repeat", "leaf"), *options], lines)
+    repeat, leaf = (by_name(result)[f"__main__:{name}"] for name in ("repeat", "leaf"))
+    # A profile hook runs for the lambda and for `cached` too, though neither is selected.
+    assert repeat["probe_hits"] == 2 + 37 * (2 if has_monitoring else 6)
+    assert repeat["probe_cost_ns"] > 37 * leaf["probe_cost_ns"] / 2
 
 
 def test_a_hot_spots_selector_times_it(start_app, during, python_312_or_later):

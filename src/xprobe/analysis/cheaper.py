@@ -97,11 +97,13 @@ class Cheaper:
     @cached_property
     def _unseen(self) -> list[Probe]:
         """An older capture does not say what a hit costs, so none of its hits can be counted."""
-        return [
+        unseen = [
             each
             for each in self._probes
             if each.has_unseen_hits or (each.probe_cost_ns and each.hit_cost_ns is None)
         ]
+        # One that has fired ends most searches at once, so those go first.
+        return sorted(unseen, key=lambda each: each.name in self._never_fired)
 
     @cached_property
     def _never_fired(self) -> set[str]:

@@ -63,7 +63,8 @@ def assess_probe_cost(
         for number, each in numbered.items()
         if each.count and each.kind in _NESTING_KINDS
     }
-    costs = count_hits(capture, shapes.all, own_costs) if own_costs else {}
+    are_spans = not any(each.from_selector for each in numbered.values())
+    costs = count_hits(capture, shapes.all, own_costs, are_spans) if own_costs else {}
     costed = [_Costed(each, costs.get(number) or _own(each)) for number, each in numbered.items()]
     fired = {(shape.kind, shape.name) for shape in shapes.all}
     return _conclude(costed, Cheaper(capture.sources, fired))

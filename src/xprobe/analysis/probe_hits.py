@@ -5,7 +5,7 @@ event too. Where both ends of an instance have them, their difference is exact. 
 other collector are counted from its events, which is exact only if each hit wrote one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xprobe.analysis.shapes import Shape
@@ -44,22 +44,27 @@ def unseen_collectors(source: Source) -> set[str]:
 
 
 def count_hits(
-    capture: Capture, shapes: Sequence[Shape], own_costs: Mapping[int, int]
+    capture: Capture, shapes: Sequence[Shape], own_costs: Mapping[int, int], are_spans: bool
 ) -> dict[int, Cost]:
-    """`own_costs` has the measurements to count for, by number, with the cost of their own ends."""
+    """Returns costs by the number of a measurement, or none if no probe lies inside any span.
+
+    `own_costs` has the measurements to count for, each with the cost of its own two ends.
+    """
     database = capture.database
     hit_costs = _hit_costs(capture.sources, shapes)
-    rows = [
-        (shape.id, collector, hit_costs[shape.id])
-        for shape in shapes
-        if (collector := _collector_of(shape))
-    ]
+    collectors = {shape.id: found for shape in shapes if (found := _collector_of(shape))}
+    rows = [(shape, collector, hit_costs[shape]) for shape, collector in collectors.items()]
     columns = {"shape": "INTEGER", "collector": "VARCHAR", "hit_ns": "BIGINT"}
     create_table(database, "hit_shapes", columns, rows)
-    create_table(
-        database, "own_costs", {"number": "BIGINT", "own_ns": "BIGINT"}, [*own_costs.items()]
-    )
-    present = sorted({collector for _, collector, _ in rows})
+    unseen = _unseen_sources(capture.sources, shapes)
+    if are_spans and not unseen:
+        events = sum(shape.events for shape in shapes if shape.id in collectors)
+        if database.execute(statement("probes_are_apart", events=events)).fetchall()[0][0]:
+            return {}
+
+    columns = {"number": "BIGINT", "own_ns": "BIGINT"}
+    create_table(database, "own_costs", columns, [*own_costs.items()])
+    present = sorted(set(collectors.values()))
     # Sorting the events is the slow part. It is needless if one collector's totals tell all.
     counts_events = len(present) != 1 or _lacks_totals(capture)
     database.execute(
@@ -69,24 +74,24 @@ def count_hits(
             running="".join(_running(each) for each in present if counts_events),
         )
     )
-    unseen = _unseen_sources(capture.sources, shapes)
-    known = [
-        f"({_has_totals(each)} OR shapes.source NOT IN ({', '.join(map(str, sources))}))"
-        if each in present
-        else f"shapes.source NOT IN ({', '.join(map(str, sources))})"
-        for each, sources in unseen.items()
-    ]
-    if _CUPTI in present:
-        known.append(f"{_between(_CUPTI, 'hits', counts_events)} = 0")
     query = statement(
         "probe_cost",
-        is_known=" AND ".join(known) or "true",
+        is_known=" AND ".join(_conditions_to_know(present, unseen)) or "true",
         has_totals=" OR ".join(map(_has_totals, present)) or "false",
         hits=" + ".join(_between(each, "hits", counts_events) for each in present) or "0",
         cost=" + ".join(_between(each, "ns", counts_events) for each in present) or "0",
         known_share=_KNOWN_SHARE,
     )
     return {number: Cost(*figures) for number, *figures in database.execute(query).fetchall()}
+
+
+def _conditions_to_know(present: Sequence[str], unseen: Mapping[str, list[int]]) -> Iterator[str]:
+    """Yields the SQL that must hold for all of an instance's hits to have been counted."""
+    for collector, sources in unseen.items():
+        has_totals = _has_totals(collector) if collector in present else "false"
+        yield f"({has_totals} OR shapes.source NOT IN ({', '.join(map(str, sources))}))"
+    if _CUPTI in present:
+        yield f"{_between(_CUPTI, 'hits', counts_events=True)} = 0"
 
 
 def _collector_of(shape: Shape) -> str | None:
@@ -130,7 +135,10 @@ def _unseen_sources(sources: Sequence[Source], shapes: Iterable[Shape]) -> dict[
             and probe.hit_cost_ns is None
             and len(names.get((index, probe.kind), ())) > 1
         }
-        for collector in unseen_collectors(source) | uncosted:
+        with_drops = {
+            COLLECTORS[kind] for kind in COLLECTORS if source.dropped and (index, kind) in names
+        }
+        for collector in unseen_collectors(source) | uncosted | with_drops:
             unseen.setdefault(collector, []).append(index)
     return unseen
 
