@@ -34,10 +34,14 @@ def test_cython_functions_and_their_callers(python, request, c_source, capture):
     result = xprobe("measure", "--json", "-o", capture, *selectors, "--", *command).result()
 
     minor = int(request.node.callspec.params["python"].split(".")[1])
-    callers = ("plain", "raising", "callback", "interleaving")
+    callers = ("plain", "raising", "callback", "interleaving", "throwing")
     expected = {f"__main__:{name}": 23 for name in callers} | {"__main__:<module>": 1}
     compiled = {"nap": 23, "descend": 4 * 23, "both_ways": 2 * 23, "calls_back": 23, "fail": 23}
-    compiled |= {"items": 2 * 23} if minor >= 13 else {"items (each run)": 6 * 23}
+    compiled |= (
+        {"items": 2 * 23, "thrown_into": 23}
+        if minor >= 13
+        else {"items (each run)": 6 * 23, "thrown_into (each run)": 3 * 23}
+    )
     if minor != 12:  # where Cython calls no hook
         expected |= {f"{CART}:{name}": count for name, count in compiled.items()}
     found = {name: each for name, each in counts(result).items() if "PyInit" not in name}

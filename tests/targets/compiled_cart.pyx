@@ -26,3 +26,7 @@ def fail():
 def items(count):
     for item in range(count):
         yield item
+
+
+def thrown_into():
+    yield 1

@@ -1,5 +1,6 @@
 """Calls each kind of function of shop.compiled_cart, from the folder that it is given."""
 
+import contextlib
 import sys
 import time
 
@@ -33,7 +34,18 @@ def interleaving():
     return first
 
 
+def throwing():
+    """Each exception must come out as it went in, whether or not the generator has started."""
+    for steps in range(2):
+        generator = cart.thrown_into()
+        for _ in range(steps):
+            next(generator)
+        with contextlib.suppress(KeyError):
+            generator.throw(KeyError())
+
+
 for _ in range(23):
+    throwing()
     plain()
     raising()
     cart.calls_back(callback)

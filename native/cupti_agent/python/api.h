@@ -34,6 +34,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyObject *, PyDict_GetItem, PyObject *, PyObject *)                                          \
     X(PyObject *, PyDict_GetItemString, PyObject *, const char *)                                  \
     X(int, PyDict_Next, PyObject *, ssize_t *, PyObject **, PyObject **)                           \
+    X(int, PyDict_SetItem, PyObject *, PyObject *, PyObject *)                                     \
     X(int, PyDict_SetItemString, PyObject *, const char *, PyObject *)                             \
     X(void, PyErr_Clear, void)                                                                     \
     X(int, PyErr_ExceptionMatches, PyObject *)                                                     \

@@ -8,6 +8,9 @@
 static const int SPARE_TOOLS[] = {4, 3};
 static int tool = -1;
 static PyObject *disable;
+/* A dict, by address, of the code whose resumptions are heard. */
+static PyObject *resumed_code;
+static long resume_event;
 
 /* PyEval_GetFrame would allocate an object for each call. */
 static inline const void *current_frame(void) {
@@ -17,26 +20,52 @@ static inline const void *current_frame(void) {
                              : xp_py_field(thread, CURRENT_FRAME);
 }
 
+static void set_local_events(PyObject *code, long events) {
+    PyObject *monitoring = xp_py.PySys_GetObject("monitoring");
+    if (monitoring)
+        xp_py_done(
+            xp_py.PyObject_CallMethod(monitoring, "set_local_events", "iOl", tool, code, events));
+    xp_py.PyErr_Clear();
+}
+
+/* PY_RESUME is never on for all code. Cython sends it with the exception of a throw or a close
+ * already set, and calling any hook then turns that exception into a SystemError. */
+static void hear_resumptions_of(PyObject *code) {
+    XP_OWNED address = xp_py.PyLong_FromVoidPtr(code);
+    if (address && resumed_code && !xp_py.PyDict_GetItem(resumed_code, address) &&
+        xp_py.PyDict_SetItem(resumed_code, address, code) == 0)
+        set_local_events(code, resume_event);
+    xp_py.PyErr_Clear();
+}
+
+static void stop_hearing_resumptions(void) {
+    XP_OWNED all = resumed_code;
+    PyObject *address, *code;
+    resumed_code = NULL;
+    for (ssize_t place = 0; all && xp_py.PyDict_Next(all, &place, &address, &code);)
+        set_local_events(code, 0);
+}
+
 enum event { START, RETURN, UNWIND, RESUME, THROW, YIELD };
 
 /* It never asks for an event to be disabled: Cython would take a yield's answer for the return's.
  */
 static PyObject *on_cython(enum event event, struct xp_function function, PyObject *code) {
-    bool rules = function.flags & XP_FUNCTION_RULES;
     if (event == START)
         xp_cython_start(current_frame(), function, code);
     else if (event == RETURN || event == UNWIND)
         xp_cython_finish(current_frame(), function, code, event == UNWIND);
-    else if (rules && event == YIELD)
+    else if (event == YIELD)
         xp_call_suspend(xp_cython_generator(code));
-    else if (rules)
-        xp_call_resume(xp_cython_generator(code), function);
     return xp_py._Py_NoneStruct;
 }
 
 /* None is immortal, and so needs no new reference. */
 static inline __attribute__((always_inline)) PyObject *
 on(enum event event, PyObject *const *arguments, ssize_t count) {
+    /* Cython starts a generator only to throw into it. Failing lets that exception through. */
+    if (event == START && !XP_LIKELY(!xp_py.PyErr_Occurred()))
+        return NULL;
     if (!XP_LIKELY(count && arguments[0]->type == xp_py.PyCode_Type && xp_python_is_live(true)))
         return xp_py._Py_NoneStruct;
     struct xp_function function = xp_function_of(arguments[0]);
@@ -54,6 +83,8 @@ on(enum event event, PyObject *const *arguments, ssize_t count) {
         xp_call_suspend(current_frame());
     else
         xp_call_resume(current_frame(), function);
+    if (event == YIELD)
+        hear_resumptions_of(arguments[0]);
     return xp_py._Py_NoneStruct;
 }
 
@@ -71,7 +102,7 @@ static struct {
     struct xp_py_builtin callback;
 } callbacks[] = {EVENTS(ROW)};
 
-/* Returns the events' bits, or -1. */
+/* Returns the bits of the events that are wanted of all code, or -1. */
 static long register_callbacks(PyObject *monitoring, bool is_on) {
     XP_OWNED events = xp_py_attribute(monitoring, "events");
     long all = 0;
@@ -82,7 +113,10 @@ static long register_callbacks(PyObject *monitoring, bool is_on) {
         if (!xp_py_done(xp_py.PyObject_CallMethod(monitoring, "register_callback", "ilO", tool, bit,
                                                   callback)))
             return -1;
-        all |= bit;
+        if (index == RESUME)
+            resume_event = bit;
+        else
+            all |= bit;
     }
     return all;
 }
@@ -115,7 +149,8 @@ enum xp_python_state xp_monitoring_install(void) {
     }
     if (tool < 0)
         return XP_PYTHON_IN_USE;
-    long events = register_callbacks(monitoring, true);
+    resumed_code = xp_py.Py_BuildValue("{}");
+    long events = resumed_code ? register_callbacks(monitoring, true) : -1;
     /* What an earlier user of the id switched off would otherwise stay off. */
     bool is_on =
         events >= 0 && xp_py_done(xp_py.PyObject_CallMethod(monitoring, "restart_events", NULL)) &&
@@ -125,6 +160,8 @@ enum xp_python_state xp_monitoring_install(void) {
 
 void xp_monitoring_remove(void) {
     PyObject *monitoring = xp_py.PySys_GetObject("monitoring");
+    if (tool >= 0)
+        stop_hearing_resumptions();
     if (tool >= 0 && monitoring &&
         xp_py_done(xp_py.PyObject_CallMethod(monitoring, "set_events", "ii", tool, 0))) {
         register_callbacks(monitoring, false);
