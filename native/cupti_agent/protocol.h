@@ -51,10 +51,20 @@ enum xp_request_type {
     XP_REQUEST_ADOPT_CORE = 4,    /* `address` is an image's nvtxGlobals */
     XP_REQUEST_ADOPT_PAYLOAD = 5, /* `address` is its payload extension's slots */
     XP_REQUEST_REFRESH_PYTHON = 6,
-    XP_REQUEST_JOIN = 7,         /* from a launched agent, which xprobe answers with ARM */
+    XP_REQUEST_JOIN = 7,         /* from a launched agent or a fork; xprobe answers with ARM */
     XP_REQUEST_OPEN_CUPTI = 8,   /* the reply's `detail` is as xp_cuda_status.error */
     XP_REQUEST_FIND_CUPTI = 9,   /* from a launched agent, which xprobe answers with OPEN_CUPTI */
     XP_REQUEST_HOOK_PYTHON = 10, /* `path` is libpython; the outcome is in xp_python_status */
+    /* Until the next ARM, forks JOIN at `path`, which is written as XP_LAUNCH_VARIABLE is. */
+    XP_REQUEST_INVITE_FORKS = 11,
+};
+
+/* The lifeline's page. */
+struct xp_lifeline_page {
+    __u32 holder; /* the first word of xprobe's mutex */
+    __u32 rest_of_mutex[15];
+    /* Until when xprobe promises to answer a fork, on the wall clock, which no namespace shifts. */
+    __u64 answers_until_ns;
 };
 
 enum xp_request_fd {
@@ -84,6 +94,7 @@ struct xp_request {
     __u32 pid; /* xprobe's, to name it to a second one */
     __u32 config_bytes;
     __u64 min_duration_ns;
+    __u64 called_ns; /* of a JOIN, on the agent's clock */
     __u8 path[4096];
 };
 

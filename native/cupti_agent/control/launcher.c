@@ -2,18 +2,26 @@
 #include "control/launcher.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/interruptions.h"
 
 enum { SOCKET_ID, OWN_PROOF, THEIR_PROOF, SECCOMP_FILTERS, FIELDS };
 enum { VALUE_BYTES = 12 };
-enum { PATIENCE_MS = 3000, CUPTI_PATIENCE_MS = 15000, SLICE_MS = 20 };
+enum { PATIENCE_MS = 3000, INVITED_PATIENCE_MS = 1000, CUPTI_PATIENCE_MS = 15000, SLICE_MS = 20 };
+
+/* A fork inherits it. */
+static struct {
+    uint64_t fields[FIELDS];
+    const struct xp_lifeline_page *lifeline;
+} invitation;
 
 static uint64_t number_at(const char *text, unsigned base) {
     static const char digits[] = "0123456789abcdef";
@@ -23,17 +31,36 @@ static uint64_t number_at(const char *text, unsigned base) {
     return value;
 }
 
+static void read_fields(const char *text, uint64_t fields[FIELDS]) {
+    for (int each = 0; each < FIELDS && text; each++) {
+        xp_store(&fields[each], number_at(text, 16), RELAXED);
+        if ((text = strchr(text, ':')))
+            text++;
+    }
+}
+
+void xp_accept_invitation(const char *address, const struct xp_lifeline_page *lifeline) {
+    read_fields(address, invitation.fields);
+    xp_store(&invitation.lifeline, lifeline, RELEASE);
+}
+
+void xp_forget_invitation(void) {
+    xp_store(&invitation.lifeline, NULL, RELEASE);
+}
+
+bool xp_is_invited(void) {
+    const struct xp_lifeline_page *lifeline = xp_load(&invitation.lifeline, ACQUIRE);
+    return lifeline && xp_load(&lifeline->holder, RELAXED) & FUTEX_TID_MASK;
+}
+
 /* The variable is read once, since the program may clear its environment before it forks. */
 static uint64_t field(int index) {
     static uint64_t fields[FIELDS];
     static bool is_read;
+    if (xp_is_invited())
+        return xp_load(&invitation.fields[index], RELAXED);
     if (!xp_load(&is_read, ACQUIRE)) {
-        const char *text = secure_getenv(XP_LAUNCH_VARIABLE);
-        for (int each = 0; each < FIELDS && text; each++) {
-            xp_store(&fields[each], number_at(text, 16), RELAXED);
-            if ((text = strchr(text, ':')))
-                text++;
-        }
+        read_fields(secure_getenv(XP_LAUNCH_VARIABLE), fields);
         xp_store(&is_read, true, RELEASE);
     }
     return xp_load(&fields[index], RELAXED);
@@ -88,11 +115,31 @@ static bool is_stopped(pid_t pid) {
     return state[0] == 'T' || state[0] == 't';
 }
 
+static uint64_t ns_on(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* This works where is_stopped does not: across PID namespaces, and for a frozen cgroup. */
+static bool has_promise_run_out(void) {
+    const struct xp_lifeline_page *lifeline = xp_load(&invitation.lifeline, ACQUIRE);
+    return xp_is_invited() && lifeline &&
+           ns_on(CLOCK_REALTIME) > xp_load(&lifeline->answers_until_ns, RELAXED);
+}
+
+static int patience_ms_for(uint32_t type) {
+    if (xp_is_invited())
+        return INVITED_PATIENCE_MS;
+    return type == XP_REQUEST_JOIN ? PATIENCE_MS : CUPTI_PATIENCE_MS;
+}
+
 /* The program waits here, so it is not kept for an xprobe that has been suspended. */
 static bool await_answer(struct xp_socket socket, int patience_ms) {
     struct pollfd waiting = {socket.fd, POLLIN, 0};
     pid_t launcher = xp_socket_peer(socket).pid;
-    for (; patience_ms > 0 && !is_stopped(launcher); patience_ms -= SLICE_MS)
+    for (; patience_ms > 0 && !has_promise_run_out() && !is_stopped(launcher);
+         patience_ms -= SLICE_MS)
         if (poll(&waiting, 1, SLICE_MS) > 0)
             return true;
     return false;
@@ -103,12 +150,13 @@ bool xp_launcher_ask(uint32_t type, struct xp_request *answer, int fds[XP_REQUES
         return false;
     XP_UNINTERRUPTED;
     struct xp_socket socket = xp_socket_connect(field(SOCKET_ID));
-    *answer =
-        (struct xp_request){.version = XP_AGENT_VERSION, .type = type, .secret = field(OWN_PROOF)};
-    bool is_answered =
-        xp_socket_send(socket, answer, sizeof(*answer)) &&
-        await_answer(socket, type == XP_REQUEST_JOIN ? PATIENCE_MS : CUPTI_PATIENCE_MS) &&
-        xp_socket_receive(socket, answer, fds);
+    *answer = (struct xp_request){.version = XP_AGENT_VERSION,
+                                  .type = type,
+                                  .secret = field(OWN_PROOF),
+                                  .called_ns = ns_on(CLOCK_MONOTONIC)};
+    bool is_answered = xp_socket_send(socket, answer, sizeof(*answer)) &&
+                       await_answer(socket, patience_ms_for(type)) &&
+                       xp_socket_receive(socket, answer, fds);
     xp_socket_close(&socket);
     return is_answered && answer->secret == field(THEIR_PROOF);
 }

@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The xprobe that launched this process or an ancestor, as XP_LAUNCH_VARIABLE describes it. */
+/* The xprobe that launched this process or an ancestor, as XP_LAUNCH_VARIABLE describes it; or one
+ * that has attached to an ancestor, and has invited its forks. */
 #ifndef XPROBE_AGENT_LAUNCHER_H
 #define XPROBE_AGENT_LAUNCHER_H
 
 #include "control/sockets.h"
+
+/* The invitation comes before the variable, for as long as xprobe holds that lifeline. */
+void xp_accept_invitation(const char *address, const struct xp_lifeline_page *lifeline);
+void xp_forget_invitation(void);
+bool xp_is_invited(void);
 
 /* Whether the process has more seccomp filters than xprobe, or cannot tell. One might kill it for a
  * thread or a socket, and a process cannot read its own. Ask this before the others. */

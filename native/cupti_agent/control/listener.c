@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "control/launcher.h"
 #include "control/sockets.h"
 #include "core/entries.h"
 #include "core/interruptions.h"
@@ -66,9 +67,16 @@ static struct xp_reply reply_to(const struct xp_request *request) {
 
 static void obey(const struct xp_request *request, const int *fds, struct xp_reply *reply) {
     if (request->type == XP_REQUEST_ARM) {
+        /* A fork that has joined by itself stays in that recording. */
+        if (xp_is_recording())
+            return xp_reply_with(reply, EBUSY);
         recorder_pid = request->pid;
+        xp_forget_invitation();
+        xp_process->has_joined = false;
         return xp_reply_with(reply, xp_recording_arm(request, fds));
     }
+    if (request->type == XP_REQUEST_INVITE_FORKS && xp_is_recording())
+        return xp_accept_invitation((const char *)request->path, (const void *)xp_lifeline);
     XP_FOR_EACH_SOURCE(source) {
         if (source->obey && source->obey(request, reply))
             return;

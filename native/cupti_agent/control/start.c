@@ -37,6 +37,7 @@ static void join_launcher(void) {
     if (xp_launcher_ask(XP_REQUEST_JOIN, &request, fds)) {
         xp_threads_note_own_id((uint32_t)syscall(SYS_gettid));
         launcher_wants = request.wanted;
+        xp_process->has_joined = true;
         has_joined_launcher |= xp_recording_arm(&request, fds) == 0;
     }
     xp_close_fds(fds);
@@ -46,12 +47,15 @@ static void start_process(void) {
     xp_threads_forget_parent();
     if (has_joined_launcher && !xp_lifeline_holds())
         may_call_launcher = false;
-    if (is_sandboxed || !(may_call_launcher || xp_is_preloaded) ||
-        (is_sandboxed = xp_may_be_sandboxed()))
-        return;
-    if (may_call_launcher)
+    bool may_join = may_call_launcher || xp_is_invited();
+    if (may_join || xp_is_preloaded)
+        is_sandboxed = is_sandboxed || xp_may_be_sandboxed();
+    if (may_join && !is_sandboxed)
         join_launcher();
-    if (xp_is_preloaded)
+    /* A fork that has not joined gives up its hooks, so its own forks would have none. */
+    if (!xp_is_recording())
+        xp_forget_invitation();
+    if (xp_is_preloaded && !is_sandboxed)
         xp_listener_start(0);
 }
 
@@ -69,19 +73,19 @@ static void after_fork_in_child(void) {
     pthread_mutex_unlock(&xp_fork_guard);
     xp_listener_forget();
     xp_process_wipe();
+    /* By its first event the child may have a seccomp filter of its own, so it joins now. CUDA does
+     * not work in a forked child. */
+    bool has_use = launcher_wants & (XP_WANT_RANGES | XP_WANT_MARKS | XP_WANT_PYTHON);
+    if ((has_use || xp_is_invited()) && !xp_is_preloaded)
+        xp_process_start();
     XP_FOR_EACH_SOURCE(source) {
         if (source->after_fork)
             source->after_fork();
     }
-    /* By its first event the child may have a seccomp filter of its own, so it joins now. CUDA does
-     * not work in a forked child. */
-    bool has_use = launcher_wants & (XP_WANT_RANGES | XP_WANT_MARKS | XP_WANT_PYTHON);
-    if (has_use && !xp_is_preloaded)
-        xp_process_start();
 }
 
 /* Returns 0 or an errno. */
-static int set_up(const struct xp_source *const *sources, bool is_invited) {
+static int set_up(const struct xp_source *const *sources, bool is_named_by_variable) {
     if (xp_load(&is_set_up, ACQUIRE))
         return 0;
     XP_HOLD(&set_up_lock);
@@ -96,7 +100,7 @@ static int set_up(const struct xp_source *const *sources, bool is_invited) {
         if (source->init)
             source->init();
     }
-    may_call_launcher = is_invited;
+    may_call_launcher = is_named_by_variable;
     error = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     xp_store(&is_set_up, !error, RELEASE);
     return error;
@@ -121,6 +125,9 @@ int xp_start_listening(const struct xp_source *const *sources, int patience_ms) 
     int error = set_up(sources, false);
     if (error)
         return error;
+    /* A fork that has yet to start is about to be armed by the xprobe that calls. */
+    if (!xp_load(&xp_process->is_started, ACQUIRE))
+        xp_forget_invitation();
     xp_process_start();
     may_call_launcher = false;
     return xp_listener_start(patience_ms);

@@ -10,11 +10,11 @@ static const uint32_t NEVER_HELD;
 const uint32_t *xp_lifeline = &NEVER_HELD;
 
 int xp_lifeline_map(int fd) {
-    if (lseek(fd, 0, SEEK_END) < (off_t)sizeof(*xp_lifeline))
+    if (lseek(fd, 0, SEEK_END) < (off_t)sizeof(struct xp_lifeline_page))
         return EINVAL;
     void *place = xp_lifeline == &NEVER_HELD ? NULL : (void *)xp_lifeline;
     int flags = place ? MAP_SHARED | MAP_FIXED : MAP_SHARED;
-    const uint32_t *word = mmap(place, sizeof(*word), PROT_READ, flags, fd, 0);
+    const uint32_t *word = mmap(place, sizeof(struct xp_lifeline_page), PROT_READ, flags, fd, 0);
     if (word == MAP_FAILED)
         return errno;
     xp_store(&xp_lifeline, word, RELEASE);

@@ -15,6 +15,7 @@ struct xp_recording;
 struct xp_process {
     bool is_idle; /* There is no recording, and every source has been disarmed. */
     bool is_started;
+    bool has_joined; /* It asked for its recording, which is its parent's too if it is a fork. */
     uint32_t generation; /* From 1 once it is started, and higher in each forked child. */
     struct xp_recording *recording;
     struct xp_recording *withdrawn; /* It has ended, but its ring is still mapped. */

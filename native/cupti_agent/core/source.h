@@ -28,7 +28,8 @@ struct xp_source {
     /* Does periodic work, for a source that has called xp_ticker_start. Returns the milliseconds
      * until the next call, or XP_NO_TICK. */
     int (*tick)(void);
-    /* Called in a child inside fork, where no other library can be assumed to work yet. */
+    /* Called in a child inside fork, where no other library can be assumed to work yet. The child
+     * may have joined its parent's recording by then. */
     void (*after_fork)(void);
     /* Answers a request of xprobe's in `reply`. Returns false for one that is another source's. */
     bool (*obey)(const struct xp_request *request, struct xp_reply *reply);

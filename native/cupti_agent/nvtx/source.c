@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "nvtx/source.h"
 
-#include "core/process.h"
+#include "core/recording.h"
 #include "nvtx/declarations.h"
 #include "nvtx/environment.h"
 #include "nvtx/late.h"
@@ -16,6 +16,12 @@ static bool disarm(bool may_wait) {
     xp_environment_withdraw();
     xp_package_disarm(may_wait);
     return true;
+}
+
+/* A child that goes on recording needs the offer for an image that has yet to use NVTX. */
+static void after_fork(void) {
+    if (!xp_is_recording())
+        xp_environment_withdraw();
 }
 
 static bool obey(const struct xp_request *request, struct xp_reply *reply) {
@@ -42,6 +48,6 @@ static bool obey(const struct xp_request *request, struct xp_reply *reply) {
 const struct xp_source xp_nvtx_source = {
     .arm = arm,
     .disarm = disarm,
-    .after_fork = xp_environment_withdraw,
+    .after_fork = after_fork,
     .obey = obey,
 };

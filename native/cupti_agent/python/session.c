@@ -185,7 +185,7 @@ static void serve(uint32_t epoch) {
     __attribute__((cleanup(free_config))) const struct config config = copy_config(epoch);
     uint64_t hash = config.bytes ? xp_hash(config.bytes, (uint32_t)config.size) : 0;
     /* A forked child that has joined its parent's recording keeps the hooks. */
-    if (xp_python.epoch && hash == config_hash && xp_python.options & XP_PYTHON_FROM_START) {
+    if (xp_python.epoch && hash == config_hash && xp_process->has_joined) {
         xp_calls_disown();
         xp_python.epoch = epoch;
         return report(epoch, XP_PYTHON_HOOKED, xp_py.Py_GetVersion());
@@ -235,7 +235,7 @@ bool xp_python_catch_up(bool may_unhook) {
     if (!xp_python.epoch)
         return false;
     xp_process_start();
-    if (may_unhook || (wanted_epoch() && xp_python.options & XP_PYTHON_FROM_START))
+    if (may_unhook || (wanted_epoch() && xp_process->has_joined))
         reconcile();
     /* Only now, since hooks that go have a last report to make. */
     return xp_recording_refresh() && xp_python.epoch && xp_python.epoch == wanted_epoch();

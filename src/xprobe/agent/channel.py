@@ -108,7 +108,7 @@ def no_answer(process: Process) -> XprobeError:
 
 
 def _connect(process: Process, marker: Marker) -> Channel | None:
-    connection = _socket_beside(process)
+    connection = socket_beside(process)
     try:
         connection.settimeout(_PATIENCE_S)
         connection.connect(socket_address(marker.socket_id))
@@ -120,7 +120,7 @@ def _connect(process: Process, marker: Marker) -> Channel | None:
     return None
 
 
-def _socket_beside(process: Process) -> socket.socket:
+def socket_beside(process: Process) -> socket.socket:
     """A socket in the process's network namespace, where alone the agent's name is known."""
 
     def make_inside(namespace: int) -> socket.socket:

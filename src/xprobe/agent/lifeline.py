@@ -4,8 +4,10 @@ import ctypes
 import itertools
 import mmap
 import os
+import struct
+import time
 
-from xprobe.agent.layout import XP
+from xprobe.agent.layout import XP, xp
 from xprobe.target.linux import memfd_create, syscall
 
 _PROCESS_SHARED, _ROBUST, _FUTEX_WAKE, _EVERYONE = 1, 1, 1, 2**31 - 1
@@ -36,6 +38,12 @@ class Lifeline:
             os.close(self.fd)
             raise OSError(error, os.strerror(error))
         self._memory = memory
+
+    def promise_answers(self, seconds: float) -> None:
+        """Tells forks for how long to wait for xprobe. Any thread may call it, until `cut`."""
+        assert self._memory
+        until_ns = time.time_ns() + int(seconds * 1e9)
+        struct.pack_into("Q", self._memory, xp.lifeline_page.answers_until_ns.offset, until_ns)
 
     def cut(self) -> None:
         """Ends the recording in every process that has this lifeline."""

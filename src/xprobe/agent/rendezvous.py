@@ -1,12 +1,15 @@
-"""Where the agents of a launched command and of its descendants call xprobe."""
+"""Where the agents of a launched command and of its descendants call xprobe, and forks do."""
 
 import os
 import secrets
 import selectors
+import socket
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from xprobe.agent.channel import Channel, new_socket, socket_address
 from xprobe.agent.files import entry_path, library_path
@@ -15,6 +18,7 @@ from xprobe.target.linux import seccomp_filters
 
 _LAUNCH = os.fsencode(XP.LAUNCH_VARIABLE)
 _BACKLOG = 4096
+_PROMISE_EVERY_S, _PROMISE_S = 0.2, 1.0
 
 
 def other_tool(environment: Mapping[bytes, bytes], variable: str) -> str | None:
@@ -27,10 +31,19 @@ def names_agent(path: str) -> bool:
     return XP.LIBRARY_NAME in path or XP.ENTRY_NAME in path
 
 
+def new_address(most_seccomp_filters: int) -> bytes:
+    """As protocol.h describes XP_LAUNCH_VARIABLE. A process with more filters does not call."""
+    numbers = [*(secrets.randbits(64) for _ in range(3)), most_seccomp_filters]
+    return b":".join(b"%x" % each for each in numbers)
+
+
+def address_in(environment: Mapping[bytes, bytes]) -> bytes:
+    return environment[_LAUNCH]
+
+
 def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:
     """What brings the agent in. Only a program that uses NVTX or CUDA ever loads it."""
-    numbers = [*(secrets.randbits(64) for _ in range(3)), seccomp_filters("self")]
-    added = {_LAUNCH: b":".join(b"%x" % each for each in numbers)}
+    added = {_LAUNCH: new_address(seccomp_filters("self"))}
     for variable in variables:
         is_preloaded = environment.get(os.fsencode(variable)) == bytes(library_path())
         if not is_preloaded and not other_tool(environment, variable):
@@ -55,30 +68,43 @@ def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
 
 
 class Rendezvous:
-    """It has a thread of its own, because a program waits in its first NVTX call for the answer.
+    """It has a thread of its own, because a program waits for the answer.
 
-    Anyone can see the socket's name, so each side proves itself by a secret from the environment.
+    Anyone can see the socket's name, so each side proves itself by a secret from the address.
     """
 
     def __init__(
-        self, environment: Mapping[bytes, bytes], welcome: Callable[[Channel, int, int], None]
+        self,
+        address: bytes,
+        welcome: Callable[[Channel, int, int], None],
+        listener: socket.socket | None = None,
+        promise: Callable[[float], None] = lambda seconds: None,
     ) -> None:
-        """`welcome` gets the channel, the request's type, and the proof for its answer."""
-        parts = (int(part, 16) for part in environment[_LAUNCH].split(b":"))
+        """`welcome` gets the channel, the request's type, and the proof for its answer.
+
+        `promise` is called again and again, with how long a caller should now be ready to wait.
+        """
+        parts = (int(part, 16) for part in address.split(b":"))
         socket_id, self._their_proof, self._our_proof, _ = parts
-        self._welcome = welcome
-        self.turned_away = 0
-        self._listener = new_socket()
+        self._welcome, self._promise = welcome, promise
+        self._unanswered: deque[tuple[int, int]] = deque(maxlen=_BACKLOG)
+        self._listener = listener or new_socket()
         self._listener.bind(socket_address(socket_id))
         self._listener.listen(_BACKLOG)
         self._is_closing = threading.Event()
+        promise(_PROMISE_S)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
+    def take_unanswered(self) -> list[tuple[int, int]]:
+        """The pid of each agent that went on with no answer, and when it called by its clock."""
+        return [self._unanswered.popleft() for _ in range(len(self._unanswered))]
+
     def close(self) -> None:
         self._is_closing.set()
-        with suppress(OSError), new_socket() as alarm:
-            alarm.connect(self._listener.getsockname())
+        # This wakes the thread, and leaves the backlog to be accepted.
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RD)
         self._thread.join()
         self._listener.close()
 
@@ -86,7 +112,8 @@ class Rendezvous:
         with selectors.PollSelector() as waiting:
             waiting.register(self._listener, selectors.EVENT_READ)
             while not self._is_closing.is_set():
-                for key, _ in waiting.select(1):
+                self._promise(_PROMISE_S)
+                for key, _ in waiting.select(_PROMISE_EVERY_S):
                     if key.data:
                         waiting.unregister(key.fileobj)
                         self._greet(key.data)
@@ -100,21 +127,30 @@ class Rendezvous:
         self._turn_away(callers)
 
     def _turn_away(self, callers: list[Channel]) -> None:
-        """Counts the agents that have called in vain, those still in the backlog too."""
+        """Notes the agents that have called in vain, those still in the backlog too."""
         self._listener.setblocking(False)
         with suppress(OSError):  # the backlog is empty
             for _ in range(len(callers) + _BACKLOG):
                 channel = callers.pop() if callers else Channel(self._listener.accept()[0])
-                request = channel.receive(xp.request)
-                self.turned_away += bool(request and request.secret == self._their_proof)
+                # One that still waits has done nothing while the recording went on.
+                self._hear(channel)
                 channel.close()
 
     def _greet(self, channel: Channel) -> None:
-        request = channel.receive(xp.request)
-        is_ours = request and request.secret == self._their_proof
-        if is_ours and request.version == XP.AGENT_VERSION:
+        if request := self._hear(channel):
             with suppress(OSError):
                 self._welcome(channel, request.type, self._our_proof)
                 return
-        self.turned_away += bool(is_ours)
+            self._unanswered.append((channel.peer_pid, request.called_ns))
         channel.close()
+
+    def _hear(self, channel: Channel) -> Any:
+        """The request of an agent that waits for its answer, or None."""
+        request = channel.receive(xp.request)
+        if not request or request.secret != self._their_proof:
+            return None
+        channel.receive(xp.request)  # which shows whether it has hung up
+        if channel.is_open and request.version == XP.AGENT_VERSION:
+            return request
+        self._unanswered.append((channel.peer_pid, request.called_ns))
+        return None

@@ -8,7 +8,7 @@ from xprobe.agent.channel import Channel, claim, no_answer
 from xprobe.agent.injection import inject
 from xprobe.agent.layout import XP
 from xprobe.agent.presence import find_listener
-from xprobe.errors import Code, XprobeError
+from xprobe.errors import XprobeError
 from xprobe.events import Injection
 from xprobe.target.process import Process
 
@@ -22,12 +22,10 @@ class Visit:
     def __init__(self, process: Process, patience_s: float | None = None) -> None:
         self._process = process
         self.injection: Injection | None = None
-        try:
-            claimed = self._connect(patience_s)
-        except (ProcessLookupError, FileNotFoundError):
-            message = f"Process {process.pid} ended, or ran another program, as xprobe called it."
-            raise XprobeError(Code.TARGET_EXITED, message, ["Attach to it again."]) from None
-        self.channel, reply = claimed
+        # Those of the borrowed thread, if there was one and they could be read.
+        self.seccomp_filters: list[bytes] = []
+        with process.working_on():
+            self.channel, reply = self._connect(patience_s)
         # An address in the agent's code, which tells it from those of other versions.
         self.code_address: int = reply.code_address
         self._tid = None if reply.stays_listening else self._newest_agent_thread()
@@ -47,7 +45,7 @@ class Visit:
         # The thread of an earlier visit may be leaving just now.
         for _ in range(_ATTEMPTS):
             if not find_listener(self._process):
-                self.injection = inject(self._process, patience_s)
+                self.injection = inject(self._process, patience_s, self.seccomp_filters)
             marker = find_listener(self._process)
             if marker and (claimed := claim(self._process, marker)):
                 return claimed

@@ -8,6 +8,7 @@ from xprobe.analysis.results import CaptureQuality, Measurement
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
+from xprobe.missed import total_ns
 from xprobe.selectors import parse_selector
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
@@ -28,20 +29,9 @@ def quality_of(
         each.footer.clock_error_ns for each in sources if each.footer and each.footer.clock_error_ns
     ]:
         quality.clock_error_ns = max(errors)
-    if missed_ns := sum(map(_missed_ns, sources)):
+    if missed_ns := sum(total_ns(each.missed) for each in sources):
         quality.missed_ns = missed_ns
     return quality
-
-
-def _missed_ns(source: Source) -> int:
-    """Adds up the time missed of each process. Time that several selectors missed counts once."""
-    total_ns = 0
-    counted_until: dict[int, int] = {}
-    for each in sorted(source.missed, key=lambda each: each.start_ns):
-        start_ns = max(each.start_ns, counted_until.get(each.pid, each.start_ns))
-        total_ns += max(each.end_ns - start_ns, 0)
-        counted_until[each.pid] = max(start_ns, each.end_ns)
-    return total_ns
 
 
 def read_quality(

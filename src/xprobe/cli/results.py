@@ -58,6 +58,8 @@ class TracedCapture(Model):
     events: int
     dropped: int
     complete: bool
+    # For how long its processes ran unrecorded, in all.
+    missed_ns: int | None = None
 
 
 class TraceResult(Result):

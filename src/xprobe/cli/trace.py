@@ -40,6 +40,7 @@ def trace(
     from xprobe.cli.recording_options import recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.events import Notice
+    from xprobe.missed import total_ns
 
     output = Output(as_json, no_color, non_interactive)
     to_stdout = is_stdout(file)
@@ -59,13 +60,20 @@ def trace(
             dropped=sum(footer.dropped.values()),
             complete=not footer.missed,
         )
+        missed = ""
+        if footer.missed:
+            capture.missed_ns = total_ns(footer.missed)
+            missed = (
+                " It is not complete: its processes ran unrecorded for "
+                f"{format_duration(capture.missed_ns)} in all."
+            )
         warnings = recorded.header.warnings + footer.warnings
         if capture.dropped:
             warnings.append(Notice.events_lost(capture.dropped))
             live.status.warn(warnings[-1])
         live.status.say(
             f"Wrote {counted(capture.events, 'event')} to {'stdout' if to_stdout else path} "
-            f"in {format_duration(recorded.duration_ns)}; {capture.dropped:,} dropped."
+            f"in {format_duration(recorded.duration_ns)}; {capture.dropped:,} dropped.{missed}"
         )
         if recorded.failure:
             raise recorded.failure

@@ -1,13 +1,13 @@
 """What a collector is. Subclass these, so that methods added later come with defaults."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 from xprobe.errors import XprobeError
-from xprobe.events import Event, Injection, Model, Notice, Probe, Summary
+from xprobe.events import Event, Injection, Missed, Model, Notice, Probe, Summary
 from xprobe.selectors import Pattern, Selector
 from xprobe.selectors.linear_regex import LinearRegex
 from xprobe.target.process import Process
@@ -96,6 +96,8 @@ class Request:
     others: Sequence[Process] = ()
     descendants: Sequence[Process] = ()
     children: bool = False
+    # For a session of one process in a family: whether its forks may join it. See `Session.forks`.
+    takes_forks: bool = False
 
     @property
     def processes(self) -> list[Process]:
@@ -192,6 +194,17 @@ class Session(Protocol):
         """The children that it has seen since it was last asked, by pid."""
         return {}
 
+    def forks(self) -> Collection[int]:
+        """The pids of children that it has recorded from their start, until they are released.
+
+        They need no session of their own, and this one goes on for as long as it has any.
+        """
+        return ()
+
+    def has_lost_process(self) -> bool:
+        """Whether its one process has run another program, in which it records nothing."""
+        return False
+
     def admit(self, process: Process) -> None:
         """There is a new child, which is running already."""
         return
@@ -230,6 +243,10 @@ class Session(Protocol):
     def silences(self) -> Sequence[Notice] | None:
         """After `stop`: why probes gave nothing. With None, xprobe works it out from `emit`."""
         return None
+
+    def missed(self) -> Sequence[Missed]:
+        """After `stop`: when processes ran without its probes."""
+        return ()
 
     def failure(self) -> XprobeError | None:
         """After `stop`: why a selector that was waiting for its binary never resolved."""

@@ -1,35 +1,21 @@
 """Many processes for a collector that records one at a time: a session for each."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from xprobe.collectors.bounded import add_warnings
+from xprobe.collectors.bounded import Recent, add_warnings
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.loading import is_starting
-from xprobe.collectors.protocol import Collector, Request, Session, Sink
-from xprobe.errors import Code, XprobeError
-from xprobe.events import Injection, Notice, Probe, Summary
+from xprobe.collectors.protocol import Birth, Collector, Request, Session, Sink
+from xprobe.errors import XprobeError
+from xprobe.events import Injection, Missed, Notice, Probe, Summary
+from xprobe.missed import MissedLog
 from xprobe.recording import outcomes
+from xprobe.recording.newcomers import Newcomers
 from xprobe.selectors import Selector
 from xprobe.target.process import Process
 from xprobe.text import listing
-
-# A child that has just been forked may be about to exec, or to end.
-_SETTLE_S = 0.2
-_LOOK_S = 0.25
-
-
-@contextmanager
-def _as_own_failure(process: Process) -> Iterator[None]:
-    """A process can end or exec under any step, whose system call then fails."""
-    try:
-        yield
-    except OSError as error:
-        if not isinstance(error, ProcessLookupError) and not process.has_exited():
-            raise
-        message = f"Process {process.pid} ended, or ran another program, as xprobe worked on it."
-        raise XprobeError(Code.TARGET_EXITED, message, ["Attach to it again."]) from None
 
 
 class EachProcess(Session):
@@ -39,15 +25,18 @@ class EachProcess(Session):
         self._collector, self._request = collector, request
         self._texts = listing(list(dict.fromkeys(each.text for each in request.selectors)))
         self._live: dict[Process, Session] = {}
+        # Their own process has gone, and they still record its forks.
+        self._orphaned: list[Session] = []
         self._ending: list[Session] = []
         self._ended: list[Session] = []  # at most one, which stands for all
         self._lacking: dict[Session, dict[str, XprobeError]] = {}
-        self._candidates: dict[Process, float] = {}
+        self._missed = MissedLog()
+        self._newcomers = Newcomers(request.processes, self._wanted_in, self._missed)
+        self._left_out: Recent[int, None] = Recent()
         self._first_error: XprobeError | None = None
         self._notices: list[Notice] = []
-        self._faults = {each: each.faults_of_children() for each in request.processes}
-        self._look_at = 0.0
-        self._has_new_children = self._is_paused = self._is_suspended = False
+        self._begun_ns = 0
+        self._is_stopped = self._is_paused = self._is_suspended = False
         suited = [each for each in request.descendants if self._suits(each)]
         for process in [request.process, *request.others, *suited]:
             # A wrapper script is no failure, when it is its children that do the work.
@@ -62,16 +51,9 @@ class EachProcess(Session):
         return outcomes.probes_of(self._all())
 
     def warnings(self) -> Sequence[Notice]:
-        sessions = [*self._ended, *self._live.values()]
-        found = self._notices + [each for s in sessions for each in s.warnings()]
-        if self._has_new_children and self._is_wanted_in_children():
-            message = (
-                f"{self._texts} starts in a new child only once that has run for a moment, so its "
-                "first events are missing, and all those of a brief one."
-            )
-            if self._collector.loads_code:
-                message += " Under `-- COMMAND` none are."
-            found.append(Notice(code="PROBED_LATE", message=message))
+        found = self._notices + outcomes.warnings_of(self._all(), self._lacking)
+        if self._is_stopped:
+            found += self._lateness()
         return list({each.line(): each for each in found}.values())
 
     def needs_injection(self) -> bool:
@@ -91,7 +73,8 @@ class EachProcess(Session):
         self._for_each(lambda session: session.suspend())
 
     def begin(self, now_ns: int) -> None:
-        self._is_suspended = False
+        self._is_suspended, self._begun_ns = False, host_monotonic_ns()
+        self._newcomers.has_unseen = False
         self._for_each(lambda session: session.begin(now_ns))
 
     def pause(self) -> None:
@@ -109,42 +92,62 @@ class EachProcess(Session):
     def clock_error_ns(self) -> int | None:
         return outcomes.clock_error_of(self._all())
 
+    def births(self) -> dict[int, Birth]:
+        return {pid: birth for each in self._running() for pid, birth in each.births().items()}
+
     def admit(self, process: Process) -> None:
-        self._has_new_children = True
-        self._candidates[process] = time.monotonic() + _SETTLE_S
+        self._newcomers.add(process, host_monotonic_ns() - process.age_ns())
+        # A fork may have run another program already.
+        if session := self._session_of_fork(process.pid):
+            session.images_changed_in(process)
 
     def release(self, pid: int) -> None:
-        self._candidates = {each: at for each, at in self._candidates.items() if each.pid != pid}
-        self._has_new_children |= all(each.pid != pid for each in self._request.processes)
+        if self._session_of_fork(pid):
+            self._newcomers.note_recorded(pid)
+        self._newcomers.note_end(pid)
+        self._missed.close(pid, host_monotonic_ns())
         for process in [each for each in self._live if each.pid == pid]:
-            self._ending.append(self._live.pop(process))
-            self._ending[-1].stop()
+            self._orphaned.append(self._live.pop(process))
+        for session in self._running():
+            session.release(pid)
+        self._end_orphaned()
 
     def images_changed_in(self, process: Process) -> None:
-        if session := self._live.get(process):
+        if session := self._live.get(process) or self._session_of_fork(process.pid):
             session.images_changed_in(process)
-        elif process in self._candidates or self._request.children:
-            self._candidates.setdefault(process, time.monotonic() + _SETTLE_S)
+        if not self._request.children:
+            return
+        if process in self._live and self._live[process].has_lost_process():
+            self._orphaned.append(self._live.pop(process))
+        if process not in self._live:
+            self._newcomers.add(process, host_monotonic_ns())
+        self._end_orphaned()
 
-    def catch_up(self) -> None:
-        """Starts on the children that have settled."""
-        now = time.monotonic()
-        for process in [each for each, at in self._candidates.items() if at <= now]:
-            del self._candidates[process]
-            if is_starting(process):
-                self._candidates[process] = now + _SETTLE_S
-            elif self._suits(process):
-                with self._tolerating(process, is_newcomer=True):
+    def catch_up(self, waits: bool = False) -> None:
+        """Starts on the children that have settled. With `waits`, on all that there are."""
+        self._pass_over_forks()
+        if waits:
+            self._newcomers.await_settling()
+            self._pass_over_forks()
+        for process, since_ns in self._newcomers.take_settled():
+            if wanted := self._wanted_in(process):
+                with self._tolerating(process, since_ns, wanted):
                     self._start_on(process)
-        if now >= self._look_at and self._request.children:
-            self._look_at = now + _LOOK_S
-            self._look_for_brief_children()
+                    self._missed.close(process.pid, host_monotonic_ns())
+                    self._missed.add(process.pid, wanted, since_ns, host_monotonic_ns())
+                    self._check_hand_over(process, self._live[process])
+            else:
+                self._missed.close(process.pid, host_monotonic_ns())
+        if self._request.children:
+            self._newcomers.look_for_unseen(self._wanted_texts())
 
     def drain(self, sink: Sink) -> bool:
         is_busy = False
         for process, session in list(self._live.items()):
             with self._tolerating(process):
                 is_busy |= session.drain(sink)
+        for session in self._orphaned:
+            is_busy |= session.drain(sink)
         for session in list(self._ending):
             if session.drain(sink):
                 is_busy = True
@@ -156,14 +159,21 @@ class EachProcess(Session):
         return is_busy
 
     def stop(self) -> None:
+        self._pass_over_forks()
         if self._request.children:
-            self._look_for_brief_children()
+            self._newcomers.look_for_unseen(self._wanted_texts(), is_last=True)
+        self._newcomers.stop()
+        self._missed.close_all(host_monotonic_ns())
+        self._is_stopped = True
         self._for_each(lambda session: session.stop())
 
     def close(self) -> None:
         with ExitStack() as closing:
-            for session in [*self._live.values(), *self._ending]:
+            for session in [*self._running(), *self._ending]:
                 closing.callback(session.close)
+
+    def missed(self) -> Sequence[Missed]:
+        return [*self._missed.records(), *outcomes.missed_of(self._all())]
 
     def silences(self) -> Sequence[Notice] | None:
         return outcomes.silences_of(self._all(), self._lacking)
@@ -175,7 +185,7 @@ class EachProcess(Session):
         return outcomes.summaries_of(self._all())
 
     def _all(self) -> list[Session]:
-        return [*self._ended, *self._ending, *self._live.values()]
+        return [*self._ended, *self._ending, *self._running()]
 
     def _start_on(self, child: Process) -> None:
         session = self._resolve(child, launched=False)
@@ -185,16 +195,53 @@ class EachProcess(Session):
         session.start()
         if self._is_paused:
             session.pause()
-        self._check_hand_over(child, session)
 
-    def _is_wanted_in_children(self) -> bool:
-        return any(each not in self.handed_over() for each in self._request.selectors)
+    def _running(self) -> list[Session]:
+        return [*self._live.values(), *self._orphaned]
 
-    def _look_for_brief_children(self) -> None:
-        """One that no survey saw still leaves its page faults in its parent's account."""
-        self._has_new_children |= any(
-            each.faults_of_children() > before for each, before in self._faults.items()
-        )
+    def _session_of_fork(self, pid: int) -> Session | None:
+        return next((each for each in self._running() if pid in each.forks()), None)
+
+    def _pass_over_forks(self) -> None:
+        for pid in (pid for each in self._running() for pid in each.forks()):
+            self._newcomers.note_recorded(pid)
+
+    def _end_orphaned(self) -> None:
+        for session in [each for each in self._orphaned if not each.forks()]:
+            self._orphaned.remove(session)
+            self._ending.append(session)
+            session.stop()
+
+    def _wanted(self) -> list[Selector]:
+        return [each for each in self._request.selectors if each not in self.handed_over()]
+
+    def _wanted_texts(self) -> list[str]:
+        return [each.text for each in self._wanted()]
+
+    def _wanted_in(self, process: Process) -> list[str]:
+        """The selectors that the process has a use for."""
+        kinds = {each.kind: each for each in self._wanted()}
+        suited = {kind for kind, each in kinds.items() if self._suits(process, [each])}
+        return [each.text for each in self._wanted() if each.kind in suited]
+
+    def _lateness(self) -> list[Notice]:
+        """Of the children that were started on late, or never."""
+        missed = [each for each in self._missed.records() if each.end_ns > self._begun_ns]
+        missed = [each for each in missed if each.pid not in self._left_out]
+        messages = []
+        if missed:
+            texts = listing(list(dict.fromkeys(text for e in missed for text in e.selectors)))
+            messages.append(
+                f"{texts} could start in some new children only after they had run for a moment, "
+                "so their first events are missing, and all those of a brief one."
+            )
+        elif self._newcomers.has_unseen and self._wanted():
+            messages.append(
+                f"Some children ended before xprobe could look at them. If they had events of "
+                f"{self._texts}, those are missing."
+            )
+        advice = " Under `-- COMMAND` none are." if self._collector.loads_code else ""
+        return [Notice(code="PROBED_LATE", message=each + advice) for each in messages]
 
     def _has_moved_on(self, child: Process) -> bool:
         """To another program, for which it will be a candidate again."""
@@ -209,13 +256,14 @@ class EachProcess(Session):
 
     def _resolve(self, process: Process, launched: bool) -> Session:
         """A C++ worker keeps its CUDA though it has no Python, and the other way round."""
-        wanted = [each for each in self._request.selectors if each not in self.handed_over()]
+        wanted = self._wanted()
         alone = replace(
             self._request,
             process=process,
             others=(),
             descendants=(),
             children=False,
+            takes_forks=self._request.children,
             launched=launched,
         )
         try:
@@ -259,26 +307,43 @@ class EachProcess(Session):
         if lost := [each.text for each in session.handed_over() if each not in self.handed_over()]:
             why = "It must be collected in another way there: record that process by itself."
             add_warnings(self._notices, [Notice.process_left_out(process.pid, listing(lost), why)])
+            self._miss(process, lost)
 
     def _for_each(self, step: Callable[[Session], None]) -> None:
         for process, session in list(self._live.items()):
             with self._tolerating(process):
                 step(session)
                 self._check_hand_over(process, session)
+        for session in self._orphaned:
+            step(session)
         self._require_one()
 
     @contextmanager
-    def _tolerating(self, process: Process, is_newcomer: bool = False) -> Iterator[None]:
+    def _tolerating(
+        self, process: Process, since_ns: int | None = None, wanted: Sequence[str] = ()
+    ) -> Iterator[None]:
+        """For a new child, `since_ns` is when it came, and `wanted` what it had a use for."""
         try:
-            with _as_own_failure(process):
+            with process.working_on():
                 yield
         except XprobeError as error:
             self._first_error = self._first_error or error
-            if not process.has_exited() and not (is_newcomer and self._has_moved_on(process)):
-                self._leave_out(process, self._texts, error)
             if session := self._live.pop(process, None):
                 self._lacking.pop(session, None)
                 session.close()
+            # It may have joined by itself while xprobe was calling it.
+            if self._session_of_fork(process.pid):
+                return
+            has_moved_on = since_ns is not None and self._has_moved_on(process)
+            if process.has_exited():
+                self._missed.add(process.pid, wanted, since_ns or 0, host_monotonic_ns())
+            elif not has_moved_on:
+                self._leave_out(process, self._texts, error)
+                self._miss(process, wanted or self._wanted_in(process), since_ns)
+
+    def _miss(self, process: Process, texts: Sequence[str], since_ns: int | None = None) -> None:
+        self._left_out[process.pid] = None
+        self._missed.open(process.pid, texts, since_ns or host_monotonic_ns())
 
     def _require_one(self) -> None:
         if not self._all():

@@ -26,6 +26,12 @@ class Follower:
             poller.register(fd, select.POLLIN)
         poller.poll(max(seconds, 0) * 1000)
 
+    def arm_latecomers(self) -> None:
+        """Arms the children that have come while the rest were armed, before anything counts."""
+        if self._family.follows and not self._command and self._plan.has_many():
+            self._survey(is_last=False)
+            self._plan.catch_up(waits=True)
+
     def check(self, is_last: bool) -> None:
         if is_last or time.monotonic() >= self._survey_at:
             began = time.thread_time()

@@ -9,7 +9,7 @@ from xprobe.collectors.clock import clock_pair, host_monotonic_ns
 from xprobe.events import Footer, Header, Notice, Pair, Probe, Window
 from xprobe.recording.family import Family
 from xprobe.recording.options import Options
-from xprobe.recording.outcomes import clock_error_of
+from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, clock_error_of
 from xprobe.recording.plan import Plan
 from xprobe.recording.sink import Totals
 from xprobe.text import valid_unicode
@@ -39,7 +39,7 @@ def make_header(
         injection=plan.injection(),
         clock_pairs=[clock_pair()],
         probes=_without_sites(plan.probes()),
-        warnings=plan.warnings(),
+        warnings=[each for each in plan.warnings() if each.code not in PROVISIONAL_WARNINGS],
     )
 
 
@@ -61,6 +61,7 @@ def make_footer(
         exit_status=exit_status,
         end_ns=plan.interval.last_ns or host_monotonic_ns(),
         ends_together=plan.has_many() or None,
+        missed=plan.missed() or None,
         clock_error_ns=clock_error_of(plan.sessions.values()),
         clock_pairs=[clock_pair()],
         probes=_without_sites(late),

@@ -5,11 +5,39 @@ from collections.abc import Iterable, Mapping, Sequence
 from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.protocol import Session, Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Injection, Notice, Probe, Summary
+from xprobe.events import Injection, Missed, Notice, Probe, Summary
+from xprobe.missed import MissedLog
 from xprobe.selectors import Selector
 
 # Why a session was not given a selector, by its text.
 Lacking = Mapping[Session, Mapping[str, XprobeError]]
+# A session takes these back if what they speak of turns up, so only the footer may keep them.
+PROVISIONAL_WARNINGS = ("PYTHON_NOT_LOADED", "NVTX_NOT_LOADED")
+
+
+def warnings_of(sessions: Sequence[Session], lacking: Lacking) -> list[Notice]:
+    """That something is not loaded holds only if it is loaded in no process."""
+    said = {each: each.warnings() for each in sessions}
+
+    def holds(notice: Notice) -> bool:
+        return notice.code not in PROVISIONAL_WARNINGS or all(
+            notice.selector in lacking.get(session, ())
+            or any((each.code, each.selector) == (notice.code, notice.selector) for each in own)
+            for session, own in said.items()
+        )
+
+    first: dict[tuple[str, str | None, str], Notice] = {}
+    for notice in (each for own in said.values() for each in own):
+        # Each process may suggest other names.
+        message = "" if notice.code in PROVISIONAL_WARNINGS else notice.message
+        first.setdefault((notice.code, notice.selector, message), notice)
+    return [each for each in first.values() if holds(each)]
+
+
+def missed_of(sessions: Iterable[Session]) -> list[Missed]:
+    log = MissedLog()
+    log.extend(each for session in sessions for each in session.missed())
+    return log.records()
 
 
 def probes_of(sessions: Iterable[Session]) -> list[Probe]:
@@ -65,7 +93,8 @@ class Ended(Session):
         self._failure, self._summaries = failure_of(sessions), summaries_of(sessions)
         self._handed_over = sessions[0].handed_over()
         self._warnings: list[Notice] = []
-        add_warnings(self._warnings, (each for session in sessions for each in session.warnings()))
+        add_warnings(self._warnings, warnings_of(sessions, lacking))
+        self._missed = missed_of(sessions)
 
     def probes(self) -> Sequence[Probe]:
         return self._probes
@@ -87,6 +116,9 @@ class Ended(Session):
 
     def failure(self) -> XprobeError | None:
         return self._failure
+
+    def missed(self) -> Sequence[Missed]:
+        return self._missed
 
     def summaries(self) -> Sequence[Summary]:
         return self._summaries

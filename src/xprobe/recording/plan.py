@@ -8,7 +8,8 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Birth, Collector, Request, Session
 from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
-from xprobe.events import Injection, Notice, Probe
+from xprobe.events import Injection, Missed, Notice, Probe
+from xprobe.missed import OTHER_PROCESSES, MissedLog
 from xprobe.recording.each_process import EachProcess
 from xprobe.recording.family import Family
 from xprobe.recording.interval import Interval
@@ -155,8 +156,19 @@ class Plan:
     def images_changed(self, process: Process) -> None:
         self.tell(lambda session: session.images_changed_in(process))
 
-    def catch_up(self) -> None:
-        self.tell(lambda each: each.catch_up() if isinstance(each, EachProcess) else None)
+    def catch_up(self, waits: bool = False) -> None:
+        self.tell(lambda each: each.catch_up(waits) if isinstance(each, EachProcess) else None)
+
+    def missed(self) -> list[Missed]:
+        """Once it has stopped: of the selectors that were named, and within the interval."""
+        named, log = self.selector_texts(), MissedLog()
+        for each in (each for session in self.sessions.values() for each in session.missed()):
+            start_ns, end_ns = each.start_ns, each.end_ns
+            if each.pid != OTHER_PROCESSES:
+                start_ns = max(start_ns, self.start_ns)
+                end_ns = min(end_ns, self.interval.last_ns or end_ns)
+            log.add(each.pid, [text for text in named if text in each.selectors], start_ns, end_ns)
+        return log.records()
 
     def tell(self, step: Callable[[Session], None]) -> None:
         for name, session in self.sessions.items():

@@ -9,20 +9,23 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from xprobe.capture.writer import CaptureWriter
+from xprobe.collectors.bounded import add_warnings
 from xprobe.errors import Code, XprobeError, usage_error
-from xprobe.events import Footer, Header, Notice, Summary
+from xprobe.events import Footer, Header, Missed, Notice, Summary
+from xprobe.missed import total_ns
 from xprobe.recording.family import Family
 from xprobe.recording.follower import Follower
 from xprobe.recording.framing import make_footer, make_header
 from xprobe.recording.launch import Command
 from xprobe.recording.options import Options
-from xprobe.recording.outcomes import summaries_of
+from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, summaries_of
 from xprobe.recording.pipeline import Pipeline
 from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import trim_heap
 from xprobe.target.process import Process
 from xprobe.text import listing
+from xprobe.units import format_duration
 
 _TICK_S = 0.02
 _FLUSH_S = 0.25
@@ -72,6 +75,7 @@ def record(
         if plan.needs_injection():
             observer.injecting([each.pid for each in targets], family.follows, plan.warnings())
         plan.arm()
+        follower.arm_latecomers()
         plan.begin()
         family.first_living_target().require_alive()
         if signals.received and command:
@@ -107,6 +111,9 @@ class _Recorder:
         self._take_census()
         self._writer.flush()
         self._observer.armed(self._header)
+        for notice in self._plan.warnings():
+            if notice.code in PROVISIONAL_WARNINGS:
+                self._observer.warn(notice)
         started = time.monotonic_ns()
         try:
             if self._command:
@@ -143,6 +150,9 @@ class _Recorder:
             reason = self._reason_to_stop(elapsed_ns, signals)
             if (began := time.monotonic()) >= follow_at or reason or not busy:
                 follower.check(is_last=bool(reason))
+                # A process that has ended may have left a fork behind, as a daemon does.
+                if reason == "target_exit":
+                    reason = self._reason_to_stop(elapsed_ns, signals)
                 # The rings fill while new children are seen to, so a backlog then gets as long.
                 follow_at = (now := time.monotonic()) + min(now - began, _LONGEST_TURN_S)
             self._write_descriptions()
@@ -158,7 +168,7 @@ class _Recorder:
             if elapsed_s >= flush_at:
                 flush_at = elapsed_s + _FLUSH_S
                 self._writer.flush()
-                self._warn(self._plan.warnings())
+                self._warn([e for e in self._plan.warnings() if e.code not in PROVISIONAL_WARNINGS])
                 self._check_main_thread()
                 count = self._pipeline.counts()[0]
                 self._observer.progress(elapsed_s, count, self._totals.dropped.total())
@@ -194,7 +204,8 @@ class _Recorder:
         self._take_census(rename=True)
 
     def _silences(self) -> list[Notice]:
-        notices = self._pipeline.silences()
+        missed = self._plan.missed()
+        notices = [_allowing_for(missed, each) for each in self._pipeline.silences()]
         is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
         family = self._family
         if is_silent and self._options.children is None and not family.follows:
@@ -210,12 +221,17 @@ class _Recorder:
         """Twice running, since at any exit the main thread may go a moment before the rest."""
         before = self._leaderless
         self._leaderless = {p.pid for p in self._family.processes() if p.has_lost_main_thread()}
-        if before & self._leaderless:
+        lasting = sorted(before & self._leaderless)
+        # No other kind of probe depends on that thread.
+        for pid in lasting if lasting and any(e.sites for e in self._plan.probes()) else ():
             message = (
-                "The target's main thread has exited. The kernel scopes function and USDT probes "
-                "by that thread, so their events may be missing from then on."
+                f"The main thread of process {pid} has exited, while others run on. The kernel "
+                "scopes function and USDT probes by that thread, so their events may be missing "
+                "from then on."
             )
-            self._warn([Notice(code="MAIN_THREAD_EXITED", message=message)])
+            kept = list(self._warnings)
+            add_warnings(kept, [Notice(code="MAIN_THREAD_EXITED", message=message)])
+            self._warn(kept)
 
     def _take_census(self, rename: bool = False) -> None:
         for pid in self._family.members:
@@ -238,3 +254,16 @@ class _Recorder:
         footer = make_footer(self._header, self._plan, self._totals, reason, status, self._warnings)
         self._writer.write(footer.line())
         return footer
+
+
+def _allowing_for(missed: list[Missed], silence: Notice) -> Notice:
+    """What never fired may have run in a process that was not being recorded."""
+    gap_ns = total_ns(each for each in missed if silence.selector in each.selectors)
+    if silence.code != "PROBE_NEVER_FIRED" or not gap_ns:
+        return silence
+    what = listing(silence.names) if silence.names else silence.selector
+    message = (
+        f"{what} gave no event, but may have run in processes that went unrecorded, for "
+        f"{format_duration(gap_ns)} in all."
+    )
+    return silence.model_copy(update={"message": message})

@@ -19,7 +19,9 @@ DELETED = " (deleted)"
 # The kernel rounds a start time down to a tick.
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 # Indexes into /proc/PID/stat, counted from the field after the command name.
-_STATE, _PARENT, _CHILD_FAULTS, _START_TIME = 0, 1, 8, 19
+_STATE, _PARENT, _FLAGS, _CHILD_FAULTS, _START_TIME, _PENDING = 0, 1, 6, 8, 19, 28
+# The kernel's PF_EXITING, and the bit of SIGKILL.
+_EXITING, _KILLED = 0x4, 1 << 8
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Process:
                 ["Look the target's pid up again."],
                 {"expected_start_time": self.start_time, "start_time": int(fields[_START_TIME])},
             )
-        if self.has_exited():
+        if self.has_exited() or (fields[_STATE] == b"Z" and not self.has_lost_main_thread()):
             raise self._exited()
         if fields[_STATE] == b"Z":
             raise XprobeError(
@@ -102,6 +104,20 @@ class Process:
                 "by that thread.",
                 ["Keep the main thread alive, for example by joining the others."],
             )
+
+    @contextmanager
+    def working_on(self) -> Iterator[None]:
+        """A process can end or exec under any step, whose system call then fails."""
+        try:
+            yield
+        except OSError as error:
+            is_gone = isinstance(error, ProcessLookupError) or (
+                isinstance(error, FileNotFoundError) and str(error.filename).startswith("/proc/")
+            )
+            if not is_gone and not self.has_exited():
+                raise
+            message = f"Process {self.pid} ended, or ran another program, as xprobe worked on it."
+            raise XprobeError(Code.TARGET_EXITED, message, ["Attach to it again."]) from None
 
     @property
     def root(self) -> str:
@@ -186,9 +202,17 @@ class Process:
         return any(caught >> (number - 1) & 1 for number in signals)
 
     def has_lost_main_thread(self) -> bool:
+        """Whether it runs on without that thread, and is not merely slow to end as a whole."""
         with suppress(XprobeError):
-            return self._stat()[_STATE] == b"Z" and not self.has_exited()
+            is_lost = self._stat()[_STATE] == b"Z" and not self.has_exited()
+            return is_lost and not all(map(self._is_ending, self.thread_ids()))
         return False
+
+    def _is_ending(self, tid: int) -> bool:
+        with suppress(XprobeError):
+            fields = self._stat(f"task/{tid}/stat")
+            return bool(int(fields[_FLAGS]) & _EXITING or int(fields[_PENDING]) & _KILLED)
+        return True
 
     def faults_of_children(self) -> int:
         """It grows with each child that the process has waited for. 0 once it is gone."""
@@ -226,8 +250,8 @@ class Process:
         root = os.readlink(self.root).rstrip("/")
         return path.removeprefix(root) if path.startswith(root + "/") else path
 
-    def _stat(self) -> list[bytes]:
-        return self._read("stat").rpartition(b")")[2].split()
+    def _stat(self, name: str = "stat") -> list[bytes]:
+        return self._read(name).rpartition(b")")[2].split()
 
     def _read(self, name: str) -> bytes:
         with self._diagnosed():
@@ -250,6 +274,12 @@ class Process:
             f"Process {self.pid} has exited, or is a kernel thread.",
             ["To record a short-lived program, let xprobe start it: xprobe trace … -- COMMAND"],
         )
+
+
+def is_running(pid: int) -> bool:
+    with suppress(XprobeError):
+        return bool(Process(pid))
+    return False
 
 
 def _children_of(pid: int) -> list[int]:

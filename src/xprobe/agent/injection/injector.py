@@ -44,8 +44,13 @@ def require_ptrace(process: Process) -> None:
     require_readable_filters(process)
 
 
-def inject(process: Process, patience_s: float | None = None) -> Injection | None:
-    """Loads the agent, or wakes it, so that it listens. None if another xprobe just has."""
+def inject(
+    process: Process, patience_s: float | None = None, filters: list[bytes] | None = None
+) -> Injection | None:
+    """Loads the agent, or wakes it, so that it listens. None if another xprobe just has.
+
+    The seccomp filters of the borrowed thread are put in `filters`, if they could be read.
+    """
     patience_s = patience_s or _PATIENCE_S
     with ExitStack() as cleanup:
         memory = cleanup.enter_context(closing(_open_memory(process)))
@@ -61,7 +66,10 @@ def inject(process: Process, patience_s: float | None = None) -> Injection | Non
         # A thread that never stops cannot be detached from, but is let go when its tracer ends.
         with ThreadPoolExecutor(1) as tracer:
             cleanup.callback(await_thread_exit, tracer.submit(threading.get_native_id).result())
-            return tracer.submit(borrower.run).result()
+            injection = tracer.submit(borrower.run).result()
+        if filters is not None:
+            filters[:] = borrower.filters_read or ()
+        return injection
 
 
 def _open_memory(process: Process) -> Memory:
@@ -93,7 +101,7 @@ class _Borrower:
         self._process, self._memory, self._mailbox = process, memory, mailbox
         self._stub = Stub(process, runtime, memory)
         self._moments = Moments(process, runtime, memory, self._stub.place)
-        self._filters_read: tuple[bytes, ...] | None = None
+        self.filters_read: tuple[bytes, ...] | None = None
         self._filters_passed: set[tuple[bytes, ...] | None] = {None}
         self._patience_s = patience_s
         self._deadline = time.monotonic() + patience_s
@@ -142,18 +150,18 @@ class _Borrower:
                 raise NotNow("in a restartable sequence")
             if (mode := sighting.status.get("Seccomp", "0")) == "1":
                 raise NotNow("under strict seccomp")
-            self._filters_read = tracee.seccomp_filters() if mode == "2" else None
+            self.filters_read = tracee.seccomp_filters() if mode == "2" else None
             # The filter may have come since `require_ptrace`.
             filters = int(sighting.status.get("Seccomp_filters", 0))
-            if not self._filters_read and filters > seccomp_filters("self"):
+            if not self.filters_read and filters > seccomp_filters("self"):
                 raise NotNow("under a seccomp filter that xprobe may not read")
-            if self._filters_read not in self._filters_passed:
+            if self.filters_read not in self._filters_passed:
                 raise NotNow("under seccomp")
             return self._stub.send(tracee, thread, mask, self._mailbox.name.encode())
 
     def _judge_filters(self) -> None:
         """Between stops, as it takes a while."""
-        if self._filters_read and (forbidden := forbidden_calls(self._filters_read)):
+        if self.filters_read and (forbidden := forbidden_calls(self.filters_read)):
             reason = f"its seccomp filter forbids {listing(forbidden)}, which the agent needs"
             raise failed(self._process.pid, reason, "uprobe: and syscall: selectors need no agent.")
-        self._filters_passed.add(self._filters_read)
+        self._filters_passed.add(self.filters_read)

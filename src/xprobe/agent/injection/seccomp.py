@@ -48,11 +48,22 @@ def require_readable_filters(process: Process) -> None:
         raise permission_denied(what, [Capability.SYS_PTRACE, Capability.SYS_ADMIN])
 
 
+def filters_for_calling(process: Process, filters: tuple[bytes, ...] | None) -> int | None:
+    """How many seccomp filters a fork of the process may have and safely call xprobe.
+
+    `filters` are those that injection has read and passed, if any. None if no fork may call.
+    """
+    if filters and forbidden_calls(filters, "connect"):
+        return None
+    allowed = len(filters) if filters else seccomp_filters("self")
+    return allowed if most_seccomp_filters(process.pid, process.thread_ids()) <= allowed else None
+
+
 @cache
-def forbidden_calls(filters: Iterable[bytes]) -> list[str]:
+def forbidden_calls(filters: Iterable[bytes], calls: str = _CALLS) -> list[str]:
     forbidden, numbers = [], syscall_numbers()
     programs = [list(struct.iter_unpack("<HBBI", each)) for each in filters]
-    for name in (each for each in _CALLS.split() if each in numbers):
+    for name in (each for each in calls.split() if each in numbers):
         data = struct.pack(
             "<IIQQ40x", numbers[name], _ARCHITECTURES[MACHINE], 0, _FIRST_ARGUMENTS.get(name, 0)
         )

@@ -14,6 +14,19 @@ _GPU_CONTEXT = ("cuda:api:*Synchronize*", "cuda:api:*Memcpy*", "cuda:kernel", "c
 _GPU_KINDS = {parse_selector(each).kind for each in _GPU_OVERVIEW + _GPU_REST}
 
 
+def has_use_for(process: Process, kinds: set[str]) -> bool:
+    """Whether the process could give the agent events of any of these kinds."""
+    from xprobe.collectors.agent.images import NvtxImages
+    from xprobe.target.cuda import CudaUse
+    from xprobe.target.python import find_interpreter
+
+    return bool(
+        (kinds.intersection(PYTHON_KINDS) and find_interpreter(process))
+        or (kinds & _GPU_KINDS and CudaUse(process).uses_cuda)
+        or ("nvtx" in kinds and NvtxImages(process).scan())
+    )
+
+
 class AgentCollector(Collector):
     """Each method imports what it needs: every command that records loads every collector."""
 
@@ -36,16 +49,7 @@ class AgentCollector(Collector):
 
     def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
         """Nothing is injected into a process that has no use for it."""
-        from xprobe.collectors.agent.images import NvtxImages
-        from xprobe.target.cuda import CudaUse
-        from xprobe.target.python import find_interpreter
-
-        kinds = {each.kind for each in selectors}
-        return bool(
-            (kinds.intersection(PYTHON_KINDS) and find_interpreter(process))
-            or (kinds & _GPU_KINDS and CudaUse(process).uses_cuda)
-            or ("nvtx" in kinds and NvtxImages(process).scan())
-        )
+        return has_use_for(process, {each.kind for each in selectors})
 
     def launch_variables(
         self,

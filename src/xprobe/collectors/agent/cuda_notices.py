@@ -21,8 +21,8 @@ def by_uprobes(why: XprobeError, is_late: bool) -> Notice:
 
 def awaiting_driver() -> Notice:
     message = (
-        "The process has not loaded the CUDA driver. CUPTI starts a moment after it does, and "
-        "misses what comes before."
+        "A process had not loaded the CUDA driver when xprobe came. CUPTI starts a moment after it "
+        "does, and misses what comes before."
     )
     return Notice(code="CUDA_NOT_LOADED", message=message)
 

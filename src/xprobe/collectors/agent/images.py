@@ -39,6 +39,13 @@ class NvtxImages:
         self.labels: list[str] = []
         self.warnings: list[Notice] = []
 
+    def copy_for(self, fork: Process) -> "NvtxImages":
+        """A fork has its parent's images, at the same addresses."""
+        copy = NvtxImages(fork)
+        copy._scanned, copy._waiting = set(self._scanned), list(self._waiting)
+        copy._agent_address = self._agent_address
+        return copy
+
     def scan(self) -> bool:
         """Looks at the images that are new. True if any so far has NVTX."""
         images = mapped_images(self._process)

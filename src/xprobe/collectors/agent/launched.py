@@ -13,19 +13,21 @@ from xprobe.agent.injection import require_glibc
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
 from xprobe.agent.python_site import why_site_is_skipped
-from xprobe.agent.rendezvous import Rendezvous, names_agent, other_tool, why_unreachable
-from xprobe.collectors.agent import cuda_notices, notices
+from xprobe.agent.rendezvous import Rendezvous, address_in, names_agent, other_tool, why_unreachable
+from xprobe.collectors.agent import cuda_notices, has_use_for, notices
 from xprobe.collectors.agent.nvtx_advice import NvtxAdvice
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.bounded import Recent, add_warnings
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
 from xprobe.selectors import Selector
 from xprobe.target.cuda import CudaUse
 from xprobe.target.identity import process_record
-from xprobe.target.process import Process
+from xprobe.target.linux import monotonic_offset_ns
+from xprobe.target.process import Process, is_running
 from xprobe.target.python import find_interpreter
 
 _LOOK_EVERY_S = 0.2
@@ -58,6 +60,7 @@ class LaunchedSession(AgentSession):
         self._arrivals: queue.SimpleQueue[Stream] = queue.SimpleQueue()
         self._has_had_agent = False
         self._look_at = 0.0
+        self._strays: Recent[tuple[int, tuple[str, ...]], None] = Recent()
         # Not yet a failure: it may have the agent linked in, or start a program that loads it.
         self._obstacle: XprobeError | None = None
         with suppress(OSError):
@@ -89,6 +92,9 @@ class LaunchedSession(AgentSession):
     def _watch_python(self, stream: Stream) -> None:
         if refusal := self._python.hear(stream.python_status()):
             self._python_refusal = refusal
+            if not self._stopped_at and stream.process and not stream.has_exited():
+                born_ns = host_monotonic_ns() - stream.process.age_ns()
+                self._missed.open(stream.pid, [each.text for each in self._wishes.python], born_ns)
             self._notices += [Notice.of(refusal)] * (Notice.of(refusal) not in self._notices)
 
     def _plan_cupti(self) -> None:
@@ -142,7 +148,7 @@ class LaunchedSession(AgentSession):
     def arm(self) -> None:
         if self._wishes.selectors:
             self._lifeline = Lifeline()
-            self._rendezvous = Rendezvous(self._request.environment, self._welcome)
+            self._rendezvous = Rendezvous(address_in(self._request.environment), self._welcome)
 
     def drain(self, sink: Sink) -> bool:
         self._admit()
@@ -187,6 +193,8 @@ class LaunchedSession(AgentSession):
             ),
         )
         add_warnings(self._notices, [notice])
+        if not self._stopped_at and not stream.has_exited():
+            self._missed.open(pid, [each.text for each in self._wishes.cuda], host_monotonic_ns())
 
     def _why_silent(self, selector: Selector) -> str:
         if selector in self._wishes.python and not self._python.has_been_hooked:
@@ -231,10 +239,25 @@ class LaunchedSession(AgentSession):
             channel.send(XP.REQUEST_OPEN_CUPTI, path=path, secret=proof)
             channel.close()
 
+    def release(self, pid: int) -> None:
+        self._note_unanswered()
+        self._missed.close(pid, host_monotonic_ns())
+
+    def _note_unanswered(self) -> None:
+        for pid, called_ns in self._rendezvous.take_unanswered() if self._rendezvous else ():
+            self._totals["unarmed"] += 1
+            called_ns -= monotonic_offset_ns(pid)
+            if is_running(pid):
+                self._missed.open(pid, self._texts(), called_ns)
+            else:
+                self._missed.add(pid, self._texts(), called_ns, host_monotonic_ns())
+
     def _admit(self) -> None:
+        self._note_unanswered()
         while not self._arrivals.empty():
             arrival = self._arrivals.get()
             self._look_for_exec(arrival.pid)
+            self._missed.close(arrival.pid, host_monotonic_ns())
             self._streams.append(arrival)
             self._has_had_agent = True
 
@@ -251,12 +274,24 @@ class LaunchedSession(AgentSession):
                     reason = why_site_is_skipped(Process(pid))
             if reason and notices.out_of_reach(reason) not in self._notices:
                 self._notices.append(notices.out_of_reach(reason))
+            if reason:
+                self._note_stray(pid)
         # A large tree must not take the time that draining needs.
         self._look_at = began + max(_LOOK_EVERY_S, 50 * (time.monotonic() - began))
+
+    def _note_stray(self, pid: int) -> None:
+        """It is missed if it has a use for the agent. Finding that out takes a while."""
+        with suppress(XprobeError):
+            process = Process(pid)
+            code = pid, process.code_fingerprint()
+            if code not in self._strays:
+                self._strays[code] = None
+                wanted = [e.text for e in self._wishes.selectors if has_use_for(process, {e.kind})]
+                self._missed.open(pid, wanted, host_monotonic_ns() - process.age_ns())
 
     def _stop_admitting(self) -> None:
         if self._rendezvous:
             self._rendezvous.close()
-            self._totals["unarmed"] += self._rendezvous.turned_away
+            self._note_unanswered()
             self._rendezvous = None
         self._admit()

@@ -15,9 +15,11 @@ from xprobe.collectors.agent.python_plan import PythonPlan
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.bounded import merge_summaries
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request, Session, Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Notice, Probe, Summary
+from xprobe.events import Missed, Notice, Probe, Summary
+from xprobe.missed import MissedLog
 from xprobe.selectors import Selector
 from xprobe.target.python import Interpreter
 
@@ -49,6 +51,7 @@ class AgentSession(Session):
         self._clock_error_ns = self._spans_totalled = 0
         self._summaries: list[Summary] = []
         self._count_at = 0.0
+        self._missed = MissedLog()
         self._notices += unknown_apis(request.selectors)
 
     def _probes(self, nvtx_images: Sequence[str] = (), cupti: str | None = None) -> list[Probe]:
@@ -77,6 +80,12 @@ class AgentSession(Session):
 
     def clock_error_ns(self) -> int | None:
         return self._clock_error_ns or None
+
+    def missed(self) -> Sequence[Missed]:
+        return self._missed.records()
+
+    def _texts(self) -> list[str]:
+        return [each.text for each in self._wishes.selectors]
 
     def summaries(self) -> Sequence[Summary]:
         return self._summaries
@@ -144,7 +153,14 @@ class AgentSession(Session):
         self._spans_totalled = spans
 
     def warnings(self) -> Sequence[Notice]:
-        found = [*self._notices, *self._python.notices]
+        silent = {each.text for each in self._wishes.unmatched}
+        found = [*self._notices]
+        # A function that has run was loaded after all.
+        found += [
+            each
+            for each in self._python.notices
+            if each.code != "PYTHON_NOT_LOADED" or each.selector in silent
+        ]
         found += [each for stream in self._streams for each in stream.warnings]
         if self._is_stopped:
             totals = self._all_totals()
@@ -178,7 +194,7 @@ class AgentSession(Session):
     def suspend(self) -> None:
         self._is_suspended = True
         for stream in self._streams:
-            stream.suspend()
+            stream.suspend_totals(True)
 
     def begin(self, now_ns: int) -> None:
         self._is_suspended = False
@@ -188,6 +204,7 @@ class AgentSession(Session):
     def stop(self) -> None:
         self._cut_lifeline()
         self._stopped_at = time.monotonic()
+        self._missed.close_all(host_monotonic_ns())
 
     def close(self) -> None:
         self._cut_lifeline()
@@ -196,7 +213,9 @@ class AgentSession(Session):
 
     def _new_stream(self, pid: int) -> Stream:
         assert self._lifeline
-        return Stream(pid, self._request, self._wishes, self._lifeline, self._python.config)
+        stream = Stream(pid, self._request, self._wishes, self._lifeline, self._python.config)
+        stream.suspend_totals(self._is_suspended)
+        return stream
 
     def _cut_lifeline(self) -> None:
         if self._lifeline:

@@ -97,8 +97,11 @@ class Stream(Decider):
         self._unknown_threads: Recent[int, None] = Recent()
         self._unknown_count = 0
         self._dropped = 0
+        self._last_state: int | None = None
         # The process has run another program.
         self.is_replaced = False
+        # If the process fails to take this ring, it is armed in another way.
+        self.has_second_chance = False
         self._ring = Ring(
             self,
             lifeline.suffix,
@@ -129,9 +132,9 @@ class Stream(Decider):
         )
         self._ring.close_fd()
 
-    def suspend(self) -> None:
-        """Has the agent add no more Python spans to its totals."""
-        self._ring.suspend_totals(True)
+    def suspend_totals(self, is_suspended: bool) -> None:
+        """While they are, the agent adds no Python spans to them."""
+        self._ring.suspend_totals(is_suspended)
 
     def begin(self) -> None:
         """Leaves out what has been written or dropped so far."""
@@ -141,7 +144,7 @@ class Stream(Decider):
 
     def state(self) -> int:
         """An `xp_ring_state`, as the agent has last set it."""
-        return self._ring.state()
+        return self._ring.state() if self._last_state is None else self._last_state
 
     def has_exited(self) -> bool:
         return not self._process or self._process.has_exited()
@@ -198,7 +201,7 @@ class Stream(Decider):
         counts.update(
             unflushed=cuda.state == XP.CUDA_RUNNING, unaligned=cuda.clock != XP.CLOCK_ALIGNED
         )
-        is_unarmed = self.state() == XP.RING_UNARMED
+        is_unarmed = self.state() == XP.RING_UNARMED and not self.has_second_chance
         return counts + Counter(unknown_threads=self._unknown_count, unarmed=int(is_unarmed))
 
     def cuda_status(self) -> Any:
@@ -241,6 +244,7 @@ class Stream(Decider):
                 )
 
     def close(self) -> None:
+        self._last_state = self.state()
         self._ring.close()
         self._process = None
 

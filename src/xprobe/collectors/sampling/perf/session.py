@@ -21,7 +21,7 @@ from xprobe.collectors.sampling.perf.spaces import Spaces
 from xprobe.collectors.sampling.perf.unwinding import follow_chain, unwind_copy
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
 from xprobe.errors import XprobeError, usage_error
-from xprobe.events import Notice, Probe
+from xprobe.events import Missed, Notice, Probe
 from xprobe.target.linux import MACHINE
 from xprobe.target.process import Process
 
@@ -56,8 +56,8 @@ class PerfSession(Session):
         self._stopped_ns: int | None = None
         self._failure: XprobeError | None = None
         self._first_pids = {each.pid for each in request.processes}
-        # Children that were admitted, and whose birth perf has not reported.
-        self._unborn: Recent[int, None] = Recent()
+        # Children that were admitted, and whose birth perf has not reported: their start and end.
+        self._unborn: Recent[int, tuple[int, int | None]] = Recent()
         self._births: dict[int, Birth] = {}
 
     def probes(self) -> Sequence[Probe]:
@@ -102,10 +102,12 @@ class PerfSession(Session):
 
     def admit(self, process: Process) -> None:
         if process.pid not in self._spaces.by_pid:
-            self._unborn[process.pid] = None
+            self._unborn[process.pid] = host_monotonic_ns() - process.age_ns(), None
 
     def release(self, pid: int) -> None:
         self._first_pids.discard(pid)
+        if pid in self._unborn:
+            self._unborn[pid] = self._unborn[pid][0], host_monotonic_ns()
         self._spaces.end(pid)
 
     def drain(self, sink: Sink) -> bool:
@@ -127,6 +129,13 @@ class PerfSession(Session):
 
     def close(self) -> None:
         self._resources.close()
+
+    def missed(self) -> Sequence[Missed]:
+        now_ns = host_monotonic_ns()
+        return [
+            Missed(pid=pid, selectors=["cpu:sample"], start_ns=start_ns, end_ns=end_ns or now_ns)
+            for pid, (start_ns, end_ns) in self._unborn.items()
+        ]
 
     def failure(self) -> XprobeError | None:
         return self._failure

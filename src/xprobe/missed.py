@@ -1,0 +1,61 @@
+"""The times for which processes of a recording ran without their probes."""
+
+from collections.abc import Iterable, Sequence
+
+from xprobe.events import Missed
+
+# Stands for processes that are not listed one by one. Only the length of its time has a meaning.
+OTHER_PROCESSES = 0
+_MOST_LISTED = 1000
+
+
+def total_ns(missed: Iterable[Missed]) -> int:
+    """Adds up the time missed of each process. Time that several selectors missed counts once."""
+    total = 0
+    counted_until: dict[int, int] = {}
+    for each in sorted(missed, key=lambda each: each.start_ns):
+        start_ns = max(each.start_ns, counted_until.get(each.pid, each.start_ns))
+        total += max(each.end_ns - start_ns, 0)
+        counted_until[each.pid] = max(start_ns, each.end_ns)
+    return total
+
+
+class MissedLog:
+    """Keeps them in bounded memory, however many processes there are."""
+
+    def __init__(self) -> None:
+        self._listed: list[Missed] = []
+        self._others: Missed | None = None
+        self._open: dict[int, tuple[list[str], int]] = {}
+
+    def add(self, pid: int, selectors: Sequence[str], start_ns: int, end_ns: int) -> None:
+        if not selectors or end_ns <= start_ns:
+            return
+        missed = Missed(pid=pid, selectors=[*selectors], start_ns=start_ns, end_ns=end_ns)
+        if pid != OTHER_PROCESSES and len(self._listed) < _MOST_LISTED:
+            self._listed.append(missed)
+        elif others := self._others:
+            others.selectors = list(dict.fromkeys([*others.selectors, *selectors]))
+            others.end_ns += end_ns - start_ns
+        else:
+            self._others = missed.model_copy(update={"pid": OTHER_PROCESSES})
+
+    def extend(self, missed: Iterable[Missed]) -> None:
+        for each in missed:
+            self.add(each.pid, each.selectors, each.start_ns, each.end_ns)
+
+    def open(self, pid: int, selectors: Sequence[str], start_ns: int) -> None:
+        """The process is missed until `close`. If it is already, the earlier start stands."""
+        if selectors:
+            self._open.setdefault(pid, ([*selectors], start_ns))
+
+    def close(self, pid: int, end_ns: int) -> None:
+        if found := self._open.pop(pid, None):
+            self.add(pid, *found, end_ns)
+
+    def close_all(self, end_ns: int) -> None:
+        for pid in list(self._open):
+            self.close(pid, end_ns)
+
+    def records(self) -> list[Missed]:
+        return [*self._listed, self._others] if self._others else [*self._listed]
