@@ -8,13 +8,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from xprobe.agent.channel import Channel, new_socket, socket_address
 from xprobe.agent.files import entry_path, library_path
 from xprobe.agent.layout import XP, xp
+from xprobe.errors import XprobeError
 from xprobe.target.linux import seccomp_filters
+from xprobe.target.process import Process
 
 _LAUNCH = os.fsencode(XP.LAUNCH_VARIABLE)
 _BACKLOG = 4096
@@ -53,10 +54,9 @@ def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> 
 
 def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
     """What would keep the agent of one of the command's processes from calling xprobe."""
-    with suppress(OSError):
-        own = Path(f"/proc/{pid}/environ").read_bytes()
-        # A program that sets its title writes over this, and keeps its variables elsewhere.
-        if own[:1].strip(b"\0") and b"\0\0" not in own and environment[_LAUNCH] not in own:
+    with suppress(OSError, XprobeError):
+        own = Process(pid).first_environment()
+        if own and b"%s=%s" % (_LAUNCH, environment[_LAUNCH]) not in own:
             return "was started without xprobe's variables"
         if not os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
             return "is in another network namespace"

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.events import Model, ThreadRecord
-from xprobe.target.identity import process_record, rank_of
+from xprobe.target.identity import has_set_title, process_record, rank_of
 from xprobe.target.process import Process
 
 
@@ -38,6 +38,9 @@ class Census:
         records: list[Model] = []
         with suppress(XprobeError):
             record = process_record(process)
+            # A title may hide the rank that it was seen to have.
+            if record.rank is None and has_set_title(process):
+                record.rank = self.rank
             # One that has ended while it was read seems to have lost its rank.
             is_new = (record.command, record.rank) != (self._command, self.rank)
             if record.command and is_new and process.command():

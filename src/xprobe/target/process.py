@@ -20,6 +20,7 @@ DELETED = " (deleted)"
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 # Indexes into /proc/PID/stat, counted from the field after the command name.
 _STATE, _PARENT, _FLAGS, _CHILD_FAULTS, _START_TIME, _PENDING = 0, 1, 6, 8, 19, 28
+_ARGUMENTS_START, _ENVIRONMENT_START, _ENVIRONMENT_END = 45, 47, 48
 # The kernel's PF_EXITING, and the bit of SIGKILL.
 _EXITING, _KILLED = 0x4, 1 << 8
 
@@ -54,6 +55,8 @@ class Process:
 
     def __init__(self, pid: int, start_time: int | None = None) -> None:
         self.pid = pid
+        self._moved_key: tuple[range, str] | None = None
+        self._moved_entries: list[bytes] = []
         _require_own_proc()
         try:
             leader = int(read_status(f"/proc/{pid}/status")["Tgid"])
@@ -132,14 +135,48 @@ class Process:
 
     def command(self) -> list[str]:
         words = self._read("cmdline").removesuffix(b"\0")
+        # A title is padded with zeros, which are no empty arguments.
+        if words.endswith(b"\0\0"):
+            words = words.rstrip(b"\0")
         return [decode(word) for word in words.split(b"\0")] if words else []
 
     def environment(self) -> dict[bytes, bytes]:
-        """As it was started with. Empty if that cannot be read."""
+        """As it was started with, or if it has set its title, as it was when first asked for.
+
+        Empty if that cannot be read.
+        """
+        from xprobe.target.environment import moved_entries
+
         with suppress(XprobeError):
-            entries = (each.partition(b"=") for each in self._read("environ").split(b"\0"))
-            return {name: value for name, _, value in entries}
+            if (entries := self.first_environment()) is None:
+                # An exec gives it another place, or at least another program.
+                key = self._title_area(), self.link("exe")
+                if key != self._moved_key or not self._moved_entries:
+                    self._moved_key, self._moved_entries = key, moved_entries(self, key[0])
+                entries = self._moved_entries
+            # Of two with one name, getenv finds the first.
+            parts = (each.partition(b"=") for each in reversed(entries))
+            return {name: value for name, _, value in parts}
         return {}
+
+    def first_environment(self) -> list[bytes] | None:
+        """The `NAME=VALUE` entries that it was started with. None if it has written over them."""
+        block = self._read("environ")
+        *entries, rest = block.split(b"\0")
+        if rest or not all(each.find(b"=") > 0 for each in entries):
+            return None
+        # A title with a `=` in it may run on into the first entry.
+        before = self.read_memory(int(self._stat()[_ENVIRONMENT_START]) - 1, 1) if block else None
+        return None if before and before != b"\0" else entries
+
+    def is_fork_of(self, other: "Process") -> bool:
+        """Whether it still runs that one's program, with the same stack."""
+        return (self._title_area(), self.link("exe")) == (other._title_area(), other.link("exe"))
+
+    def _title_area(self) -> range:
+        """Where its arguments and its environment lay at the start."""
+        fields = self._stat()
+        return range(int(fields[_ARGUMENTS_START]), int(fields[_ENVIRONMENT_END]))
 
     def link(self, name: str) -> str:
         """Where `exe` or `cwd` points, in the process's own view of the file system."""
