@@ -3,10 +3,19 @@
 from collections.abc import Iterable, Sequence
 
 from xprobe.events import Missed
+from xprobe.selectors import PYTHON_KINDS, Selector
 
 # Stands for processes that are not listed one by one. Only the length of its time has a meaning.
 OTHER_PROCESSES = 0
 _MOST_LISTED = 1000
+# A Python that does any work lives for longer.
+_BRIEF_NS = 100_000_000
+
+
+def could_fire_in(selector: Selector, lifetime_ns: int) -> bool:
+    """For a program that is not known, and that ran for at most that long."""
+    needs_python = selector.kind in PYTHON_KINDS or selector.variant == "python"
+    return lifetime_ns > _BRIEF_NS or not needs_python
 
 
 def total_ns(missed: Iterable[Missed]) -> int:

@@ -92,7 +92,7 @@ def test_a_process_with_no_nvtx_yet_is_picked_up(start, recording, nvtx_plugin):
     assert target.step() == "done 0"
     result = tracer.wait().result()
     assert counts(result) == {"one": (37, 0, 0)}
-    warning(result, "NVTX_NOT_LOADED")
+    assert "NVTX_NOT_LOADED" not in {each["code"] for each in result["warnings"]}
 
 
 def test_pythons_nvtx_package(start, recording, capture):

@@ -205,6 +205,7 @@ def test_a_set_id_child_is_probed_again_and_called_late(build, background, captu
     result = measure(capture)
     assert counts(result) == {"work": (37, 0, 0)}
     assert "gains privileges" in warning(result, "PROBED_LATE")["message"]
+    assert (result["capture"]["complete"], result["capture"]["missed_ns"] > 0) == (False, True)
 
 
 def test_one_targets_death_does_not_end_the_rest(family, start, recording, capture):
@@ -245,6 +246,9 @@ def test_running_python_workers_and_a_later_one(python_312_or_later, start, reco
     found = by_pid(result, "workers:job")
     assert found[early[0]] == found[early[1]] > 37
     assert warning(result, "PROBED_LATE")
+    missed = {each["pid"] for each in records(capture)[-1]["missed"]}
+    assert (missed >= {*late}, missed & {*early}) == (True, set())
+    assert (result["capture"]["complete"], result["capture"]["missed_ns"] > 0) == (False, True)
     assert target.finish() == 0
 
 

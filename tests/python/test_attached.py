@@ -78,11 +78,13 @@ def test_every_thread_and_modules_imported_later(app, during, capture, tmp_path)
     (tmp_path / "later.py").write_text("class A:\n  def f(self):\n    def g(): pass\n    g()\n")
     lines = "in_old_thread(3)", "in_thread(repeat, leaf, 5)", "in_bare_thread(7)"
     later = f"sys.path.append({str(tmp_path)!r})", "import later", "later.A().f()"
-    result = during(app, [*own("leaf"), "-e", "python:later:A.f*"], *lines, *later)
+    result = during(
+        app, [*own("leaf"), "-e", "python:later:A.f*", "-e", "python:never:f"], *lines, *later
+    )
     assert calls(result) == {"leaf": 15, "A.f": 1, "A.f.<locals>.g": 1}
     threads = Counter(each["tid"] for each in events(capture, name="__main__:leaf", phase="end"))
     assert sorted(threads.values()) == [3, 5, 7]
-    assert warning(result, "PYTHON_NOT_LOADED")["selector"] == "python:later:A.f*"
+    assert warning(result, "PYTHON_NOT_LOADED")["selector"] == "python:never:f"
     assert "PYTHON_THREADS_MISSED" not in codes(result)
 
 

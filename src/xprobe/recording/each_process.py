@@ -31,7 +31,7 @@ class EachProcess(Session):
         self._ended: list[Session] = []  # at most one, which stands for all
         self._lacking: dict[Session, dict[str, XprobeError]] = {}
         self._missed = MissedLog()
-        self._newcomers = Newcomers(request.processes, self._wanted_in, self._missed)
+        self._newcomers = Newcomers(request.processes, self._wanted, self._wanted_in, self._missed)
         self._left_out: Recent[int, None] = Recent()
         self._first_error: XprobeError | None = None
         self._notices: list[Notice] = []
@@ -74,7 +74,7 @@ class EachProcess(Session):
 
     def begin(self, now_ns: int) -> None:
         self._is_suspended, self._begun_ns = False, host_monotonic_ns()
-        self._newcomers.has_unseen = False
+        self._newcomers.forget_unseen()
         self._for_each(lambda session: session.begin(now_ns))
 
     def pause(self) -> None:
@@ -139,7 +139,7 @@ class EachProcess(Session):
             else:
                 self._missed.close(process.pid, host_monotonic_ns())
         if self._request.children:
-            self._newcomers.look_for_unseen(self._wanted_texts())
+            self._newcomers.look_for_unseen()
 
     def drain(self, sink: Sink) -> bool:
         is_busy = False
@@ -161,7 +161,7 @@ class EachProcess(Session):
     def stop(self) -> None:
         self._pass_over_forks()
         if self._request.children:
-            self._newcomers.look_for_unseen(self._wanted_texts(), is_last=True)
+            self._newcomers.look_for_unseen(is_last=True)
         self._newcomers.stop()
         self._missed.close_all(host_monotonic_ns())
         self._is_stopped = True
@@ -215,9 +215,6 @@ class EachProcess(Session):
     def _wanted(self) -> list[Selector]:
         return [each for each in self._request.selectors if each not in self.handed_over()]
 
-    def _wanted_texts(self) -> list[str]:
-        return [each.text for each in self._wanted()]
-
     def _wanted_in(self, process: Process) -> list[str]:
         """The selectors that the process has a use for."""
         kinds = {each.kind: each for each in self._wanted()}
@@ -225,23 +222,16 @@ class EachProcess(Session):
         return [each.text for each in self._wanted() if each.kind in suited]
 
     def _lateness(self) -> list[Notice]:
-        """Of the children that were started on late, or never."""
-        missed = [each for each in self._missed.records() if each.end_ns > self._begun_ns]
-        missed = [each for each in missed if each.pid not in self._left_out]
-        messages = []
-        if missed:
-            texts = listing(list(dict.fromkeys(text for e in missed for text in e.selectors)))
-            messages.append(
-                f"{texts} could start in some new children only after they had run for a moment, "
-                "so their first events are missing, and all those of a brief one."
-            )
-        elif self._newcomers.has_unseen and self._wanted():
-            messages.append(
-                f"Some children ended before xprobe could look at them. If they had events of "
-                f"{self._texts}, those are missing."
-            )
-        advice = " Under `-- COMMAND` none are." if self._collector.loads_code else ""
-        return [Notice(code="PROBED_LATE", message=each + advice) for each in messages]
+        """Of the children that were missed, and that no other warning is about."""
+        late = [each for each in self.missed() if each.pid not in self._left_out]
+        texts = [text for each in late if each.end_ns > self._begun_ns for text in each.selectors]
+        message = (
+            f"{listing(list(dict.fromkeys(texts)))} was not recorded in some children from their "
+            "start, so their first events may be missing, and all those of a brief one."
+        )
+        if self._collector.loads_code:
+            message += " Under `-- COMMAND` none are."
+        return [Notice(code="PROBED_LATE", message=message)] if texts else []
 
     def _has_moved_on(self, child: Process) -> bool:
         """To another program, for which it will be a candidate again."""

@@ -9,14 +9,13 @@ from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.loading import is_starting
 from xprobe.errors import XprobeError
-from xprobe.missed import OTHER_PROCESSES, MissedLog
+from xprobe.missed import OTHER_PROCESSES, MissedLog, could_fire_in
+from xprobe.selectors import Selector
 from xprobe.target.process import Process
 
 # A child that has just been forked may be about to exec, or to end.
 _SETTLE_NS = 200_000_000
-_LOOK_NS = 250_000_000
-# If xprobe has not looked for this long, a child that it did not see may have done real work.
-_LONG_ABSENCE_NS = 10**9
+_COUNT_NS = 250_000_000
 _SLOW_WAIT_NS = 2 * 10**9
 
 
@@ -32,18 +31,20 @@ class _Newcomer:
 
 class Newcomers:
     def __init__(
-        self, parents: Sequence[Process], wanted_in: Callable[[Process], list[str]], log: MissedLog
+        self,
+        parents: Sequence[Process],
+        selectors: Callable[[], Sequence[Selector]],
+        wanted_in: Callable[[Process], list[str]],
+        log: MissedLog,
     ) -> None:
-        self._wanted_in, self._log = wanted_in, log
+        self._selectors, self._wanted_in, self._log = selectors, wanted_in, log
         self._waiting: dict[int, _Newcomer] = {}
         self._living = {each.pid: each for each in parents}
         self._known: Recent[int, None] = Recent()
         self._known.update(dict.fromkeys(each.pid for each in parents))
         self._faults = {each: each.faults_of_children() for each in parents}
-        self._looked_ns = host_monotonic_ns()
+        self._looked_ns = self._counted_ns = host_monotonic_ns()
         self._ended_ns = 0
-        # Whether a child has come and gone before it could be looked at.
-        self.has_unseen = False
 
     def add(self, process: Process, since_ns: int) -> None:
         """It has been without probes since then."""
@@ -62,9 +63,18 @@ class Newcomers:
     def note_end(self, pid: int) -> None:
         self._ended_ns = host_monotonic_ns()
         self._living.pop(pid, None)
-        self.has_unseen |= pid not in self._known
-        if newcomer := self._waiting.pop(pid, None):
+        newcomer = self._waiting.pop(pid, None)
+        if pid not in self._known:
+            self._note_unseen(pid, self._looked_ns)
+        elif newcomer and newcomer.program is None:
+            self._note_unseen(pid, newcomer.since_ns)
+        elif newcomer:
             self._log.add(pid, newcomer.wanted, newcomer.since_ns, host_monotonic_ns())
+
+    def forget_unseen(self) -> None:
+        """Children that have come and gone so far do not count."""
+        self._faults = {each: each.faults_of_children() for each in self._faults}
+        self._looked_ns = host_monotonic_ns()
 
     def await_settling(self) -> None:
         due_ns = max((each.due_ns for each in self._waiting.values()), default=0)
@@ -82,21 +92,27 @@ class Newcomers:
                     self._look_at(newcomer)
         return settled
 
-    def look_for_unseen(self, selectors: Sequence[str], is_last: bool = False) -> None:
+    def look_for_unseen(self, is_last: bool = False) -> None:
         """A child that no survey saw still leaves its page faults in its parent's account."""
         now_ns = host_monotonic_ns()
-        if now_ns < self._looked_ns + _LOOK_NS and not is_last:
-            return
-        before, self._faults = self._faults, {e: e.faults_of_children() for e in self._faults}
-        if any(self._faults[each] > before[each] for each in before):
-            # They may be those of a known child, whose parent can be slow to wait for it.
-            is_explained = self._ended_ns > self._looked_ns - _SLOW_WAIT_NS or any(
-                each.has_exited() for each in self._living.values()
-            )
-            self.has_unseen |= not is_explained
-            if not is_explained and now_ns - self._looked_ns > _LONG_ABSENCE_NS:
-                self._log.add(OTHER_PROCESSES, selectors, self._looked_ns, now_ns)
+        # They may be those of a known child, whose parent can be slow to wait for it.
+        could_be_known = self._ended_ns > self._looked_ns - _SLOW_WAIT_NS
+        if now_ns >= self._counted_ns + _COUNT_NS or is_last:
+            before, self._faults = self._faults, {e: e.faults_of_children() for e in self._faults}
+            self._counted_ns = now_ns
+            if (
+                any(self._faults[each] > before[each] for each in before)
+                and not could_be_known
+                and not any(each.has_exited() for each in self._living.values())
+            ):
+                self._note_unseen(OTHER_PROCESSES, self._looked_ns)
         self._looked_ns = now_ns
+
+    def _note_unseen(self, pid: int, since_ns: int) -> None:
+        """What it ran is not known, so it counts as missed if it had the time for any event."""
+        now_ns = host_monotonic_ns()
+        texts = [e.text for e in self._selectors() if could_fire_in(e, now_ns - since_ns)]
+        self._log.add(pid, texts, since_ns, now_ns)
 
     def stop(self) -> None:
         for pid, newcomer in self._waiting.items():

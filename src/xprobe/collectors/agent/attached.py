@@ -23,6 +23,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Birth, Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
+from xprobe.missed import could_fire_in
 from xprobe.target.cuda import CudaUse
 from xprobe.target.linux import Capability, has_capability
 from xprobe.target.process import Process, is_running
@@ -38,6 +39,7 @@ _EXIT_S = 0.2
 # injector to settle for a thread whose timeout would start anew.
 _REVISIT_S = 0.9
 _ADOPT_EVERY_S = 0.5
+_SEEN_BY_SURVEY_NS = 20_000_000
 
 
 class AttachedSession(AgentSession):
@@ -241,6 +243,19 @@ class AttachedSession(AgentSession):
                 if self._wishes.cuda and fork.has_started_cuda():
                     self._open_cupti_in(fork)
         return super().drain(sink)
+
+    def _retire(self, stream: Stream) -> None:
+        """A fork that ended at once, with no event, may have run another program unseen."""
+        has_totals = any(stream.summaries(with_histograms=False))
+        has_exited = stream.has_exited()
+        super()._retire(stream)
+        now_ns = host_monotonic_ns()
+        is_brief = stream.seen_running_ns - stream.made_ns < _SEEN_BY_SURVEY_NS
+        is_judged = stream is self._own_stream or stream.is_replaced or not has_exited
+        if is_brief and not is_judged and not stream.has_had_events and not has_totals:
+            lifetime_ns = now_ns - stream.made_ns
+            texts = [e.text for e in self._wishes.selectors if could_fire_in(e, lifetime_ns)]
+            self._missed.add(stream.pid, texts, stream.made_ns, now_ns)
 
     def _adopt_late_tables(self, stream: Stream | None, images: NvtxImages) -> None:
         """A new image finds the agent by itself, unless the program has reset its environment."""

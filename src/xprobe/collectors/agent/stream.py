@@ -97,6 +97,8 @@ class Stream(Decider):
         self._unknown_threads: Recent[int, None] = Recent()
         self._unknown_count = 0
         self._dropped = 0
+        self.made_ns = self.seen_running_ns = host_monotonic_ns()
+        self.has_had_events = False
         self._last_state: int | None = None
         # The process has run another program.
         self.is_replaced = False
@@ -167,7 +169,10 @@ class Stream(Decider):
         self._ring.note_sandbox(most > self._seccomp_filters, now_ns)
 
     def drain(self, sink: Sink, is_last: bool) -> bool:
+        if not is_last:
+            self.seen_running_ns = host_monotonic_ns()
         for lines in self._ring.read(sink.room(), is_last):
+            self.has_had_events = True
             sink.emit_lines(lines.text, lines.events, lines.samples, lines.starts_with_new_shape)
         self.records += self._coverage.values()
         self._coverage = {}

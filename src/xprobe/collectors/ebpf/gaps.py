@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.events import Notice
+from xprobe.missed import OTHER_PROCESSES, MissedLog
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
 
@@ -19,16 +21,27 @@ def probed_late(files: Iterable[str], what_happened: str) -> Notice:
 
 @dataclass
 class Gaps:
+    # Those that need probes in each process.
+    selectors: list[str] = field(default_factory=list)
     # Processes that may have lacked probes, for how long in all, and why.
     processes: int = 0
     total_ns: int = 0
     reasons: set[str] = field(default_factory=set)
     # The names of the files that may have run before they were probed.
     late_files: set[str] = field(default_factory=set)
+    log: MissedLog = field(default_factory=MissedLog)
 
-    def add(self, processes: int, total_ns: int) -> None:
+    def add(self, processes: int, total_ns: int, pid: int = OTHER_PROCESSES) -> None:
+        """The gap has just ended."""
         self.processes += processes
         self.total_ns += total_ns
+        now_ns = host_monotonic_ns()
+        self.log.add(pid, self.selectors, now_ns - total_ns, now_ns)
+
+    def forget(self) -> None:
+        """Gaps from before the recording's interval are none."""
+        self.processes, self.total_ns, self.log = 0, 0, MissedLog()
+        self.reasons.clear()
 
     def warnings(self) -> list[Notice]:
         notices = []

@@ -19,7 +19,7 @@ from xprobe.collectors.ebpf.python import runs_python
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.protocol import Birth, Request
 from xprobe.errors import XprobeError
-from xprobe.events import Notice
+from xprobe.events import Missed, Notice
 from xprobe.target.process import Process
 
 # A fork that is under way copies its parent's events some time before the child is announced.
@@ -46,7 +46,7 @@ class Processes:
         self._news: deque[Any] = deque()
         # Children that may have been forked before their parent had the latest probes.
         self._raced: set[int] = set()
-        self._gaps, self.held = Gaps(), HeldTime()
+        self._gaps, self.held = Gaps([each.text for each in resolution.uprobes]), HeldTime()
         self._armed_ns = 0
         self._is_stopped = False
         inherits = request.children and bool(resolution.uprobes)
@@ -131,6 +131,14 @@ class Processes:
         self._program.start_detaching()
         self._attachments.close()
 
+    def begin(self) -> None:
+        self._gaps.forget()
+
+    def missed(self) -> list[Missed]:
+        """A process whose events an older kernel might have swapped has nearly always kept them."""
+        is_doubt = self._gaps.reasons == {_REASONS[XP.NEWS_NEEDS_PIN]}
+        return [] if is_doubt else self._gaps.log.records()
+
     def _running(self) -> list[Process]:
         return list(self._live.values())
 
@@ -142,7 +150,9 @@ class Processes:
 
     def _take_on(self, process: Process) -> None:
         if not self._join(process) and self._resolution.uprobes:
-            self._gaps.add(1, min(process.age_ns(), host_monotonic_ns() - self._armed_ns))
+            self._gaps.add(
+                1, min(process.age_ns(), host_monotonic_ns() - self._armed_ns), process.pid
+            )
             self._gaps.reasons.add(_BORN_WHILE_ARMING)
         self._complete(process)
         self._locate_gil(process, unless_inherited=True)
@@ -172,7 +182,7 @@ class Processes:
     def _close_gap(self, pid: int) -> None:
         with self._program.members.editing(pid) as member:
             if member.unprobed_since_ns:
-                self._gaps.add(1, host_monotonic_ns() - member.unprobed_since_ns)
+                self._gaps.add(1, host_monotonic_ns() - member.unprobed_since_ns, pid)
                 member.unprobed_since_ns = 0
 
     def _restore_probes(self, item: Any) -> None:

@@ -18,7 +18,7 @@ from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.tallies import explain_silence, summarise
 from xprobe.collectors.protocol import Birth, Request, Session, Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Notice, Probe, Summary
+from xprobe.events import Missed, Notice, Probe, Summary
 from xprobe.target.process import Process
 
 
@@ -88,6 +88,8 @@ class EbpfSession(Session):
         self.pause()
 
     def begin(self, now_ns: int) -> None:
+        assert self._processes
+        self._processes.begin()
         self.resume(now_ns)
 
     def pause(self) -> None:
@@ -171,6 +173,9 @@ class EbpfSession(Session):
                 self._resolution.images.never_loaded(selector),
             )
         ]
+
+    def missed(self) -> Sequence[Missed]:
+        return self._processes.missed() if self._processes else ()
 
     def failure(self) -> XprobeError | None:
         return self._resolution.failure()
