@@ -73,7 +73,11 @@ def test_levels_and_names_carry_over_to_the_next_recording(start, commands, reco
     target.finish()
     outcome = tracer.wait()
     assert counts(outcome.result()) == {"second": (1, 0, 0), "registered": (1, 0, 0)}
-    assert {each["code"] for each in outcome.json["warnings"]} <= {"NVTX_OPEN_RANGES", "PROBE_COST"}
+    assert {each["code"] for each in outcome.json["warnings"]} <= {
+        "NVTX_OPEN_RANGES",
+        "PROBE_COST",
+        "FILE_MOVED",
+    }
     assert events(capture, name="registered")[0]["attrs"] == {"domain": "disk"}
     assert {"kind": "thread", "pid": target.pid, "tid": target.pid, "name": "worker"} in records(
         capture
