@@ -83,12 +83,19 @@ class Notice(Model):
         return cls(code="PROCESS_LEFT_OUT", message=message)
 
     @classmethod
-    def events_lost(cls, count: int) -> "Notice":
-        message = (
-            f"Dropped {counted(count, 'event')}, so counts are too low. Record fewer probes, use "
-            "--min-duration or --aggregate, raise --buffer-size, lower --frequency, or write less "
-            "with -o FILE.zst."
-        )
+    def events_lost(cls, count: int, header: "Header | None", path: str) -> "Notice":
+        """It proposes only what the recording with that header did not have, and could have had."""
+        message = f"Dropped {counted(count, 'event')}, so counts are too low."
+        if header and header.selectors and not header.imported_from:
+            is_sampled = [each.endswith(":sample") for each in header.selectors]
+            remedies = ["Record fewer probes"]
+            if not (header.pair or header.min_duration_ns or all(is_sampled)):
+                remedies.append("keep only slow spans with --min-duration")
+            if any(is_sampled):
+                remedies.append("lower --frequency")
+            if not path.endswith((".zst", ".gz")):
+                remedies.append("write less with -o FILE.zst")
+            message += f" {', '.join(remedies)}, or raise --buffer-size."
         return cls(code="EVENTS_DROPPED", message=message)
 
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pytest
 import zstandard
@@ -215,3 +216,15 @@ def test_times_too_far_apart_to_subtract():
 def test_a_number_beyond_64_bits_is_named(record, field):
     with pytest.raises(XprobeError, match=f"line 1: the field {field} is not valid"):
         measure_bytes(jsonl(record, *spans(1)))
+
+
+def test_dropped_events_get_only_remedies_that_can_help():
+    def remedies(**header):
+        loss = {"kind": "loss", "collector": "ebpf", "count": 1}
+        result = measure_bytes(jsonl(HEADER | header, *spans(5), loss), "span:work")
+        return set(re.findall(r"--[\w-]+", warning(result, "EVENTS_DROPPED")["message"]))
+
+    assert remedies(selectors=["span:*"]) == {"--min-duration", "--buffer-size"}
+    assert remedies(selectors=["span:*"], min_duration_ns=1) == {"--buffer-size"}
+    assert remedies(selectors=["cpu:sample"]) == {"--frequency", "--buffer-size"}
+    assert remedies(imported_from="rocm") == set()

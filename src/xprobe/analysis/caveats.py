@@ -64,7 +64,8 @@ def distinct(warnings: Iterable[Notice]) -> list[Notice]:
 
 def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iterator[Notice]:
     if quality.dropped:
-        yield Notice.events_lost(quality.dropped)
+        worst = max(sources, key=lambda each: each.dropped)
+        yield Notice.events_lost(quality.dropped, worst.header, worst.label)
     for source in sources:
         if source.is_cut_short:
             message = f"{source.label} is cut short. It was read up to its last whole line."

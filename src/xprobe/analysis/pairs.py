@@ -42,6 +42,9 @@ class Pairing:
 
     def _pair_by_order(self, named: Policy | None, same_thread: bool) -> Policy:
         ordered = OrderedPairing(self._capture, self.start, self.end)
+        if any(source.dropped for source in self._capture.sources):
+            message = "Events were dropped, so an end may be paired with a start before its own."
+            self.warnings.append(Notice(code="AMBIGUOUS_MATCHES", message=message))
         if named is None and ordered.pair_on_each_thread():
             return "stack-nested"
         policy = named or ordered.queue_policy

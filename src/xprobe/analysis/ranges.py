@@ -41,10 +41,13 @@ def place_work(
     )
     ((lacking,),) = database.execute(statement("work_without_call", phase=phase)).fetchall()
     if not can_place_work(shapes, spans):
-        message = (
-            "To place GPU work in ranges, a capture needs NVTX ranges and the calls that "
-            "launched it. Record -e nvtx:range beside the work, with no --min-duration."
-        )
+        message = "To place GPU work in ranges, a capture needs those and the launching calls."
+        if spans:
+            message += " It lacks the calls: record both with no --min-duration."
+        elif any(each.kind == "gpu_api" for each in shapes):
+            message += " It has no ranges: the program made none, or they were not selected."
+        else:
+            message += " Record -e nvtx:range beside the work."
         warnings.append(Notice(code="NO_RANGES", message=message))
     elif lacking:
         message = (

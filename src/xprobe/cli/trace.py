@@ -69,7 +69,7 @@ def trace(
             )
         warnings = recorded.header.warnings + footer.warnings
         if capture.dropped:
-            warnings.append(Notice.events_lost(capture.dropped))
+            warnings.append(Notice.events_lost(capture.dropped, recorded.header, path))
             live.status.warn(warnings[-1])
         live.status.say(
             f"Wrote {counted(capture.events, 'event')} to {'stdout' if to_stdout else path} "

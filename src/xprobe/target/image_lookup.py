@@ -65,14 +65,18 @@ def file_at(process: Process, path: str) -> Image | None:
     return None
 
 
-def not_mapped(process: Process, images: list[Image], binary: Pattern) -> XprobeError:
+def not_mapped(
+    process: Process, images: list[Image], binary: Pattern, has_waited: bool
+) -> XprobeError:
+    later = "If it will load the library later, give the library's path, or add --wait-for-binary."
+    never = "It did not load one while it was recorded either. `xprobe list` shows what it has."
     file_names = [os.path.basename(image.label) for image in images]
     return XprobeError(
         Code.BINARY_NOT_MAPPED,
         f"Process {process.pid} has not loaded a binary named {binary.text!r}.",
         [
             *did_you_mean(close_names(os.path.basename(binary.text), file_names)),
-            "If it will load the library later, give the library's path, or add --wait-for-binary.",
+            never if has_waited else later,
         ],
         {"binary": binary.text, "mapped": [image.label for image in images]},
     )

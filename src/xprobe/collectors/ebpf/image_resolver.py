@@ -107,7 +107,9 @@ class ImageResolver:
                 ["Name the binary by its path, so that it is probed beforehand."],
             )
         if not binaries:
-            return not_mapped(self._request.process, self.mapped, _binary_of(selector))
+            request = self._request
+            has_waited = request.launched or request.wait_for_binary
+            return not_mapped(request.process, self.mapped, _binary_of(selector), has_waited)
         not_found = usdt_not_found if selector.kind == "usdt" else function_not_found
         return not_found(selector, binaries)
 
