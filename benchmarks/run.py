@@ -11,10 +11,14 @@ import explaining
 import python_cost
 import reading
 import sampling
+import scaling
 import starting
 import tracing
 
-MODULES = tracing, agent_cost, python_cost, explaining, cupti_rate, sampling, reading, starting
+MODULES = (
+    *(tracing, agent_cost, python_cost, explaining, cupti_rate, sampling),
+    *(reading, scaling, starting),
+)
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
