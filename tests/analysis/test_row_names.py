@@ -3,6 +3,7 @@
 import pytest
 
 from xprobe.analysis.aggregates import under_row_names
+from xprobe.analysis.query import query
 from xprobe.analysis.row_names import row_names
 from xprobe.events import Summary
 
@@ -60,6 +61,7 @@ def test_a_row_has_a_selector_and_a_full_name_selects_one():
             "ProfilerStep#*"
         ]
         assert {each["name"] for each in ask(capture, tree=True)["tree"]} == {*rows}
+        assert dict(query(capture, "SELECT row_name, count(*) FROM spans GROUP BY 1").rows) == rows
 
 
 def test_summaries_share_a_row_too():

@@ -13,8 +13,9 @@ SELECT
     begins.kind, begins.name, start_ns, end_ns, end_ns - start_ns AS duration_ns, nested.pid,
     nested.tid, depth, begins.span_id, coalesce(begins.clock, 'monotonic') AS clock,
     begins.correlation_id, begins.device, begins.stream, begins.attrs, ends.attrs AS end_attrs,
-    rank, begins.source, file
+    rank, begins.source, file, row_name
 FROM nested
+JOIN shapes ON shape = start_shape
 JOIN event_rows AS begins ON begins.line = start_line
 JOIN event_rows AS ends ON ends.line = end_line
 JOIN sources ON sources.source = begins.source
