@@ -35,7 +35,7 @@ def test_it_is_selected_and_measured(target):
 
 @pytest.mark.privileged
 def test_it_shares_a_capture_and_a_clock_with_ebpf(target):
-    pair = ["--from", "acme.metronome:beat", "--to", "uprobe:steady:leaf"]
+    pair = ["--from", "acme.metronome:beat", "--to", "uprobe:steady:leaf", "--match", "next"]
     result = measure("--pid", target.pid, *pair, "--samples", 2000)
     assert 0 <= result["measurements"][0]["latency_ns"]["min"] < 10**9
 
