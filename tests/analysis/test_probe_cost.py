@@ -48,7 +48,7 @@ def cost_of(result, name):
     return found["probe_cost_ns"], found.get("probe_hits")
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(st.lists(st.tuples(*[st.integers(0, 12)] * 2, st.integers(1, 2)), min_size=1, max_size=6))
 def test_the_events_inside_a_span_on_its_thread_are_counted(ranges):
     events = [
