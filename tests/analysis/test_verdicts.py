@@ -92,6 +92,17 @@ def test_one_modest_stall_is_found_among_jitter(part, ns):
     assert finding["mean_ns"] == pytest.approx(ns, abs=MS)
 
 
+def test_waits_for_a_cpu_count_towards_the_work_that_brought_them():
+    usual = [{"on_cpu": 20 * MS, "run_queue": 40 * MS}] * 9
+    collecting = {"on_cpu": 20 * MS, "gc": 100 * MS, "run_queue": 240 * MS}
+    starved = {"on_cpu": 25 * MS, "run_queue": 300 * MS}
+    found = explained(whole(instances(*usual, collecting, starved), **CONTEXT))
+    assert [each["cause"] for each in found["slowest"][:2]] == ["gc", "run_queue"]
+    assert found["verdict"]["findings"][0]["text"].endswith(
+        "is GC (100 ms in 1 of them, and 200 ms of waiting for a CPU to do it)"
+    )
+
+
 def test_brief_stalls_count_where_they_add_up():
     all_parts = [{"on_cpu": (25 if at % 5 == 0 else 5) * US} for at in range(600)]
     verdict = explained(whole(instances(*all_parts), **CONTEXT))["verdict"]

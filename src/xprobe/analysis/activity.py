@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from xprobe.analysis.causes import RANKS, Cause
-from xprobe.analysis.narrowing import selector_for
+from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.segments import Segment, Track, overlaps, paint
 from xprobe.analysis.shapes import Shape
 from xprobe.analysis.stacks import Stack
@@ -146,8 +146,7 @@ def named_cause(shape: Shape, part: str, prefix: str) -> Cause:
 
 @lru_cache(1 << 12)
 def _named_cause(kind: str, name: str, row_name: str, part: str, prefix: str) -> Cause:
-    selector = selector_for(kind, name) if name == row_name else f"{kind}:{row_name}"
-    return Cause(part, prefix + shorten(row_name), selector=selector)
+    return Cause(part, prefix + shorten(row_name), selector=selector_of_row(kind, row_name, name))
 
 
 def _innermost(around: Surroundings, lane: Lane) -> list[Segment[Span | None]]:

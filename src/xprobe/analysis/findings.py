@@ -37,6 +37,12 @@ class PartTime:
     # The details of those instances, and of one typical instance. Those of other parts are ignored.
     details: Counter[Cause]
     typical_details: Counter[Cause]
+    # The waits for a CPU that count towards this work.
+    queued_ns: int = 0
+
+    @property
+    def total_ns(self) -> int:
+        return self.ns + self.queued_ns
 
     def causes(self) -> list[tuple[Cause, int]]:
         """Lists what grew within it, most first. `who` is kept where one has most of the time."""
@@ -72,7 +78,7 @@ class Growth:
     def ranked(self) -> list[str]:
         parts = (each for each in self.parts if each.part != GPU_IDLE)
         notable = (each for each in parts if self._share(each) >= _SMALLEST_SHARE)
-        return [each.part for each in sorted(notable, key=lambda each: -each.ns)]
+        return [each.part for each in sorted(notable, key=lambda each: -each.total_ns)]
 
     def grown(self, part: str) -> list[tuple[Cause, int]]:
         return self._time_of(part).causes()
@@ -93,6 +99,9 @@ class Growth:
         each = format_duration(time.ns / time.instances)
         if of_several:
             each += f" in each of {time.instances:,}" if time.instances > 1 else " in 1 of them"
+        if time.queued_ns >= _SMALLEST_DETAIL_SHARE * time.total_ns:
+            queued = format_duration(time.queued_ns / time.instances)
+            each += f", and {queued} of waiting for a CPU to do it"
         return self._finding(time, f"{self._share(time):.0%} of {of_what} is {what} ({each}){more}")
 
     def gpu_idle(self, is_growth: bool) -> Finding | None:
@@ -109,13 +118,13 @@ class Growth:
         return next(each for each in self.parts if each.part == part)
 
     def _share(self, time: PartTime) -> float:
-        return min(time.ns / max(self.whole_ns, 1), 1.0)
+        return min(time.total_ns / max(self.whole_ns, 1), 1.0)
 
     def _finding(self, time: PartTime, text: str) -> Finding:
         return Finding(
             part=time.part,
             share=self._share(time),
-            excess_ns=time.ns,
+            excess_ns=time.total_ns,
             instances=time.instances,
             mean_ns=time.ns // time.instances,
             details=self.details(time.part),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import median_low
+from typing import NamedTuple
 
 from xprobe.analysis.results import Measurement
 from xprobe.analysis.verdict_results import PARTS
@@ -22,12 +23,21 @@ _SHARE_OF_EXCESS = 0.1
 _SCHEDULED_PARTS = ("run_queue", "io", "lock", "gil", "unknown")
 _TIME_SLICES_NS = 25_000_000
 _LATE_TIMER_NS = 2_000_000
+# On a busy host, more of these brings more waits for a CPU: up to so many times their length.
+_WORK_PARTS, _MOST_STRETCH = ("gc", "page_fault", "on_cpu"), 4
 # An interrupt or a cold cache costs up to so much, which counts only if it adds up to this share.
 _INTERRUPT_NS, _MANY_BRIEF_STALLS = 50_000, 0.25
 # Without probes, a shorter time in all is unlikely to have met with either.
 _UNDISTURBED_NS = 5_000_000
 # No fewer instances make a steady run, and in one the fastest tenth is this near to the median.
 _FEWEST_FOR_STEADY, _NEAR_MEDIAN = 3, 0.7
+
+
+class Stall(NamedTuple):
+    """How much a part grew, and for work, the further waits for a CPU that came with that."""
+
+    ns: int
+    queued_ns: int = 0
 
 
 def growth(own: Parts, typical: Parts) -> dict[str, int]:
@@ -65,18 +75,32 @@ class Jitter:
         if is_disturbed and self._brief_share() < _MANY_BRIEF_STALLS:
             self._interrupt_ns = _INTERRUPT_NS
 
-    def stalls(self, own: Parts) -> dict[str, int]:
-        """Returns the parts that grew by more than jitter, with their growth."""
+    def stalls(self, own: Parts) -> dict[str, Stall]:
+        """Returns the parts that grew by more than jitter."""
         if _latency_ns(own) - self._median_ns < max(_MODEST_IF_NEW * self._median_ns, 1):
             return {}
         grown = growth(own, self._typical)
-        found = {part: ns for part, ns in grown.items() if ns >= self._least_stall_ns(part, ns)}
-        # Several parts may each have grown a little, or one a little beside a stall in another.
-        others = {part: ns for part, ns in grown.items() if part != "run_queue"}
-        if not found and sum(others.values()) < max(self._median_ns / 2, self._interrupt_ns, 1):
-            return {}
         least_ns = _SHARE_OF_EXCESS * sum(grown.values())
-        return found | {part: ns for part, ns in others.items() if ns >= least_ns}
+        queued_ns = grown.pop("run_queue", 0)
+        found = {part: ns for part, ns in grown.items() if ns >= self._least_stall_ns(part, ns)}
+        stalls = {part: Stall(ns) for part, ns in found.items()}
+        for part in _WORK_PARTS:
+            if part in found:
+                share_ns = min(int(found[part] * self._stretch(own)), queued_ns)
+                stalls[part] = Stall(found[part], share_ns)
+                queued_ns -= share_ns
+        if queued_ns and queued_ns >= self._least_stall_ns("run_queue", queued_ns):
+            stalls["run_queue"] = Stall(queued_ns)
+        # Several parts may each have grown a little, or one a little beside a stall in another.
+        if not stalls and sum(grown.values()) < max(self._median_ns / 2, self._interrupt_ns, 1):
+            return {}
+        return {part: Stall(ns) for part, ns in grown.items() if ns >= least_ns} | stalls
+
+    def _stretch(self, own: Parts) -> float:
+        """Returns how long an instance waited for a CPU for each nanosecond of its work."""
+        # One long wait beside a little work was not caused by that work.
+        most = max(_MOST_STRETCH, 2 * _queued_for_each_ns(self._typical))
+        return min(_queued_for_each_ns(own), most)
 
     def is_narrow(self) -> bool:
         """Whether few instances are much faster than the median, apart from waits for a CPU."""
@@ -97,13 +121,17 @@ class Jitter:
 
     def _brief_share(self) -> float:
         """Returns the share of all the time that is in stalls as brief as an interrupt."""
-        lengths = (sum(self.stalls(each).values()) for each in self._spread)
+        lengths = (sum(map(sum, self.stalls(each).values())) for each in self._spread)
         brief_ns = sum(ns for ns in lengths if ns < _INTERRUPT_NS)
         return brief_ns / max(self._median_ns * len(self._spread) + brief_ns, 1)
 
 
 def _latency_ns(parts: Mapping[str, int]) -> int:
     return sum(parts[part] for part in PARTS)
+
+
+def _queued_for_each_ns(parts: Parts) -> float:
+    return parts["run_queue"] / max(sum(parts[part] for part in _WORK_PARTS), 1)
 
 
 def _deviation(values: Sequence[int]) -> int:

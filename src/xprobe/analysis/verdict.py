@@ -8,7 +8,7 @@ from xprobe.analysis.breakdown import Splitter
 from xprobe.analysis.causes import Cause
 from xprobe.analysis.findings import Growth, PartTime
 from xprobe.analysis.results import Instance, Measurement
-from xprobe.analysis.stalls import Jitter, Parts, growth
+from xprobe.analysis.stalls import Jitter, Parts, Stall, growth
 from xprobe.analysis.subjects import MOST_SLOW, Subject
 from xprobe.analysis.verdict_results import PARTS, Verdict
 from xprobe.text import counted
@@ -76,7 +76,12 @@ class Comparison:
             return self._on_nothing(least_ns)
         whole_ns = sum(each.latency_ns for each in slow)
         # A part counts in the instances of which it is a notable share.
-        notable = {each: _notable(self._parts[each], each.latency_ns) for each in slow}
+        notable = {
+            each: {
+                part: Stall(ns) for part, ns in _notable(self._parts[each], each.latency_ns).items()
+            }
+            for each in slow
+        }
         grown = Growth(self._part_times(notable), whole_ns)
         each_ns = format_duration(whole_ns / len(slow))
         text = f"{self._how_many(slow)} slow, at {each_ns}{_on_average(slow)}"
@@ -110,7 +115,7 @@ class Comparison:
         return _largest(Counter({**self._parts[subject], "run_queue": 0}))
 
     def _describe(
-        self, instance: Instance, subject: Subject, stalls: Mapping[str, int], otherwise: str
+        self, instance: Instance, subject: Subject, stalls: Mapping[str, Stall], otherwise: str
     ) -> None:
         own, details = self._parts[subject], self._splitter.details([subject])
         times = growth(own, self._typical) if stalls else _in_parts(own)
@@ -118,10 +123,10 @@ class Comparison:
         parts = [PartTime(part, ns, 1, details, usual) for part, ns in times.items()]
         grown = Growth(parts, sum(times.values()))
         instance.breakdown_ns = _in_parts(own)
-        instance.cause = _largest(Counter(stalls)) if stalls else otherwise
+        instance.cause = max(stalls, key=lambda part: sum(stalls[part]), default=otherwise)
         instance.details = [each for part in grown.ranked() for each in grown.details(part)]
 
-    def _on_stalls(self, slow: Mapping[Subject, Mapping[str, int]]) -> Growth:
+    def _on_stalls(self, slow: Mapping[Subject, Mapping[str, Stall]]) -> Growth:
         whole_ns = sum(sum(growth(self._parts[each], self._typical).values()) for each in slow)
         grown = Growth(self._part_times(slow), whole_ns)
         excess_ns = sum(each.latency_ns - self._median_ns for each in slow)
@@ -165,18 +170,20 @@ class Comparison:
         self._give(f"no slow instance takes {format_duration(least_ns)} or more", nothing, "", 0, 0)
         return nothing
 
-    def _part_times(self, counted_parts: Mapping[Subject, Mapping[str, int]]) -> list[PartTime]:
+    def _part_times(self, slow: Mapping[Subject, Mapping[str, Stall]]) -> list[PartTime]:
         """Adds up each part over the instances in which it counts, and the GPU's idle time."""
-        by_part: dict[str, dict[Subject, int]] = {}
-        for subject, parts in counted_parts.items():
-            idle_ns = self._parts[subject][GPU_IDLE] - self._typical[GPU_IDLE]
-            for part, ns in {**parts, GPU_IDLE: idle_ns}.items():
-                by_part.setdefault(part, {})[subject] = ns
-        return [
-            PartTime(part, ns, len(each), self._splitter.details(each), self._typical_details)
-            for part, each in by_part.items()
-            if (ns := sum(each.values())) > 0
-        ]
+        by_part: dict[str, dict[Subject, Stall]] = {}
+        for subject, stalls in slow.items():
+            idle = Stall(self._parts[subject][GPU_IDLE] - self._typical[GPU_IDLE])
+            for part, stall in {**stalls, GPU_IDLE: idle}.items():
+                by_part.setdefault(part, {})[subject] = stall
+        times = []
+        for part, same in by_part.items():
+            ns, queued_ns = map(sum, zip(*same.values(), strict=True))
+            if ns > 0:
+                details, usual = self._splitter.details(same), self._typical_details
+                times.append(PartTime(part, ns, len(same), details, usual, queued_ns))
+        return times
 
     def _how_many(self, slow: Mapping[Subject, object] | Sequence[Subject]) -> str:
         count = self._measurement.count

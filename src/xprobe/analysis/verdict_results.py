@@ -24,8 +24,9 @@ class Finding(Model):
 
     part: str
     share: float
+    # For work that grew, it includes the waits for a CPU that came with that.
     excess_ns: int
-    # How many instances it is drawn from, and its time in each of them on average.
+    # How many instances it is drawn from, and the part's own time in each of them on average.
     instances: int
     mean_ns: int
     # What grew within it, most first.
