@@ -187,9 +187,10 @@ class Comparison:
 
     def _how_many(self, slow: Mapping[Subject, object] | Sequence[Subject]) -> str:
         count = self._measurement.count
-        if count > MOST_SLOW and self._slowest[-1] in slow:
-            return f"the slowest {len(slow):,} of {count:,} are"
-        return f"{len(slow):,} of {counted(count, 'instance')} {'is' if len(slow) == 1 else 'are'}"
+        text = f"{len(slow):,} of {counted(count, 'instance')} {'is' if len(slow) == 1 else 'are'}"
+        # Slow ones among the last that were looked at mean that there may be more beyond.
+        has_more = count > MOST_SLOW and any(each.place > 0.9 * MOST_SLOW for each in slow)
+        return f"at least {text}" if has_more else text
 
     def _give(self, text: str, grown: Growth, of_what: str, slow: int, excess_ns: int) -> Verdict:
         verdict = self._measurement.verdict = Verdict(
