@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from xprobe.analysis.explain import explain
 from xprobe.analysis.measure import Question
 from xprobe.analysis.segments import Track, stacked
+from xprobe.events import Notice
 from xprobe.selectors import Query, parse_selector
 
 from captures import FOOTER, HEADER, jsonl, mark, opened, span, whole
@@ -136,8 +137,8 @@ FILTERED = CONTEXT | {"min_duration_ns": MS}
 ELSEWHERE = span(S, MS, "off_cpu", kind="sched", pid=2, tid=2)
 
 
-def notice(code, message="It was so."):
-    return {"warnings": [{"code": code, "message": message}]}
+def notice(code):
+    return {"warnings": [{"code": code, "message": "It was so."}]}
 
 
 def ended(records, footer, **header):
@@ -152,7 +153,7 @@ LACKING = {
     "another process": whole([*WORK, *ELSEWHERE], pid=2, **CONTEXT),
     "a process that was left out": ended(
         [*WORK, *ELSEWHERE],
-        notice("PROCESS_LEFT_OUT", "What eBPF collects is not recorded in process 1. It is so."),
+        {"warnings": [Notice.process_left_out(1, "What eBPF collects", "It is so.").model_dump()]},
     ),
     "missed time": ended(WORK, {"missed": [{"pid": 1, "start_ns": 0, "end_ns": 12 * S}]}),
     "armed later": whole(
@@ -248,12 +249,16 @@ def test_nested_instances_share_what_is_inside_them():
     }
 
 
-def test_numbered_names_are_one_detail():
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [("ProfilerStep#{}", "ProfilerStep#*"), ("aten::mm, seq = 4, op_id = 8{}", "aten::mm")],
+)
+def test_numbered_names_are_one_detail(name, row):
     records = span(0, 100 * MS)
     for at in range(4):
-        records += span((1 + 20 * at) * MS, 20 * MS, f"ProfilerStep#{at}")
+        records += span((1 + 20 * at) * MS, 20 * MS, name.format(at))
     (detail,) = explained(whole(records, **CONTEXT))["slowest"][0]["details"]
-    assert detail == {"part": "on_cpu", "what": "in ProfilerStep#*", "ns": 80 * MS}
+    assert detail == {"part": "on_cpu", "what": f"in {row}", "ns": 80 * MS}
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 9))), st.integers(0, 30), st.data())

@@ -65,6 +65,8 @@ def test_each_planted_stall_is_named(server, background, tmp_path):
 def test_only_the_context_of_spikes_is_kept(server, background, capture):
     target, selectors = server
     options = [*selectors[:2], "--explain", "--min-duration", "25ms", "-o", capture, "--strict"]
+    # A limit puts one more gate between the context and the file.
+    options += ["--samples", 10_000]
     tracer = background("trace", "--pid", target.pid, *options)
     target.tell(500, 0)
     stalls = json.loads(target.tell(50, 1))["stalls"]

@@ -190,7 +190,18 @@ def test_explain_sets_the_slowest_beside_the_typical(show):
     share = "node.offsetWidth / node.parentNode.offsetWidth"
     assert browser.each("[data-part=gc]", share) == [pytest.approx(40 / 42, abs=0.01)]
     assert browser.each(".findings li")[0].startswith("100% of the time above the median is")
+    assert "(40.0 ms)" in browser.each(".findings li")[0]
+    assert browser.each("#explain h4")[0].startswith(
+        "Verdict: 1 of 9 instances is slow, by 40.0 ms"
+    )
     assert "CONTEXT_MISSING" in browser.each(".warnings code")
+
+
+def test_explain_shows_no_slow_instance_of_a_steady_run(show):
+    header = {"selectors": ["span:*"], "context": ["sched:off_cpu"]}
+    browser = show(whole(calls([100 * MS] * 8 + [101 * MS]), **header))
+    assert browser.each("#explain h4")[0].startswith("Verdict: steady, working on a CPU.")
+    assert browser.each(".breakdown > span") == ["typical"]
 
 
 def test_explain_with_only_slow_spans_has_no_typical(show):

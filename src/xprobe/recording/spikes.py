@@ -188,6 +188,12 @@ class _SpikeGate(Gate):
         super().__init__(sink)
         self._spikes = spikes
 
+    def write_stack(self, stack: StackRecord | None) -> None:
+        """A later gate would wait for the sample as an `Event`, and it gets only its line."""
+        super().write_stack(stack)
+        if isinstance(self.sink, Gate):
+            self.sink.write_stack(stack)
+
     def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
         self._spikes.take(self, lines, samples)
 

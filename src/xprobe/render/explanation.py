@@ -61,8 +61,11 @@ def _cause(instance: Instance) -> str:
 
 def _print_verdict(console: Console, verdict: Verdict) -> None:
     print_heading(console, f"Verdict: {verdict.text}.")
-    for finding in filter(None, [*verdict.findings[:_MOST_FINDINGS], verdict.gpu_idle]):
+    for finding in verdict.findings[:_MOST_FINDINGS]:
         _print_finding(console, finding)
+    print_rest(console, len(verdict.findings) - _MOST_FINDINGS)
+    if verdict.gpu_idle:
+        _print_finding(console, verdict.gpu_idle)
     if verdict.next_command:
         print_line(console, plain("next: ", "cyan"), verdict.next_command)
 
