@@ -18,13 +18,7 @@ def ambiguous_pairing(ordered: OrderedPairing, overlap: Overlap, same_thread: bo
         hints.append(
             "If one end serves all the starts before it, as a flush does, add --match next."
         )
-    in_order = f"If they end in the order in which they start, add --match {ordered.queue_policy}."
-    if threads.most_in_a_process > 1 and not same_thread:
-        in_order += (
-            f" But the ends are on {threads.most_in_a_process:,} threads, and if those overtake "
-            "one another, the percentiles will be wrong."
-        )
-    hints.append(in_order)
+    hints.append(_queue_hint(ordered, same_thread))
     if span_and_work(start.selector, end.selector):
         hints.insert(
             0,
@@ -60,6 +54,25 @@ def overlap_warning(ordered: OrderedPairing, overlap: Overlap, same_thread: bool
     if _same_thread_can_help(ordered, same_thread):
         message += " If each pair stays on one thread, add --same-thread."
     return Notice(code="AMBIGUOUS_MATCHES", message=message)
+
+
+def _queue_hint(ordered: OrderedPairing, same_thread: bool) -> str:
+    """It says what in the capture speaks against first in, first out."""
+    hint = (
+        "If every start has an end, and they end in the order in which they start, add "
+        f"--match {ordered.queue_policy}."
+    )
+    if (spare := ordered.start.count - ordered.end.count) > 1:
+        hint += (
+            f" There are {spare:,} more starts than ends: unless those are the last, they would "
+            "shift all later pairs."
+        )
+    if (threads := ordered.threads.most_in_a_process) > 1 and not same_thread:
+        hint += (
+            f" The ends are on {threads:,} threads: if those overtake one another, the "
+            "percentiles would be wrong."
+        )
+    return hint
 
 
 def _same_thread_can_help(ordered: OrderedPairing, is_given: bool) -> bool:
