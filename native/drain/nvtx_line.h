@@ -25,7 +25,10 @@ static inline char *write_chars(char *out, struct chars chars) {
     return json_string(out, (const unsigned char *)chars.start, chars.size);
 }
 
+/* Totals that no event can hold come from a damaged ring, and are left out. */
 static inline char *write_hits(char *out, uint64_t count, uint64_t cost_ns) {
+    if (count > INT64_MAX || cost_ns > INT64_MAX)
+        return out;
     out = json_unsigned(PUT(out, ",\"probe_hits\":"), count);
     return json_unsigned(PUT(out, ",\"probe_ns\":"), cost_ns);
 }
