@@ -13,6 +13,7 @@ from xprobe.recording.options import Options
 from xprobe.recording.sink import CollectorSink, Totals
 from xprobe.selectors import Query, parse_selector
 
+from captures import FOOTER, HEADER, event, jsonl, measure_bytes
 from support import by_name, events, records, selecting, wait_until, xprobe
 
 CYCLE = [("step", "begin"), ("inside", "begin"), ("inside", "end"), ("step", "end")]
@@ -102,3 +103,18 @@ def test_a_limit_keeps_the_earliest_events_whichever_collector_is_read_first(lim
     cutoff.finish()
     assert times(written) == [*range(1, 38)]
     assert (totals.events, totals.samples) == (37, 37)
+
+
+@pytest.mark.parametrize("policy", [None, "first-after", "next"])
+def test_a_child_pairs_only_from_when_both_its_collectors_were_armed(policy):
+    starts = [event("begin", ns, pid=pid) for pid in (1, 2) for ns in range(0, 1000, 100)]
+    ends = [
+        event("instant", each["ts_ns"] + 7, kind="mark", pid=each["pid"], tid=2)
+        for each in starts
+        if each["pid"] == 1 or each["ts_ns"] > 450
+    ]
+    missed = [{"pid": 2, "selectors": ["mark:work"], "start_ns": 0, "end_ns": 450}]
+    capture = jsonl(HEADER, *starts, *ends, FOOTER | {"missed": missed})
+    result = measure_bytes(capture, between=("span:work:entry", "mark:work"), policy=policy)
+    (found,) = result["measurements"]
+    assert (found["count"], found["latency_ns"]["max"], found["unmatched_start"]) == (15, 7, 0)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from xprobe.analysis.missed_times import outside_missed_times
 from xprobe.analysis.nearest import write_nearest
 from xprobe.analysis.policies import are_opposite_ends, no_streams
 from xprobe.analysis.results import Policy
@@ -38,7 +39,11 @@ class OrderedPairing:
     def __init__(self, capture: Capture, start: Side, end: Side) -> None:
         self._capture, self._database = capture, capture.database
         self.start, self.end = start, end
-        self._events = statement("sides", start=start.condition, end=end.condition)
+        self._events = outside_missed_times(
+            capture,
+            statement("sides", start=start.condition, end=end.condition),
+            {start.selector.kind, end.selector.kind},
+        )
         self._share_shapes = bool({s.id for s in start.shapes} & {s.id for s in end.shapes})
 
     @property
