@@ -98,6 +98,8 @@ class Request:
     children: bool = False
     # For a session of one process in a family: whether its forks may join it. See `Session.forks`.
     takes_forks: bool = False
+    # It is a child that came during the recording, and goes unrecorded until it is armed.
+    is_late: bool = False
 
     @property
     def processes(self) -> list[Process]:

@@ -18,6 +18,10 @@ from xprobe.target.process import Process
 from xprobe.text import listing
 
 
+def _left_out(process: Process, texts: str, error: XprobeError) -> Notice:
+    return Notice.process_left_out(process.pid, texts, Notice.of(error).message)
+
+
 class EachProcess(Session):
     """One process's failure is a warning, unless no process is left."""
 
@@ -32,6 +36,8 @@ class EachProcess(Session):
         self._lacking: dict[Session, dict[str, XprobeError]] = {}
         self._missed = MissedLog()
         self._newcomers = Newcomers(request.processes, self._wanted, self._wanted_in, self._missed)
+        # Of new children. Each is tried again if it loads code, so these wait for its end.
+        self._refusals: dict[int, Notice] = {}
         self._left_out: Recent[int, None] = Recent()
         self._first_error: XprobeError | None = None
         self._notices: list[Notice] = []
@@ -105,6 +111,8 @@ class EachProcess(Session):
         if self._session_of_fork(pid):
             self._newcomers.note_recorded(pid)
         self._newcomers.note_end(pid)
+        if refusal := self._refusals.pop(pid, None):
+            add_warnings(self._notices, [refusal])
         self._missed.close(pid, host_monotonic_ns())
         for process in [each for each in self._live if each.pid == pid]:
             self._orphaned.append(self._live.pop(process))
@@ -133,6 +141,8 @@ class EachProcess(Session):
             if wanted := self._wanted_in(process):
                 with self._tolerating(process, since_ns, wanted):
                     self._start_on(process)
+                    self._refusals.pop(process.pid, None)
+                    self._left_out.pop(process.pid, None)
                     self._missed.close(process.pid, host_monotonic_ns())
                     self._missed.add(process.pid, wanted, since_ns, host_monotonic_ns())
                     self._check_hand_over(process, self._live[process])
@@ -164,6 +174,7 @@ class EachProcess(Session):
             self._newcomers.look_for_unseen(is_last=True)
         self._newcomers.stop()
         self._missed.close_all(host_monotonic_ns())
+        add_warnings(self._notices, self._refusals.values())
         self._is_stopped = True
         self._for_each(lambda session: session.stop())
 
@@ -188,7 +199,7 @@ class EachProcess(Session):
         return [*self._ended, *self._ending, *self._running()]
 
     def _start_on(self, child: Process) -> None:
-        session = self._resolve(child, launched=False)
+        session = self._resolve(child, launched=False, is_late=not self._is_suspended)
         session.arm()
         if self._is_suspended:
             session.suspend()
@@ -244,7 +255,7 @@ class EachProcess(Session):
         except XprobeError:
             return False
 
-    def _resolve(self, process: Process, launched: bool) -> Session:
+    def _resolve(self, process: Process, launched: bool, is_late: bool = False) -> Session:
         """A C++ worker keeps its CUDA though it has no Python, and the other way round."""
         wanted = self._wanted()
         alone = replace(
@@ -255,6 +266,7 @@ class EachProcess(Session):
             children=False,
             takes_forks=self._request.children,
             launched=launched,
+            is_late=is_late,
         )
         try:
             session = self._collector.resolve(replace(alone, selectors=wanted))
@@ -266,7 +278,7 @@ class EachProcess(Session):
             session = self._collector.resolve(replace(alone, selectors=rest))
             self._lacking[session] = {each.text: why for each, why in refused.items()}
             for selector, error in refused.items():
-                self._leave_out(process, selector.text, error)
+                add_warnings(self._notices, [_left_out(process, selector.text, error)])
         self._live[process] = session
         return session
 
@@ -288,10 +300,6 @@ class EachProcess(Session):
     def _lacked_by_all(self, sessions: Sequence[Session]) -> dict[str, XprobeError]:
         first, *rest = (self._lacking.get(each, {}) for each in sessions)
         return {text: why for text, why in first.items() if all(text in each for each in rest)}
-
-    def _leave_out(self, process: Process, texts: str, error: XprobeError) -> None:
-        notice = Notice.process_left_out(process.pid, texts, Notice.of(error).message)
-        add_warnings(self._notices, [notice])
 
     def _check_hand_over(self, process: Process, session: Session) -> None:
         if lost := [each.text for each in session.handed_over() if each not in self.handed_over()]:
@@ -328,7 +336,11 @@ class EachProcess(Session):
             if process.has_exited():
                 self._missed.add(process.pid, wanted, since_ns or 0, host_monotonic_ns())
             elif not has_moved_on:
-                self._leave_out(process, self._texts, error)
+                notice = _left_out(process, self._texts, error)
+                if since_ns is None:
+                    add_warnings(self._notices, [notice])
+                else:
+                    self._refusals[process.pid] = notice
                 self._miss(process, wanted or self._wanted_in(process), since_ns)
 
     def _miss(self, process: Process, texts: Sequence[str], since_ns: int | None = None) -> None:

@@ -43,6 +43,9 @@ class PythonPlan:
         self._note_version(interpreter.minor)
         scopes = [each.scope for each in selectors if each.scope]
         needs_all_names = interpreter.minor < _FIRST_WITH_QUALNAME and self._request.python.exclude
+        # Reading every function of a large program takes seconds, and only coverage needs it.
+        if self._request.is_late and interpreter.minor >= _FIRST_WITH_QUALNAME:
+            scopes = [Pattern("__main__"), *(each for each in scopes if not each.is_glob)]
         try:
             self._loaded = loaded_functions(
                 interpreter,

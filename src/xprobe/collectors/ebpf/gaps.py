@@ -30,6 +30,7 @@ class Gaps:
     # The names of the files that may have run before they were probed.
     late_files: set[str] = field(default_factory=set)
     log: MissedLog = field(default_factory=MissedLog)
+    late_loads: MissedLog = field(default_factory=MissedLog)
 
     def add(self, processes: int, total_ns: int, pid: int = OTHER_PROCESSES) -> None:
         """The gap has just ended."""
@@ -37,6 +38,10 @@ class Gaps:
         self.total_ns += total_ns
         now_ns = host_monotonic_ns()
         self.log.add(pid, self.selectors, now_ns - total_ns, now_ns)
+
+    def add_late_file(self, name: str, pid: int, loaded_ns: int) -> None:
+        self.late_files.add(name)
+        self.late_loads.add(pid, self.selectors, loaded_ns, host_monotonic_ns())
 
     def forget(self) -> None:
         """Gaps from before the recording's interval are none."""

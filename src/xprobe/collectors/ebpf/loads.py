@@ -113,9 +113,9 @@ class Loads:
         if not any(each.matches(text) for each in binaries for text in names_of(name)):
             self._holds.judge([item.file])
         elif item.kind == XP.NEWS_HELD_AT_LOAD:
-            self._gaps.late_files.add(name)
+            self._gaps.add_late_file(name, item.pid, item.ts_ns)
         elif item.kind == XP.NEWS_PROGRAM:
-            self._note_program(item.file, name)
+            self._note_program(item, name)
 
     def stop(self, last_news: Iterable[Any]) -> None:
         if not self._holds:
@@ -133,11 +133,11 @@ class Loads:
             self._file_keys[image.identity] = file_key(image.elf.fd)
         return self._file_keys[image.identity]
 
-    def _note_program(self, file: int, name: str) -> None:
+    def _note_program(self, item: Any, name: str) -> None:
         """A program began before it was probed, though it may have been probed since."""
-        known = (each for each in self._images.searched() if self._key_of(each) == file)
+        known = (each for each in self._images.searched() if self._key_of(each) == item.file)
         if not (image := next(known, None)):
             self._awaiting_hold.add(name)
         # Otherwise its loader held it, or was not yet done with it when it was probed.
         elif not (self._hooks and image.elf.interpreter):
-            self._gaps.late_files.add(name)
+            self._gaps.add_late_file(name, item.pid, item.ts_ns)

@@ -20,6 +20,7 @@ from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.protocol import Birth, Request
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice
+from xprobe.missed import MissedLog
 from xprobe.target.process import Process
 
 # A fork that is under way copies its parent's events some time before the child is announced.
@@ -31,6 +32,7 @@ _REASONS = {
     XP.NEWS_NEEDS_PIN: "Before Linux 6.12, a new process can lose them if it starts a child or a "
     "thread before xprobe has seen it.",
 }
+_ALL = "What eBPF collects"
 _BORN_WHILE_ARMING = "A child that starts while xprobe attaches is probed a moment later."
 _NEW_LEADER = (
     "A thread other than the main one called exec, which ends the kernel's function and USDT "
@@ -47,6 +49,7 @@ class Processes:
         # Children that may have been forked before their parent had the latest probes.
         self._raced: set[int] = set()
         self._gaps, self.held = Gaps([each.text for each in resolution.uprobes]), HeldTime()
+        self._missed = MissedLog()
         self._armed_ns = 0
         self._is_stopped = False
         inherits = request.children and bool(resolution.uprobes)
@@ -86,6 +89,7 @@ class Processes:
 
     def release(self, pid: int) -> None:
         self._live.pop(pid, None)
+        self._missed.close(pid, host_monotonic_ns())
         self._raced.discard(pid)
         self._attachments.forget(pid)
         self._attachments.bound_descriptors(self._live.values())
@@ -127,6 +131,7 @@ class Processes:
             self._gaps.reasons.add(why)
         for notice in self._gaps.warnings() + self.held.warnings():
             self._resolution.warn(notice)
+        self._missed.close_all(host_monotonic_ns())
         self._live.clear()
         self._program.start_detaching()
         self._attachments.close()
@@ -137,7 +142,8 @@ class Processes:
     def missed(self) -> list[Missed]:
         """A process whose events an older kernel might have swapped has nearly always kept them."""
         is_doubt = self._gaps.reasons == {_REASONS[XP.NEWS_NEEDS_PIN]}
-        return [] if is_doubt else self._gaps.log.records()
+        certain = self._missed.records() + self._gaps.late_loads.records()
+        return certain if is_doubt else certain + self._gaps.log.records()
 
     def _running(self) -> list[Process]:
         return list(self._live.values())
@@ -251,7 +257,7 @@ class Processes:
 
     def _probe_images(self, process: Process, is_arming: bool = False) -> None:
         """Probes what a process has mapped, which may be running already."""
-        resolution = self._resolution
+        resolution, noticed_ns = self._resolution, host_monotonic_ns()
         self._locate_gil(process)
         points = resolution.images.new_points(process)
         gc_points = []
@@ -268,6 +274,8 @@ class Processes:
         if not is_arming:
             late = gc_points if will_be_held else points + gc_points
             self._loads.await_hold(points if will_be_held else [])
+            texts = {each.text: None for point in late for each in point.selectors}
+            self._missed.add(process.pid, [*texts], noticed_ns, host_monotonic_ns())
             if binaries := {point.probe.binary or "" for point in late}:
                 resolution.warn(probed_late(binaries, "was probed a moment after it was loaded"))
         self._loads.note_probed()
@@ -302,9 +310,11 @@ class Processes:
     def _leave_out(self, process: Process, what: str, why: XprobeError) -> None:
         notice = Notice.process_left_out(process.pid, what, Notice.of(why).message)
         add_warnings(self._resolution.warnings, [notice])
+        texts = [each.text for each in self._resolution.selectors]
+        self._missed.open(process.pid, texts if what == _ALL else [what], host_monotonic_ns())
 
     @contextmanager
-    def _tolerating(self, process: Process, what: str = "What eBPF collects") -> Iterator[None]:
+    def _tolerating(self, process: Process, what: str = _ALL) -> Iterator[None]:
         """One process's failure must not end the others' recording."""
         try:
             yield
