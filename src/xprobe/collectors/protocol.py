@@ -111,6 +111,10 @@ class Request:
         return self.launched or self.children
 
 
+class NeverReached(Notice):
+    """A silence whose reason is that no process could be recorded."""
+
+
 class Birth(NamedTuple):
     parent: int
     # The child existed by then.
@@ -187,6 +191,10 @@ class Session(Protocol):
     def wakeup_fd(self) -> int | None:
         """A descriptor that becomes readable when `drain` should be called without delay."""
         return None
+
+    def needs_main_thread(self) -> bool:
+        """Whether its probes stop firing in a process whose main thread has exited."""
+        return False
 
     def held_ns(self) -> int:
         """For how long it has held a launched command. That does not count towards `--duration`."""

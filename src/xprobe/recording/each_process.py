@@ -17,6 +17,9 @@ from xprobe.selectors import Selector
 from xprobe.target.process import Process
 from xprobe.text import listing
 
+# A child that has just been forked may be about to exec, or to end.
+_SETTLE_S = 0.2
+
 
 def _left_out(process: Process, texts: str, error: XprobeError) -> Notice:
     return Notice.process_left_out(process.pid, texts, Notice.of(error).message)
@@ -35,8 +38,10 @@ class EachProcess(Session):
         self._ended: list[Session] = []  # at most one, which stands for all
         self._lacking: dict[Session, dict[str, XprobeError]] = {}
         self._missed = MissedLog()
-        self._newcomers = Newcomers(request.processes, self._wanted, self._wanted_in, self._missed)
-        # Of new children. Each is tried again if it loads code, so these wait for its end.
+        self._newcomers = Newcomers(
+            request.processes, self._wanted, self._wanted_in, self._missed, _SETTLE_S
+        )
+        # Of new children. Each is tried again if it loads code, and may be armed after all.
         self._refusals: dict[int, Notice] = {}
         self._left_out: Recent[int, None] = Recent()
         self._first_error: XprobeError | None = None
@@ -57,7 +62,9 @@ class EachProcess(Session):
         return outcomes.probes_of(self._all())
 
     def warnings(self) -> Sequence[Notice]:
-        found = self._notices + outcomes.warnings_of(self._all(), self._lacking)
+        found = list(self._notices)
+        add_warnings(found, self._refusals.values())
+        found += outcomes.warnings_of(self._all(), self._lacking)
         if self._is_stopped:
             found += self._lateness()
         return list({each.line(): each for each in found}.values())
@@ -174,7 +181,6 @@ class EachProcess(Session):
             self._newcomers.look_for_unseen(is_last=True)
         self._newcomers.stop()
         self._missed.close_all(host_monotonic_ns())
-        add_warnings(self._notices, self._refusals.values())
         self._is_stopped = True
         self._for_each(lambda session: session.stop())
 

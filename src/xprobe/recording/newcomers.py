@@ -13,8 +13,6 @@ from xprobe.missed import OTHER_PROCESSES, MissedLog, could_fire_in
 from xprobe.selectors import Selector
 from xprobe.target.process import Process
 
-# A child that has just been forked may be about to exec, or to end.
-_SETTLE_NS = 200_000_000
 _COUNT_NS = 250_000_000
 _SLOW_WAIT_NS = 2 * 10**9
 
@@ -36,8 +34,10 @@ class Newcomers:
         selectors: Callable[[], Sequence[Selector]],
         wanted_in: Callable[[Process], list[str]],
         log: MissedLog,
+        settle_s: float,
     ) -> None:
         self._selectors, self._wanted_in, self._log = selectors, wanted_in, log
+        self._settle_ns = int(settle_s * 1e9)
         self._waiting: dict[int, _Newcomer] = {}
         self._living = {each.pid: each for each in parents}
         self._known: Recent[int, None] = Recent()
@@ -53,7 +53,7 @@ class Newcomers:
             if _program_of(process) not in ("", newcomer.program):
                 newcomer.program, newcomer.wanted = None, ()
         else:
-            self._waiting[process.pid] = _Newcomer(process, since_ns, since_ns + _SETTLE_NS)
+            self._waiting[process.pid] = _Newcomer(process, since_ns, since_ns + self._settle_ns)
 
     def note_recorded(self, pid: int) -> None:
         """It has been recorded from its start."""

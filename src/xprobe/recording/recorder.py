@@ -10,6 +10,7 @@ from typing import Protocol
 
 from xprobe.capture.writer import CaptureWriter
 from xprobe.collectors.bounded import add_warnings
+from xprobe.collectors.protocol import NeverReached
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Missed, Notice, Summary
 from xprobe.missed import total_ns
@@ -111,9 +112,7 @@ class _Recorder:
         self._take_census()
         self._writer.flush()
         self._observer.armed(self._header)
-        for notice in self._plan.warnings():
-            if notice.code in PROVISIONAL_WARNINGS:
-                self._observer.warn(notice)
+        self._pass_on_warnings()
         started = time.monotonic_ns()
         try:
             if self._command:
@@ -168,7 +167,7 @@ class _Recorder:
             if elapsed_s >= flush_at:
                 flush_at = elapsed_s + _FLUSH_S
                 self._writer.flush()
-                self._warn([e for e in self._plan.warnings() if e.code not in PROVISIONAL_WARNINGS])
+                self._pass_on_warnings()
                 self._check_main_thread()
                 count = self._pipeline.counts()[0]
                 self._observer.progress(elapsed_s, count, self._totals.dropped.total())
@@ -219,11 +218,11 @@ class _Recorder:
 
     def _check_main_thread(self) -> None:
         """Twice running, since at any exit the main thread may go a moment before the rest."""
+        if not any(each.needs_main_thread() for each in self._plan.sessions.values()):
+            return
         before = self._leaderless
         self._leaderless = {p.pid for p in self._family.processes() if p.has_lost_main_thread()}
-        lasting = sorted(before & self._leaderless)
-        # No other kind of probe depends on that thread.
-        for pid in lasting if lasting and any(e.sites for e in self._plan.probes()) else ():
+        for pid in sorted(before & self._leaderless):
             message = (
                 f"The main thread of process {pid} has exited, while others run on. The kernel "
                 "scopes function and USDT probes by that thread, so their events may be missing "
@@ -242,6 +241,14 @@ class _Recorder:
         for record in self._family.take_records():
             self._writer.write(record.line())
 
+    def _pass_on_warnings(self) -> None:
+        """One that may yet be taken back is shown, and is kept only if it holds at the end."""
+        for notice in self._plan.warnings():
+            if notice.code in (*PROVISIONAL_WARNINGS, "PROCESS_LEFT_OUT"):
+                self._observer.warn(notice)
+            else:
+                self._warn([notice])
+
     def _warn(self, notices: list[Notice]) -> None:
         for notice in notices:
             if notice not in self._warnings and notice not in self._header.warnings:
@@ -259,7 +266,7 @@ class _Recorder:
 def _allowing_for(missed: list[Missed], silence: Notice) -> Notice:
     """What never fired may have run in a process that was not being recorded."""
     gap_ns = total_ns(each for each in missed if silence.selector in each.selectors)
-    if silence.code != "PROBE_NEVER_FIRED" or not gap_ns:
+    if silence.code != "PROBE_NEVER_FIRED" or isinstance(silence, NeverReached) or not gap_ns:
         return silence
     what = listing(silence.names) if silence.names else silence.selector
     message = (

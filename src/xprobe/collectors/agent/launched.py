@@ -196,14 +196,14 @@ class LaunchedSession(AgentSession):
         if not self._stopped_at and not stream.has_exited():
             self._missed.open(pid, [each.text for each in self._wishes.cuda], host_monotonic_ns())
 
-    def _why_silent(self, selector: Selector) -> str:
+    def _why_unreached(self, selector: Selector) -> str | None:
         if selector in self._wishes.python and not self._python.has_been_hooked:
             return (
                 "no CPython 3.9 to 3.15 loaded the agent. One that runs with -I, -E or -S, or with "
                 "its own PYTHONPATH, needs --pid"
             )
         if self._has_had_agent or selector.kind != "nvtx":
-            return super()._why_silent(selector)
+            return None
         return (
             "no process loaded the agent. The command used no NVTX, or else it cleared its "
             "environment, changed its network namespace, added a seccomp filter, or could not "

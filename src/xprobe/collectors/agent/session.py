@@ -16,7 +16,7 @@ from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.bounded import merge_summaries
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Request, Session, Sink
+from xprobe.collectors.protocol import NeverReached, Request, Session, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice, Probe, Summary
 from xprobe.missed import MissedLog
@@ -238,14 +238,17 @@ class AgentSession(Session):
     def silences(self) -> Sequence[Notice]:
         if self._request.is_overview:
             return []
-        return [
-            Notice(
-                code="PROBE_NEVER_FIRED",
-                message=f"{each.text} never fired: {self._why_silent(each)}.",
-                selector=each.text,
-            )
-            for each in self._wishes.unmatched
-        ]
+        silences = []
+        for each in self._wishes.unmatched:
+            unreached = self._why_unreached(each)
+            message = f"{each.text} never fired: {unreached or self._why_silent(each)}."
+            kind = NeverReached if unreached else Notice
+            silences.append(kind(code="PROBE_NEVER_FIRED", message=message, selector=each.text))
+        return silences
+
+    def _why_unreached(self, selector: Selector) -> str | None:
+        """Why no process at all was recorded for it, if that is so."""
+        return None
 
     def _why_silent(self, selector: Selector) -> str:
         if why := python_notices.WHY_SILENT.get(selector.kind):

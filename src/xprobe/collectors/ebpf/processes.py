@@ -136,6 +136,11 @@ class Processes:
         self._program.start_detaching()
         self._attachments.close()
 
+    def has_only_links(self) -> bool:
+        """Whether its uprobes are tied to each main thread, and are not inherited."""
+        is_inherited = self._request.children and not self._attachments.why_not_inherited
+        return bool(self._resolution.uprobes) and not is_inherited
+
     def begin(self) -> None:
         self._gaps.forget()
 

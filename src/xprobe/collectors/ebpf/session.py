@@ -142,6 +142,9 @@ class EbpfSession(Session):
     def wakeup_fd(self) -> int | None:
         return self._program.news.urgent.fileno() if self._program else None
 
+    def needs_main_thread(self) -> bool:
+        return bool(self._processes and self._processes.has_only_links())
+
     def held_ns(self) -> int:
         return self._processes.held.command_ns if self._processes else 0
 
