@@ -5,12 +5,9 @@ It is worked out once for a lane, and serves all the instances on it however dee
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 
 from xprobe.analysis.causes import RANKS, Cause
-from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.segments import Segment, Track, overlaps, paint
-from xprobe.analysis.shapes import Shape
 from xprobe.analysis.stacks import Stack
 from xprobe.analysis.subjects import Lane
 from xprobe.analysis.surroundings import Surroundings
@@ -88,7 +85,7 @@ class ThreadActivity:
         return painted
 
     def _waiting_for(self, work: int) -> Cause:
-        return named_cause(self._around.shapes[work], "gpu_wait", "")
+        return self._around.named_cause(work, "gpu_wait", "")
 
     def _layers(self) -> Iterator[_Layer]:
         causes = self._around.causes[self._lane]
@@ -137,16 +134,6 @@ class ThreadActivity:
                 if cause.part in _SAMPLED_PARTS and (code := _sampled_code(stack, cause.part)):
                     samples[cause.part].append((ts_ns, ts_ns + 1, code))
         return samples
-
-
-def named_cause(shape: Shape, part: str, prefix: str) -> Cause:
-    """Returns a span or some GPU work as a cause. All the names of one row are the same cause."""
-    return _named_cause(shape.kind, shape.name, shape.row_name, part, prefix)
-
-
-@lru_cache(1 << 12)
-def _named_cause(kind: str, name: str, row_name: str, part: str, prefix: str) -> Cause:
-    return Cause(part, prefix + shorten(row_name), selector=selector_of_row(kind, row_name, name))
 
 
 def _innermost(around: Surroundings, lane: Lane) -> list[Segment[Span | None]]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from xprobe.analysis.activity import GPU_IDLE, GpuActivity, Span, ThreadActivity, named_cause
+from xprobe.analysis.activity import GPU_IDLE, GpuActivity, Span, ThreadActivity
 from xprobe.analysis.causes import Cause
 from xprobe.analysis.context_gaps import NOT_RECORDED, ContextGaps
 from xprobe.analysis.segments import Segment, Track, stacked
@@ -61,7 +61,7 @@ class Splitter:
                 on_threads[thread, gap].append((start_ns, end_ns, nesting))
             if each.end_tid and (gpu := self._gpu(each)):
                 on_gpus[gpu].append((each.start_ns, each.end_ns, nesting))
-        details: Counter[Cause] = Counter()
+        details: dict[Cause, int] = defaultdict(int)
         for (thread, gap), times in on_threads.items():
             found = [*_causes(thread, times), *self._spans(thread.in_spans, times)]
             if period_ns := periods_ns.get(thread):
@@ -74,7 +74,7 @@ class Splitter:
         for gpu, times in on_gpus.items():
             for cause, ns in self._spans(gpu.idle, times):
                 details[cause._replace(what=cause.what or "in no span")] += ns
-        return +details
+        return Counter({cause: ns for cause, ns in details.items() if ns})
 
     def _spans(
         self, track: Track[tuple[str, Span | None]], times: list[Segment[_Nesting]]
@@ -90,7 +90,7 @@ class Splitter:
                 if part == GPU_IDLE:
                     idle_outside_ns += (len(covering) - enclosing) * (last_ns - first_ns)
         for (part, shape), ns in inside.items():
-            yield named_cause(self._around.shapes[shape], part, "in "), ns
+            yield self._around.named_cause(shape, part, "in "), ns
         yield Cause(GPU_IDLE), idle_outside_ns
 
     def _thread(self, subject: Subject) -> ThreadActivity:

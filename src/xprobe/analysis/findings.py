@@ -1,7 +1,8 @@
 """Ranks the parts of some instances' time, and puts each into words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from xprobe.analysis.activity import GPU_IDLE
 from xprobe.analysis.causes import Cause
@@ -44,27 +45,36 @@ class PartTime:
     def total_ns(self) -> int:
         return self.ns + self.queued_ns
 
+    @cached_property
     def causes(self) -> list[tuple[Cause, int]]:
-        """Lists what grew within it, most first. `who` is kept where one has most of the time."""
-        alike: dict[Cause, Counter[str]] = {}
-        for cause, ns in self.details.items():
-            if cause.part == self.part:
-                alike.setdefault(cause._replace(who=""), Counter())[cause.who] += ns
-        gains = Counter({cause: whos.total() for cause, whos in alike.items()})
-        for cause, ns in self.typical_details.items():
-            if cause.part == self.part:
-                gains[cause._replace(who="")] -= self.instances * ns
+        """What grew within it, most first."""
+        gains: dict[Cause, int] = defaultdict(int)
+        for details, weight in (self.details, 1), (self.typical_details, -self.instances):
+            for cause, ns in details.items():
+                if cause.part == self.part:
+                    gains[cause._replace(who="") if cause.who else cause] += weight * ns
         # One cause may have grown at another's expense, which the part does not show.
         all_gained: Counter[str] = Counter()
         for cause, ns in gains.items():
-            all_gained[_way_of_telling(cause)] += max(ns, 0)
-        found = []
-        for cause, whos in alike.items():
-            ((who, most_ns),) = whos.most_common(1)
-            ns = gains[cause] * self.ns // max(all_gained[_way_of_telling(cause)], self.ns, 1)
-            if ns > 0 and ns >= _SMALLEST_DETAIL_SHARE * self.ns:
-                found.append((cause._replace(who=who if 2 * most_ns > whos.total() else ""), ns))
-        return sorted(found, key=lambda each: -each[1])[:_MOST_DETAILS]
+            if ns > 0:
+                all_gained[_way_of_telling(cause)] += ns
+        least_ns = max(_SMALLEST_DETAIL_SHARE * self.ns, 1)
+        scaled = [
+            (cause, ns * self.ns // max(all_gained[_way_of_telling(cause)], self.ns))
+            for cause, ns in gains.items()
+            if ns >= least_ns
+        ]
+        largest = sorted(scaled, key=lambda each: -each[1])[:_MOST_DETAILS]
+        return [(self._with_who(cause), ns) for cause, ns in largest if ns >= least_ns]
+
+    def _with_who(self, cause: Cause) -> Cause:
+        """Adds the thread or task that has most of a cause's time, if one has."""
+        whos: Counter[str] = Counter()
+        for each, ns in self.details.items():
+            if each.what == cause.what and each.part == cause.part:
+                whos[each.who] += ns
+        ((who, most_ns),) = whos.most_common(1)
+        return cause._replace(who=who) if 2 * most_ns > whos.total() else cause
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class Growth:
         return [each.part for each in sorted(notable, key=lambda each: -each.total_ns)]
 
     def grown(self, part: str) -> list[tuple[Cause, int]]:
-        return self._time_of(part).causes()
+        return self._time_of(part).causes
 
     def details(self, part: str) -> list[Detail]:
         return [Detail(part=part, what=_text(cause), ns=ns) for cause, ns in self.grown(part)]
@@ -110,7 +120,7 @@ class Growth:
             return None
         each = format_duration(time.ns / time.instances)
         text = f"The GPU was idle for {each}{' more' if is_growth else ''} in each, on average"
-        for cause, ns in time.causes()[:1]:
+        for cause, ns in time.causes[:1]:
             text += f"; for {_share_and_time(ns, time)} of that the host was {cause.what}"
         return self._finding(time, text)
 
@@ -138,7 +148,8 @@ def _share_and_time(ns: int, time: PartTime) -> str:
 
 def _way_of_telling(cause: Cause) -> str:
     """Causes that are told in one way cover no time twice."""
-    return next((each for each in ("in ", "sampled ") if cause.what.startswith(each)), "")
+    first_word = cause.what.partition(" ")[0]
+    return first_word if first_word in ("in", "sampled") else ""
 
 
 def _text(cause: Cause) -> str:

@@ -10,6 +10,7 @@ from xprobe.analysis.causes import (
     cause_of_gpu_call,
     cause_of_syscall,
 )
+from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.recorded import Recorded, left_out_of
 from xprobe.analysis.segments import Segment, merged
 from xprobe.analysis.shapes import Shape
@@ -20,6 +21,7 @@ from xprobe.analysis.subjects import WHOLE_PROCESS, Lane, Subject
 from xprobe.capture.database import create_table, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.events import GPU_WORK_KINDS, HOST_CLOCK, BlockedRecord
+from xprobe.text import shorten
 
 # A lane, as a plain tuple is far quicker to make.
 _Key = tuple[int, int, int, str]
@@ -46,6 +48,7 @@ class Surroundings:
         self.samples: dict[_Key, list[tuple[int, Stack]]] = defaultdict(list)
         # From the first start of its subjects to their last end.
         self.extents: dict[Lane, tuple[int, int]] = {}
+        self._named_causes: dict[tuple[int, str, str], Cause] = {}
         self._stacks = Stacks(capture)
         self._define_stretches(subjects)
         self._read_spans()
@@ -61,6 +64,15 @@ class Surroundings:
         recorded = self.recorded[lane.source]
         left_out = left_out_of(self._capture.sources[lane.source], lane.pid)
         return (recorded.is_python and not recorded.gil) or "python:gil" in left_out
+
+    def named_cause(self, number: int, part: str, prefix: str) -> Cause:
+        """Returns a shape as a cause. All the names of one row are the same cause."""
+        if not (cause := self._named_causes.get((number, part, prefix))):
+            shape = self.shapes[number]
+            selector = selector_of_row(shape.kind, shape.row_name, shape.name)
+            cause = Cause(part, prefix + shorten(shape.row_name), selector=selector)
+            self._named_causes[number, part, prefix] = cause
+        return cause
 
     def thread_name(self, lane: Lane, tid: int) -> str:
         record = self._capture.sources[lane.source].threads.get((lane.pid, tid))
