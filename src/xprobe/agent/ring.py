@@ -13,6 +13,9 @@ from xprobe.target.linux import memfd_create
 from xprobe.text import decode
 
 _POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
+_ENDLESS_NS = 2**63
+# Enough for the largest ring that is not asked for by size.
+_MOST_SKIPPED_BATCHES = 256
 _JUDGE = ctypes.CFUNCTYPE(_U32, _U32, _POINTER, _U32, _POINTER, _U32)
 _MEET_THREAD = ctypes.CFUNCTYPE(_U32, _U32)
 _DESCRIBE = ctypes.CFUNCTYPE(_U32, _U32, _U32, _U32, _POINTER, ctypes.POINTER(_U32))
@@ -152,11 +155,16 @@ class Ring:
         if novel:
             yield Lines(novel, batch.events - usual, batch.samples, True)
 
-    def skip_before(self, host_ns: int) -> None:
-        """Has `read` pass over earlier events, and brings `totals` up to date."""
-        self.totals.first_ns = host_ns
-        for _ in self.read((0, 0), is_last=False):
-            pass
+    def skip_until(self, now_ns: Callable[[], int]) -> None:
+        """Has `read` pass over the events so far, and brings `totals` up to date."""
+        list(self.read((0, 0), is_last=False))
+        # A ring that has filled up is emptied first, or it would drop the first events that count.
+        self.totals.first_ns = _ENDLESS_NS
+        for _ in range(_MOST_SKIPPED_BATCHES if self.totals.dropped else 0):
+            list(self.read((_ENDLESS_NS, _ENDLESS_NS), is_last=False))
+            if not self.has_more:
+                break
+        self.totals.first_ns = now_ns()
 
     def suspend_totals(self, is_suspended: bool) -> None:
         _library().xp_agent_suspend_totals(self._drain, is_suspended)

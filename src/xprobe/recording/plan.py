@@ -89,7 +89,11 @@ class Plan:
         if self.has_many():
             self.interval.last_ns = host_monotonic_ns()
             self.tell(lambda session: session.suspend())
-        self.tell(lambda session: session.stop())
+        # A target runs faster once its uprobes are out, and would fill the agent's ring meanwhile.
+        in_target = {name for name, each in self._registry.collectors.items() if each.loads_code}
+        for name in sorted(self.sessions, key=lambda name: name not in in_target):
+            with blamed_on(name):
+                self.sessions[name].stop()
 
     def has_many(self) -> bool:
         """Whether events come from sessions that are armed, drained and stopped one by one."""

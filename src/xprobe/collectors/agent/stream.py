@@ -141,7 +141,7 @@ class Stream(Decider):
     def begin(self) -> None:
         """Leaves out what has been written or dropped so far."""
         self._ring.suspend_totals(False)
-        self._ring.skip_before(host_monotonic_ns())
+        self._ring.skip_until(host_monotonic_ns)
         self._dropped = self._count_dropped()
 
     def state(self) -> int:
