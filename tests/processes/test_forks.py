@@ -106,3 +106,15 @@ def test_the_time_missed_adds_up_in_bounded_memory():
     assert len(log.records()) == 1001
     assert log.records()[-1].pid == OTHER_PROCESSES
     assert total_ns(log.records()) == 5000 * 37 + 20
+
+
+@privileged
+def test_a_target_that_runs_another_program_is_armed_again(commands, start, recording, capture):
+    target = start(commands)
+    tracer = recording(target, "--children")
+    target.tell("ranges 3 old")
+    assert target.tell("exec") == "ready"
+    wait_until(lambda: target.tell("ranges 1 new") and b'"new"' in capture.read_bytes())
+    result = tracer.stop().result()
+    assert (counts(result)["old"], result["capture"]["complete"]) == ((3, 0, 0), False)
+    assert "AGENT_DISCONNECTED" not in codes(result)

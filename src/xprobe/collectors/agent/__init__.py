@@ -40,6 +40,10 @@ class AgentCollector(Collector):
             from xprobe.collectors.agent.launched import LaunchedSession
 
             return LaunchedSession(request)
+        if request.takes_forks:
+            from xprobe.collectors.agent.forking import ForkingSession
+
+            return ForkingSession(request)
         from xprobe.collectors.agent.attached import AttachedSession
 
         return AttachedSession(request)

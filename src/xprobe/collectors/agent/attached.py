@@ -8,27 +8,23 @@ from contextlib import closing, suppress
 from xprobe.agent.channel import Channel, no_answer
 from xprobe.agent.cupti import choose_cupti, failure, unavailable
 from xprobe.agent.injection import require_glibc, require_readable_filters
-from xprobe.agent.injection.seccomp import filters_for_calling
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
 from xprobe.agent.presence import find_listener, find_listeners, has_agent, require_dormant
 from xprobe.agent.visit import Visit
 from xprobe.collectors.agent import cuda_notices, notices, python_notices
-from xprobe.collectors.agent.forks import Fork, Forks
 from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.agent.session import AgentSession
 from xprobe.collectors.agent.stream import Stream
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Birth, Request, Sink
+from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
-from xprobe.missed import could_fire_in
 from xprobe.target.cuda import CudaUse
 from xprobe.target.linux import Capability, has_capability
-from xprobe.target.process import Process, is_running
+from xprobe.target.process import Process
 from xprobe.target.python import require_interpreter
-from xprobe.text import listing
 
 _ARM_S = 5.0
 # CUPTI has to instrument all that the process has loaded onto its GPUs.
@@ -39,7 +35,6 @@ _EXIT_S = 0.2
 # injector to settle for a thread whose timeout would start anew.
 _REVISIT_S = 0.9
 _ADOPT_EVERY_S = 0.5
-_SEEN_BY_SURVEY_NS = 20_000_000
 
 
 class AttachedSession(AgentSession):
@@ -49,7 +44,6 @@ class AttachedSession(AgentSession):
         self._has_agent = has_agent(process)
         self._visit: Visit | None = None
         self._own_stream: Stream | None = None
-        self._forks = Forks(process, self._new_stream)
         self._injection: Injection | None = None
         self._adopt_at = 0.0
         self._cupti: str | None = None
@@ -99,7 +93,7 @@ class AttachedSession(AgentSession):
     def _open_cupti(self, channel: Channel, is_late: bool) -> None:
         try:
             self._cupti = self._cupti or choose_cupti(self._process)
-            _ask_for_cupti(self._process, channel, self._cupti)
+            ask_for_cupti(self._process, channel, self._cupti)
         except XprobeError as error:
             if error.exit_status == 1:
                 self._do_without_cupti(error, is_late)
@@ -108,7 +102,7 @@ class AttachedSession(AgentSession):
         return self._probes(self._images.labels, self._cupti)
 
     def warnings(self) -> Sequence[Notice]:
-        images = [self._images, *(e.images for e in self._forks.by_pid.values() if e.images)]
+        images = self._all_images()
         found = [each for one in images for each in one.warnings]
         has_fired = any(
             each.kind == "nvtx" and each not in self._wishes.unmatched
@@ -156,11 +150,16 @@ class AttachedSession(AgentSession):
                 self._images.adopt(visit.channel, visit.code_address)
             if self._wishes.python:
                 self._hook_python(visit.channel, stream)
-            if self._request.takes_forks:
-                self._invite_forks(visit)
+            self._after_arming(visit)
         # NVTX, CUDA and Python have started one after another.
         if not self._is_suspended:
             stream.begin()
+
+    def _after_arming(self, visit: Visit) -> None:
+        """The agent has its hooks and tables, and still takes requests."""
+
+    def _all_images(self) -> list[NvtxImages]:
+        return [self._images]
 
     def _arm_agent(self, channel: Channel) -> Stream:
         self._lifeline = Lifeline()
@@ -194,68 +193,14 @@ class AttachedSession(AgentSession):
         for each in self._python.selected():
             stream.declare_function(each.name, each.main_name, has_run=False)
 
-    def _invite_forks(self, visit: Visit) -> None:
-        """Only now, so that a fork that joins has the hooks and the tables already."""
-        assert self._lifeline
-        filters = filters_for_calling(self._process, tuple(visit.seccomp_filters))
-        if filters is not None:
-            self._forks.invite(visit.channel, self._lifeline, filters)
-
-    def begin(self, now_ns: int) -> None:
-        self._admit_forks()
-        super().begin(now_ns)
-
-    def births(self) -> dict[int, Birth]:
-        self._admit_forks()
-        return self._forks.take_births()
-
-    def forks(self) -> list[int]:
-        self._admit_forks()
-        return [pid for pid, each in self._forks.by_pid.items() if each.has_joined]
-
-    def release(self, pid: int) -> None:
-        self._missed.close(pid, host_monotonic_ns())
-        if (fork := self._forks.by_pid.pop(pid, None)) and fork.images:
-            add_warnings(self._notices, fork.images.warnings)
-
-    def has_lost_process(self) -> bool:
-        return bool(self._own_stream and self._own_stream.is_replaced)
-
-    def _admit_forks(self) -> None:
-        for stream in self._forks.take_arrivals():
-            stream.suspend_totals(self._is_suspended)
-            self._streams.append(stream)
-            if self._wishes.has_nvtx and stream.process:
-                self._forks.by_pid[stream.pid].images = self._images.copy_for(stream.process)
-        # One that is still running is found as any child is, and gets a session of its own.
-        for pid, called_ns in self._forks.take_unanswered():
-            if not is_running(pid):
-                self._missed.add(pid, self._texts(), called_ns, host_monotonic_ns())
-
     def drain(self, sink: Sink) -> bool:
-        self._admit_forks()
         if self._lifeline and time.monotonic() >= self._adopt_at:
             self._adopt_at = time.monotonic() + _ADOPT_EVERY_S
-            self._adopt_late_tables(self._own_stream, self._images)
-            for fork in list(self._forks.by_pid.values()):
-                if fork.images:
-                    self._adopt_late_tables(fork.stream, fork.images)
-                if self._wishes.cuda and fork.has_started_cuda():
-                    self._open_cupti_in(fork)
+            self._look_for_late_starts()
         return super().drain(sink)
 
-    def _retire(self, stream: Stream) -> None:
-        """A fork that ended at once, with no event, may have run another program unseen."""
-        has_totals = any(stream.summaries(with_histograms=False))
-        has_exited = stream.has_exited()
-        super()._retire(stream)
-        now_ns = host_monotonic_ns()
-        is_brief = stream.seen_running_ns - stream.made_ns < _SEEN_BY_SURVEY_NS
-        is_judged = stream is self._own_stream or stream.is_replaced or not has_exited
-        if is_brief and not is_judged and not stream.has_had_events and not has_totals:
-            lifetime_ns = now_ns - stream.made_ns
-            texts = [e.text for e in self._wishes.selectors if could_fire_in(e, lifetime_ns)]
-            self._missed.add(stream.pid, texts, stream.made_ns, now_ns)
+    def _look_for_late_starts(self) -> None:
+        self._adopt_late_tables(self._own_stream, self._images)
 
     def _adopt_late_tables(self, stream: Stream | None, images: NvtxImages) -> None:
         """A new image finds the agent by itself, unless the program has reset its environment."""
@@ -270,15 +215,6 @@ class AttachedSession(AgentSession):
             except XprobeError as error:
                 if error.exit_status != 3:
                     images.give_up(error)
-
-    def images_changed_in(self, process: Process) -> None:
-        if process.pid == self._process.pid:
-            self.images_changed()
-        elif (fork := self._forks.by_pid.get(process.pid)) and self._is_armed(fork.stream):
-            if fork.images:
-                fork.images.scan()
-            if self._awaits_driver and CudaUse(process).driver:
-                self._open_cupti_in(fork)
 
     def images_changed(self) -> None:
         if not self._is_armed(self._own_stream):
@@ -295,30 +231,7 @@ class AttachedSession(AgentSession):
                 if error.exit_status != 3:
                     self._do_without_cupti(error, is_late=True)
 
-    def _open_cupti_in(self, fork: Fork) -> None:
-        if fork.has_tried_cupti or not (process := fork.stream.process) or not fork.has_joined:
-            return
-        fork.has_tried_cupti = True
-        try:
-            with closing(Visit(process)) as visit:
-                _ask_for_cupti(process, visit.channel, choose_cupti(process))
-        except XprobeError as error:
-            if error.exit_status != 3:
-                self._cupti_failed(fork.stream, error)
-
-    def _cupti_failed(self, stream: Stream, why: XprobeError) -> None:
-        if stream is self._own_stream:
-            super()._cupti_failed(stream, why)
-            return
-        texts = [each.text for each in self._wishes.cuda]
-        notice = Notice.process_left_out(stream.pid, listing(texts), Notice.of(why).message)
-        add_warnings(self._notices, [notice])
-        if not self._stopped_at and not stream.has_exited():
-            self._missed.open(stream.pid, texts, host_monotonic_ns())
-
     def stop(self) -> None:
-        self._forks.stop()
-        self._admit_forks()
         own = self._own_stream
         states = [each.python_status().state for each in self._streams if each is own]
         self._is_armed(own)
@@ -327,8 +240,6 @@ class AttachedSession(AgentSession):
             self._notices.append(python_notices.finalised())
 
     def close(self) -> None:
-        self._forks.stop()
-        self._admit_forks()
         super().close()
         if self._visit:
             self._visit.close()
@@ -342,17 +253,18 @@ class AttachedSession(AgentSession):
                     Visit(stream.process, _REVISIT_S).close()
 
     def _is_armed(self, stream: Stream | None) -> bool:
-        """Warns if it is not because the target has run another program, which nothing records."""
         if not stream or stream not in self._streams:
             return False
-        if not stream.look_for_exec():
-            return stream.state() == XP.RING_ARMED and not stream.has_exited()
-        if not self._request.takes_forks:
-            message = "The process ran another program, which has no agent. Attach to it again."
-            add_warnings(self._notices, [Notice(code="AGENT_DISCONNECTED", message=message)])
-            if not self._stopped_at:
-                self._missed.open(stream.pid, self._texts(), host_monotonic_ns())
-        return False
+        if stream.look_for_exec():
+            self._note_exec(stream)
+            return False
+        return stream.state() == XP.RING_ARMED and not stream.has_exited()
+
+    def _note_exec(self, stream: Stream) -> None:
+        message = "The process ran another program, which has no agent. Attach to it again."
+        add_warnings(self._notices, [Notice(code="AGENT_DISCONNECTED", message=message)])
+        if not self._stopped_at:
+            self._missed.open(stream.pid, self._texts(), host_monotonic_ns())
 
     def _require_injection(self) -> None:
         process = self._process
@@ -386,7 +298,7 @@ def _other_version(process: Process) -> str:
     return " The agent that it has is of another release." if find_listeners(process) else ""
 
 
-def _ask_for_cupti(process: Process, channel: Channel, path: str) -> None:
+def ask_for_cupti(process: Process, channel: Channel, path: str) -> None:
     channel.send(XP.REQUEST_OPEN_CUPTI, path=path)
     if not (reply := channel.reply(_CUPTI_S)):
         raise no_answer(process)
