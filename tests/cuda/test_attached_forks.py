@@ -20,8 +20,9 @@ LOADS_IN_PARENT = """
 import ctypes, os
 runtime = ctypes.CDLL('libcudart.so.13'); runtime.cudaMemset(0, 0, 1)
 print('ready', flush=True); input()
-if not os.fork(): print('forked', flush=True); input(); os._exit(0)
-os.wait(); print(runtime.cudaMemset(0, 0, 1), flush=True); input()
+ended, alive = os.pipe()
+if not os.fork(): os.close(alive); print('forked', flush=True); os.read(ended, 1); os._exit(0)
+input(); print(runtime.cudaMemset(0, 0, 1), flush=True); input()
 """
 
 

@@ -207,9 +207,13 @@ class Session(Protocol):
     def forks(self) -> Collection[int]:
         """The pids of children that it has recorded from their start, until they are released.
 
-        They need no session of their own, and this one goes on for as long as it has any.
+        They need no session of their own.
         """
         return ()
+
+    def awaits_forks(self) -> bool:
+        """Whether it should go on for the sake of forks, though its own process has gone."""
+        return False
 
     def has_lost_process(self) -> bool:
         """Whether its one process has run another program, in which it records nothing."""

@@ -140,6 +140,7 @@ class EachProcess(Session):
 
     def catch_up(self, waits: bool = False) -> None:
         """Starts on the children that have settled. With `waits`, on all that there are."""
+        self._end_orphaned()
         self._pass_over_forks()
         if waits:
             self._newcomers.await_settling()
@@ -224,7 +225,7 @@ class EachProcess(Session):
             self._newcomers.note_recorded(pid)
 
     def _end_orphaned(self) -> None:
-        for session in [each for each in self._orphaned if not each.forks()]:
+        for session in [each for each in self._orphaned if not each.awaits_forks()]:
             self._orphaned.remove(session)
             self._ending.append(session)
             session.stop()

@@ -20,12 +20,14 @@ from xprobe.target.process import Process, is_running
 from xprobe.text import listing
 
 _SEEN_BY_SURVEY_NS = 20_000_000
+_LAST_CALL_NS = 500_000_000
 
 
 class ForkingSession(AttachedSession):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._forks = Forks(request.process, self._new_stream)
+        self._last_end_ns = 0
 
     def _after_arming(self, visit: Visit) -> None:
         """Invites forks only now, so that one that joins has the hooks and the tables already."""
@@ -46,7 +48,15 @@ class ForkingSession(AttachedSession):
         self._admit_forks()
         return [pid for pid, each in self._forks.by_pid.items() if each.has_joined]
 
+    def awaits_forks(self) -> bool:
+        """A process may end before its last fork has called, as one that starts a daemon does."""
+        self._admit_forks()
+        is_recent = host_monotonic_ns() < self._last_end_ns + _LAST_CALL_NS
+        return is_recent or any(not each.stream.is_replaced for each in self._forks.by_pid.values())
+
     def release(self, pid: int) -> None:
+        if pid == self._process.pid or pid in self._forks.by_pid:
+            self._last_end_ns = host_monotonic_ns()
         self._missed.close(pid, host_monotonic_ns())
         if (fork := self._forks.by_pid.pop(pid, None)) and fork.images:
             add_warnings(self._notices, fork.images.warnings)

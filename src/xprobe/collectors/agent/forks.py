@@ -4,7 +4,7 @@ A fork has its parent's agent and hooks, and lacks only a ring. It asks xprobe f
 goes on, as a child of a launched command does.
 """
 
-import queue
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,7 +48,9 @@ class Forks:
         self._parent, self._new_stream = parent, new_stream
         self._clock_offset_ns = monotonic_offset_ns(parent.pid)
         self._rendezvous: Rendezvous | None = None
-        self._arrivals: queue.SimpleQueue[tuple[Stream, Birth]] = queue.SimpleQueue()
+        self._arrivals: list[tuple[Stream, Birth]] = []
+        # Held while a fork is answered, so that none runs on before it is among the arrivals.
+        self._answering = threading.Lock()
         self._births: dict[int, Birth] = {}
         # Each is kept until the recording has been told of its end.
         self.by_pid: dict[int, Fork] = {}
@@ -62,12 +64,11 @@ class Forks:
         channel.reply(_ANSWER_S)
 
     def take_arrivals(self) -> list[Stream]:
-        streams = []
-        while not self._arrivals.empty():
-            stream, birth = self._arrivals.get()
+        with self._answering:
+            arrivals, self._arrivals = self._arrivals, []
+        for stream, birth in arrivals:
             self.by_pid[stream.pid], self._births[stream.pid] = Fork(stream), birth
-            streams.append(stream)
-        return streams
+        return [stream for stream, _ in arrivals]
 
     def take_births(self) -> dict[int, Birth]:
         births, self._births = self._births, {}
@@ -90,6 +91,7 @@ class Forks:
                 parent = stream.process.parent() if stream.process else parent
             stream.has_second_chance = True
             birth = Birth(parent, host_monotonic_ns())
-            stream.arm(channel, proof)
-            self._arrivals.put((stream, birth))
+            with self._answering:
+                stream.arm(channel, proof)
+                self._arrivals.append((stream, birth))
         channel.close()
