@@ -80,6 +80,7 @@ class Runtime:
     @cached_property
     def memory_functions(self) -> list[range]:
         """Parts of libc that keep no frame and no state, so that only their caller matters."""
+        from xprobe.target.arch.base import Flow
         from xprobe.target.disassembly import Disassembly
         from xprobe.target.frames import Frames
         from xprobe.target.ifunc import implementations
@@ -88,13 +89,30 @@ class Runtime:
             Disassembly(self.libc.elf, self._symbols(self.libc)),
             self.libc.load_bias() or 0,
         )
-        found, frames = [], Frames(self.libc.elf)
-        for symbol in filter(None, (self._find(self.libc, name) for name in _MEMORY_FUNCTIONS)):
-            for address in implementations(self.libc, code, symbol) if symbol.is_ifunc else ():
-                frame = frames.covering(address)
-                if frame and {rule for _, rule in frame.rules} == {code.arch.entry_rule}:
-                    found.append(range(bias + frame.bounds.start, bias + frame.bounds.stop))
-        return found
+        symbols = filter(None, (self._find(self.libc, name) for name in _MEMORY_FUNCTIONS))
+        entries = {
+            address
+            for symbol in symbols
+            if symbol.is_ifunc
+            for address in implementations(self.libc, code, symbol)
+        }
+        # On some CPUs, memcpy is a few instructions that jump into a sibling.
+        jumps = {
+            instruction.target
+            for entry in entries
+            if (part := code.part_at(entry))
+            for instruction in part.from_entry(entry)
+            if instruction.flow in (Flow.JUMP, Flow.BRANCH) and instruction.target is not None
+        }
+        covering = filter(None, map(Frames(self.libc.elf).covering, entries | jumps))
+        return list(
+            {
+                range(bias + frame.bounds.start, bias + frame.bounds.stop)
+                for frame in covering
+                if {rule for _, rule in frame.rules} == {code.arch.entry_rule}
+                and not code.elf.is_plt(frame.bounds.start)
+            }
+        )
 
     def _has_started(self) -> bool:
         """Whether the program's first libraries, an allocator perhaps, are all there."""
