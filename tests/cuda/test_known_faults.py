@@ -166,9 +166,15 @@ def test_what_an_unseen_tool_leaves_behind_is_reported(cuda, capture):
 
 @pytest.mark.parametrize("ppm", [1_600_000, -100_000])
 def test_nothing_is_kept_once_the_clock_stops_counting_nanoseconds(cuda, capture, ppm):
-    lines = [f"drift {ppm}", "sleep 20", "base", "kernel 0 2600 0 7 1 |timed_in_cycles"]
+    lines = [
+        "ask |stand_in_rival_arrives",
+        f"drift {ppm}",
+        "sleep 20",
+        "base",
+        "kernel 0 2600 0 7 1 |timed_in_cycles",
+    ]
     said = warnings_of("CUPTI_SHARED", cuda, capture, *lines)
-    assert "xprobe left it to that tool" in said or "timed by a clock that another tool" in said
+    assert "xprobe left it to that tool" in said
     assert events(capture, kind="kernel") == []
     assert "CLOCK_ALIGNMENT_FAILED" not in [
         each["code"] for each in records(capture)[-1]["warnings"]

@@ -212,6 +212,9 @@ void xp_cuda_arm(const struct xp_recording *recording) {
 void xp_cuda_close(void) {
     XP_KEEP_ERRNO;
     XP_HOLD(&xp_cuda->lock);
+    /* This reads CUPTI's clock, whose rate may be the only sign of another tool. */
+    if (xp_cuda->is_collecting)
+        xp_buffers_tick(status());
     if (xp_cuda->is_collecting &&
         (xp_other_tool_has_come(own_kinds) || xp_other_tool_has_callbacks()))
         give_way();
