@@ -49,8 +49,7 @@ def test_a_limit_ends_every_collector_at_one_time(build, start, recording, captu
     target = start(build("lockstep.c"))
     chosen = selecting("nvtx:range", "uprobe:lockstep:step")
     found = by_name(recording(target, *chosen, "--samples", "237").wait().result())
-    # A call whose entry was seen a moment before the interval opened has only its end.
-    assert 235 <= found["step"]["count"] + found["inside"]["count"] <= 237
+    assert found["step"]["count"] + found["inside"]["count"] == 237
     assert_in_lockstep(capture)
 
 
@@ -63,6 +62,19 @@ def sinks_for(written, totals, options):
         CollectorSink(each.kind, [each], written, totals, options, None)
         for each in options.query.selectors
     ]
+
+
+def test_the_end_of_a_span_that_began_too_early_is_no_sample():
+    totals, options = Totals(), Options(query=Query((parse_selector("span:x"),)), samples=9)
+    (sink,) = sinks_for(io.BytesIO(), totals, options)
+    gate = IntervalGate(Interval(10), sink, counts_spans=True)
+
+    def end_of(phase, ts_ns, span_id):
+        return mark("span", ts_ns, span_id=span_id).model_copy(update={"phase": phase})
+
+    emit_natively(gate, [end_of("begin", 5, 1), end_of("begin", 11, 2), end_of("end", 12, 2)], 1)
+    emit_natively(gate, [end_of("end", 13, 1)], 1)
+    assert (totals.events, totals.samples) == (3, 1)
 
 
 def emit_natively(sink, marks, samples):

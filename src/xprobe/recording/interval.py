@@ -5,6 +5,7 @@ the time that they share could have no partner, or be paired with a wrong one.
 """
 
 import ctypes
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,6 +15,10 @@ from xprobe.native import load_drain
 from xprobe.recording.gate import Gate, samples_among
 
 _ENDLESS_NS = 2**63 - 1
+_SPAN_BEGIN, _SPAN_END = (
+    re.compile(rb'"phase":"%b","ts_ns":\d+,"pid":(\d+),.*?"span_id":(\d+)' % phase)
+    for phase in (b"begin", b"end")
+)
 
 
 @cache
@@ -55,9 +60,12 @@ class Interval:
 class IntervalGate(Gate):
     """Of a span that an edge cuts, one end is left, which is counted and has no latency."""
 
-    def __init__(self, interval: Interval, sink: Sink) -> None:
+    def __init__(self, interval: Interval, sink: Sink, counts_spans: bool = False) -> None:
+        """With `counts_spans`, for `--samples`, the end of a span that was cut is no sample."""
         super().__init__(sink)
-        self._interval = interval
+        self._interval, self._counts_spans = interval, counts_spans
+        # The pid and the id of each span whose begin was left out, and whose end is yet to come.
+        self._cut: set[tuple[bytes, bytes]] = set()
 
     def emit(self, event: Event) -> None:
         if self._interval.has(event):
@@ -66,8 +74,17 @@ class IntervalGate(Gate):
 
     def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
         kept = self._interval.lines_inside(lines)
-        if len(kept) == len(lines):
-            self.sink.emit_lines(lines, events, samples, new_shape)
-        elif kept:
-            samples = samples_among(kept, lines, samples)
-            self.sink.emit_lines(kept, kept.count(b"\n"), samples, new_shape)
+        if len(kept) < len(lines):
+            events, samples = kept.count(b"\n"), samples_among(kept, lines, samples)
+            if self._counts_spans and self._interval.first_ns is not None:
+                self._note_cut(Interval(None, self._interval.first_ns).lines_inside(lines))
+        if self._cut:
+            ended = self._cut.intersection(_SPAN_END.findall(kept))
+            self._cut -= ended
+            samples = max(samples - len(ended), 0)
+        if kept:
+            self.sink.emit_lines(kept, events, samples, new_shape)
+
+    def _note_cut(self, early_lines: bytes) -> None:
+        self._cut.update(_SPAN_BEGIN.findall(early_lines))
+        self._cut.difference_update(_SPAN_END.findall(early_lines))

@@ -49,7 +49,8 @@ class Pipeline:
                 inlet = self._cutoff.before(sink) if self._cutoff else sink
                 inlet = self._spikes.before(inlet) if self._spikes else inlet
                 inlet = WindowGate(self.schedule, inlet) if self.schedule else inlet
-                self._inlets[name] = IntervalGate(self._plan.interval, inlet)
+                counts_spans = bool(self._options.samples) and not self._options.query.pair
+                self._inlets[name] = IntervalGate(self._plan.interval, inlet, counts_spans)
 
     def counts(self) -> tuple[int, int]:
         """The events and the samples so far, with those that have yet to be written."""
