@@ -100,6 +100,19 @@ STALLS = [10] * 9 + [260]
             ],
             (1, "load"),
         ),
+        # Rank 0 waits for rank 1 where it reads the loss from its GPU.
+        ([{"aten::item": STALLS}, {"aten::item": [10] * 10}], None),
+        (
+            [
+                {"train_step": [300] * 10, "_DataLoaderIter": [10] * 10, "MPI_Reduce": STALLS},
+                {"train_step": [300] * 10, "_DataLoaderIter": STALLS, "MPI_Reduce": [10] * 10},
+            ],
+            (1, "_DataLoaderIter"),
+        ),
+        ([{"async_select": [10] * 10}, {"async_select": STALLS}], (1, "async_select")),
+        # Rank 1 merely started later.
+        ([{"all_reduce": STALLS[::-1]}, {"all_reduce": [10] * 10}], None),
+        ([{"step": [900] * 2, "log": [1] * 9}, {"step": [900] * 2, "log": [2] * 9}], None),
     ],
 )
 def test_the_straggler_is_the_rank_that_costs_the_others_most(ranks, expected):

@@ -19,13 +19,16 @@ from xprobe.units import format_duration
 _COLLECTIVE = re.compile(
     r"all_?(reduce|gather|to_?all)|reduce_?scatter|barrier|nccl|rccl|gloo|c10d", re.IGNORECASE
 )
-# Time in these may well be time spent waiting for another rank. DDP does that in `backward`.
+# Time in these may well be time spent waiting for another rank. DDP does that in `backward`, and
+# so does a call that reads a value from a GPU whose stream is held up in a collective.
 _WAIT = re.compile(
-    r"wait|sync|recv|broadcast|bcast|backward|futex|poll|select|yield|(event|stream)query",
+    r"wait|(?<!a)sync|recv|broadcast|bcast|backward|futex|poll|yield|(event|stream)query|\bp?mpi_"
+    r"|(?<!aten::)\bp?select6?$|(cu|cuda|hip)memcpy|(aten::|tensor(base)?\.)"
+    r"(item|_local_scalar_dense|is_nonzero|nonzero|tolist|cpu|to|_to_copy|copy_)$",
     re.IGNORECASE,
 )
-# A whole step holds its rank's waits as well as its work.
-_STEP = re.compile(r"step|iter|epoch|train|main$", re.IGNORECASE)
+# A whole step holds its rank's waits as well as its work. A `DataLoaderIter` is no step.
+_STEP = re.compile(r"(?!.*(load|fetch)).*(step|iter|epoch|train|main$)", re.IGNORECASE)
 # Smaller differences are noise: of the others' time in the span, and of the longest total of any.
 _LEAST_DIFFERENCE, _LEAST_SHARE = 0.1, 0.02
 _LEAST_COUNT = 3
@@ -42,6 +45,7 @@ class _Time:
     p50_ns: int
     interquartile_ns: float
     variance: float
+    first_ns: int
 
     @property
     def p50_error_ns(self) -> float:
@@ -85,11 +89,17 @@ class _Outlier:
         return is_notable and (shows_in_totals or self.shows_in_medians)
 
     @property
+    def is_only_at_start(self) -> bool:
+        """Ranks start and warm up at different times, and the first collective waits that out."""
+        own_ns, others_ns = (each.total_ns - each.first_ns for each in (self.own, self.others))
+        return self.is_collective and others_ns - own_ns <= _LEAST_DIFFERENCE * others_ns
+
+    @property
     def trust(self) -> int:
         """A collective says most about who is late, and a whole step least."""
         if self.is_collective:
             return 2
-        return 0 if _STEP.search(self.name.rpartition(":")[2]) else 1
+        return 0 if _STEP.match(self.name.rpartition(":")[2]) else 1
 
 
 def find_straggler(database: Database, numbered: Mapping[int, Measurement]) -> Straggler | Notice:
@@ -106,7 +116,8 @@ def find_straggler(database: Database, numbered: Mapping[int, Measurement]) -> S
             "variables of torchrun, MPI or Slurm"
         )
     longest = max(shared.values(), key=lambda times: max(each.total_ns for each in times))
-    least_ns = _LEAST_SHARE * max(each.total_ns for each in longest)
+    totals_ns = (each.total_ns for times in spans.values() if len(times) > 1 for each in times)
+    least_ns = _LEAST_SHARE * max(totals_ns)
     found = [
         outlier
         for label, times in _comparable(spans, shared, longest).items()
@@ -163,7 +174,7 @@ def _comparable(
     steps = [each.count for each in longest]
     if max(steps) - min(steps) > _LEAST_SHARE * min(steps):
         return {label: _cut_to_fewest(times) for label, times in shared.items()}
-    never = {each.rank: _Time(each.rank, 0, 0, 0, 0, 0) for each in longest}
+    never = {each.rank: _Time(each.rank, 0, 0, 0, 0, 0, 0) for each in longest}
     return {
         label: [*(never | {each.rank: each for each in times if each.rank in never}).values()]
         for label, times in spans.items()
@@ -187,7 +198,7 @@ def _outlier(kind: str, name: str, times: list[_Time]) -> _Outlier | None:
         return None
     odd, *others = sorted(times, key=lambda each: each.total_ns, reverse=not is_collective)
     outlier = _Outlier(kind, name, odd, others[len(others) // 2], is_collective)
-    return outlier if outlier.is_beyond_noise else None
+    return outlier if outlier.is_beyond_noise and not outlier.is_only_at_start else None
 
 
 def _is_shared(outlier: _Outlier) -> bool:

@@ -2,7 +2,7 @@
 SELECT
     span, ranks.rank, count(*), sum(latency_ns), quantile_disc(latency_ns, 0.5),
     quantile_cont(latency_ns, 0.75) - quantile_cont(latency_ns, 0.25),
-    coalesce(var_samp(latency_ns), 0)
+    coalesce(var_samp(latency_ns), 0), arg_min(latency_ns, start_ns)
 FROM measured
 JOIN (SELECT number, measurement FROM figures) USING (measurement)
 JOIN spans_of_rows USING (number)
