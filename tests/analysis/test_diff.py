@@ -133,10 +133,23 @@ UNKNOWN = (1, "TOO_FEW_SAMPLES")
         ({"rare": [5]} | PLENTY, {"rare": [9]} | PLENTY, [], None),
         ({"rare": [5]} | PLENTY, {"rare": [5]} | PLENTY, ["span:rare", "span:other"], UNKNOWN),
         ({"gone": [5]} | PLENTY, PLENTY, ["span:gone", "span:other"], (1, "NO_MATCHED_SAMPLES")),
+        ({"rare": [5]} | PLENTY, {"rare": [9]} | PLENTY, ["span:r*", "span:other"], UNKNOWN),
+        (
+            {"step 1": [5]} | PLENTY,
+            {"step 7": [9]} | PLENTY,
+            ["span:step*", "span:other"],
+            (1, "NO_MATCHED_SAMPLES"),
+        ),
     ],
 )
 def test_a_gate_with_too_little_data_does_not_pass(base, new, selectors, expected):
     assert status_of(base, new, *selectors) == expected
+
+
+def test_the_largest_change_that_crosses_is_named_first():
+    base = capture_of(a=[5] * 9, b=[500] * 9, c=[50] * 9)
+    new = capture_of(a=[50] * 9, b=[900] * 9, c=[99] * 9)
+    assert [each["name"] for each in compare(base, new, "mean>+10%")[1]] == ["b", "c", "a"]
 
 
 def test_a_vanished_name_trips_a_count_limit():

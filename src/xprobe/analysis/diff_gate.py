@@ -44,6 +44,8 @@ class _Gate:
         self._base, self._new, self._selectors = base, new, selectors
         self._pairs = [(row, new.rows[key]) for key, row in base.rows.items() if key in new.rows]
         self._of_latency = [limit for limit in limits if limit.metric != "count"]
+        # The rows are named in the table's order, since a message has room for only a few.
+        self._pairs.sort(key=lambda pair: -abs(pair[1].value("total") - pair[0].value("total")))
         metrics = {metric for limit in self._of_latency for metric in _evidence(limit)}
         self._tests = max(len(self._pairs) * len(metrics), 1)
         self._largest_ns = max((_total_ns(*pair) for pair in self._pairs), default=0)
@@ -116,6 +118,11 @@ class _Gate:
             if silent := silent_selectors(self._selectors, rows, side.warnings):
                 reason = f"{listing(silent)} has no latency in the {label} capture"
                 return nothing_to_judge(self._of_latency, reason)
+        for selector in self._selectors:
+            is_in_base = any(_takes(selector, row) for row in self._base.rows.values())
+            if is_in_base and not any(_takes(selector, row) for row, _ in self._pairs):
+                reason = f"no name that {selector.text} selects is in both captures"
+                return nothing_to_judge(self._of_latency, reason)
         return None
 
     def _too_few_samples(self) -> XprobeError | None:
@@ -125,10 +132,8 @@ class _Gate:
             for each, before, after in self._doubtful
         ]
         names = [each.name for each, _, _ in self._doubtful]
-        thin = [pair for pair in self._pairs if min(row.count for row in pair) < FEWEST_SAMPLES]
-        if len(thin) < len(self._pairs):
-            thin = [pair for pair in thin if is_named(pair[1].kind, pair[1].name, self._selectors)]
         if self._of_latency and not told:
+            thin = self._thin_pairs_that_matter()
             told = [f"{shorten(b.name, 60)} has only {_samples(a, b)}" for a, b in thin]
             names = [after.name for _, after in thin]
         if not told:
@@ -142,6 +147,23 @@ class _Gate:
             hints,
             {"names": list(dict.fromkeys(names))},
         )
+
+    def _thin_pairs_that_matter(self) -> list[tuple[Row, Row]]:
+        """Those with too few samples that a selector names, or that are all that it has."""
+        thin = [(a, b) for a, b in self._pairs if min(a.count, b.count) < FEWEST_SAMPLES]
+        judged = [b for a, b in self._pairs if min(a.count, b.count) >= FEWEST_SAMPLES]
+        if not judged:
+            return thin
+        unjudged = [each for each in self._selectors if not any(_takes(each, b) for b in judged)]
+        return [
+            (a, b)
+            for a, b in thin
+            if is_named(b.kind, b.name, self._selectors) or any(_takes(s, b) for s in unjudged)
+        ]
+
+
+def _takes(selector: Selector, row: Row) -> bool:
+    return selector.kind == row.kind and selector.takes_name(row.name)
 
 
 def _evidence(limit: Limit) -> list[str]:
