@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import signal
 import sys
 import time
 
@@ -11,6 +12,8 @@ from xprobe.collectors.protocol import Request
 from xprobe.selectors import parse_selector
 from xprobe.target.process import Process
 
+# A background job inherits an ignored SIGINT, and the benchmark ends this program with that signal.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pid, selector, path = sys.argv[1:]
 session = EbpfSession(Request(process=Process(int(pid)), selectors=[parse_selector(selector)]))
 session.arm()
