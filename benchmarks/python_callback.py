@@ -10,7 +10,7 @@ from xprobe.collectors.ebpf.layout import xp
 from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Request
 from xprobe.selectors import parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # A background job inherits an ignored SIGINT, and the benchmark ends this program with that signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from xprobe.agent.injection import inject, tracee
 from xprobe.errors import XprobeError
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from support import wait_until
 
 # Once, and not in each fork.
-importlib.import_module("xprobe.target.ifunc")
+importlib.import_module("xprobe.target.code.ifunc")
 
 DONE, REFUSED, KILLED = "done", "refused", "killed"
 

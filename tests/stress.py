@@ -12,7 +12,7 @@ from pathlib import Path
 
 from xprobe.agent.presence import has_agent
 from xprobe.cli import main
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 import injecting
 from support import TARGETS, Target

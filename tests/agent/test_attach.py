@@ -13,7 +13,7 @@ from xprobe.agent import archive_path, library_path
 from xprobe.agent.channel import Channel, new_socket, socket_address
 from xprobe.agent.layout import XP
 from xprobe.agent.presence import find_listener
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from injecting import in_fork
 from support import TARGETS, children_of, counts, events, records, wait_until, warning, xprobe

@@ -19,7 +19,7 @@ from xprobe.agent.presence import find_listener
 from xprobe.errors import XprobeError
 from xprobe.native import native_path
 from xprobe.target.linux import syscall_numbers
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from injecting import DONE, KILLED, at_work, inject_in_fork
 from support import AGENT_SOURCE, NVTX_HEADERS, agent_sources, wait_until

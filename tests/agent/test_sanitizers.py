@@ -10,7 +10,7 @@ import pytest
 from xprobe.collectors.agent.attached import AttachedSession
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.selectors import parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from support import FIXED_LAYOUT, sanitizer_flags, selecting, xprobe
 

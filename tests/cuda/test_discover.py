@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from xprobe.target.gpus import read_gpus
+from xprobe.target.runtimes.gpus import read_gpus
 
 from stand_in import needs_cupti_python
 from support import children_of, warning, xprobe

@@ -10,8 +10,8 @@ import pytest
 
 from xprobe.agent.cupti import choose_cupti
 from xprobe.errors import XprobeError
-from xprobe.target.cuda import CudaUse
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.cuda import CudaUse
 
 from stand_in import CUDA_13, RELEASES, WORKLOAD, real_cupti
 from support import (

@@ -14,7 +14,7 @@ from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.selectors import parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from support import counts, records, xprobe
 

@@ -11,9 +11,9 @@ from xprobe.collectors.ebpf.binary import Binary
 from xprobe.collectors.ebpf.remapping import refuse_if_code_will_move
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
-from xprobe.target.arch import architecture
-from xprobe.target.images import Image, mapped_images
-from xprobe.target.process import Process
+from xprobe.target.code.arch import architecture
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import Process
 
 from support import counts, warning, xprobe
 

@@ -13,7 +13,7 @@ from xprobe.recording.blocked_threads import BlockedThreads
 from xprobe.recording.options import Options
 from xprobe.recording.spikes import Spikes
 from xprobe.selectors import Query, parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from support import by_name, events, wait_until
 

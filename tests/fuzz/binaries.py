@@ -12,11 +12,11 @@ from xprobe.collectors.ebpf.functions import function_points
 from xprobe.collectors.ebpf.usdt import usdt_points
 from xprobe.collectors.protocol import Request
 from xprobe.selectors import parse_selector
-from xprobe.target.elf import Elf
-from xprobe.target.images import Image
-from xprobe.target.process import Process
-from xprobe.target.python import Interpreter
-from xprobe.target.usdt import UsdtSite
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.usdt import UsdtSite
+from xprobe.target.process.images import Image
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import Interpreter
 
 from support import TARGETS
 

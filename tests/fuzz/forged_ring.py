@@ -15,7 +15,7 @@ from xprobe.collectors.agent.wishes import Wishes
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.events import Event, Loss
 from xprobe.selectors import parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 CHUNKS_AT = ctypes.sizeof(xp.ring)
 CHUNK_HEAD = ctypes.sizeof(xp.chunk)

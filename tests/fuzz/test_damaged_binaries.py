@@ -7,14 +7,14 @@ import pytest
 from fuzz.binaries import PYTHON_LIKE, VERSIONED, inspect
 
 from xprobe.errors import XprobeError
-from xprobe.target.arch import architecture
-from xprobe.target.disassembly import Disassembly
-from xprobe.target.images import Image
-from xprobe.target.names import FunctionName
-from xprobe.target.process import Process
-from xprobe.target.python import Interpreter
-from xprobe.target.symbols import Symbols
-from xprobe.target.usdt import usdt_sites
+from xprobe.target.binary.names import FunctionName
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.binary.usdt import usdt_sites
+from xprobe.target.code.arch import architecture
+from xprobe.target.code.disassembly import Disassembly
+from xprobe.target.process.images import Image
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import Interpreter
 
 SECTION_FIELDS = {"offset": (24, "<Q"), "size": (32, "<Q"), "info": (44, "<I")}
 

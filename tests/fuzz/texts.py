@@ -5,7 +5,7 @@ from unit.test_selectors import GRAMMAR
 
 from xprobe.events import Probe
 from xprobe.selectors import parse_selector, quote
-from xprobe.target.names import FunctionName, spelled_words
+from xprobe.target.binary.names import FunctionName, spelled_words
 from xprobe.text import valid_unicode
 from xprobe.units import parse_duration, parse_size
 

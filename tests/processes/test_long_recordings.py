@@ -23,7 +23,7 @@ from xprobe.recording.window_gate import WindowGate
 from xprobe.recording.windows import Schedule, parse_windows
 from xprobe.selectors import Query, parse_selector
 from xprobe.target.linux import read_status, trim_heap
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 from support import TARGETS, events, records, selecting, wait_until, warning, xprobe
 

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from xprobe.target.identity import rank_of
-from xprobe.target.process import Process
+from xprobe.target.process.identity import rank_of
+from xprobe.target.process.process import Process
 
 from support import wait_until
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from xprobe.target.process import Process
-from xprobe.target.python import require_interpreter
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import require_interpreter
 
 from support import TARGETS, counts, events, script, xprobe
 

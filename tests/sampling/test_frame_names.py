@@ -9,7 +9,7 @@ from xprobe.collectors.sampling.pyspy.threads import spread
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.selectors import parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 SOURCE = """class A:
     def run(self):

@@ -1,8 +1,8 @@
 import pytest
 
 from xprobe.selectors import parse_selector
-from xprobe.target.file_names import names_of
-from xprobe.target.names import FunctionName, spelled_words
+from xprobe.target.binary.file_names import names_of
+from xprobe.target.binary.names import FunctionName, spelled_words
 
 NAMES = {
     "main": "main",

@@ -8,13 +8,13 @@ import pytest
 from xprobe.collectors.ebpf.syscalls import syscall_points
 from xprobe.errors import XprobeError
 from xprobe.selectors import parse_selector
-from xprobe.target.arch import architecture
-from xprobe.target.arch.base import Flow, Operand
-from xprobe.target.disassembly import Disassembly
-from xprobe.target.elf import Elf
-from xprobe.target.ifunc import _candidates
-from xprobe.target.sites import find_sites
-from xprobe.target.symbols import Symbols
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.code.arch import architecture
+from xprobe.target.code.arch.base import Flow, Operand
+from xprobe.target.code.disassembly import Disassembly
+from xprobe.target.code.ifunc import _candidates
+from xprobe.target.code.sites import find_sites
 
 from support import TARGETS
 

@@ -16,7 +16,7 @@ from xprobe.agent.presence import Marker, in_use
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability, syscall
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _PATIENCE_S = 5.0
 _CLAIM_ATTEMPTS = 5

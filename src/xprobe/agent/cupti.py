@@ -10,10 +10,10 @@ from functools import cache
 from xprobe.agent import cupti_trial
 from xprobe.agent.layout import XP
 from xprobe.errors import Code, XprobeError
-from xprobe.target.cuda import MAJORS, CudaUse
 from xprobe.target.helper_programs import helper_command, helper_environment
 from xprobe.target.linux import read_status
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.cuda import MAJORS, CudaUse
 from xprobe.text import valid_unicode
 
 _PROBE_S = 10

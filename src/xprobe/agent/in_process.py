@@ -13,7 +13,7 @@ from typing import IO
 
 from xprobe.agent.files import loader_path
 from xprobe.errors import Code, XprobeError
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # A grandchild, so that a program that waits for all its children does not wait for this.
 _HELPER = """

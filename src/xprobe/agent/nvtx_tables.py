@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xprobe.agent.layout import XP
-from xprobe.target.images import Image
-from xprobe.target.process import Process
-from xprobe.target.symbols import Symbols
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.process.images import Image
+from xprobe.target.process.process import Process
 
 # How nvtxGlobals_v3 starts: a state, a size, a pointer, then another size and the version.
 _HEAD, _VERSION, _VERSION_AT = struct.pack("<QQ", 0, 16), struct.pack("<QQ", 24, 3), 24

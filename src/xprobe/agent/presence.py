@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from xprobe.agent.layout import XP
 from xprobe.errors import Code, XprobeError
-from xprobe.target.process import DELETED, Process
+from xprobe.target.process.process import DELETED, Process
 
 _MARKER = re.compile(
     rf"/memfd:{XP.MARKER_PREFIX}:(\d{{1,9}}):([0-9a-f]{{1,16}}):([0-9a-f]{{1,16}})"

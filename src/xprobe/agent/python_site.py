@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from xprobe.agent.files import entry_path
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _FOLDER = bytes(Path(__file__).with_name("site"))
 _PATH, _AGENT, _BUILTINS = b"PYTHONPATH", b"XPROBE_PYTHON_AGENT", b"XPROBE_BUILTINS"

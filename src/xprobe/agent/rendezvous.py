@@ -15,7 +15,7 @@ from xprobe.agent.files import entry_path, library_path
 from xprobe.agent.layout import XP, xp
 from xprobe.errors import XprobeError
 from xprobe.target.linux import seccomp_filters
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _LAUNCH = os.fsencode(XP.LAUNCH_VARIABLE)
 _BACKLOG = 4096

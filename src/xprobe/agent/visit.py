@@ -10,7 +10,7 @@ from xprobe.agent.layout import XP
 from xprobe.agent.presence import find_listener
 from xprobe.errors import XprobeError
 from xprobe.events import Injection
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _ATTEMPTS = 3
 _LEAVE_S = 1.5

@@ -18,8 +18,8 @@ from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 from xprobe.events import HOST_CLOCK, Probe
 from xprobe.selectors import Selector, parse_selector
-from xprobe.target.file_names import names_of
-from xprobe.target.names import FunctionName
+from xprobe.target.binary.file_names import names_of
+from xprobe.target.binary.names import FunctionName
 
 
 @dataclass(frozen=True, slots=True)

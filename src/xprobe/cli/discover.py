@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from xprobe.cli.results import DiscoveredProcess
-    from xprobe.target.gpus import Gpus
-    from xprobe.target.process import Process
+    from xprobe.target.process.process import Process
+    from xprobe.target.runtimes.gpus import Gpus
 
 
 def discover(
@@ -28,8 +28,8 @@ def discover(
     """The process tree under a process: commands, Python versions, CUDA use and GPUs."""
     from xprobe.cli.results import DiscoverResult
     from xprobe.events import Notice
-    from xprobe.target.gpus import read_gpus
-    from xprobe.target.process import Process
+    from xprobe.target.process.process import Process
+    from xprobe.target.runtimes.gpus import read_gpus
 
     root, gpus = flags.running_process(context, pid, None), read_gpus()
     processes = [_describe(root, gpus)]
@@ -60,9 +60,9 @@ def discover(
 
 def _describe(process: "Process", gpus: "Gpus") -> "DiscoveredProcess":
     from xprobe.cli.results import DiscoveredProcess
-    from xprobe.target.cuda import CudaUse
-    from xprobe.target.identity import process_record
-    from xprobe.target.python import python_version
+    from xprobe.target.process.identity import process_record
+    from xprobe.target.runtimes.cuda import CudaUse
+    from xprobe.target.runtimes.python import python_version
 
     use = version = None
     with suppress(XprobeError):

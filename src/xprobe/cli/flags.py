@@ -10,7 +10,7 @@ from xprobe.selectors import Query, parse_selector
 from xprobe.units import parse_duration
 
 if TYPE_CHECKING:
-    from xprobe.target.process import Process
+    from xprobe.target.process.process import Process
 
 
 def completing(*words: str) -> Callable[[str], list[str]]:
@@ -139,7 +139,7 @@ def optional_duration(text: str | None) -> int | None:
 
 
 def running_process(context: typer.Context, pid: int | None, start_time: int | None) -> "Process":
-    from xprobe.target.process import Process
+    from xprobe.target.process.process import Process
 
     refuse_command(context)
     if pid is None:

@@ -20,7 +20,7 @@ from xprobe.recording.options import Options
 from xprobe.recording.plan import launch_environment
 from xprobe.recording.recorder import Recording, record
 from xprobe.render.status import RecordingStatus
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 
 class Live:

@@ -4,7 +4,7 @@ from xprobe.analysis.results import CaptureQuality
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.events import Model, Notice, Probe
 from xprobe.results import Result
-from xprobe.target.gpus import Gpu
+from xprobe.target.runtimes.gpus import Gpu
 
 
 class DoctorResult(Result):

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.selectors import Pattern
-from xprobe.target.image_lookup import select_images
-from xprobe.target.images import Image, mapped_images
 from xprobe.target.linux import syscall
-from xprobe.target.process import Process
+from xprobe.target.process.image_lookup import select_images
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import Process
 
 LOADER = Pattern("ld-*")
 _COMPARE_MEMORY = 1

@@ -10,7 +10,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Event, Injection, Missed, Model, Notice, Probe, Summary
 from xprobe.selectors import Pattern, Selector
 from xprobe.selectors.linear_regex import LinearRegex
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # Not 100, which would fall in step with work that runs on a timer.
 DEFAULT_FREQUENCY_HZ = 99

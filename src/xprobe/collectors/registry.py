@@ -9,7 +9,7 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.exhaustion import as_exhaustion
 from xprobe.selectors import Pattern, Selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import listing
 
 

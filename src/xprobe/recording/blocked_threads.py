@@ -12,7 +12,7 @@ from pathlib import Path
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.events import BlockedRecord
 from xprobe.target.linux import syscall_numbers
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _LOOK_EVERY_S = 0.02
 # Looking takes at most one part in so many of xprobe's time.

@@ -14,7 +14,7 @@ from xprobe.missed import MissedLog
 from xprobe.recording import outcomes
 from xprobe.recording.newcomers import Newcomers
 from xprobe.selectors import Selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import listing
 
 # A child that has just been forked may be about to exec, or to end.

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from xprobe.target.linux import Capability, has_capability, syscall
 from xprobe.target.privileges import permission_denied
-from xprobe.target.set_id import privileged_file
+from xprobe.target.process.set_id import privileged_file
 
 _CONT, _DETACH, _SYSCALL, _SEIZE, _LISTEN = 7, 17, 24, 0x4206, 0x4208
 _MARK_SYSCALL_STOPS, _STOP_AT_EXEC, _KILL_WITH_TRACER = 0x1, 0x10, 0x100000

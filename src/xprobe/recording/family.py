@@ -13,7 +13,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Model, ProcessRecord, ThreadRecord
 from xprobe.recording.identity import Census
 from xprobe.recording.image_watch import ImageWatch
-from xprobe.target.process import TICK_NS, Process
+from xprobe.target.process.process import TICK_NS, Process
 
 _MOST_NAMED_THREADS = 1 << 14
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.events import Model, ThreadRecord
-from xprobe.target.identity import has_set_title, process_record, rank_of
-from xprobe.target.process import Process
+from xprobe.target.process.identity import has_set_title, process_record, rank_of
+from xprobe.target.process.process import Process
 
 
 def output_path(template: str, process: Process) -> str:

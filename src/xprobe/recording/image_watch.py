@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # A library that is swapped for one of the same size shows only in the mappings, and reading those
 # takes a lock in the target.

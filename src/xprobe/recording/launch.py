@@ -14,7 +14,7 @@ from xprobe.recording.exec_stop import ExecStop, require_privilege_kept
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import Capability
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # A signal that reached the whole process group ends most commands well within this.
 _GRACE_S = 0.5

@@ -11,7 +11,7 @@ from xprobe.collectors.loading import is_starting
 from xprobe.errors import XprobeError
 from xprobe.missed import OTHER_PROCESSES, MissedLog, could_fire_in
 from xprobe.selectors import Selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _COUNT_NS = 250_000_000
 _SLOW_WAIT_NS = 2 * 10**9

@@ -18,7 +18,7 @@ from xprobe.recording.outcomes import injection_of
 from xprobe.recording.selection import choose_selectors, joins_overview
 from xprobe.recording.selection import launch_environment as launch_environment
 from xprobe.selectors import Selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 
 class Plan:

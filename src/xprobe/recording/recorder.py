@@ -24,7 +24,7 @@ from xprobe.recording.pipeline import Pipeline
 from xprobe.recording.plan import Plan
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import trim_heap
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import listing
 from xprobe.units import format_duration
 

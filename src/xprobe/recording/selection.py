@@ -9,7 +9,7 @@ from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import XprobeError
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector, parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 
 def launch_environment(options: Options, own: Mapping[bytes, bytes]) -> dict[bytes, bytes]:

@@ -22,7 +22,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Injection
 from xprobe.target.linux import MACHINE, Capability, await_thread_exit, read_status, seccomp_filters
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import listing
 
 _PATIENCE_S = 5.0

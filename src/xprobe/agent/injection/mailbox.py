@@ -13,7 +13,7 @@ from xprobe.agent.injection.tracee import Memory
 from xprobe.agent.layout import XP
 from xprobe.errors import XprobeError
 from xprobe.target.linux import open_inside, open_regular
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import decode
 
 _POLL_S = 1e-4

@@ -16,7 +16,7 @@ from xprobe.agent.injection.failures import NotNow
 from xprobe.agent.injection.runtime import Runtime
 from xprobe.agent.injection.state import ThreadState
 from xprobe.agent.injection.tracee import Memory
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _STACK_NEEDED = 48 << 10
 _STACK_SEARCHED = 1 << 20

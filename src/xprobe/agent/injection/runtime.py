@@ -10,11 +10,11 @@ from functools import cached_property
 from xprobe.agent.files import archive_path
 from xprobe.agent.injection.failures import failed
 from xprobe.errors import XprobeError
-from xprobe.target.elf import Elf
-from xprobe.target.images import Image, mapped_images
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.symbols import Symbol, Symbols
 from xprobe.target.linux import MACHINE
-from xprobe.target.process import Process
-from xprobe.target.symbols import Symbol, Symbols
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import Process
 
 _LOADER = re.compile(r"ld-linux.*\.so\.\d+|ld-2\.\d+\.so")
 _LIBC = re.compile(r"libc\.so\.6|libc-2\.\d+\.so")
@@ -80,10 +80,10 @@ class Runtime:
     @cached_property
     def memory_functions(self) -> list[range]:
         """Parts of libc that keep no frame and no state, so that only their caller matters."""
-        from xprobe.target.arch.base import Flow
-        from xprobe.target.disassembly import Disassembly
-        from xprobe.target.frames import Frames
-        from xprobe.target.ifunc import implementations
+        from xprobe.target.binary.frames import Frames
+        from xprobe.target.code.arch.base import Flow
+        from xprobe.target.code.disassembly import Disassembly
+        from xprobe.target.code.ifunc import implementations
 
         code, bias = (
             Disassembly(self.libc.elf, self._symbols(self.libc)),

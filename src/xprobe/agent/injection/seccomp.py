@@ -15,7 +15,7 @@ from xprobe.target.linux import (
     syscall_numbers,
 )
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _CALLS = (
     "accept4 bind brk clock_nanosleep clone clone3 close exit fcntl fstat futex geteuid getpid "

@@ -11,10 +11,10 @@ from xprobe.agent.injection.state import ThreadState
 from xprobe.agent.injection.tracee import Memory, Tracee
 from xprobe.agent.layout import XP, xp
 from xprobe.native import native_path
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.symbols import Symbols
 from xprobe.target.linux import open_regular
-from xprobe.target.process import Process
-from xprobe.target.symbols import Symbols
+from xprobe.target.process.process import Process
 
 _ALL_BUT_SETUID = 2**64 - 1 - (1 << 32)
 _RENAMED = {"errno_location": "__errno_location"}

@@ -18,7 +18,7 @@ from xprobe.capture.jsonl import OnBadLine
 from xprobe.capture.plain_text import PlainFile
 from xprobe.capture.store import Capture
 from xprobe.events import Event, Footer, Header, Model, Notice, ThreadRecord
-from xprobe.target.names import cuda_call_name
+from xprobe.target.binary.names import cuda_call_name
 from xprobe.text import decode
 
 _MAGIC = b"SQLite format 3\0"

@@ -12,7 +12,7 @@ from xprobe.capture.importers.gaps import not_imported, zero_timestamps
 from xprobe.capture.importers.protocol import Importer, span_events
 from xprobe.capture.importers.rocm_paging import is_loss, paging_records
 from xprobe.events import Event, Footer, Header, Model, ProcessRecord
-from xprobe.target.names import FunctionName
+from xprobe.target.binary.names import FunctionName
 
 CLOCK = "boottime"
 RETIRED_KIND = "rocm.retired"

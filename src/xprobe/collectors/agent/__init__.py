@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.events import Notice
 from xprobe.selectors import PYTHON_KINDS, Pattern, Selector, parse_selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _NVTX = ("nvtx:range", "nvtx:mark")
 _GPU_OVERVIEW = ("cuda:api:*", "cuda:kernel", "cuda:memcpy", "cuda:memset")
@@ -17,8 +17,8 @@ _GPU_KINDS = {parse_selector(each).kind for each in _GPU_OVERVIEW + _GPU_REST}
 def has_use_for(process: Process, kinds: set[str]) -> bool:
     """Whether the process could give the agent events of any of these kinds."""
     from xprobe.collectors.agent.images import NvtxImages
-    from xprobe.target.cuda import CudaUse
-    from xprobe.target.python import find_interpreter
+    from xprobe.target.runtimes.cuda import CudaUse
+    from xprobe.target.runtimes.python import find_interpreter
 
     return bool(
         (kinds.intersection(PYTHON_KINDS) and find_interpreter(process))
@@ -82,7 +82,7 @@ class AgentCollector(Collector):
         from xprobe.collectors.agent import python_catalog
         from xprobe.collectors.agent.cuda_names import api_catalogue
         from xprobe.collectors.agent.images import NvtxImages
-        from xprobe.target.cuda import CudaUse
+        from xprobe.target.runtimes.cuda import CudaUse
 
         def matching(texts: Iterable[str]) -> list[Listing]:
             named = ((text, text.rpartition(":")[2]) for text in texts)
@@ -109,8 +109,8 @@ class AgentCollector(Collector):
         return launched and selector.kind in _GPU_KINDS
 
     def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
-        from xprobe.target.cuda import CudaUse
-        from xprobe.target.python import find_interpreter
+        from xprobe.target.runtimes.cuda import CudaUse
+        from xprobe.target.runtimes.python import find_interpreter
 
         has_python = not process or find_interpreter(process)
         has_gpu = with_gpu and (not process or CudaUse(process).uses_cuda)
@@ -121,7 +121,7 @@ class AgentCollector(Collector):
 
     def when_left_out(self, process: Process) -> Iterable[Notice]:
         from xprobe.collectors.agent.nvtx_advice import NvtxAdvice
-        from xprobe.target.cuda import CudaUse
+        from xprobe.target.runtimes.cuda import CudaUse
 
         if CudaUse(process).uses_cuda:
             message = "This is a CUDA process. To add CUDA and NVTX to the overview, give --inject."

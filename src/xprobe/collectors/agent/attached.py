@@ -21,10 +21,10 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
-from xprobe.target.cuda import CudaUse
 from xprobe.target.linux import Capability, has_capability
-from xprobe.target.process import Process
-from xprobe.target.python import require_interpreter
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.cuda import CudaUse
+from xprobe.target.runtimes.python import require_interpreter
 
 _ARM_S = 5.0
 # CUPTI has to instrument all that the process has loaded onto its GPUs.

@@ -14,11 +14,11 @@ from xprobe.collectors.agent.images import NvtxImages
 from xprobe.collectors.protocol import Check
 from xprobe.collectors.registry import attempted_check, failed_check
 from xprobe.errors import XprobeError
-from xprobe.target.cuda import CudaUse
-from xprobe.target.gpus import read_gpus
 from xprobe.target.linux import Capability, has_capability
-from xprobe.target.process import Process
-from xprobe.target.python import find_interpreter
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.cuda import CudaUse
+from xprobe.target.runtimes.gpus import read_gpus
+from xprobe.target.runtimes.python import find_interpreter
 from xprobe.text import listing, valid_unicode
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from xprobe.agent.layout import XP
 from xprobe.events import Notice
 from xprobe.selectors import Selector
-from xprobe.target.names import FunctionName, cuda_call_name
+from xprobe.target.binary.names import FunctionName, cuda_call_name
 from xprobe.text import close_names, did_you_mean
 
 # For each xp_gpu_kind, the kind of its events and the variant that selects it.

@@ -15,8 +15,8 @@ from xprobe.collectors.protocol import Birth, Request, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.missed import could_fire_in
-from xprobe.target.cuda import CudaUse
-from xprobe.target.process import Process, is_running
+from xprobe.target.process.process import Process, is_running
+from xprobe.target.runtimes.cuda import CudaUse
 from xprobe.text import listing
 
 _SEEN_BY_SURVEY_NS = 20_000_000

@@ -19,7 +19,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Birth
 from xprobe.errors import XprobeError
 from xprobe.target.linux import monotonic_offset_ns
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _ANSWER_S = 5.0
 

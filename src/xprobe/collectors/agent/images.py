@@ -11,8 +11,8 @@ from xprobe.agent.nvtx_tables import Table, first_callback, tables_in
 from xprobe.collectors.agent import notices
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
-from xprobe.target.images import mapped_images
-from xprobe.target.process import Mapping, Process
+from xprobe.target.process.images import mapped_images
+from xprobe.target.process.process import Mapping, Process
 
 _PYTHON_PACKAGE = re.compile(r".*/nvtx/_lib/lib\.[^/]*\.so")
 # The file of an agent, whether it was installed, or handed over in memory or in /tmp.

@@ -24,11 +24,11 @@ from xprobe.collectors.protocol import Request, Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
 from xprobe.selectors import Selector
-from xprobe.target.cuda import CudaUse
-from xprobe.target.identity import process_record
 from xprobe.target.linux import monotonic_offset_ns
-from xprobe.target.process import Process, is_running
-from xprobe.target.python import find_interpreter
+from xprobe.target.process.identity import process_record
+from xprobe.target.process.process import Process, is_running
+from xprobe.target.runtimes.cuda import CudaUse
+from xprobe.target.runtimes.python import find_interpreter
 
 _LOOK_EVERY_S = 0.2
 _MOST_FAULTS = 256

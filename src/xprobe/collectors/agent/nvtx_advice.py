@@ -6,8 +6,8 @@ from xprobe.agent.nvtx_tables import has_nvtx
 from xprobe.collectors.bounded import Recent
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
-from xprobe.target.images import mapped_images
-from xprobe.target.process import Process
+from xprobe.target.process.images import mapped_images
+from xprobe.target.process.process import Process
 
 
 class NvtxAdvice:

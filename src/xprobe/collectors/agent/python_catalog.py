@@ -6,9 +6,9 @@ from xprobe.collectors.protocol import Listing
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, parse_selector, quote
-from xprobe.target.process import Process
-from xprobe.target.python import find_interpreter, require_interpreter
-from xprobe.target.python_functions import loaded_functions
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import find_interpreter, require_interpreter
+from xprobe.target.runtimes.python_functions import loaded_functions
 
 _OTHER_HEADS = ("uprobe", "usdt", "syscall", "tracepoint", "nvtx", "cuda", "cpu")
 

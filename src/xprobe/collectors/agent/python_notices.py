@@ -8,8 +8,8 @@ from xprobe.agent.layout import XP
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Selector
-from xprobe.target.python import unsupported
-from xprobe.target.python_functions import Function
+from xprobe.target.runtimes.python import unsupported
+from xprobe.target.runtimes.python_functions import Function
 from xprobe.text import close_names, counted, decode, did_you_mean
 
 WHY_SILENT = {

@@ -12,8 +12,8 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.selectors import Pattern, Selector
-from xprobe.target.python import Interpreter
-from xprobe.target.python_functions import Function, loaded_functions
+from xprobe.target.runtimes.python import Interpreter
+from xprobe.target.runtimes.python_functions import Function, loaded_functions
 
 _LABELS = {"file": XP.LABEL_FILE, "line": XP.LABEL_LINE, "args": XP.LABEL_ARGS}
 _FIRST_WITH_QUALNAME = 11

@@ -21,7 +21,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice, Probe, Summary
 from xprobe.missed import MissedLog
 from xprobe.selectors import Selector
-from xprobe.target.python import Interpreter
+from xprobe.target.runtimes.python import Interpreter
 
 # A busy process disarms itself at its next event. An idle or stopped one does so when it runs.
 _DISARM_S = 0.03

@@ -35,7 +35,7 @@ from xprobe.target.linux import (
     read_status,
     seccomp_filters,
 )
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # 500 ms of a million ranges a second, or 350 ms if each has a colour or a payload.
 _RING_BYTES = 32 << 20

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, Selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _SCHED = ("sched:off_cpu", "sched:run_queue", "sched:page_fault")
 
@@ -44,7 +44,7 @@ class EbpfCollector(Collector):
         return ["syscall:*", *_SCHED]
 
     def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
-        from xprobe.target.python import find_interpreter
+        from xprobe.target.runtimes.python import find_interpreter
 
         return [*self.overview(), *["python:gil"] * bool(not process or find_interpreter(process))]
 

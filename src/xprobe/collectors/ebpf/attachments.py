@@ -17,7 +17,7 @@ from xprobe.collectors.ebpf.inherited import InheritedUprobes
 from xprobe.collectors.ebpf.points import Point
 from xprobe.collectors.ebpf.program import Program, close_all
 from xprobe.errors import Code, XprobeError
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import listing
 
 # These are not the fault of one instruction.

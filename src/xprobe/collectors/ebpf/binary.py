@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
-from xprobe.target.debug_files import find_debug_file
-from xprobe.target.disassembly import Disassembly
-from xprobe.target.images import Image
-from xprobe.target.symbols import Symbols
+from xprobe.target.binary.debug_files import find_debug_file
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.code.disassembly import Disassembly
+from xprobe.target.process.images import Image
 
 
 class Binary:

@@ -20,11 +20,11 @@ from xprobe.collectors.protocol import LineSink
 from xprobe.events import Probe
 from xprobe.native import DRAIN_LIBRARY, native_path
 from xprobe.selectors import parse_selector
-from xprobe.target.elf import Elf
-from xprobe.target.images import Image
+from xprobe.target.binary.elf import Elf
+from xprobe.target.code.sites import is_emulated_at
 from xprobe.target.linux import syscall_numbers
-from xprobe.target.process import Process
-from xprobe.target.sites import is_emulated_at
+from xprobe.target.process.images import Image
+from xprobe.target.process.process import Process
 
 SLOTS, SITES = 4, 8
 _ROUNDS = 100

@@ -11,12 +11,12 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, quote
 from xprobe.selectors.fields import SEPARATOR
-from xprobe.target.file_names import names_of
-from xprobe.target.images import mapped_images
+from xprobe.target.binary.file_names import names_of
+from xprobe.target.binary.names import spelled_words
+from xprobe.target.binary.usdt import usdt_sites
 from xprobe.target.linux import syscall_numbers
-from xprobe.target.names import spelled_words
-from xprobe.target.process import Process
-from xprobe.target.usdt import usdt_sites
+from xprobe.target.process.images import mapped_images
+from xprobe.target.process.process import Process
 
 _HEADS: tuple[str, ...] = ("uprobe", "usdt", "syscall", "tracepoint")
 

@@ -15,8 +15,8 @@ from xprobe.collectors.registry import attempted_check, blamed_on, failed_check
 from xprobe.errors import XprobeError
 from xprobe.native import DRAIN_LIBRARY
 from xprobe.selectors import parse_selector
-from xprobe.target.images import mapped_images
-from xprobe.target.process import Process
+from xprobe.target.process.images import mapped_images
+from xprobe.target.process.process import Process
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
 

@@ -8,8 +8,8 @@ from xprobe.collectors.ebpf.cuda_calls import is_meant
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Selector
-from xprobe.target.ifunc import implementations
-from xprobe.target.symbols import Symbol
+from xprobe.target.binary.symbols import Symbol
+from xprobe.target.code.ifunc import implementations
 from xprobe.text import did_you_mean, listing
 
 MOST_FUNCTIONS = 10_000

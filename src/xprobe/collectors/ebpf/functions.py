@@ -18,8 +18,8 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
 from xprobe.selectors import Selector
-from xprobe.target.process import Process
-from xprobe.target.sites import Exit, FunctionSites, find_sites
+from xprobe.target.code.sites import Exit, FunctionSites, find_sites
+from xprobe.target.process.process import Process
 from xprobe.text import listing
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)

@@ -10,9 +10,9 @@ from xprobe.collectors.loading import LOADER
 from xprobe.errors import XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Pattern
-from xprobe.target.image_lookup import is_named
-from xprobe.target.images import Image
-from xprobe.target.symbols import Symbol, Symbols
+from xprobe.target.binary.symbols import Symbol, Symbols
+from xprobe.target.process.image_lookup import is_named
+from xprobe.target.process.images import Image
 
 _LIBC = Pattern("libc")
 

@@ -14,8 +14,9 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, Selector
-from xprobe.target.file_names import names_of
-from xprobe.target.image_lookup import (
+from xprobe.target.binary.file_names import names_of
+from xprobe.target.linux import MACHINE
+from xprobe.target.process.image_lookup import (
     file_at,
     is_named,
     is_path,
@@ -23,10 +24,9 @@ from xprobe.target.image_lookup import (
     select_images,
     unloaded_image,
 )
-from xprobe.target.images import Image, mapped_images
-from xprobe.target.linux import MACHINE
-from xprobe.target.process import Process
-from xprobe.target.start_up import mentioned_paths, start_up_images
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import Process
+from xprobe.target.process.start_up import mentioned_paths, start_up_images
 
 
 def _binary_of(selector: Selector) -> Pattern:

@@ -19,7 +19,7 @@ from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.points import Point
 from xprobe.collectors.ebpf.program import Program, close_all
 from xprobe.collectors.ebpf.trace_events import TraceEvents
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # Each is copied at every fork, and takes about 0.1 s to remove.
 _MOST_EVENTS = 32

@@ -14,9 +14,9 @@ from xprobe.collectors.ebpf.points import Point
 from xprobe.collectors.ebpf.program import Program
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
-from xprobe.target.file_names import is_library_name, names_of
-from xprobe.target.images import Image
-from xprobe.target.start_up import shell_images, start_up_images
+from xprobe.target.binary.file_names import is_library_name, names_of
+from xprobe.target.process.images import Image
+from xprobe.target.process.start_up import shell_images, start_up_images
 from xprobe.text import decode
 
 

@@ -10,7 +10,7 @@ from xprobe.collectors.ebpf import kernel
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.news import News
 from xprobe.errors import Code, XprobeError
-from xprobe.target.process import PidNamespace, Process
+from xprobe.target.process.process import PidNamespace, Process
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 

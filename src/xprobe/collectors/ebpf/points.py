@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.events import Probe
 from xprobe.selectors import Selector
-from xprobe.target.arch.base import Operand
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
+from xprobe.target.code.arch.base import Operand
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from xprobe.collectors.protocol import Birth, Request
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice
 from xprobe.missed import MissedLog
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # A fork that is under way copies its parent's events some time before the child is announced.
 _LONGEST_FORK_NS = 250_000_000

@@ -13,9 +13,9 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
-from xprobe.target.images import mapped_images
-from xprobe.target.process import Process
-from xprobe.target.python import Interpreter, find_interpreter, require_interpreter
+from xprobe.target.process.images import mapped_images
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import Interpreter, find_interpreter, require_interpreter
 
 # The offset of PyThreadState.thread_id, by minor version.
 _THREAD_FIELDS = {9: 176, 10: 176, 11: 152, 12: 136, 13: 152, 14: 152, 15: 176}

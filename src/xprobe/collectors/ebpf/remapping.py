@@ -11,8 +11,8 @@ from typing import NamedTuple
 from xprobe.collectors.ebpf.binary import Binary
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
-from xprobe.target.elf import Elf
-from xprobe.target.libc_calls import Call, LibcCalls, Pointer
+from xprobe.target.binary.elf import Elf
+from xprobe.target.code.libc_calls import Call, LibcCalls, Pointer
 
 _PROT_WRITE, _PROT_EXEC = 2, 4
 _MREMAP_FIXED, _MAP_FIXED, _MAP_ANONYMOUS = 2, 0x10, 0x20

@@ -19,8 +19,8 @@ from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.selectors import Selector
-from xprobe.target.process import Process
-from xprobe.target.python import require_interpreter
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import require_interpreter
 
 # About half a second of one thread's events at the highest rate that each can reach.
 _UPROBE_RING_BYTES, _KERNEL_RING_BYTES = 32 << 20, 128 << 20

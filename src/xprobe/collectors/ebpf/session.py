@@ -19,7 +19,7 @@ from xprobe.collectors.ebpf.tallies import explain_silence, summarise
 from xprobe.collectors.protocol import Birth, Request, Session, Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice, Probe, Summary
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 
 class EbpfSession(Session):

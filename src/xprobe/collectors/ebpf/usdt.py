@@ -9,7 +9,7 @@ from xprobe.collectors.ebpf.points import Point, UprobeSite, Value
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe, Site
 from xprobe.selectors import Selector
-from xprobe.target.usdt import usdt_sites
+from xprobe.target.binary.usdt import usdt_sites
 from xprobe.text import close_names, did_you_mean, listing
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.errors import XprobeError
 from xprobe.selectors import Pattern, Selector
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 
 class CpuSampler(Collector):
@@ -49,7 +49,7 @@ class PythonSampler(Collector):
         return PySpySession(request)
 
     def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
-        from xprobe.target.python import python_version
+        from xprobe.target.runtimes.python import python_version
 
         return bool(python_version(process))
 
@@ -59,7 +59,7 @@ class PythonSampler(Collector):
         return [check(process)]
 
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing]:
-        from xprobe.target.python import python_version
+        from xprobe.target.runtimes.python import python_version
 
         with suppress(XprobeError):
             if (listed := _listed("python", pattern)) and python_version(process):

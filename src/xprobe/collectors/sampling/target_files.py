@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.target.linux import open_regular
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 
 class TargetFiles:

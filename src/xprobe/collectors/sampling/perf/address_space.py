@@ -9,11 +9,11 @@ from xprobe.collectors.sampling.perf.native_names import NativeNames, Place
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.errors import XprobeError
 from xprobe.events import Frame
-from xprobe.target.debug_files import find_debug_file
-from xprobe.target.elf import Elf
-from xprobe.target.images import Image
+from xprobe.target.binary.debug_files import find_debug_file
+from xprobe.target.binary.elf import Elf
 from xprobe.target.linux import memfd_create
-from xprobe.target.process import Mapping, Process
+from xprobe.target.process.images import Image
+from xprobe.target.process.process import Mapping, Process
 from xprobe.text import valid_unicode
 
 _VDSO = "[vdso]"

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from elftools.dwarf.callframe import CallFrameInfo
 from elftools.dwarf.structs import DWARFStructs
 
-from xprobe.target.elf import Elf
-from xprobe.target.frames import Frames
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.frames import Frames
 
 # DWARF's numbers.
 X86_BP, X86_SP, _ARM64_FP = 6, 7, 29

@@ -12,7 +12,7 @@ from xprobe.collectors.sampling.tools import tool_version
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability, perf_event_open
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # The first with `ping` and `stop` among its control commands.
 _OLDEST = (5, 12)

@@ -9,7 +9,7 @@ from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.errors import XprobeError
 from xprobe.events import Frame
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 from xprobe.text import decode
 
 _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) (?:0x)?([0-9a-fA-F]{1,16}) (.+)\n", re.MULTILINE)

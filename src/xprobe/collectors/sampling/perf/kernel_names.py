@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from xprobe.events import Frame
+from xprobe.target.binary.names import FunctionName
 from xprobe.target.linux import syscall_numbers
-from xprobe.target.names import FunctionName
 from xprobe.text import decode
 
 # An entry point often jumps to its ksys_ or __sys_ helper, and so leaves no frame itself.

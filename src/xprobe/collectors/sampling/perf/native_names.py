@@ -9,10 +9,10 @@ from typing import NamedTuple
 from xprobe.collectors.sampling.perf.call_frames import X86_SP, CallFrames, Step
 from xprobe.events import Frame
 from xprobe.selectors import quote
-from xprobe.target.arch import architecture
-from xprobe.target.elf import Elf
-from xprobe.target.names import FunctionName
-from xprobe.target.symbols import Symbols
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.names import FunctionName
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.code.arch import architecture
 from xprobe.text import decode
 
 _SYMBOL_BYTES, _ADDRESS_AT, _FUNCTION, _WEAK = 24, 8, 2, 2

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xprobe.collectors.protocol import Birth
-from xprobe.target.process import Mapping
+from xprobe.target.process.process import Mapping
 
 _STREAM_HEADER_BYTES = 16
 _LOST, _COMM, _THROTTLE, _FORK, _SAMPLE, _MMAP2, _LOST_SAMPLES = 2, 3, 5, 7, 9, 10, 13

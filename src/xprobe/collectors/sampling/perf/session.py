@@ -23,7 +23,7 @@ from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
 from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Missed, Notice, Probe
 from xprobe.target.linux import MACHINE
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # perf sleeps until a ring is half full, which at 99 Hz can take a minute.
 _WAKE_S = 0.1

@@ -8,7 +8,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.sampling.perf.address_space import AddressSpace, Binaries
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.errors import XprobeError
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # How far perf's records can be out of order, with much to spare.
 _DISORDER_NS = 10**9

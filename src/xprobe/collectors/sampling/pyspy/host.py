@@ -11,8 +11,8 @@ from xprobe.collectors.sampling.tools import tool_version
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import Process
-from xprobe.target.python import python_version
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import python_version
 
 # It gives qualified names from Python 3.11 on.
 _OLDEST = (0, 4, 4)

@@ -17,7 +17,7 @@ from xprobe.collectors.sampling.pyspy.threads import Threads, never_ran, spread
 from xprobe.collectors.sampling.samples import AGENT_THREAD
 from xprobe.collectors.sampling.tools import complaint
 from xprobe.errors import Code, XprobeError
-from xprobe.target.python import python_version
+from xprobe.target.runtimes.python import python_version
 
 _SHORTEST_RUN_S = 0.25
 _LONGEST_RUN_S = 1.0

@@ -13,7 +13,7 @@ from xprobe.collectors.sampling.samples import SampleWriter, Stack
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
-from xprobe.target.python import python_version
+from xprobe.target.runtimes.python import python_version
 from xprobe.text import counted
 from xprobe.units import format_duration
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.target.linux import MACHINE, read_status
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 # Where glibc, and then musl, keeps the tid in what a pthread_t points to.
 _TID_OFFSETS = (0x2D0, 0x30) if MACHINE == "x86_64" else (0xD0, 0x20)

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import cached_property
 
 from xprobe.errors import Code, XprobeError
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
 from xprobe.target.linux import Capability, open_regular
 from xprobe.target.privileges import permission_denied
-from xprobe.target.process import DELETED, Mapping, Process
+from xprobe.target.process.process import DELETED, Mapping, Process
 from xprobe.text import valid_unicode
 
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import islice
 
 from xprobe.selectors import Selector
-from xprobe.target.elf import Elf, Section
-from xprobe.target.names import FunctionName, spelled_words
+from xprobe.target.binary.elf import Elf, Section
+from xprobe.target.binary.names import FunctionName, spelled_words
 from xprobe.text import close_names, decode
 
 _ENTRY = struct.Struct("<IBBHQQ")

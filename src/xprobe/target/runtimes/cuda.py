@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from xprobe.errors import XprobeError
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
 from xprobe.target.linux import open_regular
-from xprobe.target.process import DELETED, Process
+from xprobe.target.process.process import DELETED, Process
 
 MAJORS = (13, 12)
 _DRIVER = re.compile(r"libcuda\.so(\.\d+)*")

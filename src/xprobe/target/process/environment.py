@@ -10,9 +10,9 @@ import struct
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
-from xprobe.target.images import Image, mapped_images
-from xprobe.target.process import DELETED, Process
-from xprobe.target.symbols import Symbols
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import DELETED, Process
 
 _MOST_VARIABLES = 1 << 14
 # The kernel's limits for one variable, and with the usual stack, for all of them.

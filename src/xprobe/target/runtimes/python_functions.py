@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability
 from xprobe.target.privileges import permission_denied
-from xprobe.target.python import Interpreter
-from xprobe.target.python_objects import Objects
+from xprobe.target.runtimes.python import Interpreter
+from xprobe.target.runtimes.python_objects import Objects
 
 _MODULE_DICT, _CLASS_DICT, _DICT_OFFSET, _OWN_FIELDS = 16, 264, 288, 16
 _OPTIMIZED = 1

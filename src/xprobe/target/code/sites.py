@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from xprobe.target.arch import architecture
-from xprobe.target.arch.base import Flow, Instruction, Operand
-from xprobe.target.disassembly import Disassembly, Part
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
+from xprobe.target.code.arch import architecture
+from xprobe.target.code.arch.base import Flow, Instruction, Operand
+from xprobe.target.code.disassembly import Disassembly, Part
 
 _MOST_PARTS = 64
 _LONGEST_PROLOGUE = 8

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from xprobe.errors import Code, XprobeError
 from xprobe.selectors import Pattern
-from xprobe.target.file_names import names_of
-from xprobe.target.images import Image
-from xprobe.target.process import Process
+from xprobe.target.binary.file_names import names_of
+from xprobe.target.process.images import Image
+from xprobe.target.process.process import Process
 from xprobe.text import close_names, did_you_mean
 
 

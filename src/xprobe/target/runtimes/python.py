@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import cached_property
 
 from xprobe.errors import Code, XprobeError
-from xprobe.target.images import Image, mapped_images
-from xprobe.target.process import DELETED, Process
-from xprobe.target.symbols import Symbols
-from xprobe.target.usdt import UsdtSite, usdt_sites
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.binary.usdt import UsdtSite, usdt_sites
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import DELETED, Process
 
 SUPPORTED_MINORS = range(9, 16)
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import capstone
 
-from xprobe.target.arch.base import (
+from xprobe.target.binary.frames import FrameRule
+from xprobe.target.code.arch.base import (
     NUMBER,
     Architecture,
     Assignment,
@@ -14,7 +15,6 @@ from xprobe.target.arch.base import (
     Operand,
     find_all,
 )
-from xprobe.target.frames import FrameRule
 
 _SP = 31
 _FLOWS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
-from xprobe.target.frames import FrameRule
+from xprobe.target.binary.frames import FrameRule
 
 # One that int(…, 0) takes, and no wider than a register.
 NUMBER = r"-?(?:0x[0-9a-f]{1,16}|0|[1-9][0-9]{0,19})"

@@ -145,7 +145,7 @@ class Process:
 
         Empty if that cannot be read.
         """
-        from xprobe.target.environment import moved_entries
+        from xprobe.target.process.environment import moved_entries
 
         with suppress(XprobeError):
             if (entries := self.first_environment()) is None:

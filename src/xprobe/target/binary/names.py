@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xprobe.selectors import Selector
-from xprobe.target.demangler import demangle
+from xprobe.target.binary.demangler import demangle
 
 # Compilers split a function (.cold, .part) or copy all of it with changes (the rest).
 _SUFFIX = re.compile(

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from xprobe.target.arch import architecture
-from xprobe.target.arch.base import Flow, Instruction
-from xprobe.target.elf import Elf
-from xprobe.target.frames import FrameInfo, FrameRule, Frames
-from xprobe.target.symbols import Symbols
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.frames import FrameInfo, FrameRule, Frames
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.code.arch import architecture
+from xprobe.target.code.arch.base import Flow, Instruction
 
 _FALLS_THROUGH = (Flow.NEXT, Flow.CALL, Flow.BRANCH)
 

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from xprobe.target.arch import architecture
-from xprobe.target.arch.base import Operand
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
+from xprobe.target.code.arch import architecture
+from xprobe.target.code.arch.base import Operand
 from xprobe.text import decode
 
 _NOTE_TYPE = 3

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from xprobe.target.arch.arm64 import Arm64
-from xprobe.target.arch.base import Architecture
-from xprobe.target.arch.x86_64 import X86_64
+from xprobe.target.code.arch.arm64 import Arm64
+from xprobe.target.code.arch.base import Architecture
+from xprobe.target.code.arch.x86_64 import X86_64
 
 
 @cache

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from xprobe.errors import XprobeError
 from xprobe.events import ProcessRecord
-from xprobe.target.process import Process
+from xprobe.target.process.process import Process
 
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK", b"SLURM_PROCID")
 

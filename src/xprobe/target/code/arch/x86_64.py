@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import capstone
 
-from xprobe.target.arch.base import (
+from xprobe.target.binary.frames import FrameRule
+from xprobe.target.code.arch.base import (
     NUMBER,
     Architecture,
     Assignment,
@@ -14,7 +15,6 @@ from xprobe.target.arch.base import (
     Operand,
     find_all,
 )
-from xprobe.target.frames import FrameRule
 
 _PT_REGS = "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs flags rsp"
 _WORDS = {name: word for word, name in enumerate(_PT_REGS.split())}

@@ -2,9 +2,9 @@
 
 import struct
 
-from xprobe.target.disassembly import Disassembly
-from xprobe.target.images import Image
-from xprobe.target.symbols import Symbol
+from xprobe.target.binary.symbols import Symbol
+from xprobe.target.code.disassembly import Disassembly
+from xprobe.target.process.images import Image
 
 _RELOCATION = struct.Struct("<QQq")
 # glibc resolves these to the vDSO, which has no file to put a probe in.

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from xprobe.target.python import Interpreter
+from xprobe.target.runtimes.python import Interpreter
 
 _PAGE = 4096
 _MOST_PAGES = 16384

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
-from xprobe.target.image_lookup import file_at
-from xprobe.target.images import Image, mapped_images
 from xprobe.target.linux import MACHINE, open_regular
-from xprobe.target.process import Process
+from xprobe.target.process.image_lookup import file_at
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import Process
 
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib")
 _MOST_CACHE_BYTES = 64 << 20

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
-from xprobe.target.elf import Elf
-from xprobe.target.images import Image
+from xprobe.target.binary.elf import Elf
 from xprobe.target.linux import open_regular
+from xprobe.target.process.images import Image
 
 _DEBUG_ROOT = "/usr/lib/debug"
 

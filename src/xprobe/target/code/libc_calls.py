@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from xprobe.target.arch.base import Assignment, Flow, find_all
-from xprobe.target.disassembly import Disassembly, Part
-from xprobe.target.elf import Elf, Section, Segment
+from xprobe.target.binary.elf import Elf, Section, Segment
+from xprobe.target.code.arch.base import Assignment, Flow, find_all
+from xprobe.target.code.disassembly import Disassembly, Part
 
 # Symbols and relocations are both this long.
 _ENTRY_BYTES = 24

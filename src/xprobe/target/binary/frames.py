@@ -9,7 +9,7 @@ from typing import Any
 from elftools.dwarf.callframe import CallFrameInfo
 from elftools.dwarf.structs import DWARFStructs
 
-from xprobe.target.elf import Elf
+from xprobe.target.binary.elf import Elf
 
 # Version 1, and the pointer encodings that every linker uses for the search table.
 _INDEX_FORMAT = bytes([1, 0x1B, 0x03, 0x3B])

@@ -1,0 +1,1 @@
+"""Reads ELF files: headers, symbols, names, unwind tables and USDT notes."""

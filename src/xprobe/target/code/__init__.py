@@ -1,0 +1,1 @@
+"""Reads machine code, to find the instructions where a function can be probed."""

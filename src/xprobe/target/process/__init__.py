@@ -1,0 +1,1 @@
+"""Reads a process from /proc: its identity, environment and mapped files."""
