@@ -11,7 +11,7 @@ from PyInstaller.utils.hooks import (
     copy_metadata,
 )
 
-from xprobe.collectors.ebpf.bcc_loader import load_bcc
+from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
 from xprobe.native import native_path
 
 # bcc alone: the rest of the system's packages would shadow this environment's.

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import settings
 
 from xprobe.agent.layout import XP
-from xprobe.collectors.ebpf.bcc_loader import load_bcc
-from xprobe.collectors.ebpf.kernel import require_bpf
+from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
+from xprobe.collectors.ebpf.kernel.bpf import require_bpf
 from xprobe.errors import XprobeError
 
 from support import NVTX_HEADERS, TARGETS, Target, Tracer, agent_sources, sanitizer_flags

@@ -3,7 +3,7 @@
  *
  * The thread waits inside a sleepable uprobe program, so it gets no signal and has no tracer, and
  * none of its syscalls is interrupted. It follows family.c and uprobes.c. See
- * collectors/ebpf/holds.py. */
+ * collectors/ebpf/processes/holds.py. */
 
 static long (*xp_copy_from_user)(void *to, u32 size, u64 from) = (void *)148;
 static long (*xp_find_vma)(void *task, u64 address, u64 callback, void *data,
@@ -25,7 +25,7 @@ enum {
 };
 #define LONGEST_HOLD_NS 6000000000ULL
 
-/* bcc cannot refer to a function. collectors/ebpf/callbacks.py replaces these constants with the
+/* bcc cannot refer to a function. collectors/ebpf/kernel/callbacks.py replaces these constants with the
  * functions of the same names, and passes each its `data` as the only parameter. */
 enum callback { CALL_WAIT_TURN, CALL_CHECK_LIBRARY, CALL_NOTE_FILE, CALL_SCAN_PATH };
 

@@ -91,7 +91,7 @@ struct xp_control {
     __u32 syscall_exit_ns;
     __u32 other_syscall_ns;
     __u32 tracepoint_ns;
-    /* How uprobes reach children: see collectors/ebpf/inherited.py. */
+    /* How uprobes reach children: see collectors/ebpf/processes/inherited.py. */
     __u32 trace_events;
     __u16 needs_pins;
     __u16 children_lack_probes;

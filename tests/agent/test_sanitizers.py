@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from xprobe.collectors.agent.attached import AttachedSession
+from xprobe.collectors.injected.attached import AttachedSession
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process

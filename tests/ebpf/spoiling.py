@@ -7,7 +7,8 @@ import struct
 import sys
 
 from xprobe.cli import main
-from xprobe.collectors.ebpf import callbacks, kernel
+from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel import callbacks
 
 # An `exit` with no return value, which every verifier refuses.
 UNVERIFIABLE = callbacks.Linked(struct.pack("<Q", 0x95), [])

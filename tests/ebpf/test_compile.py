@@ -2,8 +2,13 @@
 
 import pytest
 
-from xprobe.collectors.ebpf.bcc_loader import compile_programs, load_bcc
-from xprobe.collectors.ebpf.btf import exit_layout, file_layout, hold_layout, inheritance_layout
+from xprobe.collectors.ebpf.kernel.bcc_loader import compile_programs, load_bcc
+from xprobe.collectors.ebpf.kernel.btf import (
+    exit_layout,
+    file_layout,
+    hold_layout,
+    inheritance_layout,
+)
 from xprobe.errors import XprobeError
 
 SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c", "family.c"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from xprobe.collectors.ebpf.drain import Drain
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.points import Point, Value
+from xprobe.collectors.ebpf.probes.points import Point, Value
 from xprobe.events import Event, Probe
 from xprobe.target.linux import syscall
 from xprobe.text import decode

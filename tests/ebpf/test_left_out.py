@@ -9,7 +9,9 @@ from dataclasses import replace
 import pytest
 import spoiling
 
-from xprobe.collectors.ebpf import checks, failures, kernel, program
+from xprobe.collectors.ebpf import checks
+from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel import failures, program
 from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError

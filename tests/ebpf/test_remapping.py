@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from xprobe.collectors.ebpf.binary import Binary
-from xprobe.collectors.ebpf.remapping import refuse_if_code_will_move
+from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.collectors.ebpf.probes.remapping import refuse_if_code_will_move
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.target.code.arch import architecture

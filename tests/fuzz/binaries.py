@@ -6,10 +6,10 @@ import subprocess
 
 from fuzz.mutations import damaged_in_place, refusable, spliced
 
-from xprobe.collectors.ebpf.binary import Binary
-from xprobe.collectors.ebpf.function_lookup import function_not_found
-from xprobe.collectors.ebpf.functions import function_points
-from xprobe.collectors.ebpf.usdt import usdt_points
+from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
+from xprobe.collectors.ebpf.probes.functions import function_points
+from xprobe.collectors.ebpf.probes.usdt import usdt_points
 from xprobe.collectors.protocol import Request
 from xprobe.selectors import parse_selector
 from xprobe.target.binary.elf import Elf

@@ -10,8 +10,8 @@ from fuzz.mutations import require_json
 
 from xprobe.agent.layout import XP, xp
 from xprobe.agent.lifeline import Lifeline
-from xprobe.collectors.agent.stream import Stream
-from xprobe.collectors.agent.wishes import Wishes
+from xprobe.collectors.injected.stream import Stream
+from xprobe.collectors.injected.wishes import Wishes
 from xprobe.collectors.protocol import Request, Sink
 from xprobe.events import Event, Loss
 from xprobe.selectors import parse_selector

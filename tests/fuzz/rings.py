@@ -12,7 +12,7 @@ from xprobe.agent import ring as ring_module
 from xprobe.agent.layout import XP, xp
 from xprobe.analysis.aggregates import measure_summaries
 from xprobe.capture.source import Source
-from xprobe.collectors.agent import cuda_notices, notices, python_notices, stream
+from xprobe.collectors.injected import cuda_notices, notices, python_notices, stream
 
 SELECTORS = [
     *("nvtx:range", "nvtx:mark", "nvtx:range:name~a", "nvtx:range_end:domain=a", "cuda:api:*"),

@@ -75,7 +75,7 @@ def test_an_end_is_not_sought_among_all_the_open_ranges(pushes):
 
 
 def test_any_nonzero_flag_means_that_a_gpu_time_is_aligned(monkeypatch):
-    monkeypatch.setattr("xprobe.collectors.agent.stream.monotonic_offset_ns", lambda pid: 1000)
+    monkeypatch.setattr("xprobe.collectors.injected.stream.monotonic_offset_ns", lambda pid: 1000)
     with ForgedRing("cuda:kernel_start") as ring:
         details = xp.gpu(kind=XP.GPU_KERNEL, is_aligned=255)
         ring.add_chunk(entry(XP.ENTRY_GPU, b"k", details, ts_ns=2237))

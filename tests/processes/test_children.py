@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from xprobe.collectors.ebpf.image_resolver import ImageResolver
-from xprobe.collectors.ebpf.kernel import can_stop_event_swaps
-from xprobe.collectors.ebpf.tracepoints import writable_tracefs
+from xprobe.collectors.ebpf.kernel.bpf import can_stop_event_swaps
+from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
+from xprobe.collectors.ebpf.probes.tracepoints import writable_tracefs
 
 from support import (
     PIPE,

@@ -12,8 +12,8 @@ import pytest
 
 from xprobe.collectors import Collector, Request, Session, Sink
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.sampling.pyspy.relay import MOST_WAITING, Taken
-from xprobe.collectors.sampling.pyspy.session import PySpySession
+from xprobe.collectors.pyspy.relay import MOST_WAITING, Taken
+from xprobe.collectors.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
 from xprobe.events import Bucket, Event, Frame, Notice, Summary
 from xprobe.recording import backlog, each_process, spikes

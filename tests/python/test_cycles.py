@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from xprobe.collectors.agent.attached import AttachedSession
+from xprobe.collectors.injected.attached import AttachedSession
 from xprobe.collectors.protocol import PythonOptions, Request, Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process

@@ -1,6 +1,6 @@
 import pytest
 
-from xprobe.collectors.sampling.perf.host import find_perf
+from xprobe.collectors.perf.host import find_perf
 from xprobe.errors import XprobeError
 
 

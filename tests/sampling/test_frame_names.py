@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from xprobe.collectors.sampling.pyspy.threads import spread
+from xprobe.collectors.pyspy.threads import spread
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.selectors import parse_selector

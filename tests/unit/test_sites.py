@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from xprobe.collectors.ebpf.syscalls import syscall_points
+from xprobe.collectors.ebpf.probes.syscalls import syscall_points
 from xprobe.errors import XprobeError
 from xprobe.selectors import parse_selector
 from xprobe.target.binary.elf import Elf

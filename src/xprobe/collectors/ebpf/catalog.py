@@ -4,8 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from xprobe.collectors.ebpf.binary import Binary
-from xprobe.collectors.ebpf.tracepoints import tracefs_events, tracepoint_names
+from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.collectors.ebpf.probes.tracepoints import tracefs_events, tracepoint_names
 from xprobe.collectors.protocol import Listing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.points import Point, Value
+from xprobe.collectors.ebpf.probes.points import Point, Value
 from xprobe.collectors.protocol import LineSink
 from xprobe.native import load_drain
 

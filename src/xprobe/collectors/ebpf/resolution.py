@@ -4,17 +4,17 @@ import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from xprobe.collectors.ebpf import calibration
-from xprobe.collectors.ebpf.attachments import refused
-from xprobe.collectors.ebpf.cuda_calls import present_as_call
-from xprobe.collectors.ebpf.image_resolver import ImageResolver
+from xprobe.collectors.ebpf.kernel.program import Capacity, Program, too_many_probes
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.points import Point, wants
-from xprobe.collectors.ebpf.program import Capacity, Program, too_many_probes
-from xprobe.collectors.ebpf.python import Gil, gc_points, runs_python
-from xprobe.collectors.ebpf.sched import sched_points
-from xprobe.collectors.ebpf.syscalls import syscall_points
-from xprobe.collectors.ebpf.tracepoints import tracepoint_points
+from xprobe.collectors.ebpf.probes import calibration
+from xprobe.collectors.ebpf.probes.cuda_calls import present_as_call
+from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
+from xprobe.collectors.ebpf.probes.points import Point, wants
+from xprobe.collectors.ebpf.probes.python import Gil, gc_points, runs_python
+from xprobe.collectors.ebpf.probes.sched import sched_points
+from xprobe.collectors.ebpf.probes.syscalls import syscall_points
+from xprobe.collectors.ebpf.probes.tracepoints import tracepoint_points
+from xprobe.collectors.ebpf.processes.attachments import refused
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe

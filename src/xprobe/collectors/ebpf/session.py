@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from xprobe.collectors.ebpf import calibration, kernel
-from xprobe.collectors.ebpf.bcc_loader import load_bcc
-from xprobe.collectors.ebpf.cuda_calls import as_function
 from xprobe.collectors.ebpf.drain import Drain, phase_of
+from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
+from xprobe.collectors.ebpf.kernel.program import Capacity, Program
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.points import Point
-from xprobe.collectors.ebpf.processes import Processes
-from xprobe.collectors.ebpf.program import Capacity, Program
+from xprobe.collectors.ebpf.probes import calibration
+from xprobe.collectors.ebpf.probes.cuda_calls import as_function
+from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.processes.processes import Processes
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.tallies import explain_silence, summarise
 from xprobe.collectors.protocol import Birth, Request, Session, Sink

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.points import Point
-from xprobe.collectors.ebpf.program import Program
-from xprobe.collectors.ebpf.syscalls import IN_VDSO
+from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.syscalls import IN_VDSO
 from xprobe.events import Bucket, Notice, Summary
 from xprobe.selectors import Selector
 from xprobe.text import counted, listing

@@ -1,0 +1,1 @@
+"""Compiles and loads the eBPF programs, and reads and writes their maps."""

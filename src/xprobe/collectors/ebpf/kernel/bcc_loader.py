@@ -1,0 +1,113 @@
+"""Loads the distribution's bcc, and compiles with it on a host that has no kernel headers."""
+
+import atexit
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from glob import glob
+from types import ModuleType
+from typing import Any
+
+from xprobe.collectors.ebpf.kernel.failures import compile_failure
+from xprobe.errors import Code, XprobeError
+from xprobe.exhaustion import as_exhaustion
+from xprobe.native import native_path
+from xprobe.target.linux import MACHINE, memfd_create
+
+_SYSTEM_PACKAGES = ("/usr/lib/python3/dist-packages", "/usr/lib*/python3*/site-packages")
+_INSTALL = (
+    "Install it: `sudo apt-get install python3-bpfcc` (Debian, Ubuntu) or "
+    "`sudo dnf install python3-bcc` (Fedora, RHEL). The PyPI package called bcc is unrelated."
+)
+
+
+@cache
+def load_bcc() -> ModuleType:
+    """Imports that one package: the rest of the system's would shadow this environment's."""
+    if "XPROBE_BCC_PATH" in os.environ:
+        folders = [os.environ["XPROBE_BCC_PATH"]]
+    else:
+        folders = sys.path + [found for each in _SYSTEM_PACKAGES for found in sorted(glob(each))]
+    reason = "is not installed"
+    for folder in filter(os.path.isabs, folders):
+        if os.path.isfile(f"{folder}/bcc/libbcc.py"):
+            try:
+                return _import(f"{folder}/bcc/__init__.py")
+            except Exception as error:
+                reason = f"in {folder} does not load ({error})"
+                for name in [name for name in sys.modules if name.partition(".")[0] == "bcc"]:
+                    del sys.modules[name]
+                if exhaustion := as_exhaustion(error):
+                    raise exhaustion from None
+    raise XprobeError(Code.COLLECTOR_UNAVAILABLE, f"bcc {reason}.", [_INSTALL])
+
+
+def _import(path: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("bcc", path)
+    assert spec
+    assert spec.loader
+    module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
+    # It was written for the system's Python, and a newer one warns about its style.
+    with warnings.catch_warnings(action="ignore"):
+        spec.loader.exec_module(module)
+    return module
+
+
+def compile_programs(
+    files: Sequence[str], definitions: Mapping[str, int], machine: str = MACHINE
+) -> Any:
+    """A `bcc.BPF` with its maps created and none of its programs loaded."""
+    bcc, folder = load_bcc(), native_path("bpf")
+    source = b"".join((folder / name).read_bytes() for name in ("common.c", *files))
+    flags = [f"-I{folder}", f"-DXP_ARCH_{machine.upper()}", "-Wno-macro-redefined"]
+    flags += [f"-D{name}={value}" for name, value in definitions.items()]
+    with _environment("BCC_KERNEL_SOURCE", str(folder)), _explaining_failure():
+        module = bcc.BPF(text=source, cflags=flags, allow_rlimit=False)
+    # Its clean-up needs tracefs. Every descriptor is closed by xprobe, or by the kernel at exit.
+    atexit.unregister(module.cleanup)
+    return module
+
+
+def program_names(module: Any) -> list[str]:
+    """The names of the programs in what `compile_programs` returned."""
+    lib = load_bcc().lib
+    count = lib.bpf_num_functions(module.module)
+    return [lib.bpf_function_name(module.module, index).decode() for index in range(count)]
+
+
+def bcc_version() -> str:
+    """The release that bcc says it is. Some distributions leave that out."""
+    return str(getattr(load_bcc(), "__version__", "")) or "of an unknown release"
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    """Puts what libbcc prints about a failure into the error, and keeps it off the terminal."""
+    sys.stderr.flush()
+    saved, log = os.dup(2), memfd_create("bcc-log")
+    os.dup2(log, 2)
+    try:
+        yield
+    except Exception as error:
+        printed = os.pread(log, os.fstat(log).st_size, 0).decode(errors="replace")
+        raise compile_failure(bcc_version(), printed or str(error)) from None
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(log)
+
+
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        if before is not None:
+            os.environ[name] = before

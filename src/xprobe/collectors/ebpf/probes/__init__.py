@@ -1,0 +1,1 @@
+"""Resolves each kind of selector to the probes that record it."""

@@ -1,0 +1,186 @@
+"""Finds the functions that `uprobe:` selectors name in one binary."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.collectors.ebpf.probes.cuda_calls import is_meant
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice
+from xprobe.selectors import Selector
+from xprobe.target.binary.symbols import Symbol
+from xprobe.target.code.ifunc import implementations
+from xprobe.text import did_you_mean, listing
+
+MOST_FUNCTIONS = 10_000
+
+
+@dataclass
+class Function:
+    address: int
+    name: str
+    # Its names, less what marks a compiler's copy or an old version.
+    families: set[str]
+    size: int = 0
+    cold: list[Symbol] = field(default_factory=list)
+    symbols: list[str] = field(default_factory=list)
+    selectors: list[Selector] = field(default_factory=list)
+    is_behind_ifunc: bool = False
+    # An instruction inside a function, given by offset: it has no span.
+    is_interior: bool = False
+
+
+def find_functions(
+    binary: Binary, selectors: Sequence[Selector], warnings: list[Notice]
+) -> list[Function]:
+    """One for each address, however many names it has."""
+    found: dict[int, Function] = {}
+    for selector in selectors:
+        for function in _selected(binary, selector, warnings):
+            first = found.setdefault(function.address, function)
+            first.symbols = list(dict.fromkeys(first.symbols + function.symbols))
+            first.cold = first.cold or function.cold
+            if selector not in first.selectors:
+                first.selectors.append(selector)
+            # Under a glob, plain aliases such as __libc_malloc are not worth a word.
+            is_news = function.is_behind_ifunc and not function.name.startswith("_")
+            if not function.families <= first.families and (is_news or not selector.name.is_glob):
+                message = f"{function.name} is the same code as {first.name}, and is counted so."
+                warnings.append(Notice(code="SHARED_CODE", message=message, selector=selector.text))
+            first.families |= function.families
+    return list(found.values())
+
+
+def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Iterator[Function]:
+    if selector.offset is not None:
+        yield from _at_offset(binary, selector, selector.offset)
+        return
+    matches = [
+        match
+        for match in binary.symbols.select(selector)
+        if is_meant(selector, match[0].name.symbol, binary.image.path)
+    ]
+    if len(matches) > MOST_FUNCTIONS:
+        raise XprobeError(
+            Code.LIMIT_EXCEEDED,
+            f"{selector.text} matches {len(matches):,} functions; the limit is {MOST_FUNCTIONS:,}.",
+            ["Narrow the glob. `xprobe list --pid PID GLOB` shows what it matches."],
+        )
+    matches.sort(key=lambda match: _obscurity(match[0]))
+    for symbol, cold in matches:
+        name = selector.signature or symbol.name.name
+        family, symbols = symbol.name.qualified, [symbol.name.symbol + symbol.name.version]
+        if symbol.is_ifunc:
+            addresses = _behind_ifunc(binary, selector, symbol, warnings)
+            yield from (
+                Function(address, name, {family}, symbols=symbols, is_behind_ifunc=True)
+                for address in addresses
+            )
+        else:
+            yield Function(symbol.address, name, {family}, symbol.size, cold, symbols)
+    whole = {symbol.address: symbol.name for symbol, _ in matches if not symbol.name.is_variant}
+    if not selector.name.is_glob and len(whole) > len({each.name for each in whole.values()}):
+        warnings.append(_overloaded(selector, sorted(each.signature for each in whole.values())))
+
+
+def _obscurity(symbol: Symbol) -> tuple[bool, int, bool, str]:
+    """Of a function's aliases, the best known comes first and gives it its name."""
+    name = symbol.name
+    return name.is_variant, name.symbol.count("_"), symbol.is_weak, name.symbol
+
+
+def _overloaded(selector: Selector, signatures: list[str]) -> Notice:
+    return Notice(
+        code="SEVERAL_FUNCTIONS",
+        message=f"{selector.text} names {len(signatures)} functions, which are measured together: "
+        f"{listing(signatures, 3)}. Choose one with symbol=SIGNATURE or +0xOFFSET.",
+        selector=selector.text,
+        names=signatures,
+    )
+
+
+def _behind_ifunc(
+    binary: Binary, selector: Selector, symbol: Symbol, warnings: list[Notice]
+) -> list[int]:
+    addresses = implementations(binary.image, binary.code, symbol)
+    name = symbol.name.name
+    if not addresses:
+        error = XprobeError(
+            Code.UNSUPPORTED_PROBE_SITE,
+            f"{name} is an IFUNC whose code is not in {binary.image.label}, or cannot be found "
+            "there. Code in the vDSO takes no probes.",
+            ["Probe a function that calls it."],
+        )
+        if not selector.name.is_glob:
+            raise error
+        warnings.append(Notice.of(error, selector.text))
+    elif not selector.name.is_glob:
+        probed = "its implementation in use is" if len(addresses) == 1 else "all its variants are"
+        message = (
+            f"{name} is an IFUNC: {probed} probed. Calls by any other name that reach the same "
+            "code count too, as memmove's do for memcpy."
+        )
+        warnings.append(Notice(code="IFUNC", message=message, selector=selector.text))
+    return addresses
+
+
+def _at_offset(binary: Binary, selector: Selector, offset: int) -> Iterator[Function]:
+    address = binary.elf.address_at(offset)
+    part = None if address is None else binary.code.part_at(address)
+    if address is None or part is None:
+        return
+    named = binary.symbols.starting_at(address)
+    if any(not each.name.is_cold_part for each in named) or (
+        address == part.bounds.start
+        and not named
+        and part.rule_at(address) in (None, binary.code.arch.entry_rule)
+    ):
+        name = named[0].name.name if named else f"+{offset:#x}"
+        yield Function(address, name, {name}, symbols=[each.name.symbol for each in named])
+        return
+    start = f"+{binary.offset(part.bounds.start):#x}"
+    instructions = part.from_entry(part.bounds.start)
+    if not any(each.address == address and each.probeable for each in instructions):
+        raise XprobeError(
+            Code.UNSUPPORTED_PROBE_SITE,
+            f"+{offset:#x} is not the start of an instruction that can take a probe. A breakpoint "
+            "there would corrupt the target.",
+            [f"The code around it starts at {start}; `objdump -dF` prints file offsets."],
+        )
+    if selector.boundary != "begin":
+        raise XprobeError(
+            Code.UNSUPPORTED_PROBE_SITE,
+            f"+{offset:#x} is inside a function, so it has no return of its own.",
+            [f"Add :entry to record that instruction, or give the function's start, {start}."],
+        )
+    yield Function(address, f"+{offset:#x}", {f"+{offset:#x}"}, is_interior=True)
+
+
+def function_not_found(selector: Selector, binaries: Sequence[Binary]) -> XprobeError:
+    where = listing([each.image.label for each in binaries], 3)
+    if selector.offset is not None:
+        return XprobeError(
+            Code.SYMBOL_NOT_FOUND,
+            f"File offset {selector.offset:#x} is in no known function of {where}.",
+            ["Give a file offset, not an address: `objdump -dF` prints them."],
+            {"selector": selector.text},
+        )
+    wanted = selector.name.text
+    close = [name for each in binaries[:8] for name in each.symbols.suggestions(wanted)]
+    hints = did_you_mean(list(dict.fromkeys(close)))
+    if selector.signature and wanted.partition("(")[0] in close:
+        hints = ["That name exists with other arguments: `xprobe list` prints its signatures."]
+    if len(binaries) == 1 and binaries[0].symbols.is_stripped:
+        build_id = binaries[0].elf.build_id
+        hints.append(
+            "The binary is stripped, and no debug file was found for it"
+            + (f" (build id {build_id})" if build_id else "")
+            + ". Install its debug symbols, or use +0xFILE_OFFSET."
+        )
+    hints.append("An inlined function has no symbol. `xprobe list --pid PID GLOB` shows the rest.")
+    return XprobeError(
+        Code.SYMBOL_NOT_FOUND,
+        f"There is no function {wanted!r} in {where}.",
+        hints,
+        {"selector": selector.text, "suggestions": close},
+    )

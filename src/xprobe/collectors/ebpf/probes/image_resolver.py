@@ -1,0 +1,207 @@
+"""Resolves `uprobe:` and `usdt:` selectors against a target's images, as those come and go."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
+from xprobe.collectors.ebpf.probes.functions import function_points
+from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.remapping import refuse_if_code_will_move
+from xprobe.collectors.ebpf.probes.usdt import usdt_not_found, usdt_points
+from xprobe.collectors.protocol import Request
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.binary.file_names import names_of
+from xprobe.target.linux import MACHINE
+from xprobe.target.process.image_lookup import (
+    file_at,
+    is_named,
+    is_path,
+    not_mapped,
+    select_images,
+    unloaded_image,
+)
+from xprobe.target.process.images import Image, mapped_images
+from xprobe.target.process.process import Process
+from xprobe.target.process.start_up import mentioned_paths, start_up_images
+
+
+def _binary_of(selector: Selector) -> Pattern:
+    assert selector.binary
+    return selector.binary
+
+
+class ImageResolver:
+    def __init__(
+        self, request: Request, selectors: Sequence[Selector], warnings: list[Notice]
+    ) -> None:
+        self._request = request
+        self._selectors = selectors
+        self._warnings = warnings
+        # Holding an image keeps its file open, so that its inode is never another file's.
+        self._searched: dict[Selector, dict[tuple[int, int], Image]] = {s: {} for s in selectors}
+        # Of the process that was searched last.
+        self.mapped: list[Image] = []
+        binaries = dict.fromkeys(map(_binary_of, selectors))
+        # Any number of files may have such a name, and a process may come to map any of them.
+        self.named_binaries = [each for each in binaries if not is_path(each)]
+        # Those of them for which the targets had not mapped every file at the start.
+        self.unseen_binaries: list[Pattern] = []
+        # The names of the files that were seen to be loaded without their probes.
+        self.missed: set[str] = set()
+        self._resolved: set[Selector] = set()
+        self._failures: dict[Selector, XprobeError] = {}
+        self._not_loaded: dict[tuple[int, int], Selector] = {}
+
+    def first_points(self) -> list[Point]:
+        """Raises for a selector that can never resolve."""
+        if not self._selectors:
+            return []
+        request = self._request
+        points = self._search(request.process, strict=True)
+        for process in request.processes[1:]:
+            with suppress(XprobeError):  # it has ended
+                points += self._search(process, strict=False)
+        may_load_more = self._request.launched or self._request.wait_for_binary
+        for selector in self._selectors:
+            was_found = self._searched[selector] and not _binary_of(selector).is_glob
+            if selector not in self._resolved and (was_found or not may_load_more):
+                raise self.failure(selector)
+        unseen = [each for each in self._selectors if self._may_mean_unseen_file(each)]
+        self.unseen_binaries = [_binary_of(each) for each in unseen]
+        return points + (self._foreseen_points(unseen) if request.launched else [])
+
+    def new_points(self, process: Process) -> list[Point]:
+        return self._search(process, strict=False) if self._selectors else []
+
+    def points_of_program(self, process: Process, path: str) -> list[Point]:
+        """The new points in the file that a process is about to exec."""
+        if not (file := file_at(process, path)):
+            return []
+        named = [each for each in self._selectors if is_named(file, _binary_of(each))]
+        return self._points_beforehand(file, named)
+
+    def searched(self) -> list[Image]:
+        return [image for images in self._searched.values() for image in images.values()]
+
+    def unresolved(self) -> list[Selector]:
+        return [selector for selector in self._selectors if selector not in self._resolved]
+
+    def never_loaded(self, selector: Selector) -> bool:
+        return selector in self._not_loaded.values()
+
+    def failure(self, selector: Selector) -> XprobeError:
+        if selector in self._failures:
+            return self._failures[selector]
+        binaries = [Binary(image) for image in self._searched[selector].values()]
+        missed = [
+            name for name in self.missed if any(map(_binary_of(selector).matches, names_of(name)))
+        ]
+        if missed and not binaries:
+            return XprobeError(
+                Code.BINARY_NOT_MAPPED,
+                f"{min(missed)} was loaded, but its process ended before xprobe could probe it.",
+                ["Name the binary by its path, so that it is probed beforehand."],
+            )
+        if not binaries:
+            request = self._request
+            has_waited = request.launched or request.wait_for_binary
+            return not_mapped(request.process, self.mapped, _binary_of(selector), has_waited)
+        not_found = usdt_not_found if selector.kind == "usdt" else function_not_found
+        return not_found(selector, binaries)
+
+    def _may_mean_unseen_file(self, selector: Selector) -> bool:
+        binary = _binary_of(selector)
+        is_mapped = any(image.mappings for image in self._searched[selector].values())
+        return not is_path(binary) and (binary.is_glob or not is_mapped)
+
+    def _foreseen_points(self, selectors: list[Selector]) -> list[Point]:
+        """The points in the files that a launched command is likely to map."""
+        process = self._request.process
+        wanted: dict[tuple[int, int], tuple[Image, list[Selector]]] = {}
+        at_start_up = start_up_images(process) if selectors else []
+        for selector in selectors:
+            binary = _binary_of(selector)
+            files = [each for each in select_images(at_start_up, binary) if not each.mappings]
+            if not files and not binary.is_glob and selector not in self._resolved:
+                mentioned = (file_at(process, p) for p in mentioned_paths(process, binary.text))
+                files = [
+                    *islice((each for each in mentioned if each and is_named(each, binary)), 1)
+                ]
+                self._not_loaded |= {each.identity: selector for each in files}
+            for file in files:
+                wanted.setdefault(file.identity, (file, []))[1].append(selector)
+        return [point for each in wanted.values() for point in self._points_beforehand(*each)]
+
+    def _points_beforehand(self, file: Image, selectors: list[Selector]) -> list[Point]:
+        """A file that is not mapped may never be, so whatever is wrong with it is no failure."""
+        selectors = [each for each in selectors if file.identity not in self._searched[each]]
+        if not selectors or file.elf.machine != MACHINE:
+            return []
+        try:
+            points = self._points_in(Binary(file), selectors)
+        except XprobeError:
+            return []
+        for selector in selectors:
+            self._searched[selector][file.identity] = file
+        self._resolved.update(selector for point in points for selector in point.selectors)
+        return points
+
+    def _search(self, process: Process, strict: bool) -> list[Point]:
+        if not (mapped := mapped_images(process)) and not strict:
+            return []
+        self.mapped = mapped
+        wanted: dict[tuple[int, int], tuple[Image, list[Selector]]] = {}
+        for selector in self._selectors:
+            images = select_images(self.mapped, _binary_of(selector))
+            # Probes go on the file, so they can be in place before it is loaded.
+            if strict and not images and (file := unloaded_image(process, _binary_of(selector))):
+                images = [file]
+                self._not_loaded[file.identity] = selector
+            for image in images:
+                if self._is_new(selector, image, strict):
+                    wanted.setdefault(image.identity, (image, []))[1].append(selector)
+        points = []
+        for image, selectors in wanted.values():
+            try:
+                points += self._points_in(Binary(image), selectors)
+            except XprobeError as error:
+                self._note(error, selectors, strict)
+        self._resolved.update(selector for point in points for selector in point.selectors)
+        return points
+
+    def _is_new(self, selector: Selector, image: Image, strict: bool) -> bool:
+        try:
+            is_new = image.identity not in self._searched[selector]
+            if is_new and image.elf.machine != MACHINE:
+                message = f"{image.label} is for {image.elf.machine}, and this host is {MACHINE}."
+                raise XprobeError(Code.UNSUPPORTED_BINARY, message)
+        except XprobeError as error:
+            # A JIT's code cache is an executable file too, and `*` does not mean it.
+            if not _binary_of(selector).is_glob:
+                self._note(error, [selector], strict)
+            elif error.code == Code.PERMISSION_DENIED:
+                self._note(error, [selector], strict=False)
+            return False
+        if image.mappings:
+            self._not_loaded.pop(image.identity, None)
+        self._searched[selector].setdefault(image.identity, image)
+        return is_new
+
+    def _points_in(self, binary: Binary, selectors: list[Selector]) -> list[Point]:
+        functions = [each for each in selectors if each.kind == "function"]
+        points = function_points(binary, functions, self._request, self._warnings)
+        points += usdt_points(binary, [each for each in selectors if each.kind == "usdt"])
+        if points:
+            refuse_if_code_will_move(binary, self._request)
+        return points
+
+    def _note(self, error: XprobeError, selectors: list[Selector], strict: bool) -> None:
+        if strict or error.code == Code.TARGET_EXITED:
+            raise error
+        for selector in selectors:
+            self._failures[selector] = error
+            self._warnings.append(Notice.of(error, selector.text))

@@ -1,0 +1,108 @@
+"""Resolves `python:gil`, and `python:gc` in an interpreter that has USDT probes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.collectors.ebpf.probes.calibration import cost_class_at
+from xprobe.collectors.ebpf.probes.points import Point, UprobeSite, Value
+from xprobe.collectors.loading import is_starting
+from xprobe.collectors.protocol import Request
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Probe
+from xprobe.selectors import Selector
+from xprobe.target.process.images import mapped_images
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.python import Interpreter, find_interpreter, require_interpreter
+
+# The offset of PyThreadState.thread_id, by minor version.
+_THREAD_FIELDS = {9: 176, 10: 176, 11: 152, 12: 136, 13: 152, 14: 152, 15: 176}
+
+
+def runs_python(process: Process) -> bool:
+    """Not yet, while its libpython is still to be loaded."""
+    with suppress(XprobeError):
+        interpreter = find_interpreter(process)
+        return interpreter is not None and (interpreter.is_loaded or not is_starting(process))
+    return False
+
+
+def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[Point]:
+    binary, sites = Binary(interpreter.image), []
+    for site in interpreter.gc_sites():
+        argument = site.arguments(binary.elf, binary.symbols.variable)[0]
+        sites.append(
+            UprobeSite(
+                binary.offset(site.address),
+                XP.SITE_ENTRY if site.name == "gc__start" else XP.SITE_EXIT,
+                ((argument.operand, argument.size),),
+                semaphore_offset=(site.semaphore and binary.elf.file_offset(site.semaphore)) or 0,
+                cost_class=cost_class_at(binary.elf, site.address),
+            )
+        )
+    if not sites:
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            "Its Python lacks the USDT probes by which the other processes' collections are timed.",
+            ["Record it by itself."],
+        )
+    attrs: dict[str, object] = {"generation": Value(0, 4, null_if=1)}
+    return [
+        Point(
+            Probe(kind="gc", name="gc", binary=interpreter.image.label),
+            list(selectors),
+            attrs=attrs,
+            end_attrs=attrs | {"collected": Value(8, 8, null_if=2)},
+            file=binary.elf,
+            sites=sites,
+        )
+    ]
+
+
+class Gil:
+    """A launched command may load its interpreter later, or exec another."""
+
+    def __init__(self, request: Request, selectors: Sequence[Selector]) -> None:
+        holder = {"holder": Value(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
+        self.point = Point(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
+        self.failure: XprobeError | None = None
+        self._has_been_found = False
+        if not request.launched:
+            pythons = (each for each in request.processes[1:] if runs_python(each))
+            self._interpreter(next(pythons, request.process))
+
+    def locate(self, process: Process, place: Any) -> XprobeError | None:
+        """Fills a `struct xp_member`. Returns why it cannot, for a process that runs Python."""
+        # Twice, since a running process may load its interpreter between failing and being judged.
+        return self._try_to_locate(process, place) and self._try_to_locate(process, place)
+
+    def _try_to_locate(self, process: Process, place: Any) -> XprobeError | None:
+        try:
+            interpreter = self._interpreter(process)
+        except XprobeError as error:
+            if error.exit_status != 3 and not self._has_been_found:
+                self.failure = error
+            return error if runs_python(process) else None
+        runtime = interpreter.runtime()
+        if runtime.start == place.runtime:
+            return None
+        with suppress(XprobeError):
+            namespace = process.pid_namespace()
+            place.runtime_bytes = place.address = 0
+            place.namespace_device, place.namespace_inode = namespace.kernel_device, namespace.inode
+            place.thread_field, place.slot = _THREAD_FIELDS[interpreter.minor], self.point.slot
+            place.runtime, place.runtime_bytes = runtime.start, len(runtime)
+            self._has_been_found, self.failure = True, None
+        return None
+
+    def _interpreter(self, process: Process) -> Interpreter:
+        interpreter = require_interpreter(process)
+        if any("ld-musl" in each.path for each in mapped_images(process)):
+            raise XprobeError(
+                Code.COLLECTOR_UNAVAILABLE,
+                "python:gil needs glibc: musl's waits cannot be told from those for other locks.",
+                ["Use a build of Python for glibc, or time syscall:futex."],
+            )
+        return interpreter

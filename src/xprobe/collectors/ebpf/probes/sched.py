@@ -1,0 +1,23 @@
+"""Resolves `sched:` selectors."""
+
+from collections.abc import Sequence
+
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.probes.points import Point, Value
+from xprobe.events import Probe
+from xprobe.selectors import Selector
+
+_WAKER = Value(4, 4, XP.HOLE_UNSIGNED, null_if=1)
+_SPANS: dict[str, tuple[int, dict[str, object]]] = {
+    "off_cpu": (XP.SLOT_OFF_CPU, {"asleep": Value(0, 4, XP.HOLE_BOOLEAN), "waker": _WAKER}),
+    "run_queue": (XP.SLOT_RUN_QUEUE, {"after": Value(8, 16, XP.HOLE_CHARS)}),
+    "page_fault": (XP.SLOT_PAGE_FAULT, {"major": Value(0, 4, XP.HOLE_BOOLEAN)}),
+}
+
+
+def sched_points(selectors: Sequence[Selector]) -> list[Point]:
+    return [
+        Point(Probe(kind="sched", name=name), selecting, slot, end_attrs=attrs)
+        for name, (slot, attrs) in _SPANS.items()
+        if (selecting := [each for each in selectors if each.name.matches(name)])
+    ]

@@ -1,0 +1,1 @@
+"""Keeps uprobes in the recorded processes as they start, load code and end."""

@@ -1,0 +1,40 @@
+"""Records `cpu:sample`: perf takes the samples, and xprobe names their frames.
+
+Each method imports what it needs, because every command that records loads every collector.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.collectors.sampling import sampler_listing
+from xprobe.errors import XprobeError
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.process.process import Process
+
+
+class CpuSampler(Collector):
+    def claims(self, selector: Selector) -> bool:
+        return (selector.kind, selector.variant) == ("sample", "cpu")
+
+    def resolve(self, request: Request) -> Session:
+        from xprobe.collectors.perf.session import PerfSession
+
+        return PerfSession(request)
+
+    def takes_many(self, request: Request) -> bool:
+        return True
+
+    def checks(self, process: Process | None) -> Iterable[Check]:
+        from xprobe.collectors.perf.host import check
+
+        return [check(process)]
+
+    def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing]:
+        return sampler_listing("cpu", pattern)
+
+    def overview(self) -> Sequence[str]:
+        return ["cpu:sample"]
+
+    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+        return self.overview()

@@ -1,0 +1,98 @@
+"""Names the frames of one binary, from the same tables in which `uprobe:` looks functions up."""
+
+import os
+import struct
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from xprobe.collectors.perf.call_frames import X86_SP, CallFrames, Step
+from xprobe.events import Frame
+from xprobe.selectors import quote
+from xprobe.target.binary.elf import Elf
+from xprobe.target.binary.names import FunctionName
+from xprobe.target.binary.symbols import Symbols
+from xprobe.target.code.arch import architecture
+from xprobe.text import decode
+
+_SYMBOL_BYTES, _ADDRESS_AT, _FUNCTION, _WEAK = 24, 8, 2, 2
+# What a thread begins with. Whatever called these is of no interest.
+_ROOTS = frozenset(
+    {"main", "_start", "__libc_start_main", "__libc_start_call_main", "start_thread"}
+    | {"runtime.goexit", "runtime.goexit.abi0", "runtime.mstart.abi0", "runtime.mcall"}
+)
+# A stripped glibc has no names for two of those, but each lies just before one that it exports.
+_AFTER_ROOTS = frozenset({"__libc_start_main", "pthread_create"})
+
+
+class Place(NamedTuple):
+    """An instruction."""
+
+    frame: Frame
+    step: Step | None = None
+    is_root: bool = False
+
+
+class _SymbolsByAddress(Symbols):
+    def names_at(self, address: int) -> list[FunctionName]:
+        """The best known of a function's aliases first."""
+        found = sorted(
+            self._aliases(struct.pack("<Q", address)),
+            key=lambda each: (each[0].symbol.count("_"), each[1], each[0].symbol),
+        )
+        return [name for name, _ in found]
+
+    def _aliases(self, address: bytes) -> Iterator[tuple[FunctionName, bool]]:
+        """Searching the bytes takes milliseconds where parsing them all takes seconds."""
+        for table in self._tables:
+            hit = -1
+            while (hit := table.entries.find(address, hit + 1)) >= 0:
+                if hit % _SYMBOL_BYTES != _ADDRESS_AT:
+                    continue
+                at, info = struct.unpack_from("<IB", table.entries, hit - _ADDRESS_AT)
+                name = decode(table.names[at : table.names.find(b"\0", at)]).partition("@")[0]
+                if name and info & 15 == _FUNCTION:
+                    yield FunctionName(name), info >> 4 == _WEAK
+
+
+class NativeNames:
+    def __init__(self, elf: Elf, debug: Elf | None, can_be_probed: bool = True) -> None:
+        self._elf, self._can_be_probed = elf, can_be_probed
+        self._symbols, self._frames = _SymbolsByAddress(elf, debug), CallFrames(elf)
+        self._function = cache(self._name_function)
+
+    def place(self, file_offset: int) -> Place:
+        unknown = Frame(kind="native", file=self._elf.label)
+        if (address := self._elf.address_at(file_offset)) is None:
+            return Place(unknown)
+        if self._elf.is_plt(address):
+            return Place(unknown.model_copy(update={"name": "[plt]"}), Step(X86_SP, 8))
+        bounds, step = self._frames.around(address) or (self._symbols.bounds_around(address), None)
+        if bounds is None:
+            return Place(unknown)
+        frame, is_root = self._function(bounds)
+        return Place(frame, step, is_root or bool(step and step.has_no_caller))
+
+    def _name_function(self, bounds: range) -> tuple[Frame, bool]:
+        label, names = self._elf.label, self._symbols.names_at(bounds.start)
+        if names:
+            # A function's cold part is timed with the rest of it.
+            name = FunctionName(names[0].symbol.partition(".cold")[0]).name
+            field: str | None = quote(name)
+            is_root = name in _ROOTS
+        else:
+            offset = self._elf.file_offset(bounds.start) or 0
+            name = f"{os.path.basename(label)}+{offset:#x}"
+            field = f"+{offset:#x}" if self._is_entry(bounds.start) else None
+            following = self._symbols.names_at(-(-bounds.stop // 16) * 16)
+            is_root = any(each.symbol in _AFTER_ROOTS for each in following)
+        selector = f"uprobe:{quote(label)}:{field}" if field and self._can_be_probed else None
+        frame = Frame(
+            name=name, kind="native", file=label, selector=selector, unnamed=not names or None
+        )
+        return frame, is_root
+
+    def _is_entry(self, address: int) -> bool:
+        """A cold part begins with its function's frame already made."""
+        found = self._frames.around(address)
+        return found is not None and found[1][:2] == architecture(self._elf.machine).entry_rule

@@ -1,0 +1,41 @@
+"""Records `python:sample` through py-spy.
+
+Each method imports what it needs, because every command that records loads every collector.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.collectors.sampling import sampler_listing
+from xprobe.errors import XprobeError
+from xprobe.selectors import Pattern, Selector
+from xprobe.target.process.process import Process
+
+
+class PythonSampler(Collector):
+    def claims(self, selector: Selector) -> bool:
+        return (selector.kind, selector.variant) == ("sample", "python")
+
+    def resolve(self, request: Request) -> Session:
+        from xprobe.collectors.pyspy.session import PySpySession
+
+        return PySpySession(request)
+
+    def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
+        from xprobe.target.runtimes.python import python_version
+
+        return bool(python_version(process))
+
+    def checks(self, process: Process | None) -> Iterable[Check]:
+        from xprobe.collectors.pyspy.host import check
+
+        return [check(process)]
+
+    def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing]:
+        from xprobe.target.runtimes.python import python_version
+
+        with suppress(XprobeError):
+            if (listed := sampler_listing("python", pattern)) and python_version(process):
+                return listed
+        return ()

@@ -1,1 +1,0 @@
-"""`cpu:sample`. perf records; xprobe reads its stream and names the frames."""

@@ -1,1 +1,0 @@
-"""`python:sample`, through py-spy."""
