@@ -94,6 +94,6 @@ _torch: build
 # Rewrite schemas/ from the models.
 schemas:
     mkdir -p schemas
-    for name in $({{ bin }}/python -c 'from xprobe.cli.schema import schemas; print(*schemas())'); do \
+    for name in $({{ bin }}/python -c 'from xprobe.cli.commands.schema import schemas; print(*schemas())'); do \
         {{ bin }}/xprobe schema "$name" > "schemas/$name.json"; \
     done

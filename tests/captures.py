@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from xprobe.analysis.check import BadLines, check
 from xprobe.analysis.measure import Question, measure
-from xprobe.capture.reader import read_captures
+from xprobe.capture.reading.reader import read_captures
 from xprobe.selectors import Query, parse_selector
 
 HEADER = {"kind": "header", "schema_version": 1}

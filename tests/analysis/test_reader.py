@@ -7,7 +7,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xprobe.capture.records import LONGEST_LINE
+from xprobe.capture.reading.records import LONGEST_LINE
 from xprobe.errors import XprobeError
 from xprobe.events import Event
 

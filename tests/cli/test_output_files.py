@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from xprobe.capture.claims import claim, claim_unused
+from xprobe.capture.writing.claims import claim, claim_unused
 
 from captures import spans, whole
 from support import PIPE, Tracer, records, warning, xprobe

@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from xprobe.cli.schema import schemas
+from xprobe.cli.commands.schema import schemas
 
 from captures import span, whole
 from support import records, xprobe

@@ -14,7 +14,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from xprobe.cli.schema import schemas
+from xprobe.cli.commands.schema import schemas
 
 from captures import span, whole
 from stand_in import StandIn

@@ -9,9 +9,9 @@ import pytest
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event
-from xprobe.recording.blocked_threads import BlockedThreads
 from xprobe.recording.options import Options
-from xprobe.recording.spikes import Spikes
+from xprobe.recording.pipeline.blocked_threads import BlockedThreads
+from xprobe.recording.pipeline.spikes import Spikes
 from xprobe.selectors import Query, parse_selector
 from xprobe.target.process.process import Process
 

@@ -24,7 +24,7 @@ from fuzz.samples import CAPTURE, KINETO
 from xprobe.analysis.check import BadLines, check
 from xprobe.analysis.measure import Question, measure
 from xprobe.capture.database import EVENT_COLUMNS
-from xprobe.capture.records import BadLine, parse_record
+from xprobe.capture.reading.records import BadLine, parse_record
 from xprobe.errors import XprobeError
 from xprobe.render.exports import chrome as chrome_export
 from xprobe.render.exports import parquet as parquet_export

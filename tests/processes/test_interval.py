@@ -7,10 +7,10 @@ from collections import defaultdict
 import pytest
 
 from xprobe.events import Event
-from xprobe.recording.cutoff import Cutoff
-from xprobe.recording.interval import Interval, IntervalGate
 from xprobe.recording.options import Options
-from xprobe.recording.sink import CollectorSink, Totals
+from xprobe.recording.pipeline.cutoff import Cutoff
+from xprobe.recording.pipeline.interval import Interval, IntervalGate
+from xprobe.recording.pipeline.sink import CollectorSink, Totals
 from xprobe.selectors import Query, parse_selector
 
 from captures import FOOTER, HEADER, event, jsonl, measure_bytes

@@ -16,11 +16,12 @@ from xprobe.collectors.pyspy.relay import MOST_WAITING, Taken
 from xprobe.collectors.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
 from xprobe.events import Bucket, Event, Frame, Notice, Summary
-from xprobe.recording import backlog, each_process, spikes
-from xprobe.recording.gate import Gate
 from xprobe.recording.options import Options
-from xprobe.recording.window_gate import WindowGate
-from xprobe.recording.windows import Schedule, parse_windows
+from xprobe.recording.pipeline import backlog, spikes
+from xprobe.recording.pipeline.gate import Gate
+from xprobe.recording.pipeline.window_gate import WindowGate
+from xprobe.recording.pipeline.windows import Schedule, parse_windows
+from xprobe.recording.processes import each_process
 from xprobe.selectors import Query, parse_selector
 from xprobe.target.linux import read_status, trim_heap
 from xprobe.target.process.process import Process

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from xprobe.errors import XprobeError
-from xprobe.recording.windows import Schedule, parse_windows
+from xprobe.recording.pipeline.windows import Schedule, parse_windows
 
 from support import TARGETS, events, records, selecting, wait_until, warning, xprobe
 

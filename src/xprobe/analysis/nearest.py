@@ -6,7 +6,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from xprobe.capture.database import Database, fetch_rows
-from xprobe.capture.outputs import SCRATCH_LABEL, writing
+from xprobe.capture.writing.outputs import SCRATCH_LABEL, writing
 
 # A lane, a number in it, and a time.
 _Row = tuple[int, int, int]

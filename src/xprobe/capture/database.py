@@ -15,7 +15,7 @@ import duckdb
 from pydantic_core import to_json
 
 from xprobe import quick_exit
-from xprobe.capture.outputs import SCRATCH_LABEL, writing
+from xprobe.capture.writing.outputs import SCRATCH_LABEL, writing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Int64, UInt64
 from xprobe.exhaustion import address_space_left, out_of_memory, require_free_descriptors

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pydantic_core import to_json
 
-from xprobe.capture.records import parse_record
+from xprobe.capture.reading.records import parse_record
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import Header, Model, Notice

@@ -10,7 +10,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from xprobe.cli import (
+from xprobe.cli import print_version
+from xprobe.cli.commands import (
     check,
     demo,
     diff,
@@ -20,7 +21,6 @@ from xprobe.cli import (
     export,
     list_selectors,
     measure,
-    print_version,
     query,
     schema,
     trace,

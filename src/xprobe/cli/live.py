@@ -6,18 +6,18 @@ from types import TracebackType
 from typing import Self
 
 from xprobe import quick_exit
-from xprobe.capture.claims import Claim, claim
-from xprobe.capture.outputs import is_stream
-from xprobe.capture.writer import CaptureWriter
+from xprobe.capture.writing.claims import Claim, claim
+from xprobe.capture.writing.outputs import is_stream
+from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.cli import STARTED_NS
 from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Notice
-from xprobe.recording.identity import output_path
-from xprobe.recording.launch import Command, original_environment
 from xprobe.recording.options import Options
 from xprobe.recording.plan import launch_environment
+from xprobe.recording.processes.identity import output_path
+from xprobe.recording.processes.launch import Command, original_environment
 from xprobe.recording.recorder import Recording, record
 from xprobe.render.status import RecordingStatus
 from xprobe.target.process.process import Process

@@ -11,11 +11,11 @@ from xprobe import quick_exit
 from xprobe.analysis.aggregates import measure_summaries, under_row_names
 from xprobe.analysis.measure import Question, measure
 from xprobe.analysis.results import MeasureResult
-from xprobe.capture.claims import claim_unused
-from xprobe.capture.outputs import SCRATCH_LABEL, scratch_file
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
-from xprobe.capture.writer import CaptureWriter
+from xprobe.capture.writing.claims import claim_unused
+from xprobe.capture.writing.outputs import SCRATCH_LABEL, scratch_file
+from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.cli.live import Live
 from xprobe.collectors.bounded import merge_summaries
 from xprobe.errors import Code, XprobeError

@@ -14,7 +14,7 @@ from xprobe.errors import XprobeError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from xprobe.capture.jsonl import OnBadLine
+    from xprobe.capture.reading.jsonl import OnBadLine
     from xprobe.capture.store import Capture
     from xprobe.events import Notice
     from xprobe.results import Result
@@ -41,7 +41,7 @@ class Output:
         self, paths: Sequence[str], on_bad_line: "OnBadLine | None"
     ) -> "AbstractContextManager[Capture]":
         """Reads captures. Print after the `with` block: a progress bar runs until its end."""
-        from xprobe.capture.reader import read_captures
+        from xprobe.capture.reading.reader import read_captures
         from xprobe.render.progress import query_progress
 
         watch = partial(query_progress, self.stderr) if self.is_live else nullcontext
@@ -55,7 +55,7 @@ class Output:
         verdict: XprobeError | None = None,
     ) -> int:
         """With a verdict, the whole result is printed and the command fails."""
-        from xprobe.capture.outputs import writing
+        from xprobe.capture.writing.outputs import writing
         from xprobe.events import Headline
         from xprobe.render.terminal import make_console, print_error, print_warnings
 

@@ -9,7 +9,7 @@ from xprobe.analysis.limits import Limit, judge
 from xprobe.analysis.measure import Question
 from xprobe.analysis.policies import parse_policy
 from xprobe.analysis.results import Key, MeasureResult
-from xprobe.capture.jsonl import OnBadLine
+from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.output import Output
 from xprobe.errors import usage_error

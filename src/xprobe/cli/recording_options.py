@@ -8,7 +8,7 @@ from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.collectors.protocol import DEFAULT_FREQUENCY_HZ, PythonOptions
 from xprobe.errors import usage_error
 from xprobe.recording.options import Options
-from xprobe.recording.windows import parse_windows
+from xprobe.recording.pipeline.windows import parse_windows
 from xprobe.selectors import Query
 from xprobe.selectors.linear_regex import LinearRegex, Unsupported
 from xprobe.selectors.regexes import compile_regex

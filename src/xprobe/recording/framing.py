@@ -7,11 +7,11 @@ from pathlib import Path
 
 from xprobe.collectors.clock import clock_pair, host_monotonic_ns
 from xprobe.events import Footer, Header, Notice, Pair, Probe, Window
-from xprobe.recording.family import Family
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, clock_error_of
+from xprobe.recording.pipeline.sink import Totals
 from xprobe.recording.plan import Plan
-from xprobe.recording.sink import Totals
+from xprobe.recording.processes.family import Family
 from xprobe.text import valid_unicode
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from xprobe.collectors.protocol import DEFAULT_FREQUENCY_HZ, PythonOptions
-from xprobe.recording.windows import Cycle
+from xprobe.recording.pipeline.windows import Cycle
 from xprobe.selectors import Query
 
 

@@ -10,11 +10,11 @@ from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Injection, Missed, Notice, Probe
 from xprobe.missed import OTHER_PROCESSES, MissedLog
-from xprobe.recording.each_process import EachProcess
-from xprobe.recording.family import Family
-from xprobe.recording.interval import Interval
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import injection_of
+from xprobe.recording.pipeline.interval import Interval
+from xprobe.recording.processes.each_process import EachProcess
+from xprobe.recording.processes.family import Family
 from xprobe.recording.selection import choose_selectors, joins_overview
 from xprobe.recording.selection import launch_environment as launch_environment
 from xprobe.selectors import Selector

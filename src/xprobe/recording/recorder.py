@@ -8,20 +8,20 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from xprobe.capture.writer import CaptureWriter
+from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.protocol import NeverReached
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Missed, Notice, Summary
 from xprobe.missed import total_ns
-from xprobe.recording.family import Family
-from xprobe.recording.follower import Follower
 from xprobe.recording.framing import make_footer, make_header
-from xprobe.recording.launch import Command
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, summaries_of
-from xprobe.recording.pipeline import Pipeline
+from xprobe.recording.pipeline.pipeline import Pipeline
 from xprobe.recording.plan import Plan
+from xprobe.recording.processes.family import Family
+from xprobe.recording.processes.follower import Follower
+from xprobe.recording.processes.launch import Command
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import trim_heap
 from xprobe.target.process.process import Process

@@ -12,9 +12,9 @@ from xprobe.capture.embedded import embedded_sources
 from xprobe.capture.importers.chrome_text import TraceText, salvaged_traces
 from xprobe.capture.importers.gaps import starts_far_from_zero, zero_timestamps
 from xprobe.capture.importers.protocol import Importer
-from xprobe.capture.jsonl import OnBadLine
-from xprobe.capture.plain_text import PlainFile, spooled
-from xprobe.capture.records import LONGEST_LINE
+from xprobe.capture.reading.jsonl import OnBadLine
+from xprobe.capture.reading.plain_text import PlainFile, spooled
+from xprobe.capture.reading.records import LONGEST_LINE
 from xprobe.capture.source import Source
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture, Part

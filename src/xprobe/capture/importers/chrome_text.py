@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from xprobe.capture.jsonl import OnBadLine
-from xprobe.capture.plain_text import PlainFile
-from xprobe.capture.records import LONGEST_LINE, BadLine
+from xprobe.capture.reading.jsonl import OnBadLine
+from xprobe.capture.reading.plain_text import PlainFile
+from xprobe.capture.reading.records import LONGEST_LINE, BadLine
 from xprobe.text import valid_throughout
 
 _BATCH = 10_000

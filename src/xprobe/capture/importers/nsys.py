@@ -14,8 +14,8 @@ from typing import Any
 
 from xprobe.capture.importers.gaps import not_imported, several_joined, zero_timestamps
 from xprobe.capture.importers.protocol import Importer, span_events
-from xprobe.capture.jsonl import OnBadLine
-from xprobe.capture.plain_text import PlainFile
+from xprobe.capture.reading.jsonl import OnBadLine
+from xprobe.capture.reading.plain_text import PlainFile
 from xprobe.capture.store import Capture
 from xprobe.events import Event, Footer, Header, Model, Notice, ThreadRecord
 from xprobe.target.binary.names import cuda_call_name

@@ -8,8 +8,8 @@ from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS
 from xprobe.capture.embedded import embedded_sources
 from xprobe.capture.importers.gaps import several_joined, starts_far_from_zero, zero_timestamps
 from xprobe.capture.importers.protocol import Importer
-from xprobe.capture.jsonl import OnBadLine
-from xprobe.capture.plain_text import PlainFile
+from xprobe.capture.reading.jsonl import OnBadLine
+from xprobe.capture.reading.plain_text import PlainFile
 from xprobe.capture.source import Source
 from xprobe.capture.store import IS_EVENT, Capture
 

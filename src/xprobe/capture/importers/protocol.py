@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from xprobe.capture.importers.gaps import starts_far_from_zero, zero_timestamps
-from xprobe.capture.jsonl import OnBadLine, read_jsonl
-from xprobe.capture.plain_text import PlainFile, spooled
+from xprobe.capture.reading.jsonl import OnBadLine, read_jsonl
+from xprobe.capture.reading.plain_text import PlainFile, spooled
 from xprobe.capture.store import Capture
 from xprobe.events import Event, Footer, Header, Model
 

@@ -6,8 +6,8 @@ import duckdb
 from pydantic import ValidationError
 
 from xprobe.capture.database import first_line
-from xprobe.capture.jsonl import OnBadLine
-from xprobe.capture.plain_text import PlainFile
+from xprobe.capture.reading.jsonl import OnBadLine
+from xprobe.capture.reading.plain_text import PlainFile
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, first_fault

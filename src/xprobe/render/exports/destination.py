@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from xprobe import quick_exit
-from xprobe.capture.claims import InUse, locked, replaced
-from xprobe.capture.outputs import follow_link, is_stream, writing
-from xprobe.capture.writer import CaptureWriter
+from xprobe.capture.writing.claims import InUse, locked, replaced
+from xprobe.capture.writing.outputs import follow_link, is_stream, writing
+from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 

@@ -6,7 +6,7 @@ from functools import partial
 from xprobe.capture.database import EVENT_COLUMNS
 from xprobe.capture.embedded import embed
 from xprobe.capture.importers.parquet import METADATA_KEY
-from xprobe.capture.plain_text import CHUNK
+from xprobe.capture.reading.plain_text import CHUNK
 from xprobe.capture.store import Capture
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from xprobe.capture.plain_text import unreadable
+from xprobe.capture.reading.plain_text import unreadable
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.text import listing, valid_unicode

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from xprobe.capture.database import Database, open_database
-from xprobe.capture.folders import files_of
 from xprobe.capture.importers.registry import import_file
-from xprobe.capture.jsonl import OnBadLine, is_jsonl, read_jsonl
-from xprobe.capture.plain_text import open_plain
+from xprobe.capture.reading.folders import files_of
+from xprobe.capture.reading.jsonl import OnBadLine, is_jsonl, read_jsonl
+from xprobe.capture.reading.plain_text import open_plain
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 

@@ -65,7 +65,7 @@ def schema(
     non_interactive: flags.NonInteractive = False,
 ) -> None:
     """Print the JSON Schema of a capture's lines or of a result; with no NAME, all of them."""
-    from xprobe.capture.outputs import writing
+    from xprobe.capture.writing.outputs import writing
     from xprobe.events import SCHEMA_VERSION
 
     flags.refuse_command(context)

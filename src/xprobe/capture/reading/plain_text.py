@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from xprobe.capture.outputs import SCRATCH_LABEL, scratch_file, write_all
+from xprobe.capture.writing.outputs import SCRATCH_LABEL, scratch_file, write_all
 from xprobe.errors import Code, XprobeError
 from xprobe.text import valid_unicode
 

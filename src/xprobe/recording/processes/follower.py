@@ -5,9 +5,9 @@ import time
 
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
-from xprobe.recording.family import Family, Member
-from xprobe.recording.launch import Command
 from xprobe.recording.plan import Plan
+from xprobe.recording.processes.family import Family, Member
+from xprobe.recording.processes.launch import Command
 
 _SURVEY_S = 0.015
 # A large family must not take the time that draining needs.

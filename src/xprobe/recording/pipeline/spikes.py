@@ -11,9 +11,9 @@ from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.events import HOST_CLOCK, ContextRecord, Event, Notice, StackRecord
-from xprobe.recording.backlog import MOST_BYTES, Backlog, Block
-from xprobe.recording.gate import Gate
 from xprobe.recording.options import Options
+from xprobe.recording.pipeline.backlog import MOST_BYTES, Backlog, Block
+from xprobe.recording.pipeline.gate import Gate
 from xprobe.selectors import Selector
 from xprobe.text import counted
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from xprobe.capture.outputs import follow_link, writing
+from xprobe.capture.writing.outputs import follow_link, writing
 from xprobe.events import Notice
 from xprobe.text import valid_unicode
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.events import StackRecord
-from xprobe.recording.gate import Gate
+from xprobe.recording.pipeline.gate import Gate
 
 MOST_BYTES = 64 << 20
 _BLOCK_BYTES = 256 << 10

@@ -11,8 +11,8 @@ from itertools import count
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event
 from xprobe.native import load_drain, read_layout
-from xprobe.recording.gate import Gate, samples_among
-from xprobe.recording.windows import Schedule
+from xprobe.recording.pipeline.gate import Gate, samples_among
+from xprobe.recording.pipeline.windows import Schedule
 
 _MOST_GROWTH_A_LINE = 20
 _, xp = read_layout("windows")

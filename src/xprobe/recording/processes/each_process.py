@@ -12,7 +12,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Injection, Missed, Notice, Probe, Summary
 from xprobe.missed import MissedLog
 from xprobe.recording import outcomes
-from xprobe.recording.newcomers import Newcomers
+from xprobe.recording.processes.newcomers import Newcomers
 from xprobe.selectors import Selector
 from xprobe.target.process.process import Process
 from xprobe.text import listing

@@ -35,7 +35,7 @@ def trace(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Record a capture from a running process or a command."""
-    from xprobe.capture.outputs import is_stdout
+    from xprobe.capture.writing.outputs import is_stdout
     from xprobe.cli.live import Live
     from xprobe.cli.recording_options import recording_options
     from xprobe.cli.results import TracedCapture, TraceResult

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from xprobe.capture.writer import CaptureWriter
+from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Loss, Model, Notice, first_fault
-from xprobe.recording.family import Family
 from xprobe.recording.options import Options
+from xprobe.recording.processes.family import Family
 from xprobe.selectors import Selector
 from xprobe.text import decode
 

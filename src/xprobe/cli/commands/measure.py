@@ -51,7 +51,7 @@ def measure(
     """Latencies, from captures or live from a process or a command."""
     from xprobe.analysis.limits import parse_limit
     from xprobe.analysis.measure import measure as measure_capture
-    from xprobe.capture.outputs import is_stream
+    from xprobe.capture.writing.outputs import is_stream
     from xprobe.cli.questions import parse_question, show, skipping
 
     output = Output(as_json, no_color, non_interactive)

@@ -46,9 +46,9 @@ def export(
 ) -> int:
     """Write captures in another format."""
     from xprobe.analysis.caveats import read_quality
-    from xprobe.capture.folders import files_of
     from xprobe.capture.masked import mask_secrets
-    from xprobe.capture.outputs import is_stdout
+    from xprobe.capture.reading.folders import files_of
+    from xprobe.capture.writing.outputs import is_stdout
     from xprobe.cli.questions import skipping
     from xprobe.cli.results import ExportResult
     from xprobe.render.exports.destination import require_not_recorded, write_atomically

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
-from xprobe.recording.exec_stop import ExecStop, require_privilege_kept
+from xprobe.recording.processes.exec_stop import ExecStop, require_privilege_kept
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import Capability
 from xprobe.target.privileges import permission_denied

@@ -12,7 +12,7 @@ from functools import cache
 from xprobe.collectors.protocol import Sink
 from xprobe.events import HOST_CLOCK, Event
 from xprobe.native import load_drain
-from xprobe.recording.gate import Gate, samples_among
+from xprobe.recording.pipeline.gate import Gate, samples_among
 
 _ENDLESS_NS = 2**63 - 1
 _SPAN_BEGIN, _SPAN_END = (

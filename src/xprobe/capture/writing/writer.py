@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 
-from xprobe.capture.outputs import write_all, writing
-from xprobe.capture.page_cache import CacheTrimmer
+from xprobe.capture.writing.outputs import write_all, writing
+from xprobe.capture.writing.page_cache import CacheTrimmer
 
 
 class CaptureWriter:

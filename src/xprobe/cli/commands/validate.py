@@ -33,9 +33,9 @@ def validate(
     """Resolve selectors without touching the process: probe sites and match policy."""
     from xprobe.analysis.policies import expected_policy
     from xprobe.cli.results import ValidateResult
-    from xprobe.recording.family import Family
     from xprobe.recording.options import Options
     from xprobe.recording.plan import Plan
+    from xprobe.recording.processes.family import Family
 
     query = flags.parse_query(events, start, end, match)
     policy = expected_policy(query, match)

@@ -14,10 +14,10 @@ from functools import cache
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.events import Event, StackRecord
-from xprobe.recording.gate import Gate
-from xprobe.recording.interval import Interval
 from xprobe.recording.options import Options
-from xprobe.recording.sink import UNLIMITED, CollectorSink, Totals
+from xprobe.recording.pipeline.gate import Gate
+from xprobe.recording.pipeline.interval import Interval
+from xprobe.recording.pipeline.sink import UNLIMITED, CollectorSink, Totals
 
 # How long the slowest collector takes to hand over what has happened.
 _DELAY_NS = 400_000_000

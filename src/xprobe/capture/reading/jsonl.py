@@ -12,9 +12,15 @@ import duckdb
 from pydantic_core import from_json
 
 from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS
-from xprobe.capture.lines import LineIndex, numbered_lines
-from xprobe.capture.plain_text import PlainFile, spooled
-from xprobe.capture.records import DEEPEST_NESTING, LONGEST_LINE, BadLine, parse_record, too_long
+from xprobe.capture.reading.lines import LineIndex, numbered_lines
+from xprobe.capture.reading.plain_text import PlainFile, spooled
+from xprobe.capture.reading.records import (
+    DEEPEST_NESTING,
+    LONGEST_LINE,
+    BadLine,
+    parse_record,
+    too_long,
+)
 from xprobe.capture.source import Source
 from xprobe.capture.store import FACETS, IS_EVENT, Capture
 from xprobe.errors import Code, XprobeError

@@ -11,8 +11,8 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Birth
 from xprobe.errors import XprobeError
 from xprobe.events import Model, ProcessRecord, ThreadRecord
-from xprobe.recording.identity import Census
-from xprobe.recording.image_watch import ImageWatch
+from xprobe.recording.processes.identity import Census
+from xprobe.recording.processes.image_watch import ImageWatch
 from xprobe.target.process.process import TICK_NS, Process
 
 _MOST_NAMED_THREADS = 1 << 14

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from xprobe.capture.plain_text import CHUNK, PlainFile
-from xprobe.capture.records import LONGEST_LINE
+from xprobe.capture.reading.plain_text import CHUNK, PlainFile
+from xprobe.capture.reading.records import LONGEST_LINE
 
 
 def numbered_lines(file: PlainFile) -> Iterator[tuple[int, bytes]]:

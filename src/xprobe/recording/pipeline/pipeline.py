@@ -1,20 +1,20 @@
 """The way from each session to the capture, through the filters that the options ask for."""
 
-from xprobe.capture.writer import CaptureWriter
+from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Sink
 from xprobe.collectors.registry import blamed_on
 from xprobe.events import BUILTIN_KINDS, Notice
-from xprobe.recording.blocked_threads import BlockedThreads
-from xprobe.recording.cutoff import Cutoff
-from xprobe.recording.family import Family
-from xprobe.recording.interval import IntervalGate
 from xprobe.recording.options import Options
+from xprobe.recording.pipeline.blocked_threads import BlockedThreads
+from xprobe.recording.pipeline.cutoff import Cutoff
+from xprobe.recording.pipeline.interval import IntervalGate
+from xprobe.recording.pipeline.sink import CollectorSink, Totals
+from xprobe.recording.pipeline.spikes import Spikes
+from xprobe.recording.pipeline.window_gate import WindowGate
+from xprobe.recording.pipeline.windows import Schedule
 from xprobe.recording.plan import Plan
-from xprobe.recording.sink import CollectorSink, Totals
-from xprobe.recording.spikes import Spikes
-from xprobe.recording.window_gate import WindowGate
-from xprobe.recording.windows import Schedule
+from xprobe.recording.processes.family import Family
 
 
 class Pipeline:

@@ -1,0 +1,1 @@
+"""Opens files of any supported format, and reads Event JSONL."""

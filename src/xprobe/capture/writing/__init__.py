@@ -1,0 +1,1 @@
+"""Writes Event JSONL, and chooses the file that it goes to."""

@@ -1,0 +1,1 @@
+"""A module for each command. Each imports heavy libraries only when it runs."""

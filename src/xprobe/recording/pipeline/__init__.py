@@ -1,0 +1,1 @@
+"""Carries events from the collectors' sessions, through filters, to the capture."""

@@ -1,0 +1,1 @@
+"""Launches the target, or follows running targets and their children."""
