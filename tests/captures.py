@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 
 from xprobe.analysis.check import BadLines, check
-from xprobe.analysis.measure import Question, measure
+from xprobe.analysis.measure.measure import Question, measure
 from xprobe.capture.reading.reader import read_captures
 from xprobe.selectors import Query, parse_selector
 

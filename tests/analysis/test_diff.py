@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from xprobe.analysis.diff import diff
-from xprobe.analysis.limits import parse_limit
-from xprobe.analysis.measure import Question
-from xprobe.analysis.significance import margin, matching_ranks
+from xprobe.analysis.diff.diff import diff
+from xprobe.analysis.diff.significance import margin, matching_ranks
+from xprobe.analysis.measure.limits import parse_limit
+from xprobe.analysis.measure.measure import Question
 from xprobe.selectors import Query, parse_selector
 
 from captures import mark, opened, span, spans, whole

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xprobe.analysis import spans as span_pairing
 from xprobe.analysis.narrowing import selector_for, short_selector
+from xprobe.analysis.pairing import spans as span_pairing
 from xprobe.selectors import parse_selector
 
 from captures import ask, event, measure_bytes, opened, span, spans, whole

@@ -6,8 +6,8 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xprobe.analysis.flames import MOST_FRAMES
-from xprobe.analysis.report_flames import flame_graphs
+from xprobe.analysis.profiles.flames import MOST_FRAMES
+from xprobe.analysis.report.flames import flame_graphs
 from xprobe.render.exports import folded, speedscope
 
 from captures import ask, measure_bytes, opened, span, whole

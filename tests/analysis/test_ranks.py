@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from xprobe.analysis.report import report
+from xprobe.analysis.report.report import report
 
 from captures import mark, measure_bytes, opened, span, whole
 from support import measure, warning, xprobe

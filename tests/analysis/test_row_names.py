@@ -2,7 +2,7 @@
 
 import pytest
 
-from xprobe.analysis.aggregates import under_row_names
+from xprobe.analysis.measure.aggregates import under_row_names
 from xprobe.analysis.query import query
 from xprobe.analysis.row_names import row_names
 from xprobe.events import Summary

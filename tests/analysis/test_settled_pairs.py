@@ -2,7 +2,7 @@
 
 import pytest
 
-from xprobe.analysis.report import report
+from xprobe.analysis.report.report import report
 from xprobe.errors import XprobeError
 
 from captures import event, mark, measure_bytes, opened, span, whole

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xprobe.analysis.explain import explain
-from xprobe.analysis.measure import Question
-from xprobe.analysis.segments import Track, stacked
+from xprobe.analysis.explain.explain import explain
+from xprobe.analysis.explain.segments import Track, stacked
+from xprobe.analysis.measure.measure import Question
 from xprobe.events import Notice
 from xprobe.selectors import Query, parse_selector
 

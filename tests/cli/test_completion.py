@@ -8,7 +8,7 @@ from typing import get_args
 
 import pytest
 
-from xprobe.analysis.results import Key, Policy
+from xprobe.analysis.measure.results import Key, Policy
 
 from support import XPROBE
 

@@ -10,7 +10,7 @@ from fuzz.texts import SYMBOL_PIECES, SYMBOLS
 
 from xprobe.agent import ring as ring_module
 from xprobe.agent.layout import XP, xp
-from xprobe.analysis.aggregates import measure_summaries
+from xprobe.analysis.measure.aggregates import measure_summaries
 from xprobe.capture.source import Source
 from xprobe.collectors.injected import cuda_notices, notices, python_notices, stream
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
-from xprobe.analysis.caveats import read_quality
-from xprobe.analysis.results import CaptureQuality
+from xprobe.analysis.measure.caveats import read_quality
+from xprobe.analysis.measure.results import CaptureQuality
+from xprobe.analysis.pairing.spans import pair_spans
+from xprobe.analysis.profiles.stacks import Stacks
 from xprobe.analysis.shapes import Shapes
-from xprobe.analysis.spans import pair_spans
-from xprobe.analysis.stacks import Stacks
-from xprobe.analysis.statements import statement
 from xprobe.capture.database import create_table
+from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, Verdict, XprobeError
 from xprobe.events import Model, Notice
 from xprobe.results import Result
 from xprobe.text import listing, shorten
+
+statement = Statements(__file__)
 
 _EXAMPLES = 10
 # Each has a file in sql/invariants that selects the source, name, pid and time of what breaks it.

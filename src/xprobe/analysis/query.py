@@ -7,17 +7,19 @@ from typing import Any
 import duckdb
 from pydantic_core import from_json, to_jsonable_python
 
-from xprobe.analysis.caveats import read_quality
-from xprobe.analysis.results import CaptureQuality
+from xprobe.analysis.measure.caveats import read_quality
+from xprobe.analysis.measure.results import CaptureQuality
+from xprobe.analysis.pairing.spans import create_nested, pair_spans
+from xprobe.analysis.profiles.stacks import Stacks
 from xprobe.analysis.shapes import Shapes
-from xprobe.analysis.spans import pair_spans
-from xprobe.analysis.stacks import Stacks
-from xprobe.analysis.statements import statement
 from xprobe.capture.database import first_line
+from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.results import Result
+
+statement = Statements(__file__)
 
 _HINT = (
     "The views are `events`, `spans`, `stacks` and `frames`. "
@@ -39,7 +41,7 @@ def query(capture: Capture, sql: str) -> QueryResult:
     quality, warnings = read_quality(capture, sum(shape.events for shape in shapes.all))
     # Pairing is most of the work, and SQL that never says `spans` has no use for it.
     warnings += pair_spans(database, shapes.all if "spans" in sql.lower() else [], with_lines=True)
-    database.execute(statement("nested"))
+    create_nested(database)
     Stacks(capture).create_public_tables(are_wanted=bool(re.search("(?i)stacks|frames", sql)))
     database.execute(statement("public_views"))
     # From here on nothing else can be read, written or downloaded.

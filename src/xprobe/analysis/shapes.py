@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from xprobe.analysis.row_names import row_names
-from xprobe.analysis.statements import statement
 from xprobe.capture.database import create_table, fetch_rows
+from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 from xprobe.events import HOST_CLOCK, Probe
 from xprobe.selectors import Selector, parse_selector
 from xprobe.target.binary.file_names import names_of
 from xprobe.target.binary.names import FunctionName
+
+statement = Statements(__file__)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,13 @@
 """A capture as things to draw: the views `timeline` and `launches` of sql/timeline.sql."""
 
+from xprobe.analysis.measure.statistics import require_one_clock_a_sample
+from xprobe.analysis.pairing.spans import pair_spans
 from xprobe.analysis.shapes import Shapes
-from xprobe.analysis.spans import pair_spans
-from xprobe.analysis.statements import statement
-from xprobe.analysis.statistics import require_one_clock_a_sample
+from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
+
+statement = Statements(__file__)
 
 # As in sql/timeline.sql.
 _PIDS_A_SOURCE = 10_000_000

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from xprobe import quick_exit
-from xprobe.analysis.aggregates import measure_summaries, under_row_names
-from xprobe.analysis.measure import Question, measure
-from xprobe.analysis.results import MeasureResult
+from xprobe.analysis.measure.aggregates import measure_summaries, under_row_names
+from xprobe.analysis.measure.measure import Question, measure
+from xprobe.analysis.measure.results import MeasureResult
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.capture.writing.claims import claim_unused

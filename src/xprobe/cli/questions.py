@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 from rich.console import Console
 
-from xprobe.analysis.limits import Limit, judge
-from xprobe.analysis.measure import Question
-from xprobe.analysis.policies import parse_policy
-from xprobe.analysis.results import Key, MeasureResult
+from xprobe.analysis.measure.limits import Limit, judge
+from xprobe.analysis.measure.measure import Question
+from xprobe.analysis.measure.results import Key, MeasureResult
+from xprobe.analysis.pairing.policies import parse_policy
 from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.output import Output

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xprobe.analysis.policies import expected_policy
+from xprobe.analysis.pairing.policies import expected_policy
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.collectors.protocol import DEFAULT_FREQUENCY_HZ, PythonOptions

@@ -2,8 +2,8 @@
 
 from rich.console import Console
 
-from xprobe.analysis.diff_results import Change, DiffResult
-from xprobe.analysis.limits import format_value
+from xprobe.analysis.diff.results import Change, DiffResult
+from xprobe.analysis.measure.limits import format_value
 from xprobe.render.measurements import MOST_ROWS, key_columns, print_figures
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
 from xprobe.text import shorten

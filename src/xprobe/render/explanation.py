@@ -2,8 +2,8 @@
 
 from rich.console import Console
 
-from xprobe.analysis.results import Instance, Measurement, MeasureResult
-from xprobe.analysis.verdict_results import PARTS, Finding, Verdict
+from xprobe.analysis.explain.results import PARTS, Finding, Verdict
+from xprobe.analysis.measure.results import Instance, Measurement, MeasureResult
 from xprobe.render.measurements import MOST_ROWS, duration, print_figures, print_quality
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
 from xprobe.text import shorten

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from xprobe.analysis.measure.results import GpuOverview, Measurement
 from xprobe.analysis.narrowing import short_selector
-from xprobe.analysis.results import GpuOverview, Measurement
 from xprobe.render.measurements import duration, print_figures
 from xprobe.render.terminal import print_heading, print_table
 from xprobe.text import shorten

@@ -6,8 +6,7 @@ from typing import get_args
 
 from rich.console import Console
 
-from xprobe.analysis.narrowing import short_selector
-from xprobe.analysis.results import (
+from xprobe.analysis.measure.results import (
     CaptureQuality,
     Coverage,
     InstantCount,
@@ -16,6 +15,7 @@ from xprobe.analysis.results import (
     MeasureResult,
     TreeNode,
 )
+from xprobe.analysis.narrowing import short_selector
 from xprobe.events import Model
 from xprobe.render.histogram import print_histogram
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table

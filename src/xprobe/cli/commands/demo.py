@@ -11,7 +11,7 @@ from xprobe.errors import Code, XprobeError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from xprobe.analysis.results import MeasureResult
+    from xprobe.analysis.measure.results import MeasureResult
 
 _PROGRAM = "xprobe-demo"
 _FUNCTIONS = [
@@ -68,8 +68,8 @@ def _print(console: "Console", result: "MeasureResult") -> None:
 def _explain(
     output: Output, pid: int, duration: str | None, selectors: list[str], with_context: bool
 ) -> "MeasureResult":
-    from xprobe.analysis.explain import explain
-    from xprobe.analysis.measure import Question
+    from xprobe.analysis.explain.explain import explain
+    from xprobe.analysis.measure.measure import Question
     from xprobe.cli.live import Live
     from xprobe.cli.measuring import measure_live
     from xprobe.cli.recording_flags import RecordingFlags

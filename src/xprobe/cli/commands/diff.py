@@ -35,8 +35,8 @@ def diff(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """What changed between two captures."""
-    from xprobe.analysis.diff import diff as compare
-    from xprobe.analysis.limits import parse_limit
+    from xprobe.analysis.diff.diff import diff as compare
+    from xprobe.analysis.measure.limits import parse_limit
     from xprobe.cli.questions import parse_question, skipping
     from xprobe.render.differences import print_differences
 

@@ -11,7 +11,7 @@ from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
 from xprobe.errors import usage_error
 
 if TYPE_CHECKING:
-    from xprobe.analysis.results import MeasureResult
+    from xprobe.analysis.measure.results import MeasureResult
 
 
 @with_recording_flags
@@ -35,7 +35,7 @@ def explain(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Why the slow ones are slow, from captures or live from a process or a command."""
-    from xprobe.analysis.explain import explain as explain_capture
+    from xprobe.analysis.explain.explain import explain as explain_capture
     from xprobe.cli.questions import parse_question, skipping
 
     output = Output(as_json, no_color, non_interactive)

@@ -49,8 +49,8 @@ def measure(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Latencies, from captures or live from a process or a command."""
-    from xprobe.analysis.limits import parse_limit
-    from xprobe.analysis.measure import measure as measure_capture
+    from xprobe.analysis.measure.limits import parse_limit
+    from xprobe.analysis.measure.measure import measure as measure_capture
     from xprobe.capture.writing.outputs import is_stream
     from xprobe.cli.questions import parse_question, show, skipping
 

@@ -16,9 +16,9 @@ def schemas() -> dict[str, dict[str, Any]]:
 
     from xprobe import events
     from xprobe.analysis.check import CheckResult
-    from xprobe.analysis.diff_results import DiffResult
+    from xprobe.analysis.diff.results import DiffResult
+    from xprobe.analysis.measure.results import MeasureResult
     from xprobe.analysis.query import QueryResult
-    from xprobe.analysis.results import MeasureResult
     from xprobe.cli import results
     from xprobe.results import Result
 

@@ -31,7 +31,7 @@ def validate(
     non_interactive: flags.NonInteractive = False,
 ) -> None:
     """Resolve selectors without touching the process: probe sites and match policy."""
-    from xprobe.analysis.policies import expected_policy
+    from xprobe.analysis.pairing.policies import expected_policy
     from xprobe.cli.results import ValidateResult
     from xprobe.recording.options import Options
     from xprobe.recording.plan import Plan

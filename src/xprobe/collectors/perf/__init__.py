@@ -4,11 +4,9 @@ Each method imports what it needs, because every command that records loads ever
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.collectors.sampling import sampler_listing
-from xprobe.errors import XprobeError
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process.process import Process
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from xprobe.analysis.flames import Paths, flames
+from xprobe.analysis.profiles.flames import Paths, flames
 from xprobe.capture.store import Capture
 from xprobe.text import printable
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from pydantic_core import to_json
 
-from xprobe.analysis.flames import Paths, flames
-from xprobe.analysis.stacks import Function
+from xprobe.analysis.profiles.flames import Paths, flames
+from xprobe.analysis.profiles.stacks import Function
 from xprobe.capture.store import Capture
 
 _SCHEMA = b"https://www.speedscope.app/file-format-schema.json"

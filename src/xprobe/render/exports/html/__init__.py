@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
-from xprobe.analysis.report import report
+from xprobe.analysis.report.report import report
 from xprobe.capture.store import Capture
 from xprobe.render.exports.html.data import page_data
 

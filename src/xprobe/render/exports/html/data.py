@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from xprobe.analysis.report_results import Report
-from xprobe.analysis.verdict_results import PARTS
+from xprobe.analysis.explain.results import PARTS
+from xprobe.analysis.report.results import Report
 from xprobe.events import Model
 from xprobe.text import printable, shorten
 

@@ -1,0 +1,1 @@
+"""Compares two captures, and judges `--fail-if` limits on the change."""

@@ -1,0 +1,1 @@
+"""Splits slow instances into parts, and says which part grew."""

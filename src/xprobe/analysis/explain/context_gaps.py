@@ -1,0 +1,225 @@
+"""For which times a capture lacks the context of an instance.
+
+No event says that a thread is running. That is inferred from there being no event of its absence,
+which holds only where every absence would have been written. Elsewhere there is a gap.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from xprobe.analysis.explain.recorded import Recorded, left_out_of
+from xprobe.analysis.explain.segments import Segment, Track, merged, paint
+from xprobe.analysis.explain.subjects import Subject
+from xprobe.analysis.shapes import Shape, selects_any
+from xprobe.capture.database import create_table
+from xprobe.capture.source import Source
+from xprobe.capture.statements import Statements
+from xprobe.capture.store import Capture
+from xprobe.events import BUILTIN_KINDS, HOST_CLOCK, ContextRecord, Footer, Header
+
+statement = Statements(__file__)
+
+# The reason for a gap where scheduling was not recorded at all, which needs no telling.
+NOT_RECORDED = ""
+
+_LOST = "events were lost then"
+_NOT_KEPT = "its context was not kept"
+_EARLIEST_NS, _LATEST_NS = -(2**63), 2**63 - 1
+# A loss is written when it is noticed, which is at most this much later unless xprobe stalled.
+_LOSS_LAG_NS = 10**9
+# These share one ring and one switch with the scheduling events, so they start and end with those.
+_KERNEL_KINDS = "'sched', 'syscall', 'function', 'usdt', 'tracepoint', 'gil'"
+_AGENT_KINDS = "'python', 'gc', 'nvtx', 'gpu_api', 'span', 'mark'"
+_OTHER_COLLECTORS = ("agent", "cpu_sampler", "python_sampler")
+
+
+class ContextGaps:
+    def __init__(
+        self,
+        capture: Capture,
+        shapes: Sequence[Shape],
+        recorded: Sequence[Recorded],
+        are_pairs: bool,
+    ) -> None:
+        self._capture, self._shapes, self._are_pairs = capture, shapes, are_pairs
+        self._sources = {
+            index: source
+            for index, source in enumerate(capture.sources)
+            if recorded[index].scheduling
+        }
+        self._events: Counter[int] = Counter()
+        for shape in shapes:
+            self._events[shape.source] += shape.events
+        self._with_scheduling: set[tuple[int, int]] = set()
+        self._seen_running: dict[tuple[int, ...], tuple[int, int]] = {}
+        # By source: when each loss was noticed, in order, and the earliest start of it or a later.
+        self._losses: dict[int, tuple[list[int], list[int]]] = {}
+        self._kept = {index: _kept_context(source) for index, source in self._sources.items()}
+        self._missed = {index: _missed_context(source) for index, source in self._sources.items()}
+        self._whole_reasons: dict[tuple[int, int], str | None] = {}
+        if self._sources:
+            self._read_threads()
+            self._read_losses()
+
+    def of(self, subject: Subject) -> list[Segment[str | None]]:
+        """Returns segments that fill its time. Each has the reason for a gap, or else None."""
+        start_ns, end_ns = subject.start_ns, subject.end_ns
+        if subject.source not in self._sources or not subject.end_tid:
+            return [(start_ns, end_ns, NOT_RECORDED)]
+        if reason := self._why_wholly_unknown(subject):
+            return [(start_ns, end_ns, reason)]
+        return paint(start_ns, end_ns, enumerate(self._partial_gaps(subject)), None)
+
+    def _why_wholly_unknown(self, subject: Subject) -> str | None:
+        if subject.clock != HOST_CLOCK:
+            return "it is on another clock than the scheduling events"
+        if (process := (subject.source, subject.pid)) not in self._whole_reasons:
+            self._whole_reasons[process] = self._why_process_is_unknown(*process)
+        if reason := self._whole_reasons[process]:
+            return reason
+        noticed, begun = self._losses.get(subject.source, ([], []))
+        if (at := bisect_left(noticed, subject.start_ns)) < len(noticed):
+            # An absence is written as it ends, and a plug-in's span may end long before that.
+            is_plugin = self._shapes[subject.end_shape].kind not in BUILTIN_KINDS
+            return _LOST if begun[at] < subject.end_ns or is_plugin else None
+        return None
+
+    def _why_process_is_unknown(self, index: int, pid: int) -> str | None:
+        source = self._sources[index]
+        written = source.footer and source.footer.events
+        if self._events[index] < written if written else self._capture.skipped_lines:
+            return "events are missing from the file"
+        if source.dropped > sum(each.count for each in source.losses if each.ts_ns is not None):
+            return "events were lost at an unknown time"
+        if (index, pid) not in self._with_scheduling and not _was_followed(source, pid):
+            return "its process's scheduling was not recorded"
+        return None
+
+    def _partial_gaps(self, subject: Subject) -> Iterator[Segment[str | None]]:
+        start_ns, end_ns = subject.start_ns, subject.end_ns
+        if (kept := self._kept_times(subject)) is not None:
+            for first_ns, last_ns, is_kept in paint(start_ns, end_ns, kept, False):
+                if not is_kept:
+                    yield first_ns, last_ns, _NOT_KEPT
+        for first_ns, last_ns in self._missed[subject.source].get(subject.pid, ()):
+            yield first_ns, last_ns, "its process was not being recorded then"
+        # An absence that is under way as the recording begins or ends has no span.
+        thread = subject.source, subject.pid, subject.end_tid, subject.window_ns
+        if seen := self._seen_running.get(thread):
+            yield start_ns, seen[0], "before its thread was first seen"
+            yield seen[1], end_ns, "after its thread was last seen"
+        else:
+            yield start_ns, end_ns, "its thread was not seen while scheduling was recorded"
+
+    def _kept_times(self, subject: Subject) -> list[tuple[int, Segment[bool]]] | None:
+        """Lists the times for which `--min-duration` kept its context, or None if it kept all."""
+        source = self._sources[subject.source]
+        header = source.header or Header()
+        if not header.min_duration_ns or header.pair:
+            return None
+        if threads := self._kept[subject.source]:
+            kept = threads.get((subject.pid, subject.end_tid), Track([]))
+            return [(0, each) for each in kept.overlapping(subject.start_ns, subject.end_ns)]
+        # Release 0.1.0 wrote no such records. It kept the context of the built-in collectors'
+        # spans that were named, if it had the memory, the room and the time.
+        shape = self._shapes[subject.shape]
+        is_named = shape.kind in BUILTIN_KINDS and selects_any(header.selectors, shape)
+        ran_out = _has_warning(source, "CONTEXT_LOST") or not source.is_finished
+        ran_out |= (source.footer or Footer()).stop_reason in ("max_events", "error")
+        return None if is_named and not self._are_pairs and not ran_out else []
+
+    def _read_threads(self) -> None:
+        database = self._capture.database
+        rows = database.execute(
+            "SELECT source, min(ts_ns), max(ts_ns), "
+            "list(DISTINCT pid) FILTER (kind IN ('sched', 'syscall')) "
+            f"FROM event_rows WHERE kind IN ({_KERNEL_KINDS}) AND clock IS NULL GROUP BY source"
+        ).fetchall()
+        self._with_scheduling = {(index, pid) for index, *_, pids in rows for pid in pids or ()}
+        kernel_times = {index: (first_ns, last_ns) for index, first_ns, last_ns, _ in rows}
+        times = [
+            (
+                index,
+                *_context_time(source, *kernel_times.get(index, (_LATEST_NS, _EARLIEST_NS))),
+                _has_warning(source, "WINDOW_OPENED_LATE"),
+            )
+            for index, source in self._sources.items()
+        ]
+        columns = dict.fromkeys(("source", "from_ns", "to_ns"), "BIGINT")
+        create_table(database, "context_times", columns | {"opened_late": "BOOLEAN"}, times)
+        query = statement("seen_running", kernel_kinds=_KERNEL_KINDS, agent_kinds=_AGENT_KINDS)
+        self._seen_running = {row[:4]: row[4:] for row in database.execute(query).fetchall()}
+
+    def _read_losses(self) -> None:
+        """A ring that is full takes no event, so a loss may reach back to the last that it took."""
+        losses = [
+            (index, each.ts_ns, each.collector not in _OTHER_COLLECTORS)
+            for index, source in self._sources.items()
+            for each in source.losses
+            if each.ts_ns is not None
+        ]
+        if not losses:
+            return
+        columns = {"source": "BIGINT", "noticed_ns": "HUGEINT", "is_kernel": "BOOLEAN"}
+        create_table(self._capture.database, "losses", columns, losses)
+        query = statement("loss_times", kernel_kinds=_KERNEL_KINDS, lag_ns=_LOSS_LAG_NS)
+        for index, noticed, begun in self._capture.database.execute(query).fetchall():
+            self._losses[index] = noticed, list(accumulate(reversed(begun), min))[::-1]
+
+
+def _context_time(source: Source, first_event_ns: int, last_event_ns: int) -> tuple[int, int]:
+    """Returns from when to when scheduling was surely recorded, given the kernel's own events."""
+    header, footer = source.header or Header(), source.footer or Footer()
+    armed_ns = header.start_ns
+    if header.clock_pairs and not footer.ends_together:
+        # Its `start_ns` may be from before the first collector was armed. This is after the last.
+        armed_ns = header.clock_pairs[0].monotonic_ns
+    from_ns = _EARLIEST_NS if armed_ns is None else min(armed_ns, first_event_ns)
+    # The kernel's ring was not read to its end if the recording was cut off.
+    reached_limit = footer.stop_reason in ("samples", "max_events") and not footer.ends_together
+    if reached_limit or footer.stop_reason == "error" or not source.is_finished:
+        return from_ns, last_event_ns
+    return from_ns, _LATEST_NS if footer.end_ns is None else footer.end_ns
+
+
+def _was_followed(source: Source, pid: int) -> bool:
+    """Whether a process with no scheduling event was recorded, and so never left its CPU."""
+    header = source.header or Header()
+    is_unlisted = any(
+        each.code == "PROCESS_LEFT_OUT" and each.message.startswith("More processes")
+        for each in source.warnings
+    )
+    if is_unlisted or left_out_of(source, pid):
+        return False
+    if header.pid is None or pid in (header.pid, *(header.pids or ())):
+        return True
+    has_all_children = header.children and not _has_warning(source, "CHILDREN_NOT_FOLLOWED")
+    return bool(has_all_children) and pid in source.processes
+
+
+def _kept_context(source: Source) -> dict[tuple[int, int], Track[bool]]:
+    times: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+    for record in source.others:
+        if isinstance(record, ContextRecord):
+            times[record.pid, record.tid].append((record.start_ns, record.end_ns))
+    return {
+        thread: Track([(*each, True) for each in merged(same)]) for thread, same in times.items()
+    }
+
+
+def _missed_context(source: Source) -> dict[int, list[tuple[int, int]]]:
+    times: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for each in source.missed:
+        if not each.selectors or _names_context(each.selectors):
+            times[each.pid].append((each.start_ns, each.end_ns))
+    return times
+
+
+def _names_context(selectors: Iterable[str]) -> bool:
+    return any(each.startswith(("sched:", "python:gc")) for each in selectors)
+
+
+def _has_warning(source: Source, code: str) -> bool:
+    return any(each.code == code for each in source.warnings)

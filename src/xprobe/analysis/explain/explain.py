@@ -1,0 +1,150 @@
+"""`explain`: where the slowest instances spent their time, beside a typical one."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from xprobe.analysis.explain.breakdown import Breakdown, Splitter
+from xprobe.analysis.explain.context_gaps import ContextGaps
+from xprobe.analysis.explain.next_step import next_command
+from xprobe.analysis.explain.recorded import Recorded
+from xprobe.analysis.explain.subjects import Subject, choose_subjects
+from xprobe.analysis.explain.surroundings import Surroundings
+from xprobe.analysis.explain.verdict import Comparison
+from xprobe.analysis.measure.caveats import distinct
+from xprobe.analysis.measure.measure import Analysis, Question
+from xprobe.analysis.measure.results import Measurement, MeasureResult
+from xprobe.capture.store import Capture
+from xprobe.errors import usage_error
+from xprobe.events import Notice
+from xprobe.selectors import Query, parse_selector
+from xprobe.text import counted, listing
+from xprobe.units import format_duration
+
+_MOST_MEASUREMENTS = 20
+# A gap in the context that is a smaller share of its instance needs no warning.
+_NOTABLE_GAP = 0.01
+_STEPS = "span:ProfilerStep#*"
+
+
+def can_explain(capture: Capture) -> bool:
+    """With no selector given."""
+    has_context = any(each.header and each.header.context for each in capture.sources)
+    return has_context or _has_steps(capture)
+
+
+def explain(capture: Capture, question: Question) -> MeasureResult:
+    if not question.query.selectors:
+        question = replace(question, query=_default_query(capture))
+    # The typical instance is among those that a filter would leave out.
+    least_ns = question.min_duration_ns or -(2**63)
+    analysis = Analysis(capture, replace(question, min_duration_ns=None))
+    analysis.require_samples()
+    largest = sorted(analysis.numbered.items(), key=lambda item: -item[1].latency_ns.total)
+    chosen = {number: each for number, each in largest[:_MOST_MEASUREMENTS] if each.count}
+    subjects = choose_subjects(capture.database, chosen, question.slowest)
+    result = analysis.result()
+    everyone = [each for same in subjects.values() for each in same]
+    surroundings = Surroundings(capture, analysis.shapes, everyone)
+    are_pairs = any(each.from_selector for each in chosen.values())
+    gaps = ContextGaps(capture, analysis.shapes, surroundings.recorded, are_pairs)
+    splitter = Splitter(surroundings, gaps)
+    breakdowns: list[tuple[Subject, Breakdown]] = []
+    for number, measurement in chosen.items():
+        comparison = Comparison(measurement, subjects[number], splitter)
+        if result.capture.min_duration_ns:
+            growth = comparison.without_typical(least_ns)
+        else:
+            growth = comparison.with_typical(least_ns)
+        measurement.slowest = [each for each in measurement.slowest if each.latency_ns >= least_ns]
+        breakdowns += comparison.breakdowns.items()
+        slowest = subjects[number][0]
+        has_context = surroundings.recorded[slowest.source].scheduling
+        has_context &= not comparison.breakdowns[slowest].gaps
+        assert measurement.verdict
+        measurement.verdict.next_command = next_command(
+            capture.sources[slowest.source], measurement, growth, has_context
+        )
+    used = [surroundings.recorded[index] for index in {each.source for each in everyone}]
+    notices = [*_lacking(used), *_gaps(breakdowns)]
+    notices += _caveats(everyone, [*chosen.values()], len(largest))
+    result.warnings = distinct([*result.warnings, *notices])
+    return result
+
+
+def _has_steps(capture: Capture) -> bool:
+    steps = "SELECT 1 FROM event_rows WHERE kind = 'span' AND name LIKE 'ProfilerStep#%' LIMIT 1"
+    return bool(capture.database.execute(steps).fetchone())
+
+
+def _default_query(capture: Capture) -> Query:
+    if _has_steps(capture):
+        return Query((parse_selector(_STEPS),))
+    if any(each.header and each.header.selectors for each in capture.sources):
+        return Query()
+    raise usage_error(
+        "Say what to explain, with -e or with --from and --to.",
+        "`xprobe measure FILE` prints a selector for each span of a capture.",
+    )
+
+
+def _lacking(used: Sequence[Recorded]) -> Iterator[Notice]:
+    missing = {
+        "sched:off_cpu": any(not each.scheduling for each in used),
+        "syscall:*": any(not each.syscalls for each in used),
+        "python:gil": any(each.is_python and not each.gil for each in used),
+        "python:gc": any(each.is_python and not each.gc for each in used),
+    }
+    if names := [name for name, is_missing in missing.items() if is_missing]:
+        message = (
+            f"The capture lacks {listing(names)}, so time that only they could explain is unknown, "
+            "or for GC counts as work. Record with `xprobe trace --explain`, or run `xprobe "
+            "explain` on the live process."
+        )
+        yield Notice(code="CONTEXT_MISSING", message=message, names=names)
+
+
+def _gaps(breakdowns: Sequence[tuple[Subject, Breakdown]]) -> Iterator[Notice]:
+    reasons: Counter[str] = Counter()
+    affected = 0
+    for subject, breakdown in breakdowns:
+        if breakdown.gaps and breakdown.gaps.total() >= _NOTABLE_GAP * subject.latency_ns:
+            reasons += breakdown.gaps
+            affected += 1
+    if affected:
+        message = (
+            f"The capture lacks context for {counted(affected, 'instance')} of the "
+            f"{len(breakdowns):,} that were looked at, so "
+            + "; ".join(
+                f"{format_duration(ns)} is unknown ({why})" for why, ns in reasons.most_common()
+            )
+            + "."
+        )
+        yield Notice(code="CONTEXT_MISSING", message=message)
+
+
+def _caveats(
+    subjects: Sequence[Subject], explained: Sequence[Measurement], measured: int
+) -> Iterator[Notice]:
+    if any(each.is_async for each in subjects):
+        message = (
+            "A coroutine, generator or asynchronous range shares its thread. Its parts are all "
+            "that the thread did meanwhile, also for other tasks; io in an event loop's poll "
+            "means that every task was waiting, for input or for a timer."
+        )
+        yield Notice(code="SHARED_THREAD", message=message)
+    if any(each.end_tid not in (each.tid, 0) for each in subjects):
+        message = (
+            "Some of these start on one thread and end on another. The parts are those of the "
+            "thread that ends them, so its wait for the other shows as lock or io."
+        )
+        yield Notice(code="CROSSES_THREADS", message=message)
+    if any(each.typical_ns is None for each in explained):
+        message = (
+            "Only slow spans were recorded, so there is no typical one. A cause is the largest "
+            "part, and not the one that grew most."
+        )
+        yield Notice(code="NO_TYPICAL_INSTANCE", message=message)
+    if measured > _MOST_MEASUREMENTS:
+        message = f"Only the {_MOST_MEASUREMENTS} largest are explained. Name others with -e."
+        yield Notice(code="NOT_ALL_EXPLAINED", message=message)

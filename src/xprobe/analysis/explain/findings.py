@@ -1,0 +1,156 @@
+"""Ranks the parts of some instances' time, and puts each into words."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from xprobe.analysis.explain.activity import GPU_IDLE
+from xprobe.analysis.explain.causes import Cause
+from xprobe.analysis.explain.results import Detail, Finding
+from xprobe.units import format_duration
+
+_SMALLEST_SHARE = 0.01
+_SMALLEST_DETAIL_SHARE = 0.05
+_MOST_DETAILS = 5
+_PHRASES = {
+    "on_cpu": "work on a CPU",
+    "run_queue": "waiting for a CPU",
+    "gc": "GC",
+    "gil": "waiting for the GIL",
+    "io": "I/O",
+    "lock": "waiting for a lock or another thread",
+    "sleep": "sleep",
+    "page_fault": "page faults",
+    "gpu_wait": "waiting for the GPU",
+    "unknown": "unknown",
+}
+# Their details already say what they are.
+_SELF_EVIDENT = ("run_queue", "gc", "gil", "page_fault")
+
+
+@dataclass(frozen=True)
+class PartTime:
+    """The time of one part, or its growth, added up over some instances."""
+
+    part: str
+    ns: int
+    instances: int
+    # The details of those instances, and of one typical instance. Those of other parts are ignored.
+    details: Counter[Cause]
+    typical_details: Counter[Cause]
+    # The waits for a CPU that count towards this work.
+    queued_ns: int = 0
+
+    @property
+    def total_ns(self) -> int:
+        return self.ns + self.queued_ns
+
+    @cached_property
+    def causes(self) -> list[tuple[Cause, int]]:
+        """What grew within it, most first."""
+        gains: dict[Cause, int] = defaultdict(int)
+        for details, weight in (self.details, 1), (self.typical_details, -self.instances):
+            for cause, ns in details.items():
+                if cause.part == self.part:
+                    gains[cause._replace(who="") if cause.who else cause] += weight * ns
+        # One cause may have grown at another's expense, which the part does not show.
+        all_gained: Counter[str] = Counter()
+        for cause, ns in gains.items():
+            if ns > 0:
+                all_gained[_way_of_telling(cause)] += ns
+        least_ns = max(_SMALLEST_DETAIL_SHARE * self.ns, 1)
+        scaled = [
+            (cause, ns * self.ns // max(all_gained[_way_of_telling(cause)], self.ns))
+            for cause, ns in gains.items()
+            if ns >= least_ns
+        ]
+        largest = sorted(scaled, key=lambda each: -each[1])[:_MOST_DETAILS]
+        return [(self._with_who(cause), ns) for cause, ns in largest if ns >= least_ns]
+
+    def _with_who(self, cause: Cause) -> Cause:
+        """Adds the thread or task that has most of a cause's time, if one has."""
+        whos: Counter[str] = Counter()
+        for each, ns in self.details.items():
+            if each.what == cause.what and each.part == cause.part:
+                whos[each.who] += ns
+        ((who, most_ns),) = whos.most_common(1)
+        return cause._replace(who=who) if 2 * most_ns > whos.total() else cause
+
+
+@dataclass(frozen=True)
+class Growth:
+    """What some instances have beyond the typical one; or, set beside nothing, all their time."""
+
+    parts: list[PartTime]
+    # What the shares are of. It includes the parts that are not listed.
+    whole_ns: int
+
+    def ranked(self) -> list[str]:
+        parts = (each for each in self.parts if each.part != GPU_IDLE)
+        notable = (each for each in parts if self._share(each) >= _SMALLEST_SHARE)
+        return [each.part for each in sorted(notable, key=lambda each: -each.total_ns)]
+
+    def grown(self, part: str) -> list[tuple[Cause, int]]:
+        return self._time_of(part).causes
+
+    def details(self, part: str) -> list[Detail]:
+        return [Detail(part=part, what=_text(cause), ns=ns) for cause, ns in self.grown(part)]
+
+    def finding(self, part: str, of_what: str, of_several: bool) -> Finding:
+        time = self._time_of(part)
+        what, more = _PHRASES[part], ""
+        for cause, ns in self.grown(part)[:1]:
+            if ns < 0.9 * time.ns:
+                more = f"; {_share_and_time(ns, time)} of that: {_text(cause)}"
+            elif part in _SELF_EVIDENT and not _way_of_telling(cause):
+                what = _text(cause)
+            else:
+                more = f": {_text(cause)}"
+        each = format_duration(time.ns / time.instances)
+        if of_several:
+            each += f" in each of {time.instances:,}" if time.instances > 1 else " in 1 of them"
+        if time.queued_ns >= _SMALLEST_DETAIL_SHARE * time.total_ns:
+            queued = format_duration(time.queued_ns / time.instances)
+            each += f", and {queued} of waiting for a CPU to do it"
+        return self._finding(time, f"{self._share(time):.0%} of {of_what} is {what} ({each}){more}")
+
+    def gpu_idle(self, is_growth: bool) -> Finding | None:
+        time = next((each for each in self.parts if each.part == GPU_IDLE), None)
+        if not time or self._share(time) < _SMALLEST_SHARE:
+            return None
+        each = format_duration(time.ns / time.instances)
+        text = f"The GPU was idle for {each}{' more' if is_growth else ''} in each, on average"
+        for cause, ns in time.causes[:1]:
+            text += f"; for {_share_and_time(ns, time)} of that the host was {cause.what}"
+        return self._finding(time, text)
+
+    def _time_of(self, part: str) -> PartTime:
+        return next(each for each in self.parts if each.part == part)
+
+    def _share(self, time: PartTime) -> float:
+        return min(time.total_ns / max(self.whole_ns, 1), 1.0)
+
+    def _finding(self, time: PartTime, text: str) -> Finding:
+        return Finding(
+            part=time.part,
+            share=self._share(time),
+            excess_ns=time.total_ns,
+            instances=time.instances,
+            mean_ns=time.ns // time.instances,
+            details=self.details(time.part),
+            text=text,
+        )
+
+
+def _share_and_time(ns: int, time: PartTime) -> str:
+    return f"{ns / time.ns:.0%} ({format_duration(ns / time.instances)})"
+
+
+def _way_of_telling(cause: Cause) -> str:
+    """Causes that are told in one way cover no time twice."""
+    first_word = cause.what.partition(" ")[0]
+    return first_word if first_word in ("in", "sampled") else ""
+
+
+def _text(cause: Cause) -> str:
+    return ", ".join(filter(None, (cause.what, cause.who)))

@@ -1,0 +1,1 @@
+"""Summarises GPU work: device use, idle gaps and copies."""

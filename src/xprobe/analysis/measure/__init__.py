@@ -1,0 +1,1 @@
+"""Turns pairs into the result of `measure`: statistics, warnings and limits."""

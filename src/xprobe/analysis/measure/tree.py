@@ -1,0 +1,133 @@
+"""`--tree`: spans merged by the path of spans that enclose them on their thread."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import NamedTuple
+
+from xprobe.analysis.measure.results import TreeNode
+from xprobe.analysis.shapes import Shape
+from xprobe.capture.database import Database, fetch_rows
+from xprobe.events import Notice
+from xprobe.text import counted, listing
+
+# The order of sql/nested.sql, so that the two agree on the depth of spans that nest.
+_SPANS = """SELECT dense_rank() OVER (ORDER BY source, pid, tid),
+    is_off_thread(outcome, tid, kind, device), start_shape, start_ns, end_ns
+FROM samples JOIN shapes ON shape = start_shape
+WHERE end_ns >= start_ns
+ORDER BY 1, start_ns, end_ns DESC, start_line"""
+
+_MICROSECOND_NS = 1000
+
+
+class _Label(NamedTuple):
+    kind: str
+    name: str
+    # A selector may take just one of the names that share a row, such as one step of many.
+    is_selected: bool
+
+
+@dataclass(slots=True)
+class _Node:
+    count: int = 0
+    total_ns: int = 0
+    self_ns: int = 0
+    children: dict[_Label, "_Node"] = field(default_factory=dict)
+
+    def add(self, label: _Label, duration_ns: int) -> "_Node":
+        """Counts a span as a child, and returns that child."""
+        child = self.children.get(label) or self.children.setdefault(label, _Node())
+        child.count += 1
+        child.total_ns += duration_ns
+        child.self_ns += duration_ns
+        self.self_ns -= duration_ns
+        return child
+
+
+def call_tree(
+    database: Database, shapes: Sequence[Shape], selected: Collection[int], warnings: list[Notice]
+) -> list[TreeNode]:
+    """In depth-first order: the selected spans, with what encloses them and what they enclose.
+
+    A node's total is its self time plus its children's totals. So a span that outlives the one in
+    which it began is no child of that, but a root.
+    """
+    root, thread = _Node(), None
+    labels = [_Label(shape.kind, shape.row_name, shape.id in selected) for shape in shapes]
+    outliving_names: Counter[str] = Counter()
+    # The spans that are open on the thread, with their ends: those that nest, and the others.
+    stack: list[tuple[_Node, int]] = []
+    outliving: list[tuple[_Node, int]] = []
+    for span_thread, is_off_thread, shape, start_ns, end_ns in fetch_rows(database, _SPANS):
+        if span_thread != thread:
+            thread, stack, outliving = span_thread, [], []
+        if is_off_thread:
+            root.add(labels[shape], end_ns - start_ns)
+            continue
+        while stack and stack[-1][1] <= start_ns:
+            stack.pop()
+        while outliving and not stack:
+            if (latest := outliving.pop())[1] > start_ns:
+                stack.append(latest)
+        parent, parent_end_ns = stack[-1] if stack else (root, end_ns)
+        if end_ns > parent_end_ns and not _is_rounding(end_ns - parent_end_ns, end_ns - start_ns):
+            outliving_names[labels[shape].name] += 1
+            outliving.append((root.add(labels[shape], end_ns - start_ns), end_ns))
+        else:
+            end_ns = min(end_ns, parent_end_ns)
+            stack.append((parent.add(labels[shape], end_ns - start_ns), end_ns))
+    if outliving_names:
+        names = [name for name, _ in outliving_names.most_common()]
+        message = (
+            f"{counted(outliving_names.total(), 'span')} of {listing(names)} outlived the "
+            "enclosing span. Such a span is shown as a root, and is no part of that one's time."
+        )
+        warnings.append(Notice(code="OVERLAPPING_SPANS", message=message, names=names))
+    return _flattened(root)
+
+
+def _is_rounding(overshoot_ns: int, duration_ns: int) -> bool:
+    """Whether a span ends after its parent only as a trace rounds times, at most to 1 µs."""
+    is_negligible = overshoot_ns <= min(_MICROSECOND_NS, duration_ns // 100)
+    return is_negligible or overshoot_ns == _MICROSECOND_NS
+
+
+def _flattened(root: _Node) -> list[TreeNode]:
+    """Lists the branches through selected spans. A capture may nest deeper than Python recurses."""
+    nodes: list[tuple[_Label, _Node, int | None]] = []
+    waiting: list[tuple[_Label, _Node, int | None]] = [(*each, None) for each in _by_total(root)]
+    while waiting:
+        nodes.append(waiting.pop())
+        waiting += [(*each, len(nodes) - 1) for each in _by_total(nodes[-1][1])]
+    keep: list[bool] = []
+    for label, _, parent in nodes:
+        keep.append(label.is_selected or (parent is not None and keep[parent]))
+    for index in reversed(range(len(nodes))):
+        if keep[index] and (parent := nodes[index][2]) is not None:
+            keep[parent] = True
+    tree: list[TreeNode] = []
+    new_index: dict[int | None, int] = {}
+    for index in compress(range(len(nodes)), keep):
+        label, node, old_parent = nodes[index]
+        new_index[index], parent = len(tree), new_index.get(old_parent)
+        tree.append(
+            TreeNode(
+                kind=label.kind,
+                name=label.name,
+                parent=parent,
+                depth=0 if parent is None else tree[parent].depth + 1,
+                count=node.count,
+                total_ns=node.total_ns,
+                self_ns=node.self_ns,
+            )
+        )
+    return tree
+
+
+def _by_total(node: _Node) -> list[tuple[_Label, _Node]]:
+    """Returns its children, with the largest last."""
+    return sorted(
+        node.children.items(), key=lambda item: (-item[1].total_ns, item[0]), reverse=True
+    )

@@ -1,0 +1,1 @@
+"""Pairs starts with ends: the two ends of each span, or `--from` with `--to`."""

@@ -1,0 +1,78 @@
+"""The match policies, and which of them can fit a query."""
+
+from xprobe.analysis.measure.results import Confidence, Policy
+from xprobe.errors import Code, XprobeError
+from xprobe.selectors import Query, Selector
+from xprobe.text import close_names, did_you_mean
+
+_UNCORRELATED_KINDS = {"function", "usdt", "syscall", "tracepoint"}
+_LEAVE_OUT = "Leave --match out, to pair them as the capture settles it."
+CONFIDENCE: dict[Policy, Confidence] = {
+    "exact": "exact",
+    "stack-nested": "high",
+    "stream-order": "high",
+    "first-after": "heuristic",
+    "nearest": "heuristic",
+    "next": "heuristic",
+}
+
+
+def parse_policy(text: str) -> Policy:
+    for policy in CONFIDENCE:
+        if text == policy:
+            return policy
+    raise XprobeError(
+        Code.INVALID_CORRELATION_POLICY,
+        f"{text!r} is not a match policy.",
+        [*did_you_mean(close_names(text, CONFIDENCE)), f"Use one of {', '.join(CONFIDENCE)}."],
+    )
+
+
+def expected_policy(query: Query, match: str | None) -> Policy:
+    """The first policy that a recording would be tried with, going by its selectors alone."""
+    policy = None if match is None else parse_policy(match)
+    if not query.pair:
+        return "exact"
+    start, end = query.pair
+    same_name = start.name.matches(end.name.text) or end.name.matches(start.name.text)
+    is_one_span = same_name and are_opposite_ends(start, end)
+    if is_one_span or (span_and_work(start, end) and policy != "stream-order"):
+        return policy or "exact"
+    # A plug-in's events may carry correlation ids; nothing tells before they are recorded.
+    if policy == "exact" and {start.kind, end.kind} & _UNCORRELATED_KINDS:
+        raise not_exact(start, end)
+    if policy == "stream-order" and {start.kind, end.kind} & _UNCORRELATED_KINDS:
+        raise no_streams(start, end)
+    if policy:
+        return policy
+    if start.is_gpu_work and end.is_gpu_work:
+        return "stream-order"
+    if start.is_gpu_work or end.is_gpu_work:
+        return "exact" if "gpu_api" in (start.kind, end.kind) else "first-after"
+    return "stack-nested"
+
+
+def span_and_work(start: Selector, end: Selector) -> bool:
+    """Whether one selects host spans and the other GPU work, in either order."""
+    return (start.is_host_span and end.is_gpu_work) or (start.is_gpu_work and end.is_host_span)
+
+
+def are_opposite_ends(start: Selector, end: Selector) -> bool:
+    return start.kind == end.kind and (start.boundary, end.boundary) == ("begin", "end")
+
+
+def not_exact(start: Selector, end: Selector) -> XprobeError:
+    return XprobeError(
+        Code.INVALID_CORRELATION_POLICY,
+        f"{start.text} and {end.text} are not the two ends of one span and share no correlation "
+        "id, so they cannot be matched exactly.",
+        [_LEAVE_OUT],
+    )
+
+
+def no_streams(start: Selector, end: Selector) -> XprobeError:
+    return XprobeError(
+        Code.INVALID_CORRELATION_POLICY,
+        f"stream-order pairs GPU work, and {start.text} and {end.text} are not both on streams.",
+        [_LEAVE_OUT],
+    )

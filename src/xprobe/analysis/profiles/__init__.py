@@ -1,0 +1,1 @@
+"""Turns sampled stacks into hot spots and flame graphs."""

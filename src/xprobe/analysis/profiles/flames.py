@@ -1,0 +1,126 @@
+"""A capture as weighted stacks, for flame graphs: its samples, or without any, its spans."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+
+from xprobe.analysis.measure.tree import call_tree
+from xprobe.analysis.pairing.spans import pair_spans
+from xprobe.analysis.profiles.stacks import Function, Stacks, function_of
+from xprobe.analysis.shapes import Shapes
+from xprobe.capture.database import fetch_rows
+from xprobe.capture.store import Capture
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Frame, Notice
+
+# The formats repeat every caller for each stack, so their size grows with the square of the depth.
+MOST_FRAMES = 1000
+
+_CUT_OFF = Frame(name="[cut off]")
+_DEEPER: Function = ("[deeper]", None, None)
+_IN_ORDER = """SELECT sampler, source, pid, tid, stack FROM sampled
+ORDER BY sampler, source, pid, tid, ts_ns, line"""
+
+
+class Paths:
+    """Numbers the distinct paths of calls. Each is stored as its caller's path and one function."""
+
+    EMPTY = 0
+
+    def __init__(self) -> None:
+        # By path. A path has a higher number than its caller's.
+        self.callers = [self.EMPTY]
+        self.functions: list[Function] = [("all", None, None)]
+        self._depths = [0]
+        self._numbers: dict[tuple[int, Function], int] = {}
+        self.is_flattened = False
+
+    def extend(self, path: int, function: Function) -> int:
+        """Returns the path with one more call. Those past `MOST_FRAMES` go side by side."""
+        if self._depths[path] == MOST_FRAMES:
+            path, self.is_flattened = self._number(path, _DEEPER), True
+        elif self._depths[path] > MOST_FRAMES:
+            path = self.callers[path]
+        return self._number(path, function)
+
+    def callees(self) -> list[list[int]]:
+        """Lists, by path, the paths that are one call longer."""
+        callees: list[list[int]] = [[] for _ in self.callers]
+        for path in range(1, len(self.callers)):
+            callees[self.callers[path]].append(path)
+        return callees
+
+    def _number(self, caller: int, function: Function) -> int:
+        number = self._numbers.setdefault((caller, function), len(self.callers))
+        if number == len(self.callers):
+            self.callers.append(caller)
+            self.functions.append(function)
+            self._depths.append(self._depths[caller] + 1)
+        return number
+
+
+@dataclass(frozen=True)
+class Flame:
+    title: str
+    # None for spans, whose weights are nanoseconds of self time. A sample weighs 1.
+    sampler: str | None
+    # What a weight of 1 stands for, if that is known.
+    unit_ns: float | None
+    # Each is the number of a path, and a weight.
+    weights: list[tuple[int, int]]
+
+
+def flames(capture: Capture) -> tuple[Paths, list[Flame]]:
+    paths = Paths()
+    found = list(_of_samples(capture, paths)) or list(_of_spans(capture, paths))
+    if not found:
+        raise XprobeError(
+            Code.NO_MATCHED_SAMPLES,
+            "There are no stacks to export: the capture holds neither samples nor whole spans.",
+            ["Record some with -e cpu:sample or -e python:sample."],
+        )
+    if paths.is_flattened:
+        message = (
+            f"Some stacks are more than {MOST_FRAMES:,} frames deep. Below that depth, functions "
+            f"are shown side by side under {_DEEPER[0]}, each with its self time."
+        )
+        capture.warnings.append(Notice(code="DEEP_STACKS", message=message))
+    return paths, found
+
+
+def _of_samples(capture: Capture, paths: Paths) -> Iterator[Flame]:
+    """One for each sampler and thread, in order of time."""
+    stacks = Stacks(capture)
+
+    @cache
+    def weighted(source: int, stack_id: int | None) -> tuple[int, int]:
+        stack, path = stacks.get(source, stack_id), Paths.EMPTY
+        # Without the mark, the outermost frame that is left would pass for a root.
+        for frame in reversed([*(stack.frames or [Frame()]), *[_CUT_OFF] * stack.cut_off]):
+            path = paths.extend(path, function_of(frame))
+        return path, 1
+
+    rows = fetch_rows(capture.database, _IN_ORDER)
+    for (sampler, index, pid, tid), same in groupby(rows, key=lambda row: row[:4]):
+        source = capture.sources[index]
+        thread = source.threads.get((pid, tid))
+        title = f"{sampler}:sample of {(thread and thread.name) or 'thread'} (pid {pid}, tid {tid})"
+        title += f" in {source.label}" * (len(capture.sources) > 1)
+        unit_ns = next((1e9 / each for each in stacks.frequencies_hz([index], sampler)), None)
+        yield Flame(title, sampler, unit_ns, [weighted(index, row[4]) for row in same])
+
+
+def _of_spans(capture: Capture, paths: Paths) -> Iterator[Flame]:
+    shapes = Shapes(capture).all
+    capture.warnings += pair_spans(capture.database, shapes, with_lines=True)
+    tree = call_tree(capture.database, shapes, {each.id for each in shapes}, capture.warnings)
+    numbers: list[int] = []
+    weights: dict[int, int] = {}
+    for node in tree:
+        caller = Paths.EMPTY if node.parent is None else numbers[node.parent]
+        numbers.append(path := paths.extend(caller, (node.name, None, None)))
+        if node.self_ns:
+            weights[path] = weights.get(path, 0) + node.self_ns
+    if weights:
+        yield Flame("spans", None, 1, list(weights.items()))

@@ -1,0 +1,1 @@
+"""Gathers everything that the HTML report shows."""

@@ -1,0 +1,104 @@
+"""Everything that the HTML report says about a capture."""
+
+import shlex
+
+from xprobe.analysis.explain.explain import can_explain, explain
+from xprobe.analysis.measure.caveats import distinct
+from xprobe.analysis.measure.measure import Analysis, Question
+from xprobe.analysis.measure.results import MeasureResult, Straggler
+from xprobe.analysis.measure.statistics import largest_first
+from xprobe.analysis.measure.straggler import find_straggler
+from xprobe.analysis.profiles.hot_spots import profiles
+from xprobe.analysis.report.charts import Charted
+from xprobe.analysis.report.flames import flame_graphs
+from xprobe.analysis.report.results import Charts, RankFigures, Recording, Report
+from xprobe.capture.source import Source
+from xprobe.capture.store import Capture
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Header, Notice
+from xprobe.selectors import Query
+
+_MOST_CHARTED = 500
+
+
+def report(capture: Capture) -> Report:
+    analysis = Analysis(capture, Question(query=Query()))
+    measurements = largest_first([*analysis.numbered.values()])
+    charts: list[Charts] = []
+    by_rank: list[list[RankFigures]] = []
+    straggler: Straggler | Notice | None = None
+    if measurements:
+        charted = Charted(capture, analysis.numbered, measurements[:_MOST_CHARTED])
+        charts = charted.charts()
+        if _has_several_ranks(capture):
+            by_rank = charted.by_rank()
+            straggler = find_straggler(capture.database, analysis.numbered)
+    ranks = {each.rank for row in by_rank for each in row}
+    # Each of these steps replaces the tables of the one before.
+    result = _result(analysis)
+    explained, why_unexplained = [], None
+    if measurements and can_explain(capture):
+        try:
+            explanation = explain(capture, Question(query=Query()))
+        except XprobeError as error:
+            why_unexplained = Notice.of(error).message
+        else:
+            explained = [each for each in explanation.measurements if each.verdict]
+            result.warnings += explanation.warnings
+    sampled = [each for each in analysis.shapes if each.kind == "sample" and each.instants]
+    if sampled and not result.profiles:
+        # Samples that only `--explain` asked for are drawn too, so their flaws need their warnings.
+        profiles(capture, sampled, (), result.warnings)
+    graphs = flame_graphs(capture)
+    result.measurements = measurements
+    result.warnings = distinct([*result.warnings, *capture.warnings])
+    return Report(
+        recordings=sorted(
+            map(_recording, capture.sources), key=lambda each: (each.complete, -each.dropped)
+        ),
+        result=result,
+        charts=charts,
+        by_rank=by_rank,
+        ranks=sorted(ranks, key=lambda rank: (rank is None, rank)),
+        straggler=straggler if isinstance(straggler, Straggler) else None,
+        why_no_straggler=straggler.message if isinstance(straggler, Notice) else None,
+        explained=explained,
+        why_unexplained=why_unexplained,
+        flame_graphs=graphs,
+    )
+
+
+def _has_several_ranks(capture: Capture) -> bool:
+    ((count,),) = capture.database.execute("SELECT count(DISTINCT rank) FROM ranks").fetchall()
+    return bool(count > 1)
+
+
+def _result(analysis: Analysis) -> MeasureResult:
+    """A capture with nothing to measure still has its quality, which often says why."""
+    try:
+        return analysis.result()
+    except XprobeError as error:
+        if error.code == Code.AMBIGUOUS_PAIRING:
+            analysis.warnings.append(Notice.of(error))
+        elif error.code != Code.NO_MATCHED_SAMPLES:
+            raise
+        return MeasureResult(
+            measurements=[], instants=[], capture=analysis.quality, warnings=analysis.warnings
+        )
+
+
+def _recording(source: Source) -> Recording:
+    header, footer = source.header or Header(), source.footer
+    start_ns, end_ns = header.start_ns, footer.end_ns if footer else None
+    command = header.command
+    return Recording(
+        file=source.label,
+        host=header.host,
+        command=shlex.join(command) if isinstance(command, list) else command,
+        selectors=", ".join(header.selectors) or None,
+        imported_from=header.imported_from,
+        duration_ns=None if start_ns is None or end_ns is None else end_ns - start_ns,
+        stop_reason=footer.stop_reason if footer else None,
+        dropped=source.dropped,
+        complete=source.is_complete,
+    )

@@ -1,5 +1,0 @@
-"""The SQL in sql/."""
-
-from xprobe.capture.statements import Statements
-
-statement = Statements(__file__)
