@@ -140,7 +140,8 @@ enum xp_gpu_kind {
     XP_GPU_KINDS = 9,
 };
 
-#define XP_NO_PLACE 0xffffffffu
+/* The device or stream of a record that has none. */
+enum xp_place { XP_NO_PLACE = 0xffffffffu };
 
 /* One CUPTI activity. Its entry has the name, the start, and the correlation id as `id`. */
 struct xp_gpu {

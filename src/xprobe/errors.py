@@ -1,14 +1,20 @@
-"""Failures that a user can act on. Each carries its code, remedy and exit status."""
+"""Defines the failures that a user can act on. Each carries its code, remedy and exit status."""
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum, auto
 from typing import Any
 
 
-class Code(StrEnum):
+class CodeEnum(StrEnum):
+    """Gives each member its own upper-case name as its value."""
+
     @staticmethod
     def _generate_next_value_(name: str, *_: Any) -> str:
         return name
+
+
+class Code(CodeEnum):
+    """Identifies an error. docs/results.md lists them by exit status."""
 
     AGENT_IN_USE = auto()
     AMBIGUOUS_PAIRING = auto()
@@ -44,20 +50,20 @@ class Code(StrEnum):
     WRITE_FAILED = auto()
 
 
-_EXIT_STATUS: dict[str, int] = {
-    Code.INVALID_CORRELATION_POLICY: 2,
-    Code.INVALID_EVENT_SELECTOR: 2,
-    Code.INVALID_QUERY: 2,
-    Code.INVALID_USAGE: 2,
-    Code.TARGET_EXITED: 3,
-    Code.TARGET_NOT_FOUND: 3,
-    Code.TARGET_REUSED: 3,
-    Code.PERMISSION_DENIED: 4,
-}
+_TARGET_GONE = (Code.TARGET_EXITED, Code.TARGET_NOT_FOUND, Code.TARGET_REUSED)
+_BAD_USAGE = (
+    Code.INVALID_CORRELATION_POLICY,
+    Code.INVALID_EVENT_SELECTOR,
+    Code.INVALID_QUERY,
+    Code.INVALID_USAGE,
+)
 
 
 class XprobeError(Exception):
-    """`code` is a `Code`, or a plug-in's own string. `details` must be JSON-serialisable."""
+    """Reports a failure, with hints that say what to do about it.
+
+    `code` is a `Code`, or a plug-in's own string. `details` must be JSON-serialisable.
+    """
 
     def __init__(
         self,
@@ -71,11 +77,31 @@ class XprobeError(Exception):
         self.message = message
         self.hints = list(hints)
         self.details = dict(details or {})
-        self.exit_status = 5 if isinstance(self, Verdict) else _EXIT_STATUS.get(code, 1)
+        self.exit_status = self._exit_status()
+
+    @property
+    def is_target_gone(self) -> bool:
+        """Says whether the process has exited, never existed, or is another one with its pid."""
+        return self.code in _TARGET_GONE
+
+    @property
+    def is_about_access(self) -> bool:
+        """Says whether the process is gone or off limits, so that no other approach would work."""
+        return self.is_target_gone or self.code == Code.PERMISSION_DENIED
+
+    def _exit_status(self) -> int:
+        if self.code in _BAD_USAGE:
+            return 2
+        if self.is_target_gone:
+            return 3
+        return 4 if self.code == Code.PERMISSION_DENIED else 1
 
 
-class Verdict(XprobeError):
-    """The command worked, and what it found fails: a limit was crossed, or a capture has faults."""
+class CheckFailed(XprobeError):
+    """Reports that the command worked, and found a crossed limit or a faulty capture."""
+
+    def _exit_status(self) -> int:
+        return 5
 
 
 def usage_error(message: str, *hints: str) -> XprobeError:

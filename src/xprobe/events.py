@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from xprobe.errors import XprobeError
+from xprobe.notices import NoticeCode
 from xprobe.text import counted, valid_unicode
 
 SCHEMA_VERSION = 1
@@ -15,13 +16,6 @@ Phase = Literal["begin", "end", "instant"]
 SiteRole = Literal["entry", "exit", "direct_tail_call", "indirect_tail_call", "uretprobe", "usdt"]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 UInt64 = Annotated[int, Field(ge=0, lt=2**64)]
-
-GPU_WORK_KINDS = ("kernel", "memcpy", "memset")
-BUILTIN_KINDS = frozenset(
-    {"function", "usdt", "syscall", "tracepoint", "sched", "sample", "python", "gc", "gil"}
-    | {"nvtx", "gpu_api", "kernel", "memcpy", "memset", "page_migration", "page_fault"}
-    | {"gpu_sync", "span", "mark"}
-)
 
 
 class Model(BaseModel):
@@ -75,12 +69,12 @@ class Notice(Model):
     ) -> "Notice":
         whole = "the overview" if is_overview else "what explain needs"
         message = f"Left out of {whole}: {cls.of(error).message}"
-        return cls(code="LEFT_OUT", message=message, selector=selector)
+        return cls(code=NoticeCode.LEFT_OUT, message=message, selector=selector)
 
     @classmethod
     def process_left_out(cls, pid: int, what: str, why: str) -> "Notice":
         message = f"{what} is not recorded in process {pid}. {why}"
-        return cls(code="PROCESS_LEFT_OUT", message=message)
+        return cls(code=NoticeCode.PROCESS_LEFT_OUT, message=message)
 
     @classmethod
     def events_lost(cls, count: int, header: "Header | None", path: str) -> "Notice":
@@ -96,7 +90,7 @@ class Notice(Model):
             if not path.endswith((".zst", ".gz")):
                 remedies.append("write less with -o FILE.zst")
             message += f" {', '.join(remedies)}, or raise --buffer-size."
-        return cls(code="EVENTS_DROPPED", message=message)
+        return cls(code=NoticeCode.EVENTS_DROPPED, message=message)
 
 
 class Headline(Notice):

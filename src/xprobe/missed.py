@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from xprobe.events import Missed
-from xprobe.selectors import PYTHON_KINDS, Selector
+from xprobe.kinds import PYTHON_KINDS
+from xprobe.selectors import Selector
 
 # Stands for processes that are not listed one by one. Only the length of its time has a meaning.
 OTHER_PROCESSES = 0

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from xprobe.collectors.injected.attached import AttachedSession
-from xprobe.collectors.protocol import Request, Sink
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sink import Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process
 

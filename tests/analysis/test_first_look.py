@@ -152,7 +152,7 @@ TEMPLATES = st.lists(
 def test_a_shortened_selector_is_still_exact(names):
     for name in names:
         short = short_selector(selector_for("kernel", name), "kernel", name, names)
-        assert [each for each in names if parse_selector(short).takes_name(each)] == [name]
+        assert [each for each in names if parse_selector(short).matches_name(each)] == [name]
         assert not re.search("native", short) or len(names) > 1
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.events import Event
 from xprobe.recording.options import Options
 from xprobe.recording.pipeline.blocked_threads import BlockedThreads

@@ -12,7 +12,8 @@ from xprobe.agent.layout import XP, xp
 from xprobe.agent.lifeline import Lifeline
 from xprobe.collectors.injected.stream import Stream
 from xprobe.collectors.injected.wishes import Wishes
-from xprobe.collectors.protocol import Request, Sink
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sink import Sink
 from xprobe.events import Event, Loss
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process

@@ -47,7 +47,7 @@ def selectors(folder):
             assert parse_selector(selector.text) == selector
             # A regular expression may take as long as its author makes it.
             if not selector.name_regex:
-                selector.takes_function(valid_unicode(text), "main")
+                selector.matches_function(valid_unicode(text), "main")
             spelled_words(selector.name.text)
             FunctionName(random.choice(SYMBOLS)).is_selected_by(selector)
         name = valid_unicode(text)

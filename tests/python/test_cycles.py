@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from xprobe.collectors.injected.attached import AttachedSession
-from xprobe.collectors.protocol import PythonOptions, Request, Sink
+from xprobe.collectors.protocol import PythonOptions, Request
+from xprobe.collectors.sink import Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process
 

@@ -44,8 +44,8 @@ def names():
 )
 def test_the_selector_matches_the_modules_name(names, file, module):
     selector = parse_selector(names.frame("A.run", file, 1, True).selector)
-    assert selector.takes_name(f"{module}:A.run")
-    assert not selector.takes_name(f"{module}:B.run")
+    assert selector.matches_name(f"{module}:A.run")
+    assert not selector.matches_name(f"{module}:B.run")
 
 
 def test_a_bare_name_is_qualified_from_the_source(names, tmp_path):

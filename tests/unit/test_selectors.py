@@ -127,7 +127,7 @@ def test_malformed(text):
 
 @pytest.mark.filterwarnings("error")
 def test_a_regex_brings_no_warning_from_python():
-    assert parse_selector("nvtx:mark:name~[[~~]").takes_name("[")
+    assert parse_selector("nvtx:mark:name~[[~~]").matches_name("[")
 
 
 def test_a_misspelt_kind_gets_a_suggestion():
@@ -174,7 +174,7 @@ def test_a_search_that_would_take_years_is_given_up(monkeypatch):
     monkeypatch.setattr(regexes, "_MOST_CPU_S", 0.05)
     selector = parse_selector(r"cuda:kernel:name~(\w+)*!")
     with pytest.raises(XprobeError, match="given up"):
-        selector.takes_name("k" * 80)
-    assert selector.takes_name("k!")
+        selector.matches_name("k" * 80)
+    assert selector.matches_name("k!")
     assert signal.getitimer(signal.ITIMER_VIRTUAL) == (0, 0)
     assert signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL

@@ -10,8 +10,9 @@ from xprobe.analysis.shapes import Shapes
 from xprobe.capture.database import create_table
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
-from xprobe.errors import Code, Verdict, XprobeError
+from xprobe.errors import CheckFailed, Code, XprobeError
 from xprobe.events import Model, Notice
+from xprobe.notices import NoticeCode
 from xprobe.results import Result
 from xprobe.text import listing, shorten
 
@@ -58,19 +59,19 @@ class BadLines:
             self.examples.append(error.message)
 
 
-def check(capture: Capture, bad_lines: BadLines) -> tuple[CheckResult, Verdict | None]:
+def check(capture: Capture, bad_lines: BadLines) -> tuple[CheckResult, CheckFailed | None]:
     shapes = Shapes(capture)
     quality, warnings = read_quality(capture, sum(shape.events for shape in shapes.all))
     pair_spans(capture.database, shapes.all, with_lines=True)
     faults = [*_bookkeeping(capture, shapes, bad_lines), *_broken_invariants(capture)]
-    now_faults = ("EVENTS_DROPPED", "INVALID_LINES_SKIPPED")
+    now_faults = (NoticeCode.EVENTS_DROPPED, NoticeCode.INVALID_LINES_SKIPPED)
     warnings = [each for each in warnings if each.code not in now_faults]
     result = CheckResult(faults=faults, capture=quality, warnings=warnings)
     if not faults:
         return result, None
     first = [f"{fault.code} ({fault.count:,})" for fault in faults]
     message = f"Found faults: {listing(first, len(first))}."
-    return result, Verdict(Code.INVALID_CAPTURE, message, faults[0].examples[:1])
+    return result, CheckFailed(Code.INVALID_CAPTURE, message, faults[0].examples[:1])
 
 
 def _bookkeeping(capture: Capture, shapes: Shapes, bad_lines: BadLines) -> Iterator[Fault]:
@@ -84,7 +85,7 @@ def _bookkeeping(capture: Capture, shapes: Shapes, bad_lines: BadLines) -> Itera
         )
     if lossy := [source for source in capture.sources if source.dropped]:
         yield Fault(
-            code="EVENTS_DROPPED",
+            code=NoticeCode.EVENTS_DROPPED,
             message="Events were dropped while recording.",
             count=sum(source.dropped for source in lossy),
             examples=[f"{source.label}: {source.dropped:,}" for source in lossy[:_EXAMPLES]],

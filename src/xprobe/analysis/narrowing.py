@@ -5,10 +5,11 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from xprobe.errors import XprobeError
+from xprobe.kinds import DEVICE_KINDS
 from xprobe.selectors import parse_selector, quote
 
 _BY_REGEX = {"nvtx": "nvtx:range", "gpu_sync": "cuda:sync"} | {
-    kind: f"cuda:{kind}" for kind in ("kernel", "memcpy", "memset", "page_migration", "page_fault")
+    kind: f"cuda:{kind}" for kind in DEVICE_KINDS
 }
 _BY_NAME = {
     "function": "uprobe:*",
@@ -44,7 +45,7 @@ def selector_of_row(kind: str, row_name: str, name: str, is_instant: bool = Fals
     if kind in _BY_REGEX:
         return selector.replace("\\*", "\\d+")
     with suppress(XprobeError):
-        if parse_selector(glob := f"{kind}:{row_name}").takes_name(name):
+        if parse_selector(glob := f"{kind}:{row_name}").matches_name(name):
             return glob
     return None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from xprobe.kinds import kind_named
 from xprobe.selectors import Selector, without_operator_ids
 
 # A kind, and a name.
@@ -36,9 +37,9 @@ def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[
         taken = [
             (kind, name)
             for kind, name in shared
-            if kind == selector.kind and selector.takes_name(name)
+            if kind == selector.kind and selector.matches_name(name)
         ]
-        if len(taken) == 1 and not selector.takes_name(_renumbered(taken[0][1])):
+        if len(taken) == 1 and not selector.matches_name(_renumbered(taken[0][1])):
             picked_out.update(taken)
         else:
             taken_with_others.update(taken)
@@ -49,7 +50,7 @@ def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[
 
 def _has_made_up_names(kind: str) -> bool:
     """A program makes up these names as it runs, whereas a function's is fixed."""
-    return kind in ("span", "mark", "nvtx") or "." in kind
+    return kind_named(kind).has_free_names
 
 
 def _numbered_by_pytorch(runs: Mapping[Label, int]) -> dict[Label, str]:

@@ -4,7 +4,6 @@ Globs, regular expressions and C++ names are matched here, once for each distinc
 SQL then sees only shape numbers.
 """
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 from xprobe.events import HOST_CLOCK, Probe
-from xprobe.selectors import Selector, parse_selector
+from xprobe.selectors import EventKey, Selector, parse_selector
 from xprobe.target.binary.file_names import names_of
 from xprobe.target.binary.names import FunctionName
 
@@ -47,12 +46,16 @@ class Shape:
     row_name: str
 
     @property
+    def key(self) -> EventKey:
+        return EventKey(self.kind, self.name, self.device, self.stream, self.facet)
+
+    @property
     def events(self) -> int:
         return self.begins + self.ends + self.instants
 
     def count(self, selector: Selector) -> int:
         phases = {"begin": self.begins, "end": self.ends, "instant": self.instants}
-        return sum(count for phase, count in phases.items() if selector.takes_phase(phase))
+        return sum(count for phase, count in phases.items() if selector.matches_phase(phase))
 
 
 class Shapes:
@@ -143,17 +146,11 @@ def selects_probe(selector: Selector, probe: Probe) -> bool:
 
 
 def _selects(selector: Selector, shape: Shape) -> bool:
-    if selector.kind != shape.kind:
+    key, probe = shape.key, shape.probe
+    if not selector.matches_filters(key):
         return False
-    if selector.device not in (None, shape.device) or selector.stream not in (None, shape.stream):
-        return False
-    if not _takes_facet(selector, shape):
-        return False
-    probe = shape.probe
-    if probe is None and shape.kind == "python":
-        return selector.takes_function(shape.name, shape.facet)
     if probe is None:
-        return selector.takes_name(shape.name) or _is_function_named(selector, [shape.name])
+        return selector.matches(key) or _is_function_named(selector, [shape.name])
     if selector.text in probe.selectors:
         return True
     if selector.scope and probe.scope and not selector.scope.matches(probe.scope):
@@ -162,21 +159,8 @@ def _selects(selector: Selector, shape: Shape) -> bool:
         return False
     if selector.offset is not None:
         return selector.offset == probe.offset
-    by_name = selector.signature is None and selector.takes_name(shape.name)
+    by_name = selector.signature is None and selector.matches_name(shape.name)
     return by_name or _is_function_named(selector, probe.symbols or [])
-
-
-def _takes_facet(selector: Selector, shape: Shape) -> bool:
-    facet = shape.facet or ""
-    if selector.domain and not (
-        shape.kind == "nvtx" and selector.domain.matches(facet or "default")
-    ):
-        return False
-    if selector.direction and selector.direction.lower() != facet.lower():
-        return False
-    if shape.kind == "gpu_api":
-        facet = facet or ("driver" if re.match("cu[A-Z]|hsa_", shape.name) else "runtime")
-    return selector.variant in (None, "range", "mark") or facet in ("", selector.variant)
 
 
 def _is_binary_named(selector: Selector, path: str) -> bool:

@@ -6,6 +6,7 @@ from xprobe.analysis.shapes import Shapes
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 
 statement = Statements(__file__)
 
@@ -22,7 +23,7 @@ def prepare_timeline(capture: Capture) -> list[Notice]:
         message = (
             "The timeline holds several clocks or hosts. Compare durations across them, not times."
         )
-        warnings.append(Notice(code="SEVERAL_CLOCKS", message=message))
+        warnings.append(Notice(code=NoticeCode.SEVERAL_CLOCKS, message=message))
     capture.database.execute(statement("timeline"))
     return warnings
 

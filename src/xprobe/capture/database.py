@@ -19,6 +19,7 @@ from xprobe.capture.writing.outputs import SCRATCH_LABEL, writing
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Int64, UInt64
 from xprobe.exhaustion import address_space_left, out_of_memory, require_free_descriptors
+from xprobe.kinds import DEVICE_KINDS, GPU_WORK_KINDS, sql_list
 from xprobe.text import shorten
 
 Database = duckdb.DuckDBPyConnection
@@ -29,6 +30,8 @@ _MOST_THREADS = 4
 # Under `ulimit -v`.
 _LEAST_MEMORY_BYTES = 128 << 20
 _LEAST_ADDRESS_SPACE = 64 << 20
+# SQL asks the table of kinds through these.
+_KIND_MACROS = {"is_gpu_work": GPU_WORK_KINDS, "is_on_device": DEVICE_KINDS}
 
 
 def _sql_type(annotation: Any) -> str:
@@ -57,6 +60,8 @@ def open_database() -> Iterator[tuple[Database, Path]]:
         room = None
     with _private_folder() as folder, _connect(folder, room) as database:
         database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+        for name, kinds in _KIND_MACROS.items():
+            database.execute(f"CREATE MACRO {name}(kind) AS kind IN ({sql_list(kinds)})")
         # The folder's own name may hold characters that DuckDB would take for a glob.
         handle = os.open(folder, os.O_PATH)
         try:

@@ -8,6 +8,7 @@ from xprobe.capture.reading.records import parse_record
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import Header, Model, Notice
+from xprobe.notices import NoticeCode
 from xprobe.text import counted
 
 
@@ -42,8 +43,8 @@ def embedded_sources(embedded: Iterable[Iterable[object]], label: str) -> list[S
 
 def _left_out(capture: Capture) -> list[Notice]:
     lacking = (
-        ("INVALID_LINES_SKIPPED", capture.skipped_lines, "invalid line"),
-        ("UNKNOWN_RECORDS", capture.unknown_records, "unknown record"),
+        (NoticeCode.INVALID_LINES_SKIPPED, capture.skipped_lines, "invalid line"),
+        (NoticeCode.UNKNOWN_RECORDS, capture.unknown_records, "unknown record"),
     )
     return [
         Notice(code=code, message=f"This was exported without {counted(count, noun)}.")

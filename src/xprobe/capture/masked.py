@@ -10,6 +10,7 @@ from xprobe.capture.database import fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.events import Header, Model, Notice, ProcessRecord
 from xprobe.masking import MASK, MAY_HOLD_SECRET, mask_command, mask_json, mask_text
+from xprobe.notices import NoticeCode
 
 # As in `"tokens": 512`, which may be on each of millions of events.
 _NUMERIC_FIELD = r'"\w+": ?-?[0-9]'
@@ -32,7 +33,7 @@ def mask_secrets(capture: Capture) -> None:
             f"What looks like a token, key or password is masked as {MASK}. "
             "`export --keep-secrets` keeps it."
         )
-        capture.warnings.append(Notice(code="SECRETS_MASKED", message=message))
+        capture.warnings.append(Notice(code=NoticeCode.SECRETS_MASKED, message=message))
 
 
 class _RecordMasker:

@@ -14,17 +14,9 @@ import duckdb
 from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS, Database, create_table
 from xprobe.capture.source import Source
 from xprobe.events import Notice
+from xprobe.kinds import FACETS
 
 IS_EVENT = " AND ".join(f"{name} IS NOT NULL" for name in REQUIRED_COLUMNS)
-# The one attribute of each kind that a selector can filter on.
-FACETS = {
-    "gpu_api": "api",
-    "nvtx": "domain",
-    "python": "main",
-    "sample": "sampler",
-    "memcpy": "direction",
-    "page_migration": "direction",
-}
 _FACET = "CASE kind {} END".format(
     " ".join(f"WHEN '{kind}' THEN attrs ->> '{key}'" for kind, key in FACETS.items())
 )

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Event, Injection, Missed, Model, Notice, Probe, Summary
+from xprobe.events import Injection, Missed, Model, Notice, Probe, Summary
 from xprobe.selectors import Pattern, Selector
 from xprobe.selectors.linear_regex import LinearRegex
 from xprobe.target.process.process import Process
@@ -119,26 +120,6 @@ class Birth(NamedTuple):
     parent: int
     # The child existed by then.
     ts_ns: int
-
-
-class LineSink(Protocol):
-    def room(self) -> tuple[int, int]:
-        """How many more events, and how many more samples, `emit_lines` may be given."""
-
-    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
-        """Whole lines from native code. If `new_shape`, the first is unlike any before it."""
-
-
-class Sink(LineSink, Protocol):
-    """Takes one collector's events, and stops taking them at the recording's limits."""
-
-    def emit(self, event: Event) -> None: ...
-
-    def lost(self, count: int) -> None:
-        """Reports events that happened and will never be emitted."""
-
-    def describe(self, record: Model) -> None:
-        """Writes a record that is no event."""
 
 
 class Session(Protocol):

@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from xprobe.collectors.bounded import add_warnings, merge_summaries
-from xprobe.collectors.protocol import Session, Sink
+from xprobe.collectors.protocol import Session
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Injection, Missed, Notice, Probe, Summary
 from xprobe.missed import MissedLog
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 
 # Why a session was not given a selector, by its text.
 Lacking = Mapping[Session, Mapping[str, XprobeError]]
 # A session takes these back if what they speak of turns up, so only the footer may keep them.
-PROVISIONAL_WARNINGS = ("PYTHON_NOT_LOADED", "NVTX_NOT_LOADED")
+PROVISIONAL_WARNINGS = (NoticeCode.PYTHON_NOT_LOADED, NoticeCode.NVTX_NOT_LOADED)
 
 
 def warnings_of(sessions: Sequence[Session], lacking: Lacking) -> list[Notice]:

@@ -10,6 +10,7 @@ from xprobe.collectors.registry import Registry, blamed_on
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Injection, Missed, Notice, Probe
 from xprobe.missed import OTHER_PROCESSES, MissedLog
+from xprobe.notices import NoticeCode
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import injection_of
 from xprobe.recording.pipeline.interval import Interval
@@ -201,7 +202,7 @@ class Plan:
 
     def context_texts(self) -> list[str]:
         """Of those that are really being recorded."""
-        lacking = {each.selector for each in self.warnings() if each.code == "LEFT_OUT"}
+        lacking = {each.selector for each in self.warnings() if each.code == NoticeCode.LEFT_OUT}
         context = (each for group in self.selectors.values() for each in group if each.is_context)
         return list(dict.fromkeys(each.text for each in context if each.text not in lacking))
 
@@ -229,7 +230,7 @@ class Plan:
     def _may_leave_out(self, selectors: Sequence[Selector], error: XprobeError) -> bool:
         """What the user named must be collected. The overview and context take what they can."""
         is_optional = self._is_overview or all(each.is_context for each in selectors)
-        return is_optional and error.exit_status != 3
+        return is_optional and not error.is_target_gone
 
     def _leave_out(self, name: str, error: XprobeError) -> None:
         if not self._may_leave_out(self.selectors[name], error):

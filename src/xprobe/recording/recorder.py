@@ -14,6 +14,7 @@ from xprobe.collectors.protocol import NeverReached
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Footer, Header, Missed, Notice, Summary
 from xprobe.missed import total_ns
+from xprobe.notices import NoticeCode
 from xprobe.recording.framing import make_footer, make_header
 from xprobe.recording.options import Options
 from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, summaries_of
@@ -205,7 +206,7 @@ class _Recorder:
     def _silences(self) -> list[Notice]:
         missed = self._plan.missed()
         notices = [_allowing_for(missed, each) for each in self._pipeline.silences()]
-        is_silent = any(notice.code == "PROBE_NEVER_FIRED" for notice in notices)
+        is_silent = any(notice.code == NoticeCode.PROBE_NEVER_FIRED for notice in notices)
         family = self._family
         if is_silent and self._options.children is None and not family.follows:
             pids = [str(each.pid) for each in family.targets if each.has_had_children()]
@@ -213,7 +214,7 @@ class _Recorder:
                 f"The children of process {listing(pids)} were not recorded. If they do the work, "
                 "add --children."
             )
-            notices += [Notice(code="CHILDREN_NOT_FOLLOWED", message=message)] * bool(pids)
+            notices += [Notice(code=NoticeCode.CHILDREN_NOT_FOLLOWED, message=message)] * bool(pids)
         return notices
 
     def _check_main_thread(self) -> None:
@@ -229,7 +230,7 @@ class _Recorder:
                 "from then on."
             )
             kept = list(self._warnings)
-            add_warnings(kept, [Notice(code="MAIN_THREAD_EXITED", message=message)])
+            add_warnings(kept, [Notice(code=NoticeCode.MAIN_THREAD_EXITED, message=message)])
             self._warn(kept)
 
     def _take_census(self, rename: bool = False) -> None:
@@ -244,7 +245,7 @@ class _Recorder:
     def _pass_on_warnings(self) -> None:
         """One that may yet be taken back is shown, and is kept only if it holds at the end."""
         for notice in self._plan.warnings():
-            if notice.code in (*PROVISIONAL_WARNINGS, "PROCESS_LEFT_OUT"):
+            if notice.code in (*PROVISIONAL_WARNINGS, NoticeCode.PROCESS_LEFT_OUT):
                 self._observer.warn(notice)
             else:
                 self._warn([notice])
@@ -266,7 +267,11 @@ class _Recorder:
 def _allowing_for(missed: list[Missed], silence: Notice) -> Notice:
     """What never fired may have run in a process that was not being recorded."""
     gap_ns = total_ns(each for each in missed if silence.selector in each.selectors)
-    if silence.code != "PROBE_NEVER_FIRED" or isinstance(silence, NeverReached) or not gap_ns:
+    if (
+        silence.code != NoticeCode.PROBE_NEVER_FIRED
+        or isinstance(silence, NeverReached)
+        or not gap_ns
+    ):
         return silence
     what = listing(silence.names) if silence.names else silence.selector
     message = (

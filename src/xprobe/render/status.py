@@ -8,11 +8,12 @@ from rich.segment import ControlType
 from rich.text import Text
 
 from xprobe.events import Header, Notice
+from xprobe.notices import NoticeCode
 from xprobe.render.terminal import plain, print_line, print_warnings
 from xprobe.text import listing
 
 # A risk to the target cannot wait for the result, as other warnings can.
-_RISKS = ("SECCOMP_UNCHECKED", "UNSAFE_URETPROBE")
+_RISKS = (NoticeCode.SECCOMP_UNCHECKED, NoticeCode.UNSAFE_URETPROBE)
 
 
 def _processes(pids: list[int], children: bool) -> str:
@@ -70,7 +71,7 @@ class RecordingStatus:
     def progress(self, elapsed_s: float, events: int, dropped: int) -> None:
         if dropped and not self._has_warned_of_loss and not self._live:
             self._has_warned_of_loss = True
-            self.warn(Notice(code="EVENTS_DROPPED", message="Events are being dropped."))
+            self.warn(Notice(code=NoticeCode.EVENTS_DROPPED, message="Events are being dropped."))
         if self._live:
             line = plain(f"{elapsed_s:.0f} s, {events:,} events, ", "dim")
             line.append(f"{dropped:,} dropped", "bold red" if dropped else "dim")

@@ -1,11 +1,11 @@
-"""Selectors, as docs/selectors.md gives them."""
+"""Parses selectors, and matches events against them. docs/selectors.md has the syntax."""
 
 from xprobe.selectors.fields import quote
 from xprobe.selectors.grammar import parse_selector
 from xprobe.selectors.matching import (
     ANY,
-    PYTHON_KINDS,
     Boundary,
+    EventKey,
     Pattern,
     Selector,
     without_operator_ids,
@@ -14,8 +14,8 @@ from xprobe.selectors.query import Query
 
 __all__ = [
     "ANY",
-    "PYTHON_KINDS",
     "Boundary",
+    "EventKey",
     "Pattern",
     "Query",
     "Selector",

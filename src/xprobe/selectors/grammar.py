@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from xprobe.errors import Code, XprobeError
+from xprobe.kinds import DEVICE_KINDS
 from xprobe.selectors.fields import Fields, Malformed, split_fields
-from xprobe.selectors.matching import GPU_WORK, Pattern, Selector
+from xprobe.selectors.matching import Pattern, Selector
 from xprobe.selectors.regexes import compile_regex
 from xprobe.text import valid_unicode
 
@@ -114,7 +115,7 @@ _NVTX = _with_ends("range", kind="nvtx", variant="range") | {
 }
 _GPU = (
     {f"nvtx_{word}": parts for word, parts in _NVTX.items()}
-    | {word: parts for kind in GPU_WORK for word, parts in _with_ends(kind, kind=kind).items()}
+    | {word: parts for kind in DEVICE_KINDS for word, parts in _with_ends(kind, kind=kind).items()}
     | _with_ends("sync", kind="gpu_sync")
 )
 _PYTHON = _with_ends("gc", kind="gc") | {

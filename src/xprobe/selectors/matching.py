@@ -1,23 +1,40 @@
-"""A selector that has been read, and the events that it takes."""
+"""Decides which events a selector matches. Recording and analysis both ask `Selector.matches`."""
 
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
+from xprobe.events import Event
+from xprobe.kinds import FACETS, kind_named
 from xprobe.selectors.regexes import is_found
 
 Boundary = Literal["begin", "end"]
-# Those that come from inside an interpreter.
-PYTHON_KINDS = ("python", "gc", "span", "mark")
-GPU_WORK = ("kernel", "memcpy", "memset", "page_migration", "page_fault")
-# What PyTorch's `emit_nvtx` adds to an operator's name to number it. Its `sizes` are kept.
+# PyTorch's `emit_nvtx` numbers an operator by adding these to its name. Its `sizes` are kept.
 _OPERATOR_IDS = re.compile(r", (?:(?:stashed )?seq|op_id) = -?\d+|, input_op_ids = \[[^][]*\]")
+_DRIVER_CALL = re.compile("cu[A-Z]|hsa_")
+
+
+class EventKey(NamedTuple):
+    """Holds everything about an event that a selector looks at, apart from its phase."""
+
+    kind: str
+    name: str
+    device: int | None = None
+    stream: int | None = None
+    # The value of the kind's facet in `attrs`, such as an NVTX domain. See kinds.py.
+    facet: str | None = None
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        facet = (event.attrs or {}).get(FACETS.get(event.kind, ""))
+        text = facet if isinstance(facet, str) else None
+        return cls(event.kind, event.name, event.device, event.stream, text)
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A name with the globs `*` and `?`, or a literal one."""
+    """Matches a name, either literally or with the globs `*` and `?`."""
 
     text: str
     literal: bool = False
@@ -42,91 +59,132 @@ ANY = Pattern("*")
 
 @dataclass(frozen=True)
 class Selector:
+    """Describes the events that a user asked for. `parse_selector` makes one from its text."""
+
     text: str
     kind: str
     name: Pattern = ANY
     boundary: Boundary | None = None
-    # A USDT provider, a tracepoint category or a Python module.
+    # The scope is a USDT provider, a tracepoint category or a Python module.
     scope: Pattern | None = None
     binary: Pattern | None = None
     signature: str | None = None
     offset: int | None = None
-    # Narrows a kind: runtime or driver API, NVTX range or mark, cpu or python samples.
+    # The variant narrows a kind: runtime or driver API, NVTX range or mark, cpu or python samples.
     variant: str | None = None
     domain: Pattern | None = None
     direction: str | None = None
     device: int | None = None
     stream: int | None = None
     name_regex: re.Pattern[str] | None = None
-    # Added by `--explain`: it counts towards no limit, has no minimum duration, and may fail.
+    # `--explain` added it. It counts towards no limit, has no minimum duration, and may fail.
     is_context: bool = False
 
     @property
     def is_instant(self) -> bool:
-        return self.kind in ("usdt", "tracepoint", "sample", "mark") or self.variant == "mark"
+        return kind_named(self.kind).is_instant or self.variant == "mark"
 
     @property
     def is_gpu(self) -> bool:
-        return self.kind in ("gpu_api", "gpu_sync", *GPU_WORK)
+        return kind_named(self.kind).origin == "cuda"
 
     @property
     def is_gpu_work(self) -> bool:
-        """Whether it selects what an API call launches."""
-        return self.kind in ("kernel", "memcpy", "memset")
+        """Says whether it selects the kernels, copies or memsets that an API call launches."""
+        return kind_named(self.kind).is_gpu_work
 
     @property
     def is_host_span(self) -> bool:
-        """Whether it selects spans of a thread in which GPU work could be launched."""
-        return not (self.is_instant or self.is_gpu or self.kind in ("sched", "gil"))
+        """Says whether it selects a thread's spans in which GPU work could be launched."""
+        return kind_named(self.kind).is_host_span and not self.is_instant
 
     @property
     def has_filters(self) -> bool:
+        """Says whether it leaves out some events of its kind."""
         filters = self.name_regex, self.domain, self.direction, self.device, self.stream
         return self.name != ANY or any(each is not None for each in filters)
 
     def at(self, boundary: Boundary) -> "Selector":
-        """This selector, at `boundary` unless it names one itself."""
+        """Returns this selector narrowed to `boundary`, unless it names a boundary itself."""
         return self if self.boundary or self.is_instant else replace(self, boundary=boundary)
 
-    def takes_name(self, name: str) -> bool:
-        """A PyTorch operator also goes by its name without its numbers."""
-        if self._takes_as_written(name):
+    def matches(self, key: EventKey) -> bool:
+        """Says whether it selects events with this key. `matches_phase` says which ends."""
+        if not self.matches_filters(key):
+            return False
+        if key.kind == "python":
+            return self.matches_function(key.name, main_name=key.facet)
+        return self.matches_name(key.name)
+
+    def matches_event(self, event: Event) -> bool:
+        return self.matches_phase(event.phase) and self.matches(EventKey.of(event))
+
+    def matches_phase(self, phase: str) -> bool:
+        if phase == "instant":
+            return self.variant != "range"
+        return self.variant != "mark" and self.boundary in (None, phase)
+
+    def matches_filters(self, key: EventKey) -> bool:
+        """Checks all of a key but its name. A probe's symbols can stand in for the name."""
+        if self.kind != key.kind:
+            return False
+        if self.device not in (None, key.device) or self.stream not in (None, key.stream):
+            return False
+        facet_name, facet = FACETS.get(key.kind), key.facet or ""
+        if self.domain and not (facet_name == "domain" and self.domain.matches(facet or "default")):
+            return False
+        if self.direction and (facet_name, facet.lower()) != ("direction", self.direction.lower()):
+            return False
+        return self._matches_variant(key)
+
+    def matches_function(self, name: str, main_name: str | None) -> bool:
+        """Checks a Python function's name. One in `__main__` also goes by that module's file."""
+        if self.matches_name(name):
+            return True
+        return bool(main_name) and self.matches_name(f"{main_name}:{name.partition(':')[2]}")
+
+    def matches_name(self, name: str) -> bool:
+        """Checks an event's name. A PyTorch operator also goes by its name without its numbers."""
+        if self._matches_as_written(name):
             return True
         operator = without_operator_ids(name)
-        return operator != name and self._takes_as_written(operator)
+        return operator != name and self._matches_as_written(operator)
 
-    def _takes_as_written(self, name: str) -> bool:
+    def _matches_variant(self, key: EventKey) -> bool:
+        # NVTX ranges and marks differ only in their phase.
+        if self.variant is None or key.kind == "nvtx":
+            return True
+        if key.facet:
+            return key.facet == self.variant
+        # An imported trace may not say which API or sampler an event came from.
+        if key.kind == "gpu_api":
+            return self.variant == ("driver" if _DRIVER_CALL.match(key.name) else "runtime")
+        return True
+
+    def _matches_as_written(self, name: str) -> bool:
         if self.name_regex and not is_found(self.name_regex, name):
             return False
         if self.scope is None:
             return self.name.matches(name)
         if self.kind == "python" and (plain := _without_label(name)) != name:
-            return self._takes_scoped(name) or self._takes_scoped(plain)
-        return self._takes_scoped(name)
+            return self._matches_scoped(name) or self._matches_scoped(plain)
+        return self._matches_scoped(name)
 
-    def takes_function(self, name: str, main_name: str | None) -> bool:
-        """A Python function in `__main__` also goes by that module's other name."""
-        other = f"{main_name}:{name.partition(':')[2]}"
-        return self.takes_name(name) or bool(main_name and self.takes_name(other))
-
-    def _takes_scoped(self, name: str) -> bool:
-        """A name may carry its scope: `module:qualname`, `category:name`."""
+    def _matches_scoped(self, name: str) -> bool:
+        """Checks a name that may start with its scope, as in `module:qualname`."""
         assert self.scope
         scope, colon, rest = name.partition(":")
-        scoped = bool(colon) and self.scope.matches(scope) and self.name.matches(rest)
-        return scoped or (not colon and self.name.matches(name))
-
-    def takes_phase(self, phase: str) -> bool:
-        if phase == "instant":
-            return self.variant != "range"
-        return self.variant != "mark" and self.boundary in (None, phase)
+        if not colon:
+            return self.name.matches(name)
+        return self.scope.matches(scope) and self.name.matches(rest)
 
 
 def without_operator_ids(name: str) -> str:
+    """Removes the numbers that PyTorch's `emit_nvtx` adds to an operator's name."""
     return _OPERATOR_IDS.sub("", name)
 
 
 def _without_label(name: str) -> str:
-    """A Python function's `MODULE:QUALNAME`, less what `--label` added."""
+    """Removes what `--label` added to a Python function's `MODULE:QUALNAME`."""
     module, colon, rest = name.partition(":")
     return module + colon + rest.partition("(")[0].rstrip() if colon else name

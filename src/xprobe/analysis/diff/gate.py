@@ -17,6 +17,7 @@ from xprobe.analysis.measure.limits import (
 from xprobe.analysis.measure.results import QUANTILES
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.text import listing, shorten
 
@@ -64,7 +65,7 @@ class _Gate:
     def warnings(self) -> list[Notice]:
         names = list(dict.fromkeys(self._noise))
         message = f"Past a limit, but by no more than noise could explain: {listing(names)}."
-        return [Notice(code="WITHIN_NOISE", message=message, names=names)] if names else []
+        return [Notice(code=NoticeCode.WITHIN_NOISE, message=message, names=names)] if names else []
 
     def _judge_counts(self, limit: Limit) -> None:
         for key, row in (self._base.rows | self._new.rows).items():
@@ -163,7 +164,7 @@ class _Gate:
 
 
 def _takes(selector: Selector, row: Row) -> bool:
-    return selector.kind == row.kind and selector.takes_name(row.name)
+    return selector.kind == row.kind and selector.matches_name(row.name)
 
 
 def _evidence(limit: Limit) -> list[str]:

@@ -38,7 +38,6 @@ RANKS = {
         )
     )
 }
-CAUSING_KINDS = ("syscall", "sched", "gc", "gil", "gpu_sync")
 
 _FUTEX_WAITS, _FUTEX_COMMAND, _TIMED_OUT = (0, 6, 9, 11, 13), 127, -110
 _FCNTL_WAITS = (7, 38)

@@ -17,7 +17,9 @@ from xprobe.capture.database import create_table
 from xprobe.capture.source import Source
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
-from xprobe.events import BUILTIN_KINDS, HOST_CLOCK, ContextRecord, Footer, Header
+from xprobe.events import HOST_CLOCK, ContextRecord, Footer, Header
+from xprobe.kinds import KERNEL_KINDS, KINDS, PYTHON_KINDS, sql_list
+from xprobe.notices import NoticeCode
 
 statement = Statements(__file__)
 
@@ -30,8 +32,8 @@ _EARLIEST_NS, _LATEST_NS = -(2**63), 2**63 - 1
 # A loss is written when it is noticed, which is at most this much later unless xprobe stalled.
 _LOSS_LAG_NS = 10**9
 # These share one ring and one switch with the scheduling events, so they start and end with those.
-_KERNEL_KINDS = "'sched', 'syscall', 'function', 'usdt', 'tracepoint', 'gil'"
-_AGENT_KINDS = "'python', 'gc', 'nvtx', 'gpu_api', 'span', 'mark'"
+_KERNEL_KINDS = sql_list(KERNEL_KINDS)
+_AGENT_KINDS = sql_list([*PYTHON_KINDS, "nvtx", "gpu_api"])
 _OTHER_COLLECTORS = ("agent", "cpu_sampler", "python_sampler")
 
 
@@ -82,7 +84,7 @@ class ContextGaps:
         noticed, begun = self._losses.get(subject.source, ([], []))
         if (at := bisect_left(noticed, subject.start_ns)) < len(noticed):
             # An absence is written as it ends, and a plug-in's span may end long before that.
-            is_plugin = self._shapes[subject.end_shape].kind not in BUILTIN_KINDS
+            is_plugin = self._shapes[subject.end_shape].kind not in KINDS
             return _LOST if begun[at] < subject.end_ns or is_plugin else None
         return None
 
@@ -125,8 +127,8 @@ class ContextGaps:
         # Release 0.1.0 wrote no such records. It kept the context of the built-in collectors'
         # spans that were named, if it had the memory, the room and the time.
         shape = self._shapes[subject.shape]
-        is_named = shape.kind in BUILTIN_KINDS and selects_any(header.selectors, shape)
-        ran_out = _has_warning(source, "CONTEXT_LOST") or not source.is_finished
+        is_named = shape.kind in KINDS and selects_any(header.selectors, shape)
+        ran_out = _has_warning(source, NoticeCode.CONTEXT_LOST) or not source.is_finished
         ran_out |= (source.footer or Footer()).stop_reason in ("max_events", "error")
         return None if is_named and not self._are_pairs and not ran_out else []
 
@@ -143,7 +145,7 @@ class ContextGaps:
             (
                 index,
                 *_context_time(source, *kernel_times.get(index, (_LATEST_NS, _EARLIEST_NS))),
-                _has_warning(source, "WINDOW_OPENED_LATE"),
+                _has_warning(source, NoticeCode.WINDOW_OPENED_LATE),
             )
             for index, source in self._sources.items()
         ]
@@ -188,14 +190,16 @@ def _was_followed(source: Source, pid: int) -> bool:
     """Whether a process with no scheduling event was recorded, and so never left its CPU."""
     header = source.header or Header()
     is_unlisted = any(
-        each.code == "PROCESS_LEFT_OUT" and each.message.startswith("More processes")
+        each.code == NoticeCode.PROCESS_LEFT_OUT and each.message.startswith("More processes")
         for each in source.warnings
     )
     if is_unlisted or left_out_of(source, pid):
         return False
     if header.pid is None or pid in (header.pid, *(header.pids or ())):
         return True
-    has_all_children = header.children and not _has_warning(source, "CHILDREN_NOT_FOLLOWED")
+    has_all_children = header.children and not _has_warning(
+        source, NoticeCode.CHILDREN_NOT_FOLLOWED
+    )
     return bool(has_all_children) and pid in source.processes
 
 

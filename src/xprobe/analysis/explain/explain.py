@@ -17,6 +17,7 @@ from xprobe.analysis.measure.results import Measurement, MeasureResult
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, parse_selector
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
@@ -101,7 +102,7 @@ def _lacking(used: Sequence[Recorded]) -> Iterator[Notice]:
             "or for GC counts as work. Record with `xprobe trace --explain`, or run `xprobe "
             "explain` on the live process."
         )
-        yield Notice(code="CONTEXT_MISSING", message=message, names=names)
+        yield Notice(code=NoticeCode.CONTEXT_MISSING, message=message, names=names)
 
 
 def _gaps(breakdowns: Sequence[tuple[Subject, Breakdown]]) -> Iterator[Notice]:
@@ -120,7 +121,7 @@ def _gaps(breakdowns: Sequence[tuple[Subject, Breakdown]]) -> Iterator[Notice]:
             )
             + "."
         )
-        yield Notice(code="CONTEXT_MISSING", message=message)
+        yield Notice(code=NoticeCode.CONTEXT_MISSING, message=message)
 
 
 def _caveats(
@@ -132,19 +133,19 @@ def _caveats(
             "that the thread did meanwhile, also for other tasks; io in an event loop's poll "
             "means that every task was waiting, for input or for a timer."
         )
-        yield Notice(code="SHARED_THREAD", message=message)
+        yield Notice(code=NoticeCode.SHARED_THREAD, message=message)
     if any(each.end_tid not in (each.tid, 0) for each in subjects):
         message = (
             "Some of these start on one thread and end on another. The parts are those of the "
             "thread that ends them, so its wait for the other shows as lock or io."
         )
-        yield Notice(code="CROSSES_THREADS", message=message)
+        yield Notice(code=NoticeCode.CROSSES_THREADS, message=message)
     if any(each.typical_ns is None for each in explained):
         message = (
             "Only slow spans were recorded, so there is no typical one. A cause is the largest "
             "part, and not the one that grew most."
         )
-        yield Notice(code="NO_TYPICAL_INSTANCE", message=message)
+        yield Notice(code=NoticeCode.NO_TYPICAL_INSTANCE, message=message)
     if measured > _MOST_MEASUREMENTS:
         message = f"Only the {_MOST_MEASUREMENTS} largest are explained. Name others with -e."
-        yield Notice(code="NOT_ALL_EXPLAINED", message=message)
+        yield Notice(code=NoticeCode.NOT_ALL_EXPLAINED, message=message)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from xprobe.analysis.shapes import Shape
 from xprobe.capture.source import Source
-from xprobe.events import GPU_WORK_KINDS, Header
+from xprobe.events import Header
+from xprobe.kinds import GPU_WORK_KINDS
+from xprobe.notices import NoticeCode
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Recorded:
             spans = [each for each in shapes if each.begins and each.ends]
             labels = {each.kind for each in spans} | {(each.kind, each.name) for each in spans}
         # The header lists what was asked of an overview, and context that failed only later.
-        texts -= {each.selector for each in source.warnings if each.code == "LEFT_OUT"}
+        texts -= {each.selector for each in source.warnings if each.code == NoticeCode.LEFT_OUT}
         kinds = {each.kind for each in shapes}
         return cls(
             scheduling="sched:off_cpu" in texts or ("sched", "off_cpu") in labels,
@@ -46,6 +48,8 @@ class Recorded:
 
 def left_out_of(source: Source, pid: int) -> list[str]:
     """Lists what its warnings say was not recorded in a process. Only their text tells."""
-    messages = (each.message for each in source.warnings if each.code == "PROCESS_LEFT_OUT")
+    messages = (
+        each.message for each in source.warnings if each.code == NoticeCode.PROCESS_LEFT_OUT
+    )
     found = (re.match(rf"(.*?) is not recorded in process {pid}\.", each) for each in messages)
     return [each[1] for each in found if each]

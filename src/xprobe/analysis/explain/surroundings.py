@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from xprobe.analysis.explain.causes import (
-    CAUSING_KINDS,
     Cause,
     cause_of,
     cause_of_gpu_call,
@@ -20,7 +19,8 @@ from xprobe.analysis.shapes import Shape
 from xprobe.capture.database import create_table, fetch_rows
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
-from xprobe.events import GPU_WORK_KINDS, HOST_CLOCK, BlockedRecord
+from xprobe.events import HOST_CLOCK, BlockedRecord
+from xprobe.kinds import GPU_WORK_KINDS, WAIT_KINDS
 from xprobe.text import shorten
 
 statement = Statements(__file__)
@@ -105,7 +105,7 @@ class Surroundings:
                 self.work[source, pid, WHOLE_PROCESS, shape.clock].append(
                     (start_ns, end_ns, number)
                 )
-            elif shape.kind in CAUSING_KINDS:
+            elif shape.kind in WAIT_KINDS:
                 cause = cause_of(shape.kind, shape.name, *attrs)
             elif shape.device is None and not is_async and not shape.kind.startswith("kineto."):
                 self.spans[lane].append(span := (start_ns, end_ns, number))

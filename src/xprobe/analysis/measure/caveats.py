@@ -9,6 +9,7 @@ from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
 from xprobe.missed import total_ns
+from xprobe.notices import NoticeCode
 from xprobe.selectors import parse_selector
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
@@ -47,14 +48,14 @@ def read_quality(
         message = (
             f"Left out {counted(capture.skipped_lines, 'invalid line')}; `xprobe check` lists them."
         )
-        warnings.append(Notice(code="INVALID_LINES_SKIPPED", message=message))
+        warnings.append(Notice(code=NoticeCode.INVALID_LINES_SKIPPED, message=message))
     if capture.unknown_records:
         message = f"Passed over {counted(capture.unknown_records, 'record')} of an unknown kind."
-        warnings.append(Notice(code="UNKNOWN_RECORDS", message=message))
+        warnings.append(Notice(code=NoticeCode.UNKNOWN_RECORDS, message=message))
     ids = [each.header.capture_id for each in sources if each.header and each.header.capture_id]
     if capture.has_repeats or len(set(ids)) < len(ids):
         message = "One capture was given more than once, so its events count more than once."
-        warnings.append(Notice(code="REPEATED_CAPTURE", message=message))
+        warnings.append(Notice(code=NoticeCode.REPEATED_CAPTURE, message=message))
     return quality, distinct(warnings)
 
 
@@ -69,25 +70,25 @@ def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iter
     for source in sources:
         if source.is_cut_short:
             message = f"{source.label} is cut short. It was read up to its last whole line."
-            yield Notice(code="CAPTURE_TRUNCATED", message=message)
+            yield Notice(code=NoticeCode.CAPTURE_TRUNCATED, message=message)
         if missing := [name for name in ("header", "footer") if not getattr(source, name)]:
             message = (
                 f"{source.label} has no {' and no '.join(missing)}, so events may be missing "
                 "that nothing counted."
             )
-            yield Notice(code="CAPTURE_INCOMPLETE", message=message)
+            yield Notice(code=NoticeCode.CAPTURE_INCOMPLETE, message=message)
     if any(source.windows for source in sources):
         message = (
             "Only windows of time were recorded. Counts are of those alone, and what an edge cuts "
             "is unmatched, so latencies near a window's length are under-represented."
         )
-        yield Notice(code="WINDOWED", message=message)
+        yield Notice(code=NoticeCode.WINDOWED, message=message)
     if quality.min_duration_ns:
         message = (
             f"Only latencies of at least {format_duration(quality.min_duration_ns)} were kept. "
             "The counts and percentiles are of those alone."
         )
-        yield Notice(code="MIN_DURATION_FILTER", message=message)
+        yield Notice(code=NoticeCode.MIN_DURATION_FILTER, message=message)
 
 
 def warn_about(
@@ -104,36 +105,36 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     about = partial(warn_about, measurements)
     yield from _unmatched_of_pair([each for each in measurements if each.kind == "pair"])
     yield from about(
-        "UNMATCHED_EVENTS",
+        NoticeCode.UNMATCHED_EVENTS,
         lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind != "pair"),
         "{events} of {names} had no partner, and so no latency: under way at an edge of the "
         "recording, left by an exception or longjmp, never returning, or lost.",
     )
     yield from about(
-        "NO_EXIT_MATCHED",
+        NoticeCode.NO_EXIT_MATCHED,
         lambda each: each.kind == "function" and not each.count and each.unmatched_start > 1,
         "No call of {names} was seen to end. If it does return, it leaves by a way that xprobe "
         "cannot match to its entry, as code does that pops its own arguments.",
     )
     yield from about(
-        "AMBIGUOUS_MATCHES",
+        NoticeCode.AMBIGUOUS_MATCHES,
         lambda each: each.ambiguous * (each.match == "exact"),
         "{total:,} of the pairs have a correlation id that several starts or calls share, so they "
         "were paired by time, and perhaps wrongly. `xprobe check` shows repeated ids.",
     )
     yield from about(
-        "NEGATIVE_LATENCIES",
+        NoticeCode.NEGATIVE_LATENCIES,
         lambda each: each.negative,
         "{total:,} of the latencies of {names} are negative: the end came first.",
     )
     yield from about(
-        "INDIRECT_TAIL_CALL",
+        NoticeCode.INDIRECT_TAIL_CALL,
         lambda each: each.tail_calls or 0,
         "{total:,} of the spans of {names} end at an indirect tail call, and leave out the time "
         "spent in the function that it went to.",
     )
     yield from about(
-        "APPROXIMATE_PERCENTILES",
+        NoticeCode.APPROXIMATE_PERCENTILES,
         lambda each: each.approximate,
         "Percentiles come from a histogram and are within 6.25%. The other figures are exact.",
     )
@@ -160,4 +161,4 @@ def _unmatched_of_pair(rows: Sequence[Measurement]) -> Iterator[Notice]:
         )
         if first.match not in ("exact", "next") and starts >= sum(each.count for each in rows) > 0:
             message += " If one end serves all the starts before it, use --match next."
-    yield Notice(code="UNMATCHED_EVENTS", message=message, names=[first.name])
+    yield Notice(code=NoticeCode.UNMATCHED_EVENTS, message=message, names=[first.name])

@@ -12,6 +12,7 @@ from xprobe.analysis.narrowing import selector_for
 from xprobe.capture.source import Source
 from xprobe.errors import XprobeError
 from xprobe.events import Probe
+from xprobe.notices import NoticeCode
 from xprobe.selectors import parse_selector, quote
 
 
@@ -111,6 +112,6 @@ class Cheaper:
         return {
             name
             for each in warnings
-            if each.code == "PROBE_NEVER_FIRED"
+            if each.code == NoticeCode.PROBE_NEVER_FIRED
             for name in each.names or ()
         }

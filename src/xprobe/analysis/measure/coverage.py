@@ -8,6 +8,7 @@ from xprobe.analysis.shapes import Shape, selects_probe
 from xprobe.capture.source import Source
 from xprobe.errors import Code, XprobeError
 from xprobe.events import CoverageRecord
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 
 # A kind, a name, and whether it ran.
@@ -47,7 +48,8 @@ def _python(source: Source, selectors: Sequence[Selector]) -> Iterator[_Sighting
                 yield from (
                     ("python", name, has_run)
                     for name in names
-                    if not selectors or any(each.takes_function(name, record.main) for each in own)
+                    if not selectors
+                    or any(each.matches_function(name, record.main) for each in own)
                 )
 
 
@@ -55,7 +57,7 @@ def _native(source: Source, selectors: Sequence[Selector]) -> Iterator[_Sighting
     """Where events were left out, the kernel's counts still tell, by the footer's warnings."""
     header, footer = source.header, source.footer
     is_partial = footer and (source.dropped or (header and header.min_duration_ns))
-    silences = (each for each in source.warnings if each.code == "PROBE_NEVER_FIRED")
+    silences = (each for each in source.warnings if each.code == NoticeCode.PROBE_NEVER_FIRED)
     silent = {name for each in silences for name in each.names or ()}
     for probe in source.probes:
         is_chosen = not selectors or any(selects_probe(each, probe) for each in selectors)

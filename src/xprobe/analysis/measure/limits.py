@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from xprobe.analysis.measure.results import QUANTILES, Measurement, MeasureResult
-from xprobe.errors import Code, Verdict, XprobeError, usage_error
+from xprobe.errors import CheckFailed, Code, XprobeError, usage_error
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.text import listing, shorten
 from xprobe.units import format_duration, parse_duration
@@ -16,7 +17,7 @@ from xprobe.units import format_duration, parse_duration
 # A change in an extreme says nothing that noise would not.
 CHANGE_METRICS = ("count", "mean", *QUANTILES, "total")
 METRICS = (*CHANGE_METRICS, "min", "max")
-_GAVE_NOTHING = ("NO_EVENTS", "PROBE_NEVER_FIRED")
+_GAVE_NOTHING = (NoticeCode.NO_EVENTS, NoticeCode.PROBE_NEVER_FIRED)
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
@@ -117,7 +118,8 @@ def judge(
 def is_named(kind: str, name: str, selectors: Sequence[Selector]) -> bool:
     """Whether a selector asks for just that name, rather than for whatever a glob may find."""
     return any(
-        each.kind == kind and not each.name.is_glob and each.takes_name(name) for each in selectors
+        each.kind == kind and not each.name.is_glob and each.matches_name(name)
+        for each in selectors
     )
 
 
@@ -131,7 +133,7 @@ def silent_selectors(
         for each in selectors
         if each.text in warned_of and not each.is_instant
         # A glob is also warned of where only some of its functions never ran.
-        if not any(kind == each.kind and each.takes_name(name) for kind, name in rows)
+        if not any(kind == each.kind and each.matches_name(name) for kind, name in rows)
     ]
 
 
@@ -142,11 +144,13 @@ def nothing_to_judge(limits: Sequence[Limit], reason: str) -> XprobeError | None
     return XprobeError(Code.NO_MATCHED_SAMPLES, message, [hint]) if limits else None
 
 
-def verdict(crossed: Sequence[Crossing]) -> Verdict | None:
+def verdict(crossed: Sequence[Crossing]) -> CheckFailed | None:
     if not crossed:
         return None
     told = [f"{each.limit.text} by {shorten(each.name, 60)} at {each.shown}" for each in crossed]
     details = [
         {"limit": each.limit.text, "name": each.name, "value": each.value} for each in crossed
     ]
-    return Verdict(Code.LIMIT_EXCEEDED, f"Crossed {listing(told)}.", details={"crossed": details})
+    return CheckFailed(
+        Code.LIMIT_EXCEEDED, f"Crossed {listing(told)}.", details={"crossed": details}
+    )

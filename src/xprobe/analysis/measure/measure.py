@@ -28,7 +28,9 @@ from xprobe.analysis.profiles.hot_spots import profiles, sample_selector
 from xprobe.analysis.shapes import Shape, Shapes, selects_any
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
-from xprobe.events import GPU_WORK_KINDS, Notice
+from xprobe.events import Notice
+from xprobe.kinds import GPU_WORK_KINDS
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, Selector
 from xprobe.text import listing
 
@@ -101,7 +103,7 @@ class Analysis:
             self.warnings = [
                 each
                 for each in self.warnings
-                if not (each.code == "PROBE_NEVER_FIRED" and each.names)
+                if not (each.code == NoticeCode.PROBE_NEVER_FIRED and each.names)
             ]
         elif not result.instants:
             self.require_samples()
@@ -143,14 +145,16 @@ class Analysis:
 
     def _choose(self, selectors: Sequence[Selector]) -> list[Shape]:
         chosen: dict[int, Shape] = {}
-        explained = {each.selector for each in self.warnings if each.code == "PROBE_NEVER_FIRED"}
+        explained = {
+            each.selector for each in self.warnings if each.code == NoticeCode.PROBE_NEVER_FIRED
+        }
         for selector in selectors:
             found = [shape for shape in self._shapes.selected_by(selector) if shape.count(selector)]
             chosen |= {shape.id: _as_selected(shape, selectors) for shape in found}
             if not found and selector.text not in explained:
                 message = f"{selector.text} matches no event of the capture."
                 self.warnings.append(
-                    Notice(code="NO_EVENTS", message=message, selector=selector.text)
+                    Notice(code=NoticeCode.NO_EVENTS, message=message, selector=selector.text)
                 )
         if not selectors:
             return [each for each in self._shapes.all if not self._is_context(each)]
@@ -161,7 +165,9 @@ class Analysis:
                 f"{listing(names)} was recorded only to explain other spans, without its calls of "
                 "under 10 µs."
             )
-            self.warnings.append(Notice(code="SPANS_FILTERED", message=message, names=names))
+            self.warnings.append(
+                Notice(code=NoticeCode.SPANS_FILTERED, message=message, names=names)
+            )
         return list(chosen.values())
 
     def _is_context(self, shape: Shape) -> bool:
@@ -243,7 +249,7 @@ class Analysis:
                 raise
         if not overview.launch_latency:
             message = f"There is no launch latency: {reason}."
-            self.warnings.append(Notice(code="NO_LAUNCH_LATENCY", message=message))
+            self.warnings.append(Notice(code=NoticeCode.NO_LAUNCH_LATENCY, message=message))
         return overview
 
     def _instants(self) -> list[InstantCount]:

@@ -6,6 +6,7 @@ from xprobe.analysis.pairing.policies import span_and_work
 from xprobe.analysis.shapes import Shapes
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Query
 from xprobe.text import counted, listing
 
@@ -49,6 +50,6 @@ def nothing_measured(
     return XprobeError(
         Code.NO_MATCHED_SAMPLES,
         f"There is no latency to measure{': ' if matched else ''}{matched}.",
-        [each.message for each in warnings if each.code != "NO_EVENTS"] + hints,
+        [each.message for each in warnings if each.code != NoticeCode.NO_EVENTS] + hints,
         details | {"warnings": [each.model_dump(exclude_none=True) for each in warnings]},
     )

@@ -11,13 +11,15 @@ from xprobe.analysis.shapes import Shapes
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import Headline, Notice, Summary
+from xprobe.kinds import kinds_where
+from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing, shorten
 from xprobe.units import format_duration
 
 # The probes are worth a warning once they are this much of a latency, and a headline from this.
 _NOTABLE_SHARE, _MOST = 0.25, 0.5
 # The spans that can have other probes inside them. A syscall's cannot.
-_NESTING_KINDS = ("pair", "function", "gpu_api", "python", "span", "nvtx")
+_NESTING_KINDS = ("pair", *kinds_where(lambda kind: kind.can_enclose))
 _OWN_HITS = 2
 
 
@@ -118,14 +120,14 @@ def _warnings(probed: Sequence[_Costed], cheaper: Cheaper) -> Iterator[Notice]:
             f"Most of the latency of {listing(names)} is the probes' own cost: "
             f"{_figures(mostly[0], len(mostly) > 1)}. {advise(mostly)}"
         )
-        yield Headline(code="PROBE_COST", message=message, names=names)
+        yield Headline(code=NoticeCode.PROBE_COST, message=message, names=names)
     if notable := [each for each in probed if _NOTABLE_SHARE <= each.share <= _MOST]:
         names = _names(notable)
         message = (
             f"A quarter or more of the latency of {listing(names)} is the probes' own cost, which "
             f"is never subtracted: {_figures(notable[0], len(notable) > 1)}. {advise(notable)}"
         )
-        yield Notice(code="PROBE_COST", message=message, names=names)
+        yield Notice(code=NoticeCode.PROBE_COST, message=message, names=names)
     uncounted = [
         each
         for each in probed
@@ -139,7 +141,7 @@ def _warnings(probed: Sequence[_Costed], cheaper: Cheaper) -> Iterator[Notice]:
             f"The latency of {listing(names)} includes the cost of any other probes inside it, "
             f"which could not all be counted. {advise(uncounted)}"
         )
-        yield Notice(code="NESTED_PROBES", message=message, names=names)
+        yield Notice(code=NoticeCode.NESTED_PROBES, message=message, names=names)
 
 
 def _names(costed: Sequence[_Costed]) -> list[str]:

@@ -12,6 +12,7 @@ from xprobe.analysis.measure.results import Measurement, Straggler
 from xprobe.capture.database import Database, create_table, fetch_rows
 from xprobe.capture.statements import Statements
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.text import shorten
 from xprobe.units import format_duration
 
@@ -249,4 +250,4 @@ def _straggler(outlier: _Outlier) -> Straggler:
 
 
 def _no_straggler(why: str) -> Notice:
-    return Notice(code="NO_STRAGGLER", message=f"No straggler is named: {why}.")
+    return Notice(code=NoticeCode.NO_STRAGGLER, message=f"No straggler is named: {why}.")

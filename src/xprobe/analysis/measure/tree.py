@@ -10,6 +10,7 @@ from xprobe.analysis.measure.results import TreeNode
 from xprobe.analysis.shapes import Shape
 from xprobe.capture.database import Database, fetch_rows
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing
 
 # The order of sql/nested.sql, so that the two agree on the depth of spans that nest.
@@ -84,7 +85,7 @@ def call_tree(
             f"{counted(outliving_names.total(), 'span')} of {listing(names)} outlived the "
             "enclosing span. Such a span is shown as a root, and is no part of that one's time."
         )
-        warnings.append(Notice(code="OVERLAPPING_SPANS", message=message, names=names))
+        warnings.append(Notice(code=NoticeCode.OVERLAPPING_SPANS, message=message, names=names))
     return _flattened(root)
 
 

@@ -4,6 +4,7 @@ from xprobe.analysis.pairing.ordered_pairs import OrderedPairing, Overlap
 from xprobe.analysis.pairing.policies import span_and_work
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 
 
 def ambiguous_pairing(ordered: OrderedPairing, overlap: Overlap, same_thread: bool) -> XprobeError:
@@ -53,7 +54,7 @@ def overlap_warning(ordered: OrderedPairing, overlap: Overlap, same_thread: bool
     )
     if _same_thread_can_help(ordered, same_thread):
         message += " If each pair stays on one thread, add --same-thread."
-    return Notice(code="AMBIGUOUS_MATCHES", message=message)
+    return Notice(code=NoticeCode.AMBIGUOUS_MATCHES, message=message)
 
 
 def _queue_hint(ordered: OrderedPairing, same_thread: bool) -> str:

@@ -12,6 +12,7 @@ from xprobe.analysis.shapes import Shapes, id_list
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 
 statement = Statements(__file__)
@@ -46,7 +47,7 @@ class Pairing:
         ordered = OrderedPairing(self._capture, self.start, self.end)
         if any(source.dropped for source in self._capture.sources):
             message = "Events were dropped, so an end may be paired with a start before its own."
-            self.warnings.append(Notice(code="AMBIGUOUS_MATCHES", message=message))
+            self.warnings.append(Notice(code=NoticeCode.AMBIGUOUS_MATCHES, message=message))
         if named is None and ordered.pair_on_each_thread():
             return "stack-nested"
         policy = named or ordered.queue_policy

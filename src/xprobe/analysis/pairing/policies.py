@@ -2,10 +2,12 @@
 
 from xprobe.analysis.measure.results import Confidence, Policy
 from xprobe.errors import Code, XprobeError
+from xprobe.kinds import KERNEL_KINDS
 from xprobe.selectors import Query, Selector
 from xprobe.text import close_names, did_you_mean
 
-_UNCORRELATED_KINDS = {"function", "usdt", "syscall", "tracepoint"}
+# The kernel's probes see no CUDA call, so their events have no correlation id or stream.
+_UNCORRELATED_KINDS = set(KERNEL_KINDS)
 _LEAVE_OUT = "Leave --match out, to pair them as the capture settles it."
 CONFIDENCE: dict[Policy, Confidence] = {
     "exact": "exact",

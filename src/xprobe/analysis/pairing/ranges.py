@@ -8,6 +8,7 @@ from xprobe.analysis.shapes import Shape, id_list
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Boundary
 from xprobe.text import counted
 
@@ -50,11 +51,11 @@ def place_work(
             message += " It has no ranges: the program made none, or they were not selected."
         else:
             message += " Record -e nvtx:range beside the work."
-        warnings.append(Notice(code="NO_RANGES", message=message))
+        warnings.append(Notice(code=NoticeCode.NO_RANGES, message=message))
     elif lacking:
         message = (
             f"The launching call of {counted(lacking, 'GPU operation')} is missing, and so is "
             "the range or span that it was launched in."
         )
-        warnings.append(Notice(code="NO_RANGES", message=message))
+        warnings.append(Notice(code=NoticeCode.NO_RANGES, message=message))
     return warnings

@@ -24,7 +24,7 @@ class Side:
 
     @property
     def condition(self) -> str:
-        phases = [each for each in ("begin", "end", "instant") if self.selector.takes_phase(each)]
+        phases = [each for each in ("begin", "end", "instant") if self.selector.matches_phase(each)]
         return f"(shape IN ({id_list(self.shapes)}) AND phase IN ({', '.join(map(repr, phases))}))"
 
     @property

@@ -7,6 +7,7 @@ from xprobe.analysis.shapes import Shape
 from xprobe.capture.database import Database
 from xprobe.capture.statements import Statements
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 
 statement = Statements(__file__)
 
@@ -44,7 +45,7 @@ def pair_spans(
         with_id = f"{ends} AND span_id IS NOT NULL"
         pair_nested(database, with_id, "id_scope, pid, span_id", with_lines)
         message = "A span_id is on more than one span. Those ends were paired last in, first out."
-        warnings.append(Notice(code="DUPLICATE_SPAN_IDS", message=message))
+        warnings.append(Notice(code=NoticeCode.DUPLICATE_SPAN_IDS, message=message))
     if any(shape.without_span_id for shape in shapes):
         pair_nested(database, f"{ends} AND span_id IS NULL", "source, pid, tid, label", with_lines)
     return warnings

@@ -13,6 +13,7 @@ from xprobe.capture.database import fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Frame, Notice
+from xprobe.notices import NoticeCode
 
 # The formats repeat every caller for each stack, so their size grows with the square of the depth.
 MOST_FRAMES = 1000
@@ -85,7 +86,7 @@ def flames(capture: Capture) -> tuple[Paths, list[Flame]]:
             f"Some stacks are more than {MOST_FRAMES:,} frames deep. Below that depth, functions "
             f"are shown side by side under {_DEEPER[0]}, each with its self time."
         )
-        capture.warnings.append(Notice(code="DEEP_STACKS", message=message))
+        capture.warnings.append(Notice(code=NoticeCode.DEEP_STACKS, message=message))
     return paths, found
 
 

@@ -10,6 +10,7 @@ from xprobe.analysis.profiles.stacks import Function, Stack, Stacks, function_of
 from xprobe.analysis.shapes import Shape, id_list
 from xprobe.capture.store import Capture
 from xprobe.events import Frame, Notice
+from xprobe.notices import NoticeCode
 
 _KEYS = ("pid", "tid", "rank")
 # Flawed stacks are worth a warning once they are this much of a sampler's.
@@ -41,7 +42,7 @@ def profiles(
                 f"The {sampler} samples were taken at different frequencies and each counts once, "
                 "so the captures with the higher ones weigh more."
             )
-            warnings.append(Notice(code="MIXED_FREQUENCIES", message=message))
+            warnings.append(Notice(code=NoticeCode.MIXED_FREQUENCIES, message=message))
         fields: dict[str, Any] = dict(zip(keys, values, strict=True))
         fields["frequency_hz"] = min(frequencies) if len(frequencies) == 1 else None
         if error_ns := max(filter(None, errors), default=None):
@@ -123,7 +124,7 @@ def _caveats(found: list[Profile]) -> Iterator[Notice]:
                 f"{unknown:.0%} of the {sampler} samples are in code with no name. Install its "
                 "debug symbols, or have its JIT write /tmp/perf-PID.map."
             )
-            yield Notice(code="UNKNOWN_FRAMES", message=message, selector=selector)
+            yield Notice(code=NoticeCode.UNKNOWN_FRAMES, message=message, selector=selector)
         if max(cut_off, gaps) >= _NOTABLE_SHARE:
             message = (
                 f"Of the {sampler} stacks, {cut_off:.0%} are cut off and {gaps:.0%} skip a caller, "
@@ -131,4 +132,4 @@ def _caveats(found: list[Profile]) -> Iterator[Notice]:
                 "the code lacks frame pointers: build it with -fno-omit-frame-pointer. For Python, "
                 "use python:sample or `python -X perf`."
             )
-            yield Notice(code="STACKS_INCOMPLETE", message=message, selector=selector)
+            yield Notice(code=NoticeCode.STACKS_INCOMPLETE, message=message, selector=selector)

@@ -46,5 +46,5 @@ END)::TINYINT;
 
 -- Such a span neither encloses nor is enclosed. In a plain Chrome trace, tid 0 is a thread like any.
 CREATE OR REPLACE MACRO is_off_thread(outcome, tid, kind, device) AS outcome = 3 OR (tid = 0 AND (
-    device IS NOT NULL OR kind IN ('kernel', 'memcpy', 'memset', 'page_migration', 'page_fault')
+    device IS NOT NULL OR is_on_device(kind)
 ));

@@ -13,7 +13,7 @@ SELECT
     -- Captures may share pids; the timeline keeps them apart.
     first.pid + first.source::BIGINT * 10_000_000 AS track_pid,
     first.tid = 0 AND first.device IS NOT NULL AS on_device,
-    first.correlation_id > 0 AND first.kind IN ('kernel', 'memcpy', 'memset') AS is_launched
+    first.correlation_id > 0 AND is_gpu_work(first.kind) AS is_launched
 FROM items
 JOIN event_rows AS first USING (line)
 LEFT JOIN event_rows AS last ON last.line = end_line;

@@ -19,6 +19,7 @@ from xprobe.capture.source import Source
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture, Part
 from xprobe.events import Footer, Header, Notice, ProcessRecord, ThreadRecord
+from xprobe.notices import NoticeCode
 from xprobe.text import counted
 
 statement = Statements(__file__)
@@ -99,7 +100,7 @@ def _source(database: Database, label: str, text: TraceText, part: Part) -> Sour
     warnings = zero_timestamps(unmeasured)
     if text.repaired:
         message = f"Repaired {counted(text.repaired, 'name')} with unescaped quotes in {label}."
-        warnings.append(Notice(code="NAMES_REPAIRED", message=message))
+        warnings.append(Notice(code=NoticeCode.NAMES_REPAIRED, message=message))
     ((ownerless,),) = database.execute(_OWNERLESS.format(rows=part.rows)).fetchall()
     if ownerless:
         message = (
@@ -107,7 +108,7 @@ def _source(database: Database, label: str, text: TraceText, part: Part) -> Sour
             f"{counted(ownerless, 'GPU operation')}. Those have pid 0, and pair with no call. "
             "Give each process's trace as a file of its own."
         )
-        warnings.append(Notice(code="UNKNOWN_OWNER", message=message))
+        warnings.append(Notice(code=NoticeCode.UNKNOWN_OWNER, message=message))
     source = Source(label, Header(imported_from="chrome", warnings=warnings), Footer())
     rank = (text.metadata.get("distributedInfo") or {}).get("rank")
     for pid, tid, name in database.execute(statement("chrome_names")).fetchall():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing
 
 _LONGEST_QUIET_START_NS = 60 * 10**9
@@ -21,12 +22,14 @@ def starts_far_from_zero(first_ns: int | None, last_ns: int | None) -> bool:
 
 def zero_timestamps(count: int) -> list[Notice]:
     message = f"Left out {counted(count, 'record')} with a timestamp of 0, which means unmeasured."
-    return [Notice(code="ZERO_TIMESTAMPS", message=message)] if count else []
+    return [Notice(code=NoticeCode.ZERO_TIMESTAMPS, message=message)] if count else []
 
 
 def not_imported(names: Sequence[str]) -> list[Notice]:
     message = f"The trace also has records that xprobe does not read: {listing(names)}."
-    return [Notice(code="NOT_IMPORTED", message=message, names=list(names))] if names else []
+    return (
+        [Notice(code=NoticeCode.NOT_IMPORTED, message=message, names=list(names))] if names else []
+    )
 
 
 def several_joined(label: str, files: str) -> XprobeError:

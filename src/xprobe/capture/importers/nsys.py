@@ -18,6 +18,7 @@ from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.capture.reading.plain_text import PlainFile
 from xprobe.capture.store import Capture
 from xprobe.events import Event, Footer, Header, Model, Notice, ThreadRecord
+from xprobe.notices import NoticeCode
 from xprobe.target.binary.names import cuda_call_name
 from xprobe.text import decode
 
@@ -31,7 +32,7 @@ _MIGRATIONS = {11: "HtoD", 12: "DtoH", 13: "DtoD"}
 _DRIVER_CLASS = 1
 _NVTX_MARKS, _NVTX_RANGES, _NVTX_DOMAIN = (34, 65), (59, 60, 70, 71), 75
 _WHOLE_GRAPHS = Notice(
-    code="WHOLE_GRAPHS",
+    code=NoticeCode.WHOLE_GRAPHS,
     message="Each launch of a CUDA graph is one kernel here, with any idle time inside it. "
     "For the graph's own kernels, profile with nsys --cuda-graph-trace=node.",
 )

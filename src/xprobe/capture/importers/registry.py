@@ -12,6 +12,7 @@ from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, first_fault
 from xprobe.exhaustion import as_exhaustion, require_free_descriptors
+from xprobe.notices import NoticeCode
 
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
 # These are the machine's trouble, not the file's.
@@ -31,7 +32,7 @@ def import_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None
             if as_exhaustion(error):
                 raise
             message = f"The {entry.name} importer does not work: {first_line(error)}"
-            capture.warnings.append(Notice(code="IMPORTER_FAILED", message=message))
+            capture.warnings.append(Notice(code=NoticeCode.IMPORTER_FAILED, message=message))
             continue
         try:
             importer.load(capture, file, on_bad_line)

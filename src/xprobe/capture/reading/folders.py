@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xprobe.capture.reading.plain_text import unreadable
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.text import listing, valid_unicode
 
 _CAPTURE = re.compile(r"\.(jsonl?|parquet|sqlite|db|csv)(\.gz|\.zst)?\Z", re.IGNORECASE)
@@ -38,5 +39,5 @@ def _within(folder: str, warnings: list[Notice]) -> list[str]:
         )
     if others := [valid_unicode(name) for name in names if name not in captures]:
         message = f"Passed over {listing(others)} in {label}. To read one, give it by name."
-        warnings.append(Notice(code="FILES_PASSED_OVER", message=message, names=others))
+        warnings.append(Notice(code=NoticeCode.FILES_PASSED_OVER, message=message, names=others))
     return [paths[name] for name in captures]

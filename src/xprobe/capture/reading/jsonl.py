@@ -22,9 +22,10 @@ from xprobe.capture.reading.records import (
     too_long,
 )
 from xprobe.capture.source import Source
-from xprobe.capture.store import FACETS, IS_EVENT, Capture
+from xprobe.capture.store import IS_EVENT, Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Header
+from xprobe.kinds import FACETS
 
 # Takes the error for a bad line, which is then left out.
 OnBadLine = Callable[[XprobeError], None]

@@ -7,7 +7,8 @@ from pydantic_core import from_json
 
 from xprobe.capture.database import REQUIRED_COLUMNS
 from xprobe.errors import Code, XprobeError
-from xprobe.events import BUILTIN_KINDS, RECORD_MODELS, SCHEMA_VERSION, Event, Model, first_fault
+from xprobe.events import RECORD_MODELS, SCHEMA_VERSION, Event, Model, first_fault
+from xprobe.kinds import KINDS
 from xprobe.text import printable, shorten
 
 LONGEST_LINE = 16 << 20
@@ -62,7 +63,7 @@ def parse_record(line: bytes, label: str) -> Model | None:
     if isinstance(kind, str) and missing:
         if kind in RECORD_MODELS:
             model = RECORD_MODELS[kind]
-        elif kind not in BUILTIN_KINDS and "phase" not in fields and missing > 1:
+        elif kind not in KINDS and "phase" not in fields and missing > 1:
             return None
     try:
         return model.model_validate(fields)

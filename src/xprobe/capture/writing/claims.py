@@ -16,6 +16,7 @@ from pathlib import Path
 
 from xprobe.capture.writing.outputs import follow_link, writing
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.text import valid_unicode
 
 _EXTENSION = re.compile(r"((?<=[^/])\.\w+)?(\.gz|\.zst)?\Z")
@@ -48,7 +49,7 @@ def claim(path: str, started_ns: int) -> Claim:
         return Claim(_create(real), path, warnings)
     other = claim_unused(path, first=2)
     message = f"Another xprobe has taken {path}, so this capture is {other.path}."
-    warnings.append(_notice("OUTPUT_IN_USE", message, path, other.path))
+    warnings.append(_notice(NoticeCode.OUTPUT_IN_USE, message, path, other.path))
     return Claim(other.fd, other.path, warnings)
 
 
@@ -94,14 +95,14 @@ def _move_aside(path: str, started_ns: int) -> list[Notice]:
             os.replace(path, old)
         except FileNotFoundError:
             raise InUse from None
-    warnings = [_notice("FILE_MOVED", f"Moved the existing {path} to {old}.", path, old)]
+    warnings = [_notice(NoticeCode.FILE_MOVED, f"Moved the existing {path} to {old}.", path, old)]
     if had_old:
         warnings.append(replaced(old))
     return warnings
 
 
 def replaced(path: str) -> Notice:
-    return _notice("FILE_REPLACED", f"Replaced the existing {path}.", path)
+    return _notice(NoticeCode.FILE_REPLACED, f"Replaced the existing {path}.", path)
 
 
 def _create(path: str) -> int:

@@ -7,6 +7,7 @@ import typer
 from xprobe.cli import flags
 from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError
+from xprobe.notices import NoticeCode
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -48,7 +49,7 @@ def demo(
                 "Without eBPF, the demo timed NVTX ranges: it shows where the slow ones were slow, "
                 f"but not why. {Notice.of(error).message}"
             )
-            result.warnings.append(Notice(code="LEFT_OUT", message=message))
+            result.warnings.append(Notice(code=NoticeCode.LEFT_OUT, message=message))
     # Each would name the toy server's pid, which is free again.
     for verdict in filter(None, (each.verdict for each in result.measurements)):
         verdict.next_command = None

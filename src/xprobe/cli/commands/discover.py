@@ -8,6 +8,7 @@ import typer
 from xprobe.cli import flags
 from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError
+from xprobe.notices import NoticeCode
 from xprobe.text import shorten
 
 if TYPE_CHECKING:
@@ -39,14 +40,16 @@ def discover(
     warnings = []
     if gpus.why_unknown:
         warnings.append(
-            Notice(code="GPU_USE_UNKNOWN", message=f"GPU use is unknown: {gpus.why_unknown}.")
+            Notice(
+                code=NoticeCode.GPU_USE_UNKNOWN, message=f"GPU use is unknown: {gpus.why_unknown}."
+            )
         )
     elif any(each.cuda_driver for each in processes) and not any(each.gpus for each in processes):
         message = (
             "The driver lists none of these. They may hold no GPU yet, or be in a container, "
             "where it gives the host's pids."
         )
-        warnings.append(Notice(code="GPU_USE_UNKNOWN", message=message))
+        warnings.append(Notice(code=NoticeCode.GPU_USE_UNKNOWN, message=message))
     if any(each.cuda is None for each in processes):
         message = (
             "Some processes are another user's, so their Python and CUDA are unknown. Run as root."

@@ -7,6 +7,7 @@ import typer
 
 from xprobe.cli import flags
 from xprobe.cli.output import Output
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Pattern
 from xprobe.text import printable, valid_unicode
 
@@ -41,7 +42,7 @@ def list_selectors(
             f"Nothing matches {pattern.text!r}. A glob must match a whole name, so put * around a "
             "part of one. Stripped and inlined functions have no names."
         )
-        warnings.append(Notice(code="NO_MATCHES", message=message))
+        warnings.append(Notice(code=NoticeCode.NO_MATCHES, message=message))
     # Half a million lines are too many for rich, and need no style.
     lines = (shlex.quote(printable(each.selector)) + "\n" for each in listings)
     Output(as_json, no_color, non_interactive).result(

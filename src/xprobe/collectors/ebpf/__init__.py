@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.events import Notice
+from xprobe.kinds import KERNEL_KINDS
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process.process import Process
 
@@ -14,7 +15,7 @@ class EbpfCollector(Collector):
     """Each method imports what it needs: every command that records loads every collector."""
 
     def claims(self, selector: Selector) -> bool:
-        return selector.kind in ("function", "usdt", "syscall", "tracepoint", "sched", "gil")
+        return selector.kind in KERNEL_KINDS
 
     def resolve(self, request: Request) -> Session:
         from xprobe.collectors.ebpf.session import EbpfSession

@@ -15,6 +15,7 @@ from xprobe.collectors.protocol import Check, Request
 from xprobe.collectors.registry import attempted_check, blamed_on, failed_check
 from xprobe.errors import XprobeError
 from xprobe.native import DRAIN_LIBRARY
+from xprobe.notices import NoticeCode
 from xprobe.selectors import parse_selector
 from xprobe.target.process.images import mapped_images
 from xprobe.target.process.process import Process
@@ -78,7 +79,7 @@ def _explain() -> Check:
             context = [replace(parse_selector(text), is_context=True) for text in texts]
             request = Request(process=myself, selectors=[parse_selector(_FUNCTION), *context])
             with _session(request) as session:
-                lacking = [each for each in session.warnings() if each.code == "LEFT_OUT"]
+                lacking = [each for each in session.warnings() if each.code == NoticeCode.LEFT_OUT]
     except XprobeError as error:
         return failed_check(name, error)
     if lacking:
@@ -106,7 +107,7 @@ def _images(process: Process) -> str:
         try:
             _ = image.elf
         except XprobeError as error:
-            if error.exit_status != 1:
+            if error.is_about_access:
                 raise
     replaced = f"; deleted or replaced on disk: {listing(deleted)}" if deleted else ""
     return f"{counted(len(images), 'mapped image')} can be read{replaced}"

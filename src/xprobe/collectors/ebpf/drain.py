@@ -8,7 +8,7 @@ from functools import cache
 
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.probes.points import Point, Value
-from xprobe.collectors.protocol import LineSink
+from xprobe.collectors.sink import LineSink
 from xprobe.native import load_drain
 
 _BATCH_BYTES = 1 << 20

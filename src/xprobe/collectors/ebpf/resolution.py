@@ -18,6 +18,7 @@ from xprobe.collectors.ebpf.processes.attachments import refused
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import require_interpreter
@@ -158,7 +159,7 @@ class Resolution:
         try:
             yield
         except XprobeError as error:
-            if error.exit_status == 3 or not (is_overview or all(s.is_context for s in selectors)):
+            if error.is_target_gone or not (is_overview or all(s.is_context for s in selectors)):
                 raise
             self._leave_out(selectors, error)
 
@@ -168,10 +169,10 @@ class Resolution:
         try:
             yield
         except XprobeError as error:
-            if error.exit_status == 3:
+            if error.is_target_gone:
                 raise
             message = f"Syscalls do not name their files and peers. {Notice.of(error).message}"
-            self.warn(Notice(code="LEFT_OUT", message=message))
+            self.warn(Notice(code=NoticeCode.LEFT_OUT, message=message))
             for point in self.points.values():
                 point.names_file = False
 

@@ -17,9 +17,11 @@ from xprobe.collectors.ebpf.probes.points import Point
 from xprobe.collectors.ebpf.processes.processes import Processes
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.tallies import explain_silence, summarise
-from xprobe.collectors.protocol import Birth, Request, Session, Sink
+from xprobe.collectors.protocol import Birth, Request, Session
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice, Probe, Summary
+from xprobe.notices import NoticeCode
 from xprobe.target.process.process import Process
 
 
@@ -45,7 +47,7 @@ class EbpfSession(Session):
             return warnings
         return warnings + [
             Notice(
-                code="BINARY_NOT_LOADED_YET",
+                code=NoticeCode.BINARY_NOT_LOADED_YET,
                 message=f"The binary of {selector.text} is not loaded; it is probed if it ever is.",
                 selector=selector.text,
             )
@@ -129,7 +131,9 @@ class EbpfSession(Session):
                     f"eBPF had no room for {unfollowed:,} of the new processes, which may be "
                     "missing. Record a smaller part of the tree."
                 )
-                self._resolution.warn(Notice(code="CHILDREN_NOT_FOLLOWED", message=message))
+                self._resolution.warn(
+                    Notice(code=NoticeCode.CHILDREN_NOT_FOLLOWED, message=message)
+                )
 
     def close(self) -> None:
         if self._processes:
@@ -244,7 +248,7 @@ class EbpfSession(Session):
     def _counts(self, point: Point, shape: int) -> bool:
         """Whether such an event counts towards `--samples`."""
         if counted := self._request.counted:
-            return counted in point.selectors and counted.takes_phase(phase_of(shape))
+            return counted in point.selectors and counted.matches_phase(phase_of(shape))
         is_named = not all(each.is_context for each in point.selectors)
         # The overview's scheduling comes with each call that it counts already.
         is_named &= not (self._request.is_overview and point.probe.kind == "sched")

@@ -7,6 +7,7 @@ from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.points import Point
 from xprobe.collectors.ebpf.probes.syscalls import IN_VDSO
 from xprobe.events import Bucket, Notice, Summary
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.text import counted, listing
 
@@ -69,11 +70,18 @@ def explain_silence(
             message = f"Of {selector.text}, {len(silent):,} never fired: {listing(silent)}."
         names = silent if selector.kind != "syscall" or len(silent) < 50 else None
         notices.append(
-            Notice(code="PROBE_NEVER_FIRED", message=message, selector=selector.text, names=names)
+            Notice(
+                code=NoticeCode.PROBE_NEVER_FIRED,
+                message=message,
+                selector=selector.text,
+                names=names,
+            )
         )
     if too_short := sum(tally.too_short for _, tally in tallied):
         message = (
             f"--min-duration left out {counted(too_short, 'shorter span')} of {selector.text}."
         )
-        notices.append(Notice(code="SPANS_FILTERED", message=message, selector=selector.text))
+        notices.append(
+            Notice(code=NoticeCode.SPANS_FILTERED, message=message, selector=selector.text)
+        )
     return notices

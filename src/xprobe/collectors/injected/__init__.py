@@ -4,14 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
 from xprobe.events import Notice
-from xprobe.selectors import PYTHON_KINDS, Pattern, Selector, parse_selector
+from xprobe.kinds import CUDA_KINDS, PYTHON_KINDS
+from xprobe.notices import NoticeCode
+from xprobe.selectors import Pattern, Selector, parse_selector
 from xprobe.target.process.process import Process
 
 _NVTX = ("nvtx:range", "nvtx:mark")
 _GPU_OVERVIEW = ("cuda:api:*", "cuda:kernel", "cuda:memcpy", "cuda:memset")
 _GPU_REST = ("cuda:sync", "cuda:page_migration", "cuda:page_fault")
 _GPU_CONTEXT = ("cuda:api:*Synchronize*", "cuda:api:*Memcpy*", "cuda:kernel", "cuda:memcpy")
-_GPU_KINDS = {parse_selector(each).kind for each in _GPU_OVERVIEW + _GPU_REST}
 
 
 def has_use_for(process: Process, kinds: set[str]) -> bool:
@@ -22,7 +23,7 @@ def has_use_for(process: Process, kinds: set[str]) -> bool:
 
     return bool(
         (kinds.intersection(PYTHON_KINDS) and find_interpreter(process))
-        or (kinds & _GPU_KINDS and CudaUse(process).uses_cuda)
+        or (kinds.intersection(CUDA_KINDS) and CudaUse(process).uses_cuda)
         or ("nvtx" in kinds and NvtxImages(process).scan())
     )
 
@@ -33,7 +34,7 @@ class AgentCollector(Collector):
     loads_code = True
 
     def claims(self, selector: Selector) -> bool:
-        return selector.kind in ("nvtx", *PYTHON_KINDS, *_GPU_KINDS)
+        return selector.kind in ("nvtx", *PYTHON_KINDS, *CUDA_KINDS)
 
     def resolve(self, request: Request) -> Session:
         if request.launched:
@@ -67,7 +68,7 @@ class AgentCollector(Collector):
 
         kinds = {each.kind for each in selectors}
         variables = {XP.NVTX_VARIABLE for each in kinds if each == "nvtx"}
-        variables |= {XP.CUDA_VARIABLE for _ in kinds & _GPU_KINDS}
+        variables |= {XP.CUDA_VARIABLE for _ in kinds.intersection(CUDA_KINDS)}
         if with_ranges:
             variables.add(XP.NVTX_VARIABLE)
         python = with_agent(environment) if kinds.intersection(PYTHON_KINDS) else {}
@@ -106,7 +107,7 @@ class AgentCollector(Collector):
 
     def is_passive(self, selector: Selector, launched: bool) -> bool:
         """The CUDA driver loads a launched command's agent only if the command uses CUDA."""
-        return launched and selector.kind in _GPU_KINDS
+        return launched and selector.kind in CUDA_KINDS
 
     def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
         from xprobe.target.runtimes.cuda import CudaUse
@@ -125,7 +126,7 @@ class AgentCollector(Collector):
 
         if CudaUse(process).uses_cuda:
             message = "This is a CUDA process. To add CUDA and NVTX to the overview, give --inject."
-            return [Notice(code="LEFT_OUT", message=message)]
+            return [Notice(code=NoticeCode.LEFT_OUT, message=message)]
         advice = NvtxAdvice()
         advice.look_at(process)
         return advice.notices

@@ -18,9 +18,11 @@ from xprobe.collectors.injected import cuda_notices, notices, python_notices
 from xprobe.collectors.injected.images import NvtxImages
 from xprobe.collectors.injected.session import AgentSession
 from xprobe.collectors.injected.stream import Stream
-from xprobe.collectors.protocol import Request, Sink
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sink import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
+from xprobe.notices import NoticeCode
 from xprobe.target.linux import Capability, has_capability
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.cuda import CudaUse
@@ -64,7 +66,7 @@ class AttachedSession(AgentSession):
         try:
             interpreter = require_interpreter(self._process)
         except XprobeError as error:
-            if error.exit_status == 3 or not self._wishes.are_optional(self._wishes.python):
+            if error.is_target_gone or not self._wishes.are_optional(self._wishes.python):
                 raise
             self._leave_out(self._wishes.python, error)
         else:
@@ -83,7 +85,7 @@ class AttachedSession(AgentSession):
             self._notices += [cuda_notices.awaiting_driver()] * self._awaits_driver
             self._notices.append(cuda_notices.lasting_cost())
         except XprobeError as error:
-            if error.exit_status != 1:
+            if error.is_about_access:
                 raise
             self._awaits_driver = False
             if self._request.is_overview and not use.uses_cuda:
@@ -95,7 +97,7 @@ class AttachedSession(AgentSession):
             self._cupti = self._cupti or choose_cupti(self._process)
             ask_for_cupti(self._process, channel, self._cupti)
         except XprobeError as error:
-            if error.exit_status == 1:
+            if not error.is_about_access:
                 self._do_without_cupti(error, is_late)
 
     def probes(self) -> Sequence[Probe]:
@@ -125,7 +127,7 @@ class AttachedSession(AgentSession):
             require_dormant(self._process)
             self._visit = Visit(self._process)
         except XprobeError as error:
-            if error.exit_status == 3 or any(
+            if error.is_target_gone or any(
                 each.kind != "gpu_api" for each in self._wishes.selectors
             ):
                 raise
@@ -213,7 +215,7 @@ class AttachedSession(AgentSession):
                 with closing(Visit(process, _REVISIT_S)) as visit:
                     images.adopt(visit.channel, visit.code_address)
             except XprobeError as error:
-                if error.exit_status != 3:
+                if not error.is_target_gone:
                     images.give_up(error)
 
     def images_changed(self) -> None:
@@ -228,7 +230,7 @@ class AttachedSession(AgentSession):
                 with closing(Visit(self._process)) as visit:
                     self._open_cupti(visit.channel, is_late=True)
             except XprobeError as error:
-                if error.exit_status != 3:
+                if not error.is_target_gone:
                     self._do_without_cupti(error, is_late=True)
 
     def stop(self) -> None:
@@ -262,7 +264,7 @@ class AttachedSession(AgentSession):
 
     def _note_exec(self, stream: Stream) -> None:
         message = "The process ran another program, which has no agent. Attach to it again."
-        add_warnings(self._notices, [Notice(code="AGENT_DISCONNECTED", message=message)])
+        add_warnings(self._notices, [Notice(code=NoticeCode.AGENT_DISCONNECTED, message=message)])
         if not self._stopped_at:
             self._missed.open(stream.pid, self._texts(), host_monotonic_ns())
 
@@ -290,7 +292,7 @@ class AttachedSession(AgentSession):
                 "The process has a seccomp filter, which xprobe needs CAP_SYS_ADMIN to check. "
                 "xprobe has as many itself, and takes them for the same, such as a container's."
             )
-            self._notices.append(Notice(code="SECCOMP_UNCHECKED", message=message))
+            self._notices.append(Notice(code=NoticeCode.SECCOMP_UNCHECKED, message=message))
 
 
 def _other_version(process: Process) -> str:

@@ -5,6 +5,7 @@ from functools import cache
 
 from xprobe.agent.layout import XP
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.binary.names import FunctionName, cuda_call_name
 from xprobe.text import close_names, did_you_mean
@@ -62,7 +63,7 @@ def unknown_apis(selectors: Iterable[Selector]) -> Iterator[Notice]:
             if selector.variant in (None, variant)
             for name in known
         ]
-        if names and not any(map(selector.takes_name, names)):
+        if names and not any(map(selector.matches_name, names)):
             hints = did_you_mean(close_names(selector.name.text.strip("*"), names))
             message = " ".join([f"{selector.text} matches no known CUDA call.", *hints])
-            yield Notice(code="UNKNOWN_CUDA_API", message=message, selector=selector.text)
+            yield Notice(code=NoticeCode.UNKNOWN_CUDA_API, message=message, selector=selector.text)

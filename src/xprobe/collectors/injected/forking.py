@@ -11,7 +11,8 @@ from xprobe.collectors.injected.attached import AttachedSession, ask_for_cupti
 from xprobe.collectors.injected.forks import Fork, Forks
 from xprobe.collectors.injected.images import NvtxImages
 from xprobe.collectors.injected.stream import Stream
-from xprobe.collectors.protocol import Birth, Request, Sink
+from xprobe.collectors.protocol import Birth, Request
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.missed import could_fire_in
@@ -120,7 +121,7 @@ class ForkingSession(AttachedSession):
             with closing(Visit(process)) as visit:
                 ask_for_cupti(process, visit.channel, choose_cupti(process))
         except XprobeError as error:
-            if error.exit_status != 3:
+            if not error.is_target_gone:
                 self._cupti_failed(fork.stream, error)
 
     def _cupti_failed(self, stream: Stream, why: XprobeError) -> None:

@@ -20,7 +20,8 @@ from xprobe.collectors.injected import cuda_notices, has_use_for, notices
 from xprobe.collectors.injected.nvtx_advice import NvtxAdvice
 from xprobe.collectors.injected.session import AgentSession
 from xprobe.collectors.injected.stream import Stream
-from xprobe.collectors.protocol import Request, Sink
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sink import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice, Probe
 from xprobe.selectors import Selector

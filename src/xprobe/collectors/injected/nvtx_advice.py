@@ -6,6 +6,7 @@ from xprobe.agent.nvtx_tables import has_nvtx
 from xprobe.collectors.bounded import Recent
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.target.process.images import mapped_images
 from xprobe.target.process.process import Process
 
@@ -35,4 +36,4 @@ def _left_out(image: str) -> Notice:
         f"The program has NVTX, in {image}, which the overview leaves alone. To record it, give "
         "-e nvtx:range -e nvtx:mark, or add it to the overview with --inject."
     )
-    return Notice(code="LEFT_OUT", message=message)
+    return Notice(code=NoticeCode.LEFT_OUT, message=message)

@@ -7,6 +7,7 @@ from typing import Any
 from xprobe.agent.layout import XP
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.runtimes.python import unsupported
 from xprobe.target.runtimes.python_functions import Function
@@ -31,7 +32,7 @@ def slowed() -> Notice:
         "Before Python 3.12, the hook slows all Python code while it is on, up to about "
         "four times. Latencies include that."
     )
-    return Notice(code="PYTHON_SLOWED", message=message)
+    return Notice(code=NoticeCode.PYTHON_SLOWED, message=message)
 
 
 def not_loaded(selector: Selector, loaded: Sequence[Function]) -> Notice:
@@ -46,7 +47,7 @@ def not_loaded(selector: Selector, loaded: Sequence[Function]) -> Notice:
         f"No function of {selector.text} is seen to be loaded. It is recorded if one runs. "
         f"{advice[0]}"
     )
-    return Notice(code="PYTHON_NOT_LOADED", message=message, selector=selector.text)
+    return Notice(code=NoticeCode.PYTHON_NOT_LOADED, message=message, selector=selector.text)
 
 
 def failure(status: Any) -> XprobeError | None:
@@ -84,7 +85,7 @@ def finalised() -> Notice:
         "The process finalised its interpreter and ran on. Any that it started afterwards was not "
         "recorded. Attach to it again."
     )
-    return Notice(code="PYTHON_FINALISED", message=message)
+    return Notice(code=NoticeCode.PYTHON_FINALISED, message=message)
 
 
 def no_gil(seconds: float) -> XprobeError:
@@ -101,10 +102,10 @@ def from_totals(totals: Counter[str]) -> Iterator[Notice]:
             "A profiler took the hook from one or more threads during the recording, so their "
             "calls from then on are missing. From Python 3.12, both can run."
         )
-        yield Notice(code="PYTHON_HOOK_DISPLACED", message=message)
+        yield Notice(code=NoticeCode.PYTHON_HOOK_DISPLACED, message=message)
     if missed := totals["missed_threads"]:
         message = (
             f"Native threads called into Python {counted(missed, 'time')} before they could be "
             "hooked, so calls on them are missing. From Python 3.12, none is."
         )
-        yield Notice(code="PYTHON_THREADS_MISSED", message=message)
+        yield Notice(code=NoticeCode.PYTHON_THREADS_MISSED, message=message)

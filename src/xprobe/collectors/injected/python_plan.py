@@ -54,7 +54,7 @@ class PythonPlan:
                 ),
             )
         except XprobeError as error:
-            if error.exit_status == 3:
+            if error.is_target_gone:
                 raise
             self.notices.append(Notice.of(error))
             return
@@ -147,7 +147,7 @@ class PythonPlan:
         return [
             function
             for function in self._loaded
-            if any(each.takes_function(function.name, function.main_name) for each in selectors)
+            if any(each.matches_function(function.name, function.main_name) for each in selectors)
         ]
 
 

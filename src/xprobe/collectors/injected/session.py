@@ -16,10 +16,12 @@ from xprobe.collectors.injected.nvtx_cost import nvtx_cost
 from xprobe.collectors.injected.python_plan import PythonPlan
 from xprobe.collectors.injected.stream import Stream
 from xprobe.collectors.injected.wishes import Wishes
-from xprobe.collectors.protocol import NeverReached, Request, Session, Sink
+from xprobe.collectors.protocol import NeverReached, Request, Session
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice, Probe, Summary
 from xprobe.missed import MissedLog
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.runtimes.python import Interpreter
 
@@ -159,7 +161,7 @@ class AgentSession(Session):
         found += [
             each
             for each in self._python.notices
-            if each.code != "PYTHON_NOT_LOADED" or each.selector in silent
+            if each.code != NoticeCode.PYTHON_NOT_LOADED or each.selector in silent
         ]
         found += [each for stream in self._streams for each in stream.warnings]
         if self._is_stopped:
@@ -243,7 +245,9 @@ class AgentSession(Session):
             unreached = self._why_unreached(each)
             message = f"{each.text} never fired: {unreached or self._why_silent(each)}."
             kind = NeverReached if unreached else Notice
-            silences.append(kind(code="PROBE_NEVER_FIRED", message=message, selector=each.text))
+            silences.append(
+                kind(code=NoticeCode.PROBE_NEVER_FIRED, message=message, selector=each.text)
+            )
         return silences
 
     def _why_unreached(self, selector: Selector) -> str | None:

@@ -18,7 +18,8 @@ from xprobe.collectors.injected import cuda_notices, notices
 from xprobe.collectors.injected.cuda_names import KINDS, event_name
 from xprobe.collectors.injected.nvtx_cost import nvtx_cost
 from xprobe.collectors.injected.wishes import PYTHON_ENTRIES, Wishes
-from xprobe.collectors.protocol import Request, Sink
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import (
     Bucket,
@@ -29,6 +30,7 @@ from xprobe.events import (
     Summary,
     ThreadRecord,
 )
+from xprobe.notices import NoticeCode
 from xprobe.target.linux import (
     monotonic_offset_ns,
     most_seccomp_filters,
@@ -182,7 +184,7 @@ class Stream(Decider):
         if (
             totals.was_late
             and self._wishes.has_nvtx
-            and not any(each.code == "NVTX_LATE_ATTACH" for each in self.warnings)
+            and not any(each.code == NoticeCode.NVTX_LATE_ATTACH for each in self.warnings)
         ):
             self.warnings.append(notices.late_attach())
         has_room = all(sink.room())

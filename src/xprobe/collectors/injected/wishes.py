@@ -7,8 +7,8 @@ from dataclasses import replace
 from xprobe.agent.layout import XP
 from xprobe.collectors.injected.cuda_names import KINDS
 from xprobe.collectors.protocol import Request
-from xprobe.events import GPU_WORK_KINDS
-from xprobe.selectors import PYTHON_KINDS, Selector, parse_selector
+from xprobe.kinds import FACETS, GPU_WORK_KINDS, PYTHON_KINDS
+from xprobe.selectors import EventKey, Selector, parse_selector
 
 _LAUNCHES = replace(parse_selector("cuda:api:*"), name_regex=re.compile("Launch|Memcpy|Memset"))
 _WAITS = replace(_LAUNCHES, name_regex=re.compile("Synchronize|WaitEvent|Query"))
@@ -43,12 +43,12 @@ class Wishes:
         ):
             self._companions = [_LAUNCHES]
         self.depend_on_names = any(
-            each.kind == "nvtx" and (each.domain or each.name_regex) for each in self.selectors
+            each.kind == "nvtx" and each.has_filters for each in self.selectors
         )
 
     @property
     def cuda(self) -> list[Selector]:
-        return [each for each in self.selectors if each.kind not in ("nvtx", *PYTHON_KINDS)]
+        return [each for each in self.selectors if each.is_gpu]
 
     @property
     def python(self) -> list[Selector]:
@@ -96,36 +96,28 @@ class Wishes:
         self._companions *= bool(self.cuda)
 
     def verdict(self, entry_type: int, domain: str, name: str) -> int:
-        if kind := PYTHON_ENTRIES.get(entry_type):
-            of_kind = (each for each in self.selectors if each.kind == kind)
-            named = [each for each in of_kind if each.takes_function(name, domain)]
-            return self._verdict(named, kind == "mark")
-        is_mark = entry_type == XP.ENTRY_MARK
-        matching = [
-            each
-            for each in self.selectors + self._companions
-            if each.kind == "nvtx"
-            and each.is_instant == is_mark
-            and each.takes_name(name)
-            and (not each.domain or each.domain.matches(domain or "default"))
-        ]
-        return self._verdict(matching, is_mark)
+        kind = PYTHON_ENTRIES.get(entry_type, "nvtx")
+        is_instant = entry_type in (XP.ENTRY_MARK, XP.ENTRY_PYTHON_MARK)
+        matching = self._matching(EventKey(kind, name, facet=domain))
+        return self._verdict(
+            [each for each in matching if each.is_instant == is_instant], is_instant
+        )
 
     def gpu_verdict(self, kind: int, name: str, device: int, stream: int) -> int:
-        direction = (
-            name.rpartition(" ")[2].lower() if kind in (XP.GPU_MEMCPY, XP.GPU_MIGRATION) else ""
+        event_kind, facet = KINDS[kind]
+        if FACETS.get(event_kind) == "direction":
+            facet = name.rpartition(" ")[2]
+        key = EventKey(
+            event_kind,
+            name,
+            None if device == XP.NO_PLACE else device,
+            None if stream == XP.NO_PLACE else stream,
+            facet,
         )
-        matching = [
-            each
-            for each in self.selectors + self._companions
-            if _is_of_kind(each, kind)
-            and each.takes_name(name)
-            and not each.domain
-            and each.device in (None, device)
-            and each.stream in (None, stream)
-            and (each.direction or direction).lower() == direction
-        ]
-        return self._verdict(matching, kind == XP.GPU_CPU_FAULT)
+        return self._verdict(self._matching(key), kind == XP.GPU_CPU_FAULT)
+
+    def _matching(self, key: EventKey) -> list[Selector]:
+        return [each for each in self.selectors + self._companions if each.matches(key)]
 
     def _verdict(self, matching: list[Selector], is_instant: bool) -> int:
         """An `xp_verdict`."""
@@ -135,7 +127,7 @@ class Wishes:
         for phase, take, count in phases + [("begin", XP.TAKE_BEGIN, XP.COUNT_BEGIN)] * (
             not is_instant
         ):
-            takers = [each for each in matching if each.takes_phase(phase)]
+            takers = [each for each in matching if each.matches_phase(phase)]
             is_named = any(each in self.selectors and not each.is_context for each in takers)
             is_sample = counted in takers if counted else is_named and phase != "begin"
             verdict |= (take | count * is_sample) if takers else 0

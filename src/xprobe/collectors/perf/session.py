@@ -18,10 +18,12 @@ from xprobe.collectors.perf.kernel_names import KernelNames
 from xprobe.collectors.perf.records import Decoder, Mapped, Named, Record, Sample
 from xprobe.collectors.perf.spaces import Spaces
 from xprobe.collectors.perf.unwinding import follow_chain, unwind_copy
-from xprobe.collectors.protocol import Birth, Request, Session, Sink
+from xprobe.collectors.protocol import Birth, Request, Session
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Missed, Notice, Probe
+from xprobe.notices import NoticeCode
 from xprobe.target.linux import MACHINE
 from xprobe.target.process.process import Process
 
@@ -65,7 +67,7 @@ class PerfSession(Session):
 
     def warnings(self) -> Sequence[Notice]:
         message = "The kernel throttled cpu:sample, so samples are missing. Lower --frequency."
-        throttled = [self._writer.notice("SAMPLES_THROTTLED", message)]
+        throttled = [self._writer.notice(NoticeCode.SAMPLES_THROTTLED, message)]
         failed = [Notice.of(self._failure)] if self._failure else []
         is_over = self._stopped_ns is not None and self._child.has_ended and not self._waiting
         missed = [
@@ -84,10 +86,10 @@ class PerfSession(Session):
         self._kernel = KernelNames()
         if not with_kernel:
             message = "cpu:sample leaves out the time spent in the kernel. " + host.KERNEL_HINT
-            self._warnings.append(self._writer.notice("KERNEL_NOT_SAMPLED", message))
+            self._warnings.append(self._writer.notice(NoticeCode.KERNEL_NOT_SAMPLED, message))
         elif self._kernel.are_hidden:
             message = "/proc/kallsyms hides the names of kernel frames. " + host.KERNEL_HINT
-            self._warnings.append(self._writer.notice("KERNEL_NAMES_HIDDEN", message))
+            self._warnings.append(self._writer.notice(NoticeCode.KERNEL_NAMES_HIDDEN, message))
 
     def start(self) -> None:
         try:

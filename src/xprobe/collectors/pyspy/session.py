@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Request, Session, Sink
+from xprobe.collectors.protocol import Request, Session
 from xprobe.collectors.pyspy import host
 from xprobe.collectors.pyspy.relay import Relay, Taken
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.samples import SampleWriter, Stack
 from xprobe.collectors.sampling.target_files import TargetFiles
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
+from xprobe.notices import NoticeCode
 from xprobe.target.runtimes.python import python_version
 from xprobe.text import counted
 from xprobe.units import format_duration
@@ -39,35 +41,36 @@ class PySpySession(Session):
     def warnings(self) -> Sequence[Notice]:
         relay = self._relay
         messages = {
-            "SAMPLE_TIMES_ESTIMATED": "py-spy gives no times, so those of python:sample are "
-            "estimates, typically 50 ms off. Each sample's attrs.ts_error_ns is the most it can be."
+            NoticeCode.SAMPLE_TIMES_ESTIMATED: "py-spy gives no times, so those of "
+            "python:sample are estimates, typically 50 ms off. Each sample's attrs.ts_error_ns is "
+            "the most it can be."
         }
         if self._request.blocking:
-            messages["TARGET_STOPPED"] = (
+            messages[NoticeCode.TARGET_STOPPED] = (
                 "--blocking stops the target for each sample. That slows it, can make its system "
                 "calls fail with EINTR, and wakes sleeping threads, which then get a few samples."
             )
         if self._request.launched and relay.first_started_ns:
             late = format_duration(relay.first_started_ns - self._started_ns)
-            messages["SAMPLED_LATE"] = (
+            messages[NoticeCode.SAMPLED_LATE] = (
                 f"python:sample missed the command's first {late}: py-spy needs a running "
                 "interpreter."
             )
         if relay.cannot_tell_idle:
-            messages["IDLE_THREADS_SAMPLED"] = (
+            messages[NoticeCode.IDLE_THREADS_SAMPLED] = (
                 "py-spy cannot tell whether this target's threads sleep, as in another PID "
                 "namespace, or before Python 3.11 without --blocking. A thread that both works and "
                 "sleeps has samples of both."
             )
         if self._has_unknown_threads:
-            messages["THREAD_IDS_UNKNOWN"] = (
+            messages[NoticeCode.THREAD_IDS_UNKNOWN] = (
                 "Some Python samples are of brief threads that could not be identified, and have "
                 "tid 0."
             )
         # Not dropped events: no buffer would keep them, and the threads may all have been asleep.
         if relay.failed_looks and relay.is_stopping.is_set():
             remedy = "" if self._request.blocking else " --blocking avoids most of that."
-            messages["STACKS_UNREADABLE"] = (
+            messages[NoticeCode.STACKS_UNREADABLE] = (
                 f"py-spy lost {counted(relay.failed_looks, 'sample')} to stacks that changed as it "
                 f"read them, so code that makes many short calls has too few.{remedy}"
             )

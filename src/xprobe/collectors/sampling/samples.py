@@ -5,8 +5,10 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from xprobe.collectors.bounded import Recent
-from xprobe.collectors.protocol import Request, Sink
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sink import Sink
 from xprobe.events import Event, Frame, Notice, Probe, StackRecord
+from xprobe.notices import NoticeCode
 
 Sampler = Literal["cpu", "python"]
 
@@ -75,4 +77,4 @@ class SampleWriter:
 
     def silences(self, reason: str) -> list[Notice]:
         message = f"{self._selector} took no sample: {reason}."
-        return [] if self.has_samples else [self.notice("PROBE_NEVER_FIRED", message)]
+        return [] if self.has_samples else [self.notice(NoticeCode.PROBE_NEVER_FIRED, message)]

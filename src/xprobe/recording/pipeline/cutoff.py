@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.events import Event, StackRecord
 from xprobe.recording.options import Options
 from xprobe.recording.pipeline.gate import Gate

@@ -2,7 +2,7 @@
 
 from weakref import WeakValueDictionary
 
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.events import Event, Model, StackRecord
 
 _BEGIN = b'"phase":"begin"'

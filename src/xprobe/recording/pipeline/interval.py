@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.events import HOST_CLOCK, Event
 from xprobe.native import load_drain
 from xprobe.recording.pipeline.gate import Gate, samples_among

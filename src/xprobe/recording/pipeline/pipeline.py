@@ -2,9 +2,10 @@
 
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Sink
 from xprobe.collectors.registry import blamed_on
-from xprobe.events import BUILTIN_KINDS, Notice
+from xprobe.collectors.sink import Sink
+from xprobe.events import Notice
+from xprobe.kinds import KINDS
 from xprobe.recording.options import Options
 from xprobe.recording.pipeline.blocked_threads import BlockedThreads
 from xprobe.recording.pipeline.cutoff import Cutoff
@@ -34,7 +35,7 @@ class Pipeline:
         self._inlets: dict[str, Sink] = {}
         # When each session last had nothing more waiting.
         self._drained_ns: dict[str, int] = {}
-        has_plugin = any(each.kind not in BUILTIN_KINDS for each in options.query.selectors)
+        has_plugin = any(each.kind not in KINDS for each in options.query.selectors)
         self._blocked = BlockedThreads() if options.explain and has_plugin else None
         self.connect()
 

@@ -7,9 +7,10 @@ from pydantic import ValidationError
 
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Loss, Model, Notice, first_fault
+from xprobe.notices import NoticeCode
 from xprobe.recording.options import Options
 from xprobe.recording.processes.family import Family
 from xprobe.selectors import Selector
@@ -63,14 +64,14 @@ class CollectorSink(Sink):
         self._totals.events += 1
         self._totals.validated += 1
         self._totals.samples += self.is_sample(event)
-        self._silent = [selector for selector in self._silent if not _takes(selector, event)]
+        self._silent = [selector for selector in self._silent if not selector.matches_event(event)]
 
     def is_sample(self, event: Event) -> bool:
         """Whether it counts towards `--samples`. Unless samples were named, only spans do."""
         query = self._options.query
         if event.kind == "sample" and all(each.kind != "sample" for each in query.selectors):
             return False
-        return _takes(query.pair[1], event) if query.pair else event.phase != "begin"
+        return query.pair[1].matches_event(event) if query.pair else event.phase != "begin"
 
     def could_be_sample(self, kind: str, phase: str, name: str | None) -> bool:
         """The same for a line from native code, by its name too if one is given."""
@@ -79,7 +80,7 @@ class CollectorSink(Sink):
             return False
         return any(
             each.kind == kind
-            and each.takes_phase(phase)
+            and each.matches_phase(phase)
             and (name is None or _could_take_name(each, name))
             for each in ([pair[1]] if pair else self._named)
         )
@@ -112,7 +113,7 @@ class CollectorSink(Sink):
     def silences(self) -> list[Notice]:
         return [
             Notice(
-                code="PROBE_NEVER_FIRED",
+                code=NoticeCode.PROBE_NEVER_FIRED,
                 message=f"{each.text} never fired: its collector, {self._collector}, saw nothing.",
                 selector=each.text,
             )
@@ -136,15 +137,8 @@ def _line_at(lines: bytes, place: int) -> bytes:
     return lines[lines.rfind(b"\n", 0, place) + 1 : lines.find(b"\n", place)]
 
 
-def _takes(selector: Selector, event: Event) -> bool:
-    same_kind = selector.kind == event.kind
-    if same_kind and event.kind == "sample":
-        return selector.variant == event.name
-    return same_kind and selector.takes_phase(event.phase) and selector.takes_name(event.name)
-
-
 def _could_take_name(selector: Selector, name: str) -> bool:
     """A Python selector may know `__main__` by the name of its file."""
     if selector.scope and name.startswith("__main__:"):
-        return selector.takes_function(name, selector.scope.text)
-    return selector.takes_name(name)
+        return selector.matches_function(name, selector.scope.text)
+    return selector.matches_name(name)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.events import HOST_CLOCK, ContextRecord, Event, Notice, StackRecord
+from xprobe.notices import NoticeCode
 from xprobe.recording.options import Options
 from xprobe.recording.pipeline.backlog import MOST_BYTES, Backlog, Block
 from xprobe.recording.pipeline.gate import Gate
@@ -115,7 +116,7 @@ class Spikes:
             "context that wait in memory, so their first part is unknown. "
             "Record without --min-duration."
         )
-        return [Notice(code="CONTEXT_LOST", message=message)] * bool(self._cut_short)
+        return [Notice(code=NoticeCode.CONTEXT_LOST, message=message)] * bool(self._cut_short)
 
     def _note_line(self, line: bytes) -> None:
         """Under a minimum duration, a span's ends come together."""

@@ -8,7 +8,7 @@ import ctypes
 from functools import cache
 from itertools import count
 
-from xprobe.collectors.protocol import Sink
+from xprobe.collectors.sink import Sink
 from xprobe.events import Event
 from xprobe.native import load_drain, read_layout
 from xprobe.recording.pipeline.gate import Gate, samples_among

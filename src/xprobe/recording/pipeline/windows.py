@@ -8,6 +8,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Session
 from xprobe.errors import usage_error
 from xprobe.events import Notice, Window
+from xprobe.notices import NoticeCode
 from xprobe.text import counted
 from xprobe.units import parse_duration
 
@@ -93,4 +94,6 @@ class Schedule:
             f"xprobe was kept from running when {counted(self._late_openings, 'window')} should "
             "have opened, so events are missing that nothing counted."
         )
-        return [Notice(code="WINDOW_OPENED_LATE", message=message)] * bool(self._late_openings)
+        return [Notice(code=NoticeCode.WINDOW_OPENED_LATE, message=message)] * bool(
+            self._late_openings
+        )

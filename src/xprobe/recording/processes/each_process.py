@@ -7,10 +7,12 @@ from dataclasses import replace
 from xprobe.collectors.bounded import Recent, add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.loading import is_starting
-from xprobe.collectors.protocol import Birth, Collector, Request, Session, Sink
+from xprobe.collectors.protocol import Birth, Collector, Request, Session
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Injection, Missed, Notice, Probe, Summary
 from xprobe.missed import MissedLog
+from xprobe.notices import NoticeCode
 from xprobe.recording import outcomes
 from xprobe.recording.processes.newcomers import Newcomers
 from xprobe.selectors import Selector
@@ -249,7 +251,7 @@ class EachProcess(Session):
         )
         if self._collector.loads_code:
             message += " Under `-- COMMAND` none are."
-        return [Notice(code="PROBED_LATE", message=message)] if texts else []
+        return [Notice(code=NoticeCode.PROBED_LATE, message=message)] if texts else []
 
     def _has_moved_on(self, child: Process) -> bool:
         """To another program, for which it will be a candidate again."""

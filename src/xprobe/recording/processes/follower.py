@@ -5,6 +5,7 @@ import time
 
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.recording.plan import Plan
 from xprobe.recording.processes.family import Family, Member
 from xprobe.recording.processes.launch import Command
@@ -47,7 +48,7 @@ class Follower:
                 "The recording ended with the command, while some of its descendants ran on. "
                 "Have the command wait for them, or attach to them with --pid."
             )
-            return [Notice(code="CHILDREN_OUTLIVED", message=message)]
+            return [Notice(code=NoticeCode.CHILDREN_OUTLIVED, message=message)]
         return []
 
     def _survey(self, is_last: bool) -> None:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.recording.processes.exec_stop import ExecStop, require_privilege_kept
 from xprobe.recording.signals import StopSignals
 from xprobe.target.linux import Capability
@@ -79,7 +80,7 @@ class Command:
                 " A program that copies its own code, as some do for huge pages, copies the "
                 "probes' breakpoints too and dies of them. Turn that off, or probe another binary."
             )
-        return [Notice(code="COMMAND_KILLED", message=message)]
+        return [Notice(code=NoticeCode.COMMAND_KILLED, message=message)]
 
     def finish(self, signalled: signal.Signals | None = None) -> int:
         """Waits for the command, passing on the signals that were meant for it.

@@ -6,7 +6,7 @@ WITH work AS (
     SELECT source, device, coalesce(clock, '') AS clock, start_shape AS shape, start_ns, end_ns
     FROM samples
     JOIN shapes ON shape = start_shape
-    WHERE kind IN ('kernel', 'memcpy', 'memset') AND end_ns >= start_ns
+    WHERE is_gpu_work(kind) AND end_ns >= start_ns
 ),
 extents AS (
     SELECT

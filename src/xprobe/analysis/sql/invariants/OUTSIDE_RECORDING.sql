@@ -2,4 +2,4 @@
 SELECT source, name, pid, ts_ns
 FROM event_rows JOIN declared USING (source)
 WHERE (ts_ns < first_ns OR ts_ns > last_ns)
-    AND if(is_imported, kind IN ('kernel', 'memcpy', 'memset'), coalesce(clock, 'monotonic') = 'monotonic')
+    AND if(is_imported, is_gpu_work(kind), coalesce(clock, 'monotonic') = 'monotonic')

@@ -14,7 +14,7 @@ SELECT source, name, pid, ts_ns
 FROM event_rows
 JOIN edges USING (source, pid)
 ANTI JOIN calls USING (source, pid, correlation_id)
-WHERE kind IN ('kernel', 'memcpy', 'memset') AND phase = 'begin'
+WHERE is_gpu_work(kind) AND phase = 'begin'
 AND window_of(source, ts_ns) = opening AND if(
     coalesce(correlation_id, 0) = 0,
     ts_ns BETWEEN first_ns AND last_ns,

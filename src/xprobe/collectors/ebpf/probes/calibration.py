@@ -16,7 +16,7 @@ from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.points import Point, UprobeSite
-from xprobe.collectors.protocol import LineSink
+from xprobe.collectors.sink import LineSink
 from xprobe.events import Probe
 from xprobe.native import DRAIN_LIBRARY, native_path
 from xprobe.selectors import parse_selector

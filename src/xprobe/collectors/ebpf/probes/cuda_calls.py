@@ -32,7 +32,7 @@ def is_meant(selector: Selector, symbol: str, path: str) -> bool:
     if not selector.variant:
         return True
     api = _api_of(symbol, path)
-    return bool(api) and selector.variant in ("api", api) and selector.takes_name(symbol)
+    return bool(api) and selector.variant in ("api", api) and selector.matches_name(symbol)
 
 
 def present_as_call(point: Point) -> None:

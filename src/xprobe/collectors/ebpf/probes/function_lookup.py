@@ -7,6 +7,7 @@ from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.cuda_calls import is_meant
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.binary.symbols import Symbol
 from xprobe.target.code.ifunc import implementations
@@ -46,7 +47,9 @@ def find_functions(
             is_news = function.is_behind_ifunc and not function.name.startswith("_")
             if not function.families <= first.families and (is_news or not selector.name.is_glob):
                 message = f"{function.name} is the same code as {first.name}, and is counted so."
-                warnings.append(Notice(code="SHARED_CODE", message=message, selector=selector.text))
+                warnings.append(
+                    Notice(code=NoticeCode.SHARED_CODE, message=message, selector=selector.text)
+                )
             first.families |= function.families
     return list(found.values())
 
@@ -91,7 +94,7 @@ def _obscurity(symbol: Symbol) -> tuple[bool, int, bool, str]:
 
 def _overloaded(selector: Selector, signatures: list[str]) -> Notice:
     return Notice(
-        code="SEVERAL_FUNCTIONS",
+        code=NoticeCode.SEVERAL_FUNCTIONS,
         message=f"{selector.text} names {len(signatures)} functions, which are measured together: "
         f"{listing(signatures, 3)}. Choose one with symbol=SIGNATURE or +0xOFFSET.",
         selector=selector.text,
@@ -120,7 +123,7 @@ def _behind_ifunc(
             f"{name} is an IFUNC: {probed} probed. Calls by any other name that reach the same "
             "code count too, as memmove's do for memcpy."
         )
-        warnings.append(Notice(code="IFUNC", message=message, selector=selector.text))
+        warnings.append(Notice(code=NoticeCode.IFUNC, message=message, selector=selector.text))
     return addresses
 
 

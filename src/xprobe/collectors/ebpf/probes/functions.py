@@ -17,6 +17,7 @@ from xprobe.collectors.ebpf.probes.sharing import share_sites
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
+from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.code.sites import Exit, FunctionSites, find_sites
 from xprobe.target.process.process import Process
@@ -25,13 +26,19 @@ from xprobe.text import listing
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
 _MAY_WRITE_NOTHING = XP.SITE_BORROWED | XP.SITE_HANDOVER | XP.SITE_ARRIVAL | XP.SITE_LOOPS
 _MOVED = "runs from a copy in anonymous memory, as code on huge pages does, where no probe fires"
-_CAVEATS = {
-    "CODE_MOVED": "Left out, as each " + _MOVED + ": {}.",
-    "UNSUPPORTED_PROBE_SITE": "Left out, as their code has no known bounds or takes no probe: {}.",
-    "UNSAFE_URETPROBE": "--uretprobe can crash the target, by an exception, a moved stack or a "
-    "seccomp filter, in: {}.",
-    "EXITS_INCOMPLETE": "Not every exit could be found, so some calls may have no end, in: {}.",
-    "ENTRY_IN_LOOP": "The entry probe fires on each turn of a loop, and slows it, in: {}.",
+_CAVEATS: dict[str, str] = {
+    NoticeCode.CODE_MOVED: "Left out, as each " + _MOVED + ": {}.",
+    Code.UNSUPPORTED_PROBE_SITE: (
+        "Left out, as their code has no known bounds or takes no probe: {}."
+    ),
+    NoticeCode.UNSAFE_URETPROBE: (
+        "--uretprobe can crash the target, by an exception, a moved stack or a seccomp filter, "
+        "in: {}."
+    ),
+    NoticeCode.EXITS_INCOMPLETE: (
+        "Not every exit could be found, so some calls may have no end, in: {}."
+    ),
+    NoticeCode.ENTRY_IN_LOOP: "The entry probe fires on each turn of a loop, and slows it, in: {}.",
 }
 
 
@@ -58,11 +65,11 @@ def function_points(
     for function, sites in analysed:
         if sites is None:
             _refuse_if_named(function, "has no known size, or starts with code that takes no probe")
-            caveats["UNSUPPORTED_PROBE_SITE"].append(function.name)
+            caveats[Code.UNSUPPORTED_PROBE_SITE].append(function.name)
             continue
         if not request.launched and binary.image.has_moved(binary.offset(sites.entry)):
             _refuse_if_named(function, _MOVED)
-            caveats["CODE_MOVED"].append(function.name)
+            caveats[NoticeCode.CODE_MOVED].append(function.name)
             continue
         hazard = sites.uretprobe_hazard or process_hazard
         if not hazard and sites.can_fault and faults_are_handled:
@@ -72,11 +79,11 @@ def function_points(
         point = _point(binary, function, sites, hazard, request, class_at)
         points.append(point)
         if point.probe.returns == "uretprobe" and hazard:
-            caveats["UNSAFE_URETPROBE"].append(function.name)
+            caveats[NoticeCode.UNSAFE_URETPROBE].append(function.name)
         if point.probe.returns == "exit_sites" and sites.incomplete:
-            caveats["EXITS_INCOMPLETE"].append(function.name)
+            caveats[NoticeCode.EXITS_INCOMPLETE].append(function.name)
         if sites.loops:
-            caveats["ENTRY_IN_LOOP"].append(function.name)
+            caveats[NoticeCode.ENTRY_IN_LOOP].append(function.name)
     warnings += [
         Notice(code=code, message=_CAVEATS[code].format(listing(names)), names=names)
         for code, names in caveats.items()

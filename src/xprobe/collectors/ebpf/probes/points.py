@@ -77,6 +77,6 @@ def texts(selectors: list[Selector]) -> list[str]:
 def wants(selectors: list[Selector]) -> int:
     if selectors and all(selector.is_context for selector in selectors):
         return int(XP.WANT_CONTEXT)
-    begin = any(selector.takes_phase("begin") for selector in selectors)
-    end = any(selector.takes_phase("end") for selector in selectors)
+    begin = any(selector.matches_phase("begin") for selector in selectors)
+    end = any(selector.matches_phase("end") for selector in selectors)
     return int(begin * XP.WANT_BEGIN | end * XP.WANT_END)

@@ -82,7 +82,7 @@ class Gil:
         try:
             interpreter = self._interpreter(process)
         except XprobeError as error:
-            if error.exit_status != 3 and not self._has_been_found:
+            if not error.is_target_gone and not self._has_been_found:
                 self.failure = error
             return error if runs_python(process) else None
         runtime = interpreter.runtime()

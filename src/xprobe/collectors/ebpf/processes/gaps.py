@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.events import Notice
 from xprobe.missed import OTHER_PROCESSES, MissedLog
+from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
 
@@ -16,7 +17,7 @@ def probed_late(files: Iterable[str], what_happened: str) -> Notice:
         f"{listing(names)} {what_happened}, so its first calls may be missing, and all those of a "
         "brief process. A binary that is named by its path is probed beforehand."
     )
-    return Notice(code="PROBED_LATE", message=message, names=names)
+    return Notice(code=NoticeCode.PROBED_LATE, message=message, names=names)
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Gaps:
                 f"{format_duration(self.total_ns)} in all. Calls in that time may be missing."
             )
             message = " ".join([message, *sorted(self.reasons)])
-            notices.append(Notice(code="PROBED_LATE", message=message))
+            notices.append(Notice(code=NoticeCode.PROBED_LATE, message=message))
         if self.late_files:
             notices.append(
                 probed_late(self.late_files, "may have run before xprobe could probe it")
@@ -84,12 +85,12 @@ class HeldTime:
                 f"The command was held for {format_duration(self.command_in_spans_ns)} in all, to "
                 f"probe binaries as it loaded them. {remedy}"
             )
-            notices.append(Notice(code="COMMAND_HELD", message=message))
+            notices.append(Notice(code=NoticeCode.COMMAND_HELD, message=message))
         if self.others:
             message = (
                 f"Processes were held {counted(self.others, 'time')}, for "
                 f"{format_duration(self.others_ns)} in all, to probe binaries as they first "
                 f"loaded them. {remedy}"
             )
-            notices.append(Notice(code="CHILDREN_HELD", message=message))
+            notices.append(Notice(code=NoticeCode.CHILDREN_HELD, message=message))
         return notices

@@ -21,6 +21,7 @@ from xprobe.collectors.protocol import Birth, Request
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice
 from xprobe.missed import MissedLog
+from xprobe.notices import NoticeCode
 from xprobe.target.process.process import Process
 
 # A fork that is under way copies its parent's events some time before the child is announced.
@@ -207,7 +208,7 @@ class Processes:
             with self._tolerating(process):
                 self._complete(process)
         if lost_links:
-            self._resolution.warn(Notice(code="PROBED_LATE", message=_NEW_LEADER))
+            self._resolution.warn(Notice(code=NoticeCode.PROBED_LATE, message=_NEW_LEADER))
 
     def _serve_hold(self, item: Any) -> None:
         process, had_probes = self._member(item.pid), bool(self._resolution.points)
@@ -324,5 +325,5 @@ class Processes:
         try:
             yield
         except XprobeError as error:
-            if error.exit_status != 3 and not process.has_exited():
+            if not error.is_target_gone and not process.has_exited():
                 self._leave_out(process, what, error)
