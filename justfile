@@ -14,6 +14,10 @@ build:
 test *arguments:
     scripts/test {{ arguments }}
 
+# Run the tests of both tiers. Do so before you finish a change to native/.
+test-all *arguments:
+    scripts/test --numprocesses 3 --dist loadfile -m 'not pytorch and not cuda_pytorch and not release' {{ arguments }}
+
 # Compile the eBPF programs for x86-64 and arm64 without loading them. Needs no root.
 test-bpf: build
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest tests/ebpf/test_compile.py
