@@ -7,6 +7,7 @@ import pytest
 from fuzz.binaries import PYTHON_LIKE, VERSIONED, inspect
 
 from xprobe.errors import XprobeError
+from xprobe.target.binary.frames import Frames
 from xprobe.target.binary.names import FunctionName
 from xprobe.target.binary.symbols import Symbols
 from xprobe.target.binary.usdt import usdt_sites
@@ -62,6 +63,24 @@ def test_a_segment_past_the_end_of_the_file_takes_no_probe(patched):
     for index in range(file.elf.parser["e_phnum"]):
         struct.pack_into("<Q", file.data, file.elf.parser["e_phoff"] + 56 * index + 8, 2**64 - 1)
     assert (bool([*usdt_sites(file.elf)]), [*usdt_sites(file.image().elf)]) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("field_offset", "value"),
+    [(0, 0), (0, 2**32 - 2), (4, 0), (4, 4), (4, 2**31)],
+    ids=["empty", "too long", "no CIE", "is its own CIE", "CIE outside the file"],
+)
+def test_a_damaged_unwind_entry_affects_only_its_own_function(patched, field_offset, value):
+    file = patched("simple.c")
+    (leaf,), (outer,) = (Symbols(file.elf).functions([name]) for name in (b"leaf", b"outer"))
+    index, intact = file.elf.frame_index, Frames(file.elf)
+    row = index.offset + 12 + 8 * intact.index_before(leaf.address)
+    entry = file.elf.file_offset(index.address + struct.unpack_from("<i", file.data, row + 4)[0])
+    struct.pack_into("<I", file.data, entry + field_offset, value)
+    damaged = Frames(file.image().elf)
+    assert intact.covering(leaf.address).bounds == range(leaf.address, leaf.address + leaf.size)
+    assert damaged.covering(leaf.address) is None
+    assert damaged.covering(outer.address).rules == intact.covering(outer.address).rules
 
 
 def test_a_list_of_versions_ends_with_its_section(patched):

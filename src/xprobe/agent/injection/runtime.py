@@ -109,8 +109,7 @@ class Runtime:
             {
                 range(bias + frame.bounds.start, bias + frame.bounds.stop)
                 for frame in covering
-                if {rule for _, rule in frame.rules} == {code.arch.entry_rule}
-                and not code.elf.is_plt(frame.bounds.start)
+                if frame.rules == {code.arch.entry_rule} and not code.elf.is_plt(frame.bounds.start)
             }
         )
 

@@ -1,4 +1,4 @@
-"""The headers of one ELF file, and its bytes by address."""
+"""Reads the headers of one ELF file, and its bytes by address."""
 
 import os
 import struct
@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from elftools.common.exceptions import ELFError
+from elftools.common.exceptions import DWARFError, ELFError
+from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from xprobe.errors import Code, XprobeError
@@ -17,6 +19,22 @@ _GO_SECTIONS = {".gopclntab", ".go.buildinfo", ".note.go.buildid", ".data.rel.ro
 _NOTE_BUILD_ID = 3
 # Linux reads no more at once, and Python would allocate all that a sparse file claims.
 _LONGEST_READ = 2**31
+_SEGMENT_EXECUTABLE, _SEGMENT_WRITABLE = 1, 2
+# pyelftools checks little of what it reads, so a damaged file raises more than its own errors.
+_DAMAGE_ERRORS = (
+    ELFError,
+    DWARFError,
+    ConstructError,
+    struct.error,  # A record is cut short.
+    AssertionError,  # An unwind entry has an encoding that pyelftools does not know.
+    LookupError,  # An index or a code is not in its table.
+    OSError,  # The file cannot be read, or not at that offset.
+    OverflowError,  # An offset is too large for a seek.
+    ValueError,  # An offset is out of range, an opcode is unknown, or a name is not UTF-8.
+    AttributeError,  # A section is of another type than its name or a link implies.
+    TypeError,  # A table that is needed is missing, or has an odd size.
+    RecursionError,  # Sections or unwind entries link to each other in a circle.
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +49,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Segment:
+    """Describes a program header. `size` counts bytes in the file, and `memory_size` in memory."""
+
     address: int
     offset: int
     size: int
@@ -40,7 +60,10 @@ class Segment:
 
 
 class Elf:
-    """Owns `fd`. It reads, and never maps: a file cut short under a mapping would kill xprobe."""
+    """Reads an open ELF file, and closes `fd` when it is collected.
+
+    It never maps the file, because a file that is cut short under a mapping would kill xprobe.
+    """
 
     def __init__(self, fd: int, label: str) -> None:
         self.fd = fd
@@ -53,16 +76,15 @@ class Elf:
             if parser.elfclass != 64 or not parser.little_endian or machine not in _MACHINES:
                 raise ELFError(f"it is {parser.elfclass}-bit {machine}")
             self.machine = _MACHINES[machine]
+            self.has_fixed_addresses: bool = parser["e_type"] == "ET_EXEC"
             headers = [segment.header for segment in parser.iter_segments()]
-            self.sections = [
-                Section(each.name, *(each[f"sh_{key}"] for key in _SECTION_KEYS))
-                for each in parser.iter_sections()
-            ]
+            self.sections = [_section(section) for section in parser.iter_sections()]
 
         def segments(kind: str) -> Iterator[Segment]:
-            return (_segment(each, self.size) for each in headers if each.p_type == kind)
+            return (_segment(header, self.size) for header in headers if header.p_type == kind)
 
         self.segments = list(segments("PT_LOAD"))
+        # This segment is .eh_frame_hdr.
         self.frame_index = next(segments("PT_GNU_EH_FRAME"), None)
         self._interpreter = next(segments("PT_INTERP"), None)
 
@@ -71,15 +93,14 @@ class Elf:
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
-        """Whatever a damaged file makes the parsers raise becomes one clear error."""
+        """Turns the errors that parsing a damaged file raises into `UNSUPPORTED_BINARY`."""
         try:
             yield
-        except XprobeError:
-            raise
-        except Exception as error:
+        except _DAMAGE_ERRORS as error:
             raise self.unreadable(str(error)) from None
 
     def unreadable(self, reason: str) -> XprobeError:
+        """Returns the error for a file that is damaged, or of a sort that xprobe cannot read."""
         return XprobeError(
             Code.UNSUPPORTED_BINARY,
             f"Cannot read {self.label} as a 64-bit ELF file for x86-64 or arm64: {reason}.",
@@ -88,24 +109,29 @@ class Elf:
 
     @property
     def interpreter(self) -> str | None:
+        """Returns the path of the program's dynamic loader, or None if it names none."""
         return os.fsdecode(self.contents(self._interpreter).partition(b"\0")[0]) or None
 
     @property
     def run_paths(self) -> list[str]:
+        """Returns the folders of its RUNPATH, or else of its RPATH, with $ORIGIN left as it is."""
         paths = self._dynamic_texts.get("runpath") or self._dynamic_texts.get("rpath", [])
         return [folder for path in paths for folder in path.split(":") if folder]
 
     @property
     def needed(self) -> list[str]:
-        """The names of the libraries that it is linked with."""
+        """Returns the names of the libraries that the file is linked with."""
         return self._dynamic_texts.get("needed", [])
 
     @cached_property
     def _dynamic_texts(self) -> dict[str, list[str]]:
+        """Returns the strings of the NEEDED, RUNPATH and RPATH tags, by lower-case tag name."""
         texts: dict[str, list[str]] = {}
         with self.parsing():
             dynamic = self.parser.get_section_by_name(".dynamic")
-            for tag in dynamic.iter_tags() if self.section(".dynamic") else ():
+            if not self.section(".dynamic"):
+                return texts
+            for tag in dynamic.iter_tags():
                 for kind in ("needed", "runpath", "rpath"):
                     if hasattr(tag, kind):
                         texts.setdefault(kind, []).append(getattr(tag, kind))
@@ -121,13 +147,17 @@ class Elf:
         return next((body.hex() for _, kind, body in notes if kind == _NOTE_BUILD_ID), None)
 
     def section(self, name: str) -> Section | None:
-        found = (each for each in self.sections if each.name == name and each.type != "SHT_NOBITS")
-        return next(found, None)
+        """Returns the section of this name, unless it has no bytes in the file."""
+        for section in self.sections:
+            if section.name == name and section.type != "SHT_NOBITS":
+                return section
+        return None
 
     def contents(self, section: Section | Segment | None) -> bytes:
         return self.read(section.offset, section.size) if section else b""
 
     def read(self, offset: int, size: int) -> bytes:
+        """Returns `size` bytes at a file offset, or fewer if the file ends first."""
         size = min(size, self.size - offset, _LONGEST_READ)
         return os.pread(self.fd, size, offset) if size > 0 else b""
 
@@ -144,20 +174,22 @@ class Elf:
         return None
 
     def is_code(self, address: int, size: int = 1) -> bool:
+        """Says whether `size` bytes at `address` lie within one executable segment."""
         return any(
-            each.executable and 0 <= address - each.address <= each.size - size
-            for each in self.segments
+            segment.executable and 0 <= address - segment.address <= segment.size - size
+            for segment in self.segments
         )
 
     def is_plt(self, address: int) -> bool:
-        return any(0 <= address - each.address < each.size for each in self._plt_sections)
+        """Says whether `address` is among the stubs through which imported functions are called."""
+        return any(0 <= address - plt.address < plt.size for plt in self._plt_sections)
 
     def bytes_at(self, address: int, size: int) -> bytes:
         offset = self.file_offset(address)
         return b"" if offset is None else self.read(offset, size)
 
     def notes(self, section_name: str) -> Iterator[tuple[bytes, int, bytes]]:
-        """Owner, type and body."""
+        """Yields the owner, the type and the body of each note in a section."""
         data, at = self.contents(self.section(section_name)), 0
         while at + 12 <= len(data):
             owner_size, body_size, kind = struct.unpack_from("<III", data, at)
@@ -167,15 +199,28 @@ class Elf:
 
     @cached_property
     def _plt_sections(self) -> list[Section]:
-        return [each for each in self.sections if each.name.startswith((".plt", ".iplt"))]
+        return [section for section in self.sections if section.name.startswith((".plt", ".iplt"))]
 
 
-_SECTION_KEYS = ("type", "addr", "offset", "size", "link")
+def _section(parsed: Any) -> Section:
+    return Section(
+        name=parsed.name,
+        type=parsed["sh_type"],
+        address=parsed["sh_addr"],
+        offset=parsed["sh_offset"],
+        size=parsed["sh_size"],
+        link=parsed["sh_link"],
+    )
 
 
 def _segment(header: dict[str, int], file_size: int) -> Segment:
-    """Its size is of what both the file and the address space have room for."""
+    """Converts a program header, and cuts its size to what the file and the address space hold."""
     address, offset = header["p_vaddr"], header["p_offset"]
-    size = max(min(header["p_filesz"], file_size - offset, 2**64 - address), 0)
-    access = bool(header["p_flags"] & 1), bool(header["p_flags"] & 2)
-    return Segment(address, offset, size, *access, header["p_memsz"])
+    return Segment(
+        address=address,
+        offset=offset,
+        size=max(min(header["p_filesz"], file_size - offset, 2**64 - address), 0),
+        executable=bool(header["p_flags"] & _SEGMENT_EXECUTABLE),
+        writable=bool(header["p_flags"] & _SEGMENT_WRITABLE),
+        memory_size=header["p_memsz"],
+    )

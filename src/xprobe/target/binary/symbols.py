@@ -1,4 +1,7 @@
-"""Function symbols. Tables are searched as bytes: parsing half a million entries takes seconds."""
+"""Looks up the functions and variables of a binary by name or by address.
+
+The tables are searched as bytes, because parsing half a million entries takes seconds.
+"""
 
 import bisect
 import struct
@@ -10,9 +13,12 @@ from itertools import islice
 from xprobe.selectors import Selector
 from xprobe.target.binary.elf import Elf, Section
 from xprobe.target.binary.names import FunctionName, spelled_words
+from xprobe.target.byte_search import find_all
 from xprobe.text import close_names, decode
 
 _ENTRY = struct.Struct("<IBBHQQ")
+_ADDRESS_FIELD = 8
+# An entry's `info` has the symbol's type in its low four bits, and its binding in the rest.
 _OBJECT, _FUNCTION, _IFUNC = 1, 2, 10
 _WEAK = 2
 _HIDDEN_VERSION = 0x8000
@@ -21,6 +27,7 @@ _VERSION_BYTES = 20
 _MOST_SHARING = 32
 # Past this many candidate name offsets, reading every name is the faster way.
 _MOST_CANDIDATES = 500_000
+_MOST_COMPARED_NAMES = 20_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Symbol:
 
 
 class _Table:
+    """Holds the bytes of one symbol table and of its string table."""
+
     def __init__(self, elf: Elf, section: Section) -> None:
         self._elf = elf
         with elf.parsing():
@@ -42,34 +51,54 @@ class _Table:
             self.versions = _versions(elf) if section.type == "SHT_DYNSYM" else {}
 
     def containing(self, words: list[bytes], types: tuple[int, ...]) -> Iterator[Symbol]:
-        starts = self._name_starts(words)
-        offsets = memoryview(self.entries).cast("I")[:: _ENTRY.size // 4]
-        indexes: Iterable[int] = range(len(offsets))
-        if starts is not None:
-            indexes = [index for index, at in enumerate(offsets) if at in starts] if starts else []
-        room = _MOST_SHARING * (len(self.names) + len(self.entries))
-        for index in indexes:
-            at, info, _, section, address, size = _ENTRY.unpack_from(self.entries, index * 24)
+        """Yields the defined symbols of these types whose names contain all the words."""
+        name_bytes_left = _MOST_SHARING * (len(self.names) + len(self.entries))
+        for index in self._candidate_indexes(words):
+            entry = _ENTRY.unpack_from(self.entries, index * _ENTRY.size)
+            name_offset, info, _, section, address, size = entry
             if section and info & 15 in types:
-                name = self.names[at : self.names.find(b"\0", at)]
-                if (room := room - len(name)) < 0:
+                name = self.names[name_offset : self.names.find(b"\0", name_offset)]
+                name_bytes_left -= len(name)
+                if name_bytes_left < 0:
                     raise self._elf.unreadable("its symbols' names overlap")
                 if name and all(word in name for word in words):
                     stem, mark, version = decode(name).partition("@")
                     named = FunctionName(stem, self.versions.get(index, mark + version))
                     yield Symbol(named, address, size, info & 15 == _IFUNC, info >> 4 == _WEAK)
 
+    def functions_at(self, address: int) -> Iterator[Symbol]:
+        """Yields the plain functions that start at `address`, without their versions."""
+        for hit in find_all(self.entries, struct.pack("<Q", address)):
+            if hit % _ENTRY.size != _ADDRESS_FIELD:
+                continue
+            name_offset, info, _, _, _, size = _ENTRY.unpack_from(
+                self.entries, hit - _ADDRESS_FIELD
+            )
+            name = decode(self.names[name_offset : self.names.find(b"\0", name_offset)])
+            if (stem := name.partition("@")[0]) and info & 15 == _FUNCTION:
+                yield Symbol(FunctionName(stem), address, size, is_weak=info >> 4 == _WEAK)
+
+    def _candidate_indexes(self, words: list[bytes]) -> Iterable[int]:
+        """Returns the indexes of the entries whose names may contain all the words."""
+        name_offsets = memoryview(self.entries).cast("I")[:: _ENTRY.size // 4]
+        starts = self._name_starts(words)
+        if starts is None:
+            return range(len(name_offsets))
+        if not starts:
+            return []
+        return [index for index, offset in enumerate(name_offsets) if offset in starts]
+
     @cached_property
-    def _sample(self) -> bytes:
-        """A 64th of the names, in which to see which word is rarest."""
+    def _excerpt(self) -> bytes:
+        """Returns a 64th of the string table, which is enough to see which word is rarest."""
         return b"".join(self.names[at : at + 1024] for at in range(0, len(self.names), 65536))
 
     def _name_starts(self, words: list[bytes]) -> set[int] | None:
-        """Where a name that holds all the words could start, or None for anywhere."""
+        """Returns the offsets at which a name with all the words could start, or None for any."""
         needles = [word for word in words if len(word) > 1]
         if not needles:
             return None
-        needle = min(needles, key=self._sample.count)
+        needle = min(needles, key=self._excerpt.count)
         starts: set[int] = set()
         hit = self.names.find(needle)
         while hit >= 0:
@@ -84,38 +113,41 @@ class _Table:
 
 
 def _versions(elf: Elf) -> dict[int, str]:
-    """`@V` or `@@V` by index in .dynsym."""
+    """Maps a symbol's index in .dynsym to `@@V` for its default version, or `@V` for an old one."""
     definitions = elf.parser.get_section_by_name(".gnu.version_d")
     if definitions is None:
         return {}
-    # pyelftools would repeat the last one for as long as the header says.
+    # pyelftools would repeat the last definition as often as a damaged header says.
     most = min(definitions["sh_size"] // _VERSION_BYTES, _HIDDEN_VERSION)
-    names = {
-        version["vd_ndx"]: next(auxiliaries).name
-        for version, auxiliaries in islice(definitions.iter_versions(), most)
-        if version["vd_ndx"] > 1
-    }
-    codes = memoryview(elf.contents(elf.section(".gnu.version"))).cast("H")
-    return {
-        index: ("@" if code & _HIDDEN_VERSION else "@@") + names[code & ~_HIDDEN_VERSION]
-        for index, code in enumerate(codes)
-        if code & ~_HIDDEN_VERSION in names
-    }
+    names = {}
+    for version, auxiliaries in islice(definitions.iter_versions(), most):
+        # Indexes 0 and 1 stand for local and unversioned symbols.
+        if version["vd_ndx"] > 1:
+            if (first := next(auxiliaries, None)) is None:
+                raise elf.unreadable("a symbol version has no name")
+            names[version["vd_ndx"]] = first.name
+    versions = {}
+    for index, code in enumerate(memoryview(elf.contents(elf.section(".gnu.version"))).cast("H")):
+        if (name := names.get(code & ~_HIDDEN_VERSION)) is not None:
+            versions[index] = f"@{name}" if code & _HIDDEN_VERSION else f"@@{name}"
+    return versions
 
 
 class Symbols:
-    """The symbols of a binary, with those of its debug file."""
+    """Searches the symbol tables of a binary, and that of its debug file."""
 
     def __init__(self, elf: Elf, debug: Elf | None = None, exported_only: bool = False) -> None:
         self._elf = elf
         self.is_stripped = debug is None and elf.section(".symtab") is None
-        wanted = [(elf, ".dynsym")] + [(debug or elf, ".symtab")] * (not exported_only)
+        wanted = [(elf, ".dynsym")]
+        if not exported_only:
+            wanted.append((debug or elf, ".symtab"))
         self._tables = [
             _Table(file, section) for file, name in wanted if (section := file.section(name))
         ]
 
     def functions(self, words: list[bytes]) -> list[Symbol]:
-        """Those whose ELF name contains all the words."""
+        """Returns the functions whose ELF names contain all the words."""
         unique: dict[tuple[str, int], Symbol] = {}
         for table in self._tables:
             for symbol in table.containing(words, (_FUNCTION, _IFUNC)):
@@ -123,7 +155,7 @@ class Symbols:
         return [symbol for symbol in unique.values() if self._elf.is_code(symbol.address)]
 
     def select(self, selector: Selector) -> list[tuple[Symbol, list[Symbol]]]:
-        """Each function that the selector names, with its cold parts."""
+        """Returns each function that the selector names, together with its cold parts."""
         candidates = self.functions(spelled_words(selector.name.text))
         cold: dict[str, list[Symbol]] = {}
         for symbol in candidates:
@@ -136,6 +168,7 @@ class Symbols:
         ]
 
     def data(self, name: str) -> Symbol | None:
+        """Returns the symbol of the variable that has exactly this name."""
         for table in self._tables:
             for symbol in table.containing([name.encode()], (_OBJECT,)):
                 if symbol.name.symbol == name:
@@ -143,41 +176,62 @@ class Symbols:
         return None
 
     def variable(self, name: str) -> int | None:
+        """Returns the address in the file of the variable that has exactly this name."""
         symbol = self.data(name)
         return symbol.address if symbol else None
 
     def variables(self, prefix: str) -> list[int]:
-        found = (
-            each
-            for table in self._tables
-            for each in table.containing([prefix.encode()], (_OBJECT,))
-        )
-        return sorted({each.address for each in found if each.name.symbol.startswith(prefix)})
+        """Returns the sorted addresses of the variables whose names start with `prefix`."""
+        addresses = set()
+        for table in self._tables:
+            for symbol in table.containing([prefix.encode()], (_OBJECT,)):
+                if symbol.name.symbol.startswith(prefix):
+                    addresses.add(symbol.address)
+        return sorted(addresses)
+
+    def aliases_at(self, address: int) -> list[Symbol]:
+        """Returns the names of the function at `address`, in milliseconds even for a huge table.
+
+        Unlike `starting_at`, it leaves out IFUNCs and versions, and may repeat a name.
+        """
+        return [symbol for table in self._tables for symbol in table.functions_at(address)]
 
     def starting_at(self, address: int) -> list[Symbol]:
+        """Returns the functions that start at `address`. It reads every name if there is one."""
         if not any(struct.pack("<Q", address) in table.entries for table in self._tables):
             return []
         return [symbol for symbol in self.functions([]) if symbol.address == address]
 
     def bounds_around(self, address: int) -> range | None:
+        """Returns the addresses of the function that holds `address`, going by symbol sizes."""
         index = bisect.bisect_right(self._bounds, address, key=lambda bounds: bounds.start) - 1
         return self._bounds[index] if index >= 0 and address in self._bounds[index] else None
 
     def suggestions(self, wanted: str) -> list[str]:
-        """Names that share a word, or half of one, with `wanted`, and are close to it."""
-        words = spelled_words(wanted)
-        word = words[-1] if words else b""
-        halves = [word[: len(word) // 2], word[len(word) // 2 :]]
-        searches = [[*words[:index], *words[index + 1 :]] for index in range(len(words))]
-        searches = [words, *searches] if len(words) > 1 else [words, *([half] for half in halves)]
-        if sum(len(table.entries) for table in self._tables) < 20_000 * _ENTRY.size:
-            searches = [[]]
+        """Returns the names of functions that are close to `wanted`, for a "Did you mean" hint."""
+        searches = self._searches_near(wanted)
         names: set[str] = set()
-        for search in searches:
-            shortest = sorted(self.functions(search), key=lambda symbol: len(symbol.name.symbol))
-            named = (symbol.name for symbol in shortest[: 20_000 // len(searches)])
-            names.update(name.name for name in named if not name.is_cold_part)
+        for words in searches:
+            shortest = sorted(self.functions(words), key=lambda symbol: len(symbol.name.symbol))
+            for symbol in shortest[: _MOST_COMPARED_NAMES // len(searches)]:
+                if not symbol.name.is_cold_part:
+                    names.add(symbol.name.name)
         return close_names(wanted.partition("(")[0].strip("*") or wanted, names)
+
+    def _searches_near(self, wanted: str) -> list[list[bytes]]:
+        """Returns lists of words to search for, of which one should avoid the typo in `wanted`.
+
+        Small tables are read whole. Otherwise each word is left out in turn, or each half of the
+        only word.
+        """
+        if sum(len(table.entries) for table in self._tables) < _MOST_COMPARED_NAMES * _ENTRY.size:
+            return [[]]
+        words = spelled_words(wanted)
+        if len(words) > 1:
+            return [words, *(words[:index] + words[index + 1 :] for index in range(len(words)))]
+        word = words[0] if words else b""
+        middle = len(word) // 2
+        return [words, [word[:middle]], [word[middle:]]]
 
     @cached_property
     def _bounds(self) -> list[range]:

@@ -6,7 +6,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from xprobe.target.binary.elf import Elf, Section, Segment
-from xprobe.target.code.arch.base import Assignment, Flow, find_all
+from xprobe.target.byte_search import find_all
+from xprobe.target.code.arch.base import Assignment, Flow
 from xprobe.target.code.disassembly import Disassembly, Part
 
 # Symbols and relocations are both this long.
@@ -41,7 +42,6 @@ class LibcCalls:
 
     def __init__(self, code: Disassembly, names: Iterable[str]) -> None:
         self._code = code
-        self._has_fixed_addresses = code.elf.parser["e_type"] == "ET_EXEC"
         self._names = {address: name for name in names for address in self._callees(name)}
 
     def by_caller(self, *names: str) -> Iterator[list[Call]]:
@@ -105,7 +105,7 @@ class LibcCalls:
         """A round number is more likely a size or a mask, though code may lie there too."""
         if number is None or number % _MEGABYTE in (0, _MEGABYTE - 1):
             return False
-        return self._has_fixed_addresses and self._code.elf.is_code(number)
+        return self._code.elf.has_fixed_addresses and self._code.elf.is_code(number)
 
 
 def _got_slots(elf: Elf, name: str, table: str) -> Iterator[int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import capstone
 
 from xprobe.target.binary.frames import FrameRule
+from xprobe.target.byte_search import find_all
 from xprobe.target.code.arch.base import (
     NUMBER,
     Architecture,
@@ -13,7 +14,6 @@ from xprobe.target.code.arch.base import (
     Flow,
     Instruction,
     Operand,
-    find_all,
 )
 
 _SP = 31

@@ -115,11 +115,3 @@ class Architecture(Protocol):
 
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
         """`locate` gives a symbol's distance from the probe. None if there is no value to read."""
-
-
-def find_all(data: bytes, needle: bytes) -> Iterator[int]:
-    """Every offset of `needle` in `data`, also where they overlap."""
-    at = data.find(needle)
-    while at >= 0:
-        yield at
-        at = data.find(needle, at + 1)
