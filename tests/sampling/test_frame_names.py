@@ -1,4 +1,4 @@
-"""The selectors of Python frames, and the times of py-spy's samples."""
+"""Tests the selectors of Python frames, and the estimated times of py-spy's samples."""
 
 import os
 from contextlib import closing
@@ -54,8 +54,8 @@ def test_a_bare_name_is_qualified_from_the_source(names, tmp_path):
     (file := tmp_path / "shop/cart.py").write_text(SOURCE)
     found = [("run", 3), ("<listcomp>", 3), ("run", 5), ("inner", 7), ("moved", 2)]
     assert [names.frame(name, str(file), line, False).selector for name, line in found] == [
-        f"python:*shop.cart:{each}"
-        for each in (
+        f"python:*shop.cart:{qualified}"
+        for qualified in (
             "A.run",
             "A.run.<locals>.<listcomp>",
             "B.run",

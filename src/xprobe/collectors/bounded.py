@@ -1,4 +1,4 @@
-"""What a recording remembers of processes and threads, of which there may be no end."""
+"""Bounds the memory of a recording, which may see any number of processes and threads."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from xprobe.events import Bucket, Notice, Summary
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-_MOST_WARNINGS_A_CODE = 16
+_MOST_WARNINGS_PER_CODE = 16
 _ADDED_UP = ("begun", "count", "too_short", "unmatched_end", "tail_calls", "total_ns")
 
 
@@ -28,9 +28,13 @@ class Recent(OrderedDict[Key, Value]):
 
 
 def add_warnings(kept: list[Notice], notices: Iterable[Notice]) -> None:
-    """For those that each process may give in its own words. It says when it leaves some out."""
+    """Adds the new warnings to `kept`, up to a limit for each code.
+
+    Each process may word a warning differently. Past the limit, one more warning says that some
+    are not listed.
+    """
     for notice in notices:
-        is_full = sum(each.code == notice.code for each in kept) >= _MOST_WARNINGS_A_CODE
+        is_full = sum(other.code == notice.code for other in kept) >= _MOST_WARNINGS_PER_CODE
         if is_full and notice not in kept:
             message = f"More processes gave the warning {notice.code}, and are not listed."
             notice = Notice(code=notice.code, message=message)
@@ -39,31 +43,35 @@ def add_warnings(kept: list[Notice], notices: Iterable[Notice]) -> None:
 
 
 def merge_summaries(summaries: Iterable[Summary]) -> list[Summary]:
-    """One for each kind and name."""
+    """Adds up the summaries that have the same kind and name."""
     named: dict[tuple[str, str], list[Summary]] = {}
     for summary in summaries:
         named.setdefault((summary.kind, summary.name), []).append(summary)
-    return [_merged(same) if same[1:] else same[0] for same in named.values()]
+    return [_merged(same) if len(same) > 1 else same[0] for same in named.values()]
 
 
 def _merged(same: list[Summary]) -> Summary:
     counts: dict[tuple[int, int], int] = {}
-    for bucket in (bucket for each in same for bucket in each.histogram):
-        bounds = bucket.from_ns, bucket.to_ns
-        counts[bounds] = counts.get(bounds, 0) + bucket.count
-    errors = [each.errors for each in same if each.errors is not None]
-    costs = [each.probe_cost_ns for each in same if each.probe_cost_ns is not None]
-    counted = [each for each in same if each.count]
-    has_hits = all(each.probe_ns is not None for each in counted)
+    for part in same:
+        for bucket in part.histogram:
+            bounds = bucket.from_ns, bucket.to_ns
+            counts[bounds] = counts.get(bounds, 0) + bucket.count
+    errors = [part.errors for part in same if part.errors is not None]
+    costs = [part.probe_cost_ns for part in same if part.probe_cost_ns is not None]
+    counted = [part for part in same if part.count]
+    has_hits = all(part.probe_ns is not None for part in counted)
     return Summary(
         kind=same[0].kind,
         name=same[0].name,
-        **{field: sum(getattr(each, field) for each in same) for field in _ADDED_UP},
+        **{field: sum(getattr(part, field) for part in same) for field in _ADDED_UP},
         errors=sum(errors) if errors else None,
-        min_ns=min((each.min_ns for each in same if each.count), default=0),
-        max_ns=max(each.max_ns for each in same),
-        histogram=[Bucket(from_ns=a, to_ns=b, count=n) for (a, b), n in sorted(counts.items())],
+        min_ns=min((part.min_ns for part in counted), default=0),
+        max_ns=max(part.max_ns for part in same),
+        histogram=[
+            Bucket(from_ns=from_ns, to_ns=to_ns, count=count)
+            for (from_ns, to_ns), count in sorted(counts.items())
+        ],
         probe_cost_ns=max(costs, default=None),
-        probe_hits=sum(each.probe_hits or 0 for each in counted) if has_hits else None,
-        probe_ns=sum(each.probe_ns or 0 for each in counted) if has_hits else None,
+        probe_hits=sum(part.probe_hits or 0 for part in counted) if has_hits else None,
+        probe_ns=sum(part.probe_ns or 0 for part in counted) if has_hits else None,
     )

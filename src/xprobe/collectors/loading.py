@@ -1,4 +1,4 @@
-"""A process just before or after its exec, which cannot yet be judged by its libraries."""
+"""Recognises a process just before or after its exec, whose libraries are not yet its own."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ from xprobe.target.process.images import Image, mapped_images
 from xprobe.target.process.process import Process
 
 LOADER = Pattern("ld-*")
-_COMPARE_MEMORY = 1
+_KCMP_VM = 1
 
 
 def _are_program_and_loader(images: list[Image]) -> bool:
@@ -18,13 +18,14 @@ def _are_program_and_loader(images: list[Image]) -> bool:
 
 
 def is_starting(process: Process) -> bool:
+    """Says whether a process has yet to exec after a vfork, or to load its libraries."""
     with suppress(XprobeError):
         return _has_parents_memory(process) or _are_program_and_loader(mapped_images(process))
     return False
 
 
 def _has_parents_memory(process: Process) -> bool:
-    """As after vfork, when whatever is done to its memory is done to its parent's."""
+    """Says whether a change to the process's memory would change its parent's, as after vfork."""
     with suppress(OSError):
-        return syscall("kcmp", process.pid, process.parent(), _COMPARE_MEMORY, 0, 0) == 0
+        return syscall("kcmp", process.pid, process.parent(), _KCMP_VM, 0, 0) == 0
     return False

@@ -1,6 +1,9 @@
 """Records `cpu:sample`: perf takes the samples, and xprobe names their frames.
 
-Each method imports what it needs, because every command that records loads every collector.
+child.py runs `perf record`, and records.py decodes its output. session.py then has unwinding.py
+turn each sample's addresses into frames, which address_space.py looks up in the target's mappings.
+
+Each method below imports what it needs, because every command that records loads every collector.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,6 +15,8 @@ from xprobe.target.process.process import Process
 
 
 class CpuSampler(Collector):
+    """Samples the native and kernel stacks of the threads that are on a CPU."""
+
     def claims(self, selector: Selector) -> bool:
         return (selector.kind, selector.variant) == ("sample", "cpu")
 

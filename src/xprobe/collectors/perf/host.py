@@ -1,4 +1,4 @@
-"""Whether this host can sample the CPU, and if not, what would let it."""
+"""Checks that this host can sample the CPU, and says how to fix it if it cannot."""
 
 import errno
 import glob
@@ -14,8 +14,8 @@ from xprobe.target.linux import Capability, perf_event_open
 from xprobe.target.privileges import permission_denied
 from xprobe.target.process.process import Process
 
-# The first with `ping` and `stop` among its control commands.
-_OLDEST = (5, 12)
+# This is the first perf that has the control commands `ping` and `stop`.
+_OLDEST_VERSION = (5, 12)
 _SOFTWARE, _CPU_CLOCK = 1, 0
 _DISABLED, _EXCLUDE_KERNEL = 1, 1 << 5
 _INSTALL = (
@@ -26,20 +26,21 @@ KERNEL_HINT = "Run xprobe as root, or with CAP_PERFMON and CAP_SYSLOG."
 
 
 def find_perf() -> str:
+    """Returns the path of a perf that is new enough, or raises if there is none."""
     if chosen := os.environ.get("XPROBE_PERF"):
         candidates = [chosen]
     else:
-        # Ubuntu's is a script that refuses to run without the running kernel's own package.
+        # Ubuntu's `perf` is a script that refuses to run without the running kernel's own package.
         candidates = [shutil.which("perf") or "", *glob.glob("/usr/lib/linux-tools/*/perf")]
     for path in filter(None, candidates):
-        if (tool_version(path) or ()) >= _OLDEST:
+        if (tool_version(path) or ()) >= _OLDEST_VERSION:
             return path
     message = "cpu:sample needs perf 5.12 or newer, and none was found."
     raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, [_INSTALL])
 
 
 def may_sample_kernel(process: Process | None, is_overview: bool = False) -> bool:
-    """Raises if not even the process's own code may be sampled."""
+    """Says whether kernel frames may be sampled. Raises if not even user frames may be."""
     for flags in (_DISABLED, _DISABLED | _EXCLUDE_KERNEL):
         try:
             pid = process.pid if process else 0
@@ -52,7 +53,7 @@ def may_sample_kernel(process: Process | None, is_overview: bool = False) -> boo
                 message = f"This kernel cannot sample the CPU: {error.strerror}."
                 hint = "It needs CONFIG_PERF_EVENTS. A sandbox such as gVisor may not do."
                 raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, [hint]) from None
-    if is_overview:  # one remedy for all of it
+    if is_overview:  # Name everything that the overview needs, so that one remedy is enough.
         raise permission_denied("record an overview", [Capability.BPF, Capability.PERFMON])
     raise permission_denied("sample the CPU", [Capability.PERFMON])
 
@@ -65,6 +66,7 @@ def highest_frequency_hz() -> int | None:
 
 
 def check(process: Process | None) -> Check:
+    """Returns the line of `xprobe doctor` about perf."""
     try:
         path, with_kernel = find_perf(), may_sample_kernel(process)
     except XprobeError as error:

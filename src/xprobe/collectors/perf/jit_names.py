@@ -13,25 +13,28 @@ from xprobe.target.process.process import Process
 from xprobe.text import decode
 
 _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) (?:0x)?([0-9a-fA-F]{1,16}) (.+)\n", re.MULTILINE)
-_MOST_BYTES_A_READ = 64 << 20
+_MOST_BYTES_PER_READ = 64 << 20
 
 
 class JitNames:
+    """Looks addresses up in one process's map file, which grows while the process runs."""
+
     def __init__(self, files: TargetFiles) -> None:
         self._files = files
         self._path = _map_path(files.process)
         self._python = PythonNames(files)
         self._read_to = 0
         self._starts: list[int] = []
+        # The end address and label of each piece of code, by its start address.
         self._entries: dict[int, tuple[int, bytes]] = {}
 
-    def forget(self) -> None:
-        """After an exec."""
+    def reset(self) -> None:
+        """Forgets what was read, as is needed after an exec."""
         self._read_to, self._starts, self._entries = 0, [], {}
         self._python.read_command()
 
     def frame(self, address: int) -> Frame:
-        self._read_on()
+        self._read_new_lines()
         index = bisect.bisect_right(self._starts, address) - 1
         end, label = self._entries[self._starts[index]] if index >= 0 else (0, b"")
         if address >= end:
@@ -39,20 +42,25 @@ class JitNames:
         if not label.startswith(b"py::"):
             return Frame(name=decode(label), kind="jit")
         name, _, file = decode(label).removeprefix("py::").partition(":")
-        return self._python.frame(name, file, None, True)
+        return self._python.frame(name, file, None, is_qualified=True)
 
     def has_python(self) -> bool:
+        """Says whether the map file names Python functions."""
         return b" py::" in (self._files.read(self._path, 4096) or b"")
 
-    def _read_on(self) -> None:
-        """A later line wins: an earlier process with this pid may have left the first."""
+    def _read_new_lines(self) -> None:
+        """Reads the lines that were added to the file since the last call.
+
+        A later line for an address wins, since an earlier process with the same pid may have left
+        the first.
+        """
         if (fd := self._files.open(self._path)) is None:
             return
         with suppress(OSError), open(fd, "rb") as file:
             if (size := os.fstat(fd).st_size) < self._read_to:
-                self.forget()
+                self.reset()
             file.seek(self._read_to)
-            text = file.read(min(size - self._read_to, _MOST_BYTES_A_READ))
+            text = file.read(min(size - self._read_to, _MOST_BYTES_PER_READ))
             self._read_to += text.rfind(b"\n") + 1
             for start, length, label in _LINE.findall(text):
                 self._entries[int(start, 16)] = int(start, 16) + int(length, 16), label
@@ -61,7 +69,7 @@ class JitNames:
 
 
 def will_name_python_frames(process: Process) -> bool:
-    """Whether it was started with `-X perf` or its like."""
+    """Says whether a process was started with `-X perf` or PYTHONPERFSUPPORT."""
     if process.environment().get(b"PYTHONPERFSUPPORT", b"0") not in (b"", b"0"):
         return True
     with suppress(XprobeError):

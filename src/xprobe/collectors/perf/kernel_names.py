@@ -1,4 +1,4 @@
-"""Names the kernel's frames."""
+"""Names the kernel's frames from /proc/kallsyms."""
 
 import bisect
 import re
@@ -16,16 +16,21 @@ _SYSCALL = re.compile(r"(?:__(?:x64|arm64|do|se)_sys|ksys|__sys)_(\w+)")
 _SYSCALL_ALIASES = {"sendfile64": "sendfile", "umount": "umount2"} | {
     f"new{name}": name for name in ("stat", "lstat", "fstat", "uname")
 }
+# These are the letters with which kallsyms marks code.
+_CODE_TYPES = b"tTwW"
 _UNKNOWN = Frame(kind="kernel")
 
 
 class KernelNames:
+    """Looks up the kernel function at an address, and the syscall that it implements."""
+
     def __init__(self) -> None:
         # Addresses have a fixed width, so the lines sort and are searched as they are.
         self._lines: list[bytes] = []
         with suppress(OSError):
             lines = Path("/proc/kallsyms").read_bytes().splitlines()
-            self._lines = sorted(each for each in lines if each[17:18] in b"tTwW")
+            self._lines = sorted(line for line in lines if line[17:18] in _CODE_TYPES)
+        # A user who may not see the addresses is shown zeros.
         if self._lines and self._lines[-1].startswith(b"0" * 16):
             self._lines = []
         self._function = cache(self._name_function)

@@ -15,8 +15,9 @@ from xprobe.target.binary.symbols import Symbols
 from xprobe.target.code.arch import architecture
 from xprobe.text import decode
 
+# These describe Elf64_Sym: its size, the offset of st_value, STT_FUNC and STB_WEAK.
 _SYMBOL_BYTES, _ADDRESS_AT, _FUNCTION, _WEAK = 24, 8, 2, 2
-# What a thread begins with. Whatever called these is of no interest.
+# A thread begins with one of these functions, so a stack that reaches one is complete.
 _ROOTS = frozenset(
     {"main", "_start", "__libc_start_main", "__libc_start_call_main", "start_thread"}
     | {"runtime.goexit", "runtime.goexit.abi0", "runtime.mstart.abi0", "runtime.mcall"}
@@ -26,24 +27,30 @@ _AFTER_ROOTS = frozenset({"__libc_start_main", "pthread_create"})
 
 
 class Place(NamedTuple):
-    """An instruction."""
+    """Describes one instruction: the function that it is in, and how to find the caller."""
 
     frame: Frame
     step: Step | None = None
+    # The function is the first of its thread.
     is_root: bool = False
 
 
 class _SymbolsByAddress(Symbols):
     def names_at(self, address: int) -> list[FunctionName]:
-        """The best known of a function's aliases first."""
-        found = sorted(
-            self._aliases(struct.pack("<Q", address)),
-            key=lambda each: (each[0].symbol.count("_"), each[1], each[0].symbol),
-        )
-        return [name for name, _ in found]
+        """Returns the names of the function that starts at an address, the best known first."""
+
+        def obscurity(alias: tuple[FunctionName, bool]) -> tuple[int, bool, str]:
+            name, is_weak = alias
+            return name.symbol.count("_"), is_weak, name.symbol
+
+        aliases = self._aliases(struct.pack("<Q", address))
+        return [name for name, _ in sorted(aliases, key=obscurity)]
 
     def _aliases(self, address: bytes) -> Iterator[tuple[FunctionName, bool]]:
-        """Searching the bytes takes milliseconds where parsing them all takes seconds."""
+        """Yields each function symbol that has a packed address, and whether it is weak.
+
+        Searching the tables' bytes takes milliseconds, where parsing them would take seconds.
+        """
         for table in self._tables:
             hit = -1
             while (hit := table.entries.find(address, hit + 1)) >= 0:
@@ -56,6 +63,8 @@ class _SymbolsByAddress(Symbols):
 
 
 class NativeNames:
+    """Looks up the function at an offset in one binary, and the selector that would time it."""
+
     def __init__(self, elf: Elf, debug: Elf | None, can_be_probed: bool = True) -> None:
         self._elf, self._can_be_probed = elf, can_be_probed
         self._symbols, self._frames = _SymbolsByAddress(elf, debug), CallFrames(elf)
@@ -67,13 +76,17 @@ class NativeNames:
             return Place(unknown)
         if self._elf.is_plt(address):
             return Place(unknown.model_copy(update={"name": "[plt]"}), Step(X86_SP, 8))
-        bounds, step = self._frames.around(address) or (self._symbols.bounds_around(address), None)
-        if bounds is None:
-            return Place(unknown)
-        frame, is_root = self._function(bounds)
-        return Place(frame, step, is_root or bool(step and step.has_no_caller))
+        if found := self._frames.around(address):
+            bounds, step = found
+            frame, is_root = self._function(bounds)
+            return Place(frame, step, is_root or step.has_no_caller)
+        if symbol_bounds := self._symbols.bounds_around(address):
+            frame, is_root = self._function(symbol_bounds)
+            return Place(frame, None, is_root)
+        return Place(unknown)
 
     def _name_function(self, bounds: range) -> tuple[Frame, bool]:
+        """Returns a function's frame, and whether a thread begins with the function."""
         label, names = self._elf.label, self._symbols.names_at(bounds.start)
         if names:
             # A function's cold part is timed with the rest of it.
@@ -84,8 +97,9 @@ class NativeNames:
             offset = self._elf.file_offset(bounds.start) or 0
             name = f"{os.path.basename(label)}+{offset:#x}"
             field = f"+{offset:#x}" if self._is_entry(bounds.start) else None
-            following = self._symbols.names_at(-(-bounds.stop // 16) * 16)
-            is_root = any(each.symbol in _AFTER_ROOTS for each in following)
+            # Functions are aligned to 16 bytes.
+            following = self._symbols.names_at((bounds.stop + 15) // 16 * 16)
+            is_root = any(alias.symbol in _AFTER_ROOTS for alias in following)
         selector = f"uprobe:{quote(label)}:{field}" if field and self._can_be_probed else None
         frame = Frame(
             name=name, kind="native", file=label, selector=selector, unnamed=not names or None
@@ -93,6 +107,8 @@ class NativeNames:
         return frame, is_root
 
     def _is_entry(self, address: int) -> bool:
-        """A cold part begins with its function's frame already made."""
-        found = self._frames.around(address)
-        return found is not None and found[1][:2] == architecture(self._elf.machine).entry_rule
+        """Says whether a function starts here, and not a cold part, whose frame already exists."""
+        if (found := self._frames.around(address)) is None:
+            return False
+        _, step = found
+        return (step.register, step.offset) == architecture(self._elf.machine).entry_rule

@@ -8,26 +8,30 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from xprobe.collectors.protocol import Birth
 from xprobe.target.process.process import Mapping
 
 _STREAM_HEADER_BYTES = 16
+# These are PERF_RECORD_* of the kernel, and then two record types that perf adds.
 _LOST, _COMM, _THROTTLE, _FORK, _SAMPLE, _MMAP2, _LOST_SAMPLES = 2, 3, 5, 7, 9, 10, 13
 _ATTRIBUTES, _ROUND_END = 64, 68
 _IS_EXEC = 1 << 13
-# Bits of sample_type. Each of these adds one word, in this order, before the call chain.
+# These are bits of sample_type. Each of these adds one word, in this order, before the call chain.
 _IDENTIFIER, _IP, _TID, _TIME, _ADDR, _ID, _STREAM_ID, _CPU, _PERIOD = _WORDS = tuple(
     1 << bit for bit in (16, 0, 1, 2, 3, 6, 9, 7, 8)
 )
 _USER_STACK = 1 << 13
+# In a call chain, these values are no addresses: they say whose addresses follow.
 _CONTEXT_KERNEL, _CONTEXT_USER, _FIRST_CONTEXT = 2**64 - 128, 2**64 - 512, 2**64 - 4095
+# These are perf's numbers for the registers, which differ from DWARF's.
 _X86_BP, _X86_SP, _X86_IP = 6, 7, 8
 
 
 class StackCopy(NamedTuple):
-    """An x86-64 thread's registers, and its memory from `sp` up."""
+    """Holds an x86-64 thread's registers, and a copy of its stack from `sp` up."""
 
     bp: int
     sp: int
@@ -36,10 +40,12 @@ class StackCopy(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """Holds where a thread was when perf sampled it."""
+
     pid: int
     tid: int
     ts_ns: int
-    # Addresses, innermost first.
+    # These are addresses, innermost first.
     kernel: tuple[int, ...]
     user: tuple[int, ...]
     copy: StackCopy | None
@@ -47,19 +53,21 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Mapped:
+    """Reports that a process has mapped code."""
+
     pid: int
     mapping: Mapping
 
 
 @dataclass(frozen=True)
 class Named:
-    """A thread has a new name; or it is new itself, and has none of its own."""
+    """Reports a thread's new name, or a new thread, for which `name` is None."""
 
     pid: int
     tid: int
     name: bytes | None
     is_exec: bool = False
-    # Of a new one, whose parent is the process that made it.
+    # This is set for a new thread. Its parent is the process that created it.
     birth: Birth | None = None
 
 
@@ -67,9 +75,15 @@ Record = Sample | Mapped | Named
 
 
 class Decoder:
+    """Turns perf's bytes into records in order of time.
+
+    perf writes in rounds, and in each it empties one CPU's ring after another. So records are held
+    until their round ends, and are then sorted.
+    """
+
     def __init__(self) -> None:
         self.was_throttled = False
-        # Of the records that have left.
+        # This is the time of the latest record that `take` has yielded.
         self.latest_ns = 0
         self._lost = {_LOST: 0, _LOST_SAMPLES: 0}
         self._skip = _STREAM_HEADER_BYTES
@@ -78,11 +92,14 @@ class Decoder:
 
     @property
     def lost(self) -> int:
-        """The kernel reports loss as it goes, and a newer perf reports it all again at the end."""
+        """Returns how many samples were lost.
+
+        The kernel reports loss as it happens, and a newer perf reports it all again at the end.
+        """
         return max(self._lost.values())
 
     def take(self, stream: bytearray, is_last: bool) -> Iterator[Record]:
-        """Removes whole records from `stream`. They come a CPU at a time, and leave in order."""
+        """Removes the whole records from `stream`, and yields those of each finished round."""
         at = self._skip
         while at + 8 <= len(stream):
             kind, flags, size = struct.unpack_from("IHH", stream, at)
@@ -103,24 +120,25 @@ class Decoder:
     def _end_round(self) -> list[Record]:
         ended, self._round = self._round, []
         self.latest_ns = max([self.latest_ns, *(ts_ns for ts_ns, _ in ended)])
-        return [record for _, record in sorted(ended, key=lambda each: each[0])]
+        return [record for _, record in sorted(ended, key=itemgetter(0))]
 
     def _decode(self, kind: int, flags: int, body: bytes) -> None:
         if kind == _SAMPLE:
-            sample = self._sample(body)
+            sample = self._decode_sample(body)
             self._round.append((sample.ts_ns, sample))
-        elif kind == _ATTRIBUTES and not self._type:  # ours is the first
+        elif kind == _ATTRIBUTES and not self._type:  # The first event is the one we asked for.
             self._type, self._register_mask = struct.unpack_from("24xQ48xQ", body)
         elif kind in self._lost:
             self._lost[kind] += struct.unpack_from("8xQ" if kind == _LOST else "Q", body)[0]
         elif kind == _THROTTLE:
             self.was_throttled = True
         elif kind in (_MMAP2, _COMM, _FORK):
+            # Such a record ends with its time, and then one word for each of these fields.
             after_time = self._type & (_ID | _STREAM_ID | _CPU | _IDENTIFIER)
             (ts_ns,) = struct.unpack_from("Q", body, len(body) - 8 - 8 * after_time.bit_count())
-            self._round.append((ts_ns, _change(kind, flags, body)))
+            self._round.append((ts_ns, _decode_change(kind, flags, body)))
 
-    def _sample(self, body: bytes) -> Sample:
+    def _decode_sample(self, body: bytes) -> Sample:
         present = [bit for bit in _WORDS if self._type & bit]
         pid, tid, ts_ns = struct.unpack_from("IIQ", body, 8 * present.index(_TID))
         at = 8 * len(present)
@@ -132,11 +150,11 @@ class Decoder:
                 chain = chains.get(address, [])
             else:
                 chain.append(address)
-        copy = self._copy(body, at + 8 + 8 * depth) if self._type & _USER_STACK else None
-        kernel, user = map(tuple, chains.values())
+        copy = self._decode_copy(body, at + 8 + 8 * depth) if self._type & _USER_STACK else None
+        kernel, user = tuple(chains[_CONTEXT_KERNEL]), tuple(chains[_CONTEXT_USER])
         return Sample(pid, tid, ts_ns, kernel, user, copy)
 
-    def _copy(self, body: bytes, at: int) -> StackCopy | None:
+    def _decode_copy(self, body: bytes, at: int) -> StackCopy | None:
         (has_registers,) = struct.unpack_from("Q", body, at)
         if not has_registers:
             return None
@@ -144,14 +162,17 @@ class Decoder:
         *registers, size = struct.unpack_from(f"{mask.bit_count() + 1}Q", body, at + 8)
         at += 16 + 8 * len(registers)
         filled = struct.unpack_from("Q", body, at + size)[0] if size else 0
-        bp, sp, ip = (
-            registers[(mask & ((1 << each) - 1)).bit_count()]
-            for each in (_X86_BP, _X86_SP, _X86_IP)
-        )
-        return StackCopy(bp, sp, ip, body[at : at + filled])
+
+        def register(number: int) -> int:
+            # Only the registers in the mask are present, in the order of their numbers.
+            return int(registers[(mask & ((1 << number) - 1)).bit_count()])
+
+        memory = body[at : at + filled]
+        return StackCopy(register(_X86_BP), register(_X86_SP), register(_X86_IP), memory)
 
 
-def _change(kind: int, flags: int, body: bytes) -> Mapped | Named:
+def _decode_change(kind: int, flags: int, body: bytes) -> Mapped | Named:
+    """Decodes the record of a fork, a new thread name or a new mapping."""
     if kind == _FORK:
         pid, parent, tid, ts_ns = struct.unpack_from("III4xQ", body)
         return Named(pid, tid, None, birth=Birth(parent, ts_ns))

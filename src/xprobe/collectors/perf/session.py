@@ -1,4 +1,4 @@
-"""One recording of `cpu:sample`."""
+"""Runs perf for one recording of `cpu:sample`, and writes its samples as events."""
 
 import mmap
 import os
@@ -11,13 +11,12 @@ from functools import lru_cache
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.perf import host
-from xprobe.collectors.perf.address_space import AddressSpace
+from xprobe.collectors.perf.address_space import AddressSpace, AddressSpaces
 from xprobe.collectors.perf.child import PerfChild
 from xprobe.collectors.perf.jit_names import will_name_python_frames
 from xprobe.collectors.perf.kernel_names import KernelNames
 from xprobe.collectors.perf.records import Decoder, Mapped, Named, Record, Sample
-from xprobe.collectors.perf.spaces import Spaces
-from xprobe.collectors.perf.unwinding import follow_chain, unwind_copy
+from xprobe.collectors.perf.unwinding import follow_chain, instruction_address, unwind_copy
 from xprobe.collectors.protocol import Birth, Request, Session
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
 from xprobe.collectors.sink import Sink
@@ -29,17 +28,19 @@ from xprobe.target.process.process import Process
 
 # perf sleeps until a ring is half full, which at 99 Hz can take a minute.
 _WAKE_S = 0.1
-# Other collectors' rings fill while this one names frames. It is CPU time.
+# One `drain` takes at most this much CPU time, since other collectors' rings fill meanwhile.
 _TURN_S = 0.005
-# perf may see the target end a moment before xprobe does.
+# perf may see the target end shortly before xprobe does.
 _EXIT_S = 2.0
-_MOST_NAMED = 8
+_MOST_PIDS_WARNED_OF = 8
 _CHAINS_KEPT = 1 << 14
 _COPIED_STACK_BYTES = 32 << 10
 _RING_BYTES_FOR_COPIES = 4 << 20
 
 
 class PerfSession(Session):
+    """Samples all the target processes, and their children, with one perf."""
+
     def __init__(self, request: Request) -> None:
         self._request, self._process = request, request.process
         self._perf = host.find_perf()
@@ -57,28 +58,31 @@ class PerfSession(Session):
         self._wake_at = 0.0
         self._stopped_ns: int | None = None
         self._failure: XprobeError | None = None
-        self._first_pids = {each.pid for each in request.processes}
-        # Children that were admitted, and whose birth perf has not reported: their start and end.
-        self._unborn: Recent[int, tuple[int, int | None]] = Recent()
+        self._first_pids = {process.pid for process in request.processes}
+        # When each child began and ended that was admitted, but whose fork perf has not reported.
+        self._unseen_children: Recent[int, tuple[int, int | None]] = Recent()
         self._births: dict[int, Birth] = {}
 
     def probes(self) -> Sequence[Probe]:
         return [self._writer.probe]
 
     def warnings(self) -> Sequence[Notice]:
-        message = "The kernel throttled cpu:sample, so samples are missing. Lower --frequency."
-        throttled = [self._writer.notice(NoticeCode.SAMPLES_THROTTLED, message)]
-        failed = [Notice.of(self._failure)] if self._failure else []
-        is_over = self._stopped_ns is not None and self._child.has_ended and not self._waiting
-        missed = [
-            Notice.process_left_out(pid, "cpu:sample", "perf did not see it start.")
-            for pid in (sorted(self._unborn)[:_MOST_NAMED] if is_over else ())
-        ]
-        return self._warnings + throttled * self._decoder.was_throttled + failed + missed
+        notices = list(self._warnings)
+        if self._decoder.was_throttled:
+            message = "The kernel throttled cpu:sample, so samples are missing. Lower --frequency."
+            notices.append(self._writer.notice(NoticeCode.SAMPLES_THROTTLED, message))
+        if self._failure:
+            notices.append(Notice.of(self._failure))
+        # Until its last record has been handled, perf may still report a child's fork.
+        if self._stopped_ns is not None and self._child.has_ended and not self._waiting:
+            why = "perf did not see it start."
+            for pid in sorted(self._unseen_children)[:_MOST_PIDS_WARNED_OF]:
+                notices.append(Notice.process_left_out(pid, "cpu:sample", why))
+        return notices
 
     def arm(self) -> None:
         with_kernel = host.may_sample_kernel(self._process, self._request.is_overview)
-        self._spaces = Spaces(self._request.processes)
+        self._spaces = AddressSpaces(self._request.processes)
         self._resources.callback(self._spaces.close)
         self._follow = lru_cache(_CHAINS_KEPT)(follow_chain)
         self._child = self._start_perf(with_kernel)
@@ -93,7 +97,7 @@ class PerfSession(Session):
 
     def start(self) -> None:
         try:
-            self._child.ask("enable")
+            self._child.send_and_wait("enable")
         except XprobeError:
             self._process.require_alive()
             raise
@@ -104,20 +108,21 @@ class PerfSession(Session):
 
     def admit(self, process: Process) -> None:
         if process.pid not in self._spaces.by_pid:
-            self._unborn[process.pid] = host_monotonic_ns() - process.age_ns(), None
+            self._unseen_children[process.pid] = host_monotonic_ns() - process.age_ns(), None
 
     def release(self, pid: int) -> None:
         self._first_pids.discard(pid)
-        if pid in self._unborn:
-            self._unborn[pid] = self._unborn[pid][0], host_monotonic_ns()
-        self._spaces.end(pid)
+        if pid in self._unseen_children:
+            start_ns, _ = self._unseen_children[pid]
+            self._unseen_children[pid] = start_ns, host_monotonic_ns()
+        self._spaces.on_exit(pid)
 
     def drain(self, sink: Sink) -> bool:
         end = time.thread_time() + _TURN_S
-        # It has caught up only when a read finds nothing.
+        # The session has caught up only when a read finds nothing.
         is_busy = bool(self._waiting) or (not self._child.has_ended and self._read())
         while self._waiting and time.thread_time() < end:
-            self._take(sink, self._waiting.popleft())
+            self._handle(sink, self._waiting.popleft())
         if not self._waiting:
             self._spaces.forget_ended(self._decoder.latest_ns)
         if lost := self._decoder.lost - self._reported_loss:
@@ -127,7 +132,7 @@ class PerfSession(Session):
 
     def stop(self) -> None:
         self._stopped_ns = host_monotonic_ns()
-        self._child.tell("stop")
+        self._child.send("stop")
 
     def close(self) -> None:
         self._resources.close()
@@ -136,7 +141,7 @@ class PerfSession(Session):
         now_ns = host_monotonic_ns()
         return [
             Missed(pid=pid, selectors=["cpu:sample"], start_ns=start_ns, end_ns=end_ns or now_ns)
-            for pid, (start_ns, end_ns) in self._unborn.items()
+            for pid, (start_ns, end_ns) in self._unseen_children.items()
         ]
 
     def failure(self) -> XprobeError | None:
@@ -145,50 +150,53 @@ class PerfSession(Session):
     def silences(self) -> Sequence[Notice]:
         # In the overview, the other events show what an idle target did.
         reason = "the target used next to no CPU time. For a short command, raise --frequency"
-        return [] if self._request.is_overview else self._writer.silences(reason)
+        return [] if self._request.is_overview else self._writer.never_fired(reason)
 
     def _start_perf(self, with_kernel: bool) -> PerfChild:
         request = self._request
-        living = [each for each in request.processes if not each.has_exited()] or [self._process]
+        living = [process for process in request.processes if not process.has_exited()]
+        living = living or [self._process]
         options = [
-            f"--pid={','.join(str(each.pid) for each in living)}",
+            f"--pid={','.join(str(process.pid) for process in living)}",
             f"--freq={request.frequency_hz}",
         ]
-        options += [] if with_kernel else ["--all-user", "--user-callchains"]
+        if not with_kernel:
+            options += ["--all-user", "--user-callchains"]
         # Python's frames lie between the interpreter's, which on x86-64 seldom keep frame pointers.
         copies_stacks = MACHINE == "x86_64" and any(
-            will_name_python_frames(each) or self._spaces.by_pid[each.pid].jit.has_python()
-            for each in living
+            will_name_python_frames(process) or self._spaces.by_pid[process.pid].jit.has_python()
+            for process in living
         )
         if copies_stacks:
             options += [f"--call-graph=dwarf,{_COPIED_STACK_BYTES}", "--user-regs=bp,sp,ip"]
         else:
             options += ["--call-graph=fp"]
-        shared_bytes = (request.buffer_bytes or 0) // (os.cpu_count() or 1)
-        if ring_bytes := shared_bytes or _RING_BYTES_FOR_COPIES * copies_stacks:
-            pages = max(ring_bytes, 4 * _COPIED_STACK_BYTES * copies_stacks) // mmap.PAGESIZE
-            power_of_two = 1 << max(pages.bit_length() - 1, 0)
+        if pages := _ring_pages(request.buffer_bytes, copies_stacks):
             # A ring of that size may be more memory than this user may lock.
             with suppress(XprobeError):
-                return PerfChild(self._perf, [*options, f"--mmap-pages={power_of_two}"])
+                return PerfChild(self._perf, [*options, f"--mmap-pages={pages}"])
         try:
             return PerfChild(self._perf, options)
         except XprobeError:
-            if len(living) > 1 and any(each.has_exited() for each in living):
+            # perf fails if any of its processes has just exited. Try again with the rest.
+            if len(living) > 1 and any(process.has_exited() for process in living):
                 return self._start_perf(with_kernel)
             self._process.require_alive()
             raise
 
     def _read(self) -> bool:
-        """Whether there was anything. After `stop`, it waits for that."""
+        """Queues the records that perf has written, and says whether it wrote anything.
+
+        After `stop`, this waits for more output or for perf's end.
+        """
         child, size = self._child, len(self._child.output)
         if self._stopped_ns is None:
             if time.monotonic() >= self._wake_at:
                 self._wake_at = time.monotonic() + _WAKE_S
-                child.tell("ping")
+                child.send("ping")
             child.read()
             if child.has_ended and not all(
-                each.has_exited(_EXIT_S) for each in self._request.processes
+                process.has_exited(_EXIT_S) for process in self._request.processes
             ):
                 self._failure = child.failure()
         elif not child.await_output():
@@ -197,11 +205,12 @@ class PerfSession(Session):
         self._waiting += self._decoder.take(child.output, child.has_ended)
         return has_read
 
-    def _take(self, sink: Sink, record: Record) -> None:
+    def _handle(self, sink: Sink, record: Record) -> None:
+        """Writes a sample, or applies any other record to what is known of its process."""
         # New threads inherit the event, and so do child processes.
         if isinstance(record, Named) and record.birth and self._is_child(record.pid, record.birth):
-            self._spaces.fork(record.birth.parent, record.pid)
-            self._unborn.pop(record.pid, None)
+            self._spaces.on_fork(record.birth.parent, record.pid)
+            self._unseen_children.pop(record.pid, None)
             self._births[record.pid] = record.birth
         if not (space := self._spaces.by_pid.get(record.pid)):
             return
@@ -213,17 +222,35 @@ class PerfSession(Session):
             if record.name == AGENT_THREAD.encode():
                 self._agent_threads[record.tid] = None
             if record.is_exec:
-                space.forget()
+                space.on_exec()
                 self._follow.cache_clear()
-        elif record.tid not in self._agent_threads and record.ts_ns <= (self._stopped_ns or 2**63):
+        elif record.tid not in self._agent_threads and not self._is_after_stop(record):
             stack = self._stack(space, record)
             self._writer.write(sink, record.ts_ns, record.pid, record.tid, stack)
 
+    def _is_after_stop(self, sample: Sample) -> bool:
+        return self._stopped_ns is not None and sample.ts_ns > self._stopped_ns
+
     def _is_child(self, pid: int, birth: Birth) -> bool:
+        """Says whether a fork record is of a new process that should be sampled."""
         is_new = birth.parent not in (0, pid) and pid not in self._first_pids
         return self._request.children and is_new
 
     def _stack(self, space: AddressSpace, sample: Sample) -> Stack:
         user = unwind_copy(space, sample.copy) if sample.copy else self._follow(space, sample.user)
-        kernel = (self._kernel.frame(each - bool(at)) for at, each in enumerate(sample.kernel))
+        kernel = [
+            self._kernel.frame(instruction_address(address, depth))
+            for depth, address in enumerate(sample.kernel)
+        ]
         return user._replace(frames=(*kernel, *user.frames))
+
+
+def _ring_pages(buffer_bytes: int | None, copies_stacks: bool) -> int | None:
+    """Returns the size of each CPU's ring, a power of two, or None for perf's default."""
+    ring_bytes = (buffer_bytes or 0) // (os.cpu_count() or 1)
+    if copies_stacks:
+        ring_bytes = max(ring_bytes or _RING_BYTES_FOR_COPIES, 4 * _COPIED_STACK_BYTES)
+    if not ring_bytes:
+        return None
+    pages = max(ring_bytes // mmap.PAGESIZE, 1)
+    return 1 << (pages.bit_length() - 1)

@@ -1,4 +1,4 @@
-"""From a sample's addresses to its user frames, and to how far those can be trusted."""
+"""Turns a sample's user-space addresses into frames, and notes where a stack is incomplete."""
 
 import struct
 from collections.abc import Sequence
@@ -15,26 +15,34 @@ _BY_FRAME_POINTER = Step(X86_BP, 16, saved_at=-16)
 _OUT_OF_TRAMPOLINE = Step(X86_SP, 16)
 
 
-def follow_chain(space: AddressSpace, addresses: Sequence[int]) -> Stack:
-    """The kernel followed frame pointers, whether or not the code keeps any.
+def instruction_address(address: int, depth: int) -> int:
+    """Returns an address inside the instruction that the frame at a depth was executing.
 
-    Code that keeps none either leaves the register alone, which skips its caller, or uses it for
-    data, which leads to addresses that hold no code.
+    Every frame but the innermost has a return address, which may already lie in the next function.
+    """
+    return address - 1 if depth else address
+
+
+def follow_chain(space: AddressSpace, addresses: Sequence[int]) -> Stack:
+    """Names the call chain that the kernel found by following frame pointers.
+
+    The kernel follows them whether or not the code keeps any. Code that keeps none either leaves
+    the register alone, which skips its caller, or uses it for data, which leads to addresses that
+    hold no code.
     """
     places: list[Place] = []
     for address in addresses:
-        # A return address may already lie in the next function.
-        if (place := space.place(address - bool(places))) is None:
+        if (place := space.place(instruction_address(address, len(places)))) is None:
             break
         places.append(place)
         if place.is_root:
             break
-    has_gaps = any(each.step and not each.step.keeps_frame_pointer for each in places[:-1])
+    has_gaps = any(place.step and not place.step.keeps_frame_pointer for place in places[:-1])
     return _stack(places)._replace(has_gaps=has_gaps)
 
 
 def unwind_copy(space: AddressSpace, copy: StackCopy) -> Stack:
-    """Needs no frame pointers."""
+    """Unwinds a copy of a stack by the rules in .eh_frame, which needs no frame pointers."""
 
     def word(address: int) -> int:
         at = address - copy.sp
@@ -42,7 +50,7 @@ def unwind_copy(space: AddressSpace, copy: StackCopy) -> Stack:
 
     places: list[Place] = []
     bp, sp, ip = copy.bp, copy.sp, copy.ip
-    while ip and (place := space.place(ip - bool(places))):
+    while ip and (place := space.place(instruction_address(ip, len(places)))):
         places.append(place)
         is_bare_trampoline = place.frame.kind == "python" and bp != sp
         step = place.step or (_OUT_OF_TRAMPOLINE if is_bare_trampoline else _BY_FRAME_POINTER)
@@ -59,5 +67,5 @@ def unwind_copy(space: AddressSpace, copy: StackCopy) -> Stack:
 
 
 def _stack(places: list[Place]) -> Stack:
-    frames = tuple(each.frame for each in places) or (Frame(),)
+    frames = tuple(place.frame for place in places) or (Frame(),)
     return Stack(frames, cut_off=not (places and places[-1].is_root))

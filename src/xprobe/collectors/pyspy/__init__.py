@@ -1,6 +1,9 @@
 """Records `python:sample` through py-spy.
 
-Each method imports what it needs, because every command that records loads every collector.
+run.py runs py-spy once, and relay.py chains such runs on a thread of its own. threads.py estimates
+when each sample was taken, and session.py writes the samples as events.
+
+Each method below imports what it needs, because every command that records loads every collector.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,6 +17,8 @@ from xprobe.target.process.process import Process
 
 
 class PythonSampler(Collector):
+    """Samples the Python stacks of running threads, by reading the target's memory."""
+
     def claims(self, selector: Selector) -> bool:
         return (selector.kind, selector.variant) == ("sample", "python")
 

@@ -1,4 +1,4 @@
-"""Whether py-spy is there and may read a process, and if not, what would let it."""
+"""Checks that py-spy is installed and may read a process, and says how to fix it if not."""
 
 import os
 import shutil
@@ -14,19 +14,20 @@ from xprobe.target.privileges import permission_denied
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import python_version
 
-# It gives qualified names from Python 3.11 on.
-_OLDEST = (0, 4, 4)
+# This version gives qualified names for the frames of Python 3.11 and later.
+_OLDEST_VERSION = (0, 4, 4)
 
 
 def find_py_spy() -> str:
+    """Returns the path of a py-spy that is new enough, or raises if there is none."""
     if chosen := os.environ.get("XPROBE_PY_SPY"):
         candidates = [chosen]
     else:
-        # The one that was installed with xprobe is not on PATH under sudo.
+        # The py-spy that was installed with xprobe is not on PATH under sudo.
         folder = getattr(sys, "_MEIPASS", None) or sysconfig.get_path("scripts")
         candidates = [os.path.join(folder, "py-spy"), shutil.which("py-spy") or ""]
     for path in filter(None, candidates):
-        if (tool_version(path) or ()) >= _OLDEST:
+        if (tool_version(path) or ()) >= _OLDEST_VERSION:
             return path
     raise XprobeError(
         Code.COLLECTOR_UNAVAILABLE,
@@ -36,6 +37,7 @@ def find_py_spy() -> str:
 
 
 def not_python(process: Process) -> XprobeError:
+    """Returns the error for a target that has no CPython."""
     return XprobeError(
         Code.COLLECTOR_UNAVAILABLE,
         f"python:sample needs CPython, and process {process.pid} has not loaded it.",
@@ -44,6 +46,7 @@ def not_python(process: Process) -> XprobeError:
 
 
 def require_readable(process: Process) -> None:
+    """Raises unless this user may read the memory of the process."""
     try:
         os.close(os.open(f"/proc/{process.pid}/mem", os.O_RDONLY))
     except PermissionError:
@@ -53,10 +56,12 @@ def require_readable(process: Process) -> None:
 
 
 def unreadable(process: Process) -> XprobeError:
+    """Returns the error for a target whose memory this user may not read."""
     return permission_denied(f"read the memory of process {process.pid}", [Capability.SYS_PTRACE])
 
 
 def check(process: Process | None) -> Check:
+    """Returns the line of `xprobe doctor` about py-spy."""
     try:
         path = find_py_spy()
         detail = f"{path} records python:sample."

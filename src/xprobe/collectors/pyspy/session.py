@@ -1,4 +1,4 @@
-"""One recording of `python:sample`."""
+"""Runs py-spy for one recording of `python:sample`, and writes its samples as events."""
 
 import time
 from collections.abc import Sequence
@@ -19,12 +19,14 @@ from xprobe.target.runtimes.python import python_version
 from xprobe.text import counted
 from xprobe.units import format_duration
 
-# Other collectors' rings fill while this one reads source files. It is CPU time: on a busy host,
-# waits for a CPU or the GIL would leave none of it for the work.
+# One `drain` takes at most this much CPU time, since other collectors' rings fill meanwhile. Wall
+# time would not do: on a busy host, waits for a CPU or the GIL would leave none of it for the work.
 _TURN_S = 0.005
 
 
 class PySpySession(Session):
+    """Samples one Python process."""
+
     def __init__(self, request: Request) -> None:
         self._request, self._process = request, request.process
         self._relay = Relay(host.find_py_spy(), request)
@@ -67,14 +69,15 @@ class PySpySession(Session):
                 "Some Python samples are of brief threads that could not be identified, and have "
                 "tid 0."
             )
-        # Not dropped events: no buffer would keep them, and the threads may all have been asleep.
-        if relay.failed_looks and relay.is_stopping.is_set():
+        # These do not count as dropped events: no buffer would have kept them, and the threads may
+        # all have been asleep.
+        if relay.failed_samples and relay.is_stopping.is_set():
             remedy = "" if self._request.blocking else " --blocking avoids most of that."
             messages[NoticeCode.STACKS_UNREADABLE] = (
-                f"py-spy lost {counted(relay.failed_looks, 'sample')} to stacks that changed as it "
-                f"read them, so code that makes many short calls has too few.{remedy}"
+                f"py-spy lost {counted(relay.failed_samples, 'sample')} to stacks that changed as "
+                f"it read them, so code that makes many short calls has too few.{remedy}"
             )
-        notices = [self._writer.notice(*each) for each in messages.items()]
+        notices = [self._writer.notice(code, message) for code, message in messages.items()]
         if isinstance(relay.failure, XprobeError):
             notices.append(Notice.of(relay.failure))
         return notices
@@ -102,14 +105,15 @@ class PySpySession(Session):
         relay, end = self._relay, time.thread_time() + _TURN_S
         if relay.failure and not isinstance(relay.failure, XprobeError):
             raise relay.failure
-        if relay.taken and not self._writer.has_samples:
+        # By its first sample, a launched command has exec'd and has its own command line.
+        if relay.samples and not self._writer.has_samples:
             self._names.read_command()
-        while relay.taken and time.thread_time() < end:
-            self._write(sink, relay.taken.popleft())
+        while relay.samples and time.thread_time() < end:
+            self._write(sink, relay.samples.popleft())
         if lost := relay.dropped - self._reported_loss:
             self._reported_loss += lost
             sink.lost(lost)
-        return bool(relay.taken)
+        return bool(relay.samples)
 
     def stop(self) -> None:
         self._relay.is_stopping.set()
@@ -125,12 +129,15 @@ class PySpySession(Session):
 
     def silences(self) -> Sequence[Notice]:
         if self._relay.first_started_ns:
-            return self._writer.silences("no thread was running whenever py-spy looked")
-        return self._writer.silences("the recording ended before py-spy found an interpreter")
+            return self._writer.never_fired("no thread was running whenever py-spy looked")
+        return self._writer.never_fired("the recording ended before py-spy found an interpreter")
 
-    def _write(self, sink: Sink, taken: Taken) -> None:
-        frames = tuple(self._names.frame(*each, taken.has_qualified_names) for each in taken.stack)
-        self._has_unknown_threads |= taken.tid is None
+    def _write(self, sink: Sink, sample: Taken) -> None:
+        frames = tuple(
+            self._names.frame(name, file, line, sample.has_qualified_names)
+            for name, file, line in sample.stack
+        )
+        self._has_unknown_threads |= sample.tid is None
         stack = Stack(frames)
-        pid, tid = self._process.pid, taken.tid or 0
-        self._writer.write(sink, taken.ts_ns, pid, tid, stack, ts_error_ns=taken.error_ns)
+        pid, tid = self._process.pid, sample.tid or 0
+        self._writer.write(sink, sample.ts_ns, pid, tid, stack, ts_error_ns=sample.error_ns)

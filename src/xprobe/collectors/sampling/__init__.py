@@ -1,4 +1,4 @@
-"""Helpers that the perf and py-spy collectors share. This package is not a collector."""
+"""Holds the code that the perf and py-spy collectors share. This package is not a collector."""
 
 from xprobe.collectors.protocol import Listing
 from xprobe.selectors import Pattern

@@ -1,4 +1,4 @@
-"""From a Python frame's file and function to the selector that would time it."""
+"""Works out, from a Python frame's file and function, the selector that would time it."""
 
 import ast
 import os
@@ -15,7 +15,7 @@ from xprobe.text import decode
 
 _LONGEST_SOURCE = 4 << 20
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python\d\.\d+t?/")
-# Modules whose __name__ is not what their file says, or not always.
+# The __name__ of these modules can differ from what their file suggests. Each has a glob for both.
 _RENAMED = {
     "_collections_abc": "*collections?abc",
     "_pydecimal": "*decimal",
@@ -32,7 +32,11 @@ _ANONYMOUS = {
 
 
 class PythonNames:
-    """Where a name cannot be known, the selector has a glob: too wide, and never empty."""
+    """Makes the frames of one Python process, each with a `python:` selector.
+
+    Where a module's or function's full name cannot be known, the selector has a glob. So it may
+    match too much, but never misses the function.
+    """
 
     def __init__(self, files: TargetFiles) -> None:
         self._files = files
@@ -43,13 +47,13 @@ class PythonNames:
         self.read_command()
 
     def read_command(self) -> None:
-        """Call it again after an exec."""
+        """Learns the scripts and import paths of the process. Call this again after an exec."""
         process = self._files.process
         with suppress(XprobeError):
-            self._arguments |= {self._files.absolute(each) for each in process.command()[1:]}
-        scripts = [os.path.dirname(each) for each in self._arguments if each.endswith(".py")]
+            self._arguments.update(map(self._files.absolute, process.command()[1:]))
+        script_folders = [os.path.dirname(path) for path in self._arguments if path.endswith(".py")]
         paths = decode(process.environment().get(b"PYTHONPATH", b"")).split(":")
-        self._import_roots |= {self._files.absolute(each) for each in (".", *scripts, *paths)}
+        self._import_roots.update(map(self._files.absolute, (".", *script_folders, *paths)))
 
     def _frame(self, name: str, file: str, line: int | None, is_qualified: bool) -> Frame:
         qualified = name if is_qualified or name == "<module>" else self._qualify(name, file, line)
@@ -60,16 +64,17 @@ class PythonNames:
         )
 
     def _find_module(self, file: str) -> str:
+        """Returns the module field of a selector for the code in a source file."""
         if frozen := re.fullmatch(r"<frozen (.+)>", file):
             return _RENAMED.get(frozen[1]) or quote(frozen[1])
         if file.startswith("<"):
             return "*"
         path = self._files.absolute(file)
         folder, file_name = os.path.split(path)
-        stem = file_name.removesuffix(".py")
-        if stem == "__main__" or (path in self._arguments and stem == file_name):
+        stem, has_suffix = file_name.removesuffix(".py"), file_name.endswith(".py")
+        if stem == "__main__" or (path in self._arguments and not has_suffix):
             return "__main__"
-        if stem == file_name:
+        if not has_suffix:
             return "*"
         if path in self._arguments and not self._is_package(folder):
             return quote(stem)
@@ -90,11 +95,16 @@ class PythonNames:
         return self._files.read(os.path.join(folder, "__init__.py"), 0) is not None
 
     def _qualify(self, name: str, file: str, line: int | None) -> str | None:
-        around = [each for lines, each in self._scopes(file) if line in lines]
-        return max((e for e in around if e.rpartition(".")[2] == name), key=len, default=None)
+        """Returns the qualified name of the innermost function of that name around a line."""
+        candidates = [
+            qualified
+            for lines, qualified in self._scopes(file)
+            if line in lines and qualified.rpartition(".")[2] == name
+        ]
+        return max(candidates, key=len, default=None)
 
     def _read_scopes(self, file: str) -> list[tuple[range, str]]:
-        """The lines and qualified name of each function and class."""
+        """Returns the lines and the qualified name of each function and class in a source file."""
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(self._files.read(file, _LONGEST_SOURCE) or b"")
@@ -109,7 +119,7 @@ class PythonNames:
             else:
                 name = _ANONYMOUS.get(type(node))
             if name and isinstance(node, ast.stmt | ast.expr):
-                first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
                 scopes.append((range(first, (node.end_lineno or first) + 1), prefix + name))
                 has_locals = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
                 prefix += name + (".<locals>." if has_locals else ".")
@@ -118,5 +128,5 @@ class PythonNames:
 
 
 def _as_glob(text: str) -> str:
-    """A field with a glob cannot be quoted, so what would need quotes matches any character."""
+    """Replaces each character that would need quotes by `?`, since a glob cannot be quoted."""
     return re.sub(r'[*:"\s]', "?", text)

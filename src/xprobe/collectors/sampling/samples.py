@@ -1,4 +1,4 @@
-"""Turns what a sampler saw into events, and writes a stack once for all that share it."""
+"""Writes samples as events, and writes each stack once for all the samples that share it."""
 
 from itertools import count
 from operator import attrgetter
@@ -12,25 +12,28 @@ from xprobe.notices import NoticeCode
 
 Sampler = Literal["cpu", "python"]
 
-# xprobe's own thread in a target is no part of the program.
+# This is the name of xprobe's own thread in a target, whose samples are left out.
 AGENT_THREAD = "xprobe-agent"
 STACKS_KEPT = 4096
-# Shared, since every sampler and process writes to one capture.
+# The ids are shared, since every sampler and process writes to one capture.
 _STACK_IDS = count(1)
-# A model hashes slowly, and a stack has many frames.
+# Frames are compared by these fields, since a model hashes slowly and a stack has many frames.
 _IDENTITY = attrgetter("name", "kind", "file", "lineno")
 
 
 class Stack(NamedTuple):
-    frames: tuple[Frame, ...]  # innermost first
+    """Holds a sample's frames, innermost first. `StackRecord` explains the two flags."""
+
+    frames: tuple[Frame, ...]
     cut_off: bool = False
     has_gaps: bool = False
 
 
 class SampleWriter:
-    """A stack that it has forgotten is written again, under a new id.
+    """Writes one sampler's events, each after the record of its stack.
 
-    It holds each record that a later sample may name, so a filter may hold them weakly.
+    It remembers the `STACKS_KEPT` stacks used last, and writes any other again under a new id. It
+    holds each record that a later sample may name, so a filter may hold them weakly.
     """
 
     def __init__(self, sampler: Sampler, request: Request) -> None:
@@ -49,7 +52,7 @@ class SampleWriter:
         self.has_samples = True
         if not all(sink.room()):
             return
-        # 64 bits tell so few apart, and the identities would weigh more than the record does.
+        # A 64-bit hash is enough for so few stacks, and a full key would be larger than the record.
         key = hash((stack.cut_off, stack.has_gaps, *map(_IDENTITY, stack.frames)))
         if (record := self._records.get(key)) is None:
             record = StackRecord(
@@ -75,6 +78,7 @@ class SampleWriter:
     def notice(self, code: str, message: str) -> Notice:
         return Notice(code=code, message=message, selector=self._selector)
 
-    def silences(self, reason: str) -> list[Notice]:
+    def never_fired(self, reason: str) -> list[Notice]:
+        """Returns the warning that no sample was taken, or nothing if one was."""
         message = f"{self._selector} took no sample: {reason}."
         return [] if self.has_samples else [self.notice(NoticeCode.PROBE_NEVER_FIRED, message)]

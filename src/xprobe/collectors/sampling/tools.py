@@ -11,14 +11,14 @@ from xprobe.text import decode, shorten
 
 Tool = subprocess.Popen[bytes]
 
-# The longest that a tool may take to start or to end.
-PATIENCE_S = 30.0
+# A tool may take this long to start or to end.
+TOOL_TIMEOUT_S = 30.0
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def start_tool(command: Sequence[str], stderr: int, pass_fds: Sequence[int] = ()) -> Tool:
-    """The kernel kills it when the calling thread ends. Ctrl-C does not reach it."""
+    """Starts a tool that the kernel kills when the calling thread ends, and that Ctrl-C spares."""
     parent = os.getpid()
 
     def die_with_parent() -> None:
@@ -47,29 +47,30 @@ def end_tool(tool: Tool) -> None:
 
 
 def tool_version(path: str) -> tuple[int, ...] | None:
-    """None if it does not run."""
+    """Returns the numbers that `--version` prints, or None if the tool does not run."""
     try:
-        said = subprocess.run(
+        output = subprocess.run(
             [path, "--version"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=_environment(),
-            timeout=PATIENCE_S,
+            timeout=TOOL_TIMEOUT_S,
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return None
-    found = re.search(rb"\d+(\.\d+)+", said)
+    found = re.search(rb"\d+(\.\d+)+", output)
     return tuple(map(int, found[0].split(b"."))) if found else None
 
 
-def complaint(said: bytes) -> str:
-    """A tool's error output, on one line."""
-    text = " ".join(decode(said).partition("Stack backtrace")[0].split()).removeprefix("Error: ")
+def error_summary(output: bytes) -> str:
+    """Shortens a tool's error output to one line."""
+    message, _, _ = decode(output).partition("Stack backtrace")
+    text = " ".join(message.split()).removeprefix("Error: ")
     return shorten(text.rstrip("."), 300) or "it gave no reason"
 
 
 def _environment() -> dict[str, str]:
-    """With no home, perf reads no settings of the user's and has nowhere to put its cache."""
+    """Returns a bare environment, so that perf reads no user's settings and writes no cache."""
     kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     return kept | {"LC_ALL": "C", "PERF_CONFIG": os.devnull, "PERF_BUILDID_DIR": os.devnull}
