@@ -1,8 +1,6 @@
 """Names the frames of one binary, from the same tables in which `uprobe:` looks functions up."""
 
 import os
-import struct
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -11,12 +9,9 @@ from xprobe.events import Frame
 from xprobe.selectors import quote
 from xprobe.target.binary.elf import Elf
 from xprobe.target.binary.names import FunctionName
-from xprobe.target.binary.symbols import Symbols
+from xprobe.target.binary.symbols import Symbol, Symbols
 from xprobe.target.code.arch import architecture
-from xprobe.text import decode
 
-# These describe Elf64_Sym: its size, the offset of st_value, STT_FUNC and STB_WEAK.
-_SYMBOL_BYTES, _ADDRESS_AT, _FUNCTION, _WEAK = 24, 8, 2, 2
 # A thread begins with one of these functions, so a stack that reaches one is complete.
 _ROOTS = frozenset(
     {"main", "_start", "__libc_start_main", "__libc_start_call_main", "start_thread"}
@@ -35,39 +30,12 @@ class Place(NamedTuple):
     is_root: bool = False
 
 
-class _SymbolsByAddress(Symbols):
-    def names_at(self, address: int) -> list[FunctionName]:
-        """Returns the names of the function that starts at an address, the best known first."""
-
-        def obscurity(alias: tuple[FunctionName, bool]) -> tuple[int, bool, str]:
-            name, is_weak = alias
-            return name.symbol.count("_"), is_weak, name.symbol
-
-        aliases = self._aliases(struct.pack("<Q", address))
-        return [name for name, _ in sorted(aliases, key=obscurity)]
-
-    def _aliases(self, address: bytes) -> Iterator[tuple[FunctionName, bool]]:
-        """Yields each function symbol that has a packed address, and whether it is weak.
-
-        Searching the tables' bytes takes milliseconds, where parsing them would take seconds.
-        """
-        for table in self._tables:
-            hit = -1
-            while (hit := table.entries.find(address, hit + 1)) >= 0:
-                if hit % _SYMBOL_BYTES != _ADDRESS_AT:
-                    continue
-                at, info = struct.unpack_from("<IB", table.entries, hit - _ADDRESS_AT)
-                name = decode(table.names[at : table.names.find(b"\0", at)]).partition("@")[0]
-                if name and info & 15 == _FUNCTION:
-                    yield FunctionName(name), info >> 4 == _WEAK
-
-
 class NativeNames:
     """Looks up the function at an offset in one binary, and the selector that would time it."""
 
     def __init__(self, elf: Elf, debug: Elf | None, can_be_probed: bool = True) -> None:
         self._elf, self._can_be_probed = elf, can_be_probed
-        self._symbols, self._frames = _SymbolsByAddress(elf, debug), CallFrames(elf)
+        self._symbols, self._frames = Symbols(elf, debug), CallFrames(elf)
         self._function = cache(self._name_function)
 
     def place(self, file_offset: int) -> Place:
@@ -87,10 +55,11 @@ class NativeNames:
 
     def _name_function(self, bounds: range) -> tuple[Frame, bool]:
         """Returns a function's frame, and whether a thread begins with the function."""
-        label, names = self._elf.label, self._symbols.names_at(bounds.start)
-        if names:
+        label, aliases = self._elf.label, self._symbols.aliases_at(bounds.start)
+        if aliases:
+            best_known = min(aliases, key=_obscurity)
             # A function's cold part is timed with the rest of it.
-            name = FunctionName(names[0].symbol.partition(".cold")[0]).name
+            name = FunctionName(best_known.name.symbol.partition(".cold")[0]).name
             field: str | None = quote(name)
             is_root = name in _ROOTS
         else:
@@ -98,11 +67,11 @@ class NativeNames:
             name = f"{os.path.basename(label)}+{offset:#x}"
             field = f"+{offset:#x}" if self._is_entry(bounds.start) else None
             # Functions are aligned to 16 bytes.
-            following = self._symbols.names_at((bounds.stop + 15) // 16 * 16)
-            is_root = any(alias.symbol in _AFTER_ROOTS for alias in following)
+            following = self._symbols.aliases_at((bounds.stop + 15) // 16 * 16)
+            is_root = any(alias.name.symbol in _AFTER_ROOTS for alias in following)
         selector = f"uprobe:{quote(label)}:{field}" if field and self._can_be_probed else None
         frame = Frame(
-            name=name, kind="native", file=label, selector=selector, unnamed=not names or None
+            name=name, kind="native", file=label, selector=selector, unnamed=not aliases or None
         )
         return frame, is_root
 
@@ -112,3 +81,8 @@ class NativeNames:
             return False
         _, step = found
         return (step.register, step.offset) == architecture(self._elf.machine).entry_rule
+
+
+def _obscurity(alias: Symbol) -> tuple[int, bool, str]:
+    """Orders a function's names so that the best known, such as `malloc`, comes first."""
+    return alias.name.symbol.count("_"), alias.is_weak, alias.name.symbol
