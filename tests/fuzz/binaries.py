@@ -1,4 +1,4 @@
-"""Damaged ELF files, through all that `list` and `validate` ask of a binary."""
+"""Passes damaged ELF files through all that `list` and `validate` ask of a binary."""
 
 import os
 import shutil
@@ -35,6 +35,7 @@ OPERAND_PIECES = [*"0189-+@$%#()[], x", "0x", "%rip", "known", "f@", "lsl"]
 
 
 def elf(folder):
+    """Returns the fuzzer's attempt: it damages a seed binary and asks everything of the result."""
     seeds = [(path.read_bytes(), _regions(path)) for path in _built(folder)]
     process = Process(os.getpid())
 
@@ -53,10 +54,11 @@ def elf(folder):
 
 
 def inspect(image, offset=0):
+    """Makes each look-up in the image, which may refuse clearly but must not crash."""
     binary = Binary(image)
     request = Request(process=image.process, selectors=[])
     with refusable():
-        assert "\0" not in "".join([image.elf.interpreter or "", *image.elf.run_paths])
+        assert "\0" not in "".join([image.elf.interpreter or "", *image.elf.run_paths("/a")])
     with refusable():
         Interpreter([image]).refusal()
     for name in ("*", "sum", f"+{offset:#x}:entry"):
@@ -88,11 +90,14 @@ def _built(folder):
 
 
 def _regions(path):
+    """Returns the ranges of offsets to damage. A range that is repeated is hit more often."""
     elf = Elf(os.open(path, os.O_RDONLY), str(path))
     header = elf.parser.header
     segments = range(header.e_phoff, header.e_phoff + header.e_phnum * header.e_phentsize)
     sections = range(header.e_shoff, header.e_shoff + header.e_shnum * header.e_shentsize)
-    stored = [each for each in elf.sections if each.size and each.type != "SHT_NOBITS"]
-    stored += [each for each in stored if each.name in (".text", ".symtab", ".eh_frame")] * 3
-    contents = [range(each.offset, each.offset + each.size) for each in stored]
+    stored = [section for section in elf.sections if section.size and section.type != "SHT_NOBITS"]
+    stored += [
+        section for section in stored if section.name in (".text", ".symtab", ".eh_frame")
+    ] * 3
+    contents = [range(section.offset, section.offset + section.size) for section in stored]
     return [range(64), *[segments] * 5, *[sections] * 10, *contents]

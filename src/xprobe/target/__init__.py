@@ -1,1 +1,1 @@
-"""A process and its images, read without touching either."""
+"""Reads a process and the binaries that it has mapped, without changing either."""

@@ -1,4 +1,4 @@
-"""System calls that not every build of Python wraps, and this process's standing on the host."""
+"""Wraps system calls that some builds of Python lack, and reads status files in /proc."""
 
 import ctypes
 import os
@@ -35,6 +35,7 @@ class Capability(IntEnum):
 
 @cache
 def syscall_numbers(machine: str = MACHINE) -> dict[str, int]:
+    """Returns the number of each system call on a machine, by name."""
     if machine not in _SYSCALL_TABLES:
         raise XprobeError(
             Code.COLLECTOR_UNAVAILABLE,
@@ -45,6 +46,7 @@ def syscall_numbers(machine: str = MACHINE) -> dict[str, int]:
 
 
 def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
+    """Makes a system call by name. Raises OSError if it fails."""
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     result: int = _libc.syscall(ctypes.c_long(syscall_numbers()[name]), *words)
     if result < 0:
@@ -53,7 +55,7 @@ def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) ->
 
 
 def memfd_create(name: str) -> int:
-    """A file in memory that can be sealed, and that no child inherits."""
+    """Creates a file in memory that can be sealed, and that closes on exec."""
     close_on_exec, allow_sealing = 1, 2
     return syscall("memfd_create", name.encode(), close_on_exec | allow_sealing)
 
@@ -69,7 +71,7 @@ def perf_event_open(
     config1: int = 0,
     config2: int = 0,
 ) -> int:
-    """It follows one task or one CPU, and would wake its reader for every record."""
+    """Opens a perf event on one task or one CPU, with a sample period and a wake-up count of 1."""
     size, period, wakeup, no_group, close_on_exec = 112, 1, 1, -1, 8
     fields = (kind, size, config, period, sample_type, 0, flags, wakeup, 0, config1, config2)
     attributes = ctypes.create_string_buffer(struct.pack("IIQQQQQIIQQ", *fields), size)
@@ -77,7 +79,7 @@ def perf_event_open(
 
 
 def open_inside(root: str, path: str) -> int:
-    """An O_PATH handle, taking `root` as `/` even for absolute symlinks."""
+    """Returns an O_PATH descriptor for `path`, taking `root` as `/` even for absolute symlinks."""
     resolve_in_root = 0x10
     how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, resolve_in_root)
     directory = os.open(root, os.O_PATH)
@@ -88,7 +90,10 @@ def open_inside(root: str, path: str) -> int:
 
 
 def open_regular(path: str, root: str | None = None) -> int:
-    """A target chooses these paths, so nothing that might be a device or a FIFO is ever opened."""
+    """Opens a regular file for reading, inside `root` if that is given.
+
+    A target chooses these paths, so anything that might be a device or a FIFO is never opened.
+    """
     handle = os.open(path, os.O_PATH) if root is None else open_inside(root, path)
     try:
         if not stat.S_ISREG(os.fstat(handle).st_mode):
@@ -99,7 +104,10 @@ def open_regular(path: str, root: str | None = None) -> int:
 
 
 def await_thread_exit(tid: int) -> None:
-    """Of a joined thread. Joining ends earlier, while the thread still holds what it traces."""
+    """Waits until the kernel has removed a thread of this process that was already joined.
+
+    Joining returns earlier, while the thread is still attached to the threads that it traces.
+    """
     with suppress(ProcessLookupError):
         while True:
             syscall("tgkill", os.getpid(), tid, 0)
@@ -107,13 +115,16 @@ def await_thread_exit(tid: int) -> None:
 
 
 def trim_heap() -> None:
-    """Returns this process's free pages. Unasked, glibc keeps all below its last block in use."""
+    """Gives this process's free heap pages back to the kernel.
+
+    Left alone, glibc keeps every page below the last block that is in use.
+    """
     if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def read_status(path: str) -> dict[str, str]:
-    """A /proc file of `Key: value` lines."""
+    """Parses a /proc file of `Key: value` lines."""
     lines = Path(path).read_bytes().decode(errors="replace").split("\n")
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
@@ -121,11 +132,12 @@ def read_status(path: str) -> dict[str, str]:
 def seccomp_filters(task: int | str) -> int:
     """Counts the seccomp filters of a process or thread. Strict mode counts as one."""
     status = read_status(f"/proc/{task}/status")
-    return int(status.get("Seccomp_filters", 0)) + (status.get("Seccomp") == "1")
+    filters = int(status.get("Seccomp_filters", 0))
+    return filters + 1 if status.get("Seccomp") == "1" else filters
 
 
 def most_seccomp_filters(pid: int, tids: Iterable[int]) -> int:
-    """The highest count among these threads, leaving out any that has gone."""
+    """Returns the highest count of seccomp filters among those threads that still exist."""
     most = 0
     for tid in tids:
         with suppress(OSError):
@@ -138,7 +150,7 @@ def has_capability(capability: Capability) -> bool:
 
 
 def monotonic_offset_ns(pid: int | str = "self") -> int:
-    """How far a time namespace puts a process's CLOCK_MONOTONIC ahead of the host's."""
+    """Returns how far a time namespace puts a process's CLOCK_MONOTONIC ahead of the host's."""
     try:
         _, seconds, nanoseconds, *_ = Path(f"/proc/{pid}/timens_offsets").read_text().split()
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The command that gives xprobe the privileges that it lacks."""
+"""Explains a permission failure, and suggests a command that grants what xprobe lacks."""
 
 import os
 import shutil
@@ -10,8 +10,12 @@ from xprobe.target.linux import Capability, has_capability
 
 
 def permission_denied(what: str, needed: Iterable[Capability]) -> XprobeError:
+    """Returns the error for an action that the kernel refused, naming any missing capabilities.
+
+    `what` describes the action, and must fit after "To", as in "inspect process 12".
+    """
     needed = list(needed)
-    missing = [f"CAP_{each.name}" for each in needed if not has_capability(each)]
+    missing = [f"CAP_{capability.name}" for capability in needed if not has_capability(capability)]
     if not missing:
         return XprobeError(
             Code.PERMISSION_DENIED,
@@ -35,14 +39,14 @@ def _remedies(needed: list[Capability]) -> list[str]:
     from xprobe.masking import suggested_command
 
     if os.geteuid() == 0:
-        flags = " ".join(f"--cap-add {each.name}" for each in needed)
+        flags = " ".join(f"--cap-add {capability.name}" for capability in needed)
         return [f"This root lacks them. In a container, start it with: {flags}"]
     # sudo resets PATH, so the program is named in full.
     program = None if sys.argv[0].endswith(".py") else shutil.which(sys.argv[0])
     launcher = [os.path.abspath(program)] if program else [sys.executable, "-m", "xprobe"]
     command = suggested_command(launcher + sys.argv[1:])
     granted = set(needed) | {Capability.BPF, Capability.PERFMON}
-    names = ",".join(f"+{each.name.lower()}" for each in sorted(granted))
+    names = ",".join(f"+{capability.name.lower()}" for capability in sorted(granted))
     return [
         f"Run it as root: sudo {command}",
         f"Or keep your user: sudo setpriv --reuid {os.getuid()} --regid {os.getgid()} "

@@ -1,4 +1,4 @@
-"""The separate file that holds a stripped binary's symbols."""
+"""Finds the separate file that holds a stripped binary's symbols."""
 
 import os
 import struct
@@ -15,7 +15,10 @@ _DEBUG_ROOT = "/usr/lib/debug"
 
 
 def find_debug_file(image: Image) -> Elf | None:
-    """Looks in the target's file system, then in ours. A file of another build is passed over."""
+    """Returns the image's debug file, from the target's file system or else from xprobe's.
+
+    A file that belongs to another build is skipped.
+    """
     link = image.elf.contents(image.elf.section(".gnu_debuglink"))
     for root in (image.process.root, None):
         for path in _candidates(image, os.fsdecode(link.partition(b"\0")[0])):
@@ -27,6 +30,7 @@ def find_debug_file(image: Image) -> Elf | None:
 
 
 def _candidates(image: Image, linked_name: str) -> Iterator[str]:
+    """Yields the conventional paths of a debug file: by build id, and then by .gnu_debuglink."""
     if build_id := image.elf.build_id:
         yield f"{_DEBUG_ROOT}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     if name := os.path.basename(linked_name):
@@ -37,6 +41,7 @@ def _candidates(image: Image, linked_name: str) -> Iterator[str]:
 
 
 def _is_same_build(binary: Elf, debug: Elf, link: bytes) -> bool:
+    """Compares the build ids, or without one, the CRC-32 at the end of .gnu_debuglink."""
     if binary.build_id:
         return binary.build_id == debug.build_id
     checksum, chunk = 0, 1 << 24

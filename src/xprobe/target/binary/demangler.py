@@ -1,8 +1,8 @@
-"""LLVM's demangler, kept from killing xprobe.
+"""Calls LLVM's demangler in such a way that no name can kill xprobe.
 
-It limits neither its recursion nor its output: a long name overflows the stack, and a short one
-that keeps referring to itself fills all memory. So a name that cannot be shown to be harmless is
-demangled in a helper process, which runs this file.
+The demangler limits neither its recursion nor its output: a long name overflows the stack, and a
+short one that keeps referring to itself fills all memory. So a name that cannot be shown to be
+harmless is demangled in a helper process, which runs this file.
 """
 
 import atexit
@@ -27,20 +27,21 @@ _MOST_HARMLESS_GROWTH = 1 << 22
 _HELPER_BYTES = 256 << 20
 _HELPER_CPU_S = 1
 _MOST_WASTED_S = 10
-# Each can double what came before it. Some matches are only parts of identifiers.
+# A back-reference can double the output so far. Some matches are only parts of identifiers.
 _CXX_REFERENCE = re.compile(r"S[0-9A-Z]*+_|T(?:L[0-9]++_)?[0-9]*+_")
 _RUST_REFERENCE = re.compile("B")
-# Each can repeat what follows it, once for every character of the name.
+# A pack expansion, a fold or a Rust binder can repeat its operand once for every character.
 _CXX_REPETITION = re.compile("Dp|sp|sZ|f[lrLR]")
 _RUST_REPETITION = re.compile("G")
 
 
 def demangle(symbol: str) -> str | None:
-    """None if it is not a valid name, or one beyond all reason."""
+    """Returns the demangled name, or None if it is invalid or costs too much to demangle."""
     return _demangle_here(symbol) if _is_harmless(symbol) else _helper.demangle(symbol)
 
 
 def _is_harmless(symbol: str) -> bool:
+    """Says whether the name is short, and an upper bound on its demangled length is small."""
     if len(symbol) > _LONGEST_HARMLESS:
         return False
     is_rust = symbol.startswith("_R")
@@ -58,7 +59,7 @@ def _demangle_here(symbol: str) -> str | None:
 
 
 class _Helper:
-    """Started when it is first needed, and again after a name has killed it."""
+    """Runs the helper process, starting it on first use and again after a name has killed it."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -67,21 +68,26 @@ class _Helper:
         atexit.register(self._stop)
 
     def demangle(self, symbol: str) -> str | None:
+        """Asks the helper. Once failed names have taken ten seconds in all, it tries no more."""
         with self._lock:
             if self._wasted_s > _MOST_WASTED_S:
                 return None
-            began, text, has_answered = time.monotonic(), None, False
+            began = time.monotonic()
             try:
-                with suppress(OSError, ValueError):
-                    text, has_answered = self._ask(symbol), True
-            finally:
-                if not has_answered:
-                    self._stop()
-            self._wasted_s += 0 if text else time.monotonic() - began
+                text = self._ask(symbol)
+            except (OSError, ValueError):
+                self._stop()
+                text = None
+            except BaseException:
+                # The helper's answer would be taken for that to the next name.
+                self._stop()
+                raise
+            if not text:
+                self._wasted_s += time.monotonic() - began
             return text
 
     def _ask(self, symbol: str) -> str | None:
-        # In a session of its own, Ctrl-C leaves it to serve the end of a recording.
+        # The helper has its own session, so that it survives the Ctrl-C that ends a recording.
         process = self._process = self._process or subprocess.Popen(
             helper_command(__name__),
             env=helper_environment(os.environ),
@@ -105,9 +111,9 @@ class _Helper:
 
 
 def _serve() -> None:
-    """Answers each line of JSON with one, until xprobe has gone."""
+    """Reads one symbol a line as JSON, and writes its demangled name, until the input ends."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # it is lower already
+    with suppress(ValueError):  # The limit is lower already.
         resource.setrlimit(resource.RLIMIT_DATA, (_HELPER_BYTES, _HELPER_BYTES))
     for line in sys.stdin.buffer:
         signal.setitimer(signal.ITIMER_PROF, _HELPER_CPU_S)

@@ -1,6 +1,7 @@
 """Reads the headers of one ELF file, and its bytes by address."""
 
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -112,11 +113,12 @@ class Elf:
         """Returns the path of the program's dynamic loader, or None if it names none."""
         return os.fsdecode(self.contents(self._interpreter).partition(b"\0")[0]) or None
 
-    @property
-    def run_paths(self) -> list[str]:
-        """Returns the folders of its RUNPATH, or else of its RPATH, with $ORIGIN left as it is."""
+    def run_paths(self, own_path: str) -> list[str]:
+        """Returns the folders of the RUNPATH, or else the RPATH, for this file at `own_path`."""
         paths = self._dynamic_texts.get("runpath") or self._dynamic_texts.get("rpath", [])
-        return [folder for path in paths for folder in path.split(":") if folder]
+        folders = [folder for path in paths for folder in path.split(":") if folder]
+        origin = os.path.dirname(own_path)
+        return [re.sub(r"\$\{?ORIGIN\}?", lambda _: origin, folder) for folder in folders]
 
     @property
     def needed(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""What an ELF symbol is called in C, C++ or Rust, and whether a selector means it."""
+"""Works out a symbol's name in C, C++ or Rust, and whether a selector refers to it."""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _RUST_ESCAPE = re.compile(r"\$(u[0-9a-f]{2,5}|[A-Z]{1,2})\$")
 _RUST_ESCAPES = dict(zip(("SP", "BP", "RF", "LT", "GT", "LP", "RP", "C"), "@*&<>(),", strict=True))
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| [^(]*(?=\(|$))")
 _QUALIFIERS = re.compile(r"(?: const| volatile| restrict| &&?)+")
-# Words of a demangled name that its mangled form spells otherwise.
+# These parts of a demangled name do not appear literally in its mangled form.
 _UNSPELLED = re.compile(
     r"\\x[0-9a-f]{2}|\(anonymous namespace\)|\{[^}]*\}?|'[^']*'?|\boperator\b.*|[<(@].*"
     r"|\bstd::(?:allocator|basic_\w+|string|[io]+stream)\b|\bstd\b|^.*\b(?:thunk to|function for) "
@@ -25,17 +25,22 @@ _UNSPELLED = re.compile(
 
 @dataclass(frozen=True)
 class FunctionName:
-    """`symbol` is the ELF name. `version` is `@V` for an old one and `@@V` for the default."""
+    """Gives the spellings of one function's name.
+
+    `symbol` is the ELF name. `version` is `@V` for an old version and `@@V` for the default one.
+    """
 
     symbol: str
     version: str = ""
 
     @cached_property
     def suffix(self) -> str:
-        return _ending(_SUFFIX, self.symbol)
+        """Returns what the compiler appended to the name, such as `.isra.0` or `.cold`."""
+        return _trailing_match(_SUFFIX, self.symbol)
 
     @property
     def stem(self) -> str:
+        """Returns the ELF name without the compiler's suffix."""
         return self.symbol.removesuffix(self.suffix)
 
     @property
@@ -44,25 +49,31 @@ class FunctionName:
 
     @property
     def is_whole(self) -> bool:
+        """Says whether this is a whole function, and not a part that was split off from one."""
         return not self.is_cold_part and ".part" not in self.suffix
 
     @property
     def is_variant(self) -> bool:
-        """A compiler's copy or an old version, which may rightly never be called."""
+        """Says whether this is a compiler's copy or an old version, which may never be called."""
         return self.name != self.qualified
 
     @cached_property
     def signature(self) -> str:
+        """Returns the demangled name, with its arguments."""
         return _demangle(self.stem)
 
     @cached_property
     def qualified(self) -> str:
-        """The signature less its return type and arguments."""
-        return self.stem if self.signature == self.stem else _split(self.signature)[0]
+        """Returns the signature without its return type and arguments."""
+        return self.stem if self.signature == self.stem else _split_signature(self.signature)[0]
 
     @property
     def name(self) -> str:
-        """What events are called. A variant stays apart: it may call, or be called by, the rest."""
+        """Returns the name that the function's events have.
+
+        A variant keeps its suffix or version, because it may call the other variants or be called
+        by them.
+        """
         old_version = "" if self.version.startswith("@@") else self.version
         return self.qualified + re.sub(r"\.(llvm|__uniq)\.\d+", "", self.suffix) + old_version
 
@@ -70,8 +81,10 @@ class FunctionName:
         if self.is_cold_part:
             return False
         if selector.signature is not None:
-            spellings = {self.stem, self.signature, "".join(_split(self.signature))}
-            return self.is_whole and _squeezed(selector.signature) in map(_squeezed, spellings)
+            spellings = {self.stem, self.signature, "".join(_split_signature(self.signature))}
+            return self.is_whole and _without_spaces(selector.signature) in map(
+                _without_spaces, spellings
+            )
         wanted = selector.name
         if wanted.is_glob:
             # A glob over mangled names would catch every function that merely mentions the word.
@@ -83,13 +96,13 @@ class FunctionName:
         spellings = {self.name, f"{self.symbol}@{version}", f"{self.symbol}@@{version}"}
         if self.is_whole:
             spellings |= {self.stem, self.qualified, _without_template_arguments(self.qualified)}
-        return _squeezed(wanted.text) in map(_squeezed, spellings)
+        return _without_spaces(wanted.text) in map(_without_spaces, spellings)
 
 
 def spelled_words(name: str) -> list[bytes]:
-    """Words that a symbol must contain, mangled or not, to be called `name`."""
+    """Returns words that a symbol must contain, mangled or not, to be called `name`."""
     if "(" in name.replace("(anonymous namespace)", ""):
-        name = _split(name)[0]
+        name = _split_signature(name)[0]
     words = re.findall(r"[A-Za-z0-9_]+", _UNSPELLED.sub(" ", name))
     if "*" in name or "?" in name:
         # A word beside a glob may be a piece of one that is not spelled out.
@@ -98,23 +111,28 @@ def spelled_words(name: str) -> list[bytes]:
     return [word.encode() for word in words]
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return text.replace(" ", "")
 
 
-def _ending(run: re.Pattern[str], text: str) -> str:
-    """With `$` in the pattern, a long run elsewhere would be tried from each of its parts."""
+def _trailing_match(run: re.Pattern[str], text: str) -> str:
+    """Returns the match of `run` that ends the text, or "".
+
+    A `$` in the pattern would take quadratic time: a long run elsewhere in the text would be tried
+    again from each of its parts.
+    """
     found = run.search(text)
     while found and found.end() < len(text):
         found = run.search(text, found.end())
     return found[0] if found else ""
 
 
-def _unqualified(text: str) -> str:
-    return text.removesuffix(_ending(_QUALIFIERS, text))
+def _without_qualifiers(text: str) -> str:
+    return text.removesuffix(_trailing_match(_QUALIFIERS, text))
 
 
 def _demangle(symbol: str) -> str:
+    """Demangles a C++ or Rust symbol, without ABI tags or hashes. Others stay as they are."""
     text = demangle(symbol) if symbol.startswith(("_Z", "_R")) else None
     if text is None:
         return symbol
@@ -126,6 +144,7 @@ def _demangle(symbol: str) -> str:
 
 
 def _unescaped(escape: re.Match[str]) -> str:
+    """Returns the character that a Rust escape such as `$LT$` or `$u20$` stands for."""
     if escape[1][0] != "u":
         return _RUST_ESCAPES.get(escape[1], escape[0])
     character = chr(int(escape[1][1:], 16))
@@ -133,25 +152,27 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _masked(text: str) -> str:
-    """`text` with operators, and all that stands in brackets, blanked out to the same length."""
+    """Replaces operators, and all text inside brackets, with as many underscores."""
     text = _OPERATOR.sub(lambda found: "_" * len(found[0]), text).replace("->", "__")
     pieces, depth = [], 0
     for piece in re.split(r"([<>(){}\[\]])", text):
-        depth -= piece in (">", ")", "}", "]") and depth > 0
+        if piece in (">", ")", "}", "]") and depth > 0:
+            depth -= 1
         pieces.append("_" * len(piece) if depth else piece)
-        depth += piece in ("<", "(", "{", "[")
+        if piece in ("<", "(", "{", "["):
+            depth += 1
     return "".join(pieces)
 
 
-def _split(signature: str) -> tuple[str, str]:
-    """A signature's name, and its arguments with their qualifiers."""
+def _split_signature(signature: str) -> tuple[str, str]:
+    """Splits a signature into its name, and its arguments with their qualifiers."""
     masked = _masked(signature)
-    if not _unqualified(masked).endswith(")"):
+    if not _without_qualifiers(masked).endswith(")"):
         return signature, ""
     end = max(masked.rfind("("), 0)
     # Only a template's return type is printed; other words before a name belong to it.
     is_template = masked[:end].endswith(">") and " thunk to " not in masked
-    start = _unqualified(masked[:end]).rfind(" ") + 1 if is_template else 0
+    start = _without_qualifiers(masked[:end]).rfind(" ") + 1 if is_template else 0
     return signature[start:end].lstrip("*&"), signature[end:]
 
 
@@ -163,5 +184,8 @@ def _without_template_arguments(name: str) -> str:
 
 
 def cuda_call_name(callback: str) -> str:
-    """CUPTI appends the release that introduced a call. A `_v2` is the function's own."""
+    """Removes the release that CUPTI appends to a call's name, such as `_v3020`.
+
+    A short suffix such as `_v2` is part of the function's own name, and stays.
+    """
     return re.sub(r"_v[0-9]{4,}$", "", callback)

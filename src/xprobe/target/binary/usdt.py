@@ -1,4 +1,4 @@
-"""USDT probes, from the notes that <sys/sdt.h> leaves in a binary."""
+"""Reads USDT probes from the notes that <sys/sdt.h> leaves in a binary."""
 
 import re
 import struct
@@ -12,10 +12,13 @@ from xprobe.text import decode
 
 _NOTE_TYPE = 3
 _ADDRESSES = struct.Struct("<QQQ")
+_ARGUMENT = re.compile(r"(?:(?P<signed>-?)(?P<size>[1248])(?P<float>f?)@)?(?P<operand>[^@]*)")
 
 
 @dataclass(frozen=True)
 class Argument:
+    """Says how to read one argument of a probe. `operand` is None if it cannot be read."""
+
     size: int
     signed: bool
     operand: Operand | None
@@ -23,6 +26,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class UsdtSite:
+    """Describes one place in a binary where a USDT probe fires."""
+
     provider: str
     name: str
     address: int
@@ -30,6 +35,8 @@ class UsdtSite:
     argument_text: str
 
     def arguments(self, elf: Elf, variable: Callable[[str], int | None]) -> list[Argument]:
+        """Parses the arguments. `variable` returns the address of a symbol that one names."""
+
         def locate(symbol: str) -> int | None:
             address = variable(symbol)
             return None if address is None else address - self.address
@@ -37,16 +44,17 @@ class UsdtSite:
         arguments = []
         # arm64 operands hold spaces, but only inside brackets.
         for text in re.findall(r"(?:\[[^\]]*\]|\S)+", self.argument_text):
-            found = re.fullmatch(r"(?:(-?)([1248])(f?)@)?([^@]*)", text)
-            if found and not found[3]:
-                operand = architecture(elf.machine).usdt_operand(found[4], locate)
-                arguments.append(Argument(int(found[2] or 8), bool(found[1]), operand))
+            found = _ARGUMENT.fullmatch(text)
+            if found and not found["float"]:
+                operand = architecture(elf.machine).usdt_operand(found["operand"], locate)
+                arguments.append(Argument(int(found["size"] or 8), bool(found["signed"]), operand))
             else:
                 arguments.append(Argument(8, False, None))
         return arguments
 
 
 def usdt_sites(elf: Elf) -> Iterator[UsdtSite]:
+    """Yields the binary's USDT sites, except any that does not lie in its code."""
     base_section = elf.section(".stapsdt.base")
     for owner, kind, body in elf.notes(".note.stapsdt"):
         strings = body[_ADDRESSES.size :].split(b"\0")

@@ -1,4 +1,4 @@
-"""The instructions of a binary. A breakpoint on anything else would corrupt the target."""
+"""Finds the instructions of a function. A breakpoint on anything else would corrupt the target."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _FALLS_THROUGH = (Flow.NEXT, Flow.CALL, Flow.BRANCH)
 
 @dataclass
 class Part:
-    """A contiguous piece of a function."""
+    """Decodes one contiguous piece of a function, such as its body or its cold part."""
 
     code: "Disassembly"
     bounds: range
@@ -25,10 +25,11 @@ class Part:
         return self.frame.rule_at(address) if self.frame else None
 
     def from_entry(self, entry: int, everything: bool = False) -> list[Instruction]:
-        """The instructions that can run once `entry` is reached, in address order.
+        """Returns the instructions that can run once `entry` is reached, in address order.
 
         Cases of a switch and exception handlers are reached by no direct jump. They are taken from
         a sweep of the whole part, but only if it is flawless: assembly may keep data among code.
+        With `everything`, the sweep is used even if nothing hints at such code.
         """
         reached: dict[int, Instruction] = {}
         waiting = [entry]
@@ -39,15 +40,15 @@ class Part:
                 reached[instruction.address] = instruction
                 if instruction.target is not None and instruction.target in self.bounds:
                     waiting.append(instruction.target)
-        hidden = everything or any(
-            each.flow in (Flow.CALL, Flow.INDIRECT_JUMP) for each in reached.values()
+        may_hide_code = everything or any(
+            instruction.flow in (Flow.CALL, Flow.INDIRECT_JUMP) for instruction in reached.values()
         )
-        if hidden and self._sweep_is_flawless and reached.keys() <= self._sweep.keys():
+        if may_hide_code and self._sweep_is_flawless and reached.keys() <= self._sweep.keys():
             return list(self._sweep.values())
         return sorted(reached.values())
 
     def straight_from(self, address: int) -> Iterator[Instruction]:
-        """Instructions up to the first that does not fall through."""
+        """Yields instructions from `address` on, up to the first that does not fall through."""
         while address in self.bounds:
             instruction = self._sweep.get(address) or next(self._decode(address, 16), None)
             if instruction is None:
@@ -63,19 +64,28 @@ class Part:
 
     @cached_property
     def _sweep(self) -> dict[int, Instruction]:
-        return {each.address: each for each in self._decode(self.bounds.start, len(self.bounds))}
+        """Decodes the part from its first byte to its last, ignoring control flow."""
+        return {
+            instruction.address: instruction
+            for instruction in self._decode(self.bounds.start, len(self.bounds))
+        }
 
     @cached_property
     def _sweep_is_flawless(self) -> bool:
+        """Says whether the sweep decoded every byte, and each jump in it lands on code."""
         sweep = self._sweep
-        targets = (each.target for each in sweep.values() if each.target is not None)
-        return sum(each.size for each in sweep.values()) == len(self.bounds) and all(
+        targets = (
+            instruction.target for instruction in sweep.values() if instruction.target is not None
+        )
+        return sum(instruction.size for instruction in sweep.values()) == len(self.bounds) and all(
             target in sweep if target in self.bounds else self.code.elf.is_code(target)
             for target in targets
         )
 
 
 class Disassembly:
+    """Divides a binary's code into parts, by its unwind table or else by its symbols."""
+
     def __init__(self, elf: Elf, symbols: Symbols) -> None:
         self.elf = elf
         self.symbols = symbols
@@ -84,7 +94,7 @@ class Disassembly:
         self._recent: dict[tuple[int, int], Part | None] = {}
 
     def part_at(self, address: int, size: int = 0) -> Part | None:
-        """The part that holds `address`, or that starts there if its `size` is known."""
+        """Returns the part that holds `address`, or that starts there if its `size` is given."""
         if (address, size) not in self._recent:
             if len(self._recent) > 256:
                 self._recent.clear()
@@ -92,8 +102,12 @@ class Disassembly:
         return self._recent[address, size]
 
     def after_padding(self, address: int) -> int:
+        """Returns the address of the first instruction from `address` on that is not a nop."""
         instructions = self.arch.decode(self.elf.bytes_at(address, 80), address)
-        return next((each.address for each in instructions if each.mnemonic != "nop"), address)
+        return next(
+            (instruction.address for instruction in instructions if instruction.mnemonic != "nop"),
+            address,
+        )
 
     def _find_part(self, address: int, size: int) -> Part | None:
         if not self.elf.is_code(address, size or 1):

@@ -1,4 +1,4 @@
-"""The code behind an IFUNC symbol, whose own address is only a resolver that ran at load time."""
+"""Finds the code behind an IFUNC symbol, whose own address is only a load-time resolver."""
 
 import struct
 
@@ -12,9 +12,11 @@ _IN_VDSO = {"time", "gettimeofday", "__gettimeofday"}
 
 
 def implementations(image: Image, code: Disassembly, resolver: Symbol) -> list[int]:
-    """The implementation in use if the target's memory shows it, else all that could be chosen.
+    """Returns the addresses of the implementations that an IFUNC may run.
 
-    Running the resolver would mean running the target's code with xprobe's privileges.
+    That is the one in use if the target's memory shows it, and otherwise all that the resolver
+    could choose. Running the resolver would mean running the target's code with xprobe's
+    privileges.
     """
     if resolver.name.symbol in _IN_VDSO and resolver.name.version.lstrip("@").startswith("GLIBC"):
         return []
@@ -41,6 +43,7 @@ def _chosen(image: Image, code: Disassembly, resolver: int) -> int | None:
 
 
 def _candidates(code: Disassembly, resolver: Symbol) -> list[int]:
+    """Returns the functions whose addresses the resolver's code takes."""
     part = code.part_at(resolver.address, resolver.size)
     taken = code.arch.addresses_taken(part.from_entry(resolver.address)) if part else ()
     return [address for address in dict.fromkeys(taken) if _is_function(code, address)]

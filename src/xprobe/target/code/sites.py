@@ -1,8 +1,9 @@
-"""Where a function is entered and where it is left. docs/probes.md gives the reasoning."""
+"""Finds the instructions where a function is entered and left. docs/probes.md gives reasons."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from xprobe.target.binary.elf import Elf
 from xprobe.target.code.arch import architecture
@@ -15,31 +16,37 @@ _LONGEST_PROLOGUE = 8
 
 @dataclass(frozen=True)
 class Exit:
+    """Describes an instruction by which a call of the function can end."""
+
     address: int
-    # In a function that this one tail-calls, so other callers pass here too.
+    # The exit is in a function that this one tail-calls, so other callers pass here too.
     borrowed: bool = False
-    # A jump to somewhere unknown: the work goes on after the span ends.
+    # The exit is a jump to somewhere unknown, so the work goes on after the span ends.
     is_tail_call: bool = False
-    # If the jump may be a switch: where it goes, and the code that is still this function.
+    # An indirect jump may be a switch. The probe then computes `destination`, and ignores the jump
+    # if that is `within` the function's own code.
     destination: Operand | None = None
     within: tuple[range, ...] = ()
 
 
 @dataclass
 class FunctionSites:
+    """Lists where to probe one function, and what limits those probes."""
+
     entry: int
     entry_is_emulated: bool
     exits: list[Exit] = field(default_factory=list)
-    # The starts of the functions that it tail-calls.
+    # These are the start addresses of the functions that this one tail-calls.
     tail_callees: set[int] = field(default_factory=set)
-    # Where an exception could leave it: the jumps to those functions, and their starts.
+    # If an exception could leave the function, its tail calls are probed at both ends: `handovers`
+    # are the jumps, and `arrivals` are the starts of the callees.
     handovers: set[int] = field(default_factory=set)
     arrivals: set[int] = field(default_factory=set)
-    # It reads or writes through a pointer, or divides, so a signal handler could run within it.
+    # The function goes through a pointer or divides, so a signal handler could run within it.
     can_fault: bool = False
-    # It makes no calls and jumps back to its entry site, which then fires more than once a call.
+    # The function makes no calls and jumps back to its entry site, which so fires repeatedly.
     loops: bool = False
-    # Why a uretprobe could crash the target or give wrong spans; None if it could not.
+    # This says why a uretprobe could crash the target or give wrong spans, if it could.
     uretprobe_hazard: str | None = None
     # Some code could not be followed, so some calls may have no end.
     incomplete: bool = False
@@ -48,7 +55,7 @@ class FunctionSites:
 def find_sites(
     code: Disassembly, body: Part, start: int, cold: Sequence[Part] = ()
 ) -> FunctionSites | None:
-    """None if no instruction near `start` can take a probe."""
+    """Returns a function's sites, or None if no instruction near `start` can take a probe."""
     walk = _Walk(code, body, start, cold)
     entry = _entry_site(code, body, start, walk.jump_targets)
     if entry is None:
@@ -75,7 +82,7 @@ def find_sites(
 
 
 def is_emulated_at(elf: Elf, address: int) -> bool:
-    """Whether the kernel emulates the instruction there, which makes a probe on it cheap."""
+    """Says whether the kernel emulates the instruction there, which makes a probe on it cheap."""
     arch = architecture(elf.machine)
     instruction = next(arch.decode(elf.bytes_at(address, 16), address), None)
     return instruction is not None and arch.is_emulated(instruction)
@@ -84,6 +91,10 @@ def is_emulated_at(elf: Elf, address: int) -> bool:
 def _entry_site(
     code: Disassembly, body: Part, start: int, jump_targets: Collection[int]
 ) -> Instruction | None:
+    """Chooses the instruction for the entry probe.
+
+    It prefers one that the kernel emulates, as long as that runs exactly once for site call.
+    """
     arch = code.arch
     prologue = list(islice(body.straight_from(start), _LONGEST_PROLOGUE))
     if code.elf.is_go and start in jump_targets:
@@ -104,11 +115,22 @@ def _entry_site(
         equivalent = all(arch.can_skip(skipped, site) for skipped in candidates[:index])
         if equivalent and site.probeable and arch.is_emulated(site):
             return site
-    return next((each for each in candidates if each.probeable), None)
+    return next((site for site in candidates if site.probeable), None)
+
+
+class _Pending(NamedTuple):
+    """Names code that the walk has yet to follow."""
+
+    part: Part
+    entry: int
+    # The part belongs to a function that is tail-called.
+    borrowed: bool = False
+    # The part is cold, so it may be entered anywhere.
+    everything: bool = False
 
 
 class _Walk:
-    """Follows a function through its cold parts and direct tail calls."""
+    """Follows a function through its cold parts and direct tail calls, and collects its exits."""
 
     def __init__(self, code: Disassembly, body: Part, start: int, cold: Sequence[Part]) -> None:
         self._code = code
@@ -123,51 +145,57 @@ class _Walk:
         self.hazard: str | None = None
         self.makes_calls = False
         self.incomplete = False
-        self._waiting = [(part, part.bounds.start, False, True) for part in cold]
-        self._waiting.append((body, start, False, False))
+        self._waiting = [_Pending(part, part.bounds.start, everything=True) for part in cold]
+        self._waiting.append(_Pending(body, start))
         while self._waiting:
-            self._visit(*self._waiting.pop())
+            self._scan(*self._waiting.pop())
         if self.makes_calls:
             self.hazard = "it makes calls, so an exception could unwind through it"
         elif self.incomplete or not self.exits:
             self.hazard = self.hazard or "its code could not be followed to every return"
 
     def guarded_callees(self) -> dict[int, list[int]]:
-        """Each tail callee that is reached only by jumps to its start, with those jumps."""
+        """Maps site tail callee that is reached only by jumps to its start to those jumps.
+
+        A callee is left out unless its start and all those jumps can be probed.
+        """
         guarded = {}
         for part in self._parts:
             start = part.bounds.start
             jumps = self.jump_targets.get(start, [])
             if start in self.tail_callees - self._fallen_into and jumps:
                 first = next(part.straight_from(start), None)
-                if first and all(each.probeable for each in (first, *jumps)):
+                if first and all(site.probeable for site in (first, *jumps)):
                     guarded[start] = [jump.address for jump in jumps]
         return guarded
 
-    def _visit(self, part: Part, entry: int, borrowed: bool, everything: bool) -> None:
+    def _scan(self, part: Part, entry: int, borrowed: bool, everything: bool) -> None:
+        """Notes the exits, jumps and hazards of the instructions that `entry` leads to."""
         if entry in self._seen:
             return
         instructions = part.from_entry(entry, everything)
         self.incomplete |= not instructions
-        present = {each.address for each in instructions}
+        present = {instruction.address for instruction in instructions}
         fresh = present - self._seen
         self._seen |= present
-        for index, each in enumerate(instructions):
-            if each.address not in fresh:
+        for index, instruction in enumerate(instructions):
+            if instruction.address not in fresh:
                 continue
-            if each.flow is Flow.CALL:
+            if instruction.flow is Flow.CALL:
                 self.makes_calls = True
-            elif each.flow is Flow.RETURN:
-                self._add_exit(each, Exit(each.address, borrowed))
-            elif each.flow is Flow.INDIRECT_JUMP:
-                self._indirect_jump(part, each, instructions[max(index - 5, 0) : index], borrowed)
-            elif each.target is not None:
-                self._jump(part, each, each.target, borrowed)
-            if each.flow in (Flow.NEXT, Flow.BRANCH) and each.end not in present:
-                self._fall_through(part, each, borrowed)
-            self.can_fault = self.can_fault or self._code.arch.can_fault(each)
+            elif instruction.flow is Flow.RETURN:
+                self._add_exit(instruction, Exit(instruction.address, borrowed))
+            elif instruction.flow is Flow.INDIRECT_JUMP:
+                self._indirect_jump(
+                    part, instruction, instructions[max(index - 5, 0) : index], borrowed
+                )
+            elif instruction.target is not None:
+                self._jump(part, instruction, instruction.target, borrowed)
+            if instruction.flow in (Flow.NEXT, Flow.BRANCH) and instruction.end not in present:
+                self._fall_through(part, instruction, borrowed)
+            self.can_fault = self.can_fault or self._code.arch.can_fault(instruction)
             if not self.makes_calls and self._code.arch.defeats_uretprobe(
-                each, part.rule_at(each.address)
+                instruction, part.rule_at(instruction.address)
             ):
                 self.hazard = "it reads its return address or switches stacks"
 
@@ -182,6 +210,7 @@ class _Walk:
     def _indirect_jump(
         self, part: Part, jump: Instruction, before: Sequence[Instruction], borrowed: bool
     ) -> None:
+        """Adds an indirect jump as an exit, unless it clearly stays inside the function."""
         arch = self._code.arch
         # A probe on an interpreter's dispatch would slow it a thousandfold, so rule out all we can.
         has_frame = self._has_frame(part, jump)
@@ -189,11 +218,14 @@ class _Walk:
             has_frame and not any(map(arch.releases_frame, before[-2:]))
         ):
             return
-        within = [part] if borrowed else [part, *(each for each in self._own if each is not part)]
-        bounds = tuple(each.bounds for each in within[:2])
+        within = (
+            [part] if borrowed else [part, *(other for other in self._own if other is not part)]
+        )
+        bounds = tuple(other.bounds for other in within[:2])
         self._add_exit(jump, Exit(jump.address, borrowed, True, arch.jump_operand(jump), bounds))
 
     def _jump(self, part: Part, jump: Instruction, target: int, borrowed: bool) -> None:
+        """Follows a direct jump out of its part, or makes it an exit if it cannot be followed."""
         self.jump_targets.setdefault(target, []).append(jump)
         if target in part.bounds:
             return
@@ -206,7 +238,10 @@ class _Walk:
                 self.incomplete = True
 
     def _fall_through(self, part: Part, last: Instruction, borrowed: bool) -> None:
-        """Assembly may run on into the next function. Padding after a call that throws does not."""
+        """Follows code that runs off the end of its part, as assembly may into the next function.
+
+        The padding after a call that throws is not followed.
+        """
         if last.end in part.bounds:
             self.incomplete = True
         elif not self._has_frame(part, last) and not (self.makes_calls and last.mnemonic == "nop"):
@@ -215,10 +250,12 @@ class _Walk:
             self.incomplete |= not self._follow(following, borrowed=True)
 
     def _has_frame(self, part: Part, instruction: Instruction) -> bool:
+        """Says whether the function's stack frame is set up there, which rules out a tail call."""
         return part.rule_at(instruction.address) not in (None, self._code.arch.entry_rule)
 
     def _follow(self, target: int, borrowed: bool) -> bool:
-        part = next((each for each in self._parts if target in each.bounds), None)
+        """Queues the code at `target`, and says whether a part that holds it was found."""
+        part = next((known for known in self._parts if target in known.bounds), None)
         if part is None:
             if self._code.elf.is_plt(target):
                 part = self._code.part_at(target, 16)
@@ -231,5 +268,6 @@ class _Walk:
                 self.tail_callees.add(part.bounds.start)
             else:
                 self._own.append(part)
-        self._waiting.append((part, target, not any(part is each for each in self._own), False))
+        is_own = any(part is own for own in self._own)
+        self._waiting.append(_Pending(part, target, borrowed=not is_own))
         return True

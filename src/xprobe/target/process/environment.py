@@ -1,4 +1,4 @@
-"""A process's environment, also after the process has set its title.
+"""Reads the environment of a process that has set its title.
 
 /proc/PID/environ shows the memory in which the variables lay at the start. A program that sets its
 title, as PostgreSQL, nginx, Redis and Python's setproctitle do, moves them away and writes over
@@ -15,14 +15,14 @@ from xprobe.target.process.images import Image, mapped_images
 from xprobe.target.process.process import DELETED, Process
 
 _MOST_VARIABLES = 1 << 14
-# The kernel's limits for one variable, and with the usual stack, for all of them.
+# These are the kernel's limits for one variable and, with the usual stack size, for all of them.
 _LONGEST_ENTRY, _MOST_BYTES = 128 << 10, 2 << 20
 _PIECE_BYTES = 512
 _LIBC_NAMES = ("libc.", "libc-", "ld-musl")
 
 
 def moved_entries(process: Process, overwritten: range) -> list[bytes]:
-    """The `NAME=VALUE` entries that libc's `environ` lists now, or none if in doubt."""
+    """Returns the `NAME=VALUE` entries that libc's `environ` lists, or none if in doubt."""
     with suppress(XprobeError, OSError, OverflowError, struct.error):
         if (address := _address_of_environ(process)) is not None:
             with open(f"/proc/{process.pid}/mem", "rb", 0) as memory:
@@ -31,10 +31,15 @@ def moved_entries(process: Process, overwritten: range) -> list[bytes]:
 
 
 def _address_of_environ(process: Process) -> int | None:
-    """A program that uses the variable has its own copy, which libc then uses too."""
+    """Finds the variable `environ` in the process.
+
+    The program is searched first: if it uses the variable it has its own copy, which libc uses too.
+    """
     images, program = mapped_images(process), process.link("exe").removesuffix(DELETED)
-    candidates = [each for each in images if each.path == program]
-    candidates += [each for each in images if os.path.basename(each.path).startswith(_LIBC_NAMES)]
+    candidates = [image for image in images if image.path == program]
+    candidates += [
+        image for image in images if os.path.basename(image.path).startswith(_LIBC_NAMES)
+    ]
     for image in candidates:
         if (address := _find_environ(image)) and (bias := image.load_bias()) is not None:
             return bias + address
@@ -47,6 +52,10 @@ def _find_environ(image: Image) -> int | None:
 
 
 def _read_list(memory: int, address: int, overwritten: range) -> list[bytes]:
+    """Reads the strings that `environ` lists, or none if the list cannot be trusted.
+
+    It cannot if it is too long, or points into the overwritten area.
+    """
     (array,) = struct.unpack("Q", os.pread(memory, 8, address))
     entries: list[bytes] = []
     size = 0

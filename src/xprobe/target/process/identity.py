@@ -1,4 +1,4 @@
-"""Which process this is, as a capture says it."""
+"""Describes a process for a capture: its pid, parent, command and rank."""
 
 import re
 from contextlib import suppress
@@ -11,10 +11,13 @@ _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"PMI_RANK", 
 
 
 def rank_of(process: Process) -> int | None:
-    """What torchrun, MPI or Slurm calls the process. Nothing else of its environment is kept."""
+    """Returns the rank that torchrun, MPI or Slurm gave the process.
+
+    Nothing else from its environment is kept.
+    """
     rank = _rank_in(process.environment())
     if rank is None and has_set_title(process):
-        # A worker of nginx empties its environment as well, and is a fork of its master.
+        # An nginx worker also empties its environment, but the master that forked it has the rank.
         with suppress(XprobeError):
             parent = Process(process.parent())
             if process.is_fork_of(parent):
@@ -23,14 +26,17 @@ def rank_of(process: Process) -> int | None:
 
 
 def has_set_title(process: Process) -> bool:
+    """Says whether the process has overwritten its initial environment with a title."""
     with suppress(XprobeError):
         return process.first_environment() is None
     return False
 
 
 def _rank_in(environment: dict[bytes, bytes]) -> int | None:
-    values = (environment.get(name, b"") for name in _RANK_VARIABLES)
-    return next((int(each) for each in values if re.fullmatch(rb"[0-9]{1,9}", each)), None)
+    for name in _RANK_VARIABLES:
+        if re.fullmatch(rb"[0-9]{1,9}", environment.get(name, b"")):
+            return int(environment[name])
+    return None
 
 
 def process_record(process: Process) -> ProcessRecord:

@@ -1,4 +1,4 @@
-"""The images that a selector's BINARY names."""
+"""Finds the images that the BINARY field of a selector refers to."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,7 @@ def is_named(image: Image, binary: Pattern) -> bool:
 
 
 def select_images(images: list[Image], binary: Pattern) -> list[Image]:
-    """The mapped images that BINARY names. An exact file name wins over a short one."""
+    """Returns the mapped images that BINARY names. An exact file name wins over a short one."""
     if not images:
         return []
     if is_path(binary):
@@ -40,7 +40,10 @@ def select_images(images: list[Image], binary: Pattern) -> list[Image]:
 
 
 def unloaded_image(process: Process, binary: Pattern) -> Image | None:
-    """The file that BINARY names by path, or by name beside the program or in its directory."""
+    """Returns the file that BINARY names, for a library that the process has not loaded yet.
+
+    A name without a slash is looked for beside the program, and then in the working directory.
+    """
     if binary.is_glob:
         return None
     paths = [binary.text]
@@ -51,13 +54,16 @@ def unloaded_image(process: Process, binary: Pattern) -> Image | None:
 
 
 def _files_named(process: Process, path: str) -> list[Image]:
-    """ELF files at `path` in the target's root: relative to our directory, then to its own."""
+    """Returns the ELF files at `path` in the target's root.
+
+    A relative path is tried from xprobe's working directory, and then from the target's.
+    """
     paths = dict.fromkeys([os.path.abspath(path), os.path.join(process.link("cwd"), path)])
-    return [file for each in paths if (file := file_at(process, each))]
+    return [file for candidate in paths if (file := file_at(process, candidate))]
 
 
 def file_at(process: Process, path: str) -> Image | None:
-    """The ELF file that the process would open by this path, if there is one."""
+    """Returns the ELF file that the process would open by this path, if there is one."""
     with suppress(OSError, ValueError, XprobeError):
         file = Image(process, os.path.join(process.link("cwd"), path), [])
         file.path = process.path_inside(os.readlink(f"/proc/self/fd/{file.elf.fd}"))
@@ -68,6 +74,7 @@ def file_at(process: Process, path: str) -> Image | None:
 def not_mapped(
     process: Process, images: list[Image], binary: Pattern, has_waited: bool
 ) -> XprobeError:
+    """Returns the error for a BINARY that matches none of the process's images."""
     later = "If it will load the library later, give the library's path, or add --wait-for-binary."
     never = "It did not load one while it was recorded either. `xprobe list` shows what it has."
     file_names = [os.path.basename(image.label) for image in images]

@@ -1,4 +1,4 @@
-"""The executables and libraries of a process: the very files that it has mapped."""
+"""Opens the program and libraries that a process has mapped, even deleted or replaced ones."""
 
 import os
 from contextlib import suppress
@@ -13,7 +13,10 @@ from xprobe.text import valid_unicode
 
 
 class Image:
-    """`path` is in the target's view. With no mappings, it is a file that it has yet to load."""
+    """Stands for one executable file of a process.
+
+    `path` is as the target sees it. An image with no mappings is a file that it has yet to load.
+    """
 
     def __init__(self, process: Process, path: str, mappings: list[Mapping]) -> None:
         self.process = process
@@ -23,6 +26,7 @@ class Image:
 
     @property
     def label(self) -> str:
+        """Returns the path as valid Unicode, for messages and captures."""
         return valid_unicode(self.path)
 
     @cached_property
@@ -31,7 +35,7 @@ class Image:
 
     @cached_property
     def identity(self) -> tuple[int, int]:
-        """The file's device and inode. Finding them does not take parsing it."""
+        """Returns the file's device and inode, without parsing the file."""
         fd = os.dup(self.elf.fd) if "elf" in vars(self) else self._open()
         try:
             status = os.fstat(fd)
@@ -40,17 +44,19 @@ class Image:
         return status.st_dev, status.st_ino
 
     def has_moved(self, offset: int) -> bool:
-        """Whether the image is loaded, but this code in it is no longer mapped from its file."""
+        """Says whether the image is loaded, but its code at `offset` is not mapped from it."""
         return bool(self.mappings) and not any(
-            0 <= offset - each.offset < each.end - each.start
-            for each in self.mappings
-            if each.executable
+            0 <= offset - mapping.offset < mapping.end - mapping.start
+            for mapping in self.mappings
+            if mapping.executable
         )
 
     def load_bias(self) -> int | None:
-        """What the loader added to this image's addresses."""
+        """Returns what the loader added to the file's addresses, or None if it is not loaded."""
         for mapping in self.mappings:
-            for segment in self.elf.segments if mapping.executable else ():
+            if not mapping.executable:
+                continue
+            for segment in self.elf.segments:
                 at = segment.offset - mapping.offset
                 if segment.executable and 0 <= at < mapping.end - mapping.start:
                     return mapping.start + at - segment.address
@@ -60,6 +66,7 @@ class Image:
         return self._open_mapped() if self.mappings else open_regular(self.path, self.process.root)
 
     def _open_mapped(self) -> int:
+        """Opens the very file that is mapped, whatever its path leads to by this time."""
         pid, first = self.process.pid, self.mappings[0]
         with suppress(OSError):
             return open_regular(f"/proc/{pid}/map_files/{first.start:x}-{first.end:x}")
@@ -85,6 +92,7 @@ class Image:
 
 
 def mapped_images(process: Process) -> list[Image]:
+    """Returns an image for each file from which the process has mapped code."""
     files: dict[tuple[str, int], list[Mapping]] = {}
     for mapping in process.mappings():
         files.setdefault((mapping.device, mapping.inode), []).append(mapping)

@@ -1,4 +1,4 @@
-"""One process, known by its pid and start time."""
+"""Reads one process through /proc, and notices when it ends or its pid is reused."""
 
 import errno
 import os
@@ -14,19 +14,21 @@ from xprobe.target.linux import Capability, open_regular, read_status, syscall
 from xprobe.target.privileges import permission_denied
 from xprobe.text import decode
 
-# What /proc adds to the path of a file that is gone.
+# /proc adds this to the path of a file that has been deleted.
 DELETED = " (deleted)"
 # The kernel rounds a start time down to a tick.
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
-# Indexes into /proc/PID/stat, counted from the field after the command name.
+# These index /proc/PID/stat, counting from the field after the command name.
 _STATE, _PARENT, _FLAGS, _CHILD_FAULTS, _START_TIME, _PENDING = 0, 1, 6, 8, 19, 28
 _ARGUMENTS_START, _ENVIRONMENT_START, _ENVIRONMENT_END = 45, 47, 48
-# The kernel's PF_EXITING, and the bit of SIGKILL.
+# These are the kernel's flag PF_EXITING, and SIGKILL's bit among the pending signals.
 _EXITING, _KILLED = 0x4, 1 << 8
 
 
 @dataclass(frozen=True)
 class Mapping:
+    """Holds one line of /proc/PID/maps."""
+
     start: int
     end: int
     executable: bool
@@ -39,19 +41,24 @@ class Mapping:
 
 @dataclass(frozen=True)
 class PidNamespace:
+    """Identifies the PID namespace of a process."""
+
     device: int
     inode: int
-    pid: int  # the process's pid inside it
-    depth: int  # levels below xprobe's own
+    pid: int  # This is the process's pid inside the namespace.
+    depth: int  # This counts the levels below xprobe's own namespace.
 
     @property
     def kernel_device(self) -> int:
-        """The kernel's own encoding of a device is not stat's."""
+        """Returns the device number as the kernel encodes it, which is not how stat does."""
         return os.major(self.device) << 20 | os.minor(self.device)
 
 
 class Process:
-    """`start_time` is in clock ticks since boot, as /proc/PID/stat gives it."""
+    """Stands for one process, identified by its pid and start time and held by a pidfd.
+
+    `start_time` is in clock ticks since boot, as /proc/PID/stat gives it.
+    """
 
     def __init__(self, pid: int, start_time: int | None = None) -> None:
         self.pid = pid
@@ -89,7 +96,7 @@ class Process:
         return bool(poller.poll(wait_s * 1000))
 
     def require_alive(self) -> None:
-        """Raises unless the pid still names this same, running process."""
+        """Raises unless the pid still names this same process, and its main thread is running."""
         fields = self._stat()
         if int(fields[_START_TIME]) != self.start_time:
             raise XprobeError(
@@ -110,7 +117,10 @@ class Process:
 
     @contextmanager
     def working_on(self) -> Iterator[None]:
-        """A process can end or exec under any step, whose system call then fails."""
+        """Raises `TARGET_EXITED` if a system call in the block fails because the process is gone.
+
+        A process can exit or exec during any step. Other errors pass through unchanged.
+        """
         try:
             yield
         except OSError as error:
@@ -127,86 +137,89 @@ class Process:
         return f"/proc/{self.pid}/root"
 
     def age_ns(self) -> int:
-        """How long ago it started. This may be up to a tick too long."""
+        """Returns how long ago the process started. The result may be up to a tick too long."""
         return time.clock_gettime_ns(time.CLOCK_BOOTTIME) - self.start_time * TICK_NS
 
     def parent(self) -> int:
         return int(self._stat()[_PARENT])
 
     def command(self) -> list[str]:
+        """Returns the command line, or the title if the process has set one."""
         words = self._read("cmdline").removesuffix(b"\0")
-        # A title is padded with zeros, which are no empty arguments.
+        # A title is padded with zeros, which must not be taken for empty arguments.
         if words.endswith(b"\0\0"):
             words = words.rstrip(b"\0")
         return [decode(word) for word in words.split(b"\0")] if words else []
 
     def environment(self) -> dict[bytes, bytes]:
-        """As it was started with, or if it has set its title, as it was when first asked for.
+        """Returns the environment that the process was started with, or {} if it is unreadable.
 
-        Empty if that cannot be read.
+        Setting a title overwrites that environment. The result is then the environment as it was at
+        the first call.
         """
         from xprobe.target.process.environment import moved_entries
 
         with suppress(XprobeError):
             if (entries := self.first_environment()) is None:
-                # An exec gives it another place, or at least another program.
+                # The cached entries last until an exec, which changes the area or the program.
                 key = self._title_area(), self.link("exe")
                 if key != self._moved_key or not self._moved_entries:
                     self._moved_key, self._moved_entries = key, moved_entries(self, key[0])
                 entries = self._moved_entries
-            # Of two with one name, getenv finds the first.
-            parts = (each.partition(b"=") for each in reversed(entries))
+            # If two entries have the same name, the first wins, as with getenv.
+            parts = (entry.partition(b"=") for entry in reversed(entries))
             return {name: value for name, _, value in parts}
         return {}
 
     def first_environment(self) -> list[bytes] | None:
-        """The `NAME=VALUE` entries that it was started with. None if it has written over them."""
+        """Returns the initial `NAME=VALUE` entries, or None if the process overwrote them."""
         block = self._read("environ")
         *entries, rest = block.split(b"\0")
-        if rest or not all(each.find(b"=") > 0 for each in entries):
+        if rest or not all(entry.find(b"=") > 0 for entry in entries):
             return None
         # A title with a `=` in it may run on into the first entry.
         before = self.read_memory(int(self._stat()[_ENVIRONMENT_START]) - 1, 1) if block else None
         return None if before and before != b"\0" else entries
 
     def is_fork_of(self, other: "Process") -> bool:
-        """Whether it still runs that one's program, with the same stack."""
+        """Says whether this process runs the same program as `other`, with the same stack."""
         return (self._title_area(), self.link("exe")) == (other._title_area(), other.link("exe"))
 
     def _title_area(self) -> range:
-        """Where its arguments and its environment lay at the start."""
+        """Returns the addresses that held the arguments and the environment at the start."""
         fields = self._stat()
         return range(int(fields[_ARGUMENTS_START]), int(fields[_ENVIRONMENT_END]))
 
     def link(self, name: str) -> str:
-        """Where `exe` or `cwd` points, in the process's own view of the file system."""
-        with self._diagnosed():
+        """Returns where `exe` or `cwd` points, in the process's own view of the file system."""
+        with self._reading_proc():
             return self._inside(os.readlink(f"/proc/{self.pid}/{name}"))
 
     def mappings(self, anonymous: bool = False) -> list[Mapping]:
-        """The mappings that have a file behind them; with `anonymous`, all."""
+        """Returns the mappings of files, and with `anonymous`, all the others too."""
         mappings = []
         for line in self._read("maps").split(b"\n"):
-            fields = [*line.split(maxsplit=5), b""][:6]
+            fields = line.split(maxsplit=5)
+            if len(fields) == 5:
+                fields.append(b"")  # The mapping has no path.
             if len(fields) == 6 and (anonymous or fields[5].startswith(b"/")):
-                span, mode, offset, device, inode, path = map(os.fsdecode, fields)
-                start, end = (int(address, 16) for address in span.split("-"))
-                access = "x" in mode, "w" in mode
-                mappings.append(
-                    Mapping(start, end, *access, int(offset, 16), device, int(inode), path)
-                )
+                mappings.append(_parse_mapping(fields))
         return mappings
 
     def open_program(self) -> int:
-        with self._diagnosed():
+        with self._reading_proc():
             return open_regular(f"/proc/{self.pid}/exe")
 
     def copy_descriptor(self, number: int) -> int:
+        """Duplicates one of the process's file descriptors into xprobe."""
         return syscall("pidfd_getfd", self._pidfd, number, 0)
 
     def code_fingerprint(self) -> tuple[str, ...]:
-        """Changes when code is mapped or unmapped. Unlike `mappings`, it takes no lock there."""
-        with self._diagnosed():
+        """Returns a value that changes when code is mapped or unmapped.
+
+        Unlike `mappings`, it takes no lock in the process.
+        """
+        with self._reading_proc():
             status = read_status(f"/proc/{self.pid}/status")
             return status.get("VmExe", ""), status.get("VmLib", ""), self.link("exe")
 
@@ -233,13 +246,16 @@ class Process:
         return False
 
     def catches(self, *signals: int) -> bool:
-        """Whether it has a handler for any of them."""
-        with self._diagnosed():
+        """Says whether the process has a handler for any of the signals."""
+        with self._reading_proc():
             caught = int(read_status(f"/proc/{self.pid}/status")["SigCgt"], 16)
         return any(caught >> (number - 1) & 1 for number in signals)
 
     def has_lost_main_thread(self) -> bool:
-        """Whether it runs on without that thread, and is not merely slow to end as a whole."""
+        """Says whether the main thread has exited while other threads go on running.
+
+        A process whose threads are all ending, however slowly, does not count.
+        """
         with suppress(XprobeError):
             is_lost = self._stat()[_STATE] == b"Z" and not self.has_exited()
             return is_lost and not all(map(self._is_ending, self.thread_ids()))
@@ -252,7 +268,10 @@ class Process:
         return True
 
     def faults_of_children(self) -> int:
-        """It grows with each child that the process has waited for. 0 once it is gone."""
+        """Counts the page faults of the children that the process has waited for.
+
+        The count grows with each such child, and is 0 once the process is gone.
+        """
         with suppress(XprobeError):
             return int(self._stat()[_CHILD_FAULTS])
         return 0
@@ -264,22 +283,22 @@ class Process:
         return _children_of(self.pid)
 
     def descendants(self) -> list[int]:
-        """Parents before their children."""
+        """Returns the pids of all descendants, with parents before their children."""
         found = [self.pid]
         for pid in found:
-            found += [each for each in _children_of(pid) if each not in found]
+            found += [child for child in _children_of(pid) if child not in found]
         return found[1:]
 
     def pid_namespace(self) -> PidNamespace:
-        with self._diagnosed():
+        with self._reading_proc():
             pids = read_status(f"/proc/{self.pid}/status")["NSpid"].split()
             # Looking at another user's namespace needs a capability; looking at ours does not.
             namespace = os.stat(f"/proc/{self.pid if len(pids) > 1 else 'self'}/ns/pid")
         return PidNamespace(namespace.st_dev, namespace.st_ino, int(pids[-1]), len(pids) - 1)
 
     def path_inside(self, path: str) -> str:
-        """A path from /proc, as the process itself would write it."""
-        with self._diagnosed():
+        """Converts a path that /proc shows to the path by which the process knows that file."""
+        with self._reading_proc():
             return self._inside(path)
 
     def _inside(self, path: str) -> str:
@@ -291,11 +310,12 @@ class Process:
         return self._read(name).rpartition(b")")[2].split()
 
     def _read(self, name: str) -> bytes:
-        with self._diagnosed():
+        with self._reading_proc():
             return Path(f"/proc/{self.pid}/{name}").read_bytes()
 
     @contextmanager
-    def _diagnosed(self) -> Iterator[None]:
+    def _reading_proc(self) -> Iterator[None]:
+        """Turns a failure to read /proc/PID into `PERMISSION_DENIED` or `TARGET_EXITED`."""
         try:
             yield
         except PermissionError:
@@ -311,6 +331,21 @@ class Process:
             f"Process {self.pid} has exited, or is a kernel thread.",
             ["To record a short-lived program, let xprobe start it: xprobe trace … -- COMMAND"],
         )
+
+
+def _parse_mapping(fields: list[bytes]) -> Mapping:
+    span, mode, offset, device, inode, path = map(os.fsdecode, fields)
+    start, end = span.split("-")
+    return Mapping(
+        start=int(start, 16),
+        end=int(end, 16),
+        executable="x" in mode,
+        writable="w" in mode,
+        offset=int(offset, 16),
+        device=device,
+        inode=int(inode),
+        path=path,
+    )
 
 
 def is_running(pid: int) -> bool:
@@ -329,6 +364,7 @@ def _children_of(pid: int) -> list[int]:
 
 
 def _require_own_proc() -> None:
+    """Raises unless /proc shows xprobe's own PID namespace, in which its pids have meaning."""
     with suppress(OSError):
         if os.readlink("/proc/self") == str(os.getpid()):
             return

@@ -1,4 +1,4 @@
-"""Whether a command gains privilege when it is run."""
+"""Finds out whether running a command gains privilege, by set-ID bits or file capabilities."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _FIRST_LINE_BYTES, _MOST_INTERPRETERS = 256, 5
 
 
 def privileged_file(command: str, environment: Mapping[bytes, bytes]) -> str | None:
-    """The file by which a child of xprobe would gain privilege from `command`, if it would."""
+    """Returns the file that would give `command` more privilege than xprobe has, if any."""
     if read_status("/proc/self/status").get("NoNewPrivs") == "1":
         return None
     path = shutil.which(command, path=os.fsdecode(environment.get(b"PATH", os.defpath)))

@@ -1,4 +1,4 @@
-"""The host's GPUs, and who is using them, from NVIDIA's management library."""
+"""Lists the host's GPUs and the processes that use them, through NVIDIA's management library."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,12 +10,14 @@ class Gpu(Model):
     index: int
     name: str
     uuid: str
-    # What one process holds there.
+    # This is the memory that one process holds on the GPU.
     memory_bytes: int | None = None
 
 
 @dataclass
 class Gpus:
+    """Holds what NVML reported, and in `why_unknown`, why it stopped if it failed."""
+
     driver: str | None = None
     why_unknown: str | None = None
     devices: list[Gpu] = field(default_factory=list)
@@ -30,20 +32,20 @@ def read_gpus() -> Gpus:
         pynvml.nvmlInit()
         found.driver = pynvml.nvmlSystemGetDriverVersion()
         handles = [
-            pynvml.nvmlDeviceGetHandleByIndex(each) for each in range(pynvml.nvmlDeviceGetCount())
+            pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())
         ]
         found.devices = [
             Gpu(
                 index=index,
-                name=pynvml.nvmlDeviceGetName(each),
-                uuid=pynvml.nvmlDeviceGetUUID(each),
+                name=pynvml.nvmlDeviceGetName(handle),
+                uuid=pynvml.nvmlDeviceGetUUID(handle),
             )
-            for index, each in enumerate(handles)
+            for index, handle in enumerate(handles)
         ]
         for gpu, handle in zip(found.devices, handles, strict=True):
-            for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
-                used = gpu.model_copy(update={"memory_bytes": each.usedGpuMemory})
-                found.by_pid.setdefault(each.pid, []).append(used)
+            for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                used = gpu.model_copy(update={"memory_bytes": process.usedGpuMemory})
+                found.by_pid.setdefault(process.pid, []).append(used)
     except pynvml.NVMLError as error:
         is_absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
         found.why_unknown = "no NVIDIA driver is installed" if is_absent else f"NVML says: {error}"

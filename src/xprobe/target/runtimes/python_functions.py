@@ -1,8 +1,8 @@
-"""The Python functions that a process has loaded, as far as its modules lead to them."""
+"""Lists the Python functions that a process has loaded, by walking its modules from outside."""
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability
@@ -10,7 +10,10 @@ from xprobe.target.privileges import permission_denied
 from xprobe.target.runtimes.python import Interpreter
 from xprobe.target.runtimes.python_objects import Objects
 
+# These are the offsets of a module's md_dict, of a type's tp_dict and tp_dictoffset, and of the
+# first field after any object's header.
 _MODULE_DICT, _CLASS_DICT, _DICT_OFFSET, _OWN_FIELDS = 16, 264, 288, 16
+# CO_OPTIMIZED is set in the code of a function, and not in that of a class or a module.
 _OPTIMIZED = 1
 _DEEPEST = 16
 
@@ -20,7 +23,7 @@ class Function:
     module: str
     qualname: str
     line: int
-    # What `__main__` would be imported as.
+    # For a function of `__main__`, this is the name under which the module would be imported.
     main_name: str | None
 
     @property
@@ -30,6 +33,8 @@ class Function:
 
 @dataclass(frozen=True)
 class _Layout:
+    """Holds offsets in function objects and code objects. The defaults are for 3.12 and later."""
+
     globals: int = 16
     qualname: int = 40
     code: int = 48
@@ -42,15 +47,21 @@ class _Layout:
     code_qualname: int | None = 128
 
 
+_LAYOUT_3_10 = _Layout(
+    code_flags=36, code_line=40, code_constants=56, code_name=112, code_qualname=None
+)
 _LAYOUTS = {
-    9: _Layout(24, 104, 16, 48, 72, 36, 40, 56, 112, None),
-    10: _Layout(16, 40, 48, 72, 88, 36, 40, 56, 112, None),
+    9: replace(_LAYOUT_3_10, globals=24, qualname=104, code=16, closure=48, attributes=72),
+    10: _LAYOUT_3_10,
     11: _Layout(code_line=72),
 }
 
 
 def loaded_functions(interpreter: Interpreter, wants: Callable[[str], bool]) -> list[Function]:
-    """Each `def` in the modules that `wants` takes, by either name."""
+    """Returns each `def` in the modules whose names `wants` accepts.
+
+    The main module is offered both as `__main__` and by the name that it would be imported as.
+    """
     process = interpreter.image.process
     try:
         with open(f"/proc/{process.pid}/mem", "rb", 0) as memory:
@@ -64,9 +75,12 @@ def loaded_functions(interpreter: Interpreter, wants: Callable[[str], bool]) -> 
 
 
 class _Walk:
+    """Follows references from the wanted modules' globals, and collects their functions."""
+
     def __init__(self, objects: Objects, wants: Callable[[str], bool]) -> None:
         self._objects, self._wants = objects, wants
         self._layout = _LAYOUTS.get(objects.minor, _Layout())
+        # This maps a wanted module's globals to its name, and its second name if it is `__main__`.
         self._modules: dict[int, tuple[str, str | None]] = {}
         self._found: dict[int, Function] = {}
 
@@ -78,28 +92,35 @@ class _Walk:
             if name := objects.text(objects.lookup(namespace, "__name__")):
                 is_main = name in ("__main__", "__mp_main__")
                 names = ("__main__", self._main_name(namespace)) if is_main else (name, None)
-                if any(each and self._wants(each) for each in names):
+                if any(known_as and self._wants(known_as) for known_as in names):
                     self._modules[namespace] = names
         waiting, seen = list(self._modules), set(self._modules)
         while waiting:
-            for each in self._leads_from(waiting.pop()):
-                if each and each not in seen:
-                    seen.add(each)
-                    waiting.append(each)
-        return sorted(set(self._found.values()), key=lambda each: (each.name, each.line))
+            for address in self._references(waiting.pop()):
+                if address and address not in seen:
+                    seen.add(address)
+                    waiting.append(address)
+        return sorted(
+            set(self._found.values()), key=lambda function: (function.name, function.line)
+        )
 
     def _sys_modules(self, runtime: range) -> int:
-        """The way there differs even between micro versions, so it is known by what it holds."""
+        """Returns the address of `sys.modules`, or 0.
+
+        The pointers that lead there differ even between micro versions. So this searches whatever
+        `_PyRuntime` points to for a dict that holds the module `sys`.
+        """
         objects = self._objects
         for state in dict.fromkeys(objects.words(runtime.start, min(len(runtime) // 8, 256))):
-            for each in objects.words(state, 2048) if state > 0xFFFF else ():
-                if each > 0xFFFF and not each % 8 and objects.kind_of(each) == "Dict":
-                    system = objects.lookup(each, "sys")
+            for pointer in objects.words(state, 2048) if state > 0xFFFF else ():
+                if pointer > 0xFFFF and not pointer % 8 and objects.kind_of(pointer) == "Dict":
+                    system = objects.lookup(pointer, "sys")
                     if objects.kind_of(system) == "Module":
                         return objects.lookup(objects.word(system + _MODULE_DICT), "modules")
         return 0
 
     def _main_name(self, namespace: int) -> str | None:
+        """Returns the name under which the `__main__` with these globals would be imported."""
         objects = self._objects
         path = objects.text(objects.lookup(namespace, "__file__")).removesuffix(".py")
         spec = objects.lookup(namespace, "__spec__")
@@ -107,7 +128,8 @@ class _Walk:
         package = objects.text(objects.lookup(namespace, "__package__")) if spec else ""
         return ".".join(filter(None, [package, os.path.basename(path)])) or None
 
-    def _leads_from(self, address: int) -> Iterator[int]:
+    def _references(self, address: int) -> Iterator[int]:
+        """Yields the objects through which this one may lead to functions. Adds it if it is one."""
         objects, layout = self._objects, self._layout
         kind = objects.kind_of(address)
         # Other dicts are the program's data, and may be huge.
@@ -115,18 +137,18 @@ class _Walk:
             namespace = objects.word(address + _CLASS_DICT) if kind == "Class" else address
             yield from (value for _, value in objects.entries(namespace))
         elif kind == "Function":
-            self._take_function(address)
+            self._add_function(address)
             yield from objects.items(objects.word(address + layout.closure))
             yield objects.lookup(objects.word(address + layout.attributes), "__wrapped__")
         elif kind in ("Cell", "StaticMethod", "ClassMethod", "Property"):
             yield from objects.words(address + _OWN_FIELDS, 3 if kind == "Property" else 1)
-        elif (
-            kind == "Other"
-            and 0 < (offset := objects.word(objects.type_of(address) + _DICT_OFFSET)) < 1024
-        ):
-            yield objects.lookup(objects.word(address + offset), "__wrapped__")
+        elif kind == "Other":
+            # A decorator such as lru_cache keeps the function in its instance's dict.
+            offset = objects.word(objects.type_of(address) + _DICT_OFFSET)
+            if 0 < offset < 1024:
+                yield objects.lookup(objects.word(address + offset), "__wrapped__")
 
-    def _take_function(self, address: int) -> None:
+    def _add_function(self, address: int) -> None:
         objects, layout = self._objects, self._layout
         if not (names := self._modules.get(objects.word(address + layout.globals))):
             return
@@ -135,11 +157,13 @@ class _Walk:
         qualname = objects.text(objects.word(address + layout.qualname))
         # functools.wraps gives a wrapper the name of what it wraps.
         if layout.code_qualname or qualname.rpartition(".")[2] == name:
-            self._take_code(code, names, qualname, 0)
+            self._add_code(code, names, qualname, 0)
 
-    def _take_code(
-        self, code: int, names: tuple[str, str | None], derived: str, depth: int
-    ) -> None:
+    def _add_code(self, code: int, names: tuple[str, str | None], derived: str, depth: int) -> None:
+        """Adds a code object's function, and those nested in it.
+
+        `derived` is the qualified name to use before 3.11, where a code object has none.
+        """
         objects, layout = self._objects, self._layout
         if (
             objects.kind_of(code) != "Code"
@@ -148,15 +172,13 @@ class _Walk:
         ):
             return
         own = layout.code_qualname and objects.text(objects.word(code + layout.code_qualname))
-        qualname, is_function = (
-            own or derived,
-            objects.word(code + layout.code_flags, 4) & _OPTIMIZED,
-        )
+        qualname = own or derived
+        is_function = objects.word(code + layout.code_flags, 4) & _OPTIMIZED
         if is_function and qualname and not qualname.endswith(">"):
             line = objects.word(code + layout.code_line, 4)
             self._found[code] = Function(names[0], qualname, line, names[1])
-        for each in objects.items(objects.word(code + layout.code_constants)):
-            if objects.kind_of(each) == "Code":
-                name = objects.text(objects.word(each + layout.code_name))
+        for constant in objects.items(objects.word(code + layout.code_constants)):
+            if objects.kind_of(constant) == "Code":
+                name = objects.text(objects.word(constant + layout.code_name))
                 inner = f"{qualname}{'.<locals>.' if is_function else '.'}{name}"
-                self._take_code(each, names, inner, depth + 1)
+                self._add_code(constant, names, inner, depth + 1)

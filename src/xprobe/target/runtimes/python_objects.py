@@ -1,6 +1,7 @@
 """Reads a running CPython's objects from outside, without stopping it.
 
-They may change meanwhile, so every read is bounded, and what makes no sense is empty.
+The objects may change meanwhile, so every read is bounded, and one that makes no sense gives an
+empty result.
 """
 
 import struct
@@ -14,24 +15,32 @@ _MOST_PAGES = 16384
 _MOST_ITEMS = 1 << 20
 _LONGEST_TEXT = 1024
 _TYPES = "Code Function Dict Module Tuple Cell StaticMethod ClassMethod Property Unicode"
+# These are the offsets of ob_type, ob_size, tp_basicsize, tp_flags and ma_keys.
 _TYPE, _SIZE, _BASIC_SIZE, _TYPE_FLAGS, _DICT_KEYS = 8, 16, 32, 168, 32
 _IS_METATYPE = 1 << 31
 
 
+def _index_bytes(slots: int) -> int:
+    """Returns the size of one index in a dict's hash table, before Python 3.11."""
+    if slots <= 0xFF:
+        return 1
+    return 2 if slots <= 0xFFFF else 4
+
+
 class Objects:
-    """Objects are known by their addresses."""
+    """Reads Python objects by their addresses in the process, through a cache of pages."""
 
     def __init__(self, memory: BinaryIO, interpreter: Interpreter) -> None:
         self._memory = memory
         self.minor = interpreter.minor
         self._pages: dict[int, bytes] = {}
         self._kinds = {
-            interpreter.variable(f"Py{each}_Type").start: each for each in _TYPES.split()
+            interpreter.variable(f"Py{name}_Type").start: name for name in _TYPES.split()
         }
         self._first_item = self.word(interpreter.variable("PyTuple_Type").start + _BASIC_SIZE)
 
     def read(self, address: int, size: int) -> bytes:
-        """Zeros where nothing is mapped."""
+        """Returns the bytes at `address`, with zeros where nothing is mapped."""
         first, start = divmod(address, _PAGE)
         if start + size <= _PAGE:
             return self._page(first)[start : start + size]
@@ -48,13 +57,14 @@ class Objects:
         return self.word(address + _TYPE)
 
     def kind_of(self, address: int) -> str:
-        """One of `_TYPES` if it is exactly that; or "Class", or "Other"."""
+        """Returns the object's exact type if that is in `_TYPES`, and else "Class" or "Other"."""
         kind = self.type_of(address)
         if kind and kind not in self._kinds:
             self._kinds[kind] = "Class" if self.word(kind + _TYPE_FLAGS) & _IS_METATYPE else "Other"
         return self._kinds.get(kind, "Other")
 
     def text(self, address: int) -> str:
+        """Returns the value of a str, or "" for any other object."""
         compact, is_ascii = 0x20, 0x40
         if self.kind_of(address) != "Unicode":
             return ""
@@ -68,17 +78,18 @@ class Objects:
         return self.read(start, length * width).decode(codec, "replace")
 
     def items(self, address: int) -> tuple[int, ...]:
+        """Returns the items of a tuple, or none for any other object."""
         size = self.word(address + _SIZE) if self.kind_of(address) == "Tuple" else 0
         return self.words(address + self._first_item, size if size <= _MOST_ITEMS else 0)
 
     def entries(self, address: int) -> Iterator[tuple[int, int]]:
-        """A dict's keys and values."""
+        """Yields the keys and values of a dict, or none for any other object."""
         if self.kind_of(address) != "Dict":
             return
         keys, shared_values = self.words(address + _DICT_KEYS, 2)
         if self.minor < 11:
             slots, count, width = self.word(keys + 8), self.word(keys + 32), 3
-            first = keys + 40 + slots * (1 if slots <= 0xFF else 2 if slots <= 0xFFFF else 4)
+            first = keys + 40 + slots * _index_bytes(slots)
         else:
             index_bits, has_text_keys = self.read(keys + 9, 2)
             count, width = self.word(keys + 24), 2 if has_text_keys else 3
@@ -87,12 +98,13 @@ class Objects:
         pairs = list(zip(words[width - 2 :: width], words[width - 1 :: width], strict=True))
         # An instance's dict may share its keys with others, and then has its values apart.
         if shared_values:
-            values = self.words(shared_values + 8 * (self.minor >= 13), len(pairs))
+            header_bytes = 8 if self.minor >= 13 else 0
+            values = self.words(shared_values + header_bytes, len(pairs))
             pairs = [(key, value) for (key, _), value in zip(pairs, values, strict=True)]
         yield from ((key, value) for key, value in pairs if key and value)
 
     def lookup(self, address: int, name: str) -> int:
-        """In a dict. 0 if it is not there."""
+        """Returns the value of a key in a dict, or 0 if it is not there."""
         found = (
             value
             for key, value in self.entries(address)

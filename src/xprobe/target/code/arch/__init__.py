@@ -1,4 +1,4 @@
-"""What differs between instruction sets, a module each."""
+"""Holds what differs between instruction sets, in one module for each."""
 
 from functools import cache
 

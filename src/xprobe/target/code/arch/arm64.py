@@ -1,4 +1,4 @@
-"""arm64."""
+"""Decodes arm64 instructions and USDT operands."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -35,8 +35,11 @@ _BTI_C = bytes.fromhex("5f2403d5")
 
 
 def _word(register: str) -> int | None:
+    """Returns the word of struct pt_regs that holds a register."""
+    if register == "sp":
+        return _SP
     numbered = re.fullmatch(r"[xw]([0-9]|[12][0-9]|30)", register)
-    return _SP if register == "sp" else int(numbered[1]) if numbered else None
+    return int(numbered[1]) if numbered else None
 
 
 def _place(register: str) -> str | None:
@@ -45,7 +48,7 @@ def _place(register: str) -> str | None:
 
 
 def _stack_slot(operands: str, skipped: int) -> str | None:
-    """The slot of the stack that a load or store names, or the one `skipped` bytes after it."""
+    """Returns the stack slot that a load or store names, or the one `skipped` bytes after it."""
     slot = re.search(rf"\[(sp|x29)(?:, #({NUMBER}))?\]$", operands)
     return f"[{slot[1]} + {int(slot[2] or '0', 0) + skipped}]" if slot else None
 
@@ -90,9 +93,9 @@ class Arm64(Architecture):
         return adds or "[sp], " in instruction.operands
 
     def is_switch(self, jump: Instruction, before: Sequence[Instruction]) -> bool:
-        return any(each.mnemonic == "adr" for each in before) and any(
-            each.mnemonic == "add" and each.operands.startswith(f"{jump.operands},")
-            for each in before
+        return any(earlier.mnemonic == "adr" for earlier in before) and any(
+            earlier.mnemonic == "add" and earlier.operands.startswith(f"{jump.operands},")
+            for earlier in before
         )
 
     def jump_operand(self, jump: Instruction) -> Operand | None:
@@ -115,18 +118,20 @@ class Arm64(Architecture):
 
     def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]:
         pages: dict[str, int] = {}
-        for each in instructions:
-            registers = each.operands.split(", ")
-            if each.mnemonic == "adr":
-                yield _last_number(each.operands)
-            elif each.mnemonic == "adrp":
-                pages[registers[0]] = _last_number(each.operands)
-            elif each.mnemonic == "add" and registers[1] in pages and registers[-1][0] == "#":
-                yield pages[registers[1]] + _last_number(each.operands)
+        for instruction in instructions:
+            registers = instruction.operands.split(", ")
+            if instruction.mnemonic == "adr":
+                yield _last_number(instruction.operands)
+            elif instruction.mnemonic == "adrp":
+                pages[registers[0]] = _last_number(instruction.operands)
+            elif (
+                instruction.mnemonic == "add" and registers[1] in pages and registers[-1][0] == "#"
+            ):
+                yield pages[registers[1]] + _last_number(instruction.operands)
 
     def assignments(self, instruction: Instruction) -> list[Assignment]:
         mnemonic, operands = instruction.mnemonic, instruction.operands
-        places = [_place(each) for each in operands.partition(", [")[0].split(", ")]
+        places = [_place(operand) for operand in operands.partition(", [")[0].split(", ")]
         if mnemonic.startswith(("ld", "st")):
             return self._transfers(mnemonic.startswith("ld"), places, operands)
         place, sources = places[0], tuple(filter(None, places[1:]))
@@ -139,11 +144,12 @@ class Arm64(Architecture):
         if mnemonic in ("mov", "movz") and re.fullmatch(rf"\w+, #{NUMBER}", operands):
             return [Assignment(place, number=_last_number(operands))]
         if mnemonic == "movk" and "lsl" in operands:
-            return []  # the low bits, which hold the flags that matter, stay as they were
+            return []  # The low bits, which hold the flags that matter, stay as they were.
         return [Assignment(place, sources if mnemonic in _ARITHMETIC else ())]
 
     @staticmethod
     def _transfers(is_load: bool, registers: list[str | None], operands: str) -> list[Assignment]:
+        """Returns the copies that a load or a store of one or two registers makes."""
         assignments = []
         for index, register in enumerate(registers):
             slot = _stack_slot(operands, index * (4 if operands.startswith("w") else 8))
@@ -174,8 +180,8 @@ class Arm64(Architecture):
         for at in find_all(code, load.to_bytes(4, "little")):
             start = address + at - 4
             if any(
-                each.mnemonic == "adrp" and _last_number(each.operands) == slot & ~0xFFF
-                for each in self.decode(code[at - 4 : at], start)
+                previous.mnemonic == "adrp" and _last_number(previous.operands) == slot & ~0xFFF
+                for previous in self.decode(code[at - 4 : at], start)
             ):
                 return start - 4 if code[at - 8 : at - 4] == _BTI_C else start
         return None
@@ -193,4 +199,5 @@ class Arm64(Architecture):
         if not memory or (base := _word(memory[1])) is None:
             return None
         index = _word(memory[3]) if memory[3] else None
-        return Operand(int(memory[2] or "0", 0), base, index, 1 << int(memory[4] or 0), True)
+        scale = 1 << int(memory[4] or 0)
+        return Operand(int(memory[2] or "0", 0), base, index, scale, is_memory=True)

@@ -1,4 +1,4 @@
-"""The questions that finding probe sites asks of an instruction set."""
+"""Defines what the search for probe sites needs to know about an instruction set."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,13 +7,16 @@ from typing import NamedTuple, Protocol
 
 from xprobe.target.binary.frames import FrameRule
 
-# One that int(…, 0) takes, and no wider than a register.
+# This matches a number that int(…, 0) accepts, and that is no wider than a register.
 NUMBER = r"-?(?:0x[0-9a-f]{1,16}|0|[1-9][0-9]{0,19})"
 
 
 class Flow(Enum):
+    """Says where control goes after an instruction."""
+
     NEXT = auto()
-    CALL = auto()  # or a syscall: control may leave and not come back
+    # A system call counts as a call too, because control may leave and not come back.
+    CALL = auto()
     BRANCH = auto()
     JUMP = auto()
     INDIRECT_JUMP = auto()
@@ -37,7 +40,10 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Operand:
-    """displacement + base + index * scale, or the memory there. Registers are pt_regs words."""
+    """Describes the value `displacement + base + index * scale`, or the memory at that address.
+
+    `base` and `index` are registers, given as word offsets in the kernel's struct pt_regs.
+    """
 
     displacement: int = 0
     base: int | None = None
@@ -47,7 +53,7 @@ class Operand:
 
 
 class Assignment(NamedTuple):
-    """What an instruction puts in a place: a register by its full name, or a slot of the stack.
+    """Describes what an instruction writes to a place, which is a whole register or a stack slot.
 
     The value is `address`, or a copy of the only source, or is made from `number` and the
     sources. With none of these it is unknown.
@@ -61,57 +67,68 @@ class Assignment(NamedTuple):
 
 
 class Architecture(Protocol):
-    # The frame rule at a function's first instruction, and so at any tail call.
+    """Answers questions about the instructions of one instruction set."""
+
+    # This is the frame rule at a function's first instruction, and so at any tail call.
     entry_rule: FrameRule
     ifunc_relocation: int
     argument_registers: tuple[str, ...]
-    # Those that a call leaves as they were.
+    # A call leaves these registers as they were.
     saved_registers: tuple[str, ...]
 
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
-        """Instructions in order, up to the first that cannot be decoded."""
+        """Yields instructions in order, up to the first that cannot be decoded."""
 
     def is_emulated(self, instruction: Instruction) -> bool:
-        """Whether the kernel emulates it. The rest are single-stepped, at a second trap."""
+        """Says whether a uprobe emulates the instruction, which saves a single-step trap."""
 
     def can_skip(self, skipped: Instruction, site: Instruction) -> bool:
-        """Whether an entry probe at `site` still sees exactly the calls of the function."""
+        """Says whether an entry probe at `site`, after `skipped`, still sees exactly the calls."""
 
     def keeps_frame(self, instruction: Instruction) -> bool:
-        """Whether the stack pointer and return address are the same after it."""
+        """Says whether the instruction leaves the stack pointer and return address as they are."""
 
-    def releases_frame(self, instruction: Instruction) -> bool: ...
+    def releases_frame(self, instruction: Instruction) -> bool:
+        """Says whether the instruction frees stack space, as an epilogue does."""
 
     def is_switch(self, jump: Instruction, before: Sequence[Instruction]) -> bool:
-        """Whether an indirect jump is plainly through a compiler's table of cases."""
+        """Says whether an indirect jump clearly goes through a compiler's table of cases."""
 
     def jump_operand(self, jump: Instruction) -> Operand | None:
-        """Where an indirect jump goes; None if it always leaves the function."""
+        """Returns where an indirect jump goes, or None if it always leaves the function."""
 
     def defeats_uretprobe(self, instruction: Instruction, rule: FrameRule | None) -> bool:
-        """Whether it reads the return address, which a uretprobe replaces, or switches stacks."""
+        """Says whether the instruction switches stacks or reads the return address.
+
+        A uretprobe replaces that address, and expects the return on the same stack.
+        """
 
     def can_fault(self, instruction: Instruction) -> bool:
-        """Whether bad data could make it raise SIGSEGV, SIGBUS or SIGFPE."""
+        """Says whether bad data could make the instruction raise SIGSEGV, SIGBUS or SIGFPE."""
 
-    def reads_go_stack_guard(self, instruction: Instruction) -> bool: ...
+    def reads_go_stack_guard(self, instruction: Instruction) -> bool:
+        """Says whether the instruction is Go's check that the goroutine has enough stack."""
 
-    def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]: ...
+    def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]:
+        """Yields the constant addresses that the instructions load into registers."""
 
     def assignments(self, instruction: Instruction) -> list[Assignment]:
-        """What it writes, as far as is needed to follow constants and addresses to a call."""
+        """Returns what the instruction writes, in enough detail to track a call's arguments."""
 
     def callee(self, instruction: Instruction) -> int | None:
-        """The address that it calls or jumps to, or that of the GOT slot through which it does."""
+        """Returns the address that a call or jump goes to, or that of the GOT slot it uses."""
 
     def possible_calls(self, callee: int, code: bytes, address: int) -> Iterator[int]:
-        """Addresses within the instructions that call `callee`, found without decoding any.
+        """Yields an address within each instruction that calls `callee`, without decoding any.
 
-        `code` lies at `address`, and is at most 64 KiB long. Some finds may be other bytes.
+        `code` lies at `address`, and is at most 64 KiB long. Some results may be false matches.
         """
 
     def stub_at(self, slot: int, code: bytes, address: int) -> int | None:
-        """The start of the stub that jumps through the GOT's `slot`, in a piece of a PLT."""
+        """Searches a piece of a PLT for the start of the stub that jumps through a GOT slot."""
 
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
-        """`locate` gives a symbol's distance from the probe. None if there is no value to read."""
+        """Parses the operand of a USDT argument. Returns None if its value cannot be read.
+
+        `locate` gives a symbol's distance from the probe.
+        """

@@ -1,4 +1,4 @@
-"""x86-64. Instructions are in capstone's Intel syntax, USDT arguments in AT&T's."""
+"""Decodes x86-64 instructions, in capstone's Intel syntax, and USDT operands, in AT&T's."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,8 @@ _FLOWS = {
 _PREFIXES = frozenset(b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3")
 # The kernel refuses lock and most segment prefixes.
 _REFUSED_PREFIXES = frozenset(b"\x26\x2e\x36\x3e\xf0")
-# Some kernels take a VEX or EVEX opcode for a jump or a nop, and so never execute it.
+# These are the lengths of the VEX and EVEX prefixes. Such an instruction is never probed: some
+# kernels take its opcode for a jump or a nop, and so never execute it.
 _VECTOR_LENGTHS = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _UNPROBEABLE = {"int", "int1", "in", "out", "hlt", "int3", "ud0", "ud1", "ud2", "cli", "sti"}
 _REGISTER_MOVES = {"mov", "movabs", "movzx", "movsx", "movsxd", "xor", "lea"}
@@ -36,7 +37,7 @@ _WRITES_NO_OPERAND = {"cmp", "test", "push", "nop", "bt"}
 
 
 def _word(register: str) -> int | None:
-    """The pt_regs word whose low part `register` is."""
+    """Returns the word of struct pt_regs that holds a register, or whose low part it is."""
     if numbered := re.fullmatch(r"(r[0-9]+)[dwb]?", register):
         return _WORDS.get(numbered[1])
     if lettered := re.fullmatch(r"[re]?([a-d])[xl]|[re]?(si|di|bp|sp|ip)l?", register):
@@ -45,7 +46,7 @@ def _word(register: str) -> int | None:
 
 
 def _place(operand: str) -> str | None:
-    """The whole register, or the slot of the stack, that an operand names."""
+    """Returns the whole register, or the stack slot, that an operand names."""
     if slot := re.search(rf"\[r[bs]p( [+-] {NUMBER})?\]", operand):
         return slot[0]
     word = _word(operand)
@@ -53,23 +54,40 @@ def _place(operand: str) -> str | None:
 
 
 def _relative_address(instruction: Instruction) -> int | None:
+    """Returns the address that a `[rip + N]` operand refers to."""
     relative = re.search(rf"\[rip ([+-]) ({NUMBER})\]", instruction.operands)
     return instruction.end + int(relative[1] + relative[2], 0) if relative else None
 
 
+def _memory_operand(register: str, distance: int) -> str:
+    """Spells `[register + distance]` as capstone does."""
+    if distance > 9:
+        return f"[{register} + {distance:#x}]"
+    return f"[{register} + {distance}]" if distance else f"[{register}]"
+
+
 def _vector_length(code: bytes) -> int | None:
-    """The length of a VEX or EVEX instruction. Capstone does not know them all; none branches."""
+    """Returns the length of the VEX or EVEX instruction that `code` starts with, if it does.
+
+    Capstone does not know them all. None of them branches, so the length is all that matters.
+    """
     if code[0] not in _VECTOR_LENGTHS:
         return None
-    at = _VECTOR_LENGTHS[code[0]]
+    prefix_length = _VECTOR_LENGTHS[code[0]]
     padded = code.ljust(8, b"\0")
-    opcode, modrm, sib = padded[at : at + 3]
-    table = 1 if code[0] == 0xC5 else padded[1] & 7
-    mode, has_sib = modrm >> 6, modrm >> 6 != 3 and modrm & 7 == 4
-    absolute = mode == 0 and (sib if has_sib else modrm) & 7 == 5
-    displacement = 4 if mode == 2 or absolute else int(mode == 1)
-    immediate = table == 3 or (table == 1 and opcode in b"\x70\x71\x72\x73\xc2\xc4\xc5\xc6")
-    length = at + 2 + has_sib + displacement + immediate
+    opcode, modrm, sib = padded[prefix_length : prefix_length + 3]
+    length = prefix_length + 2
+    mode, base = modrm >> 6, modrm & 7
+    if mode != 3 and base == 4:  # A SIB byte follows.
+        base = sib & 7
+        length += 1
+    if mode == 2 or (mode == 0 and base == 5):  # The displacement has 32 bits.
+        length += 4
+    elif mode == 1:
+        length += 1
+    opcode_map = 1 if code[0] == 0xC5 else padded[1] & 7
+    if opcode_map == 3 or (opcode_map == 1 and opcode in b"\x70\x71\x72\x73\xc2\xc4\xc5\xc6"):
+        length += 1  # An immediate byte follows.
     return length if length <= len(code) else None
 
 
@@ -100,7 +118,8 @@ class X86_64(Architecture):
         flow, target = _FLOWS.get(word, Flow.NEXT), None
         if word.startswith(("j", "loop", "xbegin")):
             if re.fullmatch(NUMBER, operands):
-                flow, target = Flow.JUMP if word == "jmp" else Flow.BRANCH, int(operands, 0)
+                flow = Flow.JUMP if word == "jmp" else Flow.BRANCH
+                target = int(operands, 0)
             else:
                 flow = Flow.INDIRECT_JUMP
         prefixes = 0
@@ -114,7 +133,7 @@ class X86_64(Architecture):
         return Instruction(address, len(raw), word, operands, flow, target, probeable)
 
     def is_emulated(self, instruction: Instruction) -> bool:
-        # So is `call`, but without its push to a shadow stack: it is never chosen for that.
+        # The kernel emulates `call` too, but omits its push to a shadow stack, so it is not listed.
         if instruction.mnemonic == "push":
             return instruction.operands in _WORDS
         if instruction.mnemonic == "nop":
@@ -139,13 +158,13 @@ class X86_64(Architecture):
         return adds or instruction.mnemonic in ("pop", "leave")
 
     def is_switch(self, jump: Instruction, before: Sequence[Instruction]) -> bool:
-        if not jump.probeable:  # notrack, which compilers put on table jumps alone
+        if not jump.probeable:  # It has `notrack`, which compilers put only on table jumps.
             return True
         adds = any(
-            each.mnemonic == "add" and each.operands.startswith(f"{jump.operands}, r")
-            for each in before
+            earlier.mnemonic == "add" and earlier.operands.startswith(f"{jump.operands}, r")
+            for earlier in before
         )
-        return adds and any(each.mnemonic in ("movsxd", "cdqe") for each in before)
+        return adds and any(earlier.mnemonic in ("movsxd", "cdqe") for earlier in before)
 
     def jump_operand(self, jump: Instruction) -> Operand | None:
         if jump.operands in _WORDS:
@@ -153,17 +172,17 @@ class X86_64(Architecture):
         memory = re.fullmatch(r"qword ptr \[(.*)\]", jump.operands)
         if not memory or "rip" in memory[1]:
             return None
-        registers: list[int | None] = []
-        displacement, index, scale = 0, None, 1
+        has_base = False
+        displacement, base, index, scale = 0, None, None, 1
         for term in memory[1].replace("- ", "+ -").split(" + "):
             name, _, factor = term.partition("*")
             if re.fullmatch(NUMBER, term):
                 displacement = int(term, 0)
-            elif factor or registers:
+            elif factor or has_base:
                 index, scale = _word(name), int(factor or 1)
             else:
-                registers.append(_word(name))
-        return Operand(displacement, registers[0] if registers else None, index, scale, True)
+                base, has_base = _word(name), True
+        return Operand(displacement, base, index, scale, is_memory=True)
 
     def defeats_uretprobe(self, instruction: Instruction, rule: FrameRule | None) -> bool:
         mnemonic, operands = instruction.mnemonic, instruction.operands
@@ -175,11 +194,10 @@ class X86_64(Architecture):
             return rule == self.entry_rule
         if register not in _DWARF_NAMES or offset is None:
             return True
-        distance = offset - 8
-        slot = f" + {distance:#x}" if distance > 9 else f" + {distance}" if distance else ""
-        return f"[{_DWARF_NAMES[register]}{slot}]" in operands or (
-            rule is None and "[rbp + 8]" in operands
-        )
+        # The return address lies just below the canonical frame address.
+        if _memory_operand(_DWARF_NAMES[register], offset - 8) in operands:
+            return True
+        return rule is None and "[rbp + 8]" in operands
 
     def can_fault(self, instruction: Instruction) -> bool:
         through_pointer = re.search(r"\[(?!r[si]p)", instruction.operands)
@@ -190,11 +208,14 @@ class X86_64(Architecture):
         return instruction.mnemonic == "cmp" and instruction.operands.endswith(" + 0x10]")
 
     def addresses_taken(self, instructions: Sequence[Instruction]) -> Iterator[int]:
-        for each in instructions:
-            if each.mnemonic == "lea" and (address := _relative_address(each)) is not None:
+        for instruction in instructions:
+            if (
+                instruction.mnemonic == "lea"
+                and (address := _relative_address(instruction)) is not None
+            ):
                 yield address
-            elif each.mnemonic == "mov" and (
-                found := re.search(", (0x[4-9a-f]\\w{5,})$", each.operands)
+            elif instruction.mnemonic == "mov" and (
+                found := re.search(", (0x[4-9a-f]\\w{5,})$", instruction.operands)
             ):
                 yield int(found[1], 0)
 
@@ -266,4 +287,4 @@ class X86_64(Architecture):
                 displacement, base = displacement + distance, _WORDS["rip"]
             else:
                 return None
-        return Operand(displacement, base, index, int(memory[4] or 1), True)
+        return Operand(displacement, base, index, int(memory[4] or 1), is_memory=True)
