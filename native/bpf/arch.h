@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* What differs between x86-64 and arm64. Registers are words of struct pt_regs, whose start is
- * part of the ptrace ABI. */
+/* Defines what differs between x86-64 and arm64. A register is an index into the words of struct
+ * pt_regs, whose start is part of the ptrace ABI. */
 
 #if defined(XP_ARCH_X86_64)
 
@@ -17,7 +17,7 @@ static __always_inline u64 return_address(const u64 *regs) {
     return address;
 }
 
-/* 32-bit code has other syscall numbers, so it would be given wrong names. */
+/* Says whether a syscall came from 32-bit code, whose numbers would be given wrong names. */
 static __always_inline bool is_32_bit(const u64 *kernel_regs) {
     enum { REG_CS = 17, USER32_CS = 0x23 };
     u16 segment = 0;

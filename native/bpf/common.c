@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* What every probe needs: is this the target, and what becomes of a span?
+/* Holds what every program needs: deciding whether the current thread is recorded, and writing or
+ * aggregating a span.
  *
- * bcc rewrites map calls in its main file alone, so this is joined to the front of the other
- * programs, not included by them. The capitals that records.h lacks are compiler definitions. */
+ * bcc rewrites map calls in its main file alone, so this file is joined to the front of the other
+ * programs, not included by them. Names in capitals that records.h lacks are compiler definitions,
+ * from collectors/ebpf/kernel/program.py and btf.py. */
 #define BPF_LICENSE GPL
 
 #include "records.h"
@@ -16,16 +18,17 @@ BPF_RINGBUF_OUTPUT(ring, RING_BYTES);
 BPF_F_TABLE("array", u32, struct xp_control, control, 1, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, u64, wants, SLOTS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_histogram, histograms, HISTOGRAMS, BPF_F_MMAPABLE);
-BPF_TABLE("percpu_array", u32, struct xp_tally, tallies, SLOTS);
+BPF_TABLE("percpu_array", u32, struct xp_counters, slot_counters, SLOTS);
 BPF_TABLE("percpu_array", u32, u64, span_counter, 1);
-/* By pid in the targets' namespace. */
-BPF_TABLE("hash", u32, struct xp_member, members, 32768);
-/* Children by the address of the task, whose pid can be learnt without BTF only once it runs. */
-BPF_TABLE("hash", u64, struct xp_member, newborns, 8192);
-BPF_RINGBUF_OUTPUT(news, 1 << 21);
+/* The recorded processes, by their pid in the targets' namespace. */
+BPF_TABLE("hash", u32, struct xp_tracee, tracees, 32768);
+/* New children, by the address of their task. Without BTF, a child's pid can be read only once it
+ * runs. */
+BPF_TABLE("hash", u64, struct xp_tracee, newborns, 8192);
+BPF_RINGBUF_OUTPUT(notifications, 1 << 21);
 
 #ifdef COUNTS_HITS
-/* By kernel thread id. */
+/* Each thread's totals of probe hits, by kernel thread id. */
 BPF_TABLE("lru_hash", u32, struct xp_hits, thread_hits, 65536);
 #endif
 
@@ -52,13 +55,13 @@ static __always_inline u64 kernel_word(u64 address) {
     return word;
 }
 
-/* Sends news that cannot wait until xprobe next looks. Returns whether there was room. */
-static __always_inline bool wake_xprobe(struct xp_news *item) {
-    item->ts_ns = bpf_ktime_get_ns();
-    return !news.ringbuf_output(item, sizeof(*item), BPF_RB_FORCE_WAKEUP);
+/* Sends a notification and wakes xprobe. Returns whether the ring had room. */
+static __always_inline bool notify_now(struct xp_notification *notification) {
+    notification->ts_ns = bpf_ktime_get_ns();
+    return !notifications.ringbuf_output(notification, sizeof(*notification), BPF_RB_FORCE_WAKEUP);
 }
 
-/* The target's thread `tid`, as seen from `depth` PID namespaces further out. */
+/* Returns the id of the current thread, `tid`, as seen from `depth` PID namespaces further out. */
 static __always_inline u32 outer_tid(u32 tid, u32 depth) {
 #ifdef TASK_THREAD_PID
     void *pid = NULL;
@@ -77,31 +80,34 @@ static __always_inline struct xp_control *current_settings(void) {
     return control.lookup(&zero);
 }
 
-/* Makes a member of a child, whose `pid` is still its parent's. */
-static __always_inline void enrol(struct xp_control *settings, struct xp_member *child, u32 key,
-                                  u32 pid) {
-    struct xp_news item = {
-        .ts_ns = bpf_ktime_get_ns(), .kind = XP_NEWS_BIRTH, .pid = pid, .key = key};
-    item.parent = child->pid;
+/* Adds a child to `tracees`, and notifies xprobe. On entry, `child->pid` is still its parent's. */
+static __always_inline void add_tracee(struct xp_control *settings, struct xp_tracee *child,
+                                       u32 key, u32 pid) {
+    struct xp_notification notification = {
+        .ts_ns = bpf_ktime_get_ns(), .kind = XP_NOTIFY_BIRTH, .pid = pid, .key = key};
+    notification.parent = child->pid;
     child->pid = pid;
-    u64 size = __builtin_offsetof(struct xp_news, ticket);
-    if (members.update(&key, child) || news.ringbuf_output(&item, size, BPF_RB_NO_WAKEUP))
+    u64 size = __builtin_offsetof(struct xp_notification, ticket);
+    if (tracees.update(&key, child) ||
+        notifications.ringbuf_output(&notification, size, BPF_RB_NO_WAKEUP))
         __sync_fetch_and_add(&settings->unfollowed, 1);
 }
 
-/* Makes a member of a child that runs a probe for the first time. It has one thread so far. */
-static __always_inline struct xp_member *adopt(struct xp_control *settings, u32 key, u32 tid) {
+/* Adds the current process to `tracees` if it is in `newborns`, and returns its entry. It is
+ * hitting its first probe, so it has only one thread. */
+static __always_inline struct xp_tracee *add_newborn(struct xp_control *settings, u32 key,
+                                                     u32 tid) {
     u64 task = bpf_get_current_task();
-    struct xp_member *child = newborns.lookup(&task);
+    struct xp_tracee *child = newborns.lookup(&task);
     if (!child)
         return NULL;
     u32 pid = settings->namespace_inode ? outer_tid(tid, settings->namespace_depth) : tid;
-    enrol(settings, child, key, pid);
+    add_tracee(settings, child, key, pid);
     newborns.delete(&task);
-    return members.lookup(&key);
+    return tracees.lookup(&key);
 }
 
-/* Whether every thread of the current process has begun to exit. Without BTF, never. */
+/* Says whether every thread of the current process has begun to exit. Without BTF, it says no. */
 static __always_inline bool is_ending(void) {
     u32 live = 1;
 #ifdef TASK_SIGNAL
@@ -112,9 +118,10 @@ static __always_inline bool is_ending(void) {
     return !live;
 }
 
-/* The current process if it is one of the recording's, with its ids written to `record`. */
-static __always_inline struct xp_member *member(struct xp_control *settings,
-                                                struct xp_record *record) {
+/* Returns the current process's entry in `tracees`, and writes its ids to `record`. Returns NULL
+ * for any other process. */
+static __always_inline struct xp_tracee *current_tracee(struct xp_control *settings,
+                                                        struct xp_record *record) {
     u64 own = bpf_get_current_pid_tgid();
     struct bpf_pidns_info ids = {.pid = own, .tgid = own >> 32};
     if (settings->namespace_inode &&
@@ -122,15 +129,15 @@ static __always_inline struct xp_member *member(struct xp_control *settings,
                                     sizeof(ids)))
         return NULL;
     u32 key = ids.tgid;
-    struct xp_member *found = members.lookup(&key);
-    /* Its pid is another's already, as can happen while xprobe is stopped. */
+    struct xp_tracee *found = tracees.lookup(&key);
+    /* The tracee has ended and its pid has been reused, as can happen while xprobe is stopped. */
     if (found && found->has_ended && !is_ending()) {
-        members.delete(&key);
+        tracees.delete(&key);
         found = NULL;
     }
 #ifndef TASK_THREAD_PID
     if (!found && settings->follows_children && ids.pid == key)
-        found = adopt(settings, key, ids.pid);
+        found = add_newborn(settings, key, ids.pid);
 #endif
     if (!found)
         return NULL;
@@ -140,26 +147,29 @@ static __always_inline struct xp_member *member(struct xp_control *settings,
     return found;
 }
 
-/* The settings if the current thread is being recorded, with its ids written to `record`. */
+/* Returns the settings if the current thread is being recorded, and writes its ids to `record`. */
 static __always_inline struct xp_control *recording(struct xp_record *record) {
     struct xp_control *settings = current_settings();
-    return settings && settings->mode != XP_MODE_OFF && member(settings, record) ? settings : NULL;
+    return settings && settings->mode != XP_MODE_OFF && current_tracee(settings, record) ? settings
+                                                                                         : NULL;
 }
 
-/* The agent's thread, by XP_THREAD_NAME: its long polls are no part of the program. */
+/* Says whether this is the agent's thread, by XP_THREAD_NAME. Its long polls are no part of the
+ * target's work. */
 static __always_inline bool is_agent_thread(void) {
     u64 name[2] = {};
     bpf_get_current_comm(name, sizeof(name));
     return name[0] == 0x612d65626f727078 /* "xprobe-a" */ && name[1] == 0x746e6567 /* "gent" */;
 }
 
+/* Returns a slot's XP_WANT_* flags, which are 0 if it is not selected. */
 static __always_inline u64 wanted(u32 slot) {
     u64 *want = wants.lookup(&slot);
     return want ? *want : 0;
 }
 
-/* Uprobe programs can be preempted, and arm64 has no fetch-and-add before Linux 5.18. So add,
- * then check that nothing else on this CPU did. */
+/* Returns a unique id. Uprobe programs can be preempted, and arm64 has no fetch-and-add before
+ * Linux 5.18. So this adds, and then checks that nothing else on this CPU did. */
 static __always_inline u64 next_span_id(void) {
     u32 zero = 0;
     u64 *counter = span_counter.lookup(&zero);
@@ -176,23 +186,25 @@ static __always_inline u64 next_span_id(void) {
     return taken * POSSIBLE_CPUS + bpf_get_smp_processor_id();
 }
 
-/* xprobe polls the ring: a wake-up would be paid for by the target. */
+/* Writes a record to the ring, or counts it as lost. It wakes nobody, since the target would pay
+ * for that: xprobe polls. */
 static __always_inline void emit(struct xp_control *settings, void *record, u64 size) {
     if (ring.ringbuf_output(record, size, BPF_RB_NO_WAKEUP))
         __sync_fetch_and_add(&settings->lost, 1);
 }
 
 static __always_inline void count_begin(u32 slot) {
-    struct xp_tally *tally = tallies.lookup(&slot);
-    if (tally)
-        __sync_fetch_and_add(&tally->begun, 1);
+    struct xp_counters *counters = slot_counters.lookup(&slot);
+    if (counters)
+        __sync_fetch_and_add(&counters->begun, 1);
 }
 
+/* Returns the index of the histogram bucket for a duration. */
 static __always_inline u64 bucket_of(u64 duration) {
     u64 shift = 0;
 #pragma unroll
     for (u64 step = 32; step; step /= 2) {
-        /* Free of branches, each of which would double the verifier's work. */
+        /* This avoids branches, each of which would double the verifier's work. */
         u64 rest = duration >> (shift + step + XP_BUCKET_BITS);
         asm volatile("" : "+r"(rest));
         shift += (-rest >> 63) * step;
@@ -202,19 +214,22 @@ static __always_inline u64 bucket_of(u64 duration) {
     return bucket < XP_BUCKETS ? bucket : XP_BUCKETS - 1;
 }
 
-static __always_inline void tally_hits(struct xp_tally *tally, const struct xp_record *begin,
-                                       const struct xp_record *end) {
+/* Adds the probe hits between a span's two ends to its slot's counters. */
+static __always_inline void add_span_hits(struct xp_counters *counters,
+                                          const struct xp_record *begin,
+                                          const struct xp_record *end) {
 #ifdef COUNTS_HITS
     if (begin->tid != end->tid || begin->hits.count > end->hits.count) {
-        __sync_fetch_and_add(&tally->migrated, 1);
+        __sync_fetch_and_add(&counters->migrated, 1);
         return;
     }
-    __sync_fetch_and_add(&tally->hits.count, end->hits.count - begin->hits.count);
-    __sync_fetch_and_add(&tally->hits.cost_ns, end->hits.cost_ns - begin->hits.cost_ns);
+    __sync_fetch_and_add(&counters->hits.count, end->hits.count - begin->hits.count);
+    __sync_fetch_and_add(&counters->hits.cost_ns, end->hits.cost_ns - begin->hits.cost_ns);
 #endif
 }
 
-static __always_inline void aggregate(struct xp_control *settings, struct xp_tally *tally,
+/* Adds a span to its slot's histogram and counters. Recording stops at `span_limit`. */
+static __always_inline void aggregate(struct xp_control *settings, struct xp_counters *counters,
                                       const struct xp_record *begin, struct xp_record *end,
                                       bool failed) {
     u32 slot = end->slot;
@@ -230,20 +245,21 @@ static __always_inline void aggregate(struct xp_control *settings, struct xp_tal
             settings->mode = XP_MODE_OFF;
     }
     __sync_fetch_and_add(&histogram->buckets[bucket_of(duration)], 1);
-    __sync_fetch_and_add(&tally->spans, 1);
-    __sync_fetch_and_add(&tally->total_ns, duration);
-    tally_hits(tally, begin, end);
+    __sync_fetch_and_add(&counters->spans, 1);
+    __sync_fetch_and_add(&counters->total_ns, duration);
+    add_span_hits(counters, begin, end);
     if (failed)
-        __sync_fetch_and_add(&tally->errors, 1);
+        __sync_fetch_and_add(&counters->errors, 1);
     if (end->shape == XP_SHAPE_TAIL_CALL_END)
-        __sync_fetch_and_add(&tally->tail_calls, 1);
-    if (duration > tally->max_ns)
-        tally->max_ns = duration;
-    if (~duration > tally->min_ns_inverted)
-        tally->min_ns_inverted = ~duration;
+        __sync_fetch_and_add(&counters->tail_calls, 1);
+    if (duration > counters->max_ns)
+        counters->max_ns = duration;
+    if (~duration > counters->min_ns_inverted)
+        counters->min_ns_inverted = ~duration;
 }
 
-/* Accounts for a span that has ended, and says which of its ends remain to be written. */
+/* Accounts for a span that has ended. Returns the XP_WANT_* flags of the ends that the caller must
+ * write. */
 static __always_inline u64 close_span(struct xp_control *settings, const struct xp_record *begin,
                                       struct xp_record *end, bool failed) {
     u32 slot = end->slot;
@@ -251,21 +267,21 @@ static __always_inline u64 close_span(struct xp_control *settings, const struct 
         return XP_WANT_BEGIN | XP_WANT_END;
     if (settings->mode == XP_MODE_EVENTS)
         return wanted(slot) & XP_WANT_END;
-    struct xp_tally *tally = tallies.lookup(&slot);
-    if (!tally)
+    struct xp_counters *counters = slot_counters.lookup(&slot);
+    if (!counters)
         return 0;
     if (end->ts_ns - begin->ts_ns < settings->min_duration_ns) {
-        __sync_fetch_and_add(&tally->too_short, 1);
+        __sync_fetch_and_add(&counters->too_short, 1);
         return 0;
     }
     if (settings->mode == XP_MODE_FILTER)
         return wanted(slot);
     if (settings->mode == XP_MODE_AGGREGATE)
-        aggregate(settings, tally, begin, end, failed);
+        aggregate(settings, counters, begin, end, failed);
     return 0;
 }
 
-/* For a span that is written only once it has ended. Both ends have the same payload. */
+/* Writes both ends of a span that is known only once it has ended. They have the same payload. */
 static __always_inline void write_whole_span(struct xp_control *settings, struct xp_record *end,
                                              u64 size, u64 begin_ns) {
     u64 end_ns = end->ts_ns;
@@ -287,9 +303,9 @@ static __always_inline void write_whole_span(struct xp_control *settings, struct
 /* Accounts for an end whose begin was not seen, and says whether to write it. */
 static __always_inline bool close_unmatched(struct xp_control *settings, struct xp_record *end) {
     u32 slot = end->slot;
-    struct xp_tally *tally = tallies.lookup(&slot);
-    if (tally)
-        __sync_fetch_and_add(&tally->unmatched_ends, 1);
+    struct xp_counters *counters = slot_counters.lookup(&slot);
+    if (counters)
+        __sync_fetch_and_add(&counters->unmatched_ends, 1);
     end->shape = XP_SHAPE_UNMATCHED_END;
     end->span_id = next_span_id();
     return settings->mode == XP_MODE_EVENTS && (wanted(slot) & XP_WANT_END);

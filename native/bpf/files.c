@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* What a descriptor is, looked up as a syscall ends: by the time xprobe could ask /proc, it might
- * be another file's. The offsets in capitals come from the kernel's BTF, if it has any. */
+/* Looks up a descriptor's path or peer as a syscall ends. By the time xprobe could ask /proc, the
+ * descriptor might be another file's. The offsets in capitals come from the kernel's BTF, if it has
+ * any. */
 
 #ifdef TASK_FILES
 
@@ -22,6 +23,7 @@ static __always_inline void *pointer_at(void *base, u64 offset) {
     return found;
 }
 
+/* Writes a socket's address family, and its peer's port and address, to `end`. */
 static __always_inline void read_peer(struct file_end *end, void *file) {
     enum { AF_INET = 2, AF_INET6 = 10, SOCK_PORT = 12, SOCK_FAMILY = 16 };
     void *sock = pointer_at(pointer_at(file, FILE_PRIVATE), SOCKET_SOCK);
@@ -31,7 +33,8 @@ static __always_inline void read_peer(struct file_end *end, void *file) {
                           end->family == AF_INET6 ? sock + SOCK_ADDRESS6 : sock);
 }
 
-/* Its last few parts. Without a first slash, it is cut short or is no path. */
+/* Writes the last few parts of a file's path to `end`. A result with no leading slash was cut
+ * short, or is not a path. */
 static __always_inline void read_path(struct file_end *end, void *file) {
     enum { PARTS = 8 };
     void *names[PARTS] = {}, *dentry = pointer_at(file, FILE_PATH + 8);
@@ -76,6 +79,8 @@ static __always_inline void read_path(struct file_end *end, void *file) {
     }
 }
 
+/* Writes a syscall's end with what `fd` refers to. Returns false, and writes nothing, if the
+ * descriptor is not open. */
 static __always_inline bool emit_with_file(struct xp_control *settings, struct xp_record *head,
                                            s64 result, u32 fd) {
     enum { TYPE = 0170000, SOCKET = 0140000, FIFO = 0010000 };

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* Holds a thread that is about to run a file which xprobe may want to probe, and has not seen.
+/* Pauses a thread that is about to run a file which xprobe may want to probe, and has not checked.
  *
  * The thread waits inside a sleepable uprobe program, so it gets no signal and has no tracer, and
- * none of its syscalls is interrupted. It follows family.c and uprobes.c. See
- * collectors/ebpf/processes/holds.py. */
+ * none of its syscalls is interrupted. This file is compiled after family.c and uprobes.c. Python's
+ * side is collectors/ebpf/processes/holds.py. */
 
 static long (*xp_copy_from_user)(void *to, u32 size, u64 from) = (void *)148;
 static long (*xp_find_vma)(void *task, u64 address, u64 callback, void *data,
@@ -14,7 +14,7 @@ static long (*xp_copy_from_task)(void *to, u32 size, u64 from, void *task, u64 f
 /* A thread waits for as long as its ticket is here. */
 BPF_TABLE("hash", u32, u32, holds, 4096);
 /* The files that xprobe has probed, or has found nothing to probe in. */
-BPF_TABLE("lru_hash", u32, u32, judged, 16384);
+BPF_TABLE("lru_hash", u32, u32, checked_files, 16384);
 
 enum {
     LOOP_ON = 0,
@@ -45,24 +45,24 @@ struct library {
     u64 bias, name, dynamic_section, next;
 };
 
-/* A walk through the loader's list. */
+/* The state of a walk through the loader's list of libraries. */
 struct search {
-    u64 mapping; /* first, where callbacks.py puts what bpf_find_vma has found */
+    u64 mapping; /* must be first: callbacks.py puts bpf_find_vma's result here */
     u64 library;
     u64 file;
     u32 lacks_events;
     u32 has_found;
-    struct xp_news item;
+    struct xp_notification notification;
 };
 
-/* A pass over the bytes of a path. */
+/* The state of a pass over the bytes of a path. */
 struct path_scan {
     u64 next;
     u64 name; /* where its last part begins */
     u64 hash;
 };
 
-/* Whether a selector could mean a file of this name. xprobe makes the exact comparison. */
+/* Says whether a selector could mean a file of this name. xprobe makes the exact comparison. */
 static __always_inline bool may_be_selected(struct xp_control *settings, const char *name) {
     u64 last_bytes = 0;
 #pragma nounroll
@@ -80,30 +80,34 @@ static __always_inline bool may_be_selected(struct xp_control *settings, const c
     return true; /* The name was cut short. */
 }
 
-/* Whether it was born before some file was probed, and xprobe has yet to catch up with it. */
-static __always_inline bool lacks_events(struct xp_control *settings, struct xp_member *self) {
-    return self->trace_events < settings->trace_events && !self->first_own_site;
+/* Says whether a process was born before some file was probed, and has yet to get those probes. */
+static __always_inline bool lacks_events(struct xp_control *settings, struct xp_tracee *tracee) {
+    return tracee->trace_events < settings->trace_events && !tracee->first_own_site;
 }
 
-static __always_inline bool is_judged(u32 file) {
-    return judged.lookup(&file) != NULL;
+static __always_inline bool is_checked(u32 file) {
+    return checked_files.lookup(&file) != NULL;
 }
 
-/* Writes the name and the key of a struct file to `item`. `file_key` in holds.py does the same. */
-static __always_inline void describe_file(u64 file, struct xp_news *item) {
+/* Writes the name and the key of a struct file to `notification`. `file_key` in holds.py does the
+ * same. */
+static __always_inline void describe_file(u64 file, struct xp_notification *notification) {
     u64 inode = kernel_word(file + MAPPED_INODE);
     u64 entry = kernel_word(file + MAPPED_PATH + PATH_DENTRY);
-    item->file = kernel_word(inode + INODE_NUMBER) + kernel_word(inode + INODE_SIZE) * 2654435761U;
-    bpf_probe_read_kernel_str(item->name, sizeof(item->name),
+    notification->file =
+        kernel_word(inode + INODE_NUMBER) + kernel_word(inode + INODE_SIZE) * 2654435761U;
+    bpf_probe_read_kernel_str(notification->name, sizeof(notification->name),
                               (void *)kernel_word(entry + ENTRY_NAME + NAME_TEXT));
 }
 
+/* Notes the file behind the mapping that bpf_find_vma has found. */
 int call_note_file(struct search *search) {
     search->file = kernel_word(search->mapping + MAPPING_FILE);
     search->mapping = 0;
     return 0;
 }
 
+/* Checks one library of the loader's list, and ends the walk if it needs a hold. */
 int call_check_library(struct search *search) {
     enum { EBUSY = 16 };
     struct xp_control *settings = current_settings();
@@ -121,9 +125,9 @@ int call_check_library(struct search *search) {
     }
     search->library = library.next;
     if (search->file) {
-        describe_file(search->file, &search->item);
-        if ((search->lacks_events || !is_judged(search->item.file)) &&
-            may_be_selected(settings, search->item.name)) {
+        describe_file(search->file, &search->notification);
+        if ((search->lacks_events || !is_checked(search->notification.file)) &&
+            may_be_selected(settings, search->notification.name)) {
             search->has_found = 1;
             return LOOP_END;
         }
@@ -131,6 +135,7 @@ int call_check_library(struct search *search) {
     return search->library ? LOOP_ON : LOOP_END;
 }
 
+/* Hashes one more byte of a path, and notes where its last part begins. */
 int call_scan_path(struct path_scan *scan) {
     u8 byte = 0;
     if (xp_copy_from_user(&byte, 1, scan->next++) || !byte)
@@ -141,97 +146,104 @@ int call_scan_path(struct path_scan *scan) {
     return LOOP_ON;
 }
 
-static __always_inline bool should_wait(struct xp_news *item) {
+/* Says whether a hold goes on: xprobe is working, has not released it, and time remains. */
+static __always_inline bool should_wait(struct xp_notification *notification) {
     struct xp_control *settings = current_settings();
     u64 now_ns = bpf_ktime_get_ns();
-    u32 ticket = item->ticket;
-    return settings && now_ns < settings->hold_until_ns && now_ns < item->ts_ns + LONGEST_HOLD_NS &&
-           holds.lookup(&ticket);
+    u32 ticket = notification->ticket;
+    return settings && now_ns < settings->hold_until_ns &&
+           now_ns < notification->ts_ns + LONGEST_HOLD_NS && holds.lookup(&ticket);
 }
 
-int call_wait_turn(struct xp_news *item) {
+/* Makes one turn of the loop in which a thread is held. */
+int call_wait_turn(struct xp_notification *notification) {
     /* The read is of no use, except that it gives up the CPU where the kernel does not preempt. */
     u8 byte;
-    xp_copy_from_task(&byte, 1, item->address, xp_current_task(), 0);
-    return should_wait(item) ? LOOP_ON : LOOP_END;
+    xp_copy_from_task(&byte, 1, notification->address, xp_current_task(), 0);
+    return should_wait(notification) ? LOOP_ON : LOOP_END;
 }
 
-/* xprobe takes the ticket to end the hold. If it finds none, it knows that it came too late. */
-static __always_inline void hold(struct xp_news *item) {
-    u32 ticket = item->ticket = next_span_id(), nothing = 0;
+/* Notifies xprobe and waits. xprobe deletes the ticket to end the hold. If it finds none, it knows
+ * that it came too late. */
+static __always_inline void hold(struct xp_notification *notification) {
+    u32 ticket = notification->ticket = next_span_id(), nothing = 0;
     holds.update(&ticket, &nothing);
-    if (wake_xprobe(item)) {
+    if (notify_now(notification)) {
 #pragma unroll
         for (int round = 0; round < 4; round++)
-            xp_loop(MOST_TURNS, callback(CALL_WAIT_TURN), item, 0);
+            xp_loop(MOST_TURNS, callback(CALL_WAIT_TURN), notification, 0);
     }
     holds.delete(&ticket);
 }
 
-/* The dynamic loader has changed its list of libraries, and has not run their code yet. */
-static __always_inline void check_loader(struct xp_control *settings, struct xp_member *self,
+/* Holds the thread if its dynamic loader has mapped a library that needs probes. The loader has not
+ * run that library's code yet. `address` is that of its struct r_debug. */
+static __always_inline void check_loader(struct xp_control *settings, struct xp_tracee *tracee,
                                          u64 address) {
     struct loader_state loader = {};
     if (xp_copy_from_user(&loader, sizeof(loader), address) || loader.is_changing)
         return;
     struct search search = {.library = loader.first_library};
-    search.lacks_events = lacks_events(settings, self);
+    search.lacks_events = lacks_events(settings, tracee);
     xp_loop(MOST_LIBRARIES, callback(CALL_CHECK_LIBRARY), &search, 0);
     if (search.has_found) {
-        search.item.kind = XP_NEWS_HELD_AT_LOAD;
-        search.item.pid = self->pid;
-        search.item.address = address;
-        hold(&search.item);
+        search.notification.kind = XP_NOTIFY_HELD_AT_LOAD;
+        search.notification.pid = tracee->pid;
+        search.notification.address = address;
+        hold(&search.notification);
     }
 }
 
-/* The C library's execve. This is the only chance to hold a program that is linked statically. */
-static __always_inline void check_execve(struct xp_control *settings, struct xp_member *self,
+/* Holds the thread at libc's execve if the program at the path `address` needs probes. This is the
+ * only chance for a program that is linked statically. */
+static __always_inline void check_execve(struct xp_control *settings, struct xp_tracee *tracee,
                                          u64 address) {
-    struct xp_news item = {.kind = XP_NEWS_HELD_AT_EXECVE, .pid = self->pid, .address = address};
+    struct xp_notification notification = {
+        .kind = XP_NOTIFY_HELD_AT_EXECVE, .pid = tracee->pid, .address = address};
     struct path_scan scan = {.next = address, .name = address};
     xp_loop(LONGEST_PATH, callback(CALL_SCAN_PATH), &scan, 0);
     /* The file is not open yet, so a hash of its path stands for it. */
-    item.file = scan.hash;
-    bpf_probe_read_user_str(item.name, sizeof(item.name), (void *)scan.name);
-    if ((lacks_events(settings, self) || !is_judged(item.file)) &&
-        may_be_selected(settings, item.name))
-        hold(&item);
+    notification.file = scan.hash;
+    bpf_probe_read_user_str(notification.name, sizeof(notification.name), (void *)scan.name);
+    if ((lacks_events(settings, tracee) || !is_checked(notification.file)) &&
+        may_be_selected(settings, notification.name))
+        hold(&notification);
 }
 
+/* Runs at each hook that collectors/ebpf/processes/hooks.py has found. */
 int on_loader(void *context) {
     const u64 *regs = context;
     struct xp_record record = {};
     struct xp_control *settings = current_settings();
-    struct xp_member *self = settings ? member(settings, &record) : NULL;
-    struct xp_site *site = self ? site_of(context, settings, self) : NULL;
+    struct xp_tracee *tracee = settings ? current_tracee(settings, &record) : NULL;
+    struct xp_site *site = tracee ? site_of(context, settings, tracee) : NULL;
     if (!site)
         return 0;
     if (site->flags & XP_SITE_EXECVE) {
-        check_execve(settings, self, regs[REG_ARG0]);
+        check_execve(settings, tracee, regs[REG_ARG0]);
         return 0;
     }
     u64 state = regs[REG_PC] + site->part_start[0];
     if (site->flags & XP_SITE_STATE_POINTER)
         xp_copy_from_user(&state, sizeof(state), state);
-    check_loader(settings, self, state);
+    check_loader(settings, tracee, state);
     return 0;
 }
 
-/* Tells of a program that xprobe may want to probe, in case that it ends without being held. */
+/* Reports a new program that xprobe may want to probe, in case it ends without being held. */
 int on_program(struct bpf_raw_tracepoint_args *context) {
     struct xp_record record = {};
     struct xp_control *settings = current_settings();
-    struct xp_member *self = settings ? member(settings, &record) : NULL;
-    if (!self)
+    struct xp_tracee *tracee = settings ? current_tracee(settings, &record) : NULL;
+    if (!tracee)
         return 0;
-    struct xp_news item = {.kind = XP_NEWS_PROGRAM, .pid = record.pid};
-    describe_file(kernel_word(context->args[2] + EXEC_FILE), &item);
-    if (!may_be_selected(settings, item.name))
+    struct xp_notification notification = {.kind = XP_NOTIFY_PROGRAM, .pid = record.pid};
+    describe_file(kernel_word(context->args[2] + EXEC_FILE), &notification);
+    if (!may_be_selected(settings, notification.name))
         return 0;
-    if (!is_judged(item.file))
-        wake_xprobe(&item);
-    else if (lacks_events(settings, self))
-        mark_unprobed(self);
+    if (!is_checked(notification.file))
+        notify_now(&notification);
+    else if (lacks_events(settings, tracee))
+        mark_unprobed(tracee);
     return 0;
 }

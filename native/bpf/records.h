@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* All that the eBPF programs share with the drain and with Python.
+/* Defines everything that the eBPF programs share with the drain and with Python.
  *
- * The build makes Python's ctypes from this file, with native/make_layout.py. */
+ * A slot is the number of a probe point, and a site is a probed instruction. A tracee is a process
+ * that is being recorded. The build makes Python's ctypes from this file, with
+ * native/make_layout.py. */
 #ifndef XPROBE_RECORDS_H
 #define XPROBE_RECORDS_H
 
@@ -21,7 +23,8 @@ enum xp_limit {
     XP_PATH_BYTES = 128,
     XP_FILE_NAME_BYTES = 64,
     XP_NAME_PARTS = 8,
-    /* Marks the argument of a probe in a trace event, whose lower half is the number of a site. */
+    /* The upper half of the constant argument of each inherited uprobe. The lower half is the
+     * number of its site. */
     XP_SITE_MARK = 0x7870,
     /* The slots of sched: follow those of the syscalls. */
     XP_SLOT_OFF_CPU = 640,
@@ -30,13 +33,14 @@ enum xp_limit {
     XP_FIXED_SLOTS = 643,
 };
 
+/* The type of a ring record. The drain has a template for each slot and type. */
 enum xp_shape {
     XP_SHAPE_BEGIN = 0,
     XP_SHAPE_END = 1,
     XP_SHAPE_TAIL_CALL_END = 2,
     XP_SHAPE_UNMATCHED_END = 3,
     XP_SHAPE_INSTANT = 4,
-    XP_SHAPE_FILE_END = 5, /* of a syscall that took a while, with what its descriptor is */
+    XP_SHAPE_FILE_END = 5, /* the end of a slow syscall, with its file or peer */
     XP_SHAPES = 6,
 };
 
@@ -56,9 +60,10 @@ struct xp_record {
     __u32 slot;
     __u16 shape;
     __u16 unreadable;    /* a bit for each USDT argument that has no value */
-    struct xp_hits hits; /* before this one */
+    struct xp_hits hits; /* the thread's totals before this hit */
 };
 
+/* What the programs do with a span. */
 enum xp_mode {
     XP_MODE_OFF = 0,
     XP_MODE_EVENTS = 1,
@@ -72,6 +77,7 @@ struct xp_name_part {
     __u64 mask;
 };
 
+/* The settings and totals of a recording, in memory that the programs and Python share. */
 struct xp_control {
     __u32 mode;
     __u32 follows_children;
@@ -81,10 +87,10 @@ struct xp_control {
     __u64 namespace_inode; /* 0 when xprobe sees the kernel's own pids */
     __u64 min_duration_ns;
     __u64 span_limit;
-    __u64 spans; /* counted only towards span_limit */
+    __u64 spans; /* counted only if there is a span_limit */
     __u64 kept_frames;
     __u64 unfollowed; /* children for which there was no room */
-    __u64 resumed_ns; /* the probes ignored all before this, between two windows */
+    __u64 resumed_ns; /* when this window began; earlier begins do not count */
     __u64 lost;
     /* What the hooks cost at the two ends of a selected syscall, and for any other syscall. */
     __u32 syscall_entry_ns;
@@ -95,44 +101,46 @@ struct xp_control {
     __u32 trace_events;
     __u16 needs_pins;
     __u16 children_lack_probes;
-    /* The totals of the members that ended while they may have lacked probes. */
+    /* The totals of the tracees that ended while they may have lacked probes. */
     __u64 unprobed_processes;
     __u64 unprobed_ns;
     /* See hold.c. */
-    __u64 hold_until_ns; /* xprobe moves this on for as long as it is at work */
+    __u64 hold_until_ns; /* xprobe extends this for as long as it is working */
     struct xp_name_part name_parts[XP_NAME_PARTS];
 };
 
-enum xp_news_kind {
-    XP_NEWS_BIRTH = 0,
-    XP_NEWS_NEW_LEADER = 1,     /* a thread other than the main one called exec */
-    XP_NEWS_EVENTS_DROPPED = 2, /* the kernel took its perf events away at an exec */
-    XP_NEWS_NEEDS_PIN = 3,
-    XP_NEWS_PROGRAM = 4,        /* it has begun to run the file `name`, and is not held */
-    XP_NEWS_HELD_AT_LOAD = 5,   /* it has mapped the file `name` */
-    XP_NEWS_HELD_AT_EXECVE = 6, /* it is about to run the file at `address` */
+enum xp_notification_kind {
+    XP_NOTIFY_BIRTH = 0,
+    XP_NOTIFY_NEW_LEADER = 1,     /* a thread other than the main one called exec */
+    XP_NOTIFY_EVENTS_DROPPED = 2, /* the kernel took its perf events away at an exec */
+    XP_NOTIFY_NEEDS_PIN = 3,      /* it forked before it was pinned: see inherited.py */
+    XP_NOTIFY_PROGRAM = 4,        /* it has begun to run the file `name`, and is not held */
+    XP_NOTIFY_HELD_AT_LOAD = 5,   /* it has mapped the file `name` */
+    XP_NOTIFY_HELD_AT_EXECVE = 6, /* it is about to run the file at `address` */
 };
 
-/* What xprobe needs to know about a member. */
-struct xp_news {
+/* A report to Python about a tracee, sent through the ring `notifications`. */
+struct xp_notification {
     __u64 ts_ns;
     __u32 kind;
     __u32 pid;
-    __u32 key; /* of a birth: in `members` */
+    __u32 key; /* of a birth: the child's key in `tracees` */
     __u32 parent;
     __u32 ticket;  /* of a hold: its key in `holds` */
-    __u32 file;    /* its key in `judged` */
-    __u64 address; /* of a hold: the path that execve was given, or any that can be read */
+    __u32 file;    /* the file's key in `checked_files` */
+    __u64 address; /* of a hold: the path given to execve, or any readable address */
     char name[XP_FILE_NAME_BYTES];
 };
 
 /* A process that is recorded. A child starts with a copy of its parent's. */
-struct xp_member {
+struct xp_tracee {
     __u32 pid; /* as xprobe sees it */
     __u16 has_ended;
     __u16 is_pinned;
-    __u32 trace_events;      /* how many of them it is known to have */
-    __u32 first_own_site;    /* unless 0, its own links count for the sites from this one on */
+    __u32 trace_events; /* how many trace events it is known to have */
+    /* Unless this is 0, sites from this number on count through the process's own links, and not
+     * through inherited uprobes. */
+    __u32 first_own_site;
     __u64 unprobed_since_ns; /* 0 if it has every probe */
     /* Where a CPython keeps its GIL. */
     __u64 runtime; /* _PyRuntime, in which every futex is the GIL's */
@@ -144,15 +152,16 @@ struct xp_member {
     __u64 slot;
 };
 
+/* Which records of a slot are written: the values of the map `wants`. */
 enum xp_want {
     XP_WANT_BEGIN = 1,
     XP_WANT_END = 2,
-    XP_WANT_CONTEXT = 4, /* alone: whole spans as they end, whatever the minimum duration */
+    XP_WANT_CONTEXT = 4, /* instead of the two above: whole spans, however short */
     XP_WANT_FILE = 8,    /* the syscall's first argument is a descriptor */
 };
 
-/* One for each slot and CPU. */
-struct xp_tally {
+/* The counts of one slot on one CPU. All but the first three are kept only when aggregating. */
+struct xp_counters {
     __u64 begun;
     __u64 unmatched_ends;
     __u64 too_short;
@@ -176,7 +185,8 @@ enum xp_operand_kind {
     XP_OPERAND_MEMORY = 2,
 };
 
-/* displacement + base + index * scale, or the `size` bytes at that address. */
+/* Says where a value is: it is displacement + base + index * scale, or for XP_OPERAND_MEMORY the
+ * `size` bytes at that address. */
 struct xp_operand {
     __s64 displacement;
     __s8 base; /* a word of struct pt_regs, or -1 */
@@ -201,10 +211,10 @@ enum xp_site_flag {
     XP_SITE_EXECVE = 1024,
     XP_SITE_STATE_POINTER = 2048,
     XP_SITE_SHARED = 4096, /* the map `roles` says what it is to each function that borrows it */
-    XP_SITE_SHARES = 8192, /* the entry of such a function */
+    XP_SITE_SHARES = 8192, /* the entry of a function that borrows a shared site */
 };
 
-/* One uprobe, found by its attach cookie. */
+/* One probed instruction. A hit finds it by the number in its attach cookie. */
 struct xp_site {
     __u32 slot;
     __u32 flags;

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* A thread's time off a CPU, the part of it in a run queue, and its page faults.
+/* Records a thread's time off a CPU, the part of that in a run queue, and its page faults.
  *
- * A thread is known by its task's address from when it leaves a CPU, at which point it is the
- * current one. The kernel now and then skips sched_waking, so it is the thread's state as it leaves
- * that says whether it slept. */
+ * A thread's ids are noted under its task's address as it leaves a CPU, since it is the current
+ * thread only then. The kernel now and then skips sched_waking, so it is the thread's state as it
+ * leaves that says whether it slept. */
 
-struct absence {
+struct off_cpu_period {
     u64 left_ns;  /* 0 while it runs */
     u64 woken_ns; /* 0 if no waking was seen */
     u32 pid;
@@ -26,9 +26,10 @@ struct fault_record {
     u32 is_major;
 };
 
-BPF_TABLE("lru_hash", u64, struct absence, absences, 65536);
+BPF_TABLE("lru_hash", u64, struct off_cpu_period, off_cpu_periods, 65536);
 BPF_TABLE("lru_hash", u32, u64, fault_begins, 65536);
 
+/* Writes a whole span for `slot`, if that slot is selected. */
 static __always_inline void write_sched(struct xp_control *settings, struct xp_record *end,
                                         u64 size, u32 slot, u64 begin_ns) {
     if (!wanted(slot))
@@ -47,33 +48,34 @@ static __always_inline bool goes_to_sleep(u64 task, bool is_preempted) {
     return state && !is_preempted;
 }
 
+/* Starts the off-CPU period of the thread that leaves, and ends that of the one that arrives. */
 int on_switch(struct bpf_raw_tracepoint_args *context) {
     u64 leaving = context->args[1], arriving = context->args[2];
     struct switch_record record = {};
     u32 zero = 0;
     if (recording(&record.head) && !is_agent_thread()) {
-        struct absence begun = {bpf_ktime_get_ns(), 0, record.head.pid, record.head.tid};
+        struct off_cpu_period begun = {bpf_ktime_get_ns(), 0, record.head.pid, record.head.tid};
         begun.is_asleep = goes_to_sleep(leaving, context->args[0]);
-        struct absence *known = absences.lookup(&leaving);
+        struct off_cpu_period *known = off_cpu_periods.lookup(&leaving);
         if (known)
             *known = begun;
         else
-            absences.update(&leaving, &begun);
+            off_cpu_periods.update(&leaving, &begun);
     }
-    struct absence *absence = absences.lookup(&arriving);
+    struct off_cpu_period *period = off_cpu_periods.lookup(&arriving);
     struct xp_control *settings = control.lookup(&zero);
-    if (!absence || !absence->left_ns || !settings)
+    if (!period || !period->left_ns || !settings)
         return 0;
-    u64 left_ns = absence->left_ns, woken_ns = absence->woken_ns;
-    absence->left_ns = 0;
+    u64 left_ns = period->left_ns, woken_ns = period->woken_ns;
+    period->left_ns = 0;
     if (settings->mode == XP_MODE_OFF)
         return 0;
     record.head.ts_ns = bpf_ktime_get_ns();
-    record.head.pid = absence->pid;
-    record.head.tid = absence->tid;
-    record.head.unreadable = !absence->waker;
-    record.was_asleep = woken_ns || absence->is_asleep;
-    record.waker = absence->waker;
+    record.head.pid = period->pid;
+    record.head.tid = period->tid;
+    record.head.unreadable = !period->waker;
+    record.was_asleep = woken_ns || period->is_asleep;
+    record.waker = period->waker;
     bpf_get_current_comm(record.after, sizeof(record.after));
     write_sched(settings, &record.head, sizeof(record), XP_SLOT_OFF_CPU, left_ns);
     if (woken_ns || !record.was_asleep)
@@ -82,25 +84,27 @@ int on_switch(struct bpf_raw_tracepoint_args *context) {
     return 0;
 }
 
+/* Notes when a sleeping thread is woken, and by which recorded thread. */
 int on_waking(struct bpf_raw_tracepoint_args *context) {
     u64 task = context->args[0];
-    struct absence *absence = absences.lookup(&task);
+    struct off_cpu_period *period = off_cpu_periods.lookup(&task);
     struct xp_record waker = {};
-    if (absence && absence->left_ns && !absence->woken_ns) {
-        absence->woken_ns = bpf_ktime_get_ns();
-        absence->waker = recording(&waker) ? waker.tid : 0;
+    if (period && period->left_ns && !period->woken_ns) {
+        period->woken_ns = bpf_ktime_get_ns();
+        period->waker = recording(&waker) ? waker.tid : 0;
     }
     return 0;
 }
 
-/* It may have the address of one that has ended. */
+/* Forgets any period of an ended task whose address a new task has been given. */
 int on_new_task(struct bpf_raw_tracepoint_args *context) {
     u64 task = context->args[0];
-    absences.delete(&task);
+    off_cpu_periods.delete(&task);
     return 0;
 }
 
-/* The cookie is 0 as a fault begins, 1 at the end of a minor one, and 2 at that of a major one. */
+/* Times page faults. The cookie is 0 as a fault begins, 1 at the end of a minor one, and 2 at the
+ * end of a major one. */
 int on_fault(void *context) {
     struct fault_record record = {};
     struct xp_control *settings = recording(&record.head);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* Syscalls, from the raw tracepoints sys_enter and sys_exit, which need no tracefs. */
+/* Records syscalls from the raw tracepoints sys_enter and sys_exit, which need no tracefs. */
 
 struct syscall_begin {
     struct xp_record head;
@@ -11,7 +11,8 @@ struct syscall_end {
     s64 result;
 };
 
-/* By kernel thread id. An entry is reused in place; a zero timestamp means no open syscall. */
+/* Each thread's open syscall, by kernel thread id. An entry is reused in place, and a zero
+ * timestamp means that none is open. */
 BPF_TABLE("lru_hash", u32, struct syscall_begin, open_syscalls, 65536);
 
 int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
@@ -51,7 +52,7 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     return 0;
 }
 
-/* A syscall that was under way when recording began. */
+/* Ends a syscall that was under way when recording began. */
 static __always_inline void end_unmatched(struct xp_control *settings, const u64 *kernel_regs,
                                           struct syscall_end *end) {
     u64 number = 0;
@@ -67,11 +68,13 @@ static __always_inline void end_unmatched(struct xp_control *settings, const u64
         emit(settings, end, sizeof(*end));
 }
 
-/* The kernel's own codes from -512 to -516 mean "restart", and never reach a program. */
+/* Says whether a result is an errno. The kernel's own codes from -512 to -516 mean "restart", and
+ * never reach a program. */
 static __always_inline bool is_error(s64 result) {
     return result < 0 && result >= -4095 && (result > -512 || result < -516);
 }
 
+/* Ends the thread's open syscall. With `names_files`, a slow one also names its file or peer. */
 static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, bool names_files) {
     struct syscall_end end = {.result = context->args[1]};
     struct xp_control *settings = recording(&end.head);
@@ -110,14 +113,15 @@ int on_sys_exit(struct bpf_raw_tracepoint_args *context) {
     return end_syscall(context, false);
 }
 
-/* This is a program of its own, so that a verifier that refuses it costs only the file names. */
+/* on_file_exit takes the place of on_sys_exit. It is a program of its own, so that a verifier that
+ * refuses it costs only the file names. */
 #ifdef TASK_FILES
 int on_file_exit(struct bpf_raw_tracepoint_args *context) {
     return end_syscall(context, true);
 }
 #endif
 
-/* A thread's id outlives it: without this, its `exit` would be ended by a later thread. */
+/* Forgets a thread's open `exit` syscall, which a later thread with the same id would end. */
 int on_thread_exit(struct bpf_raw_tracepoint_args *context) {
     struct xp_record record = {};
     u32 thread = bpf_get_current_pid_tgid();
@@ -126,7 +130,7 @@ int on_thread_exit(struct bpf_raw_tracepoint_args *context) {
     return 0;
 }
 
-/* A thread that calls execve returns from it with its leader's id. */
+/* Moves an open execve to the thread's new id: it returns from the call with its leader's id. */
 int on_exec(struct bpf_raw_tracepoint_args *context) {
     struct xp_record record = {};
     u32 thread = bpf_get_current_pid_tgid();

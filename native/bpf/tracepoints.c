@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* Named tracepoints. Their fields are copied as bytes, and the drain decodes them. */
+/* Records named tracepoints. Their fields are copied as bytes, and the drain decodes them. */
 
 /* Returning 0 would hide the event from every other perf user on the host. */
 enum { PASS_EVENT_ON = 1 };
 
-/* `size` is a constant at each call, as the verifier requires. */
+/* Writes a record with the first `size` bytes of the tracepoint's fields. `size` is a constant at
+ * each call, as the verifier requires. */
 static __always_inline void copy_fields(void *context, u32 size) {
     struct xp_record head = {.shape = XP_SHAPE_INSTANT};
     struct xp_control *settings = recording(&head);

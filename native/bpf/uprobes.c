@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
-/* Function entries and exits, and USDT probes. */
+/* Records function entries and exits, USDT probes, and CPython's collections. */
 
 /* A call is known by where its frame lies, which is right under recursion, threads, exceptions
  * and longjmp. A frame that is abandoned is replaced by the next call there, or ages out. */
@@ -10,20 +10,22 @@ struct frame_key {
     u32 slot;
 };
 
+/* One call that has begun. */
 struct frame {
     u64 begin_ns; /* 0 once the call has ended */
     u64 span_id;
     u64 return_address;
     struct xp_hits hits;
     u32 tid;
-    u8 is_kept;
-    u8 is_handed_over;
-    u8 borrows;
+    u8 is_kept;        /* its map entry is reused, not deleted, when the call ends */
+    u8 is_handed_over; /* it has just jumped to a function that it tail-calls */
+    u8 borrows;        /* it is listed in the map `borrowers` */
 };
 
-/* A site in a tail-called function has one probe, however many functions borrow it. A hit finds
- * those that matter by the stack pointer: these are the slots of the borrowers whose frames lie
- * there, latest first. There are several when they tail-call one another. */
+/* A function *borrows* the exits of the functions that it tail-calls. Such a site has one probe,
+ * however many functions borrow it, and a hit finds the calls that it ends by the stack pointer.
+ * These are the slots of the borrowers whose frames lie there, latest first. There are several when
+ * they tail-call one another. */
 enum { MOST_BORROWERS = 16 };
 struct borrowers {
     u32 slots[MOST_BORROWERS];
@@ -41,9 +43,10 @@ struct usdt_record {
 BPF_F_TABLE("array", u32, struct xp_site, sites, SITES, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_operand, operands, OPERANDS, BPF_F_MMAPABLE);
 BPF_TABLE("lru_hash", struct frame_key, struct frame, frames, FRAMES);
-/* By a frame's key with a slot of 0. */
+/* The key is that of a frame, with a slot of 0. */
 BPF_TABLE("lru_hash", struct frame_key, struct borrowers, borrowers, FRAMES);
-/* From a site's `shared_id` in the upper half and a borrower's slot, to the site's flags for it. */
+/* Maps a site's `shared_id` (upper half) and a borrower's slot to the site's flags for that
+ * borrower. */
 BPF_F_TABLE("hash", u64, u32, roles, ROLES, BPF_F_NO_PREALLOC);
 
 static __always_inline u64 read_register(const u64 *regs, s64 word) {
@@ -53,7 +56,8 @@ static __always_inline u64 read_register(const u64 *regs, s64 word) {
     return value;
 }
 
-/* `address` is the context as a plain number: the verifier forbids arithmetic on the pointer. */
+/* Reads the operand numbered `index`, and returns whether it could. `address` is the context as a
+ * plain number, because the verifier forbids arithmetic on the pointer. */
 static __always_inline bool read_operand(u64 address, u32 index, u64 *value) {
     const u64 *regs = (const u64 *)address;
     struct xp_operand *operand = operands.lookup(&index);
@@ -69,12 +73,14 @@ static __always_inline bool read_operand(u64 address, u32 index, u64 *value) {
     return !bpf_probe_read_user(value, ((operand->size - 1) & 7) + 1, (void *)sum);
 }
 
+/* Returns the context as a plain number, which the verifier does not know to be a pointer. */
 static __always_inline u64 address_of(const u64 *regs) {
     u64 address = 0;
     bpf_probe_read_kernel(&address, sizeof(address), &regs);
     return address;
 }
 
+/* Writes the position of the current call's frame to `key`. */
 static __always_inline void locate_frame(const u64 *regs, u32 flags, struct frame_key *key) {
     key->stack = regs[REG_SP] - (flags & XP_SITE_URETPROBE ? RETURN_POP_BYTES : 0);
     if (!(flags & XP_SITE_GO))
@@ -111,6 +117,7 @@ static __always_inline void add_borrower(struct frame_key place) {
     }
 }
 
+/* Begins a call, unless the function has only looped back to its entry site. */
 static __always_inline void enter(const u64 *regs, struct xp_control *settings, u32 flags,
                                   struct frame_key *key, struct xp_record *begin) {
     struct frame frame = {.hits = begin->hits, .tid = begin->tid};
@@ -136,7 +143,8 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
         emit(settings, begin, sizeof(*begin));
 }
 
-/* A switch and an indirect tail call are the same instruction: only the destination differs. */
+/* Says whether an indirect jump stays inside its function. A switch and an indirect tail call are
+ * the same instruction: only the destination differs. */
 static __always_inline bool jumps_within(const u64 *regs, struct xp_site *site) {
     u64 target = 0;
     if (!site->operand_count || !read_operand(address_of(regs), site->first_operand, &target))
@@ -146,6 +154,7 @@ static __always_inline bool jumps_within(const u64 *regs, struct xp_site *site) 
            distance - site->part_start[1] < site->part_size[1];
 }
 
+/* Frees a frame whose call is over. */
 static __always_inline void release(struct frame_key *key, struct frame *frame) {
     if (frame->is_kept)
         frame->begin_ns = 0;
@@ -153,7 +162,9 @@ static __always_inline void release(struct frame_key *key, struct frame *frame) 
         frames.delete(key);
 }
 
-/* A call that was left by an exception leaves its frame behind. If its tail callee is then called
+/* Follows a direct tail call, at the jump and at the arrival in the callee.
+ *
+ * A call that was left by an exception leaves its frame behind. If its tail callee is then called
  * from the same place, as a virtual method's base is, the callee's return would end that frame. So
  * a frame survives an arrival at the callee only straight after its own jump there. */
 static __always_inline void hand_over(struct frame_key *key, bool is_arrival) {
@@ -195,10 +206,10 @@ static __always_inline bool leave(const u64 *regs, struct xp_control *settings, 
     return frame.borrows;
 }
 
-/* Does what a shared site means to each call that has borrowed it. Returns whether one ended. */
-static __always_inline bool serve_borrowers(const u64 *regs, struct xp_control *settings,
-                                            u64 shared_id, bool is_leaving, struct frame_key *key,
-                                            struct xp_record *end) {
+/* Handles a hit on a shared site for each call that borrows it. Returns whether one ended. */
+static __always_inline bool run_borrowers(const u64 *regs, struct xp_control *settings,
+                                          u64 shared_id, bool is_leaving, struct frame_key *key,
+                                          struct xp_record *end) {
     bool has_ended = false;
     key->slot = 0;
     struct borrowers *known = borrowers.lookup(key);
@@ -230,7 +241,7 @@ static void *(*xp_current_task)(void) = (void *)158;
  * has its number as a constant argument. Programs are not given a probe's arguments, but the
  * kernel notes in the task which probe it is running. */
 static __always_inline struct xp_site *inherited_site(struct xp_control *settings,
-                                                      struct xp_member *self) {
+                                                      struct xp_tracee *tracee) {
 #ifdef TASK_UPROBES
     /* The verifier knows these two types, and a load is much cheaper than a helper. */
     void *uprobes = *(void **)(xp_current_task() + TASK_UPROBES);
@@ -243,41 +254,45 @@ static __always_inline struct xp_site *inherited_site(struct xp_control *setting
         __sync_fetch_and_add(&settings->lost, 1);
         return NULL;
     }
-    if (!self->first_own_site || number < self->first_own_site)
+    if (!tracee->first_own_site || number < tracee->first_own_site)
         return sites.lookup(&number);
 #endif
     return NULL;
 }
 
-/* A vfork child shares its parent's memory, where perf-event uprobes fire for both. So the upper
+/* Returns the site that was hit, or NULL if the probe is not this process's.
+ *
+ * A vfork child shares its parent's memory, where perf-event uprobes fire for both. So the upper
  * half of the cookie says whose probe this is. An inherited probe has no cookie. */
 static __always_inline struct xp_site *site_of(void *context, struct xp_control *settings,
-                                               struct xp_member *self) {
+                                               struct xp_tracee *tracee) {
     u64 cookie = bpf_get_attach_cookie(context);
     u32 number = cookie;
     if (!cookie)
-        return inherited_site(settings, self);
-    return cookie >> 32 == self->pid ? sites.lookup(&number) : NULL;
+        return inherited_site(settings, tracee);
+    return cookie >> 32 == tracee->pid ? sites.lookup(&number) : NULL;
 }
 
-/* The site that was hit if the current thread is being recorded, with its ids in `record`. */
+/* Returns the site that was hit if the current thread is being recorded, and writes its ids to
+ * `record`. */
 static __always_inline struct xp_site *recorded_site(void *context, struct xp_control *settings,
                                                      struct xp_record *record) {
     if (settings->mode == XP_MODE_OFF)
         return NULL;
-    struct xp_member *self = member(settings, record);
-    if (!self)
+    struct xp_tracee *tracee = current_tracee(settings, record);
+    if (!tracee)
         return NULL;
     /* Finding an inherited site is slow, and calibration does not see it. So it is kept out of a
      * span that ends here. */
     if (!bpf_get_attach_cookie(context))
         record->ts_ns = bpf_ktime_get_ns();
-    struct xp_site *site = site_of(context, settings, self);
+    struct xp_site *site = site_of(context, settings, tracee);
     if (site)
         count_hit(record, site->cost_ns);
     return site;
 }
 
+/* Handles a hit on any site of a function. One site can have several roles. */
 int on_function(void *context) {
     struct xp_record record = {};
     struct xp_control *settings = current_settings();
@@ -303,7 +318,7 @@ int on_function(void *context) {
         has_borrower_ended = leave(context, settings, flags, &key, &record);
     if (flags & XP_SITE_SHARED)
         has_borrower_ended |=
-            serve_borrowers(context, settings, site->shared_id, is_leaving, &key, &record);
+            run_borrowers(context, settings, site->shared_id, is_leaving, &key, &record);
     /* The calls at one place on the stack all end together. */
     key.slot = 0;
     if (has_borrower_ended)
@@ -311,6 +326,7 @@ int on_function(void *context) {
     return 0;
 }
 
+/* Writes an instant with a USDT probe's arguments. */
 int on_usdt(void *context) {
     struct usdt_record record = {};
     struct xp_control *settings = current_settings();
@@ -339,8 +355,9 @@ int on_usdt(void *context) {
     return 0;
 }
 
-/* CPython's USDT probes gc__start and gc__done, as one span. The arguments that are written are the
- * generation, which waits in the frame's `return_address`, and the number collected. */
+/* Records CPython's USDT probes gc__start and gc__done as one span. It writes two arguments: the
+ * generation, which is kept meanwhile in the frame's `return_address`, and the number of objects
+ * collected. */
 int on_gc(void *context) {
     struct usdt_record record = {};
     struct xp_control *settings = current_settings();

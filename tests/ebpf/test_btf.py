@@ -1,4 +1,4 @@
-"""Offsets from a BTF file whose layout is known."""
+"""Offsets are read correctly from a BTF file whose layout is known."""
 
 import struct
 
@@ -11,6 +11,7 @@ INT, ARRAY, STRUCT, UNION, ENUM = 1, 3, 4, 5, 6
 
 
 def entry(kind, name="", count=0, size=0, rest=()):
+    """Returns the 32-bit words of one BTF type."""
     return [
         NAMES.index(b"\0%s\0" % name.encode()) + 1 if name else 0,
         kind << 24 | count,
@@ -20,11 +21,13 @@ def entry(kind, name="", count=0, size=0, rest=()):
 
 
 def member(name, inner, offset):
+    """Returns the words of a member that has the type id `inner`, at a byte offset."""
     return [entry(0, name)[0], inner, offset * 8]
 
 
 @pytest.fixture(params=[1, 10_000], ids=["a type at a time", "at once"])
 def kernel(request, tmp_path, monkeypatch):
+    """Makes a small BTF file stand in for the kernel's."""
     words = [
         *entry(INT, size=4, rest=[32]),
         *entry(ENUM, count=2, size=4, rest=[0, 0, 0, 1]),

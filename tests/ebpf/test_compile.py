@@ -1,4 +1,4 @@
-"""The eBPF programs compile for both architectures. Nothing is loaded, so root is not needed."""
+"""The eBPF programs compile for both architectures, which needs no root, and their maps work."""
 
 import pytest
 
@@ -9,6 +9,8 @@ from xprobe.collectors.ebpf.kernel.btf import (
     hold_layout,
     inheritance_layout,
 )
+from xprobe.collectors.ebpf.kernel.maps import Map
+from xprobe.collectors.ebpf.layout import xp
 from xprobe.errors import XprobeError
 
 SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c", "family.c"]
@@ -19,6 +21,7 @@ WITH_BTF |= {"COUNTS_HITS": 1}
 
 
 def compiler_errors(sources, definitions, machine):
+    """Returns the compiler's error, or an empty string if the sources compile."""
     try:
         compile_programs(sources, SIZES | definitions | {"RING_BYTES": 1 << 16}, machine).close()
     except XprobeError as error:
@@ -44,3 +47,16 @@ def test_programs_compile(machine, definitions):
 
 def test_a_compile_error_is_reported():
     assert "supports x86-64 and arm64" in compiler_errors([], {}, "vax")
+
+
+@pytest.mark.privileged
+def test_a_map_reports_missing_and_existing_keys():
+    """libbpf reports errors differently before and after 1.0."""
+    module = compile_programs([], SIZES | {"RING_BYTES": 1 << 16})
+    tracees, found = Map(load_bcc().lib.bpf_table_fd(module.module, b"tracees")), xp.tracee()
+    assert (tracees.read(7, found), tracees.delete(7)) == (False, False)
+    tracees.write(7, xp.tracee(pid=1237), must_be_new=True)
+    with pytest.raises(FileExistsError):
+        tracees.write(7, xp.tracee(pid=1), must_be_new=True)
+    assert (tracees.read(7, found), found.pid, tracees.delete(7)) == (True, 1237, True)
+    module.close()

@@ -1,4 +1,4 @@
-"""A part that the kernel or the compiler refuses costs only that part, and is said to."""
+"""A part that the kernel or the compiler refuses is left out with a warning; the rest records."""
 
 import errno
 import os
@@ -10,8 +10,7 @@ import pytest
 import spoiling
 
 from xprobe.collectors.ebpf import checks
-from xprobe.collectors.ebpf.kernel import bpf as kernel
-from xprobe.collectors.ebpf.kernel import failures, program
+from xprobe.collectors.ebpf.kernel import bpf, failures, program
 from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
@@ -26,9 +25,7 @@ CONTEXT = ["syscall:*", "sched:off_cpu", "sched:run_queue", "sched:page_fault", 
 @pytest.fixture
 def refuse(monkeypatch):
     """Has the verifier refuse the named programs."""
-    return lambda *names: monkeypatch.setattr(
-        kernel, "load_program", spoiling.spoiling_loader(names)
-    )
+    return lambda *names: monkeypatch.setattr(bpf, "load_program", spoiling.spoiling_loader(names))
 
 
 def left_out(*named):
@@ -38,7 +35,7 @@ def left_out(*named):
     session = EbpfSession(Request(process=Process(os.getpid()), selectors=selectors))
     try:
         session.arm()
-        notices = {each.selector: each.message for each in session.warnings()}
+        notices = {notice.selector: notice.message for notice in session.warnings()}
         return notices, sorted(probe.name for probe in session.probes())
     finally:
         session.close()
@@ -52,9 +49,9 @@ def test_a_recording_goes_on_without_the_context_that_is_refused(capture):
     result = xprobe("explain", *options, "--", *command, prefix=prefix).result()
     assert counts(result) == {"getppid": (37, 0, 0)}
     notices = {
-        each.get("selector"): each["message"]
-        for each in result["warnings"]
-        if "The verifier of Linux " + platform.release() in each["message"]
+        notice.get("selector"): notice["message"]
+        for notice in result["warnings"]
+        if "The verifier of Linux " + platform.release() in notice["message"]
     }
     assert notices.keys() == {None, "sched:off_cpu", "sched:run_queue", "python:gil"}
     assert notices[None].startswith("Syscalls do not name their files")

@@ -17,11 +17,12 @@ from xprobe.target.process.process import Process
 
 from support import counts, warning, xprobe
 
-COMPILERS = ["gcc"] + ["aarch64-linux-gnu-gcc"] * (platform.machine() != "aarch64")
+COMPILERS = ["gcc"] if platform.machine() == "aarch64" else ["gcc", "aarch64-linux-gnu-gcc"]
 WAYS = ["MREMAP", "MMAP", "MREMAP_BY_ADDRESS", "MMAP_BY_ADDRESS"]
 
 
 def is_refused(path, **variables):
+    """Says whether xprobe would refuse to launch this binary with these environment variables."""
     myself = Process(os.getpid())
     environment = {name.encode(): value.encode() for name, value in variables.items()}
     request = Request(process=myself, selectors=[], launched=True, environment=environment)
@@ -33,7 +34,9 @@ def is_refused(path, **variables):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("flags", ["-O2", "-O0", "-no-pie -fno-pie", "-static"])
+@pytest.mark.parametrize(
+    "flags", ["-O2", "-O0", pytest.param("-no-pie -fno-pie", marks=pytest.mark.slow), "-static"]
+)
 def test_each_way_of_remapping_is_foreseen(build, compiler, flags):
     refused = [
         way
@@ -43,14 +46,14 @@ def test_each_way_of_remapping_is_foreseen(build, compiler, flags):
     assert refused == WAYS
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86-64's ways to call")
 @pytest.mark.parametrize("flags", ["-fno-plt", "-fcf-protection -Wl,-z,ibtplt"])
-def test_other_ways_to_call_libc(build, flags):
-    assert is_refused(build("remapper.c", "-DWAY_MREMAP", *flags.split()))
+def test_other_ways_to_call_libc_on_x86_64(build, flags):
+    compiler = "gcc" if platform.machine() == "x86_64" else "x86_64-linux-gnu-gcc"
+    assert is_refused(build("remapper.c", "-DWAY_MREMAP", *flags.split(), compiler=compiler))
 
 
 def test_ordinary_binaries_are_not_refused(build):
-    paths = [each.path for each in mapped_images(Process(os.getpid())) if "/libc" in each.path]
+    paths = [image.path for image in mapped_images(Process(os.getpid())) if "/libc" in image.path]
     paths += [sys.executable, "/usr/bin/python3", build("simple.c", "-static")]
     assert [path for path in paths if is_refused(path)] == []
 

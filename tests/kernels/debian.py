@@ -31,7 +31,7 @@ def mirror():
 
 
 class Archive:
-    """One release of Debian, through an apt whose state is in `folder` and not the host's."""
+    """Downloads from one release of Debian, with an apt that keeps its state in `folder`."""
 
     def __init__(self, folder, suite, architecture):
         self._folder = folder
@@ -97,6 +97,7 @@ def _filling(folder, suite, architecture):
 
 
 def _extract_boot_files(package, folder):
+    """Copies the kernel, busybox and the modules for 9p out of a package."""
     command = ["dpkg-deb", "--fsys-tarfile", package]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE) as unpacker,

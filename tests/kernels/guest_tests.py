@@ -1,4 +1,4 @@
-"""The demo and every eBPF collector, for run.py to run on each kernel.
+"""Tests the demo and every kind of eBPF probe. run.py runs this file on each kernel.
 
 Under emulation xprobe takes most of a minute to start. So its commands run in this process, which
 imports it once, and each recording serves many tests.
@@ -18,7 +18,7 @@ CONTEXT = {"syscall:*", "sched:off_cpu", "sched:run_queue", "sched:page_fault", 
 
 
 class Recording:
-    """A launched command's result and capture, and the report that it wrote into `folder`."""
+    """Launches a command under xprobe, and holds the result, the capture and its own report."""
 
     def __init__(self, folder, options, command):
         self.folder, capture = folder, folder / "capture.jsonl"
@@ -28,26 +28,29 @@ class Recording:
         self.report = json.loads((folder / "report.json").read_text())
 
     def events(self, **fields):
-        return [each for each in self._records if fields.items() <= each.items()]
+        """Returns the records that have all these fields."""
+        return [record for record in self._records if fields.items() <= record.items()]
 
     def spans(self, **fields):
-        """Each span's end, with the time at which it began as `begin_ns`."""
-        found = [each for each in self.events(**fields) if "span_id" in each]
-        begins = {each["span_id"]: each["ts_ns"] for each in found if each["phase"] == "begin"}
-        ends = (each for each in found if each["phase"] == "end")
-        return [each | {"begin_ns": begins.get(each["span_id"], 0)} for each in ends]
+        """Returns each matching span's end, with the time at which it began as `begin_ns`."""
+        found = [event for event in self.events(**fields) if "span_id" in event]
+        begins = {event["span_id"]: event["ts_ns"] for event in found if event["phase"] == "begin"}
+        ends = (event for event in found if event["phase"] == "end")
+        return [end | {"begin_ns": begins.get(end["span_id"], 0)} for end in ends]
 
     def during_last(self, function, **fields):
+        """Returns the matching spans that began in the last call of `function`, on its thread."""
         call = self.spans(kind="function", name=function)[-1]
         return [
-            each
-            for each in self.spans(tid=call["tid"], **fields)
-            if call["begin_ns"] <= each["begin_ns"] <= call["ts_ns"]
+            span
+            for span in self.spans(tid=call["tid"], **fields)
+            if call["begin_ns"] <= span["begin_ns"] <= call["ts_ns"]
         ]
 
 
 @pytest.fixture(scope="module")
 def tour(build, tmp_path_factory):
+    """Records tour.c under `explain`, with a selector of each kind."""
     folder = tmp_path_factory.mktemp("tour")
     selectors = [f"uprobe:tour:{name}" for name in ("leaf", "caller", "touch_pages", "nap")]
     selectors += ["usdt:tour:tour:stop", "syscall:getppid"]
@@ -57,7 +60,7 @@ def tour(build, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def python_tour(tmp_path_factory):
-    """Debian's Python has the USDT probes by which eBPF times collections."""
+    """Records tour.py in Debian's Python, which has the USDT probes that time collections."""
     command = ["/usr/bin/python3", "-S", TARGETS / "tour.py"]
     folder = tmp_path_factory.mktemp("python")
     return Recording(folder, ["measure", *selecting("python:gil", "python:gc")], command)
@@ -65,39 +68,39 @@ def python_tour(tmp_path_factory):
 
 def test_explain_has_all_its_context(tour):
     assert {*tour.header["context"]} >= CONTEXT
-    assert not [each for each in tour.result["warnings"] if "eBPF" in each["message"]]
+    assert not [notice for notice in tour.result["warnings"] if "eBPF" in notice["message"]]
     (longest, _) = by_name(tour.result)["nap"]["slowest"]
-    assert any("clock_nanosleep" in each["what"] for each in longest["details"])
+    assert any("clock_nanosleep" in detail["what"] for detail in longest["details"])
 
 
 def test_functions_by_exit_sites(tour):
-    probes = {each["name"]: each for each in tour.header["probes"]}
+    probes = {probe["name"]: probe for probe in tour.header["probes"]}
     assert probes["caller"]["returns"] == "exit_sites"
     assert counts(tour.result)["caller"] == (419, 0, 0)
 
 
 def test_children_by_fork_and_by_exec(tour):
-    by_process = Counter(each["pid"] for each in tour.spans(kind="function", name="leaf"))
+    by_process = Counter(span["pid"] for span in tour.spans(kind="function", name="leaf"))
     assert [*by_process.values()] == [1237, 101, 53]
     assert counts(tour.result)["leaf"] == (1237 + 101 + 53, 0, 0)
 
 
 def test_usdt(tour):
-    fired = [each["attrs"]["args"] for each in tour.events(kind="usdt", phase="instant")]
+    fired = [event["attrs"]["args"] for event in tour.events(kind="usdt", phase="instant")]
     assert fired == [[index, -index] for index in range(419)]
 
 
 def test_syscalls_and_their_files(tour):
     assert counts(tour.result)["getppid"] == (419, 0, 0)
     written = {"ret": 1 << 20, "file": str(tour.folder / "data"), "peer": None}
-    assert [each["attrs"] for each in tour.spans(name="write")].count(written) == 1
+    assert [span["attrs"] for span in tour.spans(name="write")].count(written) == 1
 
 
 def test_tracepoints(tour, build):
     def fields(name):
-        return [each["attrs"]["fields"] for each in tour.events(name=name, phase="instant")]
+        return [event["attrs"]["fields"] for event in tour.events(name=name, phase="instant")]
 
-    assert [each["newcomm"] for each in fields("task_rename")].count("renamed") == 11
+    assert [rename["newcomm"] for rename in fields("task_rename")].count("renamed") == 11
     assert fields("sched_process_exec")[-1]["filename"] == str(build("tour.c"))
 
 
@@ -106,9 +109,9 @@ def test_page_faults(tour):
 
 
 def test_scheduling(tour):
-    absences = tour.during_last("nap", name="off_cpu")
-    assert sum(each["attrs"]["asleep"] for each in absences) == tour.report["sleeps"]
-    assert len(tour.during_last("nap", name="run_queue")) == len(absences) > 0
+    off_cpu = tour.during_last("nap", name="off_cpu")
+    assert sum(span["attrs"]["asleep"] for span in off_cpu) == tour.report["sleeps"]
+    assert len(tour.during_last("nap", name="run_queue")) == len(off_cpu) > 0
 
 
 def test_aggregate_and_uretprobes(build, tmp_path):
@@ -127,7 +130,7 @@ def test_waits_for_the_gil(python_tour):
     recording, facts = python_tour, python_tour.report
     waits = recording.spans(kind="gil", tid=facts["waiter"])
     holders = [
-        [each["attrs"]["holder"] for each in waits if each["begin_ns"] <= moment <= each["ts_ns"]]
+        [wait["attrs"]["holder"] for wait in waits if wait["begin_ns"] <= moment <= wait["ts_ns"]]
         for moment in facts["moments"]
     ]
     assert holders == [[recording.header["pid"]]] * 7
@@ -135,7 +138,7 @@ def test_waits_for_the_gil(python_tour):
 
 def test_collections(python_tour):
     recording, facts = python_tour, python_tour.report
-    found = [each["attrs"] for each in recording.spans(kind="gc") if each["ts_ns"] > facts["began"]]
+    found = [span["attrs"] for span in recording.spans(kind="gc") if span["ts_ns"] > facts["began"]]
     assert found == [
         {"generation": generation, "collected": collected}
         for generation, collected in enumerate(facts["collected"])
@@ -143,12 +146,14 @@ def test_collections(python_tour):
 
 
 def test_the_demo_finds_the_sleep():
-    """It comes after the others, as its busy server would slow their imports."""
+    """This test comes after the others, as the demo's busy server would slow their imports."""
     result = in_this_process(["demo", "--json"]).result()
     assert by_name(result).keys() == {"handle_request", "parse_request", "look_up"}
-    assert not [each for each in result["warnings"] if "Linux" in each["message"]]
+    assert not [notice for notice in result["warnings"] if "Linux" in notice["message"]]
     slowest = by_name(result)["handle_request"]["slowest"]
-    assert all(sum(each["breakdown_ns"].values()) == each["latency_ns"] for each in slowest)
+    assert all(
+        sum(instance["breakdown_ns"].values()) == instance["latency_ns"] for instance in slowest
+    )
     assert "clock_nanosleep" in str(by_name(result)["look_up"]["verdict"])
 
 

@@ -26,6 +26,8 @@ HOST = platform.machine()
 
 
 class Machine(NamedTuple):
+    """Holds Debian's name for an architecture, and QEMU's settings for it."""
+
     architecture: str
     board: str
     cpu: str
@@ -65,6 +67,7 @@ def modules_in_order(folder, names):
 
 
 def write_initrd(kernel, path):
+    """Writes an initrd with `init`, busybox, and the modules that mount the host's files."""
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         for program in (HERE / "init", kernel / "busybox"):
@@ -73,12 +76,13 @@ def write_initrd(kernel, path):
         modules = modules_in_order(kernel, ["virtio_pci", "9pnet_virtio", "9p"])
         for index, module in enumerate(modules):
             shutil.copyfile(module, root / f"modules/{index:02}-{module.name}")
-        names = "\n".join(sorted(str(each.relative_to(root)) for each in root.rglob("*")))
+        names = "\n".join(sorted(str(file.relative_to(root)) for file in root.rglob("*")))
         command = ["cpio", "--create", "--format=newc", "--quiet"]
         path.write_bytes(subprocess.check_output(command, input=names.encode(), cwd=root))
 
 
 def guest_environment(bcc):
+    """Returns the guest's environment. `bcc` is the folder of another bcc to use, if any."""
     environment = {name: value for name, value in os.environ.items() if name.startswith("XPROBE_")}
     environment |= {
         "PATH": f"{sys.prefix}/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -96,6 +100,7 @@ def guest_environment(bcc):
 
 
 def write_job(job, command, environment, cache):
+    """Writes the files from which `init` learns what to run, and which folders it needs."""
     lines = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
     lines += [f"cd {shlex.quote(str(ROOT))}", 'echo "kernels: Linux $(uname -rm) is up"', command]
     (job / "command").write_text("\n".join(lines) + "\n")
@@ -126,7 +131,7 @@ def qemu_command(kernel, job, options):
 
 
 def run_in_guest(kernel, command, environment, options):
-    """Returns whether `command` succeeded."""
+    """Boots a kernel, runs `command` in it, and returns whether that succeeded."""
     with tempfile.TemporaryDirectory(prefix="xprobe-guest-") as scratch:
         job = Path(scratch)
         write_initrd(kernel, job / "initrd")

@@ -1,4 +1,9 @@
-"""Functions, USDT probes, syscalls, tracepoints and waits for the GIL, through eBPF."""
+"""Records functions, USDT probes, syscalls, tracepoints, scheduling and GIL waits with eBPF.
+
+`probes/` turns selectors into probe points, which `resolution` numbers. `kernel/` compiles and
+attaches the programs of native/bpf, `processes/` keeps uprobes in each recorded process, and
+`drain` turns the kernel's records into events. `session` runs them in order.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +17,10 @@ _SCHED = ("sched:off_cpu", "sched:run_queue", "sched:page_fault")
 
 
 class EbpfCollector(Collector):
-    """Each method imports what it needs: every command that records loads every collector."""
+    """Registers the eBPF collector.
+
+    Each method imports what it needs, because every command that records loads every collector.
+    """
 
     def claims(self, selector: Selector) -> bool:
         return selector.kind in KERNEL_KINDS
@@ -33,13 +41,12 @@ class EbpfCollector(Collector):
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
         from xprobe.collectors.ebpf.catalog import catalog
 
-        named = ((text, text.removeprefix("sched:")) for text in _SCHED)
-        sched = (
-            Listing(selector=text, kind="sched", name=name)
-            for text, name in named
-            if pattern.matches(text) or pattern.matches(name)
-        )
-        return [*catalog(process, pattern), *sched]
+        listings = list(catalog(process, pattern))
+        for text in _SCHED:
+            name = text.removeprefix("sched:")
+            if pattern.matches(text) or pattern.matches(name):
+                listings.append(Listing(selector=text, kind="sched", name=name))
+        return listings
 
     def overview(self) -> Sequence[str]:
         return ["syscall:*", *_SCHED]
@@ -47,7 +54,10 @@ class EbpfCollector(Collector):
     def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
         from xprobe.target.runtimes.python import find_interpreter
 
-        return [*self.overview(), *["python:gil"] * bool(not process or find_interpreter(process))]
+        selectors = list(self.overview())
+        if not process or find_interpreter(process):
+            selectors.append("python:gil")
+        return selectors
 
     def can_stand_in(self, selector: Selector) -> bool:
         return selector.kind in ("gpu_api", "gc")

@@ -1,4 +1,4 @@
-"""The selectors that `xprobe list` prints for this collector."""
+"""Lists the selectors that `xprobe list` prints for this collector."""
 
 import os
 from collections import Counter
@@ -22,7 +22,11 @@ _HEADS: tuple[str, ...] = ("uprobe", "usdt", "syscall", "tracepoint")
 
 
 def catalog(process: Process, pattern: Pattern) -> Iterator[Listing | Notice]:
-    """A pattern that starts as a selector does is matched field by field; any other, by name."""
+    """Yields the selectors that match, and a notice for each thing that cannot be read.
+
+    A pattern that starts as a selector does is matched field by field. Any other is matched against
+    names alone.
+    """
     head, _, rest = pattern.text.partition(":")
     heads, binary = _HEADS, Pattern("*")
     if head in _HEADS and not rest.startswith(":"):
@@ -46,6 +50,7 @@ def catalog(process: Process, pattern: Pattern) -> Iterator[Listing | Notice]:
 def _in_images(
     process: Process, heads: tuple[str, ...], wanted: Pattern, pattern: Pattern
 ) -> Iterator[Listing | Notice]:
+    """Yields the matching functions and USDT probes of the mapped files that `wanted` names."""
     images = mapped_images(process)
     file_names = Counter(os.path.basename(image.label) for image in images)
     for image in images:
@@ -66,20 +71,24 @@ def _in_images(
 
 
 def _functions(binary: Binary, field: str, pattern: Pattern) -> Iterator[Listing]:
+    """Yields a selector for each matching function, and one for each of its overloads."""
     signatures: dict[str, set[str]] = {}
     for symbol in binary.symbols.functions(spelled_words(pattern.text)):
         name = symbol.name
         if name.is_whole and (pattern.matches(name.qualified) or name.symbol == pattern.text):
             signatures.setdefault(name.qualified, set()).add(name.signature)
     for qualified, overloads in sorted(signatures.items()):
-        choices = [f"symbol={each}" for each in sorted(overloads)] if len(overloads) > 1 else []
-        for choice in [quote(qualified), *choices]:
+        choices = [quote(qualified)]
+        if len(overloads) > 1:
+            choices += [f"symbol={signature}" for signature in sorted(overloads)]
+        for choice in choices:
             yield Listing(selector=f"uprobe:{field}:{choice}", kind="function", name=qualified)
 
 
 def _scoped(
     prefix: str, kind: str, names: list[tuple[str, str]], pattern: Pattern
 ) -> Iterator[Listing]:
+    """Yields a selector for each matching (scope, name): a USDT probe or a tracepoint."""
     for scope, name in names:
         if pattern.matches(name) or pattern.matches(f"{scope}:{name}"):
             yield Listing(selector=f"{prefix}:{quote(scope)}:{quote(name)}", kind=kind, name=name)

@@ -1,4 +1,4 @@
-"""What `xprobe doctor` says about eBPF. Each check tries the thing, on xprobe's own process."""
+"""Runs the eBPF checks of `xprobe doctor`. Each tries its feature on xprobe's own process."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xprobe.collectors.ebpf import EbpfCollector
 from xprobe.collectors.ebpf.drain import library
-from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel import bpf
 from xprobe.collectors.ebpf.kernel.bcc_loader import bcc_version, load_bcc
 from xprobe.collectors.ebpf.session import EbpfSession
 from xprobe.collectors.protocol import Check, Request
@@ -26,6 +26,7 @@ _FUNCTION = f"uprobe:{DRAIN_LIBRARY}:xp_empty_emulated_uretprobe"
 
 
 def checks(process: Process | None) -> Iterator[Check]:
+    """Yields the checks of this host, and then those of `process`, if one is given."""
     yield _attempt("ebpf.bcc", _bcc)
     yield _attempt("ebpf.permission", _permission)
     yield _attempt("ebpf.uprobes", _uprobes)
@@ -39,6 +40,7 @@ def checks(process: Process | None) -> Iterator[Check]:
 
 
 def _attempt(name: str, trial: Callable[[], str]) -> Check:
+    """Runs a trial, which returns the check's detail or raises."""
     return attempted_check(name, blamed_on("ebpf")(trial))
 
 
@@ -47,18 +49,19 @@ def _bcc() -> str:
 
 
 def _permission() -> str:
-    kernel.require_bpf()
+    bpf.require_bpf()
     return "eBPF tracing programs load"
 
 
 def _uprobes() -> str:
     library()
     outcome = _armed(_FUNCTION)
-    backend = "uprobe_multi links" if kernel.uses_uprobe_multi() else "perf events"
+    backend = "uprobe_multi links" if bpf.uses_uprobe_multi() else "perf events"
     return f"functions and USDT, through {backend}: {outcome}"
 
 
 def _armed(*texts: str) -> str:
+    """Arms these selectors on xprobe itself, and describes the outcome."""
     selectors = [*map(parse_selector, texts)]
     request = Request(
         process=Process(os.getpid()), selectors=selectors, aggregate=True, children=True
@@ -70,7 +73,7 @@ def _armed(*texts: str) -> str:
 
 
 def _explain() -> Check:
-    """Arms what `xprobe explain` does for a function, with a ring of the usual size."""
+    """Arms what `xprobe explain` would for a function, with a ring of the usual size."""
     name, myself = "ebpf.explain", Process(os.getpid())
     try:
         with blamed_on("ebpf"):
@@ -79,11 +82,13 @@ def _explain() -> Check:
             context = [replace(parse_selector(text), is_context=True) for text in texts]
             request = Request(process=myself, selectors=[parse_selector(_FUNCTION), *context])
             with _session(request) as session:
-                lacking = [each for each in session.warnings() if each.code == NoticeCode.LEFT_OUT]
+                lacking = [
+                    notice for notice in session.warnings() if notice.code == NoticeCode.LEFT_OUT
+                ]
     except XprobeError as error:
         return failed_check(name, error)
     if lacking:
-        parts = listing([each.selector or "file names" for each in lacking])
+        parts = listing([notice.selector or "file names" for notice in lacking])
         detail = f"explain runs without {parts}"
         return Check(name=name, status="restricted", detail=detail, hint=lacking[0].message)
     detail = f"its context loads: {', '.join(texts)}, and file names"
@@ -101,6 +106,7 @@ def _session(request: Request) -> Iterator[EbpfSession]:
 
 
 def _images(process: Process) -> str:
+    """Reads each file that the process has mapped, and describes the outcome."""
     images = mapped_images(process)
     deleted = [image.label for image in images if image.deleted]
     for image in images:
@@ -114,6 +120,7 @@ def _images(process: Process) -> str:
 
 
 def _seccomp(process: Process) -> Check:
+    """Says whether a seccomp filter keeps uretprobes out of the process."""
     if not process.has_seccomp_filter():
         return Check(name="target.uretprobe", status="available", detail="no seccomp filter")
     return Check(

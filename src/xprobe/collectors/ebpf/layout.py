@@ -1,4 +1,4 @@
-"""The structures and constants of the eBPF programs and their drain."""
+"""Loads what native/bpf/records.h and the drain define: constants as `XP`, structs as `xp`."""
 
 from xprobe.native import read_layout
 

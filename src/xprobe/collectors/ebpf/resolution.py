@@ -1,20 +1,24 @@
-"""What the selectors of an eBPF recording have resolved to: its points, each with a slot."""
+"""Resolves the selectors of an eBPF recording to probe points, and gives each point a slot.
+
+A slot is the number by which the eBPF programs know a point: its index in their maps.
+"""
 
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from xprobe.collectors.ebpf.kernel.program import Capacity, Program, too_many_probes
+from xprobe.collectors.ebpf.kernel.program import Capacity, Program
+from xprobe.collectors.ebpf.kernel.site_table import too_many_probes
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes import calibration
-from xprobe.collectors.ebpf.probes.cuda_calls import present_as_call
+from xprobe.collectors.ebpf.probes.cuda_calls import label_cuda_call
 from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.probes.points import Point, wants
-from xprobe.collectors.ebpf.probes.python import Gil, gc_points, runs_python
+from xprobe.collectors.ebpf.probes.python import GilLocator, gc_points, runs_python
 from xprobe.collectors.ebpf.probes.sched import sched_points
 from xprobe.collectors.ebpf.probes.syscalls import syscall_points
 from xprobe.collectors.ebpf.probes.tracepoints import tracepoint_points
-from xprobe.collectors.ebpf.processes.attachments import refused
+from xprobe.collectors.ebpf.processes.attachments import attach_error
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
@@ -23,22 +27,27 @@ from xprobe.selectors import Selector
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import require_interpreter
 
-# About half a second of one thread's events at the highest rate that each can reach.
+# Each ring holds about half a second of one thread's events, at their highest rate.
 _UPROBE_RING_BYTES, _KERNEL_RING_BYTES = 32 << 20, 128 << 20
-# Room for binaries that are loaded later.
+# The maps keep this much room for binaries that are loaded later.
 _SPARE_SLOTS, _SPARE_SITES = 4096, 32768
-# The kinds whose events are written with the totals of hits as they were at the time.
+# Events of these kinds carry their thread's running totals of probe hits.
 _KINDS_WITH_HITS = ("function", "gpu_api", "usdt", "syscall", "tracepoint")
 
 
 class Resolution:
+    """Holds a recording's points by slot, and the warnings about them.
+
+    Points are added as binaries are loaded, and removed if the kernel refuses them.
+    """
+
     def __init__(self, request: Request) -> None:
         self._request = request
-        # Those that have not been left out.
+        # The selectors that have not been left out.
         self.selectors = list(request.selectors)
         self.warnings: list[Notice] = []
         self.points: dict[int, Point] = {}
-        # By `Point.cost_class`, once they have been measured.
+        # The cost of a hit by its cost class, once calibration has measured it.
         self.costs: dict[str, int] = {}
         self._next_slot: int = XP.FIXED_SLOTS
         self._interpreters: set[tuple[int, int]] = set()
@@ -48,14 +57,15 @@ class Resolution:
         self._add(self.images.first_points())
         self._add(self.new_gc_points(request.process))
         self._add(sched_points(self.of_kind("sched")))
-        self.gil: Gil | None = None
+        self.gil: GilLocator | None = None
         if waits := self.of_kind("gil"):
-            with self.if_optional(waits):
-                self.gil = Gil(request, waits)
+            with self.leave_out_on_error(waits):
+                self.gil = GilLocator(request, waits)
                 self._add([self.gil.point])
 
     @property
     def uprobes(self) -> list[Selector]:
+        """Returns the selectors that need uprobes in each process."""
         return self.of_kind("function", "usdt", "gc")
 
     def kinds(self) -> set[str]:
@@ -65,12 +75,13 @@ class Resolution:
         return [selector for selector in self.selectors if selector.kind in kinds]
 
     def selectors_of(self, *slots: int) -> list[Selector]:
-        """The selectors that want any of these slots."""
+        """Returns the selectors that resolved to any of these slots."""
         points = [self.points[slot] for slot in slots if slot in self.points]
-        return list(dict.fromkeys(each for point in points for each in point.selectors))
+        return list(dict.fromkeys(selector for point in points for selector in point.selectors))
 
     def probes(self) -> list[Probe]:
-        # A syscall glob stands once, not once for each of hundreds of names.
+        """Returns the probes to list in the capture's header."""
+        # A syscall glob is listed once, not once for each of hundreds of names.
         syscalls = [
             Probe(
                 kind="syscall",
@@ -82,20 +93,27 @@ class Resolution:
             )
             for selector in self.of_kind("syscall")
         ]
-        return syscalls + [p.probe for p in self.points.values() if p.probe.kind != "syscall"]
+        probes = (point.probe for point in self.points.values())
+        return syscalls + [probe for probe in probes if probe.kind != "syscall"]
 
     def failure(self) -> XprobeError | None:
-        needs_gil = not all(each.is_context for each in self.of_kind("gil"))
-        otherwise = self.gil.failure if self.gil and needs_gil else None
-        return next(map(self.images.failure, self.images.unresolved()), otherwise)
+        """Returns the error for the first selector that has never resolved, if there is one."""
+        if unresolved := self.images.unresolved():
+            return self.images.failure(unresolved[0])
+        needs_gil = not all(selector.is_context for selector in self.of_kind("gil"))
+        return self.gil.failure if self.gil and needs_gil else None
 
     def capacity(self) -> Capacity:
+        """Returns map sizes that fit the present points, with room for more."""
         request = self._request
-        is_kernel = self.of_kind("syscall", "tracepoint", "sched")
-        usual = _KERNEL_RING_BYTES if is_kernel else _UPROBE_RING_BYTES
-        ring_bytes = max(
-            request.buffer_bytes or (1 << 20 if request.aggregate else usual), mmap.PAGESIZE
-        )
+        if request.buffer_bytes:
+            ring_bytes = max(request.buffer_bytes, mmap.PAGESIZE)
+        elif request.aggregate:
+            ring_bytes = 1 << 20
+        elif self.of_kind("syscall", "tracepoint", "sched"):
+            ring_bytes = _KERNEL_RING_BYTES
+        else:
+            ring_bytes = _UPROBE_RING_BYTES
         sites = [site for point in self.points.values() for site in point.sites]
         return Capacity(
             ring_bytes=1 << (ring_bytes - 1).bit_length(),
@@ -103,13 +121,14 @@ class Resolution:
             sites=len(sites) + _SPARE_SITES + calibration.SITES,
             operands=sum(len(site.operands) for site in sites) + _SPARE_SITES,
             roles=sum(len(site.borrowers) for site in sites) + _SPARE_SITES,
-            # Syscalls never nest, and they come too fast to count hits in for nothing.
+            # Counting hits has a cost, and syscalls alone do not need it: they never nest.
             counts_hits=bool(self.uprobes or request.counted),
             histograms=request.aggregate,
             names_files=any(point.names_file for point in self.points.values()),
         )
 
     def new_gc_points(self, process: Process) -> list[Point]:
+        """Returns the points for python:gc in this process's interpreter, unless it has them."""
         if not (selectors := self.of_kind("gc")):
             return []
         if not runs_python(process) and len(self._request.processes) > 1:
@@ -122,12 +141,14 @@ class Resolution:
         return points
 
     def add_late(self, program: Program, points: list[Point]) -> None:
+        """Gives slots to points that were found after compiling, and enables them."""
         if self._next_slot + len(points) > program.capacity.slots - calibration.SLOTS:
             raise too_many_probes()
         self._add(points)
         self.enable(program, points)
 
     def enable(self, program: Program, points: list[Point]) -> None:
+        """Turns the points on in the kernel, notes their costs, and attaches any tracepoints."""
         for point in points:
             program.wants[point.slot] = point.wants
             point.probe.probe_cost_ns = self.costs.get(point.cost_class or "")
@@ -140,32 +161,38 @@ class Resolution:
                 if point.tracepoint_id is not None:
                     program.attach_tracepoint(point)
             except OSError as refusal:
-                if not all(each.name.is_glob for each in point.selectors):
-                    raise refused([point], refusal) from None
-                self.give_up(point, refused([point], refusal))
+                if not all(selector.name.is_glob for selector in point.selectors):
+                    raise attach_error([point], refusal) from None
+                self.drop_point(point, attach_error([point], refusal))
 
-    def give_up(self, point: Point, why: XprobeError) -> None:
+    def drop_point(self, point: Point, why: XprobeError) -> None:
+        """Removes a point that the kernel refused, with a warning."""
         self.warn(Notice.of(why))
         self.points.pop(point.slot, None)
 
     def warn(self, notice: Notice) -> None:
+        """Adds a warning, unless it has been given already."""
         if notice not in self.warnings:
             self.warnings.append(notice)
 
     @contextmanager
-    def if_optional(self, selectors: Sequence[Selector]) -> Iterator[None]:
-        """The overview and context go on without what fails here."""
-        is_overview = self._request.is_overview
+    def leave_out_on_error(self, selectors: Sequence[Selector]) -> Iterator[None]:
+        """Leaves `selectors` out, with a warning, if the block fails and they are optional.
+
+        Optional selectors are those of the overview and of context. For others, the error is
+        raised.
+        """
         try:
             yield
         except XprobeError as error:
-            if error.is_target_gone or not (is_overview or all(s.is_context for s in selectors)):
+            is_context = all(selector.is_context for selector in selectors)
+            if error.is_target_gone or not (self._request.is_overview or is_context):
                 raise
             self._leave_out(selectors, error)
 
     @contextmanager
-    def file_names_if_possible(self) -> Iterator[None]:
-        """Syscalls go on without the names of their files if this fails."""
+    def leave_out_file_names_on_error(self) -> Iterator[None]:
+        """Records syscalls without their file names, with a warning, if the block fails."""
         try:
             yield
         except XprobeError as error:
@@ -177,29 +204,31 @@ class Resolution:
                 point.names_file = False
 
     def _mean_cost(self, classes: Sequence[str]) -> int | None:
-        costs = [self.costs[each] for each in classes if each in self.costs]
+        costs = [self.costs[name] for name in classes if name in self.costs]
         return sum(costs) // len(costs) if costs else None
 
     def _leaves_out_events(self, selectors: list[Selector]) -> bool:
-        """Whether some begins or ends of these selectors' spans are not written."""
+        """Says whether some begins or ends of these selectors' spans are not written."""
         is_filtered = self._request.min_duration_ns or self._request.aggregate
         return bool(is_filtered) or wants(selectors) != XP.WANT_BEGIN | XP.WANT_END
 
     def _leave_out(self, selectors: Sequence[Selector], why: XprobeError) -> None:
-        self.selectors = [each for each in self.selectors if each not in selectors]
+        """Removes selectors, and the points that only they need. Raises if none would remain."""
+        self.selectors = [kept for kept in self.selectors if kept not in selectors]
         if not self.selectors:
             raise why
         for selector in selectors:
             self.warn(Notice.left_out(why, self._request.is_overview, selector.text))
         for slot, point in list(self.points.items()):
-            if all(each in selectors for each in point.selectors):
+            if all(user in selectors for user in point.selectors):
                 del self.points[slot]
         if not self.of_kind("gil"):
             self.gil = None
 
     def _add(self, points: Sequence[Point]) -> None:
+        """Adds points, and gives the next free slot to each that has no fixed one."""
         for point in points:
-            present_as_call(point)
+            label_cuda_call(point)
             if point.slot < 0:
                 point.slot, point.probe.id = self._next_slot, self._next_slot - XP.FIXED_SLOTS
                 self._next_slot += 1

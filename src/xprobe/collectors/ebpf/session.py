@@ -1,4 +1,4 @@
-"""One eBPF recording, from resolved selectors to the last drained event."""
+"""Runs one eBPF recording, from resolving its selectors to draining its last event."""
 
 import mmap
 from collections.abc import Sequence
@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 
 from xprobe.collectors.ebpf.drain import Drain, phase_of
-from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel import bpf
 from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
 from xprobe.collectors.ebpf.kernel.program import Capacity, Program
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes import calibration
 from xprobe.collectors.ebpf.probes.cuda_calls import as_function
 from xprobe.collectors.ebpf.probes.points import Point
-from xprobe.collectors.ebpf.processes.processes import Processes
+from xprobe.collectors.ebpf.processes.tracker import ProcessTracker
 from xprobe.collectors.ebpf.resolution import Resolution
-from xprobe.collectors.ebpf.tallies import explain_silence, summarise
+from xprobe.collectors.ebpf.summaries import explain_missing_events, has_fired, summarise
 from xprobe.collectors.protocol import Birth, Request, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
@@ -26,15 +26,19 @@ from xprobe.target.process.process import Process
 
 
 class EbpfSession(Session):
+    """Resolves the selectors when it is made, and touches the kernel only from `arm` on."""
+
     def __init__(self, request: Request) -> None:
-        selectors, counted = list(map(as_function, request.selectors)), request.counted
         self._request = request = replace(
-            request, selectors=selectors, counted=counted and as_function(counted)
+            request,
+            selectors=[as_function(selector) for selector in request.selectors],
+            counted=as_function(request.counted) if request.counted else None,
         )
         self._resolution = Resolution(request)
         self._program: Program | None = None
         self._drain: Drain | None = None
-        self._processes: Processes | None = None
+        self._processes: ProcessTracker | None = None
+        # The kernel's totals, as far as they have been passed on to the sink.
         self._lost = self._spans = 0
         self._mode: int = XP.MODE_OFF
 
@@ -57,12 +61,16 @@ class EbpfSession(Session):
 
     def arm(self) -> None:
         request, resolution = self._request, self._resolution
-        kernel.require_bpf()
+        bpf.require_bpf()
         load_bcc()
         program = self._program = self._compile()
         capacity = program.capacity
-        mode = XP.MODE_FILTER if request.min_duration_ns else XP.MODE_EVENTS
-        mode = XP.MODE_AGGREGATE if request.aggregate else mode
+        if request.aggregate:
+            mode = XP.MODE_AGGREGATE
+        elif request.min_duration_ns:
+            mode = XP.MODE_FILTER
+        else:
+            mode = XP.MODE_EVENTS
         bare_getpid_ns = calibration.getpid_ns()
         self._attach_to_kernel(program)
         resolution.costs = calibration.calibrate(
@@ -71,19 +79,19 @@ class EbpfSession(Session):
         program.set_costs(resolution.costs)
         ring = program.map_fd("ring"), capacity.ring_bytes
         self._drain = Drain(*ring, capacity.slots, resolution.points, self._counts)
-        program.members.aim_at(request.process)
+        program.tracees.reset_to(request.process)
         if request.children:
             program.follow_children()
         program.control.min_duration_ns = request.min_duration_ns or 0
         program.control.span_limit = request.span_limit or 0
         resolution.enable(program, list(resolution.points.values()))
-        self._processes = Processes(program, resolution, request)
+        self._processes = ProcessTracker(program, resolution, request)
         self._processes.arm()
-        # Until now the probes have ignored everything, so they all start at one moment.
+        # The probes ignore every hit until the mode is set, so they all start at once.
         program.control.mode = self._mode = mode
 
     def load_all_programs(self) -> None:
-        """For `doctor`: also loads the programs that other recordings of these kinds use."""
+        """Loads the programs that only other recordings of these kinds use, for `doctor`."""
         assert self._program
         self._program.load_all()
 
@@ -114,7 +122,7 @@ class EbpfSession(Session):
         if had_room and (lost := control.lost) > self._lost:
             sink.lost(lost - self._lost)
             self._lost = lost
-        self._processes.serve()
+        self._processes.handle_notifications()
         if control.span_limit:
             spans, self._spans = self._spans, control.spans
             sink.emit_lines(b"", 0, self._spans - spans, new_shape=False)
@@ -145,13 +153,13 @@ class EbpfSession(Session):
         self._drain = self._program = self._processes = None
 
     def wakeup_fd(self) -> int | None:
-        return self._program.news.urgent.fileno() if self._program else None
+        return self._program.notifications.urgent.fileno() if self._program else None
 
     def needs_main_thread(self) -> bool:
         return bool(self._processes and self._processes.has_only_links())
 
     def held_ns(self) -> int:
-        return self._processes.held.command_ns if self._processes else 0
+        return self._processes.hold_times.command_ns if self._processes else 0
 
     def births(self) -> dict[int, Birth]:
         assert self._processes
@@ -170,17 +178,22 @@ class EbpfSession(Session):
         self._processes.images_changed(process)
 
     def silences(self) -> Sequence[Notice]:
-        named = {each.text: each for each in self._resolution.selectors if not each.is_context}
-        return [
-            notice
-            for selector in named.values()
-            if not (self._request.is_overview and selector.kind == "sched")
-            for notice in explain_silence(
-                selector,
-                [pair for pair in self._tallied if selector in pair[0].selectors],
-                self._resolution.images.never_loaded(selector),
-            )
-        ]
+        resolution = self._resolution
+        named = {
+            selector.text: selector for selector in resolution.selectors if not selector.is_context
+        }
+        notices = []
+        for selector in named.values():
+            if self._request.is_overview and selector.kind == "sched":
+                continue
+            summaries = {
+                point: summary
+                for point, summary in self._summaries.items()
+                if selector in point.selectors
+            }
+            never_loaded = resolution.images.never_loaded(selector)
+            notices += explain_missing_events(selector, summaries, never_loaded)
+        return notices
 
     def missed(self) -> Sequence[Missed]:
         return self._processes.missed() if self._processes else ()
@@ -189,16 +202,17 @@ class EbpfSession(Session):
         return self._resolution.failure()
 
     def summaries(self) -> Sequence[Summary]:
-        return [tally for _, tally in self._tallied if tally.begun or tally.unmatched_end]
+        return [summary for summary in self._summaries.values() if has_fired(summary)]
 
     @cached_property
-    def _tallied(self) -> list[tuple[Point, Summary]]:
+    def _summaries(self) -> dict[Point, Summary]:
+        """Reads each point's counters once. Use it only after `stop`."""
         assert self._program
         points = self._resolution.points.values()
-        return [(point, summarise(self._program, point)) for point in points]
+        return {point: summarise(self._program, point) for point in points}
 
     def _compile(self) -> Program:
-        """Compiles the programs, less the optional ones that keep the others from compiling."""
+        """Compiles the programs. If that fails, drops the optional parts that are at fault."""
         resolution = self._resolution
         with suppress(XprobeError):
             return self._new_program(resolution.kinds(), resolution.capacity())
@@ -206,13 +220,13 @@ class EbpfSession(Session):
         # If not even the common part compiles, no selector is to blame.
         self._new_program(set(), plain).close()
         for kind in sorted(resolution.kinds()):
-            with resolution.if_optional(resolution.of_kind(kind)):
+            with resolution.leave_out_on_error(resolution.of_kind(kind)):
                 self._new_program({kind}, plain).close()
         if resolution.capacity().names_files:
-            with resolution.file_names_if_possible():
+            with resolution.leave_out_file_names_on_error():
                 self._new_program({"syscall"}, replace(plain, names_files=True)).close()
         # These kinds call for a larger ring, for which there may be no memory.
-        with resolution.if_optional(resolution.of_kind("syscall", "tracepoint", "sched")):
+        with resolution.leave_out_on_error(resolution.of_kind("syscall", "tracepoint", "sched")):
             return self._new_program(resolution.kinds(), resolution.capacity())
         return self._new_program(resolution.kinds(), resolution.capacity())
 
@@ -224,32 +238,34 @@ class EbpfSession(Session):
         """Loads and attaches each part by itself, so that an optional one can be left out."""
         resolution = self._resolution
         if resolution.capacity().names_files:
-            with resolution.file_names_if_possible():
+            with resolution.leave_out_file_names_on_error():
                 program.load_file_lookup()
         if selectors := resolution.of_kind("syscall"):
-            with resolution.if_optional(selectors):
+            with resolution.leave_out_on_error(selectors):
                 program.attach_syscalls()
         if selectors := resolution.selectors_of(XP.SLOT_OFF_CPU, XP.SLOT_RUN_QUEUE):
-            with resolution.if_optional(selectors):
+            with resolution.leave_out_on_error(selectors):
                 program.attach_switches()
         if selectors := resolution.selectors_of(XP.SLOT_PAGE_FAULT):
-            with resolution.if_optional(selectors):
+            with resolution.leave_out_on_error(selectors):
                 program.attach_page_faults()
-        for kind in sorted({each.kind for each in resolution.uprobes}):
-            with resolution.if_optional(resolution.of_kind(kind)):
+        for kind in sorted({selector.kind for selector in resolution.uprobes}):
+            with resolution.leave_out_on_error(resolution.of_kind(kind)):
                 program.load(f"on_{kind}")
         if selectors := resolution.of_kind("gil") + resolution.uprobes:
-            with resolution.if_optional(selectors):
+            with resolution.leave_out_on_error(selectors):
                 program.watch_execs()
         if resolution.gil:
-            with resolution.if_optional(resolution.of_kind("gil")):
+            with resolution.leave_out_on_error(resolution.of_kind("gil")):
                 program.attach_gil()
 
-    def _counts(self, point: Point, shape: int) -> bool:
-        """Whether such an event counts towards `--samples`."""
+    def _counts(self, point: Point, record_type: int) -> bool:
+        """Says whether this point's records of this type count towards `--samples`."""
         if counted := self._request.counted:
-            return counted in point.selectors and counted.matches_phase(phase_of(shape))
-        is_named = not all(each.is_context for each in point.selectors)
-        # The overview's scheduling comes with each call that it counts already.
-        is_named &= not (self._request.is_overview and point.probe.kind == "sched")
-        return is_named and shape not in (XP.SHAPE_BEGIN, XP.SHAPE_UNMATCHED_END)
+            return counted in point.selectors and counted.matches_phase(phase_of(record_type))
+        if all(selector.is_context for selector in point.selectors):
+            return False
+        # In the overview, a scheduling span comes with a syscall that is counted already.
+        if self._request.is_overview and point.probe.kind == "sched":
+            return False
+        return record_type not in (XP.SHAPE_BEGIN, XP.SHAPE_UNMATCHED_END)

@@ -27,11 +27,16 @@ _INSTALL = (
 
 @cache
 def load_bcc() -> ModuleType:
-    """Imports that one package: the rest of the system's would shadow this environment's."""
+    """Imports the system's bcc package, without putting its folder on `sys.path`.
+
+    The other packages in that folder would shadow this environment's.
+    """
     if "XPROBE_BCC_PATH" in os.environ:
         folders = [os.environ["XPROBE_BCC_PATH"]]
     else:
-        folders = sys.path + [found for each in _SYSTEM_PACKAGES for found in sorted(glob(each))]
+        folders = sys.path + [
+            found for pattern in _SYSTEM_PACKAGES for found in sorted(glob(pattern))
+        ]
     reason = "is not installed"
     for folder in filter(os.path.isabs, folders):
         if os.path.isfile(f"{folder}/bcc/libbcc.py"):
@@ -51,7 +56,7 @@ def _import(path: str) -> ModuleType:
     assert spec
     assert spec.loader
     module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
-    # It was written for the system's Python, and a newer one warns about its style.
+    # bcc was written for the system's Python, and a newer one warns about its style.
     with warnings.catch_warnings(action="ignore"):
         spec.loader.exec_module(module)
     return module
@@ -60,27 +65,27 @@ def _import(path: str) -> ModuleType:
 def compile_programs(
     files: Sequence[str], definitions: Mapping[str, int], machine: str = MACHINE
 ) -> Any:
-    """A `bcc.BPF` with its maps created and none of its programs loaded."""
+    """Compiles common.c and `files`. Returns a `bcc.BPF` with maps but no program loaded."""
     bcc, folder = load_bcc(), native_path("bpf")
     source = b"".join((folder / name).read_bytes() for name in ("common.c", *files))
     flags = [f"-I{folder}", f"-DXP_ARCH_{machine.upper()}", "-Wno-macro-redefined"]
     flags += [f"-D{name}={value}" for name, value in definitions.items()]
     with _environment("BCC_KERNEL_SOURCE", str(folder)), _explaining_failure():
         module = bcc.BPF(text=source, cflags=flags, allow_rlimit=False)
-    # Its clean-up needs tracefs. Every descriptor is closed by xprobe, or by the kernel at exit.
+    # bcc's clean-up needs tracefs. Every descriptor is closed by xprobe, or by the kernel.
     atexit.unregister(module.cleanup)
     return module
 
 
 def program_names(module: Any) -> list[str]:
-    """The names of the programs in what `compile_programs` returned."""
+    """Returns the names of the programs in a result of `compile_programs`."""
     lib = load_bcc().lib
     count = lib.bpf_num_functions(module.module)
     return [lib.bpf_function_name(module.module, index).decode() for index in range(count)]
 
 
 def bcc_version() -> str:
-    """The release that bcc says it is. Some distributions leave that out."""
+    """Returns bcc's release, which some distributions leave out."""
     return str(getattr(load_bcc(), "__version__", "")) or "of an unknown release"
 
 
@@ -103,6 +108,7 @@ def _explaining_failure() -> Iterator[None]:
 
 @contextmanager
 def _environment(name: str, value: str) -> Iterator[None]:
+    """Sets an environment variable for the duration of a `with` block."""
     before = os.environ.get(name)
     os.environ[name] = value
     try:

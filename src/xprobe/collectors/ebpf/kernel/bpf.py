@@ -1,6 +1,8 @@
-"""The bpf(2) commands that bcc lacks, or has only with tracefs.
+"""Loads and attaches eBPF programs, by calling bpf(2) and perf_event_open(2) directly.
 
-Each attachment is a descriptor, so the kernel removes it when xprobe ends, however it ends.
+Neither bcc 0.18 nor its libbpf 0.3 can pass an attach cookie or make a uprobe_multi link, and bcc's
+clean-up needs tracefs. Each attachment here is a descriptor, so the kernel removes it when xprobe
+ends, however it ends.
 """
 
 import ctypes
@@ -22,8 +24,7 @@ from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability, has_capability, perf_event_open, syscall
 from xprobe.target.privileges import permission_denied
 
-_MAP_LOOKUP, _MAP_UPDATE, _PROGRAM_LOAD, _RAW_TRACEPOINT_OPEN, _LINK_CREATE = 1, 2, 5, 17, 28
-_MAP_DELETE, _BTF_LOAD = 3, 18
+_PROGRAM_LOAD, _RAW_TRACEPOINT_OPEN, _BTF_LOAD, _LINK_CREATE = 5, 17, 18, 28
 SLEEPABLE = 1 << 4
 _ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
 PROGRAM_UPROBE, PROGRAM_TRACEPOINT, PROGRAM_RAW_TRACEPOINT = 2, 5, 17
@@ -32,19 +33,23 @@ _PERF_SOFTWARE, _PERF_TRACEPOINT = 1, 2
 _PERF_DUMMY, _PERF_DISABLED = 9, 1
 # PERF_SAMPLE_TID and PERF_SAMPLE_READ. The kernel never swaps inherited events that have them.
 _NEVER_SWAPPED = 0x12
-# Their cookies in sched.c are their places here: every fault, the minor, and the major.
+# The software events for any fault, a minor one and a major one. sched.c gets the index here as its
+# cookie.
 _FAULT_EVENTS = (2, 5, 6)
 _UPROBE_PMU = Path("/sys/bus/event_source/devices/uprobe/type")
+# The instructions `r0 = 0; exit`.
 _RETURN_ZERO = struct.pack("<QQ", 0xB7, 0x95)
 _NEEDED = (Capability.BPF, Capability.PERFMON)
-# The most that old kernels take. They keep the start of a longer log, and new ones its end.
+# This is the largest log that old kernels take. They keep the start of a longer one, and new
+# kernels keep its end.
 _LOG_BYTES = (1 << 24) - 1
 _LOAD_ATTEMPTS = 5
+# The part of `union bpf_attr` that BPF_PROG_LOAD reads, up to `func_info_cnt`.
 _LOAD_LAYOUT = "IIQQIIQ4xIQQ4xIIIQI"
 
 
 class ProgramType(NamedTuple):
-    """How the kernel is to load a program: `prog_type`, `expected_attach_type` and `prog_flags`."""
+    """Holds the `prog_type`, `expected_attach_type` and `prog_flags` to load a program with."""
 
     number: int
     attach_type: int = 0
@@ -52,7 +57,7 @@ class ProgramType(NamedTuple):
 
 
 class Inheritance(IntEnum):
-    """Which new tasks get a copy of a perf event, as its flags."""
+    """Says which new tasks get a copy of a perf event. Each value is perf_event_attr's flags."""
 
     NONE = 0
     ALL = 1 << 1
@@ -60,15 +65,17 @@ class Inheritance(IntEnum):
 
 
 class Uprobe(NamedTuple):
+    """Gives a probe's offset in its file, the cookie for its program, and any USDT semaphore."""
+
     offset: int
     cookie: int
     semaphore_offset: int = 0
 
 
 def _bpf(command: int, layout: str, *fields: int | bytes) -> int:
-    """Bytes among `fields` are passed by address."""
+    """Calls bpf(2) with `fields` packed by the struct format `layout`. Bytes go by address."""
     buffers = [ctypes.create_string_buffer(f) if isinstance(f, bytes) else f for f in fields]
-    words = [each if isinstance(each, int) else ctypes.addressof(each) for each in buffers]
+    words = [buffer if isinstance(buffer, int) else ctypes.addressof(buffer) for buffer in buffers]
     attributes = struct.pack(layout, *words)
     return syscall("bpf", command, ctypes.create_string_buffer(attributes), len(attributes))
 
@@ -80,7 +87,7 @@ def load_program(name: str, program: callbacks.Linked, kind: ProgramType) -> int
     """
     with suppress(OSError):
         return _load(name, program, kind)
-    # A log slows the verifier, so it is asked for only now.
+    # A log slows the verifier, so it is asked for only after a failure.
     with mmap.mmap(-1, _LOG_BYTES, flags=mmap.MAP_PRIVATE) as log:
         address = ctypes.addressof(ctypes.c_char.from_buffer(log))
         try:
@@ -91,6 +98,7 @@ def load_program(name: str, program: callbacks.Linked, kind: ProgramType) -> int
 
 
 def _load(name: str, program: callbacks.Linked, kind: ProgramType, log_address: int = 0) -> int:
+    """Loads a program, with the verifier's log written to `log_address` unless that is 0."""
     code = (len(program.instructions) // 8, program.instructions, b"GPL")
     log = (1, _LOG_BYTES, log_address) if log_address else (0, 0, 0)
     name_words = struct.unpack("QQ", name.encode()[:15].ljust(16, b"\0"))
@@ -111,7 +119,7 @@ def _load(name: str, program: callbacks.Linked, kind: ProgramType, log_address: 
 
 
 def _function_info(callback_starts: list[int]) -> list[int | bytes]:
-    """`prog_btf_fd`, `func_info_rec_size`, `func_info` and `func_info_cnt`."""
+    """Returns the fields `prog_btf_fd`, `func_info_rec_size`, `func_info` and `func_info_cnt`."""
     if not callback_starts:
         return [0, 0, 0, 0]
     records = [struct.pack("II", start, callbacks.FUNCTION_TYPE) for start in [0, *callback_starts]]
@@ -130,7 +138,7 @@ def _load_empty_program(attach_type: int, flags: int = 0) -> int:
 
 @cache
 def has_sleepable_uprobes() -> bool:
-    """Whether a uprobe's program may wait, as it may from Linux 6.0."""
+    """Says whether a uprobe's program may sleep, as it may from Linux 6.0."""
     with suppress(OSError):
         os.close(_load_empty_program(0, SLEEPABLE))
         return True
@@ -138,6 +146,7 @@ def has_sleepable_uprobes() -> bool:
 
 
 def require_bpf() -> None:
+    """Raises XprobeError unless this process can load an eBPF tracing program."""
     try:
         os.close(_load_empty_program(0))
     except PermissionError:
@@ -152,7 +161,7 @@ def require_bpf() -> None:
 
 @cache
 def uses_uprobe_multi() -> bool:
-    """Whether the kernel has uprobe_multi links that follow every thread of a process."""
+    """Says whether the kernel has uprobe_multi links that follow every thread of a process."""
     if os.environ.get("XPROBE_UPROBE_BACKEND") == "perf":
         return False
 
@@ -168,8 +177,8 @@ def uses_uprobe_multi() -> bool:
     except OSError:
         return False
     try:
-        # At first these links followed one thread only. The fix for that (Linux 46ba0e49b642)
-        # also began to refuse a negative pid before it looks at the path.
+        # In early kernels these links follow one thread only. The fix (Linux 46ba0e49b642) shows in
+        # that a negative pid is refused before the path is looked at.
         return refusal(0) == errno.EBADF and refusal(2**32 - 1) == errno.EINVAL
     finally:
         os.close(program)
@@ -178,7 +187,7 @@ def uses_uprobe_multi() -> bool:
 def attach_uprobes(
     program: int, file: int, pid: int, probes: Sequence[Uprobe], returns: bool
 ) -> list[int]:
-    """Attaches all or none, in process `pid` alone."""
+    """Attaches all or none of `probes`, in process `pid` alone, and returns the links."""
     path = f"/proc/self/fd/{file}"
     if uses_uprobe_multi():
         return [_link_uprobe_multi(program, path, pid, probes, returns)]
@@ -225,9 +234,10 @@ def _open_perf_uprobe(path: str, pid: int, probe: Uprobe, returns: bool) -> int:
 def open_task_event(
     trace_event: int | None, tid: int, inheritance: Inheritance = Inheritance.NONE
 ) -> int:
-    """Opens a perf event on one thread: on a trace event, or else one that never fires.
+    """Opens a perf event on one thread, for a trace event or, given None, one that never fires.
 
-    It is disabled, which makes context switches cheaper. Its uprobes run their program even so.
+    The perf event is disabled, which makes context switches cheaper. Its uprobes run their program
+    even so.
     """
     flags = _PERF_DISABLED | inheritance
     if trace_event is None:
@@ -238,7 +248,7 @@ def open_task_event(
 
 @cache
 def can_stop_event_swaps() -> bool:
-    """Whether an inherited perf event can be kept on its own task, as it can from Linux 6.12."""
+    """Says whether an inherited perf event can be kept on its own task, as from Linux 6.12."""
     if os.environ.get("XPROBE_UPROBE_BACKEND") == "perf":
         return False
     flags = _PERF_DISABLED | Inheritance.ALL
@@ -255,7 +265,7 @@ def can_stop_event_swaps() -> bool:
 
 
 def link_perf_event(program: int, event: int, cookie: int = 0) -> int:
-    """Returns a link that owns the event."""
+    """Attaches a program to a perf event. Closes `event`, and returns a link that owns it."""
     try:
         return _bpf(_LINK_CREATE, "IIIIQ", program, event, _ATTACH_PERF_EVENT, 0, cookie)
     finally:
@@ -263,7 +273,10 @@ def link_perf_event(program: int, event: int, cookie: int = 0) -> int:
 
 
 def attach_tracepoint(program: int, tracepoint_id: int, cookie: int) -> int:
-    """The program runs for every task. The event only carries it, so it is put on xprobe."""
+    """Attaches a program to a tracepoint, and returns the link.
+
+    The program runs for every task. The perf event only carries it, so it is opened on xprobe.
+    """
     try:
         event = perf_event_open(_PERF_TRACEPOINT, tracepoint_id, 0)
     except PermissionError:
@@ -272,7 +285,10 @@ def attach_tracepoint(program: int, tracepoint_id: int, cookie: int) -> int:
 
 
 def attach_page_faults(program: int) -> list[int]:
-    """On each CPU, since an event that followed threads would be inherited by children too."""
+    """Attaches a program to the page faults of each CPU, and returns the links.
+
+    A perf event that followed the target's threads would be inherited by its children too.
+    """
     links: list[int] = []
     try:
         for cpu, (cookie, config) in product(_cpus("online"), enumerate(_FAULT_EVENTS)):
@@ -289,7 +305,10 @@ def attach_page_faults(program: int) -> list[int]:
 
 
 def _perf_denied(action: str) -> XprobeError:
-    """Debian's perf_event_paranoid=3 asks for more than upstream does."""
+    """Returns the error for a refused perf event, with the capability that is missing.
+
+    Debian's perf_event_paranoid=3 asks for CAP_SYS_ADMIN, where upstream takes CAP_PERFMON.
+    """
     needed = Capability.SYS_ADMIN if has_capability(Capability.PERFMON) else Capability.PERFMON
     return permission_denied(action, [needed])
 
@@ -303,40 +322,15 @@ def attach_raw_tracepoint(program: int, name: str) -> int:
         raise attach_failure(name, error) from None
 
 
-def read_map(map_fd: int, key: int, value: ctypes.Array[ctypes.Structure]) -> None:
-    _bpf(_MAP_LOOKUP, "IQQ", map_fd, struct.pack("I", key), ctypes.addressof(value))
-
-
-def write_map(
-    map_fd: int, key: int, value: ctypes.Array[ctypes.Structure], is_new: bool = False
-) -> None:
-    _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("I", key), ctypes.addressof(value), is_new)
-
-
-def add_to_table(map_fd: int, key: int, value: int) -> None:
-    """For a map from 64-bit keys to 32-bit values."""
-    _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("Q", key), struct.pack("I", value), 0)
-
-
-def add_to_set(map_fd: int, key: int) -> None:
-    """For a map whose 32-bit values mean nothing."""
-    _bpf(_MAP_UPDATE, "IQQQ", map_fd, struct.pack("I", key), bytes(4), 0)
-
-
-def delete_from_map(map_fd: int, key: int) -> bool:
-    """Returns whether the key was there."""
-    with suppress(FileNotFoundError):
-        _bpf(_MAP_DELETE, "IQ", map_fd, struct.pack("I", key))
-        return True
-    return False
-
-
 @cache
 def possible_cpus() -> list[int]:
     return _cpus("possible")
 
 
 def _cpus(which: str) -> list[int]:
-    spans = Path("/sys/devices/system/cpu", which).read_text().strip().split(",")
-    ends = [(span.partition("-")[0], span.rpartition("-")[2]) for span in spans]
-    return [cpu for first, last in ends for cpu in range(int(first), int(last) + 1)]
+    """Returns the numbers in one of the kernel's lists of CPUs, such as `0-3,8`."""
+    cpus: list[int] = []
+    for span in Path("/sys/devices/system/cpu", which).read_text().strip().split(","):
+        first, _, last = span.partition("-")
+        cpus += range(int(first), int(last or first) + 1)
+    return cpus

@@ -1,4 +1,8 @@
-"""The few offsets into kernel structures that the programs need, from the kernel's BTF."""
+"""Reads the offsets into kernel structures that the eBPF programs need, from the kernel's BTF.
+
+Each `*_layout` function returns compiler definitions for one feature. libbpf is not used: before
+1.0, as with bcc 0.18, it refuses the whole file of a kernel that has BTF_KIND_ENUM64 (Linux 6.0).
+"""
 
 import struct
 from array import array
@@ -9,14 +13,20 @@ from xprobe.errors import Code, XprobeError
 
 _BTF = Path("/sys/kernel/btf/vmlinux")
 _STRUCT, _UNION = 4, 5
-# A type's 32-bit words, by its kind: once, and for each member.
-_FIXED = [3 + {1: 1, 3: 3, 14: 1, 17: 1}.get(kind, 0) for kind in range(32)]
-_PER_MEMBER = [{4: 3, 5: 3, 6: 2, 13: 2, 15: 3, 19: 3}.get(kind, 0) for kind in range(32)]
+# A type starts with three 32-bit words: its name, its kind and member count, and its size.
+_HEAD_WORDS = 3
+# The further words of a type, by its BTF_KIND_*: INT, ARRAY, VAR and DECL_TAG have a fixed number.
+_EXTRA_WORDS = {1: 1, 3: 3, 14: 1, 17: 1}
+# STRUCT, UNION, ENUM, FUNC_PROTO, DATASEC and ENUM64 have some for each member.
+_MEMBER_WORDS = {4: 3, 5: 3, 6: 2, 13: 2, 15: 3, 19: 3}
+# The same as lists, which are faster to index.
+_FIXED = [_HEAD_WORDS + _EXTRA_WORDS.get(kind, 0) for kind in range(32)]
+_PER_MEMBER = [_MEMBER_WORDS.get(kind, 0) for kind in range(32)]
 _WORDS_AT_ONCE = 10_000
 
 
 def inheritance_layout() -> dict[str, int]:
-    """The definitions that inherited uprobes need. Without them, children are probed late."""
+    """Returns what inherited uprobes need. Without it, children are probed late."""
     members = {
         "TASK_UPROBES": "task_struct.utask",
         "UPROBES_DISPATCH": "uprobe_task.vaddr",
@@ -36,7 +46,7 @@ def inheritance_layout() -> dict[str, int]:
 
 
 def hold_layout() -> dict[str, int]:
-    """The definitions of hold.c. Without them, binaries that were not foreseen are probed late."""
+    """Returns what hold.c needs. Without it, binaries that were not foreseen are probed late."""
     members = {
         "MAPPING_FILE": "vm_area_struct.vm_file",
         "EXEC_FILE": "linux_binprm.file",
@@ -52,17 +62,23 @@ def hold_layout() -> dict[str, int]:
 
 
 def task_state_layout() -> dict[str, int]:
-    """The definition of sched.c. Without it, a sleep whose waking was missed is a run queue."""
+    """Returns what sched.c needs to see that a thread went to sleep.
+
+    Without it, a sleep whose wake-up was missed counts as time in a run queue.
+    """
     return _offsets({"TASK_STATE": "task_struct.__state"})
 
 
 def exit_layout() -> dict[str, int]:
-    """For `is_ending` in common.c. Without them, a dead child's pid counts until it is removed."""
+    """Returns what `is_ending` in common.c needs.
+
+    Without it, the pid of a child that has ended is recorded until xprobe removes it.
+    """
     return _offsets({"TASK_SIGNAL": "task_struct.signal", "SIGNAL_LIVE": "signal_struct.live"})
 
 
 def pid_layout() -> dict[str, int]:
-    """The definitions that `outer_tid` in common.c needs, and by which family.c reads a pid."""
+    """Returns what common.c and family.c need to read a task's pid in any namespace, or raises."""
     try:
         found = _structures()
         return {
@@ -81,7 +97,7 @@ def pid_layout() -> dict[str, int]:
 
 
 def file_layout() -> dict[str, int]:
-    """The definitions of files.c. Without them, syscalls do not name their files."""
+    """Returns what files.c needs. Without it, syscalls do not name their files."""
     members = {
         "TASK_FILES": "task_struct.files",
         "FILES_TABLE": "files_struct.fdt",
@@ -102,8 +118,8 @@ def file_layout() -> dict[str, int]:
 
 
 def _offsets(members: dict[str, str]) -> dict[str, int]:
-    """All of them, or none."""
-    places = {name: each.split(".") for name, each in members.items()}
+    """Returns the offset of each `structure.member`, or nothing at all if any is missing."""
+    places = {name: path.split(".") for name, path in members.items()}
     try:
         found = _structures()
         return {name: found[structure][member] for name, (structure, member) in places.items()}
@@ -112,35 +128,42 @@ def _offsets(members: dict[str, str]) -> dict[str, int]:
 
 
 class _Types:
-    """There are over 100,000, so they are read only as far as is needed."""
+    """Looks structures up in BTF. It has over 100,000 types, so it is parsed only as needed."""
 
     def __init__(self, btf: bytes) -> None:
         header_size, types_at, types_size, strings_at = struct.unpack_from("=4xIIII", btf)
         self._btf, self._strings_at = btf, header_size + strings_at
         self._words = memoryview(btf)[header_size + types_at :][:types_size].cast("I")
-        # By number, from 1: the word at which each type begins. The last has yet to be read.
+        # The word at which each type starts, by type id (from 1). The last has yet to be parsed.
         self._starts = array("I", [0, 0])
         self._structures: dict[str, int] = {}
 
     def __getitem__(self, structure: str) -> dict[str, int]:
+        """Returns the byte offset of each of a structure's members, and its size as "sizeof"."""
         while structure not in self._structures:
             self._read_more()
         number = self._structures[structure]
         return self._offsets(number) | {"sizeof": self._words[self._starts[number] + 2]}
 
     def _offsets(self, number: int) -> dict[str, int]:
-        """With those of the members of its anonymous unions and structures."""
+        """Returns a type's member offsets, including those in its anonymous unions and structs."""
         while len(self._starts) <= number + 1:
             self._read_more()
         found: dict[str, int] = {}
         at, end = self._starts[number : number + 2]
         if self._words[at + 1] >> 24 & 0x1F in (_STRUCT, _UNION):
-            for name, inner, bits in struct.iter_unpack("III", self._words[at + 3 : end]):
-                own = {self._text(name): 0} if name else self._offsets(inner)
-                found |= {member: (bits & 0xFFFFFF) // 8 + each for member, each in own.items()}
+            members = self._words[at + _HEAD_WORDS : end]
+            for name, member_type, bits in struct.iter_unpack("III", members):
+                offset = (bits & 0xFFFFFF) // 8
+                if name:
+                    found[self._text(name)] = offset
+                else:
+                    for inner_name, inner_offset in self._offsets(member_type).items():
+                        found[inner_name] = offset + inner_offset
         return found
 
     def _read_more(self) -> None:
+        """Indexes the next batch of types. Raises KeyError if there are no more."""
         words, starts = self._words, self._starts
         at, end = starts[-1], min(starts[-1] + _WORDS_AT_ONCE, len(words))
         if at >= end:

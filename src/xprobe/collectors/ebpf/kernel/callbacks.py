@@ -1,6 +1,7 @@
-"""Joins a compiled program with the functions that it has the kernel call back.
+"""Links a compiled program with the functions that it asks the kernel to call back.
 
-bcc compiles each function by itself, and knows nothing of callbacks. See `callback` in hold.c.
+bcc compiles each function by itself, and knows nothing of callbacks. So `callback` in hold.c leaves
+a placeholder constant where a function's address belongs, and this module replaces it.
 """
 
 import struct
@@ -13,13 +14,14 @@ _INSTRUCTION = struct.Struct("<BBhi")
 _FOR_LOOP = _INSTRUCTION.pack(0xBF, 0x21, 0, 0)
 # bpf_find_vma passes (task, mapping, data), so: *(u64 *)r3 = r2; r1 = r3.
 _FOR_FIND_VMA = _INSTRUCTION.pack(0x7B, 0x23, 0, 0) + _INSTRUCTION.pack(0xBF, 0x31, 0, 0)
-# In the order of `enum callback`.
+# The prologue of each callback, in the order of `enum callback` in hold.c.
 PROLOGUES = {
     "call_wait_turn": _FOR_LOOP,
     "call_check_library": _FOR_LOOP,
     "call_note_file": _FOR_FIND_VMA,
     "call_scan_path": _FOR_LOOP,
 }
+# The upper half of a placeholder. The lower half is the callback's number.
 _PLACEHOLDER = 0x78706362
 # An instruction that loads 64 bits takes two slots, each of which has half of the constant.
 _WIDE_LOAD = struct.Struct("<BBhi4xI")
@@ -28,13 +30,18 @@ _SOURCE_IS_FUNCTION = 4 << 4
 
 
 class Linked(NamedTuple):
+    """Holds a program's instructions, with those of its callbacks appended."""
+
     instructions: bytes
-    # The slot at which each callback starts.
+    # The index of each callback's first instruction.
     callback_starts: list[int]
 
 
 def link(name: str, compiled: Callable[[str], bytes]) -> Linked:
-    """Appends the callbacks that a program uses, and points its placeholders at them."""
+    """Appends the callbacks that a program uses, and points its placeholders at them.
+
+    `compiled` returns the instructions of the function that it is given the name of.
+    """
     code = bytearray(compiled(name))
     starts: dict[int, int] = {}
     slot = 0

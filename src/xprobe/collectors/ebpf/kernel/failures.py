@@ -20,10 +20,10 @@ _OUT_OF_FILES = "Raise the limit on open files: `ulimit -n`."
 
 
 def compile_failure(bcc_version: str, log: str) -> XprobeError:
-    """The error for a failed compilation, in which bcc also creates the maps."""
+    """Returns the error for a failed compilation, in which bcc also creates the maps."""
     if failed := _MAP_FAILURE.search(log):
         name, reason = failed["name"], failed["reason"].strip()
-        number = next((each for each in errno.errorcode if os.strerror(each) == reason), 0)
+        number = next((code for code in errno.errorcode if os.strerror(code) == reason), 0)
         if number in (errno.EPERM, errno.EACCES) and not _is_kernel_too_old():
             return permission_denied("create eBPF maps", _NEEDED)
         message = f"Linux {platform.release()} could not create the eBPF map {name}: {reason}."
@@ -39,7 +39,7 @@ def compile_failure(bcc_version: str, log: str) -> XprobeError:
 
 
 def load_failure(name: str, error: OSError, log: str) -> XprobeError:
-    """The error for a program that the kernel did not load. `log` is the verifier's."""
+    """Returns the error for a program that the kernel did not load. `log` is the verifier's."""
     release = platform.release()
     lines = [line for line in log.splitlines() if line and not line.startswith(_STATISTICS)]
     if lines and error.errno != errno.ENOMEM:
@@ -63,7 +63,7 @@ def load_failure(name: str, error: OSError, log: str) -> XprobeError:
 
 
 def attach_failure(tracepoint: str, error: OSError) -> XprobeError:
-    """The error for a raw tracepoint to which a loaded program could not be attached."""
+    """Returns the error for a raw tracepoint to which a program could not be attached."""
     return _unavailable(
         f"Linux {platform.release()} could not attach to its tracepoint {tracepoint}: "
         f"{error.strerror}.",
@@ -72,6 +72,7 @@ def attach_failure(tracepoint: str, error: OSError) -> XprobeError:
 
 
 def _hint(number: int | None, otherwise: str) -> str:
+    """Returns the remedy for an errno or for an old kernel, and failing those, `otherwise`."""
     if number == errno.ENOMEM:
         return _OUT_OF_MEMORY
     if number in (errno.EMFILE, errno.ENFILE):
@@ -82,7 +83,10 @@ def _hint(number: int | None, otherwise: str) -> str:
 
 
 def _is_kernel_too_old() -> bool:
-    """Asked only after a failure, since an older release may have had features backported."""
+    """Says whether the kernel is older than xprobe supports.
+
+    Ask only after a failure, since an older release may have had features backported.
+    """
     return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < _OLDEST_KERNEL
 
 

@@ -16,8 +16,8 @@ from xprobe.collectors.ebpf.kernel.bpf import Uprobe
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.tracepoints import OWN_GROUP_PREFIX, writable_tracefs
 
-# It reads the names of events until xprobe is gone, and then deletes them. An event is busy until
-# the kernel has closed xprobe's descriptors.
+# This shell script reads the names of events until xprobe is gone, and then deletes them. It
+# retries, because an event is busy until the kernel has closed xprobe's descriptors.
 _JANITOR = """
 while read -r name; do names="$names $name"; done
 for name in $names; do
@@ -28,7 +28,10 @@ done
 
 
 class TraceEvents:
-    """The trace events of one recording. Raises OSError or XprobeError if it cannot make any."""
+    """Defines and deletes the trace events of one recording.
+
+    The constructor raises OSError or XprobeError if tracefs cannot be written.
+    """
 
     def __init__(self) -> None:
         self._group = OWN_GROUP_PREFIX + secrets.token_hex(6)
@@ -44,10 +47,10 @@ class TraceEvents:
             self._opened = opened.pop_all()
 
     def define(self, probes: Sequence[tuple[int, Uprobe]], returns: bool) -> int:
-        """Makes one event of probes, each with its file's descriptor, and returns its id."""
+        """Defines a trace event and returns its id. Each probe has its file's descriptor."""
         name = f"{self._group}/e{len(self._names)}"
         self._names.append(name)
-        self._tell_janitor(name)
+        self._register_with_janitor(name)
         for file, probe in probes:
             place = f"/proc/self/fd/{file}:{probe.offset:#x}"
             if probe.semaphore_offset:
@@ -59,17 +62,17 @@ class TraceEvents:
 
     def close(self) -> None:
         """Deletes the events. Every perf event on them must have been closed."""
-        is_clean = all([self._delete(name) for name in self._names])  # noqa: C419
+        deleted = [self._delete(name) for name in self._names]
         if janitor := self._janitor:
             assert janitor.stdin
-            if is_clean:
+            if all(deleted):
                 janitor.kill()
                 janitor.wait()
             janitor.stdin.close()
         self._opened.close()
 
     def _delete(self, name: str) -> bool:
-        """Returns whether the event is gone."""
+        """Deletes an event, and returns whether it is gone."""
         try:
             os.write(self._file, f"-:{name}\n".encode())
         except OSError as error:
@@ -77,9 +80,9 @@ class TraceEvents:
         return True
 
     def _sweep(self) -> None:
-        """Deletes what a recording left whose janitor was killed with it.
+        """Deletes the events of earlier recordings whose janitors were killed with them.
 
-        Each recording holds a shared lock, so this runs only while there is no other.
+        Each recording holds a shared lock, so this runs only while there is no other recording.
         """
         with suppress(OSError):
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -87,7 +90,8 @@ class TraceEvents:
             for name in set(re.findall(rf"(?m)^.:({OWN_GROUP_PREFIX}[0-9a-f]{{12}}/\w+)", defined)):
                 self._delete(name)
 
-    def _tell_janitor(self, name: str) -> None:
+    def _register_with_janitor(self, name: str) -> None:
+        """Passes an event's name to the janitor process, which is started on first use."""
         # Where there is no shell, the next recording's sweep has to do.
         with suppress(OSError):
             self._janitor = self._janitor or subprocess.Popen(

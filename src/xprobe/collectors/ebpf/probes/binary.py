@@ -1,4 +1,4 @@
-"""One image while its selectors are resolved. Its symbol tables are freed with this object."""
+"""Gives access to the symbols and the code of one mapped file."""
 
 from functools import cached_property
 
@@ -9,12 +9,15 @@ from xprobe.target.process.images import Image
 
 
 class Binary:
+    """Reads an image's symbols and code on first use, and frees them with this object."""
+
     def __init__(self, image: Image) -> None:
         self.image = image
         self.elf = image.elf
 
     @cached_property
     def symbols(self) -> Symbols:
+        """Returns the symbols, with those of a separate debug file if the image is stripped."""
         debug = None if self.elf.section(".symtab") else find_debug_file(self.image)
         return Symbols(self.elf, debug)
 
@@ -23,7 +26,7 @@ class Binary:
         return Disassembly(self.elf, self.symbols)
 
     def offset(self, address: int) -> int:
-        """Uprobes take file offsets, which are not addresses in most executables."""
+        """Returns the file offset of an address. The two differ in most executables."""
         offset = self.elf.file_offset(address)
         assert offset is not None
         return offset

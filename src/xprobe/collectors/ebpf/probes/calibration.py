@@ -26,6 +26,7 @@ from xprobe.target.linux import syscall_numbers
 from xprobe.target.process.images import Image
 from xprobe.target.process.process import Process
 
+# Calibration takes the last slots of the maps, and this many sites.
 SLOTS, SITES = 4, 8
 _ROUNDS = 100
 _PREFIX = "xp_empty_"
@@ -44,7 +45,10 @@ def getpid_ns() -> int:
 def calibrate(
     program: Program, kinds: Collection[str], writes_begins: bool, bare_getpid_ns: int
 ) -> dict[str, int]:
-    """Returns costs by class. Call it before the target's probes are attached."""
+    """Returns the cost of a hit in ns, by cost class. Call it before the target is probed.
+
+    `bare_getpid_ns` is how long getpid took before the syscall programs were attached.
+    """
     myself = Process(os.getpid())
     points = _empty_functions(myself) if {"function", "usdt", "gc"} & {*kinds} else []
     for slot, point in enumerate(points, program.capacity.slots - SLOTS):
@@ -57,7 +61,7 @@ def calibrate(
     capacity, control, spans = program.capacity, program.control, _Spans()
     drain = Drain(program.map_fd("ring"), capacity.ring_bytes, capacity.slots, by_slot, _never)
     try:
-        program.members.aim_at(myself)
+        program.tracees.reset_to(myself)
         # Filtering by a duration of 0 does at entry just what filtering or aggregating will do.
         control.mode = XP.MODE_EVENTS if writes_begins else XP.MODE_FILTER
         unselected_getpid_ns = getpid_ns()
@@ -72,8 +76,8 @@ def calibrate(
     control.lost = 0
     for slot in by_slot:
         program.wants[slot] = 0
-        program.forget(slot)
-    costs = {name: int(statistics.median(each)) for name, each in spans.durations.items()}
+        program.reset_counters(slot)
+    costs = {name: int(statistics.median(durations)) for name, durations in spans.durations.items()}
     if "syscall_exit" in costs:
         costs["syscall_exit"] = max(costs["syscall_exit"] - bare_getpid_ns, 0)
         costs["other_syscall"] = max(unselected_getpid_ns - bare_getpid_ns, 0)
@@ -81,11 +85,13 @@ def calibrate(
     return costs | {"tracepoint": bare_getpid_ns}
 
 
-def _never(point: Point, shape: int) -> bool:
+def _never(point: Point, record_type: int) -> bool:
+    """Says that no record counts towards `--samples`."""
     return False
 
 
 def _empty_functions(myself: Process) -> list[Point]:
+    """Returns a point for each empty function of the drain library, named by its cost class."""
     binary = Binary(Image(myself, str(native_path(DRAIN_LIBRARY)), []))
     points = []
     for symbol, _ in binary.symbols.select(parse_selector(f"uprobe:{DRAIN_LIBRARY}:{_PREFIX}*")):
@@ -105,6 +111,7 @@ def _empty_functions(myself: Process) -> list[Point]:
 
 
 def _exit_class(name: str) -> str:
+    """Returns the cost class of the exit that ends a span of the class `name`."""
     if name == "syscall":
         return "syscall_exit"
     return "uretprobe" if name.endswith("uretprobe") else "exit"

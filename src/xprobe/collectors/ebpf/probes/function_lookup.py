@@ -1,10 +1,9 @@
-"""Finds the functions that `uprobe:` selectors name in one binary."""
+"""Finds the functions that selectors name in one binary, whatever is to probe them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from xprobe.collectors.ebpf.probes.binary import Binary
-from xprobe.collectors.ebpf.probes.cuda_calls import is_meant
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
@@ -15,53 +14,69 @@ from xprobe.text import did_you_mean, listing
 
 MOST_FUNCTIONS = 10_000
 
+# Given a selector, a symbol that it matches and the binary's path, says whether to keep the match.
+SymbolFilter = Callable[[Selector, str, str], bool]
+
 
 @dataclass
 class Function:
+    """Describes one selected function, with all the symbols and selectors that name it."""
+
     address: int
     name: str
-    # Its names, less what marks a compiler's copy or an old version.
-    families: set[str]
+    # Its names, without the suffix of a compiler's copy or of an old version.
+    base_names: set[str]
     size: int = 0
+    # The parts that the compiler has moved out of line.
     cold: list[Symbol] = field(default_factory=list)
     symbols: list[str] = field(default_factory=list)
     selectors: list[Selector] = field(default_factory=list)
     is_behind_ifunc: bool = False
-    # An instruction inside a function, given by offset: it has no span.
+    # Whether this is an instruction inside a function, given by offset. That has no span.
     is_interior: bool = False
 
 
 def find_functions(
-    binary: Binary, selectors: Sequence[Selector], warnings: list[Notice]
+    binary: Binary,
+    selectors: Sequence[Selector],
+    warnings: list[Notice],
+    accepts: SymbolFilter | None = None,
 ) -> list[Function]:
-    """One for each address, however many names it has."""
+    """Returns the selected functions, one for each address, and adds to `warnings`.
+
+    `accepts` can narrow the matches by name, before they count towards the limit.
+    """
     found: dict[int, Function] = {}
     for selector in selectors:
-        for function in _selected(binary, selector, warnings):
+        for function in _selected(binary, selector, warnings, accepts):
             first = found.setdefault(function.address, function)
             first.symbols = list(dict.fromkeys(first.symbols + function.symbols))
             first.cold = first.cold or function.cold
             if selector not in first.selectors:
                 first.selectors.append(selector)
-            # Under a glob, plain aliases such as __libc_malloc are not worth a word.
-            is_news = function.is_behind_ifunc and not function.name.startswith("_")
-            if not function.families <= first.families and (is_news or not selector.name.is_glob):
+            # Under a glob, plain aliases such as __libc_malloc get no warning.
+            is_public_ifunc = function.is_behind_ifunc and not function.name.startswith("_")
+            is_alias = not function.base_names <= first.base_names
+            if is_alias and (is_public_ifunc or not selector.name.is_glob):
                 message = f"{function.name} is the same code as {first.name}, and is counted so."
                 warnings.append(
                     Notice(code=NoticeCode.SHARED_CODE, message=message, selector=selector.text)
                 )
-            first.families |= function.families
+            first.base_names |= function.base_names
     return list(found.values())
 
 
-def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Iterator[Function]:
+def _selected(
+    binary: Binary, selector: Selector, warnings: list[Notice], accepts: SymbolFilter | None
+) -> Iterator[Function]:
+    """Yields one selector's functions. An address comes once for each of its names."""
     if selector.offset is not None:
         yield from _at_offset(binary, selector, selector.offset)
         return
     matches = [
-        match
-        for match in binary.symbols.select(selector)
-        if is_meant(selector, match[0].name.symbol, binary.image.path)
+        (symbol, cold)
+        for symbol, cold in binary.symbols.select(selector)
+        if not accepts or accepts(selector, symbol.name.symbol, binary.image.path)
     ]
     if len(matches) > MOST_FUNCTIONS:
         raise XprobeError(
@@ -69,30 +84,31 @@ def _selected(binary: Binary, selector: Selector, warnings: list[Notice]) -> Ite
             f"{selector.text} matches {len(matches):,} functions; the limit is {MOST_FUNCTIONS:,}.",
             ["Narrow the glob. `xprobe list --pid PID GLOB` shows what it matches."],
         )
-    matches.sort(key=lambda match: _obscurity(match[0]))
+    matches.sort(key=lambda match: _alias_order(match[0]))
     for symbol, cold in matches:
         name = selector.signature or symbol.name.name
-        family, symbols = symbol.name.qualified, [symbol.name.symbol + symbol.name.version]
+        base_name, symbols = symbol.name.qualified, [symbol.name.symbol + symbol.name.version]
         if symbol.is_ifunc:
             addresses = _behind_ifunc(binary, selector, symbol, warnings)
             yield from (
-                Function(address, name, {family}, symbols=symbols, is_behind_ifunc=True)
+                Function(address, name, {base_name}, symbols=symbols, is_behind_ifunc=True)
                 for address in addresses
             )
         else:
-            yield Function(symbol.address, name, {family}, symbol.size, cold, symbols)
+            yield Function(symbol.address, name, {base_name}, symbol.size, cold, symbols)
     whole = {symbol.address: symbol.name for symbol, _ in matches if not symbol.name.is_variant}
-    if not selector.name.is_glob and len(whole) > len({each.name for each in whole.values()}):
-        warnings.append(_overloaded(selector, sorted(each.signature for each in whole.values())))
+    if not selector.name.is_glob and len(whole) > len({full.name for full in whole.values()}):
+        warnings.append(_overloaded(selector, sorted(full.signature for full in whole.values())))
 
 
-def _obscurity(symbol: Symbol) -> tuple[bool, int, bool, str]:
-    """Of a function's aliases, the best known comes first and gives it its name."""
+def _alias_order(symbol: Symbol) -> tuple[bool, int, bool, str]:
+    """Returns a sort key that puts a function's best-known alias first, to give it its name."""
     name = symbol.name
     return name.is_variant, name.symbol.count("_"), symbol.is_weak, name.symbol
 
 
 def _overloaded(selector: Selector, signatures: list[str]) -> Notice:
+    """Returns the warning for a name that several overloads share."""
     return Notice(
         code=NoticeCode.SEVERAL_FUNCTIONS,
         message=f"{selector.text} names {len(signatures)} functions, which are measured together: "
@@ -105,6 +121,7 @@ def _overloaded(selector: Selector, signatures: list[str]) -> Notice:
 def _behind_ifunc(
     binary: Binary, selector: Selector, symbol: Symbol, warnings: list[Notice]
 ) -> list[int]:
+    """Returns the addresses of an IFUNC's implementations. Its own symbol is only a resolver."""
     addresses = implementations(binary.image, binary.code, symbol)
     name = symbol.name.name
     if not addresses:
@@ -128,22 +145,28 @@ def _behind_ifunc(
 
 
 def _at_offset(binary: Binary, selector: Selector, offset: int) -> Iterator[Function]:
+    """Yields the function or instruction at a file offset. Raises if a probe there is unsafe."""
     address = binary.elf.address_at(offset)
     part = None if address is None else binary.code.part_at(address)
     if address is None or part is None:
         return
     named = binary.symbols.starting_at(address)
-    if any(not each.name.is_cold_part for each in named) or (
+    starts_named_function = any(not symbol.name.is_cold_part for symbol in named)
+    # Unwind information shows whether code with no symbol starts with the stack as a call left it.
+    starts_unnamed_function = (
         address == part.bounds.start
         and not named
         and part.rule_at(address) in (None, binary.code.arch.entry_rule)
-    ):
+    )
+    if starts_named_function or starts_unnamed_function:
         name = named[0].name.name if named else f"+{offset:#x}"
-        yield Function(address, name, {name}, symbols=[each.name.symbol for each in named])
+        yield Function(address, name, {name}, symbols=[symbol.name.symbol for symbol in named])
         return
     start = f"+{binary.offset(part.bounds.start):#x}"
     instructions = part.from_entry(part.bounds.start)
-    if not any(each.address == address and each.probeable for each in instructions):
+    if not any(
+        instruction.address == address and instruction.probeable for instruction in instructions
+    ):
         raise XprobeError(
             Code.UNSUPPORTED_PROBE_SITE,
             f"+{offset:#x} is not the start of an instruction that can take a probe. A breakpoint "
@@ -160,7 +183,8 @@ def _at_offset(binary: Binary, selector: Selector, offset: int) -> Iterator[Func
 
 
 def function_not_found(selector: Selector, binaries: Sequence[Binary]) -> XprobeError:
-    where = listing([each.image.label for each in binaries], 3)
+    """Returns the error for a selector that matches nothing in `binaries`, with suggestions."""
+    where = listing([binary.image.label for binary in binaries], 3)
     if selector.offset is not None:
         return XprobeError(
             Code.SYMBOL_NOT_FOUND,
@@ -169,7 +193,7 @@ def function_not_found(selector: Selector, binaries: Sequence[Binary]) -> Xprobe
             {"selector": selector.text},
         )
     wanted = selector.name.text
-    close = [name for each in binaries[:8] for name in each.symbols.suggestions(wanted)]
+    close = [name for binary in binaries[:8] for name in binary.symbols.suggestions(wanted)]
     hints = did_you_mean(list(dict.fromkeys(close)))
     if selector.signature and wanted.partition("(")[0] in close:
         hints = ["That name exists with other arguments: `xprobe list` prints its signatures."]

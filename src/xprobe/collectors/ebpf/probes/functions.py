@@ -1,4 +1,7 @@
-"""Chooses how each function's entry and return are probed."""
+"""Resolves `uprobe:` selectors in one binary, and chooses how each function is probed.
+
+A return is probed by a uretprobe where that is safe, and otherwise at each exit instruction.
+"""
 
 import platform
 import re
@@ -11,9 +14,10 @@ from functools import cache, partial
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
+from xprobe.collectors.ebpf.probes.cuda_calls import matches_cuda_api
 from xprobe.collectors.ebpf.probes.function_lookup import Function, find_functions
 from xprobe.collectors.ebpf.probes.points import Point, UprobeSite, wants
-from xprobe.collectors.ebpf.probes.sharing import share_sites
+from xprobe.collectors.ebpf.probes.shared_sites import share_sites
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
@@ -24,8 +28,10 @@ from xprobe.target.process.process import Process
 from xprobe.text import listing
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
+# A hit on a site with any of these flags costs time, but may write no event.
 _MAY_WRITE_NOTHING = XP.SITE_BORROWED | XP.SITE_HANDOVER | XP.SITE_ARRIVAL | XP.SITE_LOOPS
 _MOVED = "runs from a copy in anonymous memory, as code on huge pages does, where no probe fires"
+# The message of each warning that lists functions.
 _CAVEATS: dict[str, str] = {
     NoticeCode.CODE_MOVED: "Left out, as each " + _MOVED + ": {}.",
     Code.UNSUPPORTED_PROBE_SITE: (
@@ -45,15 +51,16 @@ _CAVEATS: dict[str, str] = {
 def function_points(
     binary: Binary, selectors: Sequence[Selector], request: Request, warnings: list[Notice]
 ) -> list[Point]:
-    functions = find_functions(binary, selectors, warnings)
+    """Returns a point for each selected function of `binary`, and adds to `warnings`."""
+    functions = find_functions(binary, selectors, warnings, accepts=matches_cuda_api)
     analysed = [(function, _analyse(binary, function)) for function in functions]
     process_hazard = _process_hazard(request) if functions else None
     # A command that has yet to run has no handlers to look at, but C++ can throw from one.
     faults_are_handled = bool(functions) and (
-        _is_true_of_any(request, lambda each: each.catches(*_FAULTS))
+        _is_true_of_any(request, lambda process: process.catches(*_FAULTS))
         or (request.has_unknown_future and binary.elf.section(".gcc_except_table") is not None)
     )
-    shared = {
+    unsafe_tail_callees = {
         callee
         for _, sites in analysed
         if sites and sites.uretprobe_hazard
@@ -74,7 +81,7 @@ def function_points(
         hazard = sites.uretprobe_hazard or process_hazard
         if not hazard and sites.can_fault and faults_are_handled:
             hazard = "it can fault, and a signal handler could throw through it"
-        if not hazard and function.address in shared:
+        if not hazard and function.address in unsafe_tail_callees:
             hazard = "another probed function returns through it"
         point = _point(binary, function, sites, hazard, request, class_at)
         points.append(point)
@@ -94,15 +101,17 @@ def function_points(
 
 
 def _analyse(binary: Binary, function: Function) -> FunctionSites | None:
+    """Returns the function's entry and exits, or None if its code cannot take a probe."""
     if function.is_interior:
         return FunctionSites(function.address, entry_is_emulated=False)
     code = binary.code
     body = code.part_at(function.address, function.size)
-    cold = [part for each in function.cold if (part := code.part_at(each.address, each.size))]
+    cold = [part for symbol in function.cold if (part := code.part_at(symbol.address, symbol.size))]
     return find_sites(code, body, function.address, cold) if body else None
 
 
 def _refuse_if_named(function: Function, reason: str) -> None:
+    """Raises if a selector names this function exactly. A glob goes on without it."""
     if not all(selector.name.is_glob for selector in function.selectors):
         raise XprobeError(
             Code.UNSUPPORTED_PROBE_SITE,
@@ -112,6 +121,7 @@ def _refuse_if_named(function: Function, reason: str) -> None:
 
 
 def _is_true_of_any(request: Request, test: Callable[[Process], bool]) -> bool:
+    """Says whether `test` holds for any of the request's processes that can still be read."""
     for process in request.processes:
         with suppress(XprobeError):
             if test(process):
@@ -120,10 +130,11 @@ def _is_true_of_any(request: Request, test: Callable[[Process], bool]) -> bool:
 
 
 def _process_hazard(request: Request) -> str | None:
+    """Returns why no uretprobe is safe in these processes, or None if there is no reason."""
     if _is_true_of_any(request, Process.has_seccomp_filter):
         return "the target has a seccomp filter, which may kill it on a uretprobe"
-    # Linux 6.11 made a uretprobe a syscall, and 6.14 let that through filters (cf6cb56ef244).
-    # Short of being killed, there is no way to try it.
+    # Linux 6.11 made a uretprobe a syscall, and 6.14 let that through filters (cf6cb56ef244). The
+    # release is compared, because a process that tried the feature would be killed.
     if request.has_unknown_future and re.match(r"6\.1[123]\b", platform.release()):
         return (
             "the command may yet install a seccomp filter, which this kernel applies to uretprobes"
@@ -139,7 +150,11 @@ def _point(
     request: Request,
     class_at: Callable[[int], str],
 ) -> Point:
-    """`class_at` gives the cost class of a probe at an address."""
+    """Builds one function's point.
+
+    `hazard` says why a uretprobe would be unsafe, and `class_at` gives the cost class of a probe at
+    an address.
+    """
     probe = Probe(
         kind="function",
         name=function.name,
@@ -149,14 +164,15 @@ def _point(
     )
     common = XP.SITE_GO if binary.elf.is_go else 0
     entry_offset = binary.offset(found.entry)
-    borrows = any(exit.borrowed for exit in found.exits)
-    traits = XP.SITE_LOOPS * found.loops | XP.SITE_BORROWS * borrows
-    entry = UprobeSite(
-        entry_offset, common | XP.SITE_ENTRY | traits, cost_class=class_at(found.entry)
-    )
+    entry_flags = common | XP.SITE_ENTRY
+    if found.loops:
+        entry_flags |= XP.SITE_LOOPS
+    if any(exit.borrowed for exit in found.exits):
+        entry_flags |= XP.SITE_BORROWS
+    entry = UprobeSite(entry_offset, entry_flags, cost_class=class_at(found.entry))
     sites, hit_classes = [entry], [entry.cost_class]
     needs_end = wants(function.selectors) & XP.WANT_END or request.min_duration_ns or found.loops
-    # What has no exit, such as _start, may have no return address for a uretprobe to replace.
+    # A function with no exit, such as _start, may have no return address to replace.
     can_return = bool(found.exits) or found.incomplete
     if needs_end and can_return and (not hazard or (request.uretprobe and not found.loops)):
         probe.returns = "uretprobe"
@@ -175,7 +191,7 @@ def _point(
                 UprobeSite(binary.offset(at), common | flag, cost_class=class_at(at))
                 for at in places
             ]
-        sites = _one_an_instruction(more + sites)
+        sites = _merge_by_offset(more + sites)
         hit_classes.append("exit")
     probe.sites = [Site(role=role, offset=site.offset) for site in sites for role in _roles(site)]
     if any(site.flags & _MAY_WRITE_NOTHING or site.operands for site in sites):
@@ -183,7 +199,7 @@ def _point(
     return Point(
         probe,
         function.selectors,
-        families=function.families,
+        base_names=function.base_names,
         cost_class=entry.cost_class,
         hit_classes=tuple(hit_classes),
         file=binary.elf,
@@ -191,8 +207,11 @@ def _point(
     )
 
 
-def _one_an_instruction(sites: list[UprobeSite]) -> list[UprobeSite]:
-    """Two probes on one instruction would fire in no promised order."""
+def _merge_by_offset(sites: list[UprobeSite]) -> list[UprobeSite]:
+    """Merges the sites on each instruction, and puts the entry first.
+
+    Two probes on one instruction would fire in no promised order.
+    """
     merged: dict[int, UprobeSite] = {}
     for site in sites:
         first = merged.get(site.offset, site)
@@ -203,7 +222,11 @@ def _one_an_instruction(sites: list[UprobeSite]) -> list[UprobeSite]:
 def _exit_site(
     binary: Binary, exit: Exit, flags: int, class_at: Callable[[int], str]
 ) -> UprobeSite:
-    flags |= XP.SITE_EXIT | XP.SITE_BORROWED * exit.borrowed | XP.SITE_TAIL_CALL * exit.is_tail_call
+    flags |= XP.SITE_EXIT
+    if exit.borrowed:
+        flags |= XP.SITE_BORROWED
+    if exit.is_tail_call:
+        flags |= XP.SITE_TAIL_CALL
     return UprobeSite(
         binary.offset(exit.address),
         flags,
@@ -216,6 +239,7 @@ def _exit_site(
 
 
 def _roles(site: UprobeSite) -> list[SiteRole]:
+    """Returns what a site is for, in the words of the capture's header."""
     roles: list[SiteRole] = []
     if site.flags & XP.SITE_ENTRY:
         roles.append("entry")

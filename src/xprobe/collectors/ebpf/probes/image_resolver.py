@@ -1,8 +1,7 @@
-"""Resolves `uprobe:` and `usdt:` selectors against a target's images, as those come and go."""
+"""Resolves `uprobe:` and `usdt:` selectors against a target's images, as those are loaded."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
@@ -34,66 +33,92 @@ def _binary_of(selector: Selector) -> Pattern:
     return selector.binary
 
 
+def _mentioned_file(process: Process, binary: Pattern) -> Image | None:
+    """Returns the first file of that name among the paths that a command mentions."""
+    for path in mentioned_paths(process, binary.text):
+        file = file_at(process, path)
+        if file and is_named(file, binary):
+            return file
+    return None
+
+
 class ImageResolver:
+    """Finds the points of each selector, and searches each file only once for it.
+
+    An image is an executable file that a process has mapped, or is expected to map. Files are told
+    apart by their identity, which is their device and inode.
+    """
+
     def __init__(
         self, request: Request, selectors: Sequence[Selector], warnings: list[Notice]
     ) -> None:
         self._request = request
         self._selectors = selectors
         self._warnings = warnings
-        # Holding an image keeps its file open, so that its inode is never another file's.
-        self._searched: dict[Selector, dict[tuple[int, int], Image]] = {s: {} for s in selectors}
-        # Of the process that was searched last.
+        # The files searched for each selector. Holding an image keeps its file open, so that its
+        # inode is never reused for another file.
+        self._searched: dict[Selector, dict[tuple[int, int], Image]] = {
+            selector: {} for selector in selectors
+        }
+        # The images of the process that was searched last.
         self.mapped: list[Image] = []
         binaries = dict.fromkeys(map(_binary_of, selectors))
-        # Any number of files may have such a name, and a process may come to map any of them.
-        self.named_binaries = [each for each in binaries if not is_path(each)]
-        # Those of them for which the targets had not mapped every file at the start.
+        # The binaries given by name or glob, not by path. A process may map a new match at any
+        # time.
+        self.named_binaries = [binary for binary in binaries if not is_path(binary)]
+        # Those of `named_binaries` that may mean a file which no target had mapped at the start.
         self.unseen_binaries: list[Pattern] = []
         # The names of the files that were seen to be loaded without their probes.
         self.missed: set[str] = set()
         self._resolved: set[Selector] = set()
         self._failures: dict[Selector, XprobeError] = {}
+        # The files that were probed in advance, and that no process has been seen to map.
         self._not_loaded: dict[tuple[int, int], Selector] = {}
 
     def first_points(self) -> list[Point]:
-        """Raises for a selector that can never resolve."""
+        """Returns the points that can be found before arming. Raises for a hopeless selector."""
         if not self._selectors:
             return []
         request = self._request
         points = self._search(request.process, strict=True)
         for process in request.processes[1:]:
-            with suppress(XprobeError):  # it has ended
+            with suppress(XprobeError):  # The process has ended.
                 points += self._search(process, strict=False)
         may_load_more = self._request.launched or self._request.wait_for_binary
         for selector in self._selectors:
             was_found = self._searched[selector] and not _binary_of(selector).is_glob
             if selector not in self._resolved and (was_found or not may_load_more):
                 raise self.failure(selector)
-        unseen = [each for each in self._selectors if self._may_mean_unseen_file(each)]
-        self.unseen_binaries = [_binary_of(each) for each in unseen]
-        return points + (self._foreseen_points(unseen) if request.launched else [])
+        unseen = list(filter(self._may_mean_unseen_file, self._selectors))
+        self.unseen_binaries = list(map(_binary_of, unseen))
+        if request.launched:
+            points += self._foreseen_points(unseen)
+        return points
 
     def new_points(self, process: Process) -> list[Point]:
+        """Returns the points in those of the process's images that have not been searched yet."""
         return self._search(process, strict=False) if self._selectors else []
 
     def points_of_program(self, process: Process, path: str) -> list[Point]:
-        """The new points in the file that a process is about to exec."""
+        """Returns the new points in the file that a process is about to exec."""
         if not (file := file_at(process, path)):
             return []
-        named = [each for each in self._selectors if is_named(file, _binary_of(each))]
+        named = [selector for selector in self._selectors if is_named(file, _binary_of(selector))]
         return self._points_beforehand(file, named)
 
     def searched(self) -> list[Image]:
+        """Returns every image that has been searched, once for each selector."""
         return [image for images in self._searched.values() for image in images.values()]
 
     def unresolved(self) -> list[Selector]:
         return [selector for selector in self._selectors if selector not in self._resolved]
 
     def never_loaded(self, selector: Selector) -> bool:
+        """Says whether the selector's file was probed in advance, and never seen to be mapped."""
         return selector in self._not_loaded.values()
 
     def failure(self, selector: Selector) -> XprobeError:
+        """Returns the error that says why a selector has not resolved."""
         if selector in self._failures:
             return self._failures[selector]
         binaries = [Binary(image) for image in self._searched[selector].values()]
@@ -119,26 +144,32 @@ class ImageResolver:
         return not is_path(binary) and (binary.is_glob or not is_mapped)
 
     def _foreseen_points(self, selectors: list[Selector]) -> list[Point]:
-        """The points in the files that a launched command is likely to map."""
+        """Returns the points in the files that a launched command is likely to map."""
         process = self._request.process
         wanted: dict[tuple[int, int], tuple[Image, list[Selector]]] = {}
         at_start_up = start_up_images(process) if selectors else []
         for selector in selectors:
             binary = _binary_of(selector)
-            files = [each for each in select_images(at_start_up, binary) if not each.mappings]
-            if not files and not binary.is_glob and selector not in self._resolved:
-                mentioned = (file_at(process, p) for p in mentioned_paths(process, binary.text))
-                files = [
-                    *islice((each for each in mentioned if each and is_named(each, binary)), 1)
-                ]
-                self._not_loaded |= {each.identity: selector for each in files}
+            files = [image for image in select_images(at_start_up, binary) if not image.mappings]
+            may_guess = not files and not binary.is_glob and selector not in self._resolved
+            if may_guess and (mentioned := _mentioned_file(process, binary)):
+                files = [mentioned]
+                self._not_loaded[mentioned.identity] = selector
             for file in files:
                 wanted.setdefault(file.identity, (file, []))[1].append(selector)
-        return [point for each in wanted.values() for point in self._points_beforehand(*each)]
+        points = []
+        for file, selecting in wanted.values():
+            points += self._points_beforehand(file, selecting)
+        return points
 
     def _points_beforehand(self, file: Image, selectors: list[Selector]) -> list[Point]:
-        """A file that is not mapped may never be, so whatever is wrong with it is no failure."""
-        selectors = [each for each in selectors if file.identity not in self._searched[each]]
+        """Returns the new points in a file that is not mapped yet.
+
+        The file may never be mapped, so whatever is wrong with it is ignored.
+        """
+        selectors = [
+            candidate for candidate in selectors if file.identity not in self._searched[candidate]
+        ]
         if not selectors or file.elf.machine != MACHINE:
             return []
         try:
@@ -151,6 +182,7 @@ class ImageResolver:
         return points
 
     def _search(self, process: Process, strict: bool) -> list[Point]:
+        """Returns the points in a process's new images. Errors are warnings unless `strict`."""
         if not (mapped := mapped_images(process)) and not strict:
             return []
         self.mapped = mapped
@@ -174,6 +206,7 @@ class ImageResolver:
         return points
 
     def _is_new(self, selector: Selector, image: Image, strict: bool) -> bool:
+        """Marks an image as searched for a selector, and says whether it is new and usable."""
         try:
             is_new = image.identity not in self._searched[selector]
             if is_new and image.elf.machine != MACHINE:
@@ -192,14 +225,17 @@ class ImageResolver:
         return is_new
 
     def _points_in(self, binary: Binary, selectors: list[Selector]) -> list[Point]:
-        functions = [each for each in selectors if each.kind == "function"]
+        functions = [selector for selector in selectors if selector.kind == "function"]
         points = function_points(binary, functions, self._request, self._warnings)
-        points += usdt_points(binary, [each for each in selectors if each.kind == "usdt"])
+        points += usdt_points(
+            binary, [selector for selector in selectors if selector.kind == "usdt"]
+        )
         if points:
             refuse_if_code_will_move(binary, self._request)
         return points
 
     def _note(self, error: XprobeError, selectors: list[Selector], strict: bool) -> None:
+        """Raises the error if `strict`, and otherwise keeps it as each selector's warning."""
         if strict or error.code == Code.TARGET_EXITED:
             raise error
         for selector in selectors:

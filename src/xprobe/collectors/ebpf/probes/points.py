@@ -1,4 +1,4 @@
-"""A resolved probe, with all that is needed to attach it and to print its events."""
+"""Defines the probe point: what a selector resolves to in the eBPF collector."""
 
 from dataclasses import dataclass, field
 
@@ -11,40 +11,47 @@ from xprobe.target.code.arch.base import Operand
 
 @dataclass(frozen=True)
 class Value:
-    """A value in a record's payload, printed where it stands in an event's `attrs`."""
+    """Locates a field in a record's payload. The drain prints it in its place in `attrs`."""
 
     offset: int
     size: int
     type: int = XP.HOLE_SIGNED
+    # The field is printed as null if the record's `unreadable` has any of these bits.
     null_if: int = 0
 
 
 @dataclass(frozen=True)
 class UprobeSite:
+    """Describes one probed instruction, by its file offset and its XP_SITE_* flags."""
+
     offset: int
     flags: int = 0
-    # Each operand with the number of bytes to read, if it is in memory.
+    # What to read at each hit: each operand, with its size in bytes if it is in memory.
     operands: tuple[tuple[Operand | None, int], ...] = ()
-    # Relative to the site.
+    # For an indirect jump, the code that is still the same function, relative to the site.
     within: tuple[range, ...] = ()
     semaphore_offset: int = 0
     # The key of a hit's cost in the calibration's results.
     cost_class: str = ""
-    # The functions that share it, each with the flags that it has for that one.
+    # The other functions that use this site, each with the site's flags for that function.
     borrowers: "tuple[tuple[Point, int], ...]" = ()
 
 
 @dataclass(eq=False)
 class Point:
+    """Holds one probe, with all that is needed to attach it and to print its events."""
+
+    # What the capture's header says about it.
     probe: Probe
     selectors: list[Selector]
+    # Its index in the eBPF maps, or -1 until `Resolution` gives it one.
     slot: int = -1
     # The `attrs` of its begins or instants, and of its ends. They may hold `Value`s.
     attrs: dict[str, object] = field(default_factory=dict)
     end_attrs: dict[str, object] = field(default_factory=dict)
-    # The names that it stands for. Of the points with one name, only one need ever fire.
-    families: set[str] = field(default_factory=set)
-    # Keys in the calibration's results: of its own span, and of the hits of one usual call.
+    # Its names, without the suffix of a compiler's copy. A name has fired if any of its points has.
+    base_names: set[str] = field(default_factory=set)
+    # Keys in the calibration's results: for its own span, and for the hits of a usual call.
     cost_class: str | None = None
     hit_classes: tuple[str, ...] = ()
     # Whether its events carry their thread's totals of hits.
@@ -53,30 +60,39 @@ class Point:
     sites: list[UprobeSite] = field(default_factory=list)
     tracepoint_id: int | None = None
     is_large_tracepoint: bool = False
-    # A syscall whose descriptor is to be looked up.
+    # Whether it is a syscall whose descriptor is looked up, to name the file or peer.
     names_file: bool = False
 
     def __post_init__(self) -> None:
-        self.families = self.families or {self.probe.name}
-        self.probe.selectors = texts(self.selectors)
+        self.base_names = self.base_names or {self.probe.name}
+        self.probe.selectors = selector_texts(self.selectors)
 
     @property
     def program_name(self) -> str:
-        """The eBPF program that its uprobes run."""
+        """Returns the name of the eBPF program that its uprobes run."""
         return "on_function" if self.probe.kind == "gpu_api" else f"on_{self.probe.kind}"
 
     @property
     def wants(self) -> int:
-        return wants(self.selectors) | int(XP.WANT_FILE * self.names_file)
+        """Returns the XP_WANT_* flags that say which of its records the kernel writes."""
+        flags = wants(self.selectors)
+        if self.names_file:
+            flags |= XP.WANT_FILE
+        return flags
 
 
-def texts(selectors: list[Selector]) -> list[str]:
+def selector_texts(selectors: list[Selector]) -> list[str]:
+    """Returns the text of each selector, without repeats."""
     return list(dict.fromkeys(selector.text for selector in selectors))
 
 
 def wants(selectors: list[Selector]) -> int:
+    """Returns the XP_WANT_* flags for the records that any of these selectors needs."""
     if selectors and all(selector.is_context for selector in selectors):
         return int(XP.WANT_CONTEXT)
-    begin = any(selector.matches_phase("begin") for selector in selectors)
-    end = any(selector.matches_phase("end") for selector in selectors)
-    return int(begin * XP.WANT_BEGIN | end * XP.WANT_END)
+    flags = 0
+    if any(selector.matches_phase("begin") for selector in selectors):
+        flags |= XP.WANT_BEGIN
+    if any(selector.matches_phase("end") for selector in selectors):
+        flags |= XP.WANT_END
+    return flags

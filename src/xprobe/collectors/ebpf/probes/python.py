@@ -22,7 +22,7 @@ _THREAD_FIELDS = {9: 176, 10: 176, 11: 152, 12: 136, 13: 152, 14: 152, 15: 176}
 
 
 def runs_python(process: Process) -> bool:
-    """Not yet, while its libpython is still to be loaded."""
+    """Says whether the process runs Python. One that has yet to load libpython does not."""
     with suppress(XprobeError):
         interpreter = find_interpreter(process)
         return interpreter is not None and (interpreter.is_loaded or not is_starting(process))
@@ -30,6 +30,7 @@ def runs_python(process: Process) -> bool:
 
 
 def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[Point]:
+    """Returns the one point that times collections, from the probes gc__start and gc__done."""
     binary, sites = Binary(interpreter.image), []
     for site in interpreter.gc_sites():
         argument = site.arguments(binary.elf, binary.symbols.variable)[0]
@@ -61,24 +62,33 @@ def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[P
     ]
 
 
-class Gil:
-    """A launched command may load its interpreter later, or exec another."""
+class GilLocator:
+    """Holds the point for python:gil, and finds where each process keeps its GIL.
+
+    A launched command may load its interpreter later, or exec another, so this is asked repeatedly.
+    """
 
     def __init__(self, request: Request, selectors: Sequence[Selector]) -> None:
         holder = {"holder": Value(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
         self.point = Point(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
+        # Why no process's GIL has been found so far.
         self.failure: XprobeError | None = None
         self._has_been_found = False
         if not request.launched:
-            pythons = (each for each in request.processes[1:] if runs_python(each))
+            pythons = (process for process in request.processes[1:] if runs_python(process))
             self._interpreter(next(pythons, request.process))
 
-    def locate(self, process: Process, place: Any) -> XprobeError | None:
-        """Fills a `struct xp_member`. Returns why it cannot, for a process that runs Python."""
-        # Twice, since a running process may load its interpreter between failing and being judged.
-        return self._try_to_locate(process, place) and self._try_to_locate(process, place)
+    def locate(self, process: Process, tracee: Any) -> XprobeError | None:
+        """Writes the GIL's location into a `struct xp_tracee`.
 
-    def _try_to_locate(self, process: Process, place: Any) -> XprobeError | None:
+        Returns the error if that fails for a process that runs Python.
+        """
+        if self._try_to_locate(process, tracee) is None:
+            return None
+        # The process may have loaded its interpreter between the failure and `runs_python`.
+        return self._try_to_locate(process, tracee)
+
+    def _try_to_locate(self, process: Process, tracee: Any) -> XprobeError | None:
         try:
             interpreter = self._interpreter(process)
         except XprobeError as error:
@@ -86,20 +96,22 @@ class Gil:
                 self.failure = error
             return error if runs_python(process) else None
         runtime = interpreter.runtime()
-        if runtime.start == place.runtime:
+        if runtime.start == tracee.runtime:
             return None
         with suppress(XprobeError):
             namespace = process.pid_namespace()
-            place.runtime_bytes = place.address = 0
-            place.namespace_device, place.namespace_inode = namespace.kernel_device, namespace.inode
-            place.thread_field, place.slot = _THREAD_FIELDS[interpreter.minor], self.point.slot
-            place.runtime, place.runtime_bytes = runtime.start, len(runtime)
+            tracee.runtime_bytes = tracee.address = 0
+            tracee.namespace_device = namespace.kernel_device
+            tracee.namespace_inode = namespace.inode
+            tracee.thread_field, tracee.slot = _THREAD_FIELDS[interpreter.minor], self.point.slot
+            tracee.runtime, tracee.runtime_bytes = runtime.start, len(runtime)
             self._has_been_found, self.failure = True, None
         return None
 
     def _interpreter(self, process: Process) -> Interpreter:
+        """Returns the process's interpreter. Raises if it has none whose GIL can be watched."""
         interpreter = require_interpreter(process)
-        if any("ld-musl" in each.path for each in mapped_images(process)):
+        if any("ld-musl" in image.path for image in mapped_images(process)):
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
                 "python:gil needs glibc: musl's waits cannot be told from those for other locks.",

@@ -20,14 +20,14 @@ _MAPS = ("mmap", "mmap64")
 
 
 class _Switch(NamedTuple):
-    """An option without which a program that can remap its code does not."""
+    """Describes an option that makes a program remap its code, which it otherwise does not."""
 
     # A string that only the programs that have this option contain.
     marker: str
     turned_on: re.Pattern[str]
 
 
-# Node.js and PHP.
+# These are the options of Node.js and PHP.
 _SWITCHES = (
     _Switch("--use-largepages", re.compile(r"--use[-_]largepages[= ](on|silent)\b")),
     _Switch("zend_extension", re.compile(r"huge_code_pages=(1|on|true|yes)\b", re.I)),
@@ -40,7 +40,7 @@ def refuse_if_code_will_move(binary: Binary, request: Request) -> None:
     """Raises if a process that has yet to start would copy this binary's probes."""
     if not request.has_unknown_future:
         return
-    if reason := _told_to_remap(binary, request) or _remaps_by_itself(binary):
+    if reason := _configured_to_remap(binary, request) or _remaps_by_itself(binary):
         raise XprobeError(
             Code.UNSUPPORTED_PROBE_SITE,
             f"{binary.image.label} would have its code replaced by a copy as it starts ({reason}). "
@@ -52,8 +52,8 @@ def refuse_if_code_will_move(binary: Binary, request: Request) -> None:
         )
 
 
-def _told_to_remap(binary: Binary, request: Request) -> str | None:
-    """What in the command line or the environment asks for remapping."""
+def _configured_to_remap(binary: Binary, request: Request) -> str | None:
+    """Returns what in the command line or the environment asks for remapping, if anything."""
     processes = (request.process, binary.image.process)
     variables = [*request.environment.items()]
     variables += [pair for process in processes for pair in process.environment().items()]
@@ -75,7 +75,7 @@ def _told_to_remap(binary: Binary, request: Request) -> str | None:
 
 
 def _remaps_by_itself(binary: Binary) -> str | None:
-    """What in the binary's own code remaps it, unless that waits for an option."""
+    """Returns how the binary's own code remaps it. None if it does not, or only by an option."""
     calls = LibcCalls(binary.code, ("mremap", "mprotect", *_MAPS))
     # Nearly everything calls mmap, and searching a large library for those calls takes a second.
     wanted = ("mremap", *_MAPS) if _is_program(binary.elf) else ("mremap",)
@@ -86,16 +86,19 @@ def _remaps_by_itself(binary: Binary) -> str | None:
 
 
 def _how_it_remaps(calls: list[Call]) -> str | None:
-    """Judges the calls of one function. Where it maps is often known only as it runs."""
-    maps = [each for each in calls if each.name in _MAPS]
-    protections = maps + [each for each in calls if each.name == "mprotect"]
-    makes_code = any(each.has_flags(2, _PROT_EXEC) for each in protections)
+    """Returns how one function's calls to libc replace code, or None if they do not.
+
+    The address is often known only at run time, so the flags have to show the intent.
+    """
+    maps = [call for call in calls if call.name in _MAPS]
+    protections = maps + [call for call in calls if call.name == "mprotect"]
+    makes_code = any(call.has_flags(2, _PROT_EXEC) for call in protections)
     for move in calls:
         is_fixed = move.name == "mremap" and move.has_flags(3, _MREMAP_FIXED)
         if is_fixed and (makes_code or move.arguments[4] is Pointer.OWN_CODE):
             return "it moves memory over code with mremap"
     # A JIT compiler also maps code at a fixed address, but needs no room to keep what was there.
-    keeps_a_copy = any(each.has_flags(2, _PROT_WRITE) and each.arguments[0] == 0 for each in maps)
+    keeps_a_copy = any(call.has_flags(2, _PROT_WRITE) and call.arguments[0] == 0 for call in maps)
     for mapping in maps:
         is_fixed = mapping.has_flags(3, _MAP_FIXED | _MAP_ANONYMOUS)
         if is_fixed and ((makes_code and keeps_a_copy) or mapping.arguments[0] is Pointer.OWN_CODE):
@@ -104,8 +107,10 @@ def _how_it_remaps(calls: list[Call]) -> str | None:
 
 
 def _is_program(elf: Elf) -> bool:
+    """Says whether the file is an executable, dynamic or static, and not a shared library."""
     return bool(elf.interpreter) or not elf.section(".gnu.version_r")
 
 
 def _mentions(elf: Elf, text: str) -> bool:
+    """Says whether the file's constant data contains `text`."""
     return text.encode() in elf.contents(elf.section(".rodata"))

@@ -8,6 +8,8 @@ from xprobe.events import Probe
 from xprobe.selectors import Selector
 
 _WAKER = Value(4, 4, XP.HOLE_UNSIGNED, null_if=1)
+# The fixed slot of each span, and the `attrs` of its end. The offsets are those of the records in
+# sched.c.
 _SPANS: dict[str, tuple[int, dict[str, object]]] = {
     "off_cpu": (XP.SLOT_OFF_CPU, {"asleep": Value(0, 4, XP.HOLE_BOOLEAN), "waker": _WAKER}),
     "run_queue": (XP.SLOT_RUN_QUEUE, {"after": Value(8, 16, XP.HOLE_CHARS)}),
@@ -16,8 +18,10 @@ _SPANS: dict[str, tuple[int, dict[str, object]]] = {
 
 
 def sched_points(selectors: Sequence[Selector]) -> list[Point]:
-    return [
-        Point(Probe(kind="sched", name=name), selecting, slot, end_attrs=attrs)
-        for name, (slot, attrs) in _SPANS.items()
-        if (selecting := [each for each in selectors if each.name.matches(name)])
-    ]
+    """Returns a point for each scheduling span that any selector names."""
+    points = []
+    for name, (slot, attrs) in _SPANS.items():
+        selecting = [selector for selector in selectors if selector.name.matches(name)]
+        if selecting:
+            points.append(Point(Probe(kind="sched", name=name), selecting, slot, end_attrs=attrs))
+    return points

@@ -19,6 +19,7 @@ _MADE_BY_PROBES = {"uprobe", "uretprobe"}
 
 
 def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> list[Point]:
+    """Returns a point for each selected syscall. Raises for a selector that matches none."""
     if not selectors:
         return []
     known = {number: name for name, number in syscall_numbers(machine).items()}
@@ -26,19 +27,15 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
     points = []
     for number in range(XP.SYSCALL_SLOTS):
         name = known.get(number, f"syscall_{number}")
-        # One that is newer than our table is recorded by `*`, or by its number.
         selecting = [
-            each
-            for each in selectors
-            if each.name.matches(name) and (number in known or each.name.text in ("*", name))
-            if name not in _MADE_BY_PROBES or not each.name.is_glob
+            selector for selector in selectors if _selects(selector, name, number in known)
         ]
         if selecting:
             point = Point(Probe(kind="syscall", name=name), selecting, number, cost_class="syscall")
             point.attrs = {"args": [Value(8 * index, 8) for index in range(counts.get(name, 6))]}
             point.end_attrs = {"ret": Value(0, 8)}
             point.names_file = name in ON_A_DESCRIPTOR and any(
-                each.is_context for each in selecting
+                chosen.is_context for chosen in selecting
             )
             points.append(point)
     for selector in selectors:
@@ -55,7 +52,15 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
     return points
 
 
+def _selects(selector: Selector, name: str, is_known: bool) -> bool:
+    if name in _MADE_BY_PROBES and selector.name.is_glob:
+        return False
+    # A syscall that is newer than xprobe's table is selected only by `*`, or as syscall_NUMBER.
+    return selector.name.matches(name) and (is_known or selector.name.text in ("*", name))
+
+
 def _argument_counts() -> dict[str, int]:
+    """Returns how many arguments each syscall takes, by its name."""
     lines = Path(__file__).with_name("syscall_arguments.txt").read_text().splitlines()
     rows = (line.split() for line in lines if not line.startswith("#"))
     return {name: int(count) for count, *names in rows for name in names}

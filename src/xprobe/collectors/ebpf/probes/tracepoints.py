@@ -1,4 +1,4 @@
-"""Resolves `tracepoint:` selectors from tracefs, without mounting it anywhere."""
+"""Finds tracefs without mounting it anywhere, and resolves `tracepoint:` selectors from it."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _FIELD = re.compile(
     r"field:(?P<type>[^;]*?)(?P<name>\w+)(?P<array>\[[^\]]*\])?;\s*"
     r"offset:(?P<offset>\d+);\s*size:(?P<size>\d+);\s*signed:(?P<signed>\d)"
 )
-# Their events belong to ftrace or to a probe, and take no tracepoint program.
+# The events of these categories belong to ftrace or to a probe, and take no tracepoint program.
 _NOT_TRACEPOINTS = {"ftrace", "kprobes", "uprobes"}
 # The start of the name of each group of uprobes that xprobe defines.
 OWN_GROUP_PREFIX = "xprobe_"
@@ -28,6 +28,7 @@ OWN_GROUP_PREFIX = "xprobe_"
 
 @contextmanager
 def tracefs_events() -> Iterator[Path]:
+    """Yields the `events` folder of a tracefs that can be read."""
     for folder in _MOUNTED:
         if os.access(folder / "sched", os.R_OK, effective_ids=True):
             yield folder
@@ -46,7 +47,7 @@ def tracefs_events() -> Iterator[Path]:
 
 @contextmanager
 def writable_tracefs() -> Iterator[Path]:
-    """The root of a tracefs. One that is mounted may be read-only, as in a container."""
+    """Yields the root of a writable tracefs. A mounted one may be read-only, as in a container."""
     for folder in _MOUNTED:
         if os.access(folder.with_name("uprobe_events"), os.W_OK, effective_ids=True):
             yield folder.parent
@@ -59,7 +60,7 @@ def writable_tracefs() -> Iterator[Path]:
 
 
 def _detached_mount() -> int:
-    """A mount that is in no namespace's tree, and ends with its descriptor."""
+    """Returns the descriptor of a tracefs mount that no namespace shows, and that ends with it."""
     close_on_exec, create = 1, 6
     try:
         context = syscall("fsopen", b"tracefs", close_on_exec)
@@ -80,6 +81,7 @@ def _detached_mount() -> int:
 
 
 def tracepoint_names(events: Path) -> list[tuple[str, str]]:
+    """Returns the category and name of each tracepoint that a program can be attached to."""
     return sorted(
         (category.name, event.name)
         for category in _folders(events)
@@ -95,6 +97,7 @@ def _folders(parent: os.PathLike[str]) -> list[os.DirEntry[str]]:
 
 
 def tracepoint_points(selectors: Sequence[Selector]) -> list[Point]:
+    """Returns a point for each selected tracepoint. Raises for a selector that matches none."""
     if not selectors:
         return []
     selecting: dict[tuple[str, str], list[Selector]] = {}
@@ -128,6 +131,7 @@ def _not_found(selector: Selector, known: list[tuple[str, str]]) -> XprobeError:
 
 
 def _point(events: Path, category: str, name: str, selectors: list[Selector]) -> Point:
+    """Builds a tracepoint's point, with the integer and text fields that its format lists."""
     folder = events / category / name
     fields: dict[str, Value] = {}
     for field in _FIELD.finditer((folder / "format").read_text(errors="replace")):

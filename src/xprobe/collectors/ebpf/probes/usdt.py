@@ -14,25 +14,37 @@ from xprobe.text import close_names, did_you_mean, listing
 
 
 def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
-    """A point for each site: the compiler may give each copy of a probe other argument sizes."""
+    """Returns a point for each site of the selected USDT probes.
+
+    Sites cannot share a point, as the compiler may give each copy of a probe other argument sizes.
+    """
+    if not selectors:
+        return []
     points = []
-    for site in usdt_sites(binary.elf) if selectors else ():
+    for site in usdt_sites(binary.elf):
         selecting = [
-            each
-            for each in selectors
-            if each.scope and each.scope.matches(site.provider) and each.name.matches(site.name)
+            selector
+            for selector in selectors
+            if selector.scope
+            and selector.scope.matches(site.provider)
+            and selector.name.matches(site.name)
         ]
         if not selecting:
             continue
         arguments = site.arguments(binary.elf, lambda name: binary.symbols.variable(name))
         arguments = arguments[: XP.MAX_USDT_ARGUMENTS]
         values = [
-            Value(8 * at, each.size, XP.HOLE_SIGNED if each.signed else XP.HOLE_UNSIGNED, 1 << at)
-            for at, each in enumerate(arguments)
+            Value(
+                8 * at,
+                argument.size,
+                XP.HOLE_SIGNED if argument.signed else XP.HOLE_UNSIGNED,
+                null_if=1 << at,
+            )
+            for at, argument in enumerate(arguments)
         ]
         offset = binary.offset(site.address)
         semaphore = binary.elf.file_offset(site.semaphore) if site.semaphore else None
-        operands = tuple((each.operand, each.size) for each in arguments)
+        operands = tuple((argument.operand, argument.size) for argument in arguments)
         cost_class = cost_class_at(binary.elf, site.address)
         uprobe = UprobeSite(
             offset, operands=operands, semaphore_offset=semaphore or 0, cost_class=cost_class
@@ -60,12 +72,16 @@ def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
 
 
 def usdt_not_found(selector: Selector, binaries: Sequence[Binary]) -> XprobeError:
+    """Returns the error for a selector that matches nothing in `binaries`, with suggestions."""
     assert selector.scope
     wanted = f"{selector.scope.text}:{selector.name.text}"
-    known = sorted({f"{s.provider}:{s.name}" for each in binaries for s in usdt_sites(each.elf)})
+    known = sorted(
+        {f"{site.provider}:{site.name}" for binary in binaries for site in usdt_sites(binary.elf)}
+    )
+    where = listing([binary.image.label for binary in binaries])
     return XprobeError(
         Code.SYMBOL_NOT_FOUND,
-        f"There is no USDT probe {wanted!r} in {listing([each.image.label for each in binaries])}.",
+        f"There is no USDT probe {wanted!r} in {where}.",
         did_you_mean(close_names(wanted, known))
         or [f"It has {listing(known)}." if known else "It was built without any USDT probes."],
         {"selector": selector.text},

@@ -1,7 +1,7 @@
-"""Which uprobes are in which process. None is ever in a process that is not recorded.
+"""Keeps track of which uprobes are in which process. None is ever in an unrecorded process.
 
-Where it can, a recording of children uses uprobes that they inherit. Any other uprobe is a link
-that is scoped to one pid, and that a new child lacks until xprobe has heard of it.
+Where it can, a recording of children uses uprobes that they inherit (see inherited.py). Any other
+uprobe is a link that is scoped to one pid, which a new child lacks until xprobe learns of it.
 """
 
 import errno
@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import groupby
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel import bpf
 from xprobe.collectors.ebpf.kernel.btf import inheritance_layout
 from xprobe.collectors.ebpf.kernel.program import Program, close_all
 from xprobe.collectors.ebpf.probes.points import Point
@@ -20,13 +20,14 @@ from xprobe.errors import Code, XprobeError
 from xprobe.target.process.process import Process
 from xprobe.text import listing
 
-# These are not the fault of one instruction.
+# These errors are not the fault of any one instruction, so trying fewer points is no use.
 _GENERAL_FAILURES = (errno.EMFILE, errno.ENOMEM, errno.ESRCH)
 _MOST_EVENTS_OF_ENDED = 4096
-_PATIENCE_S, _BLOCKED_POLL_S = 0.2, 0.002
+_BLOCKED_AFTER_S, _BLOCKED_POLL_S = 0.2, 0.002
 
 
-def refused(points: Sequence[Point], refusal: OSError) -> XprobeError:
+def attach_error(points: Sequence[Point], refusal: OSError) -> XprobeError:
+    """Returns the error for points that the kernel refused to attach."""
     return XprobeError(
         Code.UNSUPPORTED_PROBE_SITE,
         f"The kernel refused to probe {listing([point.probe.name for point in points])}: "
@@ -36,12 +37,15 @@ def refused(points: Sequence[Point], refusal: OSError) -> XprobeError:
 
 
 class Attachments:
-    """`give_up` takes a point of a glob that the kernel refuses, and why."""
+    """Attaches points in processes, as inherited uprobes where possible and otherwise as links.
+
+    `drop_point` is called, with the reason, for each point of a glob that the kernel refuses.
+    """
 
     def __init__(
-        self, program: Program, inherits: bool, give_up: Callable[[Point, XprobeError], None]
+        self, program: Program, inherits: bool, drop_point: Callable[[Point, XprobeError], None]
     ) -> None:
-        self._program, self._give_up = program, give_up
+        self._program, self._drop_point = program, drop_point
         self._points: list[Point] = []
         # The points that are not inherited, and by pid, those for which a process has links.
         self._scoped: list[Point] = []
@@ -51,13 +55,13 @@ class Attachments:
         self.why_not_inherited: str | None = None
         # When the latest trace event was added.
         self.added_ns = 0
-        # How many there were when `add_while_held` last began.
+        # How many trace events there were when `add_while_held` last began.
         self._events_before = 0
         if inherits:
             self._start_inheriting()
 
     def add(self, points: Iterable[Point], processes: Sequence[Process]) -> None:
-        """Takes on new points. Each process must then be given them with `complete`."""
+        """Adds new points. Call `catch_up` for each process afterwards."""
         if not (new := [point for point in points if point.file]):
             return
         self._points += new
@@ -71,26 +75,27 @@ class Attachments:
     def add_while_held(
         self, points: Sequence[Point], processes: Sequence[Process], if_blocked: Callable[[], None]
     ) -> None:
-        """Does `add`, and if that is slow, calls `if_blocked` again and again until it is done.
+        """Does `add`, and if that is slow, calls `if_blocked` repeatedly until it is done.
 
-        Trace events have one lock. A tool that is removing one holds it until every sleepable
-        program has returned, and that includes those in which processes wait for us. So
-        `if_blocked` must let them go, after `link_ahead`.
+        This avoids a deadlock. Trace events have one lock, and a tool that is removing one keeps
+        that lock until every sleepable program has returned, including those that hold our
+        processes. So `if_blocked` must give those processes links with `link_ahead`, and release
+        them.
         """
-        if not (points and self._inherited and kernel.uses_uprobe_multi()):
+        if not (points and self._inherited and bpf.uses_uprobe_multi()):
             self.add(points, processes)
             return
         for point in points:
-            self._program.uprobes_of(point)  # so that only this thread stores sites
+            self._program.sites_of(point)  # Only this thread may store sites.
         control, self._events_before = self._program.control, len(self._inherited.events)
         with ThreadPoolExecutor(1) as worker:
             adding = worker.submit(self.add, points, processes)
-            patience_s = _PATIENCE_S
-            while not wait([adding], patience_s).done:
+            timeout_s = _BLOCKED_AFTER_S
+            while not wait([adding], timeout_s).done:
                 # Each process that comes to the file is held, since it lacks an event.
                 control.trace_events = max(control.trace_events, self._events_before + 1)
                 if_blocked()
-                patience_s = _BLOCKED_POLL_S
+                timeout_s = _BLOCKED_POLL_S
         control.trace_events = len(self._inherited.events)
         adding.result()
 
@@ -99,49 +104,55 @@ class Attachments:
 
         Returns False, and does nothing, if it lacks earlier events too.
         """
-        with self._program.members.editing(process.pid) as member:
-            if member.trace_events < self._events_before:
+        with self._program.tracees.editing(process.pid) as tracee:
+            if tracee.trace_events < self._events_before:
                 return False
-            first_site = self._program.uprobes_of(points[0])[0][1].cookie
-            member.first_own_site = member.first_own_site or first_site
+            tracee.first_own_site = tracee.first_own_site or self._first_site(points[0])
         self._link(process, points)
         return True
 
-    def complete(self, process: Process, may_lack_any: bool = False) -> None:
-        """Gives a process what it lacks. With `may_lack_any`, it may have inherited nothing."""
-        members = self._program.members
-        with members.editing(process.pid) as member:
-            has, first_own_site = 0 if may_lack_any else member.trace_events, member.first_own_site
+    def catch_up(self, process: Process, may_lack_any: bool = False) -> None:
+        """Gives a process the points it lacks. With `may_lack_any`, it may have inherited none."""
+        tracees = self._program.tracees
+        with tracees.editing(process.pid) as tracee:
+            known_events = 0 if may_lack_any else tracee.trace_events
+            first_own_site = tracee.first_own_site
         self._link(process, self._scoped)
         if first_own_site:
-            self._link(process, self._points_from(first_own_site))
+            own = [point for point in self._points if self._first_site(point) >= first_own_site]
+            self._link(process, own)
         if inherited := self._inherited:
             try:
-                inherited.complete(process, has)
+                inherited.catch_up(process, known_events)
             except OSError as refusal:
-                raise refused(self._points, refusal) from None
-            with members.editing(process.pid) as member:
-                member.trace_events, member.is_pinned = len(inherited.events), True
+                raise attach_error(self._points, refusal) from None
+            with tracees.editing(process.pid) as tracee:
+                tracee.trace_events, tracee.is_pinned = len(inherited.events), True
 
     def forget(self, pid: int) -> None:
-        """The process has ended, or has lost its probes."""
+        """Forgets what was attached in a process that has ended, or has lost its probes."""
         self.forget_links(pid)
         if self._inherited:
             self._inherited.forget(pid)
 
     def forget_links(self, pid: int) -> bool:
-        """Returns whether it had any."""
+        """Closes a process's links, and returns whether it had any."""
         self._program.detach_uprobes(pid)
         return bool(self._linked.pop(pid, None))
 
-    def bound_descriptors(self, processes: Iterable[Process]) -> None:
-        """Closes the events of ended processes once there are many, after replacing all copies."""
-        if (inherited := self._inherited) and len(inherited.of_ended) > _MOST_EVENTS_OF_ENDED:
+    def limit_descriptors(self, processes: Iterable[Process]) -> None:
+        """Closes the perf events of ended processes, once there are many.
+
+        That closes the copies that children inherited too, so running processes get their own
+        first.
+        """
+        inherited = self._inherited
+        if inherited and len(inherited.events_of_ended) > _MOST_EVENTS_OF_ENDED:
             for process in processes:
                 with suppress(XprobeError):
-                    self.complete(process, may_lack_any=True)
-            close_all(inherited.of_ended)
-            inherited.of_ended, self.added_ns = [], host_monotonic_ns()
+                    self.catch_up(process, may_lack_any=True)
+            close_all(inherited.events_of_ended)
+            inherited.events_of_ended, self.added_ns = [], host_monotonic_ns()
 
     def close(self) -> None:
         if self._inherited:
@@ -161,15 +172,17 @@ class Attachments:
             self._program.control.needs_pins = self._inherited.needs_pins
 
     def _stop_inheriting(self, why: str) -> None:
+        """Notes, here and in the kernel, that new children will lack some probes."""
         self.why_not_inherited, self._program.control.children_lack_probes = why, True
 
-    def _points_from(self, site: int) -> list[Point]:
-        uprobes_of = self._program.uprobes_of
-        return [point for point in self._points if uprobes_of(point)[0][1].cookie >= site]
+    def _first_site(self, point: Point) -> int:
+        """Returns the number of a point's first site. Later points have higher numbers."""
+        return self._program.sites_of(point)[0].uprobe.cookie
 
     def _inherit_or_split(self, points: list[Point], processes: Sequence[Process]) -> None:
+        """Adds points as inherited uprobes. If the kernel refuses, tries each half by itself."""
         assert self._inherited
-        inherited, members = self._inherited, self._program.members
+        inherited, tracees = self._inherited, self._program.tracees
         before = len(inherited.events)
         try:
             is_added = inherited.add(points, processes)
@@ -182,13 +195,14 @@ class Attachments:
             self._stop_inheriting("A binary was probed after all the known processes had ended.")
             return
         for process in processes:
-            with members.editing(process.pid) as member:
-                if member.trace_events == before:
-                    member.trace_events = len(inherited.events)
+            with tracees.editing(process.pid) as tracee:
+                if tracee.trace_events == before:
+                    tracee.trace_events = len(inherited.events)
         self._program.control.trace_events = len(inherited.events)
         self.added_ns = host_monotonic_ns()
 
     def _link(self, process: Process, points: Iterable[Point]) -> None:
+        """Gives a process links for those of `points` that it has none for."""
         linked = self._linked.setdefault(process.pid, set())
         lacking = [point for point in points if point not in linked]
         linked.update(lacking)
@@ -196,6 +210,7 @@ class Attachments:
             self._link_or_split(process, list(group))
 
     def _link_or_split(self, process: Process, points: list[Point]) -> None:
+        """Links points in a process. If the kernel refuses, tries each half by itself."""
         try:
             self._program.attach_uprobes(points, process.pid)
         except OSError as refusal:
@@ -204,15 +219,19 @@ class Attachments:
                 self._link_or_split(process, part)
 
     def _halves(self, points: list[Point], refusal: OSError) -> list[list[Point]]:
-        """What to try next, since one refused instruction must not cost a glob its other ones."""
+        """Returns the groups of points to try next, after the kernel has refused `points`.
+
+        One refused instruction must not cost a glob its other functions, so a single point of a
+        glob is dropped. Raises if the point was named exactly, or if no point is to blame.
+        """
         if refusal.errno in _GENERAL_FAILURES:
-            raise refused(points, refusal) from None
+            raise attach_error(points, refusal) from None
         if len(points) > 1:
             return [points[: len(points) // 2], points[len(points) // 2 :]]
         (point,) = points
-        if not point.selectors or not all(each.name.is_glob for each in point.selectors):
-            raise refused(points, refusal) from None
-        self._give_up(point, refused(points, refusal))
+        if not point.selectors or not all(selector.name.is_glob for selector in point.selectors):
+            raise attach_error(points, refusal) from None
+        self._drop_point(point, attach_error(points, refusal))
         for kept in (self._points, self._scoped):
             if point in kept:
                 kept.remove(point)

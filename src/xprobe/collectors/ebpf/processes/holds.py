@@ -1,5 +1,9 @@
-"""xprobe's side of hold.c: which files are worth a hold, and for how long a hold may last."""
+"""Controls hold.c, which pauses a thread that loads a new file until xprobe has probed the file.
 
+Such a pause is a hold. This module sets which file names cause one, and ends each.
+"""
+
+import ctypes
 import os
 import re
 import threading
@@ -7,8 +11,9 @@ import time
 from collections.abc import Iterable, Sequence
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.ebpf.kernel import bpf as kernel
+from xprobe.collectors.ebpf.kernel.maps import Map
 from xprobe.collectors.ebpf.kernel.program import Program
+from xprobe.collectors.ebpf.kernel.tracees import Notification
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.selectors import Pattern
 
@@ -19,13 +24,16 @@ _PART_BYTES = 8
 
 
 def file_key(fd: int) -> int:
-    """The number by which hold.c knows a file. Devices are numbered differently in there."""
+    """Returns the number by which hold.c knows a file: see `describe_file` there.
+
+    The device is left out, because the kernel numbers devices differently inside.
+    """
     status = os.fstat(fd)
     return (status.st_ino + status.st_size * 2654435761) % 2**32
 
 
 def name_part(binary: Pattern) -> bytes:
-    """A few bytes that are in the name of every file that BINARY selects by its name."""
+    """Returns up to eight bytes that are in the name of every file that `binary` selects."""
     pieces = re.split(r"[*?]", binary.text.rpartition("/")[2]) if binary.is_glob else [binary.text]
     longest = os.fsencode(max(pieces, key=len))
     if len(longest) > _PART_BYTES:
@@ -33,15 +41,18 @@ def name_part(binary: Pattern) -> bytes:
     return longest[:_PART_BYTES]
 
 
-class Holds:
+class HoldControl:
+    """Tells hold.c which files to hold threads for, and releases those threads."""
+
     def __init__(self, program: Program, binaries: Sequence[Pattern]) -> None:
         self._control = program.control
-        self._tickets, self._judged = program.map_fd("holds"), program.map_fd("judged")
+        self._tickets = Map(program.map_fd("holds"))
+        self._checked = Map(program.map_fd("checked_files"))
         self._has_ended = threading.Event()
         self._renewer: threading.Thread | None = None
-        parts = list({name_part(each) for each in binaries})
+        parts = list({name_part(binary) for binary in binaries})
         if len(parts) > XP.NAME_PARTS:
-            parts = [b""]
+            parts = [b""]  # This matches every name.
         never = xp.name_part(bytes=1, mask=0)
         self._control.name_parts[:] = [never] * XP.NAME_PARTS
         for index, part in enumerate(parts):
@@ -58,23 +69,43 @@ class Holds:
         self._renewer = threading.Thread(target=self._renew, args=(clock,), daemon=True)
         self._renewer.start()
 
-    def judge(self, keys: Iterable[int]) -> None:
-        """Nothing more is to be held for these files."""
+    def mark_checked(self, keys: Iterable[int]) -> None:
+        """Stops the kernel from holding threads for the files with these keys."""
         for key in keys:
-            kernel.add_to_set(self._judged, key)
+            self._checked.write(key, ctypes.c_uint32(0))
 
     def release(self, ticket: int) -> bool:
-        """Returns whether the thread was still waiting."""
-        return kernel.delete_from_map(self._tickets, ticket)
+        """Ends one hold, and returns whether its thread was still waiting."""
+        return self._tickets.delete(ticket)
 
     def end(self) -> None:
+        """Ends every hold, and allows no more."""
         self._has_ended.set()
         if self._renewer:
             self._renewer.join()
         self._control.hold_until_ns = 0
 
     def _renew(self, clock: int) -> None:
-        worked_ns = 0
+        """Extends the lease whenever the thread with this CPU clock has done some work."""
+        last_cpu_ns = 0
         while not self._has_ended.wait(_RENEW_S):
-            if worked_ns != (worked_ns := time.clock_gettime_ns(clock)):
+            cpu_ns = time.clock_gettime_ns(clock)
+            if cpu_ns != last_cpu_ns:
+                last_cpu_ns = cpu_ns
                 self._control.hold_until_ns = host_monotonic_ns() + _LEASE_NS
+
+
+class Hold:
+    """Stands for one thread that is waiting for xprobe, or that waited until it timed out."""
+
+    def __init__(self, control: HoldControl, notification: Notification) -> None:
+        self._control, self.notification = control, notification
+        # Whether the thread was still waiting when it was released. None until then.
+        self.was_in_time: bool | None = None
+        self.duration_ns = 0
+
+    def release(self) -> None:
+        """Lets the thread go on. Further calls do nothing."""
+        if self.was_in_time is None:
+            self.was_in_time = self._control.release(self.notification.ticket)
+            self.duration_ns = host_monotonic_ns() - self.notification.ts_ns

@@ -1,4 +1,4 @@
-"""The places where hold.c can hold a thread: in dynamic loaders, and at the C library's execve."""
+"""Finds the hooks at which hold.c can pause a thread: in dynamic loaders, and at libc's execve."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,7 +17,7 @@ from xprobe.target.process.images import Image
 _LIBC = Pattern("libc")
 
 
-class Hooks:
+class HookFinder:
     """Finds the hooks of each file once. `at_execve` is for selectors that may mean a program."""
 
     def __init__(self, at_execve: bool) -> None:
@@ -27,6 +27,7 @@ class Hooks:
         self._hooked_loaders: set[tuple[int, int]] = set()
 
     def new_points(self, images: Iterable[Image]) -> list[Point]:
+        """Returns a point for each hook in those of `images` that have not been seen before."""
         points = []
         for image in images:
             is_loader = is_named(image, LOADER)
@@ -37,20 +38,21 @@ class Hooks:
         return points
 
     def covers(self, images: Iterable[Image]) -> bool:
-        """Whether a process with these images has a loader that is hooked already."""
+        """Says whether a process with these images has a loader that is hooked already."""
         with suppress(OSError, XprobeError):
-            loaders = (each for each in images if is_named(each, LOADER))
-            return any(each.identity in self._hooked_loaders for each in loaders)
+            loaders = (image for image in images if is_named(image, LOADER))
+            return any(loader.identity in self._hooked_loaders for loader in loaders)
         return False
 
     def _loader_hook(self, image: Image) -> list[Point]:
-        """The function that a loader calls, for debuggers, around each load."""
+        """Returns the hook on the function that a loader calls, for debuggers, around each load."""
         symbols = Symbols(image.elf, exported_only=True)
         hook = _function(symbols, "_dl_debug_state")
         # glibc exports its list of libraries, and musl a pointer to it.
         state, pointer = symbols.variable("_r_debug"), symbols.variable("_dl_debug_addr")
         if not hook or not (address := state or pointer):
             return []
+        # hold.c finds the loader's state by its distance from the hook, in `part_start[0]`.
         distance = address - hook.address
         site = UprobeSite(
             Binary(image).offset(hook.address),
@@ -72,4 +74,4 @@ def _execve_hook(image: Image) -> list[Point]:
 
 def _function(symbols: Symbols, name: str) -> Symbol | None:
     found = symbols.functions([name.encode()])
-    return next((each for each in found if each.name.symbol == name), None)
+    return next((symbol for symbol in found if symbol.name.symbol == name), None)

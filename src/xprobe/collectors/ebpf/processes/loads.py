@@ -1,17 +1,16 @@
-"""Decides which loads of code are held, and keeps track of those that ran before their probes."""
+"""Decides which loads of code are held, and keeps track of files that ran before their probes."""
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
-from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.ebpf.kernel.program import Program
+from xprobe.collectors.ebpf.kernel.tracees import Notification
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.probes.points import Point
-from xprobe.collectors.ebpf.processes.gaps import Gaps
-from xprobe.collectors.ebpf.processes.holds import Holds, file_key
-from xprobe.collectors.ebpf.processes.hooks import Hooks
+from xprobe.collectors.ebpf.processes.gaps import CoverageGaps
+from xprobe.collectors.ebpf.processes.holds import Hold, HoldControl, file_key
+from xprobe.collectors.ebpf.processes.hooks import HookFinder
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.target.binary.file_names import is_library_name, names_of
@@ -24,31 +23,24 @@ def _name_of(image: Image) -> str:
     return os.path.basename(image.label)
 
 
-class Hold:
-    """One thread that waits for xprobe, or did so until its patience ran out."""
+class LoadWatcher:
+    """Watches for processes that load a file which a selector names.
 
-    def __init__(self, holds: Holds, item: Any) -> None:
-        self._holds, self.item = holds, item
-        self.was_in_time: bool | None = None
-        self.duration_ns = 0
+    A file is *checked* once xprobe has probed it, or has found nothing to probe in it. The kernel
+    holds a thread that loads a matching file which is not checked.
+    """
 
-    def release(self) -> None:
-        if self.was_in_time is None:
-            self.was_in_time = self._holds.release(self.item.ticket)
-            self.duration_ns = host_monotonic_ns() - self.item.ts_ns
-
-
-class Loads:
     def __init__(
-        self, program: Program, images: ImageResolver, request: Request, gaps: Gaps
+        self, program: Program, images: ImageResolver, request: Request, gaps: CoverageGaps
     ) -> None:
         self._program, self._images, self._request, self._gaps = program, images, request, gaps
-        self._holds: Holds | None = None
-        self._hooks: Hooks | None = None
-        # The names of files that are mapped in a process which should yet be held for them.
+        self._holds: HoldControl | None = None
+        self._hooks: HookFinder | None = None
+        # The names of files that count as late, unless a hold shows that they had yet to run.
         self._awaiting_hold: set[str] = set()
-        self._judged: set[int] = set()
-        # By an image's identity.
+        # The keys of the checked files.
+        self._checked: set[int] = set()
+        # The key of each file by its identity, so that no file is looked up twice.
         self._file_keys: dict[tuple[int, int], int] = {}
 
     def arm(self) -> list[Point]:
@@ -56,74 +48,85 @@ class Loads:
         images, process = self._images, self._request.process
         if not self._program.watches_loads:
             return []
-        self._holds = Holds(self._program, images.named_binaries)
+        self._holds = HoldControl(self._program, images.named_binaries)
         self._program.watch_programs()
         if not images.unseen_binaries:
             return []
         try:
             self._program.load("on_loader")
-        except XprobeError:  # as before Linux 6.0, where what was not foreseen is probed late
+        except XprobeError:
+            # Before Linux 6.0 a uprobe cannot sleep, so what was not foreseen is probed late.
             return []
         self._holds.allow()
-        self._hooks = Hooks(not all(is_library_name(e.text) for e in images.unseen_binaries))
+        only_libraries = all(is_library_name(binary.text) for binary in images.unseen_binaries)
+        self._hooks = HookFinder(at_execve=not only_libraries)
         return self._hooks.new_points([*start_up_images(process), *shell_images(process)])
 
     def new_hooks(self) -> list[Point]:
-        """Hooks for the process that was last searched, whose loader may be another."""
+        """Returns new hooks for the process last searched, which may use another loader."""
         return self._hooks.new_points(self._images.mapped) if self._hooks else []
 
     def will_be_held(self) -> bool:
-        """Whether the loader of the process that was last searched tells of what it maps."""
+        """Says whether the process that was last searched has a hook in its loader."""
         return bool(self._hooks and self._hooks.covers(self._images.mapped))
 
     def await_hold(self, points: Iterable[Point]) -> None:
-        """The files of these points are late, unless a hold shows that they had yet to run."""
-        self._awaiting_hold |= {os.path.basename(each.probe.binary or "") for each in points}
+        """Counts the files of these points as late, unless a hold shows they had yet to run."""
+        self._awaiting_hold |= {os.path.basename(point.probe.binary or "") for point in points}
 
-    def hold(self, item: Any) -> Hold:
+    def hold(self, notification: Notification) -> Hold:
+        """Returns the hold that a notification reports."""
         assert self._holds
-        return Hold(self._holds, item)
+        return Hold(self._holds, notification)
 
     def note_probed(self, hold: Hold | None = None) -> None:
-        """Notes that every file searched so far is probed, and then ends the hold, if any."""
+        """Marks every file searched so far as checked, and then ends the hold, if any.
+
+        A file that awaits a hold stays unchecked, or that hold would never come.
+        """
         if not self._holds:
             return
-        was_loading = hold and hold.item.kind == XP.NEWS_HELD_AT_LOAD
-        loaded = {_name_of(each) for each in self._images.mapped} if was_loading else set()
-        awaiting = self._awaiting_hold - loaded
-        searched = (each for each in self._images.searched() if _name_of(each) not in awaiting)
-        keys = {self._key_of(each) for each in searched}
-        keys |= {hold.item.file} if hold else set()
-        self._holds.judge(keys - self._judged)
-        self._judged |= keys
+        awaiting = set(self._awaiting_hold)
+        if hold and hold.notification.kind == XP.NOTIFY_HELD_AT_LOAD:
+            awaiting -= {_name_of(image) for image in self._images.mapped}
+        searched = self._images.searched()
+        keys = {self._key_of(image) for image in searched if _name_of(image) not in awaiting}
         if hold:
-            # The kernel's map forgets the oldest of many files.
-            self._holds.judge([hold.item.file])
+            keys.add(hold.notification.file)
+        self._holds.mark_checked(keys - self._checked)
+        self._checked |= keys
+        if hold:
+            # The kernel's map forgets its oldest files, so this one may need marking again.
+            self._holds.mark_checked([hold.notification.file])
             hold.release()
             if hold.was_in_time:
                 self._awaiting_hold = awaiting
 
-    def is_judged(self, file: int) -> bool:
-        return file in self._judged
+    def is_checked(self, file: int) -> bool:
+        return file in self._checked
 
-    def note_unheld(self, item: Any) -> None:
-        """A process has gone on with a file that xprobe had not seen."""
+    def note_unheld(self, notification: Notification) -> None:
+        """Notes that a process ran an unchecked file with no hold, or after its hold timed out."""
         assert self._holds
-        name, binaries = decode(item.name), self._images.named_binaries
-        if not any(each.matches(text) for each in binaries for text in names_of(name)):
-            self._holds.judge([item.file])
-        elif item.kind == XP.NEWS_HELD_AT_LOAD:
-            self._gaps.add_late_file(name, item.pid, item.ts_ns)
-        elif item.kind == XP.NEWS_PROGRAM:
-            self._note_program(item, name)
+        name, binaries = decode(notification.name), self._images.named_binaries
+        if not any(binary.matches(text) for binary in binaries for text in names_of(name)):
+            self._holds.mark_checked([notification.file])
+        elif notification.kind == XP.NOTIFY_HELD_AT_LOAD:
+            self._gaps.add_late_file(name, notification.pid, notification.ts_ns)
+        elif notification.kind == XP.NOTIFY_PROGRAM:
+            self._note_program(notification, name)
 
-    def stop(self, last_news: Iterable[Any]) -> None:
+    def stop(self, last_notifications: Iterable[Notification]) -> None:
+        """Ends every hold, and counts the files that still await one as late."""
         if not self._holds:
             return
-        for item in last_news:
-            is_hold = item.kind == XP.NEWS_HELD_AT_LOAD
-            if item.kind == XP.NEWS_PROGRAM or (is_hold and not self._holds.release(item.ticket)):
-                self.note_unheld(item)
+        for notification in last_notifications:
+            if notification.kind == XP.NOTIFY_HELD_AT_LOAD:
+                was_unheld = not self._holds.release(notification.ticket)
+            else:
+                was_unheld = notification.kind == XP.NOTIFY_PROGRAM
+            if was_unheld:
+                self.note_unheld(notification)
         self._holds.end()
         self._gaps.late_files |= self._awaiting_hold
         self._images.missed = self._gaps.late_files
@@ -133,11 +136,13 @@ class Loads:
             self._file_keys[image.identity] = file_key(image.elf.fd)
         return self._file_keys[image.identity]
 
-    def _note_program(self, item: Any, name: str) -> None:
-        """A program began before it was probed, though it may have been probed since."""
-        known = (each for each in self._images.searched() if self._key_of(each) == item.file)
+    def _note_program(self, notification: Notification, name: str) -> None:
+        """Notes a program that started before it was probed, though it may have been since."""
+        known = (
+            file for file in self._images.searched() if self._key_of(file) == notification.file
+        )
         if not (image := next(known, None)):
             self._awaiting_hold.add(name)
-        # Otherwise its loader held it, or was not yet done with it when it was probed.
+        # A program with a hooked loader was held there, or was probed before its code could run.
         elif not (self._hooks and image.elf.interpreter):
-            self._gaps.add_late_file(name, item.pid, item.ts_ns)
+            self._gaps.add_late_file(name, notification.pid, notification.ts_ns)

@@ -12,20 +12,24 @@ from xprobe.collectors.ebpf.probes.points import Point, UprobeSite
 
 
 def share_sites(points: Sequence[Point]) -> None:
-    """Moves each site that several of a binary's functions have to just one of their points."""
+    """Keeps each site that several of a binary's functions use on just one of their points.
+
+    The other functions become the site's borrowers.
+    """
     users: dict[int, list[tuple[Point, UprobeSite]]] = {}
     for point in points:
         for site in point.sites:
             if not site.flags & XP.SITE_URETPROBE:
                 users.setdefault(site.offset, []).append((point, site))
-    # By point and offset, what takes a site's place. None leaves the probe to another point.
+    # What replaces a site, by point and offset. None leaves the probe to another point.
     changes: dict[Point, dict[int, UprobeSite | None]] = {point: {} for point in points}
     borrowing: set[Point] = set()
     for offset, sharers in users.items():
         borrowers = {point: site.flags for point, site in sharers if not _is_own(site)}
         if len(sharers) == 1 or not borrowers:
             continue
-        keeper, site = next((each for each in sharers if _is_own(each[1])), sharers[0])
+        owners = [(point, site) for point, site in sharers if _is_own(site)]
+        keeper, site = (owners or sharers)[0]
         flags = site.flags if _is_own(site) else site.flags & XP.SITE_GO
         for point in borrowers:
             changes[point][offset] = None
@@ -45,6 +49,9 @@ def share_sites(points: Sequence[Point]) -> None:
 
 
 def _is_own(site: UprobeSite) -> bool:
-    """Whether it matters even to a call whose start was not seen."""
+    """Says whether a site is its function's entry, or an exit in the function's own code.
+
+    Such a site matters even to a call whose start was not seen.
+    """
     is_own_exit = site.flags & XP.SITE_EXIT and not site.flags & XP.SITE_BORROWED
     return bool(site.flags & XP.SITE_ENTRY or is_own_exit)
