@@ -1,12 +1,17 @@
+"""Tests reading Event JSONL: its encodings, its damaged forms and its limits."""
+
 import gzip
 import json
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from xprobe.capture.importers import Importer, registry
 from xprobe.capture.reading.records import LONGEST_LINE
 from xprobe.errors import XprobeError
 from xprobe.events import Event
@@ -49,7 +54,7 @@ def test_the_bulk_reader_agrees_with_the_model(records):
         query = f"SELECT {', '.join(Event.model_fields)} FROM event_rows ORDER BY line"
         rows = capture.database.execute(query).fetchall()
     read = [dict(zip(Event.model_fields, row, strict=True)) for row in rows]
-    assert [each | {"attrs": json.loads(each["attrs"] or "null")} for each in read] == [
+    assert [row | {"attrs": json.loads(row["attrs"] or "null")} for row in read] == [
         Event.model_validate(record).model_dump() for record in records
     ]
 
@@ -57,7 +62,12 @@ def test_the_bulk_reader_agrees_with_the_model(records):
 VARIANTS = {
     "BOM": b"\xef\xbb\xbf" + CLEAN,
     "UTF-16": CLEAN.decode().encode("utf-16"),
-    "UTF-16 with no BOM": CLEAN.decode().encode("utf-16-be"),
+    "UTF-16, big-endian": f"\ufeff{CLEAN.decode()}".encode("utf-16-be"),
+    "UTF-32": CLEAN.decode().encode("utf-32"),
+    "UTF-32, big-endian": f"\ufeff{CLEAN.decode()}".encode("utf-32-be"),
+    "UTF-16 with CRLF, in gzip": gzip.compress(
+        CLEAN.decode().replace("\n", "\r\n").encode("utf-16")
+    ),
     "CRLF": CLEAN.replace(b"\n", b"\r\n"),
     "blank lines": b"\n" + CLEAN.replace(b"\n", b"\n \n\n"),
     "no last newline": CLEAN.rstrip(),
@@ -70,6 +80,51 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_same_result_as_the_clean_file(variant):
     assert measure_bytes(VARIANTS[variant]) == measure_bytes(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_text_with_no_byte_order_mark_is_refused_with_its_cause(encoding):
+    with pytest.raises(XprobeError, match=r"not UTF-8.*no byte order mark") as raised:
+        measure_bytes(CLEAN.decode().encode(encoding))
+    assert raised.value.code == "INVALID_CAPTURE"
+    assert "iconv -f UTF-16LE -t UTF-8" in raised.value.hints[0]
+    assert encoding.upper().replace("-LE", "LE").replace("-BE", "BE") in raised.value.hints[0]
+
+
+def test_neither_compression_nor_skip_invalid_hides_a_missing_byte_order_mark():
+    data = gzip.compress(CLEAN.decode().encode("utf-16-le"))
+    with (
+        pytest.raises(XprobeError, match="no byte order mark"),
+        opened(data, on_bad_line=lambda error: None),
+    ):
+        pass
+
+
+def test_zeros_that_a_crash_left_are_a_cut_and_not_an_encoding():
+    result = measure_bytes(jsonl(HEADER, *spans(1, 2))[:-9] + bytes(4096))
+    assert (counts(result), result["capture"]["complete"]) == ({"work": (1, 1, 0)}, False)
+    warning(result, "CAPTURE_TRUNCATED")
+
+
+@pytest.mark.parametrize("written", [0, 1, 2])
+def test_zeros_from_the_first_line_on_are_not_an_encoding(written):
+    with pytest.raises(XprobeError, match="holds no whole line"):
+        measure_bytes(CLEAN[:written] + bytes(4096))
+
+
+def test_a_plug_ins_binary_format_may_begin_like_wide_text(monkeypatch):
+    data = b"[\0\1\0\xff\xd8"
+
+    class Binary(Importer):
+        def recognises(self, path):
+            return Path(path).read_bytes() == data
+
+        def records(self, path):
+            return [Event(**fields) for fields in spans(7)]
+
+    entry = SimpleNamespace(name="binary", load=lambda: Binary)
+    monkeypatch.setattr(registry, "entry_points", lambda group: [entry])
+    assert counts(measure_bytes(data)) == {"work": (1, 0, 0)}
 
 
 def test_ids_are_scoped_to_their_header():
@@ -91,7 +146,7 @@ def test_bare_events_are_read_and_reported_as_not_complete():
 
 def test_records_far_into_a_large_file_are_found():
     losses = [{"kind": "loss", "collector": "ebpf", "count": 3}]
-    events = [each for at in range(5) for each in spans(*[1] * 700) + losses]
+    events = [record for _ in range(5) for record in spans(*[1] * 700) + losses]
     assert measure_bytes(jsonl(HEADER, *events))["capture"]["dropped"] == 15
 
 
@@ -148,7 +203,7 @@ def test_nesting_has_a_limit(depth):
         measure_bytes(jsonl(HEADER, *spans(*[1] * 2000)) + deep + jsonl(FOOTER))
 
 
-@pytest.mark.parametrize("excess", [1 << 17, 1 << 26])
+@pytest.mark.parametrize("excess", [1 << 17, pytest.param(1 << 26, marks=pytest.mark.slow)])
 def test_line_length_has_a_limit(excess):
     with pytest.raises(XprobeError, match="line 2: it is longer than the limit of 16 MiB"):
         measure_bytes(whole([event("begin", 1, "n" * (LONGEST_LINE + excess))]))

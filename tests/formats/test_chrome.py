@@ -1,3 +1,5 @@
+"""Tests importing Chrome's trace JSON, both valid and as PyTorch and crashes leave it."""
+
 import json
 
 import pytest
@@ -20,15 +22,31 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("form", "encoding"),
+    [
+        *((form, "utf-8") for form in FORMS),
+        ("object", "utf-16"),
+        *(
+            pytest.param(form, "utf-16", marks=pytest.mark.slow)
+            for form in FORMS
+            if form != "object"
+        ),
+    ],
+)
 def test_forms_keep_every_nanosecond(form, encoding):
     result = measure_bytes(FORMS[form].encode(encoding))
-    assert {name: tuple(each["slowest"][0].values()) for name, each in by_name(result).items()} == {
+    assert {name: tuple(row["slowest"][0].values()) for name, row in by_name(result).items()} == {
         "a": (1, 1, 1712195495505583001, 253),
         "b": (1, 0, 1712195495505590500, 2000),
     }
     assert result["capture"]["complete"] is (form != "cut in mid-event")
+
+
+@pytest.mark.parametrize("form", ["object", "bare array"])
+def test_utf_16_with_no_byte_order_mark_is_refused(form):
+    with pytest.raises(XprobeError, match="no byte order mark"):
+        measure_bytes(FORMS[form].encode("utf-16-le"))
 
 
 @pytest.mark.parametrize("comma", ["", ","])
@@ -62,7 +80,7 @@ def test_a_bad_event_is_named_or_skipped(bad):
 
 
 def trace(*events):
-    return json.dumps([{"pid": 1, "tid": 1} | each for each in events]).encode()
+    return json.dumps([{"pid": 1, "tid": 1} | event for event in events]).encode()
 
 
 def test_begins_and_ends():
@@ -81,7 +99,7 @@ def test_begins_and_ends():
         )
     )
     totals = {
-        (each["kind"], name): each["latency_ns"]["total"] for name, each in by_name(result).items()
+        (row["kind"], name): row["latency_ns"]["total"] for name, row in by_name(result).items()
     }
     assert totals == {
         ("span", name): us * 1000
@@ -107,7 +125,7 @@ def test_gpu_work_belongs_to_the_process_that_launched_it():
 
     data = trace(call(50, 1), call(60, 2), kernel(1, 12), kernel(2, 13), kernel(2, 0))
     result = measure_bytes(data, between=("cuda:api:*", "cuda:kernel_start:stream=7"), by=("pid",))
-    assert {each["pid"]: each["latency_ns"]["total"] for each in result["measurements"]} == {
+    assert {row["pid"]: row["latency_ns"]["total"] for row in result["measurements"]} == {
         50: 2000,
         60: 3000,
     }
@@ -121,7 +139,7 @@ def test_joined_traces_are_all_read(form):
 
 
 @pytest.mark.parametrize("form", ["object", "bare array"])
-def test_nothing_after_a_trace_is_dropped_in_silence(form):
+def test_nothing_after_a_trace_is_dropped_unreported(form):
     with pytest.raises(XprobeError, match="line 3: it follows the end"):
         measure_bytes(f"{FORMS[form]}\n{FIRST}".encode())
 
@@ -152,16 +170,18 @@ def test_thread_zero_nests_and_async_spans_do_not():
         {"ph": "X", "ts": 3, "dur": 1, "name": "inner"},
         {"ph": "e", "ts": 8, "name": "fetch", "id": 1},
     ]
-    result = measure_bytes(trace(*(each | {"tid": 0} for each in events)), tree=True, by=("depth",))
+    result = measure_bytes(
+        trace(*(event | {"tid": 0} for event in events)), tree=True, by=("depth",)
+    )
     for rows in (result["tree"], result["measurements"]):
-        assert {each["name"]: each["depth"] for each in rows} == {
+        assert {row["name"]: row["depth"] for row in rows} == {
             "outer": 0,
             "inner": 1,
             "fetch": 0,
         }
 
 
-def test_ids_that_two_processes_share_are_told_apart_by_device_or_not_at_all():
+def test_ids_that_two_processes_share_are_separated_by_device_or_not_at_all():
     def launch(pid, device, id, delay):
         call = {"ph": "X", "cat": "cuda_runtime", "name": "launch", "pid": pid, "ts": id, "dur": 1}
         call["args"] = {"correlation": id}
@@ -172,6 +192,6 @@ def test_ids_that_two_processes_share_are_told_apart_by_device_or_not_at_all():
         ("cuda:api:*", "cuda:kernel_start"),
     )
     result = measure_bytes(trace(*shared, *launch(50, 0, 2, 2)), between=pair, by=("pid",))
-    totals = {each["pid"]: each["latency_ns"]["total"] for each in result["measurements"]}
+    totals = {row["pid"]: row["latency_ns"]["total"] for row in result["measurements"]}
     assert totals == {50: 4000, 60: 0, 0: 0}
     warning(result, "UNKNOWN_OWNER")

@@ -1,4 +1,4 @@
-"""A folder stands for the captures in it, such as one for each rank."""
+"""Expands a folder into the captures in it, such as one for each rank."""
 
 import os
 import re
@@ -10,24 +10,30 @@ from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.text import listing, valid_unicode
 
-_CAPTURE = re.compile(r"\.(jsonl?|parquet|sqlite|db|csv)(\.gz|\.zst)?\Z", re.IGNORECASE)
+_CAPTURE_SUFFIX = re.compile(r"\.(jsonl?|parquet|sqlite|db|csv)(\.gz|\.zst)?\Z", re.IGNORECASE)
 
 
 def files_of(paths: Sequence[str], warnings: list[Notice]) -> list[str]:
+    """Replaces each folder among `paths` by its captures, and warns of its other files."""
     files: list[str] = []
     for path in paths:
-        files += _within(path, warnings) if path != "-" and os.path.isdir(path) else [path]
+        if path != "-" and os.path.isdir(path):
+            files += _captures_in(path, warnings)
+        else:
+            files.append(path)
     return files
 
 
-def _within(folder: str, warnings: list[Notice]) -> list[str]:
+def _captures_in(folder: str, warnings: list[Notice]) -> list[str]:
     label = valid_unicode(folder)
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError as error:
         raise unreadable(label, error) from None
     paths = {name: os.path.join(folder, name) for name in names}
-    captures = [name for name in names if _CAPTURE.search(name) and os.path.isfile(paths[name])]
+    captures = [
+        name for name in names if _CAPTURE_SUFFIX.search(name) and os.path.isfile(paths[name])
+    ]
     if not captures:
         raise XprobeError(
             Code.INVALID_CAPTURE,

@@ -22,22 +22,25 @@ from xprobe.capture.reading.records import (
     too_long,
 )
 from xprobe.capture.source import Source
-from xprobe.capture.store import IS_EVENT, Capture
+from xprobe.capture.store import IS_EVENT, Capture, Part
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Header
 from xprobe.kinds import FACETS
 
-# Takes the error for a bad line, which is then left out.
+# This callback takes the error for a bad line, which is then left out.
 OnBadLine = Callable[[XprobeError], None]
 
-_STRICT_SAMPLE = 1000
+# This many lines of each file, evenly spread, also go through the strict models.
+_SPOT_CHECKS = 1000
 _READ = """SELECT * FROM read_json($path, columns = $columns, records = true,
     format = 'newline_delimited', compression = 'uncompressed', maximum_object_size = $longest)"""
+# This is true of a row whose attrs have enough brackets to pass the limit on nesting.
 _MAY_BE_TOO_DEEP = f"""CASE WHEN strlen(attrs) > {DEEPEST_NESTING} THEN
     strlen(attrs) - strlen(replace(replace(attrs, '[', ''), '{{', '')) >= {DEEPEST_NESTING} END"""
 
 
 def is_jsonl(file: PlainFile) -> bool:
+    """Says whether any of a file's first lines is a record of Event JSONL."""
     for line in file.read(0, 1 << 20).split(b"\n", 20)[:20]:
         with suppress(ValueError):
             record = from_json(line, allow_partial=line.startswith(b'{"kind":"header"'))
@@ -47,7 +50,10 @@ def is_jsonl(file: PlainFile) -> bool:
 
 
 def read_jsonl(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None = None) -> None:
-    """With `on_bad_line`, every line goes through the models, and a bad one is not the end."""
+    """Adds a file of Event JSONL to `capture`.
+
+    With `on_bad_line`, every line goes through the models, and reading goes on after a bad one.
+    """
     with ExitStack() as stack:
         is_cut_short = file.is_cut_short
         if (whole := _whole_lines_size(file)) < file.size:
@@ -68,7 +74,7 @@ def read_jsonl(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None 
 
 
 def _load(capture: Capture, file: PlainFile) -> bool:
-    """False if DuckDB refuses the file."""
+    """Adds a file to `capture` through DuckDB. Returns False if DuckDB refuses the file."""
     parameters = {"path": file.path, "columns": EVENT_COLUMNS, "longest": LONGEST_LINE}
     with ThreadPoolExecutor(1) as pool:
         indexing = pool.submit(LineIndex, file)
@@ -81,15 +87,9 @@ def _load(capture: Capture, file: PlainFile) -> bool:
         raise too_long().error(file.label, number)
     if part is None:
         return False
-    row_count = part.row_count
-    others = (
-        f"SELECT file_row_number FROM ({part.rows}) WHERE NOT ({IS_EVENT}) OR {_MAY_BE_TOO_DEEP}"
-    )
-    # DuckDB converts what it can, such as 1.5 to 2. A sample shows up a file of such values.
-    sample = range(0, row_count, row_count // _STRICT_SAMPLE + 1)
-    rows = sorted({row for (row,) in capture.database.execute(others).fetchall()}.union(sample))
+    rows = _rows_for_the_models(capture, part)
     sources, starts = [Source(file.label)], []
-    for row, (number, line) in zip(rows, index.rows(rows, row_count), strict=False):
+    for row, (number, line) in zip(rows, index.rows(rows, part.row_count), strict=False):
         try:
             record = parse_record(line, file.label)
         except BadLine as fault:
@@ -105,8 +105,19 @@ def _load(capture: Capture, file: PlainFile) -> bool:
     return True
 
 
+def _rows_for_the_models(capture: Capture, part: Part) -> list[int]:
+    """Returns, in order, the rows that are not plainly events, and a spot check of the rest."""
+    query = (
+        f"SELECT file_row_number FROM ({part.rows}) WHERE NOT ({IS_EVENT}) OR {_MAY_BE_TOO_DEEP}"
+    )
+    rows = {row for (row,) in capture.database.execute(query).fetchall()}
+    # DuckDB converts what it can, such as 1.5 to 2. A spot check shows up a file of such values.
+    rows.update(range(0, part.row_count, part.row_count // _SPOT_CHECKS + 1))
+    return sorted(rows)
+
+
 def _likely_empty(file: PlainFile) -> list[str]:
-    """The optional columns that no line has, in pieces from all through the file."""
+    """Returns the optional columns that appear in none of 200 excerpts from across the file."""
     size, piece = file.size, 1 << 14
     text = b"".join(file.read(at, piece) for at in range(0, size, max(size // 200, piece)))
     keys = {name: [name] for name in EVENT_COLUMNS if name not in REQUIRED_COLUMNS}
@@ -115,6 +126,7 @@ def _likely_empty(file: PlainFile) -> list[str]:
 
 
 def _rewritten(file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes]:
+    """Yields the file as the models write it, which DuckDB can read. This is the slow path."""
     lines: list[bytes] = []
     for number, line in numbered_lines(file):
         try:
@@ -131,7 +143,7 @@ def _rewritten(file: PlainFile, on_bad_line: OnBadLine | None) -> Iterator[bytes
 
 
 def _whole_lines_size(file: PlainFile) -> int:
-    """The size without a last line that a dying writer left unfinished."""
+    """Returns the file's size, less a last line that a dying writer left unfinished."""
     size = file.size
     if not file.has_open_line:
         return size

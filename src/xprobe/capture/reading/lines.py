@@ -1,4 +1,4 @@
-"""The lines of a file: all of them, or a few out of millions."""
+"""Reads the lines of a file with their numbers: all of them, or a few out of millions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,7 @@ from xprobe.capture.reading.records import LONGEST_LINE
 
 
 def numbered_lines(file: PlainFile) -> Iterator[tuple[int, bytes]]:
-    """Lines that are not blank. One over the length limit is cut just past it."""
+    """Yields each line that is not blank. A line over the length limit is cut just past it."""
     with open(file.path, "rb", CHUNK) as stream:
         number = 0
         while line := stream.readline(LONGEST_LINE + 1):
@@ -19,7 +19,10 @@ def numbered_lines(file: PlainFile) -> Iterator[tuple[int, bytes]]:
 
 
 class LineIndex:
-    """Counting newlines a block at a time is some ten times faster than splitting at them."""
+    """Finds lines by their number, from a count of the newlines in each block of a file.
+
+    Counting newlines a block at a time is some ten times faster than splitting at them.
+    """
 
     _BLOCK = 1 << 16
 
@@ -28,24 +31,32 @@ class LineIndex:
         blocks = (file.read(at, self._BLOCK) for at in range(0, file.size, self._BLOCK))
         # `replace` finds them with memchr, and so is twice as fast as `count`.
         self._newlines = [len(block) - len(block.replace(b"\n", b"")) for block in blocks]
-        self._count = sum(self._newlines) + file.has_open_line
+        self._line_count = sum(self._newlines)
+        if file.has_open_line:
+            self._line_count += 1
 
     def overlong_line(self) -> int | None:
-        """The number of the first line that is plainly over the limit."""
-        before = run = 0
+        """Returns the number of the first line whose whole blocks alone are over the limit."""
+        lines_before = unbroken_bytes = 0
         for newlines in self._newlines:
-            before, run = before + newlines, 0 if newlines else run + self._BLOCK
-            if run > LONGEST_LINE:
-                return before + 1
+            lines_before += newlines
+            unbroken_bytes = 0 if newlines else unbroken_bytes + self._BLOCK
+            if unbroken_bytes > LONGEST_LINE:
+                return lines_before + 1
         return None
 
     def rows(self, wanted: Sequence[int], row_count: int) -> Iterator[tuple[int, bytes]]:
-        """Line numbers and text of the `wanted` rows, in order. Blank lines are not rows."""
-        if row_count != self._count:
+        """Yields the line number and text of each `wanted` row, which must be in order.
+
+        Rows count from 0, and leave out blank lines. If DuckDB's `row_count` shows that there are
+        any, the whole file has to be read.
+        """
+        if row_count != self._line_count:
             rows = set(wanted)
-            yield from (each for row, each in enumerate(numbered_lines(self._file)) if row in rows)
+            yield from (line for row, line in enumerate(numbered_lines(self._file)) if row in rows)
             return
         with open(self._file.path, "rb") as stream:
+            # `before_block` counts the newlines before `block`, and `position` those read so far.
             block = before_block = position = 0
             for row in wanted:
                 while before_block + self._newlines[block] < row:

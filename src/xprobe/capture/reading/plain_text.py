@@ -1,7 +1,11 @@
-"""Opens a file as seekable UTF-8, whatever compression or encoding it came in."""
+"""Opens a file so that it is seekable, not compressed and, if it is text, in UTF-8.
+
+Text is UTF-8 unless a byte order mark says otherwise. No encoding is guessed.
+"""
 
 import codecs
 import os
+import re
 import stat
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -16,13 +20,24 @@ from xprobe.errors import Code, XprobeError
 from xprobe.text import valid_unicode
 
 CHUNK = 4 << 20
-# Small, because each may expand a thousandfold.
+# Compressed data is unpacked in small pieces, because each may expand a thousandfold.
 _COMPRESSED_CHUNK = 8 << 10
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+_MARKED_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# This needs a second character, so that the zeros that a crash leaves do not match.
+_WIDE_JSON_START = re.compile(rb"\0{0,3}[\s{\[]\0{1,3}[^\0]")
 
 
 @dataclass
 class PlainFile:
+    """Holds an open, seekable file. `label` is what messages call it."""
+
     fd: int
     label: str
     # Its compressed stream stopped before its end.
@@ -30,7 +45,7 @@ class PlainFile:
 
     @property
     def path(self) -> str:
-        """A name with no glob character in it, whatever the file is called."""
+        """Returns a path to the file that has no glob character, whatever the file is called."""
         return f"/proc/self/fd/{self.fd}"
 
     @property
@@ -39,7 +54,7 @@ class PlainFile:
 
     @property
     def has_open_line(self) -> bool:
-        """Whether something follows its last newline."""
+        """Says whether anything follows the last newline."""
         return self.read(max(self.size - 1, 0), 1) not in (b"\n", b"")
 
     def read(self, offset: int, size: int) -> bytes:
@@ -52,6 +67,7 @@ class PlainFile:
 
 @contextmanager
 def spooled(chunks: Iterable[bytes], label: str) -> Iterator[PlainFile]:
+    """Writes chunks to a temporary file, which lasts as long as the `with` block."""
     with scratch_file() as fd:
         for chunk in chunks:
             write_all(fd, chunk, SCRATCH_LABEL)
@@ -60,7 +76,11 @@ def spooled(chunks: Iterable[bytes], label: str) -> Iterator[PlainFile]:
 
 @contextmanager
 def open_plain(path: str) -> Iterator[PlainFile]:
-    """`-` is standard input. A file that is plain already is read in place."""
+    """Opens a path, or standard input for `-`.
+
+    A pipe, a compressed file and a file with a byte order mark are each copied to a temporary file.
+    Any other file is read in place.
+    """
     label = "standard input" if path == "-" else valid_unicode(path)
     with ExitStack() as stack:
         fd = _open(path, label)
@@ -69,11 +89,13 @@ def open_plain(path: str) -> Iterator[PlainFile]:
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             file = stack.enter_context(spooled(iter(partial(os.read, fd, CHUNK), b""), label))
         if decompressor := _decompressor(file.read(0, 4)):
-            packed, file = file, stack.enter_context(spooled(_unpack(file, decompressor), label))
+            packed = file
+            file = stack.enter_context(spooled(_unpack(packed, decompressor), label))
             file.is_cut_short = packed.is_cut_short
-        if encoding := _encoding(file.read(0, 4)):
-            encoded, file = file, stack.enter_context(spooled(_recode(file, encoding), label))
-            file.is_cut_short = encoded.is_cut_short
+        if (text := _as_utf8(file)) is not None:
+            marked = file
+            file = stack.enter_context(spooled(text, label))
+            file.is_cut_short = marked.is_cut_short
         yield file
 
 
@@ -85,6 +107,7 @@ def _open(path: str, label: str) -> int:
 
 
 def unreadable(label: str, error: OSError) -> XprobeError:
+    """Returns the error for a file or folder that cannot be opened."""
     if isinstance(error, PermissionError):
         return XprobeError(
             Code.PERMISSION_DENIED,
@@ -99,6 +122,7 @@ def unreadable(label: str, error: OSError) -> XprobeError:
 
 
 def _decompressor(magic: bytes) -> Callable[[], Any] | None:
+    """Returns what makes a decompressor for a file that starts so, or None if it is plain."""
     if magic.startswith(_GZIP):
         return partial(zlib.decompressobj, wbits=31)
     # pzstd starts with a skippable frame.
@@ -110,7 +134,10 @@ def _decompressor(magic: bytes) -> Callable[[], Any] | None:
 
 
 def _unpack(file: PlainFile, decompressor: Callable[[], Any]) -> Iterator[bytes]:
-    """Reads joined streams too, and all that a stream holds before it is cut off."""
+    """Yields the contents of a compressed file, which may be several streams joined.
+
+    If the last stream is cut off, this yields all that it holds, and sets `file.is_cut_short`.
+    """
     stream = None
     for chunk in file.chunks():
         for at in range(0, len(chunk), _COMPRESSED_CHUNK):
@@ -119,31 +146,46 @@ def _unpack(file: PlainFile, decompressor: Callable[[], Any]) -> Iterator[bytes]
                 stream = stream or decompressor()
                 try:
                     unpacked = stream.decompress(data)
-                except Exception as error:
+                except Exception as error:  # zlib and zstandard share no narrower class.
                     raise XprobeError(
                         Code.INVALID_CAPTURE,
                         f"{file.label} is compressed, and damaged: {error}.",
                         ["Copy it again, or unpack what you can with zcat or zstdcat."],
                     ) from None
                 yield unpacked
-                stream, data = (None, stream.unused_data) if stream.eof else (stream, b"")
+                if not stream.eof:
+                    break
+                data, stream = stream.unused_data, None
     file.is_cut_short = stream is not None
 
 
-def _encoding(start: bytes) -> str | None:
+def _as_utf8(file: PlainFile) -> Iterator[bytes] | None:
+    """Returns the text of a file that has a byte order mark, as UTF-8 with none. Otherwise None."""
+    start, chunks = file.read(0, 4), file.chunks()
     if start.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = "".join("x" if byte else "0" for byte in start)
-    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(zeros)
-
-
-def _recode(file: PlainFile, encoding: str) -> Iterator[bytes]:
-    chunks = file.chunks()
-    if encoding == "utf-8-sig":
         return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    return (decoder.decode(chunk).encode() for chunk in chunks)
+    for mark, encoding in _MARKED_ENCODINGS.items():
+        if start.startswith(mark):
+            # The decoder is never told that the text has ended, so it drops a character that was
+            # cut in two, and the file then reads as cut short.
+            decoder = codecs.getincrementaldecoder(encoding)("replace")
+            return (decoder.decode(chunk).encode() for chunk in chunks)
+    return None
+
+
+def refuse_unmarked_wide_text(file: PlainFile) -> None:
+    """Raises if a file starts like JSON in UTF-16 or UTF-32 that has no byte order mark.
+
+    This only names the cause of a failure, so call it after every format has declined the file.
+    """
+    if _WIDE_JSON_START.match(file.read(0, 8)):
+        raise XprobeError(
+            Code.INVALID_CAPTURE,
+            f"{file.label} is not UTF-8: it has zero bytes between its characters, as UTF-16 and "
+            "UTF-32 do, and no byte order mark to say which encoding it is in.",
+            [
+                "Convert it: `iconv -f UTF-16LE -t UTF-8 FILE > NEW`. If it was saved as UTF-16BE, "
+                "UTF-32LE or UTF-32BE, give that to -f. Unpack a compressed file first."
+            ],
+            {"file": file.label},
+        )

@@ -1,4 +1,4 @@
-"""Reads files of any format into one `Capture`. The format is told by content, not by name."""
+"""Reads files of any format into one `Capture`. A format is recognised by content alone."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +8,11 @@ from xprobe.capture.database import Database, open_database
 from xprobe.capture.importers.registry import import_file
 from xprobe.capture.reading.folders import files_of
 from xprobe.capture.reading.jsonl import OnBadLine, is_jsonl, read_jsonl
-from xprobe.capture.reading.plain_text import open_plain
+from xprobe.capture.reading.plain_text import PlainFile, open_plain, refuse_unmarked_wide_text
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 
-# Shows the progress of a database's queries for the length of a `with` block.
+# A watcher shows the progress of a database's queries for the length of a `with` block.
 Watcher = Callable[[Database], AbstractContextManager[object]]
 
 
@@ -20,7 +20,10 @@ Watcher = Callable[[Database], AbstractContextManager[object]]
 def read_captures(
     paths: Sequence[str], on_bad_line: OnBadLine | None = None, watch: Watcher = nullcontext
 ) -> Iterator[Capture]:
-    """With `on_bad_line`, a bad line is handed to it, counted, and left out."""
+    """Reads files and folders into a `Capture`, which lasts as long as the `with` block.
+
+    A bad line is an error. With `on_bad_line`, it is instead passed there, counted and left out.
+    """
     with open_database() as (database, folder), watch(database):
         capture = Capture(database, folder)
 
@@ -32,9 +35,17 @@ def read_captures(
         paths = files_of(paths, capture.warnings)
         for path in paths:
             with open_plain(path) as file:
-                if is_jsonl(file) or not import_file(capture, file, skip if on_bad_line else None):
-                    read_jsonl(capture, file, skip if on_bad_line else None)
+                _read_file(capture, file, skip if on_bad_line else None)
         files = [os.path.realpath(path) for path in paths]
         capture.has_repeats = len(set(files)) < len(files)
         capture.finish()
         yield capture
+
+
+def _read_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
+    if not is_jsonl(file):
+        if import_file(capture, file, on_bad_line):
+            return
+        refuse_unmarked_wide_text(file)
+    # A file of no known format comes here too, so that the error names its first bad line.
+    read_jsonl(capture, file, on_bad_line)

@@ -1,4 +1,4 @@
-"""One line of a capture, through the pydantic models."""
+"""Parses one line of a capture with the pydantic models, and says what is wrong with a bad one."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ from xprobe.kinds import KINDS
 from xprobe.text import printable, shorten
 
 LONGEST_LINE = 16 << 20
-# pydantic's own limit.
+# This is pydantic's own limit.
 DEEPEST_NESTING = 200
 _FORMATS = (
     "xprobe reads its own JSONL and Parquet, Chrome and PyTorch JSON, Nsight Systems SQLite, "
@@ -21,18 +21,20 @@ _FORMATS = (
 
 
 class BadLine(Exception):
+    """Says why a line cannot be read. The caller, who knows where it is, calls `error`."""
+
     def __init__(self, reason: str, field: str | None = None) -> None:
         super().__init__(reason)
         self.field = field
 
     def error(self, label: str, number: int) -> XprobeError:
+        hints = ["Fix that line, or add --skip-invalid to count such lines and go on."]
+        if number == 1:
+            hints.append(_FORMATS)
         return XprobeError(
             Code.INVALID_CAPTURE,
             f"{label}, line {number}: {self}.",
-            [
-                "Fix that line, or add --skip-invalid to count such lines and go on.",
-                *[_FORMATS] * (number == 1),
-            ],
+            hints,
             {"file": label, "line": number, "field": self.field},
         )
 
@@ -42,10 +44,10 @@ def too_long() -> BadLine:
 
 
 def parse_record(line: bytes, label: str) -> Model | None:
-    """None for a kind of record that this release does not know."""
+    """Returns a line's record, or None if this release does not know its kind. Raises `BadLine`."""
     if len(line) > LONGEST_LINE:
         raise too_long()
-    with suppress(ValidationError):  # the usual case, at twice the speed
+    with suppress(ValidationError):  # Most lines are events, and this is twice as fast.
         return Event.model_validate_json(line)
     try:
         fields = from_json(line)
@@ -64,6 +66,7 @@ def parse_record(line: bytes, label: str) -> Model | None:
         if kind in RECORD_MODELS:
             model = RECORD_MODELS[kind]
         elif kind not in KINDS and "phase" not in fields and missing > 1:
+            # It is too unlike an event to be a faulty one.
             return None
     try:
         return model.model_validate(fields)
