@@ -1,4 +1,4 @@
-"""xprobe: latencies from a running process. docs/python-api.md lists the public names."""
+"""xprobe measures latencies in a running process. docs/python-api.md lists the public names."""
 
 from xprobe._annotations import mark, noprofile, profile, span
 

@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m xprobe`."""
+
 from xprobe.cli import main
 
 main()

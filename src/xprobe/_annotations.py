@@ -1,4 +1,6 @@
-"""What a program can put in its own code. With no recording, each costs next to nothing.
+"""Defines `span`, `mark`, `profile` and `noprofile`, which a program puts in its own code.
+
+With no recording, each costs next to nothing.
 
 `--builtins` loads this file by itself into CPython 3.9 and later, so it imports nothing of ours.
 Code that torch.compile has compiled leaves them all out, as it does `record_function`.
@@ -18,19 +20,22 @@ if TYPE_CHECKING:
 
     Decorated = TypeVar("Decorated")
 
-# The agent reads this: when the innermost block began, whether it hides, and the block around it.
+# This describes the innermost `profile` or `noprofile` block, for the agent to read: when it began,
+# whether it hides calls, and the block around it.
 SCOPE: ContextVar[tuple[int, bool, Any] | None] = ContextVar("xprobe", default=None)
-# The spans that were begun while recording. One object may be in use on many threads and tasks.
+# These are the open spans that began while recording, each with its end hook and that hook's
+# arguments. They are kept here since one span object may be in use on many threads and tasks.
 _OPEN: ContextVar[tuple[tuple[_Span, Any, Any], ...]] = ContextVar("xprobe.span", default=())
 
+# These are bits of a code object's `co_flags`.
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
-# While it records, the agent has its `begin`, `end` and `mark` here.
+# While it records, the agent keeps a tuple of its `begin`, `end` and `mark` in `sys` by this name.
 _HOOKS = "_xprobe_hooks"
 _system = vars(sys)
 
 
 class _IgnoredByCompiler(type):
-    """The metaclass of the context managers that torch.compile is to treat as `nullcontext`.
+    """Makes torch.compile treat the context managers of this metaclass as `nullcontext`.
 
     The compiler cannot enter a context manager that was made outside the code it traces, unless the
     class is in its table of types. It hashes the class to look there, so that is when the class is
@@ -53,13 +58,14 @@ class _IgnoredByCompiler(type):
 
 
 def _register(manager: type, builder: Any) -> None:
+    """Adds a context manager's class to the compiler's table of types."""
     table = builder.VariableBuilder._type_dispatch()
     if manager in table:
         return
 
     class IgnoredAnnotation(builder.NullContextVariable):  # type: ignore[misc]
         def call_function(self, tracer: Any, arguments: Any, keywords: Any) -> Any:
-            """A decorator returns its function, and `profile()` returns itself."""
+            """Returns the function that is being decorated or, for `profile()`, the annotation."""
             return next(iter([*arguments, *keywords.values()]), self)
 
     def wrap(variables: Any, value: object) -> Any:
@@ -90,11 +96,13 @@ def _no_mark(name: str) -> None:
 
 
 class _Switch(metaclass=_IgnoredByCompiler):
+    """Implements `profile` and `noprofile`, each as a decorator and as a context manager."""
+
     def __init__(self, hides: bool) -> None:
         self._hides = hides
 
     def __call__(self, function: Decorated | None = None) -> Any:
-        """It marks the function's code and does not wrap it, so calls cost what they did."""
+        """Marks a function's code for the agent. With no wrapper, calls cost what they did."""
         if function is None:
             return self
         inner = _innermost(function)
@@ -115,14 +123,19 @@ noprofile = _Switch(hides=True)
 
 
 class _Span(metaclass=_IgnoredByCompiler):
+    """Implements `span`, as a decorator and as a context manager."""
+
     __slots__ = ("name",)
     name: str
 
     def __enter__(self) -> None:
         if hooks := _system.get(_HOOKS):
+            begin, end = hooks[0], hooks[1]
+            name = _encoded(self.name)
             flags = sys._getframe(1).f_code.co_flags
-            given = _encoded(self.name), bool(flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR))
-            _OPEN.set((*_OPEN.get(), (self, hooks[1], (*given, hooks[0](*given)))))
+            can_suspend = bool(flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR))
+            begun = begin(name, can_suspend)
+            _OPEN.set((*_OPEN.get(), (self, end, (name, can_suspend, begun))))
 
     def __exit__(self, *exception: object) -> None:
         if not (spans := _OPEN.get()):
@@ -169,7 +182,7 @@ def span(name: str) -> _Span:
 
 @_compiled_as(_no_mark)
 def mark(name: str) -> None:
-    """An instant, for the selector `mark:NAME`."""
+    """Records an instant, for the selector `mark:NAME`."""
     if not isinstance(name, str):
         raise TypeError('xprobe.mark takes a name, as in xprobe.mark("ready")')
     if hooks := _system.get(_HOOKS):
@@ -181,10 +194,13 @@ def _encoded(name: str) -> bytes:
 
 
 def _innermost(function: Any) -> FunctionType:
-    """A wrapper's code is shared by all that it wraps."""
+    """Returns the function inside any decorators, methods and properties.
+
+    A wrapper's own code would not do, since it is shared by every function that it wraps.
+    """
     inner = function
     for _ in range(100):
-        attributes = (getattr(inner, each, None) for each in ("__wrapped__", "__func__", "fget"))
+        attributes = (getattr(inner, name, None) for name in ("__wrapped__", "__func__", "fget"))
         if not (wrapped := next(filter(None, attributes), None)):
             break
         inner = wrapped

@@ -1,4 +1,9 @@
-"""Event JSONL, version 1. These models are the one definition of the capture format."""
+"""Defines the capture format, Event JSONL version 1, as one pydantic model for each record.
+
+A capture is a `Header`, then events mixed with the other records of `RECORD_MODELS`, and then a
+`Footer`. These models are the only definition: the JSON Schemas and the columns of the bulk reader
+are derived from them. Their docstrings are published in schemas/.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -19,16 +24,17 @@ UInt64 = Annotated[int, Field(ge=0, lt=2**64)]
 
 
 class Model(BaseModel):
-    """Strict about types, and silent about fields that a later release adds."""
+    """Checks types strictly, and ignores the fields that a later release adds."""
 
     model_config = ConfigDict(strict=True, extra="ignore", defer_build=True)
 
     def line(self) -> bytes:
+        """Returns the record as one line of JSON, without the fields that are None."""
         return self.model_dump_json(exclude_none=True).encode() + b"\n"
 
 
 class Event(Model):
-    """One end of a span, or an instant."""
+    """Records the begin of a span, the end of a span, or an instant."""
 
     kind: str
     phase: Phase
@@ -43,15 +49,15 @@ class Event(Model):
     device: Int64 | None = None
     stream: UInt64 | None = None
     probe: Int64 | None = None
-    # The running totals of its collector on its thread, before this event: how many probes have
-    # been hit, whether or not they wrote events, and what they have cost.
+    # These are the collector's running totals for the thread, before this event: how many probes
+    # have been hit, whether or not they wrote events, and what they have cost.
     probe_hits: Int64 | None = None
     probe_ns: Int64 | None = None
     attrs: dict[str, Any] | None = None
 
 
 class Notice(Model):
-    """Something that changes how a result should be read."""
+    """Warns of something that changes how a result should be read."""
 
     code: str
     message: str
@@ -60,6 +66,7 @@ class Notice(Model):
 
     @classmethod
     def of(cls, error: XprobeError, selector: str | None = None) -> "Notice":
+        """Turns an error that xprobe can go on from into a warning, with its first hint."""
         message = " ".join([error.message, *error.hints[:1]])
         return cls(code=str(error.code), message=valid_unicode(message), selector=selector)
 
@@ -67,21 +74,23 @@ class Notice(Model):
     def left_out(
         cls, error: XprobeError, is_overview: bool, selector: str | None = None
     ) -> "Notice":
+        """Warns that something which xprobe chose to record by itself could not be recorded."""
         whole = "the overview" if is_overview else "what explain needs"
         message = f"Left out of {whole}: {cls.of(error).message}"
         return cls(code=NoticeCode.LEFT_OUT, message=message, selector=selector)
 
     @classmethod
     def process_left_out(cls, pid: int, what: str, why: str) -> "Notice":
+        """Warns that `what` is not recorded in one of the processes."""
         message = f"{what} is not recorded in process {pid}. {why}"
         return cls(code=NoticeCode.PROCESS_LEFT_OUT, message=message)
 
     @classmethod
     def events_lost(cls, count: int, header: "Header | None", path: str) -> "Notice":
-        """It proposes only what the recording with that header did not have, and could have had."""
+        """Warns of dropped events, with only the remedies that could have helped that recording."""
         message = f"Dropped {counted(count, 'event')}, so counts are too low."
         if header and header.selectors and not header.imported_from:
-            is_sampled = [each.endswith(":sample") for each in header.selectors]
+            is_sampled = [text.endswith(":sample") for text in header.selectors]
             remedies = ["Record fewer probes"]
             if not (header.pair or header.min_duration_ns or all(is_sampled)):
                 remedies.append("keep only slow spans with --min-duration")
@@ -94,16 +103,18 @@ class Notice(Model):
 
 
 class Headline(Notice):
-    """A warning without which the figures would mislead, so that it is printed before them."""
+    """Marks a warning that is printed before the figures, since they would mislead without it."""
 
 
 class Site(Model):
+    """Describes one probed instruction, by its role and its offset in the binary."""
+
     role: SiteRole
     offset: int
 
 
 class Probe(Model):
-    """What a selector resolved to. An event names it by `kind` and, in its `probe`, by `id`."""
+    """Describes what a selector resolved to. Its events share its `kind`, and give its `id`."""
 
     kind: str
     name: str
@@ -116,18 +127,18 @@ class Probe(Model):
     returns: Literal["uretprobe", "exit_sites"] | None = None
     reason: str | None = None
     sites: list[Site] | None = None
-    # The file offsets of the functions that it tail-calls, whose code is probed for its sake.
+    # It tail-calls the functions at these file offsets, which are probed to find its end.
     tail_callees: list[Int64] | None = None
-    # What it adds to its own span, and what each of its events adds to a span around it.
+    # The probe adds the first to its own span, and each event adds the second to a span around it.
     probe_cost_ns: UInt64 | None = None
     hit_cost_ns: UInt64 | None = None
-    # It may be hit without writing an event.
+    # The probe may be hit without writing an event.
     has_unseen_hits: bool | None = None
     frequency_hz: Int64 | None = None
 
 
 class Bucket(Model):
-    """Latencies from `from_ns` up to, and not including, `to_ns`."""
+    """Counts the latencies from `from_ns` up to, and not including, `to_ns`."""
 
     from_ns: int
     to_ns: int
@@ -135,19 +146,24 @@ class Bucket(Model):
 
     @classmethod
     def from_counts(cls, counts: Iterable[int], bits: int) -> "list[Bucket]":
-        """Of native histograms, in which each doubling has 2**bits buckets."""
+        """Returns the filled buckets of a native histogram, which has 2**bits for each doubling."""
         steps = 1 << bits
 
         def start(index: int) -> int:
-            return index if index < 2 * steps else (index % steps + steps) << (index // steps - 1)
+            if index < 2 * steps:  # The first buckets are 1 ns wide.
+                return index
+            doubling, step = divmod(index, steps)
+            return (steps + step) << (doubling - 1)
 
         return [
-            cls(from_ns=start(at), to_ns=start(at + 1), count=n) for at, n in enumerate(counts) if n
+            cls(from_ns=start(index), to_ns=start(index + 1), count=count)
+            for index, count in enumerate(counts)
+            if count
         ]
 
 
 class Summary(Model):
-    """The spans of one probe, kept as totals in place of events."""
+    """Holds the totals of one probe's spans, which are kept in place of their events."""
 
     kind: str
     name: str
@@ -161,15 +177,15 @@ class Summary(Model):
     min_ns: int
     max_ns: int
     histogram: list[Bucket]
-    # What its own probes add to each span.
+    # The probe itself adds this much to each span.
     probe_cost_ns: int | None = None
-    # Of all the spans together, the hits of its collector from each begin up to its end.
+    # These add up, over all the spans, the collector's probe hits between each begin and its end.
     probe_hits: int | None = None
     probe_ns: int | None = None
 
 
 class Pair(Model):
-    """The `--from` and `--to` that a capture was recorded for."""
+    """Names the `--from` and `--to` that a capture was recorded for."""
 
     start: str
     end: str
@@ -177,20 +193,26 @@ class Pair(Model):
 
 
 class ClockPair(Model):
+    """Gives the monotonic clock and the wall clock at the same instant."""
+
     monotonic_ns: Int64
     realtime_ns: Int64
 
 
 class Injection(Model):
-    """How xprobe loaded its agent into the target: by `ptrace`, or through the `environment`."""
+    """Says how the agent was loaded into the target: by `ptrace`, or through the `environment`."""
 
     method: str
-    # The thread that was borrowed.
+    # This thread of the target was made to load the agent.
     tid: Int64 | None = None
 
 
 class Window(Model):
-    """Open for `duration_ns` from `start_ns` + k * `period_ns`, `repeat` times; 0 is endless."""
+    """Says when a recording with `--window` was on.
+
+    The window opens at `start_ns` and then every `period_ns`, each time for `duration_ns`. It opens
+    `repeat` times, or without end if that is 0.
+    """
 
     start_ns: Int64
     duration_ns: Annotated[int, Field(gt=0, lt=2**63)]
@@ -199,6 +221,8 @@ class Window(Model):
 
 
 class Header(Model):
+    """Begins a capture, and says what was recorded, where and how."""
+
     kind: Literal["header"] = "header"
     schema_version: int = SCHEMA_VERSION
     capture_id: str | None = None
@@ -208,13 +232,13 @@ class Header(Model):
     tool_version: str | None = None
     command: list[str] | str | None = None
     pid: Int64 | None = None
-    # With several `--pid`, all of them.
+    # With several `--pid`, this lists them all.
     pids: list[Int64] | None = None
-    # Whether descendants were followed.
+    # This says whether descendants were followed.
     children: bool | None = None
     windows: list[Window] | None = None
     selectors: list[str] = []
-    # What `--explain` recorded beside those.
+    # `--explain` added these selectors to those of the user.
     context: list[str] | None = None
     pair: Pair | None = None
     min_duration_ns: Int64 | None = None
@@ -228,6 +252,8 @@ class Header(Model):
 
 
 class ProcessRecord(Model):
+    """Describes a recorded process."""
+
     kind: Literal["process"] = "process"
     pid: Int64
     start_time: Int64 | None = None
@@ -237,6 +263,8 @@ class ProcessRecord(Model):
 
 
 class ThreadRecord(Model):
+    """Gives the name of a thread."""
+
     kind: Literal["thread"] = "thread"
     pid: Int64 | None = None
     tid: Int64 | None = None
@@ -244,7 +272,7 @@ class ThreadRecord(Model):
 
 
 class ResourceRecord(Model):
-    """Something that the program gave a name through NVTX."""
+    """Describes something that the program named through NVTX."""
 
     kind: Literal["resource"] = "resource"
     pid: Int64 | None = None
@@ -255,45 +283,45 @@ class ResourceRecord(Model):
 
 
 class Frame(Model):
-    """A function on a stack. One that has no `name` is unknown code."""
+    """Describes a function on a stack. A frame with no `name` is unknown code."""
 
     name: str | None = None
-    # `native`, `kernel`, `python` or `jit`.
+    # The kind is `native`, `kernel`, `python` or `jit`.
     kind: str | None = None
-    # Its binary, or its Python source.
+    # The file is the function's binary, or its Python source.
     file: str | None = None
     lineno: Int64 | None = None
-    # What would time it.
+    # This selector would time the function.
     selector: str | None = None
-    # It has no symbol, and its `name` is where it starts in its file.
+    # The function has no symbol, so its `name` says where it starts in its file.
     unnamed: bool | None = None
 
 
 class StackRecord(Model):
-    """What the samples with this `id` in `attrs.stack` saw, innermost frame first."""
+    """Lists the frames, innermost first, of the samples that have this `id` in `attrs.stack`."""
 
     kind: Literal["stack"] = "stack"
     id: Int64 | None = None
     # A string is a frame's name.
     frames: list[Frame | str] = []
-    # It does not reach the function that its thread began with.
+    # The stack does not reach the function that its thread began with.
     cut_off: bool | None = None
     # A frame had no frame pointer, so its caller is missing.
     has_gaps: bool | None = None
 
 
 class CoverageRecord(Model):
-    """Selected Python functions that exist, and those that have run, even with no event."""
+    """Lists the selected Python functions that exist, and those that ran, even with no event."""
 
     kind: Literal["coverage"] = "coverage"
     selected: list[str] = []
     ran: list[str] = []
-    # The other name of `__main__`.
+    # This is the module name that `__main__` also goes by.
     main: str | None = None
 
 
 class ContextRecord(Model):
-    """Under `--explain --min-duration`: a time for which a thread's context was written."""
+    """Gives a time for which a thread's context was written, under `--explain --min-duration`."""
 
     kind: Literal["context"] = "context"
     pid: Int64
@@ -303,7 +331,7 @@ class ContextRecord(Model):
 
 
 class BlockedRecord(Model):
-    """A time for which /proc showed that a thread stayed blocked in one syscall."""
+    """Gives a time for which /proc showed that a thread stayed blocked in one syscall."""
 
     kind: Literal["blocked"] = "blocked"
     pid: Int64
@@ -311,11 +339,13 @@ class BlockedRecord(Model):
     start_ns: Int64
     end_ns: Int64
     syscall: str
-    # The first two.
+    # These are the syscall's first two arguments.
     args: list[UInt64] = []
 
 
 class Loss(Model):
+    """Reports that a collector dropped some events."""
+
     kind: Literal["loss"] = "loss"
     collector: str = "unknown"
     count: Annotated[int, Field(ge=0)]
@@ -323,7 +353,7 @@ class Loss(Model):
 
 
 class Missed(Model):
-    """A time for which a process ran without the probes of `selectors`."""
+    """Gives a time for which a process ran without the probes of `selectors`."""
 
     pid: Int64
     selectors: list[str] = []
@@ -332,6 +362,8 @@ class Missed(Model):
 
 
 class Footer(Model):
+    """Ends a capture, and says how the recording went. A capture with none was cut short."""
+
     kind: Literal["footer"] = "footer"
     events: Int64 | None = None
     validated: Int64 | None = None
@@ -339,16 +371,17 @@ class Footer(Model):
     stop_reason: str | None = None
     exit_status: Int64 | None = None
     end_ns: Int64 | None = None
-    # It has several collectors, whose events all begin at one time and end at one, even at a limit.
+    # There were several collectors, and all began and ended at the same times, even at a limit.
     ends_together: bool | None = None
     missed: list[Missed] | None = None
-    # How far a time that was converted from CUPTI's clock may be off.
+    # A time that was converted from CUPTI's clock may be off by this much.
     clock_error_ns: UInt64 | None = None
     clock_pairs: list[ClockPair] = []
     probes: list[Probe] = []
     warnings: list[Notice] = []
 
 
+# These are the records that are not events, by their `kind`.
 RECORD_MODELS: dict[str, type[Model]] = {
     "header": Header,
     "process": ProcessRecord,
@@ -364,7 +397,7 @@ RECORD_MODELS: dict[str, type[Model]] = {
 
 
 def first_fault(error: ValidationError) -> tuple[str, str]:
-    """The field that a model refused, and why."""
+    """Returns the first field that a model refused, and why."""
     fault = error.errors(include_url=False)[0]
     reason = "is missing" if fault["type"] == "missing" else f"is not valid: {fault['msg']}"
     return ".".join(str(part) for part in fault["loc"]), reason

@@ -1,4 +1,4 @@
-"""Tells when a failure is really a lack of file descriptors, address space or threads.
+"""Recognises a failure that is really a lack of file descriptors, address space or threads.
 
 Each library reports that in its own way, and often as if its input were at fault.
 """
@@ -23,24 +23,24 @@ _M_ARENA_MAX = -8
 
 
 class Exhausted(XprobeError):
-    """`details` name the `resource`, and its `limit` where that is known."""
+    """Reports that a resource ran out. `details` has the `resource`, and its `limit` if known."""
 
 
 def as_exhaustion(error: BaseException) -> XprobeError | None:
-    """What to report in place of `error`, if it or anything that led to it was such a lack."""
+    """Returns the error to report if `error` came from a lack of some resource, or else None."""
     if isinstance(error, Exhausted):
         return error
-    said = " ".join(
-        f"{type(each).__name__}: {each}"
-        for each in _with_causes(error)
-        if not isinstance(each, XprobeError)
+    text = " ".join(
+        f"{type(cause).__name__}: {cause}"
+        for cause in _with_causes(error)
+        if not isinstance(cause, XprobeError)
     )
-    if _NO_FILES.search(said):
+    if _NO_FILES.search(text):
         return _out_of_files()
-    if _NO_MEMORY.search(said):
+    if _NO_MEMORY.search(text):
         return out_of_memory()
     limit = address_space_limit()
-    if _NO_THREAD.search(said):
+    if _NO_THREAD.search(text):
         return out_of_memory() if limit else _out_of_threads()
     # Native code that runs short can fail in any way at all.
     is_near_limit = limit and _address_space("VmPeak") + _LARGE_ALLOCATION > limit
@@ -48,14 +48,17 @@ def as_exhaustion(error: BaseException) -> XprobeError | None:
 
 
 def require_free_descriptors(count: int) -> None:
-    """Call before a library that would hide the lack, such as one that searches folders."""
+    """Raises OSError unless `count` more files can be opened.
+
+    Call it before a library that would hide the lack, such as one that searches folders.
+    """
     with ExitStack() as stack:
         for _ in range(count):
             stack.callback(os.close, os.open("/", os.O_PATH))
 
 
 def conserve_address_space() -> None:
-    """Under a limit, threads share one heap: glibc would reserve 64 MiB for each."""
+    """Makes threads share one heap under `ulimit -v`, since glibc reserves 64 MiB for each."""
     if address_space_limit():
         import ctypes
 
@@ -63,16 +66,19 @@ def conserve_address_space() -> None:
 
 
 def address_space_limit() -> int | None:
+    """Returns `ulimit -v` in bytes, or None if there is no limit."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return None if limit == resource.RLIM_INFINITY else limit
 
 
 def address_space_left() -> int | None:
+    """Returns how many more bytes `ulimit -v` allows, or None if there is no limit."""
     limit = address_space_limit()
     return limit and limit - _address_space("VmSize")
 
 
 def out_of_memory() -> XprobeError:
+    """Returns the error for a lack of memory, which names `ulimit -v` if that is set."""
     if limit := address_space_limit():
         return Exhausted(
             Code.LIMIT_EXCEEDED,
@@ -114,7 +120,7 @@ def _out_of_threads() -> XprobeError:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """`raise … from None` hides a cause from a traceback, and still keeps it."""
+    """Yields an error and all that led to it, even what `raise … from None` hides."""
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))
@@ -123,6 +129,7 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _address_space(field: str) -> int:
+    """Returns a size from /proc/self/status in bytes, or 0 if it cannot be read."""
     with suppress(OSError), open("/proc/self/status", "rb", 0) as status:
         if found := re.search(rb"%s:\s*(\d+)" % field.encode(), status.read()):
             return int(found[1]) << 10

@@ -1,4 +1,4 @@
-"""The table of event kinds, and what is true of each.
+"""Lists the kinds of event, and what is true of each.
 
 To add a kind, give it a row in `KINDS` and a selector in selectors/grammar.py. Code that needs to
 know something about kinds asks this table, and keeps no list of its own.
@@ -16,7 +16,7 @@ class Kind:
     """Describes the events that have one value in their field `kind`."""
 
     name: str
-    # Where its events usually come from.
+    # Its events usually come from here.
     origin: Origin
     # Its events are points in time, and never the ends of a span.
     is_instant: bool = False
@@ -32,7 +32,7 @@ class Kind:
     is_gpu_work: bool = False
     # The program chooses its names while it runs, so they may hold step numbers or ids.
     has_free_names: bool = False
-    # The one key of `attrs` that a selector can filter on.
+    # The facet is the one key of `attrs` that a selector can filter on.
     facet: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""The times for which processes of a recording ran without their probes."""
+"""Keeps track of the times for which processes of a recording ran without their probes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,8 @@ from xprobe.events import Missed
 from xprobe.kinds import PYTHON_KINDS
 from xprobe.selectors import Selector
 
-# Stands for processes that are not listed one by one. Only the length of its time has a meaning.
+# This pid stands for all the processes that are not listed one by one. In its record, only the
+# length of the time has a meaning.
 OTHER_PROCESSES = 0
 _MOST_LISTED = 1000
 # A Python that does any work lives for longer.
@@ -14,7 +15,7 @@ _BRIEF_NS = 100_000_000
 
 
 def could_fire_in(selector: Selector, lifetime_ns: int) -> bool:
-    """For a program that is not known, and that ran for at most that long."""
+    """Says whether a selector could have fired in an unknown program that lived so long at most."""
     needs_python = selector.kind in PYTHON_KINDS or selector.variant == "python"
     return lifetime_ns > _BRIEF_NS or not needs_python
 
@@ -23,15 +24,18 @@ def total_ns(missed: Iterable[Missed]) -> int:
     """Adds up the time missed of each process. Time that several selectors missed counts once."""
     total = 0
     counted_until: dict[int, int] = {}
-    for each in sorted(missed, key=lambda each: each.start_ns):
-        start_ns = max(each.start_ns, counted_until.get(each.pid, each.start_ns))
-        total += max(each.end_ns - start_ns, 0)
-        counted_until[each.pid] = max(start_ns, each.end_ns)
+    for gap in sorted(missed, key=lambda gap: gap.start_ns):
+        start_ns = max(gap.start_ns, counted_until.get(gap.pid, gap.start_ns))
+        total += max(gap.end_ns - start_ns, 0)
+        counted_until[gap.pid] = max(start_ns, gap.end_ns)
     return total
 
 
 class MissedLog:
-    """Keeps them in bounded memory, however many processes there are."""
+    """Collects `Missed` records in bounded memory, however many processes there are.
+
+    Past a limit, further times are added up in one record, whose pid is `OTHER_PROCESSES`.
+    """
 
     def __init__(self) -> None:
         self._listed: list[Missed] = []
@@ -51,11 +55,11 @@ class MissedLog:
             self._others = missed.model_copy(update={"pid": OTHER_PROCESSES})
 
     def extend(self, missed: Iterable[Missed]) -> None:
-        for each in missed:
-            self.add(each.pid, each.selectors, each.start_ns, each.end_ns)
+        for gap in missed:
+            self.add(gap.pid, gap.selectors, gap.start_ns, gap.end_ns)
 
     def open(self, pid: int, selectors: Sequence[str], start_ns: int) -> None:
-        """The process is missed until `close`. If it is already, the earlier start stands."""
+        """Starts a missed time that lasts until `close`. If one is open, its start stands."""
         if selectors:
             self._open.setdefault(pid, ([*selectors], start_ns))
 

@@ -1,4 +1,4 @@
-"""The native parts: where they are installed, and ctypes for what their headers define."""
+"""Finds the installed native parts, and loads ctypes for what their headers define."""
 
 import ctypes
 from pathlib import Path
@@ -12,6 +12,7 @@ DRAIN_LIBRARY = "libxprobe_drain.so"
 
 
 def native_path(name: str) -> Path:
+    """Returns the path of a file that CMake installed. Raises if it has not been built."""
     # An editable install keeps them in another folder than the Python source.
     for folder in xprobe.__path__:
         if (path := Path(folder, "_native", name)).exists():

@@ -15,13 +15,13 @@ from typing import Any, Literal
 from xprobe.errors import XprobeError
 from xprobe.native import native_path
 
-# As in native/quick_exit/quick_exit.c.
+# This must agree with native/quick_exit/quick_exit.c.
 _MOST_PATHS = 8
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Handler:
-    """The library's variables. Each array keeps alive the strings that are put in it."""
+    """Gives access to the library's variables. Each array keeps the strings put in it alive."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
@@ -36,7 +36,10 @@ class _Handler:
 
 @cache
 def _handler() -> _Handler | None:
-    """A checkout that is not built can still read files, with Python's handling of signals."""
+    """Loads the library, or returns None in a checkout that is not built.
+
+    Such a checkout can still read files, with Python's own handling of signals.
+    """
     try:
         return _Handler(ctypes.CDLL(str(native_path("libxprobe_quick_exit.so"))))
     except XprobeError:
@@ -44,12 +47,13 @@ def _handler() -> _Handler | None:
 
 
 def set_report(reason: Literal["interrupted", "out_of_memory"], stdout: str, stderr: str) -> None:
+    """Sets what the handler prints if it ends xprobe for that reason."""
     if handler := _handler():
         handler.reports[reason][:] = [stdout.encode(), stderr.encode()]
 
 
 def enable(command_pid: int = 0) -> None:
-    """A launched command is passed the signal, and waited for."""
+    """Installs the handler. Given a launched command, it passes the signal on and waits for it."""
     if handler := _handler():
         handler.command_pid.value = command_pid
         handler.library.xp_quick_exit_enable()
@@ -61,13 +65,16 @@ def disable() -> None:
 
 
 def catch_crashes() -> None:
-    """From now on, a library that crashes for want of address space ends xprobe in the same way."""
+    """Makes a library's crash for want of address space end xprobe with a report too."""
     if handler := _handler():
         handler.library.xp_quick_exit_catch_crashes()
 
 
 def leave_stdout_alone() -> None:
-    """Call before printing a JSON document, since standard output may hold only one."""
+    """Keeps the handler from printing to standard output.
+
+    Call it before printing a JSON document, since standard output may hold only one.
+    """
     if handler := _handler():
         handler.has_printed_result.value = True
 
@@ -84,7 +91,7 @@ def delayed() -> Iterator[None]:
 
 @contextmanager
 def removing(path: str) -> Iterator[None]:
-    """If xprobe ends within the block, this file or folder is removed."""
+    """Has the handler remove a file or folder if it ends xprobe within the block."""
     handler = _handler()
     if not handler or all(handler.paths):
         yield

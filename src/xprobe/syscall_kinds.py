@@ -1,4 +1,7 @@
-"""What syscalls wait for. One that is in none of these sets is put down to nothing."""
+"""Sorts syscalls by what they wait for: I/O, a lock or a timer.
+
+`explain` gives no cause for the time in a syscall that is in none of these sets.
+"""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -10,9 +13,9 @@ _DESCRIPTOR_IO = _names("""
     pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readv recvfrom recvmmsg recvmsg
     sendfile sendmmsg sendmsg sendto splice sync_file_range syncfs tee write writev
 """)
-# The descriptor is the first argument.
+# These take a file descriptor as their first argument.
 ON_A_DESCRIPTOR = _DESCRIPTOR_IO | _names("fcntl flock ioctl")
-# They only sleep if they are given no descriptors: that count is this argument.
+# Given no descriptors, these only sleep. Each maps to the index of the argument that has the count.
 POLLS = {"select": 0, "pselect6": 0, "poll": 1, "ppoll": 1}
 IO = _DESCRIPTOR_IO.union(POLLS) | _names("""
     access close creat epoll_pwait epoll_pwait2 epoll_wait faccessat faccessat2 fstat io_getevents
@@ -20,6 +23,6 @@ IO = _DESCRIPTOR_IO.union(POLLS) | _names("""
     mq_timedsend msgrcv msgsnd msync newfstatat open openat openat2 readlink readlinkat rename
     renameat renameat2 rmdir stat statx sync truncate unlink unlinkat
 """)
-# For another thread or process.
+# These wait for another thread or process.
 LOCK = _names("fcntl flock futex futex_wait futex_waitv semop semtimedop wait4 waitid")
 SLEEP = _names("clock_nanosleep nanosleep pause rt_sigsuspend rt_sigtimedwait")

@@ -1,4 +1,4 @@
-"""Text that comes from a target, a file or the command line."""
+"""Makes text from a target, a file or the command line safe to show, and helps word messages."""
 
 import difflib
 import re
@@ -10,20 +10,20 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def decode(raw: bytes) -> str:
-    r"""Bytes as valid Unicode: what is not UTF-8 becomes the four characters `\xNN`."""
+    r"""Decodes UTF-8. Each byte that is not valid becomes the four characters `\xNN`."""
     return raw.decode("utf-8", "backslashreplace")
 
 
 def valid_unicode(text: str) -> str:
-    """An argument or path, spelled as `decode` spells the same bytes."""
+    """Removes the surrogates from an argument or a path, spelling its bytes as `decode` would."""
     try:
         return decode(text.encode("utf-8", "surrogateescape"))
-    except UnicodeEncodeError:
+    except UnicodeEncodeError:  # A surrogate that stands for no byte, as JSON allows, is escaped.
         return decode(text.encode("utf-8", "backslashreplace"))
 
 
 def valid_throughout(value: Any) -> Any:
-    """`valid_unicode` for every string in a JSON value."""
+    """Applies `valid_unicode` to every string in a JSON value."""
     if isinstance(value, dict):
         return {valid_throughout(key): valid_throughout(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -32,7 +32,7 @@ def valid_throughout(value: Any) -> Any:
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
+    """Escapes control characters, so that a terminal shows the text and does not obey it."""
     return _UNPRINTABLE.sub(
         lambda found: found[0].encode("unicode_escape").decode(), valid_unicode(text)
     )
@@ -43,16 +43,18 @@ def shorten(text: str, width: int = 120) -> str:
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:
+    """Joins the first few names with commas, as in "a, b and 3 more"."""
     shown = ", ".join(shorten(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, as in "1 event" or "1,200 events"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def close_names(wanted: str, names: Iterable[str]) -> list[str]:
-    """Likely spellings of `wanted`: near misses first, then names that contain it."""
+    """Returns the names that `wanted` may mean: near misses first, then names that contain it."""
     known = sorted(set(names))
     near = difflib.get_close_matches(wanted, known, n=5, cutoff=0.7)
     longer = sorted((name for name in known if wanted.lower() in name.lower()), key=len)
@@ -60,4 +62,5 @@ def close_names(wanted: str, names: Iterable[str]) -> list[str]:
 
 
 def did_you_mean(suggestions: Sequence[str]) -> list[str]:
+    """Returns the hint that offers some suggestions, or no hint if there are none."""
     return [f"Did you mean {listing(suggestions)}?"] if suggestions else []

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write and read them."""
+"""Parses and formats durations and sizes, as people write and read them."""
 
 import re
 from decimal import Decimal
@@ -20,7 +20,7 @@ _NUMBER = r"\s*+((?>[0-9]+\.?[0-9]*|\.[0-9]+))\s*+"
 
 
 def parse_duration(text: str) -> int:
-    """Nanoseconds. A bare number is seconds."""
+    """Returns the nanoseconds in text such as `250ms`. A bare number is seconds."""
     found = re.fullmatch(_NUMBER + r"(\S*)\s*", text)
     if found and found[2] in _NANOSECONDS:
         nanoseconds = int(Decimal(found[1]) * _NANOSECONDS[found[2]])
@@ -33,6 +33,7 @@ def parse_duration(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
+    """Returns the bytes in text such as `128M`. The units are powers of 1,024."""
     found = re.fullmatch(_NUMBER + r"([kmg]?)(?:i?b)?\s*", text.lower())
     if not found:
         raise usage_error(f"{text!r} is not a size.", "Write a number and K, M or G: 128M.")
@@ -40,18 +41,26 @@ def parse_size(text: str) -> int:
 
 
 def format_duration(nanoseconds: float) -> str:
-    """Three significant digits in the unit that fits."""
+    """Formats a duration with three significant digits, in the unit that fits."""
     size = abs(nanoseconds)
     if size < 999.5:
         return f"{nanoseconds:.0f} ns"
-    unit = "µs" if size < 999.5e3 else "ms" if size < 999.5e6 else "s"
+    if size < 999.5e3:
+        unit = "µs"
+    elif size < 999.5e6:
+        unit = "ms"
+    else:
+        unit = "s"
     value = nanoseconds / _NANOSECONDS[unit]
-    decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
-    return f"{value:.{decimals}f} {unit}"
+    if abs(value) < 9.995:
+        return f"{value:.2f} {unit}"
+    if abs(value) < 99.95:
+        return f"{value:.1f} {unit}"
+    return f"{value:.0f} {unit}"
 
 
 def format_size(size: float) -> str:
-    """In powers of 1,000, as bandwidths are quoted."""
+    """Formats a number of bytes in powers of 1,000, as bandwidths are quoted."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

@@ -1,3 +1,5 @@
+"""Tests importing the SQLite export of Nsight Systems, on a made-up database."""
+
 import gzip
 import sqlite3
 from contextlib import closing
@@ -45,7 +47,7 @@ def test_an_export_with_few_tables_and_columns(export):
     assert result["gpu"]["launch_latency"]["slowest"] == [
         {"pid": 77, "tid": 78, "start_ns": 10, "latency_ns": 10}
     ]
-    assert [each["name"] for each in result["instants"]] == ["tick"]
+    assert [instant["name"] for instant in result["instants"]] == ["tick"]
     assert "6 records" in warning(result, "ZERO_TIMESTAMPS")["message"]
     assert (
         measure_bytes(gzip.compress(export.read_bytes()))["measurements"] == result["measurements"]

@@ -1,4 +1,4 @@
-"""Files made up to the SDK's description: the one real ROCm trace holds kernels alone."""
+"""Tests importing ROCm's JSON, on made-up files, since the one real trace holds only kernels."""
 
 import json
 
@@ -28,6 +28,7 @@ def dispatch(start, id, kernel_id=8, agent=GPU):
 
 
 def tool(form, kernels=(), paging=(), retired=()):
+    """Returns a file as rocprofv3 or the SDK's test tool would write it."""
     calls = [timed(110, 115, 1), timed(120, 125, 2), timed(130, 135, 4)]
     kernels = [dispatch(200, 1), *kernels]
     copies = [timed(300, 310, 2, operation=2, bytes=640, src_agent_id=CPU, dst_agent_id=GPU)]
@@ -63,7 +64,7 @@ def test_both_forms(form):
         "Memcpy HtoD": (1, 0, 0),
     }
     assert result["gpu"]["launch_latency"]["latency_ns"]["total"] == 90
-    assert [(each["device"], each["busy_ns"]) for each in result["gpu"]["devices"]] == [(0, 60)]
+    assert [(row["device"], row["busy_ns"]) for row in result["gpu"]["devices"]] == [(0, 60)]
     assert result["gpu"]["copies"][0]["bytes"] == 640
     assert faults(tool(form)) == {}
 
@@ -71,7 +72,7 @@ def test_both_forms(form):
 def test_stream_0_is_a_stream():
     kernels = [dispatch(400, 4) | {"stream_id": {"handle": 0}}]
     result = measure_bytes(tool("rocprofv3", kernels), "cuda:kernel", by=("stream",))
-    assert {each["stream"] for each in result["measurements"]} == {0, 3}
+    assert {row["stream"] for row in result["measurements"]} == {0, 3}
 
 
 def paging(at, name, **body):
@@ -83,7 +84,7 @@ def test_faults_and_migrations_pair_into_spans():
     region = {"start_addr": "0x1000", "end_addr": "0x3000", "from_agent": CPU, "to_agent": GPU}
     records = [
         paging(1030, "page_fault_end", **page),
-        paging(400, "page_fault_start", **page),  # its end was dropped
+        paging(400, "page_fault_start", **page),  # Its end was dropped.
         paging(1000, "page_fault_start", **page),
         paging(1005, "page_fault_end", **other),
         paging(1010, "page_migrate_start", **region),
@@ -96,7 +97,7 @@ def test_faults_and_migrations_pair_into_spans():
         tool("test tool", paging=records), "gpu:page_fault", "gpu:page_migration"
     )
     assert counts(result) == {"GPU page fault": (1, 1, 1), "Migration HtoD": (1, 0, 0)}
-    assert [each["latency_ns"]["total"] for each in by_name(result).values()] == [30, 12]
+    assert [row["latency_ns"]["total"] for row in by_name(result).values()] == [30, 12]
     assert result["capture"]["dropped"] == 2
 
 

@@ -1,7 +1,8 @@
-"""No export or suggested command shows a secret. Every secret here is made up."""
+"""Tests that no export or suggested command shows a secret. Every secret here is made up."""
 
 import json
 import sys
+from importlib.util import find_spec
 
 import duckdb
 import pytest
@@ -19,11 +20,11 @@ FORMATS = ["jsonl", "chrome", "perfetto", "parquet", "speedscope", "folded", "ht
 
 @pytest.fixture
 def secretive(capture):
-    """One call in 30 is slow, so that `explain` suggests a command."""
+    """Writes a capture full of secrets. One call is slow, so `explain` suggests a command."""
     events = [
-        each
+        event
         for at in range(30)
-        for each in span(
+        for event in span(
             10**9 * (at + 1),
             10**8 if at == 7 else 10**6,
             f"GET {URL}",
@@ -45,19 +46,19 @@ def secretive(capture):
 
 
 def exported(path, format, *options):
-    """The result, and all the text in the export."""
+    """Exports a capture, and returns the command's result and all the text in the export."""
     out = path.with_name("out")
     result = xprobe("export", "--json", path, "--format", format, "-o", out, *options).result()
     if format == "parquet":
-        queries = (f"FROM {each}('{out}')" for each in ("read_parquet", "parquet_kv_metadata"))
-        return result, str([duckdb.connect().sql(each).fetchall() for each in queries])
+        queries = (f"FROM {reader}('{out}')" for reader in ("read_parquet", "parquet_kv_metadata"))
+        return result, str([duckdb.connect().sql(query).fetchall() for query in queries])
     return result, out.read_bytes().decode(errors="replace")
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_every_export_is_masked(secretive, format):
-    if format == "perfetto":
-        pytest.importorskip("perfetto")
+def test_every_export_is_masked(secretive, format, lacking):
+    if format == "perfetto" and not find_spec("perfetto"):
+        lacking("needs the perfetto package")
     result, text = exported(secretive, format)
     assert SECRET not in text + json.dumps(result)
     assert "GET https://me:***@example.com/a" in text
@@ -70,8 +71,8 @@ def test_every_export_is_masked(secretive, format):
 
 def test_a_masked_export_keeps_its_events_in_order(secretive):
     text = exported(secretive, "jsonl")[1]
-    events = [each for each in map(json.loads, text.splitlines()) if "phase" in each]
-    assert [each["attrs"] for each in events[::2]] == [
+    events = [record for record in map(json.loads, text.splitlines()) if "phase" in record]
+    assert [event["attrs"] for event in events[::2]] == [
         {"password": "***", "rows": at} for at in range(30)
     ]
     assert [*counts(measure_bytes(text.encode())).values()] == [(30, 0, 0)]
@@ -96,6 +97,6 @@ def test_the_next_command_is_masked_and_says_so(secretive):
 def test_the_remedy_for_a_lack_of_privilege_is_masked(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["xprobe", "trace", "--", *COMMAND])
     monkeypatch.setattr(privileges.os, "geteuid", lambda: 1000)
-    monkeypatch.setattr(privileges, "has_capability", lambda each: False)
+    monkeypatch.setattr(privileges, "has_capability", lambda capability: False)
     hints = privileges.permission_denied("trace", [privileges.Capability.BPF]).hints
-    assert [SECRET in each or "masked" not in each for each in hints] == [False, False]
+    assert [SECRET in hint or "masked" not in hint for hint in hints] == [False, False]

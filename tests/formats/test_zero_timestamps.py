@@ -1,4 +1,4 @@
-"""A time of 0 means unmeasured, unless the trace's clock starts there."""
+"""Tests that a time of 0 means unmeasured, unless the trace's clock starts there."""
 
 import json
 
@@ -17,17 +17,17 @@ UPTIME_US = 7_200_000_000
 
 def trace(*events):
     keys = ("ph", "name", "ts", "dur")
-    return json.dumps([dict(zip(keys, each, strict=False)) for each in events]).encode()
+    return json.dumps([dict(zip(keys, event, strict=False)) for event in events]).encode()
 
 
 def totals(result):
-    return {name: each["latency_ns"]["total"] for name, each in by_name(result).items()}
+    return {name: row["latency_ns"]["total"] for name, row in by_name(result).items()}
 
 
 @pytest.mark.parametrize("now", [UPTIME_US, 1_700_000_000_000_000])
 def test_unmeasured_host_events_are_left_out(now):
     broken = [(0, 0), (0, 3), (0, now + 50), (now + 60, -now - 60)]
-    calls = [("X", "op", *each) for each in [(now, 7), (now + 20, 7), *broken]]
+    calls = [("X", "op", *times) for times in [(now, 7), (now + 20, 7), *broken]]
     result = measure_bytes(trace(*calls, ("i", "tick", 0), ("M", "process_name", 0)))
     assert (counts(result), totals(result)) == ({"op": (2, 0, 0)}, {"op": 14_000})
     assert result["instants"] == []
@@ -45,7 +45,7 @@ def test_an_unmeasured_end_does_not_shift_the_other_pairs():
 def test_a_trace_that_counts_from_its_start_keeps_its_first_event():
     result = measure_bytes(trace(("X", "main", 0, 5_000_000), ("X", "late", 4_000_000, 1)))
     assert totals(result) == {"main": 5 * 10**9, "late": 1000}
-    assert "ZERO_TIMESTAMPS" not in {each["code"] for each in result["warnings"]}
+    assert "ZERO_TIMESTAMPS" not in {notice["code"] for notice in result["warnings"]}
 
 
 @pytest.mark.parametrize(("now", "count"), [(UPTIME_US * 1000, 1), (500, 2)])
@@ -58,7 +58,7 @@ def test_other_tools_events(form, now, count, tmp_path, monkeypatch):
             return True
 
         def records(self, path):
-            return [Event(**each) for each in events]
+            return [Event(**fields) for fields in events]
 
     class Entry:
         name, load = "made", lambda: Made
@@ -71,4 +71,4 @@ def test_other_tools_events(form, now, count, tmp_path, monkeypatch):
         monkeypatch.setattr(registry, "entry_points", lambda group: [Entry])
     result = measure_bytes(path)
     assert counts(result) == {"work": (count, 0, 0)}
-    assert ("ZERO_TIMESTAMPS" in {each["code"] for each in result["warnings"]}) == (count == 1)
+    assert ("ZERO_TIMESTAMPS" in {notice["code"] for notice in result["warnings"]}) == (count == 1)

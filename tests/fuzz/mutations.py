@@ -1,4 +1,4 @@
-"""Ways to damage bytes and JSON values, and what counts as refusing them clearly."""
+"""Damages bytes and JSON values, and defines what counts as refusing them clearly."""
 
 import copy
 import json
@@ -23,6 +23,7 @@ ODD_VALUES += [[], {}, [[]], [None], {"": {}}, [1, "a"]]
 
 @contextmanager
 def refusable():
+    """Lets the block fail, but only with an error for the user that can be printed as JSON."""
     try:
         yield
     except XprobeError as error:
@@ -33,6 +34,8 @@ def refusable():
 
 
 def require_json(text):
+    """Parses JSON strictly, refusing NaN and Infinity."""
+
     def refuse(constant):
         raise ValueError(f"{constant} is not JSON")
 
@@ -40,14 +43,19 @@ def require_json(text):
 
 
 def few(random):
-    """Mostly one change: with many, the first check would refuse every input."""
+    """Returns a range for the changes to make. With many, the first check would refuse them all."""
     return range(random.choice((1, 1, 1, 2, 2, 3, 5, 12)))
 
 
 def damaged_in_place(random, data, regions=None):
-    """`regions` are ranges of offsets, each as likely to be hit as any other."""
+    """Overwrites a few integers in `data`, and keeps its length.
+
+    `regions` are ranges of offsets, each as likely to be hit as any other.
+    """
+    if not data:
+        return b""
     data = bytearray(data)
-    for _ in few(random) if data else ():
+    for _ in few(random):
         at = random.choice(random.choice(regions or [range(len(data))]))
         size = random.choice((1, 1, 2, 4, 8))
         at -= at % size
@@ -68,7 +76,7 @@ def damaged_in_place(random, data, regions=None):
 
 
 def spliced(random, data, pieces):
-    """Cuts, repeats and inserts, in text or in bytes."""
+    """Cuts parts out of text or bytes, repeats other parts, and inserts some of `pieces`."""
     for _ in few(random):
         at = random.randint(0, len(data))
         end = at + random.choice((0, 0, 1, 1, 2, 8, 60, len(data)))
@@ -89,7 +97,7 @@ def damaged_json(random, value):
         if not (places := list(_places(value))):
             break
         holder, key = random.choice(places)
-        alike = [each[at] for each, at in places if type(each[at]) is type(holder[key])]
+        alike = [other[at] for other, at in places if type(other[at]) is type(holder[key])]
         action = random.randrange(10)
         if action == 0:
             del holder[key]
@@ -103,12 +111,13 @@ def damaged_json(random, value):
 
 
 def odd_value(random, old):
-    """Mostly of the old one's type, to get past the checks of types."""
+    """Returns an awkward value, mostly of the old value's type so that it passes type checks."""
     usual = {int: EDGES, float: EDGES, str: TEXTS}.get(type(old), ODD_VALUES)
     return copy.deepcopy(random.choice(random.choice([usual] * 6 + [EDGES, TEXTS, ODD_VALUES])))
 
 
 def _places(holder):
+    """Yields the container and the key of every value inside a JSON value."""
     for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
         yield holder, key
         if isinstance(holder[key], dict | list):

@@ -1,4 +1,4 @@
-"""Selectors, durations and sizes, and the names of symbols."""
+"""Fuzzes the parsers of selectors, durations, sizes and symbol names."""
 
 from fuzz.mutations import TEXTS, refusable, spliced
 from unit.test_selectors import GRAMMAR
@@ -35,6 +35,7 @@ SYMBOL_PIECES = [
 
 
 def selectors(folder):
+    """Returns a fuzz target that parses one damaged selector, duration or size."""
     seeds = [*GRAMMAR, *["cuda:kernel:name~a+[b-c]{2}"] * 10, "1.5ms", "128MiB"]
 
     def attempt(random):
@@ -57,7 +58,8 @@ def selectors(folder):
 
 
 def names(folder):
-    wanted = [parse_selector(f"uprobe:a:{each}") for each in ("*", "a::f", "symbol=f(int)")]
+    """Returns a fuzz target that demangles and matches one damaged symbol."""
+    wanted = [parse_selector(f"uprobe:a:{name}") for name in ("*", "a::f", "symbol=f(int)")]
 
     def attempt(random):
         symbol = spliced(random, random.choice(SYMBOLS), SYMBOL_PIECES)

@@ -1,4 +1,4 @@
-"""Secrets are masked, and all else stays readable. Every secret here is made up."""
+"""Tests that secrets are masked, and that all else stays readable. Every secret here is made up."""
 
 import shlex
 

@@ -1,3 +1,5 @@
+"""Tests parsing, quoting and matching selectors."""
+
 import fnmatch
 import re
 import signal

@@ -1,3 +1,5 @@
+"""Tests parsing and formatting durations and sizes, and the bounds of histogram buckets."""
+
 import pytest
 
 from xprobe.collectors.ebpf.layout import XP
@@ -30,8 +32,8 @@ def test_durations_read_well():
 
 
 def test_a_buckets_middle_is_within_the_stated_error():
-    for each in Bucket.from_counts([1] * XP.BUCKETS, XP.BUCKET_BITS)[8:]:
-        assert 0 < (each.to_ns - each.from_ns) / 2 <= 0.0625 * each.from_ns
+    for bucket in Bucket.from_counts([1] * XP.BUCKETS, XP.BUCKET_BITS)[8:]:
+        assert 0 < (bucket.to_ns - bucket.from_ns) / 2 <= 0.0625 * bucket.from_ns
 
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_size])

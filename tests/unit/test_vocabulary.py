@@ -1,3 +1,5 @@
+"""Tests that the codes agree with the manual, and that selectors treat all kinds alike."""
+
 import re
 
 import pytest

@@ -1,4 +1,4 @@
-"""The DuckDB database that captures are read into."""
+"""Opens the DuckDB database that captures are read into, and moves rows in and out of it."""
 
 import os
 import resource
@@ -25,9 +25,9 @@ from xprobe.text import shorten
 Database = duckdb.DuckDBPyConnection
 
 _MEMORY_BYTES = 1200 << 20
-# Each takes its own buffers out of that limit.
+# Each thread takes its own buffers out of the memory limit.
 _MOST_THREADS = 4
-# Under `ulimit -v`.
+# These two apply under `ulimit -v`.
 _LEAST_MEMORY_BYTES = 128 << 20
 _LEAST_ADDRESS_SPACE = 64 << 20
 # SQL asks the table of kinds through these.
@@ -35,8 +35,9 @@ _KIND_MACROS = {"is_gpu_work": GPU_WORK_KINDS, "is_on_device": DEVICE_KINDS}
 
 
 def _sql_type(annotation: Any) -> str:
+    """Returns the DuckDB type for the annotation of a field of `Event`."""
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        (annotation,) = (each for each in typing.get_args(annotation) if each is not types.NoneType)
+        (annotation,) = (arg for arg in typing.get_args(annotation) if arg is not types.NoneType)
     if typing.get_origin(annotation) is Literal:
         return f"ENUM{typing.get_args(annotation)}"
     if typing.get_origin(annotation) is Annotated:
@@ -51,13 +52,17 @@ REQUIRED_COLUMNS = [name for name, field in Event.model_fields.items() if field.
 
 @contextmanager
 def open_database() -> Iterator[tuple[Database, Path]]:
-    """With a private folder, to which it also spills. It never fetches an extension."""
+    """Opens an in-memory database, and a private folder to which it also spills.
+
+    The database never fetches an extension. Inside the `with` block, DuckDB's errors for a lack of
+    room and for overflow become `XprobeError`.
+    """
     # A query keeps open a file for each capture, and a large job has thousands of ranks.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     room = address_space_left()
     if room is not None and room >= 2 * _MEMORY_BYTES:
-        room = None
+        room = None  # The limit is too far off to matter.
     with _private_folder() as folder, _connect(folder, room) as database:
         database.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
         for name, kinds in _KIND_MACROS.items():
@@ -93,7 +98,7 @@ def open_database() -> Iterator[tuple[Database, Path]]:
 def _private_folder() -> Iterator[str]:
     with ExitStack() as stack:
         with writing(SCRATCH_LABEL), quick_exit.delayed():
-            # Without them, Python takes no folder for usable, and cannot remove this one.
+            # With no free descriptors, Python finds no usable folder, and cannot remove this one.
             require_free_descriptors(4)
             folder = tempfile.TemporaryDirectory(prefix="xprobe-")
             stack.enter_context(quick_exit.removing(folder.name))
@@ -102,7 +107,7 @@ def _private_folder() -> Iterator[str]:
 
 
 def _connect(folder: str, room: int | None) -> Database:
-    """`room` is the address space that is left, where it is short."""
+    """Connects within xprobe's limits. `room` is the address space left, or None if it is ample."""
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -118,17 +123,18 @@ def _connect(folder: str, room: int | None) -> Database:
     if room < _LEAST_ADDRESS_SPACE:
         raise out_of_memory()
     settings |= {"threads": 1, "memory_limit": f"{max(room // 2, _LEAST_MEMORY_BYTES) >> 20}MiB"}
-    with suppress(duckdb.InvalidInputException):  # before 2.0, DuckDB has no such setting
+    with suppress(duckdb.InvalidInputException):  # Before 2.0, DuckDB has no such setting.
         return duckdb.connect(config=settings | {"async_threads": 0})
     return duckdb.connect(config=settings)
 
 
 def first_line(error: Exception) -> str:
+    """Returns the first line of an error's text, short enough to quote in a message."""
     return shorten(str(error).partition("\n")[0], 300)
 
 
 def fetch_batches(database: Database, query: str) -> Iterator[list[Any]]:
-    """Streams on a cursor of its own, so that other queries may run meanwhile."""
+    """Yields a query's rows in batches. It has its own cursor, so other queries may run too."""
     with database.cursor() as cursor:
         cursor.execute(query)
         while rows := cursor.fetchmany(10_000):
@@ -142,7 +148,10 @@ def fetch_rows(database: Database, query: str) -> Iterator[Any]:
 def create_table(
     database: Database, name: str, columns: Mapping[str, str], rows: Sequence[Sequence[object]]
 ) -> None:
-    """The rows travel as one bound JSON value: that is fast, and no text of theirs becomes SQL."""
+    """Creates or replaces a table from Python rows. `columns` maps each name to its SQL type.
+
+    The rows travel as one bound JSON value. That is fast, and none of their text becomes SQL.
+    """
     structure = to_json([columns]).decode()
     objects = to_json([dict(zip(columns, row, strict=True)) for row in rows]).decode()
     database.execute(

@@ -1,4 +1,4 @@
-"""A capture's records that are not events, as an export carries them."""
+"""Puts a capture's metadata into an export, and reads it back when the export is imported."""
 
 from collections.abc import Iterable
 
@@ -13,12 +13,17 @@ from xprobe.text import counted
 
 
 def records_around_events(capture: Capture) -> list[tuple[list[Model], list[Model]]]:
-    """For each source, what goes before and after. What was not finished gets no footer."""
+    """Returns, for each source, the records to write before its events and after them.
+
+    An unfinished source gets no footer, so that its export is not taken for complete either.
+    """
     around: list[tuple[list[Model], list[Model]]] = []
     for source in capture.sources:
-        footers: list[Model] = [source.footer] if source.is_finished and source.footer else []
+        footers: list[Model] = []
         header = (source.header or Header()).model_copy()
-        if not footers:
+        if source.is_finished and source.footer:
+            footers.append(source.footer)
+        else:
             header.warnings, header.probes = source.warnings, source.probes
         if not around:
             header.warnings = header.warnings + _left_out(capture)
@@ -27,21 +32,25 @@ def records_around_events(capture: Capture) -> list[tuple[list[Model], list[Mode
 
 
 def embed(capture: Capture) -> bytes:
-    """JSON: for each source, a list of its records."""
+    """Returns JSON that has, for each source, a list of its records that are not events."""
     records = [before + after for before, after in records_around_events(capture)]
     return to_json(records, exclude_none=True)
 
 
 def embedded_sources(embedded: Iterable[Iterable[object]], label: str) -> list[Source]:
+    """Rebuilds the sources from the parsed JSON that `embed` wrote."""
     sources = []
     for records in embedded:
-        sources.append(Source(label))
-        for record in filter(None, (parse_record(to_json(each), label) for each in records)):
-            sources[-1].add(record)
+        source = Source(label)
+        for fields in records:
+            if record := parse_record(to_json(fields), label):
+                source.add(record)
+        sources.append(source)
     return sources
 
 
 def _left_out(capture: Capture) -> list[Notice]:
+    """Returns warnings about the lines that were not read, and so are not in the export."""
     lacking = (
         (NoticeCode.INVALID_LINES_SKIPPED, capture.skipped_lines, "invalid line"),
         (NoticeCode.UNKNOWN_RECORDS, capture.unknown_records, "unknown record"),

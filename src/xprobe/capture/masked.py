@@ -12,12 +12,12 @@ from xprobe.events import Header, Model, Notice, ProcessRecord
 from xprobe.masking import MASK, MAY_HOLD_SECRET, mask_command, mask_json, mask_text
 from xprobe.notices import NoticeCode
 
-# As in `"tokens": 512`, which may be on each of millions of events.
+# A field such as `"tokens": 512` holds no secret, and may be on each of millions of events.
 _NUMERIC_FIELD = r'"\w+": ?-?[0-9]'
 
 
 def mask_secrets(capture: Capture) -> None:
-    """Changes its records and events, though not its files, and adds a warning if it did."""
+    """Masks a capture's records and events, but not its files. It warns if it masked anything."""
     records = _RecordMasker()
     for source in capture.sources:
         records.masked([source.header, source.footer, *source.descriptions()])
@@ -37,7 +37,7 @@ def mask_secrets(capture: Capture) -> None:
 
 
 class _RecordMasker:
-    """Goes through every field, so that one that is added later is masked too."""
+    """Masks every field of a record, so that a field that is added later is masked too."""
 
     def __init__(self) -> None:
         self.has_masked = False
@@ -45,7 +45,7 @@ class _RecordMasker:
         self._mask_text = lru_cache(maxsize=100_000)(mask_text)
 
     def masked(self, value: Any) -> Any:
-        """Models are changed in place."""
+        """Returns a value with its secrets masked. A model is changed in place."""
         if isinstance(value, str):
             return self._noted(value, self._mask_text(value))
         if isinstance(value, dict):
@@ -53,8 +53,10 @@ class _RecordMasker:
         if isinstance(value, list):
             return [self.masked(item) for item in value]
         if isinstance(value, Header | ProcessRecord) and (command := value.command):
-            masked = mask_text(command, True) if isinstance(command, str) else mask_command(command)
-            value.command = self._noted(command, masked)
+            if isinstance(command, str):
+                value.command = self._noted(command, mask_text(command, is_command=True))
+            else:
+                value.command = self._noted(command, mask_command(command))
         if isinstance(value, Model):
             for name, field in list(vars(value).items()):
                 if field and name != "command" and (masked := self.masked(field)) != field:
@@ -62,12 +64,16 @@ class _RecordMasker:
         return value
 
     def _noted(self, value: Any, masked: Any) -> Any:
+        """Returns `masked`, and notes whether it differs from `value`."""
         self.has_masked |= masked != value
         return masked
 
 
 def _replacements(capture: Capture, column: str, mask: Callable[[str], str]) -> dict[str, str]:
-    """DuckDB picks out the few different values that Python has to look at."""
+    """Maps each value of a column that holds a secret to its masked form.
+
+    DuckDB picks out the few distinct values that Python has to look at.
+    """
     text, pattern = f"{column}::VARCHAR", f"$${MAY_HOLD_SECRET}$$"
     without_numbers = f"regexp_replace({text}, $${_NUMERIC_FIELD}$$, '', 'g')"
     query = (

@@ -1,4 +1,4 @@
-"""What a capture says about itself, apart from its events."""
+"""Holds what an input file says about itself, apart from its events."""
 
 from dataclasses import dataclass, field
 
@@ -18,8 +18,15 @@ from xprobe.events import (
 
 @dataclass
 class Source:
-    """The records from one header to the next. Span, correlation and probe ids are scoped to it."""
+    """Holds the metadata of one input file: its header, its footer and its other non-events.
 
+    A file that is several captures joined has one `Source` for each header. Span, correlation and
+    probe ids are unique only within a source.
+
+    This has nothing to do with a source in the agent, which is NVTX, CUPTI or Python.
+    """
+
+    # This is what messages call the file.
     label: str
     header: Header | None = None
     footer: Footer | None = None
@@ -28,7 +35,7 @@ class Source:
     threads: dict[tuple[int | None, int | None], ThreadRecord] = field(default_factory=dict)
     others: list[Model] = field(default_factory=list)
     is_cut_short: bool = False
-    # Whether a suggested command may show the secrets of the recorded one.
+    # A suggested command may show the secrets of the recorded command.
     keeps_secrets: bool = False
 
     def add(self, record: Model) -> None:
@@ -46,7 +53,7 @@ class Source:
             self.others.append(record)
 
     def descriptions(self) -> list[Model]:
-        """Its records, less the header and the footer."""
+        """Returns every record but the header and the footer."""
         return [*self.processes.values(), *self.threads.values(), *self.others, *self.losses]
 
     def rank_of(self, pid: int) -> int | None:
@@ -55,11 +62,12 @@ class Source:
 
     @property
     def is_finished(self) -> bool:
-        """Whether the file is there from its header to its footer."""
+        """Says whether the file is all there, from its header to its footer."""
         return bool(self.header and self.footer) and not self.is_cut_short
 
     @property
     def is_complete(self) -> bool:
+        """Says whether the file is finished, and no process ran without its probes."""
         return self.is_finished and not self.missed
 
     @property
@@ -68,7 +76,7 @@ class Source:
 
     @property
     def dropped(self) -> int:
-        """The footer repeats the loss records, but either may be missing."""
+        """Counts lost events. The footer repeats the loss records, but either may be missing."""
         in_footer = sum(self.footer.dropped.values()) if self.footer else 0
         return max(in_footer, sum(loss.count for loss in self.losses))
 

@@ -1,10 +1,13 @@
-"""SQL kept in files. Only xprobe's own fragments are formatted into it; values are bound."""
+"""Loads SQL that is kept in files."""
 
 from pathlib import Path
 
 
 class Statements:
-    """The files of the folder `sql` beside a module."""
+    """Loads statements by name from the folder `sql` beside a module.
+
+    Only xprobe's own fragments of SQL may be formatted into a statement. Values must be bound.
+    """
 
     def __init__(self, module_file: str) -> None:
         self._folder = Path(module_file).with_name("sql")

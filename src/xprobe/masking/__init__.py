@@ -1,4 +1,8 @@
-"""Hides tokens, keys and passwords in text that is made to be shared."""
+"""Hides tokens, keys and passwords in text that is made to be shared.
+
+commands.py splits commands and text into words, patterns.py finds secrets within a piece of text,
+and names.py decides for both whether a name's value is a secret.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -10,7 +14,7 @@ __all__ = ["MASK", "MAY_HOLD_SECRET", "mask_command", "mask_json", "mask_text", 
 
 
 def suggested_command(words: Sequence[str], keep_secrets: bool = False) -> str:
-    """A line for a shell. One that cannot run as it is ends in a comment that says so."""
+    """Returns a command as a line for a shell. If it has masks, a comment at its end says so."""
     line = shlex.join(words if keep_secrets else mask_command(words))
     if MASK in line:
         line += f"  # Secrets are masked: replace each {MASK} before you run this."

@@ -15,8 +15,8 @@ MAY_HOLD_SECRET = (
     rf"|@| -[aPpUuw]|\b(?:{TOKEN_PREFIXES})"
 )
 _MAY_HOLD_SECRET = re.compile(MAY_HOLD_SECRET)
-# Options that take a password only for these programs: elsewhere `-p` is as likely a port.
-# The first set has the value in the same word, and the second in the next.
+# These options take a password only for these programs: elsewhere `-p` is as likely a port.
+# In the first table the value is in the same word as the option, and in the second it is the next.
 _JOINED = {r"mysql\w*|mariadb[\w-]*|7z[ar]?|sshpass": "-p"}
 _SEPARATE = {
     r"sshpass|mongo\w*|login": "-p",
@@ -36,18 +36,22 @@ _DEEPEST_QUOTING = 5
 
 
 def mask_command(words: Sequence[str]) -> list[str]:
+    """Returns a command's words with their secrets masked."""
     return _mask_words(words, is_command=True, depth=0)
 
 
 def mask_text(text: str, is_command: bool = False) -> str:
-    """In other text than a command, a name as vague as `key` or `token` is not enough."""
+    """Returns text with its secrets masked.
+
+    Outside a command, a name as vague as `key` or `token` is not enough to mask its value.
+    """
     if is_command or _MAY_HOLD_SECRET.search(text):
         return _mask_text(text, is_command, depth=0)
     return text
 
 
 def mask_json(value: Any, name: str = "") -> Any:
-    """Masks every string in a JSON value, which is that of the field `name`."""
+    """Masks every string in a JSON value. `name` is the field that holds the value."""
     is_command = name.lower() in ("command", "cmd", "cmdline", "argv")
     if isinstance(value, dict):
         return {mask_text(key): mask_json(item, key) for key, item in value.items()}
@@ -61,20 +65,22 @@ def mask_json(value: Any, name: str = "") -> Any:
 
 
 def _mask_text(text: str, is_command: bool, depth: int) -> str:
-    """Changes only the secrets, and leaves spaces and quotes as they are where it can."""
+    """Masks text by patterns and then as shell words, keeping its spaces and quotes if it can.
+
+    A quoted word may be a command itself, as after `sh -c`. `depth` counts such levels.
+    """
     text = mask_patterns(text, is_command)
     found = list(_SHELL_WORD.finditer(text))
-    words = [_unquoted(each[0]) for each in found]
+    words = [_unquoted(match[0]) for match in found]
     if words == [text] or depth == _DEEPEST_QUOTING:
         return text
     pieces, done = [], 0
-    for each, word, masked in zip(
-        found, words, _mask_words(words, is_command, depth + 1), strict=True
-    ):
+    masked_words = _mask_words(words, is_command, depth + 1)
+    for match, word, masked in zip(found, words, masked_words, strict=True):
         if masked != word:
-            written = each[0].replace(word, masked, 1) if word in each[0] else shlex.quote(masked)
-            pieces += [text[done : each.start()], written]
-            done = each.end()
+            written = match[0].replace(word, masked, 1) if word in match[0] else shlex.quote(masked)
+            pieces += [text[done : match.start()], written]
+            done = match.end()
     return "".join([*pieces, text[done:]])
 
 
@@ -86,6 +92,7 @@ def _unquoted(word: str) -> str:
 
 
 def _mask_words(words: Sequence[str], is_command: bool, depth: int) -> list[str]:
+    """Masks each word in the light of the word before it, and of the program that it is for."""
     masked: list[str] = []
     program = before = ""
     for word in words:
@@ -98,7 +105,8 @@ def _mask_words(words: Sequence[str], is_command: bool, depth: int) -> list[str]
         ):
             masked.append(MASK)
             # What follows sshpass's password is another program, with a `-p` of its own.
-            program = "" if program == "sshpass" else program
+            if program == "sshpass":
+                program = ""
         else:
             masked.append(_mask_word(before, word, program, is_command, depth))
             if _PROGRAMS.fullmatch(name := word.rpartition("/")[2]) and program != "wandb":
@@ -108,18 +116,20 @@ def _mask_words(words: Sequence[str], is_command: bool, depth: int) -> list[str]
 
 
 def _is_secret_after(before: str, word: str, program: str, is_command: bool) -> bool:
+    """Says whether the word before shows that the whole of `word` is a secret."""
     if _OPTION.fullmatch(word):
         return False
     if before == _option_of(program, _SEPARATE) or (program, before) == ("wandb", "login"):
         return is_secret("password", word, is_argument=True)
     if re.fullmatch(r"--?[\w.-]+", before):
         return is_secret(before, word, is_argument=True)
-    # As in `config set requirepass X`, or in a process's title.
+    # A setting's name may stand bare, as in `config set requirepass X` or in a process's title.
     is_setting = re.fullmatch(r"AUTH|requirepass|masterauth|\w+[_.](?:key|token|password)", before)
     return is_command and bool(is_setting) and is_secret(before, word, is_argument=before == "AUTH")
 
 
 def _mask_word(before: str, word: str, program: str, is_command: bool, depth: int) -> str:
+    """Masks the secrets inside one word, such as `-pSECRET` or `TOKEN=SECRET`."""
     option = _option_of(program, _JOINED)
     if option and word.startswith(option) and word != option:
         return option + MASK
@@ -129,8 +139,8 @@ def _mask_word(before: str, word: str, program: str, is_command: bool, depth: in
         return "pass:" + MASK
     if is_command and re.fullmatch("[A-Za-z0-9]{32,}", word) and _has_both_cases(word):
         return MASK if looks_random(word) else word
-    # An argument's value may hold spaces and quotes. After `sh -c` they part it from a command, and
-    # in a connection string from the next setting.
+    # The value in `NAME=VALUE` may hold spaces and quotes, and is masked whole. But after `sh -c` a
+    # command may follow the value, and in a connection string another setting may.
     if (assignment := _ASSIGNMENT.fullmatch(word)) and not re.fullmatch("-[a-z]*c", before):
         name, value = assignment.groups()
         is_alone = name.startswith("-") or not re.search(r"[\s;&,][\w.-]+=", value)
@@ -140,9 +150,13 @@ def _mask_word(before: str, word: str, program: str, is_command: bool, depth: in
 
 
 def _option_of(program: str, options: dict[str, str]) -> str | None:
-    return next((each for names, each in options.items() if re.fullmatch(names, program)), None)
+    """Returns the option with which a program takes a password, if the table has one."""
+    for programs, option in options.items():
+        if re.fullmatch(programs, program):
+            return option
+    return None
 
 
 def _has_both_cases(word: str) -> bool:
-    """A hash or a commit is written in one."""
+    """Says whether a word mixes capitals and small letters, which a hash or a commit does not."""
     return not word.islower() and not word.isupper()

@@ -1,4 +1,4 @@
-"""Tells from the name of an option, variable or field whether its value is a secret."""
+"""Decides from the name of an option, variable or field whether its value is a secret."""
 
 import re
 from enum import Enum, auto
@@ -7,12 +7,14 @@ from itertools import pairwise
 
 
 class _Secrecy(Enum):
+    """Ranks how strongly a name suggests that its value is a secret."""
+
     NONE = auto()
-    # `token_budget`: a secret only if the value looks like one.
+    # The value of a name such as `token_budget` is a secret only if it looks like one.
     POSSIBLE = auto()
-    # `token`: a secret on a command line. In a span's name it is as often a word of a text.
+    # The value of `token` is a secret on a command line. Elsewhere it is as often a word of a text.
     LIKELY = auto()
-    # `password`, `api_key`.
+    # The value of `password` or `api_key` is always a secret.
     CERTAIN = auto()
 
 
@@ -32,12 +34,13 @@ _CERTAIN = _one_of(
 _LIKELY = (
     rf"(?:token|(?<![a-z]){_one_of('key pass pw pwd auth pat jwt cookie creds signature sig')})"
 )
-# A word before `token`, `key` or `pass` that shows it to have another meaning.
+# Before `token`, `key` or `pass`, these words show that it has another meaning.
 _OTHER_MEANING = _one_of(
     "bos eos pad unk sep cls mask stop start end first last next special image per max min "
     "sort cache primary foreign partition group input output label text json column metric "
     "routing public forward backward"
 )
+# At the end of a name, these words show that the value only describes a secret.
 _DESCRIBES = _one_of(
     "file path dir name id size len length type mode method format env stdin url policy timeout"
 )
@@ -45,7 +48,7 @@ _HARMLESS = re.compile(
     rf"^(?:no|ask|skip)_|_{_DESCRIBES}$|(?<![a-z]){_OTHER_MEANING}_(?:token|key|pass)$"
 )
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# A switch, or a variable or command that the shell fills in.
+# These values are no secrets: nothing, a switch, or a variable or command that the shell fills in.
 _NO_SECRET = re.compile(
     r"|(?i:true|false|yes|no|on|off|none|null)|\$[A-Z_]+|\$\{\w+\}|\$\(.*", re.DOTALL
 )
@@ -53,7 +56,7 @@ _NUMBER_OR_FILE = re.compile(r"[0-9.]{1,5}|[\w./~-]+\.(?:pem|key|crt|json|txt)|(
 
 
 def is_secret(name: str, value: str, is_argument: bool) -> bool:
-    """`is_argument` says that the two are from a command line or a URL."""
+    """Says whether a named value is a secret. `is_argument` means in a command line or a URL."""
     secrecy = _secrecy(name)
     if secrecy is _Secrecy.NONE or _NO_SECRET.fullmatch(value):
         return False
@@ -70,10 +73,10 @@ def may_name_secret(name: str) -> bool:
 
 
 def looks_random(value: str, shortest: int = 12) -> bool:
-    """Whether it changes between digits, capitals and small letters more often than words do."""
+    """Says whether a value switches between digits, capitals and small letters unlike a word."""
     if len(value) < shortest or not re.fullmatch(r"[\w+/=.~-]+", value):
         return False
-    kinds = [(each.isdigit(), each.isupper()) for each in value if each.isalnum()]
+    kinds = [(char.isdigit(), char.isupper()) for char in value if char.isalnum()]
     changes = sum(before != after for before, after in pairwise(kinds))
     return changes >= len(value) / 4 and any(is_digit for is_digit, _ in kinds)
 

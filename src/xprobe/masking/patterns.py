@@ -1,4 +1,4 @@
-"""Secrets that show in text by what stands around them, or by their own shape.
+"""Masks the secrets that show in text by what stands around them, or by their own form.
 
 The text may come from any file, so each pattern takes time in proportion to its length.
 """
@@ -9,7 +9,7 @@ from xprobe.masking.names import is_secret, looks_random, may_name_secret
 
 MASK = "***"
 
-# How well-known services begin their tokens. DuckDB reads this too.
+# Well-known services begin their tokens with these. DuckDB reads this pattern too.
 TOKEN_PREFIXES = (
     r"hf_|gh[pousr]_|github_pat_|glpat-|[sr]k[-_]|xox[abeprs]-|xapp-|AIza|ya29\.|pypi-|npm_|nvapi-|"
     r"gsk_|r8_|hvs\.|dckr_pat_|wandb_v1_|dapi|AKIA|ASIA|eyJ"
@@ -30,17 +30,19 @@ _INTRODUCED = [
     )
 ]
 _URL = re.compile(r"""([a-zA-Z]{0,5}://)((?:(?!://)[^\s"<>])+)""")
-# As in Go's `user:password@tcp(host)/db`. An image's `name:tag@sha256:…` is something else.
+# This matches a login with no scheme, as in Go's `user:password@tcp(host)/db`, but not a container
+# image's `name:tag@sha256:…`.
 _LOGIN = re.compile(r"""(?<![^\s="'])([\w.-]+:)(?!//)[^\s"'@]{1,200}(?=@(?!sha\d+:)[\w.-])""")
-# `name=`, `["name"] = `, `"name": `, a header's `Name: `, or `"--name", ` in a list. The colons of
-# selectors and of C++ have no space after them.
+# This matches a name before its value: `name=`, `["name"] = `, `"name": `, a header's `Name: `, or
+# `"--name", ` in a list. The colons of selectors and of C++ do not match, as no space follows them.
 _NAME = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]++)"""
     r"""(?:(?:\\*+["']\]?)? ?=(?!=) ?|\\*+["'] ?: *|: +|(?i:(?<=\w\w-key|-token|zation)):(?!:)"""
     r"""|(?P<comma>\\*+["'], ?)(?=\\*+["'](?!-)))"""
 )
-# How a shell writes `'` between two of them.
+# These are the ways in which a shell writes `'` inside single quotes.
 _QUOTE_IN_QUOTES = r"""'"'"'|'\\''"""
+# This matches the value after a name: quoted, in braces, in brackets or bare.
 _VALUE = re.compile(
     rf"""(?P<quote>{_QUOTE_IN_QUOTES}|\\*+["'])"""
     rf"""(?P<quoted>(?:(?!(?P=quote))(?:\\.|.)|(?=(?P=quote)["\\])(?:{_QUOTE_IN_QUOTES}))*)"""
@@ -55,6 +57,7 @@ _SCHEME_THEN_MASK = re.compile(rf"(?i:bearer|basic|token) +\$|[\w-]{{1,20}} +{re
 
 
 def mask_patterns(text: str, is_command: bool) -> str:
+    """Masks logins, headers, private keys, named values and well-known tokens in text."""
     if "@" in text:
         text = _URL.sub(_mask_url, text)
         if is_command:
@@ -65,12 +68,16 @@ def mask_patterns(text: str, is_command: bool) -> str:
 
 
 def _mask_token(found: re.Match[str]) -> str:
-    """`hf_hub_download` begins as a token does, and lacks its long run of letters and digits."""
+    """Masks a word that begins as a token does, if the rest of it looks like a token too.
+
+    A name such as `hf_hub_download` lacks a token's long run of letters and digits.
+    """
     is_token = re.search("[A-Za-z0-9]{16}", found[0]) or looks_random(found[0], 20)
     return MASK if is_token else found[0]
 
 
 def _mask_url(found: re.Match[str]) -> str:
+    """Masks the password in a URL, and the user's name too if that is the secret."""
     scheme, rest = found.groups()
     login, at, place = rest.rpartition("@")
     # A password may hold `@` and `/` unescaped, but a port or a path is no login.
@@ -80,10 +87,12 @@ def _mask_url(found: re.Match[str]) -> str:
     # To HTTP and Redis, a name with no password is itself the secret.
     if looks_random(user, 20) or (not colon and scheme.startswith(("http", "redis"))):
         user = MASK
-    return f"{scheme}{user}{colon and colon + MASK}@{place}"
+    password = f":{MASK}" if colon else ""
+    return f"{scheme}{user}{password}@{place}"
 
 
 def _mask_named_values(text: str, is_command: bool) -> str:
+    """Masks each value that follows the name of a secret, as in `token=…` or `"password": "…"`."""
     pieces, done, at = [], 0, 0
     while named := _NAME.search(text, at):
         name, at = named["name"], named.end()

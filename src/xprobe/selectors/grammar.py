@@ -1,4 +1,8 @@
-"""What the fields of each kind of selector mean."""
+"""Parses a selector's text into a `Selector`.
+
+The first word picks a function in `_PARSERS`, which turns the other fields into the arguments of
+`Selector`. To add a kind of selector, give it a row there and one in `_FORMS`.
+"""
 
 import re
 from collections.abc import Callable
@@ -11,6 +15,7 @@ from xprobe.selectors.matching import Pattern, Selector
 from xprobe.selectors.regexes import compile_regex
 from xprobe.text import valid_unicode
 
+# These are keyword arguments of `Selector`.
 _Parts = dict[str, Any]
 
 _BOUNDARIES = {"entry": "begin", "return": "end", "exit": "end"}
@@ -20,11 +25,15 @@ _GPU_APIS = {"api": None, "runtime_api": "runtime", "driver_api": "driver"}
 
 
 def parse_selector(text: str) -> Selector:
+    """Parses one selector, or raises `INVALID_EVENT_SELECTOR` with the form that it should have."""
     text = valid_unicode(text).strip()
     try:
         head, fields = split_fields(text)
-        parse = _PARSERS.get(head) or (_span_of_kind if _PLUGIN_KIND.fullmatch(head) else None)
-        if parse is None:
+        if head in _PARSERS:
+            parse = _PARSERS[head]
+        elif _PLUGIN_KIND.fullmatch(head):
+            parse = _span_of_kind
+        else:
             raise Malformed(f"{head!r} is not a kind of selector", head, list(_PARSERS))
         return Selector(text, **parse(head, fields))
     except Malformed as fault:
@@ -39,7 +48,7 @@ def parse_selector(text: str) -> Selector:
 
 
 def _named(fields: Fields, *leading: str, boundary: bool = True) -> _Parts:
-    """The fields called `leading`, then a name that may hold colons, then perhaps a boundary."""
+    """Parses the fields called `leading`, a name that may hold colons, and perhaps a boundary."""
     parts: _Parts = dict(zip(leading, fields, strict=False))
     name = fields[len(leading) :]
     if not name or not all(field.text or field.literal for field in fields):
@@ -71,6 +80,7 @@ def _uprobe(head: str, fields: Fields) -> _Parts:
 
 
 def _one_of(fields: Fields, choices: dict[str, _Parts]) -> _Parts:
+    """Parses a single field that must be one of some fixed words."""
     word = fields[0].text if fields else ""
     if word not in choices:
         raise Malformed(f"{word!r} is not known here", word, list(choices))
@@ -80,6 +90,7 @@ def _one_of(fields: Fields, choices: dict[str, _Parts]) -> _Parts:
 
 
 def _with_ends(word: str, **parts: Any) -> dict[str, _Parts]:
+    """Returns the choices `WORD`, `WORD_start` and `WORD_end`."""
     ends = {"": None, "_start": "begin", "_end": "end"}
     return {word + suffix: parts | {"boundary": boundary} for suffix, boundary in ends.items()}
 
@@ -92,11 +103,15 @@ def _regex(text: str) -> re.Pattern[str]:
 
 
 def _take_filters(fields: Fields) -> _Parts:
+    """Removes filters such as `device=0` from the end of `fields`, and returns them parsed."""
     filters: _Parts = {}
     while len(fields) > 1 and (found := _FILTER.fullmatch(fields[-1].text)):
         field = fields.pop()
-        key = {None: "name_regex", "kind": "direction"}.get(found[1], found[1])
-        value = found[2] if found[1] else found[3]
+        key, value, regex = found.groups()
+        if key is None:
+            key, value = "name_regex", regex
+        elif key == "kind":  # This is another spelling of `direction`.
+            key = "direction"
         if key in filters or not value:
             raise Malformed(f"the filter {field.text!r} is repeated or has no value")
         if key == "name_regex":
@@ -147,10 +162,12 @@ def _python(head: str, fields: Fields) -> _Parts:
 
 
 def _span_of_kind(head: str, fields: Fields) -> _Parts:
+    """Parses `KIND:NAME[:entry|:exit]`."""
     return _named(fields) | {"kind": head}
 
 
 def _instant(*leading: str) -> Callable[[str, Fields], _Parts]:
+    """Returns a parser for an instant, whose name follows the fields called `leading`."""
     return lambda head, fields: _named(fields, *leading, boundary=False) | {"kind": head}
 
 
@@ -174,6 +191,7 @@ _GPU_FORMS = (
     "page_fault with an optional _start or _end; then :direction=D, :device=N, :stream=N, "
     ":name~REGEX"
 )
+# An error quotes these as the way to write each kind of selector.
 _FORMS = {
     "uprobe": "uprobe:BINARY:SYMBOL[:entry|:return]",
     "usdt": "usdt:BINARY:PROVIDER:NAME",

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from xprobe.native import load_drain, read_layout
 
 XP, xp = read_layout("regex")
-# Each takes some milliseconds to work out, and up to 6 KB of the program.
+# Each character class takes some milliseconds to work out, and up to 6 KB of the program.
 _MOST_CLASSES = 256
 _ENCODINGS = re.ASCII | re.UNICODE
 _SHORTEN = "Use shorter patterns and smaller counts, or select with globs: -e 'python:MODULE:NAME'."
@@ -27,7 +27,7 @@ _UNSUPPORTED = {
     "ATOMIC_GROUP": ("an atomic group", "Use a plain group, (?:...). Nothing backtracks here."),
     "POSSESSIVE_REPEAT": ("a possessive repeat", "Leave out its +. Nothing backtracks here."),
 }
-# Each anchor and word boundary as look-arounds, which are all that the matcher knows.
+# Each anchor and word boundary is rewritten as look-arounds, which are all that the matcher knows.
 _ANCHORS = {
     "AT_BEGINNING": r"(?<!(?s:.))",
     "AT_BEGINNING_LINE": r"(?<![^\n])",
@@ -43,7 +43,7 @@ _library = cache(load_drain)
 
 
 class Unsupported(ValueError):
-    """A valid pattern that the matcher cannot run."""
+    """Says that a pattern is valid, but that the matcher cannot run it."""
 
     def __init__(self, reason: str, remedy: str) -> None:
         super().__init__(reason)
@@ -51,7 +51,7 @@ class Unsupported(ValueError):
 
 
 class LinearRegex:
-    """Finds any of some valid patterns. Raises `Unsupported`."""
+    """Searches a name for any of some valid patterns. The constructor may raise `Unsupported`."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         try:
@@ -65,17 +65,23 @@ class LinearRegex:
 
 
 class _Step(NamedTuple):
+    """Holds one instruction of a program, as `struct xp_regex_step` does."""
+
     operation: int
     operand: int = 0
-    # The struct's `count`.
+    # This is the struct's `count`, a name that a tuple already has.
     size: int = 0
 
 
 class _Compiler:
-    """Jumps are relative, so a list of steps can be repeated and joined as it is."""
+    """Turns parsed patterns into a program: one pass for each look-around, and then the main one.
+
+    A set of characters is kept as its bounds: the code points at which it alternately starts and
+    stops. Jumps are relative, so a list of steps can be repeated and joined as it is.
+    """
 
     def __init__(self) -> None:
-        # The number of each pass, and the index of each set's first bound.
+        # These give the number of each pass, and the index of each set's first bound.
         self._passes: dict[tuple[_Step, ...], int] = {}
         self._sets: dict[tuple[int, ...], int] = {}
         self._classes: set[tuple[str, int]] = set()
@@ -83,10 +89,10 @@ class _Compiler:
 
     def compile(self, patterns: Sequence[str]) -> bytes:
         trees = map(_parse, patterns)
-        whole = _either(self._sequence(each, each.state.flags, False) for each in trees)
-        steps = [step for each in self._passes for step in each] + _as_pass(whole, False)
+        whole = _either(self._sequence(tree, tree.state.flags, False) for tree in trees)
+        steps = [step for look in self._passes for step in look] + _as_pass(whole, False)
         _check_size(len(steps))
-        parts = [xp.regex(len(steps)), *(xp.regex_step(*each) for each in steps), self._bounds]
+        parts = [xp.regex(len(steps)), *(xp.regex_step(*step) for step in steps), self._bounds]
         return b"".join(map(bytes, parts))
 
     def _sequence(self, nodes: Iterable[Any], flags: int, is_backward: bool) -> list[_Step]:
@@ -97,6 +103,7 @@ class _Compiler:
         return steps
 
     def _node(self, node: Any, flags: int, is_backward: bool) -> list[_Step]:
+        """Compiles one node of the tree that Python's parser made."""
         match node[0].name, node[1]:
             case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN" | "CATEGORY", _:
                 return [self._character(self._bounds_of(node, flags))]
@@ -106,7 +113,7 @@ class _Compiler:
                 kept = flags & ~_ENCODINGS if added & _ENCODINGS else flags
                 return self._sequence(body, (kept | added) & ~removed, is_backward)
             case "BRANCH", (_, branches):
-                return _either(self._sequence(each, flags, is_backward) for each in branches)
+                return _either(self._sequence(body, flags, is_backward) for body in branches)
             # Being lazy changes which match is found, but not whether there is one.
             case "MAX_REPEAT" | "MIN_REPEAT", (least, most, body):
                 limit = None if most == _parser.MAXREPEAT else most
@@ -148,7 +155,7 @@ class _Compiler:
         if len(self._classes) > _MOST_CLASSES:
             raise Unsupported(f"it has over {_MOST_CLASSES} different character classes", _SHORTEN)
         if key not in _bounds_by_class:
-            _bounds_by_class[key] = _ask_re(node, key[1])
+            _bounds_by_class[key] = _class_bounds(node, key[1])
         return _bounds_by_class[key]
 
 
@@ -158,8 +165,8 @@ def _parse(pattern: str) -> Any:
         return _parser.parse(pattern)
 
 
-def _ask_re(node: Any, flags: int) -> tuple[int, ...]:
-    """Finds the runs of a class in a text that has every code point in order."""
+def _class_bounds(node: Any, flags: int) -> tuple[int, ...]:
+    """Returns a class's bounds, by having `re` search a text of every code point in order."""
     state = _parser.State()
     state.flags = flags
     repeated = _parser.MAX_REPEAT, (1, _parser.MAXREPEAT, _parser.SubPattern(state, [node]))
@@ -179,11 +186,13 @@ def _check_size(steps: int) -> None:
 
 
 def _as_pass(steps: list[_Step], is_backward: bool) -> list[_Step]:
+    """Puts a pass's heading before some steps, and its match after them."""
     direction = XP.REGEX_BACKWARD if is_backward else XP.REGEX_FORWARD
     return [_Step(direction, size=len(steps) + 1), *steps, _Step(XP.REGEX_MATCH)]
 
 
 def _either(branches: Iterable[list[_Step]]) -> list[_Step]:
+    """Returns steps that match any one of the branches."""
     steps, *others = branches
     for other in others:
         to_other = _Step(XP.REGEX_SPLIT, len(steps) + 2)
@@ -193,6 +202,7 @@ def _either(branches: Iterable[list[_Step]]) -> list[_Step]:
 
 
 def _repeat(body: list[_Step], least: int, most: int | None) -> list[_Step]:
+    """Returns steps that match `body` from `least` to `most` times. None means no limit."""
     if not body:
         return []
     _check_size(least * len(body))

@@ -22,7 +22,7 @@ class EventKey(NamedTuple):
     name: str
     device: int | None = None
     stream: int | None = None
-    # The value of the kind's facet in `attrs`, such as an NVTX domain. See kinds.py.
+    # This is the value of the kind's facet in `attrs`, such as an NVTX domain. See kinds.py.
     facet: str | None = None
 
     @classmethod
@@ -102,7 +102,7 @@ class Selector:
     def has_filters(self) -> bool:
         """Says whether it leaves out some events of its kind."""
         filters = self.name_regex, self.domain, self.direction, self.device, self.stream
-        return self.name != ANY or any(each is not None for each in filters)
+        return self.name != ANY or any(value is not None for value in filters)
 
     def at(self, boundary: Boundary) -> "Selector":
         """Returns this selector narrowed to `boundary`, unless it names a boundary itself."""

@@ -1,4 +1,7 @@
-"""Users' regular expressions, of which one such as `(\\w+)*!` backtracks for years on one name."""
+"""Compiles users' regular expressions, and searches with them under a time limit.
+
+The limit is needed because a pattern such as `(\\w+)*!` backtracks for years on one name.
+"""
 
 import re
 import signal
@@ -13,7 +16,7 @@ _MOST_CPU_S = 1.0
 
 
 def compile_regex(text: str) -> re.Pattern[str]:
-    """Raises ValueError."""
+    """Compiles a pattern, and raises ValueError for any that Python refuses."""
     try:
         # Python warns of what a later release may read otherwise, such as `[[`.
         with warnings.catch_warnings(action="ignore"):
@@ -23,7 +26,10 @@ def compile_regex(text: str) -> re.Pattern[str]:
 
 
 def is_found(regex: re.Pattern[str], name: str) -> bool:
-    """Raises `XprobeError` if it takes too long. Only a signal can end a search."""
+    """Says whether a pattern occurs in a name. Raises `XprobeError` if that takes too long.
+
+    Only a signal can end a search, so there is no limit outside the main thread.
+    """
     if threading.current_thread() is not threading.main_thread():
         return bool(regex.search(name))
 

@@ -1,4 +1,4 @@
-"""Other profilers' formats, a module each. `Importer` is public: see docs/python-api.md."""
+"""Reads other profilers' formats. protocol.py says how to add one, and `Importer` is public."""
 
 from xprobe.capture.importers.protocol import Importer
 

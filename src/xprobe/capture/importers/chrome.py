@@ -1,4 +1,8 @@
-"""Chrome's trace JSON: plain, as PyTorch's profiler (Kineto) writes it, or from `xprobe export`."""
+"""Imports Chrome's trace JSON: plain, from PyTorch's profiler (Kineto), or from `xprobe export`.
+
+chrome_text.py gets the events out of the text. The statements in sql/ then run in this order:
+chrome_stage, chrome_zeros (only if needed), chrome_ids, chrome_events and chrome_names.
+"""
 
 import mmap
 import re
@@ -10,8 +14,7 @@ import msgspec
 from xprobe.capture.database import Database
 from xprobe.capture.embedded import embedded_sources
 from xprobe.capture.importers.chrome_text import TraceText, salvaged_traces
-from xprobe.capture.importers.gaps import starts_far_from_zero, zero_timestamps
-from xprobe.capture.importers.protocol import Importer
+from xprobe.capture.importers.protocol import Importer, starts_far_from_zero, zero_timestamps
 from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.capture.reading.plain_text import PlainFile, spooled
 from xprobe.capture.reading.records import LONGEST_LINE
@@ -30,6 +33,7 @@ _COLUMNS = (
     | dict.fromkeys(("ts", "dur"), "DECIMAL(22, 3)")
     | dict.fromkeys(("args", "xprobe"), "JSON")
 )
+# This counts the GPU work whose process could not be worked out.
 _OWNERLESS = """SELECT count(*) FROM ({rows})
 WHERE NOT EXISTS (FROM chrome_main) AND pid = 0 AND device IS NOT NULL AND phase = 'begin'"""
 _TIMES = """SELECT count(*) FILTER (ts_ns = 0), min(nullif(ts_ns, 0)), max(nullif(ts_ns, 0))
@@ -43,6 +47,8 @@ _NOT_VALID = (
 
 
 class ChromeImporter(Importer):
+    """Reads a trace the fast way if it is valid JSON, and otherwise salvages it event by event."""
+
     def recognises(self, path: str) -> bool:
         with open(path, "rb") as file:
             start = file.read(4096)
@@ -64,12 +70,14 @@ class ChromeImporter(Importer):
 
 
 def _stage(database: Database, lines: Iterator[bytes]) -> None:
+    """Loads a trace's events, one a line, into the table `chrome`."""
     with spooled(lines, "events") as file:
         parameters = {"path": file.path, "columns": _COLUMNS, "longest": LONGEST_LINE}
         database.execute(statement("chrome_stage"), parameters)
 
 
 def _add(capture: Capture, file: PlainFile, text: TraceText) -> None:
+    """Converts the table `chrome` to events, adds those to `capture`, and drops the table."""
     database = capture.database
     ((unknown,),) = database.execute("DELETE FROM chrome WHERE kind IS NULL").fetchall()
     if not database.execute("SELECT 1 FROM chrome LIMIT 1").fetchone():
@@ -82,12 +90,11 @@ def _add(capture: Capture, file: PlainFile, text: TraceText) -> None:
     database.execute(statement("chrome_ids"))
     exported = embedded_sources(text.metadata.get("xprobe") or (), file.label)
     base_ns = int(text.metadata.get("baseTimeNanoseconds") or 0)
-    part = capture.write_part(
-        statement("chrome_events"),
-        {"base_ns": base_ns},
-        ("seq", "probe_hits", "probe_ns", *(() if exported else ("probe",))),
-        f"least(greatest(source, 0), {len(exported) - 1})" if len(exported) > 1 else None,
-    )
+    empty = ["seq", "probe_hits", "probe_ns"]
+    if not exported:
+        empty.append("probe")
+    own_source = f"least(greatest(source, 0), {len(exported) - 1})" if len(exported) > 1 else None
+    part = capture.write_part(statement("chrome_events"), {"base_ns": base_ns}, empty, own_source)
     sources = exported or [_source(database, file.label, text, part)]
     sources[-1].is_cut_short = text.is_cut_short or file.is_cut_short
     capture.add(part, sources)
@@ -96,6 +103,7 @@ def _add(capture: Capture, file: PlainFile, text: TraceText) -> None:
 
 
 def _source(database: Database, label: str, text: TraceText, part: Part) -> Source:
+    """Makes the metadata for a trace that xprobe did not export, and that so carries none."""
     ((unmeasured,),) = database.execute("SELECT count(*) FROM chrome WHERE unmeasured").fetchall()
     warnings = zero_timestamps(unmeasured)
     if text.repaired:

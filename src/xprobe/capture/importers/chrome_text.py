@@ -1,6 +1,6 @@
 """Gets the events out of a Chrome trace: quickly if it is valid JSON, and carefully if not.
 
-They come out one a line, which DuckDB reads on several threads, unlike an array.
+The events come out one a line, which DuckDB reads on several threads, unlike an array.
 """
 
 import json
@@ -18,10 +18,11 @@ from xprobe.capture.reading.records import LONGEST_LINE, BadLine
 from xprobe.text import valid_throughout
 
 _BATCH = 10_000
-# Valid JSON has no NUL, and has line breaks only between its tokens.
+# Events are joined by NULs, which then become the only line breaks. That is safe because valid JSON
+# has no NUL, and has line breaks only between its tokens.
 _ONE_A_LINE = bytes.maketrans(b"\0\n\r", b"\n  ")
-_KEPT = ("baseTimeNanoseconds", "distributedInfo", "xprobe")
-_BETWEEN = re.compile(r"[\s,]*")
+_METADATA_KEYS = ("baseTimeNanoseconds", "distributedInfo", "xprobe")
+_SEPARATORS = re.compile(r"[\s,]*")
 _TRACE_START = re.compile(r'\s*(?:\[(?=\s*[{\]])|\{.*?"traceEvents"\s*:\s*\[)', re.S)
 _FIRST_KEY = re.compile(r'\{\s*"(\w{1,30})"')
 # PyTorch has written names without escaping them. The next key shows where one really ends.
@@ -33,6 +34,8 @@ _NUMBER = re.compile(r"\s*-?[0-9]{1,17}(\.[0-9]*)?([eE][-+]?[0-9]{1,3})?\s*")
 
 
 class _Document(msgspec.Struct):
+    """Holds the parts of a trace that xprobe reads, with each event left as raw text."""
+
     traceEvents: list[msgspec.Raw]
     baseTimeNanoseconds: Any = None
     distributedInfo: Any = None
@@ -41,22 +44,23 @@ class _Document(msgspec.Struct):
 
 @dataclass
 class TraceText:
-    """`metadata` and the counts are filled in as the lines are read."""
+    """Yields the events of one trace as lines, and fills in its own fields as it does so."""
 
     metadata: dict[str, Any] = field(default_factory=dict)
     is_cut_short: bool = False
+    # This many events had a name with unescaped quotes.
     repaired: int = 0
-    # Where the trace ends in the text that it was salvaged from.
+    # This is where the trace ends in the text that it was salvaged from.
     end: int = 0
 
     def valid_lines(self, file: PlainFile) -> Iterator[bytes]:
-        """The events as they stand, one a line. Raises ValueError unless the file is valid JSON."""
+        """Yields the events unchanged, one a line. Raises ValueError unless the JSON is valid."""
         data = mmap.mmap(file.fd, 0, prot=mmap.PROT_READ)
         if re.match(rb"\s*\[", data):
             events = msgspec.json.decode(data, type=list[msgspec.Raw])
         else:
             document = msgspec.json.decode(data, type=_Document)
-            self.metadata = {key: getattr(document, key) for key in _KEPT}
+            self.metadata = {key: getattr(document, key) for key in _METADATA_KEYS}
             events = document.traceEvents
         for at in range(0, len(events), _BATCH):
             yield b"\0".join([*events[at : at + _BATCH], b""]).translate(_ONE_A_LINE)
@@ -64,9 +68,14 @@ class TraceText:
     def salvaged_lines(
         self, opening: re.Match[str], label: str, on_bad_line: OnBadLine | None
     ) -> Iterator[bytes]:
-        """Takes a trailing comma, a missing end, bad UTF-8 and unescaped names in its stride."""
-        text, at, events = opening.string, opening.end(), [b"{}\n"]
-        while (at := _skip(text, at)) < len(text) and text[at] != "]":
+        """Yields the events that follow `opening`, one a line, from text that is not valid JSON.
+
+        It accepts a trailing comma, a missing end, bad UTF-8 and unescaped names.
+        """
+        text, at = opening.string, opening.end()
+        # The SQL leaves this empty event out. It keeps the output from being an empty file.
+        events = [b"{}\n"]
+        while (at := _skip_separators(text, at)) < len(text) and text[at] != "]":
             start = at
             try:
                 event, at = self._event_at(text, at)
@@ -90,6 +99,7 @@ class TraceText:
         yield b"".join(events)
 
     def _event_at(self, text: str, at: int) -> tuple[Any, int]:
+        """Returns the event that starts at `at`, with its name repaired if need be, and its end."""
         try:
             return _DECODER.raw_decode(text, at)
         except RecursionError:
@@ -101,17 +111,14 @@ class TraceText:
             raise _Unfinished
         end = following.start() + 1 if following else at
         try:
-            raw = text[at:end]
-            event = _DECODER.decode(
-                _RAW_NAME.sub(lambda m: m[1] + json.dumps(m[2])[1:-1] + m[3], raw, 1)
-            )
+            event = _DECODER.decode(_RAW_NAME.sub(_escape_name, text[at:end], count=1))
         except ValueError:
             raise BadLine(f"it is not JSON ({reason})") from None
         self.repaired += 1
         return event, end
 
     def _find_metadata(self, text: str) -> None:
-        for key in _KEPT:
+        for key in _METADATA_KEYS:
             if found := re.search(rf'"{key}"\s*:\s*', text):
                 try:
                     self.metadata[key] = json.JSONDecoder().raw_decode(text, found.end())[0]
@@ -122,9 +129,13 @@ class TraceText:
 def salvaged_traces(
     file: PlainFile, on_bad_line: OnBadLine | None
 ) -> Iterator[tuple[TraceText, Iterator[bytes]]]:
-    """Each trace of a file that may be several joined. Read its lines before taking the next."""
-    text, at = b"".join(file.chunks()).decode(errors="surrogateescape"), 0
-    while (at := _skip(text, at)) < len(text):
+    """Yields each trace in a file, which may be several joined, with its lines.
+
+    Read a trace's lines before taking the next trace, since only that shows where it ends.
+    """
+    text = b"".join(file.chunks()).decode(errors="surrogateescape")
+    at = 0
+    while (at := _skip_separators(text, at)) < len(text):
         if not (opening := _TRACE_START.match(text, at)):
             if not at:
                 raise ValueError("traceEvents is not an array")
@@ -135,7 +146,13 @@ def salvaged_traces(
         at = trace.end
 
 
+def _escape_name(found: re.Match[str]) -> str:
+    before, name, after = found.groups()
+    return before + json.dumps(name)[1:-1] + after
+
+
 def _report(fault: BadLine, label: str, text: str, at: int, on_bad_line: OnBadLine | None) -> None:
+    """Raises the error for a fault at an offset, or passes it to `on_bad_line`."""
     error = fault.error(label, text.count("\n", 0, at) + 1)
     if on_bad_line is None:
         raise error from None
@@ -143,7 +160,7 @@ def _report(fault: BadLine, label: str, text: str, at: int, on_bad_line: OnBadLi
 
 
 def _next_event(text: str, at: int, stop: int) -> re.Match[str] | None:
-    """Where the broken event at `at` ends. The next is likely to start with the same key."""
+    """Finds where the broken event at `at` ends. The next is likely to start with the same key."""
     first = _FIRST_KEY.match(text, at)
     keys = "ph|name|cat|pid|tid|ts|dur|args" + (f"|{first[1]}" if first else "")
     array_end = r'\}\s*(?=\]\s*[,}]?\s*(?:"\w+"\s*:|\Z))'
@@ -151,6 +168,7 @@ def _next_event(text: str, at: int, stop: int) -> re.Match[str] | None:
 
 
 def _object_end(text: str, array_end: int) -> int:
+    """Returns where a trace's outer object ends, given where its array of events does."""
     reopened = '{"traceEvents":['
     try:
         return array_end - len(reopened) + _DECODER.raw_decode(reopened + text[array_end:])[1]
@@ -161,19 +179,20 @@ def _object_end(text: str, array_end: int) -> int:
 
 
 class _Unfinished(Exception):
-    pass
+    """Says that the text ends in the middle of an event."""
 
 
 # A number keeps its digits: through a float, a timestamp would be off by hundreds of nanoseconds.
 _DECODER = json.JSONDecoder(parse_float=msgspec.Raw, parse_constant=str, strict=False)
 
 
-def _skip(text: str, at: int) -> int:
-    found = _BETWEEN.match(text, at)
+def _skip_separators(text: str, at: int) -> int:
+    found = _SEPARATORS.match(text, at)
     return found.end() if found else at
 
 
 def _checked(event: Any) -> dict[str, Any]:
+    """Returns an event that the SQL can read, and raises `BadLine` for any other."""
     if not isinstance(event, dict):
         raise BadLine("an event is not a JSON object")
     if "traceEvents" in event:
@@ -189,6 +208,7 @@ def _checked(event: Any) -> dict[str, Any]:
 
 
 def _encoded(event: dict[str, Any]) -> bytes:
+    """Returns an event as JSON, in which bytes that were not UTF-8 are spelled as escapes."""
     try:
         return msgspec.json.encode(event)
     except UnicodeEncodeError:

@@ -1,4 +1,4 @@
-"""The SQLite export of Nsight Systems.
+"""Imports the SQLite export of Nsight Systems.
 
 Any table or column may be absent. The export also holds its author's environment variables:
 nothing is taken from a table that is not named here.
@@ -12,8 +12,13 @@ from contextlib import closing
 from itertools import count
 from typing import Any
 
-from xprobe.capture.importers.gaps import not_imported, several_joined, zero_timestamps
-from xprobe.capture.importers.protocol import Importer, span_events
+from xprobe.capture.importers.protocol import (
+    Importer,
+    not_imported,
+    several_joined,
+    span_events,
+    zero_timestamps,
+)
 from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.capture.reading.plain_text import PlainFile
 from xprobe.capture.store import Capture
@@ -25,10 +30,12 @@ from xprobe.text import decode
 _MAGIC = b"SQLite format 3\0"
 _CLOCK = "nsys"
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
+# These two tables are by `copyKind`.
 _DIRECTIONS = dict(
     enumerate(["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"], 1)
 )
 _MIGRATIONS = {11: "HtoD", 12: "DtoH", 13: "DtoD"}
+# This is the `eventClass` of a driver call, and the rest are values of NVTX's `eventType`.
 _DRIVER_CLASS = 1
 _NVTX_MARKS, _NVTX_RANGES, _NVTX_DOMAIN = (34, 65), (59, 60, 70, 71), 75
 _WHOLE_GRAPHS = Notice(
@@ -41,13 +48,17 @@ _Row = dict[str, Any]
 
 
 class NsysImporter(Importer):
+    """Reads CUDA calls, GPU work and NVTX from the export's tables."""
+
     def recognises(self, path: str) -> bool:
         with open(path, "rb") as file:
             return file.read(16) == _MAGIC
 
     def load(self, capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> None:
         page_size, pages = struct.unpack(">H10xI", file.read(16, 16))
-        if pages and file.read(pages * (65536 if page_size == 1 else page_size), 16) == _MAGIC:
+        if page_size == 1:  # This is how SQLite's header writes the largest size.
+            page_size = 65536
+        if pages and file.read(pages * page_size, 16) == _MAGIC:
             raise several_joined(file.label, "SQLite databases")
         super().load(capture, file, on_bad_line)
 
@@ -57,6 +68,7 @@ class NsysImporter(Importer):
 
 
 def _connect(path: str) -> sqlite3.Connection:
+    """Opens a database so that it is neither changed nor trusted."""
     try:
         database = sqlite3.connect(f"file:{path}?mode=ro&immutable=1", uri=True)
     except sqlite3.OperationalError:
@@ -70,18 +82,20 @@ def _connect(path: str) -> sqlite3.Connection:
 
 
 def _ids(packed: int | None) -> tuple[int, int]:
-    """The pid and tid, 24 bits each."""
+    """Returns the pid and the tid from a `globalTid` or `globalPid`, where each has 24 bits."""
     return ((packed or 0) >> 24) & 0xFFFFFF, (packed or 0) & 0xFFFFFF
 
 
 class _Export:
+    """Converts the rows of one export, and keeps track of what it leaves out."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         tables = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name for (name,) in tables}
         if not any(name.startswith((_CUPTI, "NVTX_EVENTS", "StringIds")) for name in self._tables):
             raise ValueError("it has none of the tables of an Nsight Systems export")
-        self._read: set[str] = set()
+        self._tables_read: set[str] = set()
         self._strings = {row["id"]: row["value"] for row in self._rows("StringIds")}
         self._span_ids = count(1)
         self._unmeasured = 0
@@ -100,35 +114,43 @@ class _Export:
             yield from self._copy(row)
         for row in self._rows(_CUPTI + "MEMSET"):
             yield from self._work(row, "memset", "Memset", {}, {"bytes": row.get("bytes")})
-        graphs = 0
+        has_graphs = False
         for row in self._rows(_CUPTI + "GRAPH_TRACE"):
-            graphs += 1
+            has_graphs = True
             graph = row.get("graphId")
             yield from self._work(row, "kernel", f"CUDA graph {graph}", {}, {"graph": graph})
         yield from self._nvtx()
-        unread = [name for name in sorted(self._tables - self._read) if self._has_spans(name)]
+        unread = [
+            name for name in sorted(self._tables - self._tables_read) if self._has_spans(name)
+        ]
         warnings = zero_timestamps(self._unmeasured) + not_imported(unread)
-        yield Footer(warnings=warnings + [_WHOLE_GRAPHS] * bool(graphs))
+        if has_graphs:
+            warnings.append(_WHOLE_GRAPHS)
+        yield Footer(warnings=warnings)
 
     def _has_spans(self, table: str) -> bool:
+        """Says whether a table has a start, an end and at least one row."""
         quoted = table.replace('"', '""')
         cursor = self._database.execute(f'SELECT * FROM "{quoted}" LIMIT 1')
-        return {"start", "end"} <= {each[0] for each in cursor.description} and bool(
-            cursor.fetchone()
-        )
+        columns = {column[0] for column in cursor.description}
+        return {"start", "end"} <= columns and cursor.fetchone() is not None
 
     def _rows(self, table: str) -> Iterator[_Row]:
-        self._read.add(table)
+        self._tables_read.add(table)
         if table in self._tables:
             cursor = self._database.execute(f"SELECT * FROM {table}")
             columns = [column[0] for column in cursor.description]
             yield from (dict(zip(columns, row, strict=True)) for row in cursor)
 
     def _is_measured(self, start_ns: int | None, end_ns: int | None = None) -> bool:
-        """Counts the records that are not. A range that never ended has no end, which is not 0."""
-        is_measured = bool(start_ns) and end_ns != 0
-        self._unmeasured += not is_measured
-        return is_measured
+        """Says whether a record has real times, and counts it if not.
+
+        A range that never ended has None for its end, and counts as measured.
+        """
+        if start_ns and end_ns != 0:
+            return True
+        self._unmeasured += 1
+        return False
 
     def _span(self, row: _Row, shared: _Row, details: _Row, **fields: Any) -> Iterator[Event]:
         if not self._is_measured(row["start"], row.get("end")):
@@ -144,21 +166,20 @@ class _Export:
             table == "DRIVER" or row.get("eventClass") == _DRIVER_CLASS or re.match("cu[A-Z]", name)
         )
         pid, tid = _ids(row.get("globalTid"))
-        api, result = (
-            {"api": "driver" if is_driver else "runtime"},
-            {"result": row.get("returnValue")},
-        )
+        api = {"api": "driver" if is_driver else "runtime"}
+        result = {"result": row.get("returnValue")}
         return self._span(row, api, result, kind="gpu_api", name=name, pid=pid, tid=tid)
 
     def _kernel(self, row: _Row) -> Iterator[Event]:
-        names = (self._strings.get(row.get(key)) for key in ("demangledName", "shortName"))
+        strings = self._strings
+        name = strings.get(row.get("demangledName")) or strings.get(row.get("shortName")) or ""
         details: _Row = {
             key: [row[key + axis] for axis in "XYZ"]
             for key in ("grid", "block")
             if key + "X" in row
         }
         details |= {"graph_node": row.get("graphNodeId")}
-        return self._work(row, "kernel", next(filter(None, names), ""), {}, details)
+        return self._work(row, "kernel", name, {}, details)
 
     def _copy(self, row: _Row) -> Iterator[Event]:
         code, size = row.get("copyKind", 0), {"bytes": row.get("bytes")}
@@ -176,6 +197,7 @@ class _Export:
     def _work(
         self, row: _Row, kind: str, name: str, shared: _Row, details: _Row
     ) -> Iterator[Event]:
+        """Returns the ends of a span on the GPU. Unlike an NVTX range, it must have an end."""
         if not self._is_measured(row["start"], row["end"] or 0):
             return iter(())
         place = {"device": row.get("deviceId"), "stream": row.get("streamId")}
@@ -193,9 +215,9 @@ class _Export:
         domains = {domain_key(row): text(row) for row in created}
         for row in self._rows("NVTX_EVENTS"):
             pid, tid = _ids(row.get("globalTid"))
-            domain = domains.get(domain_key(row)) or (
-                str(row["domainId"]) if row.get("domainId") else None
-            )
+            domain = domains.get(domain_key(row)) or None
+            if not domain and row.get("domainId"):
+                domain = str(row["domainId"])
             fields: _Row = {"kind": "nvtx", "name": text(row), "pid": pid, "tid": tid}
             event_type = row.get("eventType", _NVTX_RANGES[0] if row.get("end") else _NVTX_MARKS[0])
             if event_type in _NVTX_RANGES:

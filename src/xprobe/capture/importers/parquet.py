@@ -1,4 +1,4 @@
-"""The Parquet files that `xprobe export` writes, or any with the Event model's columns."""
+"""Imports the Parquet files that `xprobe export` writes, or any with the Event model's columns."""
 
 import mmap
 
@@ -6,19 +6,26 @@ from pydantic_core import from_json
 
 from xprobe.capture.database import EVENT_COLUMNS, REQUIRED_COLUMNS
 from xprobe.capture.embedded import embedded_sources
-from xprobe.capture.importers.gaps import several_joined, starts_far_from_zero, zero_timestamps
-from xprobe.capture.importers.protocol import Importer
+from xprobe.capture.importers.protocol import (
+    Importer,
+    several_joined,
+    starts_far_from_zero,
+    zero_timestamps,
+)
 from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.capture.reading.plain_text import PlainFile
 from xprobe.capture.source import Source
 from xprobe.capture.store import IS_EVENT, Capture
 
+# An export keeps the capture's metadata under this key of the file's own metadata.
 METADATA_KEY = "xprobe"
 _TIMES = """SELECT count(*) FILTER (ts_ns = 0), min(nullif(ts_ns, 0)), max(nullif(ts_ns, 0))
 FROM read_parquet($path)"""
 
 
 class ParquetImporter(Importer):
+    """Checks a file's columns, and has DuckDB copy its rows."""
+
     def recognises(self, path: str) -> bool:
         with open(path, "rb") as file:
             return file.read(4) == b"PAR1"
@@ -55,6 +62,7 @@ class ParquetImporter(Importer):
 
 
 def _sources(capture: Capture, file: PlainFile) -> list[Source]:
+    """Returns the sources that an export carries. Another tool's file has none."""
     query = "SELECT value FROM parquet_kv_metadata($1) WHERE key = $2::BLOB"
     found = capture.database.execute(query, [file.path, METADATA_KEY]).fetchone()
     return embedded_sources(from_json(found[0]) if found else (), file.label)

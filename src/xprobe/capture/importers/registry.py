@@ -15,15 +15,15 @@ from xprobe.exhaustion import as_exhaustion, require_free_descriptors
 from xprobe.notices import NoticeCode
 
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
-# These are the machine's trouble, not the file's.
+# These errors are already worded, or are no fault of the file's.
 _PASSED_ON = (XprobeError, RuntimeError, duckdb.OutOfMemoryException, duckdb.InterruptException)
 
 
 def import_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None) -> bool:
-    """False if no importer recognises the file."""
-    # Without one, Python finds no importers, and says nothing.
+    """Adds a file to `capture` with the first importer that recognises it. False means none did."""
+    # With no free descriptor, Python finds no importers, and reports no error.
     require_free_descriptors(1)
-    for entry in sorted(entry_points(group="xprobe.importers"), key=lambda each: each.name):
+    for entry in sorted(entry_points(group="xprobe.importers"), key=lambda entry: entry.name):
         try:
             importer = entry.load()()
             if not importer.recognises(file.path):
@@ -43,9 +43,8 @@ def import_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None
                 raise
             raise _unreadable(file, entry.name, error) from error
         return True
-    if file.read(0, len(_NSYS_REPORT)) == _NSYS_REPORT or file.label.endswith(
-        (".nsys-rep", ".qdrep")
-    ):
+    has_report_magic = file.read(0, len(_NSYS_REPORT)) == _NSYS_REPORT
+    if has_report_magic or file.label.endswith((".nsys-rep", ".qdrep")):
         raise XprobeError(
             Code.INVALID_CAPTURE,
             f"{file.label} is an Nsight Systems report, whose format is not public.",
@@ -55,6 +54,7 @@ def import_file(capture: Capture, file: PlainFile, on_bad_line: OnBadLine | None
 
 
 def _unreadable(file: PlainFile, importer: str, error: Exception) -> XprobeError:
+    """Turns whatever an importer raised into an error that names the file and the cause."""
     reason = first_line(error).replace(file.path, file.label).rstrip(".")
     if isinstance(error, KeyError):
         reason = f"the field {error} is missing"

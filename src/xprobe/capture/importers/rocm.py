@@ -1,4 +1,4 @@
-"""rocprofiler-sdk's JSON: rocprofv3's form, and that of the SDK's own test tool."""
+"""Imports rocprofiler-sdk's JSON, as rocprofv3 or the SDK's own test tool writes it."""
 
 import re
 from collections.abc import Iterator
@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from xprobe.capture.importers.gaps import not_imported, zero_timestamps
-from xprobe.capture.importers.protocol import Importer, span_events
+from xprobe.capture.importers.protocol import Importer, not_imported, span_events, zero_timestamps
 from xprobe.capture.importers.rocm_paging import is_loss, paging_records
 from xprobe.events import Event, Footer, Header, Model, ProcessRecord
 from xprobe.target.binary.names import FunctionName
@@ -25,6 +24,8 @@ _Json = dict[str, Any]
 
 
 class RocmImporter(Importer):
+    """Reads HIP and HSA calls, markers, GPU work and paging, for each process in a file."""
+
     def recognises(self, path: str) -> bool:
         with open(path, "rb") as file:
             return bool(re.search(rb'"rocprofiler-sdk-(json-)?tool"\s*:', file.read(4096)))
@@ -32,11 +33,14 @@ class RocmImporter(Importer):
     def records(self, path: str) -> Iterator[Model]:
         document = msgspec.json.decode(Path(path).read_text("utf-8", "replace"))
         processes = next(document[form] for form in _FORMS if form in document)
-        for process in processes if isinstance(processes, list) else [processes]:
+        if not isinstance(processes, list):
+            processes = [processes]
+        for process in processes:
             yield from _Process(process).records()
 
 
 def _handle(value: Any) -> Any:
+    """Returns an id, which the SDK writes either bare or as `{"handle": id}`."""
     return value.get("handle") if isinstance(value, dict) else value
 
 
@@ -46,6 +50,8 @@ def _correlation_id(record: _Json) -> int | None:
 
 
 class _Process:
+    """Converts the records of one process, and keeps track of what it leaves out."""
+
     def __init__(self, tool: _Json) -> None:
         self._tool = tool
         self._metadata: _Json = tool.get("metadata", {})
@@ -53,19 +59,18 @@ class _Process:
         self._buffers: _Json = tool["buffer_records"]
         strings = tool.get("strings", {})
         self._names = strings.get("buffer_records") or self._buffers.get("names") or []
-        self._messages = {each["key"]: each["value"] for each in strings.get("marker_api", [])}
+        self._messages = {entry["key"]: entry["value"] for entry in strings.get("marker_api", [])}
         agents = tool.get("agents", [])
         gpus = [
-            _handle(each["id"]) for each in agents if each.get("type", _GPU_AGENT) == _GPU_AGENT
+            _handle(agent["id"]) for agent in agents if agent.get("type", _GPU_AGENT) == _GPU_AGENT
         ]
-        # A CPU is an agent but no device. One that is not listed keeps its handle, for `check`.
-        self._devices = {_handle(each["id"]): None for each in agents} | {
-            handle: index for index, handle in enumerate(gpus)
-        }
+        # To ROCm, an agent is a CPU or a GPU. Only a GPU has a device number.
+        self._devices: dict[Any, int | None] = {_handle(agent["id"]): None for agent in agents}
+        self._devices.update({handle: index for index, handle in enumerate(gpus)})
         self._gpu_count = len(gpus) if agents else None
         self._span_ids = count(1)
         self._unmeasured = 0
-        self._read = {"names"}
+        self._buffers_read = {"names"}
 
     def records(self) -> Iterator[Model]:
         metadata = self._metadata
@@ -84,28 +89,45 @@ class _Process:
         yield from self._kernels()
         for record in self._buffer("memory_copy", "memory_copies"):
             yield from self._copy(record)
-        for record in self._buffer("retired_correlation_ids"):
-            if not record["timestamp"]:
-                self._unmeasured += 1
-                continue
-            id_field = {"correlation_id": record["internal_correlation_id"], "clock": CLOCK}
-            place: _Json = {"kind": RETIRED_KIND, "name": "retired", "pid": self._pid, "tid": 0}
-            yield Event(phase="instant", ts_ns=record["timestamp"], **place, **id_field)
+        yield from self._retirements()
         paging = self._buffer("page_migration")
-        measured = [each for each in paging if each["timestamp"] or is_loss(each)]
+        measured = [record for record in paging if record["timestamp"] or is_loss(record)]
         self._unmeasured += len(paging) - len(measured)
         yield from paging_records(measured, self._pid, CLOCK, self._device, self._span_ids)
-        unread = [key for key, each in self._buffers.items() if each and key not in self._read]
+        unread = [
+            key
+            for key, records in self._buffers.items()
+            if records and key not in self._buffers_read
+        ]
         yield Footer(
             end_ns=metadata.get("fini_time") or None,
             warnings=zero_timestamps(self._unmeasured) + not_imported(unread),
         )
 
+    def _retirements(self) -> Iterator[Event]:
+        """Yields an instant for each correlation id that the SDK says will not be used again."""
+        for record in self._buffer("retired_correlation_ids"):
+            if not record["timestamp"]:
+                self._unmeasured += 1
+                continue
+            yield Event(
+                kind=RETIRED_KIND,
+                phase="instant",
+                ts_ns=record["timestamp"],
+                pid=self._pid,
+                tid=0,
+                name="retired",
+                clock=CLOCK,
+                correlation_id=record["internal_correlation_id"],
+            )
+
     def _buffer(self, *keys: str) -> list[_Json]:
-        self._read.update(keys)
+        """Returns the records of one buffer, for which the two forms may have different keys."""
+        self._buffers_read.update(keys)
         return [record for key in keys for record in self._buffers.get(key, [])]
 
     def _device(self, agent: Any) -> int | None:
+        """Returns an agent's device. An unlisted agent keeps its handle, for `check` to report."""
         handle = _handle(agent)
         return self._devices.get(handle, handle) if handle is not None else None
 
@@ -119,6 +141,7 @@ class _Process:
     def _span(
         self, record: _Json, shared: _Json, details: _Json, kind: str, name: str, **place: Any
     ) -> Iterator[Event]:
+        """Returns a record's ends. GPU work has a `place`, which is its device and its stream."""
         start, end = record["start_timestamp"], record["end_timestamp"]
         if not start or (not end and kind != "nvtx"):
             self._unmeasured += 1
@@ -136,17 +159,23 @@ class _Process:
         if operation != "roctxMarkA":
             return ends
         instant = {"phase": "instant", "span_id": None}
-        return (each.model_copy(update=instant) for each in ends if each.phase == "begin")
+        return (event.model_copy(update=instant) for event in ends if event.phase == "begin")
+
+    def _kernel_names(self) -> dict[int, str]:
+        """Returns kernel names by id, from rocprofv3's list or the test tool's log of loads."""
+        callbacks = self._tool.get("callback_records", {}).get("kernel_symbols", [])
+        loaded = [call["payload"] for call in callbacks if call.get("phase") == _SYMBOL_LOADED]
+        names = {}
+        for symbol in self._tool.get("kernel_symbols", []) + loaded:
+            if mangled := symbol.get("kernel_name"):
+                names[symbol["kernel_id"]] = (
+                    symbol.get("formatted_kernel_name")
+                    or FunctionName(mangled.removesuffix(".kd")).signature
+                )
+        return names
 
     def _kernels(self) -> Iterator[Event]:
-        loaded = self._tool.get("callback_records", {}).get("kernel_symbols", [])
-        symbols = [each["payload"] for each in loaded if each.get("phase") == _SYMBOL_LOADED]
-        names = {
-            each["kernel_id"]: each.get("formatted_kernel_name")
-            or FunctionName(each["kernel_name"].removesuffix(".kd")).signature
-            for each in self._tool.get("kernel_symbols", []) + symbols
-            if each.get("kernel_name")
-        }
+        names = self._kernel_names()
         for record in self._buffer("kernel_dispatch"):
             info = record["dispatch_info"]
             name = names.get(info["kernel_id"])
@@ -155,20 +184,22 @@ class _Process:
                 for key in ("grid_size", "workgroup_size")
                 if key in info
             }
-            details |= {} if name else {"no_symbol": True}
+            if not name:
+                name = f"kernel {info['kernel_id']}"
+                details["no_symbol"] = True
             # Stream 0 is HIP's default stream. Older files give only the hardware queue.
             stream = _handle(record.get("stream_id"))
             if stream is None:
                 stream = _handle(info.get("queue_id"))
             place = {"device": self._device(info.get("agent_id")), "stream": stream}
-            yield from self._span(
-                record, {}, details, "kernel", name or f"kernel {info['kernel_id']}", **place
-            )
+            yield from self._span(record, {}, details, "kernel", name, **place)
 
     def _copy(self, record: _Json) -> Iterator[Event]:
         direction = _DIRECTIONS.get(record.get("operation", 0))
-        devices = [self._device(record.get(f"{end}_agent_id")) for end in ("dst", "src")]
-        device = next((each for each in devices if each is not None), None)
-        name, size = f"Memcpy {direction or ''}".strip(), {"bytes": record.get("bytes")}
+        device = self._device(record.get("dst_agent_id"))
+        if device is None:
+            device = self._device(record.get("src_agent_id"))
+        name = f"Memcpy {direction}" if direction else "Memcpy"
+        size = {"bytes": record.get("bytes")}
         place = {"device": device, "stream": _handle(record.get("stream_id"))}
         return self._span(record, {"direction": direction}, size, "memcpy", name, **place)

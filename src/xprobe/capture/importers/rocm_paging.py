@@ -1,4 +1,4 @@
-"""ROCm's page faults and migrations, whose starts and ends arrive as separate records."""
+"""Converts ROCm's page faults and migrations, whose starts and ends are separate records."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,7 +7,7 @@ from xprobe.events import Event, Loss, Model
 
 _Json = dict[str, Any]
 
-# In the order of their `operation` numbers, from 1.
+# These are in the order of their `operation` numbers, from 1.
 _OPERATIONS = (
     "page_migrate_start",
     "page_migrate_end",
@@ -27,9 +27,12 @@ def paging_records(
     device_of: Callable[[Any], int | None],
     span_ids: Iterator[int],
 ) -> Iterator[Model]:
-    """An end belongs to the latest start at its address: an earlier one has lost its own end."""
+    """Yields the events and losses that the paging records stand for.
+
+    An end belongs to the latest start at its address, since an earlier start has lost its own end.
+    """
     open_spans: dict[tuple[object, ...], int] = {}
-    for record in sorted(records, key=lambda each: each["timestamp"]):
+    for record in sorted(records, key=lambda record: record["timestamp"]):
         operation, body = _operation(record)
         if operation == "dropped_event":
             yield Loss(
@@ -48,8 +51,8 @@ def paging_records(
             attrs: _Json = {"address": address}
             key: tuple[object, ...] = (fields["pid"], device, address)
         elif operation.startswith("page_migrate"):
-            origin, device = (device_of(body.get(f"{end}_agent")) for end in ("from", "to"))
-            direction = "to".join("H" if each is None else "D" for each in (origin, device))
+            origin, device = device_of(body.get("from_agent")), device_of(body.get("to_agent"))
+            direction = f"{_side(origin)}to{_side(device)}"
             start, end = _number(body["start_addr"]), _number(body["end_addr"])
             fields |= {"kind": "page_migration", "name": f"Migration {direction}"}
             fields |= {"device": origin if device is None else device}
@@ -69,15 +72,22 @@ def paging_records(
 
 
 def is_loss(record: _Json) -> bool:
+    """Says whether a record reports that others were dropped."""
     return _operation(record)[0] == "dropped_event"
 
 
 def _operation(record: _Json) -> tuple[str, _Json]:
+    """Returns the name of a record's operation, and its payload."""
     holder = record.get("args", record)
     present = [name for name in _OPERATIONS if name in holder]
     # The payload is a C union, which a serialiser may print under every one of its names.
     name = present[0] if len(present) == 1 else _OPERATIONS[record["operation"] - 1]
     return name, holder[name]
+
+
+def _side(device: int | None) -> str:
+    """Returns the letter for the host or a device, as in `HtoD`."""
+    return "H" if device is None else "D"
 
 
 def _number(value: int | str) -> int:

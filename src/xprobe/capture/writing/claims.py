@@ -23,24 +23,25 @@ _EXTENSION = re.compile(r"((?<=[^/])\.\w+)?(\.gz|\.zst)?\Z")
 
 
 class InUse(Exception):
-    """Another xprobe is recording to the file."""
+    """Says that another xprobe is recording to the file."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A new, empty file. It is the caller's until `fd` and its duplicates are closed."""
+    """Holds a new, empty file, which is the caller's until `fd` and its duplicates are closed."""
 
     fd: int
     path: str
-    # What was moved or replaced to make room, or why `path` is not the one that was asked for.
+    # These say what was moved or replaced, or why `path` is not the one that was asked for.
     warnings: list[Notice]
 
 
 def claim(path: str, started_ns: int) -> Claim:
-    """Makes `path`, and moves a file that was there to `path.old`.
+    """Creates `path`, and moves a file that was there to `path.old`.
 
-    If that file is another recorder's, it stays, and the next free name is used. That is so while
-    the other records, and also if it has finished since `started_ns`, when this command began.
+    If that file is another recorder's, it stays, and the next free name is used. A file counts as
+    another recorder's while it is locked, and also if it was written after `started_ns`, which is
+    when this command began.
     """
     real = follow_link(path)
     warnings: list[Notice] = []
@@ -54,7 +55,7 @@ def claim(path: str, started_ns: int) -> Claim:
 
 
 def claim_unused(path: str, first: int = 1) -> Claim:
-    """Makes the first of `a.jsonl`, `a-2.jsonl`, `a-3.jsonl`, … that does not exist."""
+    """Creates the first of `a.jsonl`, `a-2.jsonl`, `a-3.jsonl`, … that does not exist."""
     numbers = itertools.count(first)
     while True:
         number = next(numbers)
@@ -65,7 +66,7 @@ def claim_unused(path: str, first: int = 1) -> Claim:
 
 @contextmanager
 def locked(path: str) -> Iterator[None]:
-    """Keeps other xprobes from moving the file, if there is one. Raises `InUse`."""
+    """Keeps other xprobes from moving a file, if it exists. Raises `InUse` if one has it."""
     with ExitStack() as stack:
         if os.path.isfile(path) and not os.path.islink(path):
             try:
@@ -83,6 +84,7 @@ def locked(path: str) -> Iterator[None]:
 
 
 def _move_aside(path: str, started_ns: int) -> list[Notice]:
+    """Renames a file, if it exists, to `path.old`. Raises `InUse` if it is another recorder's."""
     if not os.path.lexists(path):
         return []
     old = path + ".old"
@@ -102,10 +104,12 @@ def _move_aside(path: str, started_ns: int) -> list[Notice]:
 
 
 def replaced(path: str) -> Notice:
+    """Returns the warning that an existing file was replaced."""
     return _notice(NoticeCode.FILE_REPLACED, f"Replaced the existing {path}.", path)
 
 
 def _create(path: str) -> int:
+    """Creates and locks a private file. Raises FileExistsError if the name is taken."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     # This waits only for another xprobe that is looking at the new file.
     with suppress(OSError):
@@ -114,7 +118,7 @@ def _create(path: str) -> int:
 
 
 def _open_to_lock(path: str) -> int:
-    """NFS locks only what is open for writing."""
+    """Opens a file for writing if it can, since NFS locks only what is open for writing."""
     flags = os.O_NONBLOCK | os.O_NOFOLLOW
     try:
         return os.open(path, os.O_WRONLY | flags)
@@ -123,7 +127,7 @@ def _open_to_lock(path: str) -> int:
 
 
 def _try_lock(fd: int) -> bool:
-    """False if another holds the lock. Some file systems have no locks, and that is no failure."""
+    """Locks a file, or returns False if it is locked. A file system with no locks gives True."""
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
@@ -138,7 +142,7 @@ def _is_still_at(fd: int, path: str) -> bool:
 
 
 def _is_listed_as_locked(path: str) -> bool:
-    """For another user's capture, which cannot be opened and can still be moved."""
+    """Looks in /proc/locks for another user's capture, which can be moved but not opened."""
     with suppress(OSError):
         file = os.stat(path)
         place = f" {os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino} "

@@ -1,4 +1,4 @@
-"""What kind of place a path is to write to, and the errors of writing there."""
+"""Says what kind of output a path is, and turns failures to write into clear errors."""
 
 import errno
 import os
@@ -18,6 +18,7 @@ _HINTS = {
 
 @contextmanager
 def writing(label: str) -> Iterator[None]:
+    """Turns an OSError inside the block into `WRITE_FAILED`, which names the output as `label`."""
     try:
         yield
     except OSError as error:
@@ -36,7 +37,10 @@ def write_all(fd: int, data: bytes, label: str) -> None:
 
 
 def follow_link(path: str) -> str:
-    """Where a symlink leads. As root, one that a stranger has planted must not be followed."""
+    """Returns where a symlink leads, following only the links of root and of this user.
+
+    Another user could plant a link to make root overwrite any file.
+    """
     trusted = {0, os.geteuid(), int(os.environ.get("SUDO_UID") or 0)}
     for _ in range(40):
         if not os.path.islink(path) or os.lstat(path).st_uid not in trusted:
@@ -46,6 +50,7 @@ def follow_link(path: str) -> str:
 
 
 def is_stdout(path: str) -> bool:
+    """Says whether a path is `-`, or another name for the stream that is standard output."""
     with suppress(OSError):
         return path == "-" or (
             is_stream(path) and path != os.devnull and os.path.samefile(path, "/proc/self/fd/1")
@@ -54,7 +59,10 @@ def is_stdout(path: str) -> bool:
 
 
 def is_stream(path: str) -> bool:
-    """A device, a FIFO or an open descriptor's name: written to in place, and not read back."""
+    """Says whether a path names a device, a FIFO or an open descriptor.
+
+    Such an output is written to in place, and is not read back.
+    """
     if path == "-" or path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
         return True
     try:
@@ -65,7 +73,7 @@ def is_stream(path: str) -> bool:
 
 @contextmanager
 def scratch_file() -> Iterator[int]:
-    """A file with no name, so that nothing is left behind even after SIGKILL."""
+    """Opens a file with no name, so that nothing is left behind even after SIGKILL."""
     with writing(SCRATCH_LABEL):
         file = tempfile.TemporaryFile()  # noqa: SIM115
     with file:

@@ -1,7 +1,7 @@
 """Keeps a large capture from filling the page cache.
 
-It would push the target's files out, and on a virtual machine fresh pages can be six times slower
-to write to than reused ones.
+Its pages would push the target's files out. Also, on a virtual machine, fresh pages can be six
+times slower to write to than reused ones.
 """
 
 import os
@@ -13,6 +13,8 @@ _STEP_BYTES = 32 << 20
 
 
 class CacheTrimmer:
+    """Drops a file's pages from the cache at intervals, once the file has grown large."""
+
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._due_in = _FIRST_BYTES
@@ -22,7 +24,7 @@ class CacheTrimmer:
         self._due_in -= size
         if self._due_in <= 0 and not (self._thread and self._thread.is_alive()):
             self._due_in = _STEP_BYTES
-            # On a slow disk this blocks, and the recording must not.
+            # Trimming blocks on a slow disk, and the recording must not, so a thread does it.
             self._thread = threading.Thread(target=_trim, args=(os.dup(self._fd),), daemon=True)
             self._thread.start()
 

@@ -10,7 +10,10 @@ from xprobe.capture.writing.page_cache import CacheTrimmer
 
 
 class CaptureWriter:
-    """Owns `fd`. The suffix of `label` chooses the compression."""
+    """Buffers lines, compresses them if `label` ends in .gz or .zst, and writes them to `fd`.
+
+    The writer owns `fd`, and closes it.
+    """
 
     def __init__(self, fd: int, label: str) -> None:
         self._fd = fd
@@ -19,10 +22,11 @@ class CaptureWriter:
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
         self._is_dirty = self._has_failed = False
+        # Without compression, `bytes` passes data through, and has nothing to flush.
         self._encode: Callable[[bytes], bytes] = bytes
         self._sync: Callable[[], bytes] = bytes
         self._finish: Callable[[], bytes] = bytes
-        # The fastest levels: a slow writer means lost events.
+        # The fastest levels are used, since a slow writer means lost events.
         if label.endswith(".gz"):
             gzip = zlib.compressobj(1, wbits=31)
             self._encode, self._finish = gzip.compress, gzip.flush
@@ -36,7 +40,7 @@ class CaptureWriter:
 
     @classmethod
     def to_stream(cls, path: str) -> "CaptureWriter":
-        """For a path that `is_stream`. `-` is standard output."""
+        """Returns a writer for a path for which `is_stream` is true. `-` is standard output."""
         if path == "-":
             with writing("to standard output"):
                 return cls(os.dup(1), "to standard output")
@@ -46,11 +50,13 @@ class CaptureWriter:
     def write(self, lines: bytes) -> None:
         self._waiting.append(lines)
         self._waiting_bytes += len(lines)
-        self._is_dirty |= bool(lines)
+        if lines:
+            self._is_dirty = True
         if self._waiting_bytes >= 1 << 16:
             self._send(self._encode(self._take()))
 
     def flush(self) -> None:
+        """Writes out every line so far, in a form that can be read even if no more follows."""
         if self._is_dirty:
             self._is_dirty = False
             self._send(self._encode(self._take()) + self._sync())
@@ -68,6 +74,7 @@ class CaptureWriter:
         return data
 
     def _send(self, data: bytes) -> None:
+        # The flag stays set if the write raises, so that `close` adds nothing after a gap.
         self._has_failed = True
         write_all(self._fd, data, self.label)
         self._has_failed = False

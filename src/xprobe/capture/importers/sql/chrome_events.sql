@@ -1,3 +1,6 @@
+-- Selects the rows of `chrome` as events, with the Event model's columns and `source`. A complete
+-- event (`X`) becomes two: a begin and an end. In a trace that xprobe exported, the field `xprobe`
+-- holds what Chrome's format has no place for, and takes precedence.
 WITH described AS (
     SELECT
         chrome.*,
@@ -5,7 +8,7 @@ WITH described AS (
         coalesce(begin_name, name, '') AS span_name,
         coalesce(try_cast(xprobe ->> 'pid' AS BIGINT), pids.number, 0) AS pid,
         coalesce(try_cast(xprobe ->> 'tid' AS BIGINT), if(on_device, 0, tids.number)) AS tid,
-        -- What selectors filter on goes on both ends.
+        -- The attributes that selectors filter on go on both ends of a span.
         CASE
             WHEN xprobe IS NOT NULL THEN xprobe -> 'end_attrs'
             WHEN ph IN ('b', 'e', 'S', 'F') THEN json_object('async', true)

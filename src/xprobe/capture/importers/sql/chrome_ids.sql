@@ -1,9 +1,12 @@
--- A pid or tid that is no number, such as "Spans", gets a negative one.
+-- Makes the tables from which chrome_events.sql takes each event's pid, tid and span id.
+
+-- This gives each pid and tid a number. One that is text, such as "Spans", gets a negative number.
 CREATE OR REPLACE TABLE chrome_numbers AS
 SELECT text, coalesce(try_cast(text AS BIGINT), -row_number() OVER (ORDER BY text)) AS number
 FROM (SELECT pid_text AS text FROM chrome UNION SELECT tid_text FROM chrome);
 
--- GPU work belongs to the one process that makes GPU calls, or to the busiest if none does.
+-- A trace does not say which process GPU work belongs to. This finds the one process that makes GPU
+-- calls, or the busiest process if none does. It is empty if several make GPU calls.
 CREATE OR REPLACE TABLE chrome_main AS
 SELECT pid_text AS main
 FROM chrome
@@ -13,7 +16,7 @@ GROUP BY pid_text
 ORDER BY count(*) FILTER (kind = 'gpu_api') DESC, count(*) DESC, pid_text
 LIMIT 1;
 
--- Of several, it belongs to the only one with a call of its id, or else the only one on its device.
+-- If several do, GPU work belongs to the only process that has a call with its correlation id.
 CREATE OR REPLACE TABLE chrome_callers AS
 SELECT correlation_id, min(pid_text) AS caller
 FROM chrome
@@ -21,6 +24,7 @@ WHERE kind = 'gpu_api' AND NOT EXISTS (FROM chrome_main)
 GROUP BY correlation_id
 HAVING min(pid_text) = max(pid_text);
 
+-- If several have such a call, it belongs to the only process that is known to use its device.
 CREATE OR REPLACE TABLE chrome_owners AS
 SELECT device, min(caller) AS owner
 FROM chrome JOIN chrome_callers USING (correlation_id)
@@ -28,9 +32,11 @@ WHERE on_device
 GROUP BY device
 HAVING min(caller) = max(caller);
 
--- An E ends the latest B of its thread: of its own name, where every E of the thread has a B's name.
--- Async events go by category, id and name.
--- Counting up at each begin and down at each end puts the two next to each other on one level.
+-- This finds the begin of each end. An `E` ends the latest open `B` of its thread. That `B` must also
+-- have the same name, unless the thread has an `E` whose name no `B` has. Async events are paired by
+-- process, category, id and name.
+-- Counting up at each begin and down at each end gives the two the same level, on which they are
+-- then next to each other.
 CREATE OR REPLACE TABLE chrome_ends AS
 WITH loosely_named AS (
     SELECT DISTINCT pid_text, tid_text, true AS is_loose

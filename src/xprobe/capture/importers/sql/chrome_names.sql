@@ -1,4 +1,4 @@
--- A row for each process, with a null tid, and for each thread that has a name.
+-- Selects a pid, a tid and a name for each process and each named thread. A process has a null tid.
 WITH threads AS (
     SELECT DISTINCT pid_text, tid_text FROM chrome WHERE ph != 'M' AND NOT on_device
 ),

@@ -1,10 +1,11 @@
--- Gives each event its kind, or none if its `ph` is unknown. Flows, counters, samples, objects and
--- memory dumps are not latencies, and are left out.
+-- Loads a trace's events into the table `chrome`, and gives each its kind, or null if its `ph` is
+-- unknown. Flows, counters, samples, objects and memory dumps are not latencies, and are left out.
 CREATE OR REPLACE TABLE chrome AS
 WITH events AS (
     SELECT
         *,
-        -- Plain traces use "kernel" and "runtime" for other things: Kineto's have a correlation.
+        -- Other tools use the categories "kernel" and "runtime" for other things. Kineto's events are
+        -- recognised by the correlation id or the stream in their arguments.
         CASE WHEN lower(cat) IN (
             'kernel', 'gpu_memcpy', 'memcpy', 'gpu_memset', 'memset', 'cuda_runtime', 'runtime',
             'cuda_driver', 'cuda_sync', 'gpu_user_annotation', 'cuda_profiler_range'
@@ -53,6 +54,6 @@ SELECT
     try_cast(
         if(on_device, coalesce(gpu[3], replace(tid, 'stream ', '')), xprobe ->> 'stream') AS UBIGINT
     ) AS stream,
-    -- No GPU's clock starts at 0, and no span ends there. For a host's other zeros, see chrome_zeros.sql.
+    -- No GPU's clock starts at 0, and no span ends there. chrome_zeros.sql marks the other zeros.
     xprobe IS NULL AND (on_device AND ts = 0 OR ph = 'X' AND ts >= 0 AND ts + dur = 0) AS unmeasured
 FROM kinded

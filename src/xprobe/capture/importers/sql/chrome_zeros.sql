@@ -1,5 +1,6 @@
--- Marks the events that a time of 0 shows to be unmeasured. One that is only a begin or an end takes
--- the time of the event before it on its thread, so that it still claims its own partner.
+-- Marks every event at time 0 as unmeasured, in a trace whose clock does not start there. Such an
+-- event takes the time of the one before it on its thread. So a begin or an end still pairs with its
+-- own partner, and does not shift the other pairs.
 UPDATE chrome
 SET unmeasured = true, ts_ns = coalesce(earlier_ns, ts_ns)
 FROM (
