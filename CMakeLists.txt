@@ -63,7 +63,7 @@ target_include_directories(xprobe_agent_linked SYSTEM PRIVATE ${cuda13_headers})
 target_compile_definitions(xprobe_agent_linked PRIVATE XP_LINKED)
 set_target_properties(xprobe_agent_linked PROPERTIES OUTPUT_NAME xprobe_agent)
 
-# It must be small, and whole wherever its .text is copied to, whatever the toolchain's defaults.
+# The stub must be small, and whole wherever its .text is copied to, whatever the toolchain's defaults.
 add_library(xprobe_stub MODULE native/injector/stub.c)
 target_compile_options(xprobe_stub PRIVATE
   -Os -ffreestanding -fno-stack-protector -fno-sanitize=all -fno-lto -U_FORTIFY_SOURCE)
@@ -96,6 +96,6 @@ function(add_layout name)
   install(FILES ${output} DESTINATION xprobe/_native/layouts)
 endfunction()
 add_layout(agent native/cupti_agent/protocol.h native/drain/agent_drain.h native/injector/stub.h)
-add_layout(ebpf native/bpf/records.h native/drain/drain.h)
+add_layout(ebpf native/bpf/records.h native/drain/ebpf_drain.h)
 add_layout(regex native/cupti_agent/python/regex.h)
-add_layout(windows native/drain/windows.h)
+add_layout(batch native/drain/batch.h native/drain/windows.h native/drain/writer.h)

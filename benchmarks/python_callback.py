@@ -1,4 +1,4 @@
-"""The yardstick for the drain: the same records, turned into the same JSON by bcc's callback."""
+"""Does the drain's work in a Python callback of bcc, as a yardstick for the drain."""
 
 import ctypes
 import json

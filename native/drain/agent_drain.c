@@ -3,29 +3,30 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "agent_state.h"
-#include "nvtx_line.h"
+#include "take_gpu.h"
+#include "take_nvtx.h"
+#include "take_python.h"
 
-enum { MOST_ENTRIES_A_BATCH = 1 << 16, MOST_TEXT_A_BATCH = 8 << 20 };
-/* One takes what was there at the stop, and the others the starts of early ends. A target that goes
- * on writing must not keep xprobe from stopping. */
+enum { MOST_ENTRIES_A_BATCH = 1 << 16, MOST_TEXT_A_BATCH = 8 << 20, MOST_PARTIAL_TABLES = 256 };
+/* After the stop, one pass takes what is in the ring, and the others take the starts of early ends.
+ * A target that goes on writing must not keep xprobe from stopping. */
 enum { MOST_LAST_PASSES = 3 };
 
-_Static_assert(2 * LONGEST_NVTX_LINE < XP_AGENT_SMALLEST_BUFFER, "room for a whole range");
+_Static_assert((int)XP_LONGEST_TEXT <= XP_LONGEST_HOLE_TEXT, "the writer cuts no name");
 
 struct xp_agent_drain *xp_agent_create(int fd, const struct xp_agent_options *options,
-                                       xp_judge *judge, xp_meet_thread *meet_thread, xp_hear *hear,
-                                       xp_describe *describe) {
+                                       const struct xp_agent_callbacks *callbacks,
+                                       struct xp_writer *writer) {
     struct xp_agent_drain *drain = calloc(1, sizeof(*drain));
     if (!drain)
         return NULL;
     drain->options = *options;
-    drain->judge = judge;
-    drain->meet_thread = meet_thread;
-    drain->hear = hear;
-    drain->describe = describe;
+    drain->callbacks = *callbacks;
+    drain->writer = writer;
     drain->last_span_id = options->first_span_id;
     size_t size = xp_ring_bytes(options->chunks, options->wanted, options->config_bytes);
     if (chunks_init(&drain->chunks, fd, options->chunks, size))
@@ -46,51 +47,83 @@ static void free_early_ends(struct early_end *early) {
 void xp_agent_destroy(struct xp_agent_drain *drain) {
     free_early_ends(drain->early);
     free_early_ends(drain->retried);
-    gpu_shapes_deinit(&drain->gpu_shapes);
+    gpu_names_deinit(&drain->gpu_names);
     open_ranges_deinit(&drain->open);
     chunks_deinit(&drain->chunks);
     free(drain);
 }
 
-/* Whether it is an event from before the recording counted. A declaration always counts. */
-static bool is_early(const struct xp_agent_drain *drain, const struct happening *happening) {
-    const struct xp_entry *entry = &happening->entry;
+/* Says whether an entry is an event from before `first_ns`. Metadata is never too early. */
+static bool is_too_early(const struct xp_agent_drain *drain, const struct item *item,
+                         uint64_t first_ns) {
+    const struct xp_entry *entry = &item->entry;
     bool is_event = entry->type <= XP_ENTRY_MARK || entry->type >= XP_ENTRY_CALL ||
-                    (entry->type == XP_ENTRY_GPU && happening->gpu->is_aligned);
-    return is_event && drain->batch->first_ns &&
-           entry->ts_ns - (uint64_t)drain->options.clock_offset_ns < drain->batch->first_ns;
+                    (entry->type == XP_ENTRY_GPU && item->gpu->is_aligned);
+    return is_event && entry->ts_ns - (uint64_t)drain->options.clock_offset_ns < first_ns;
 }
 
-/* Whether there is nothing more for now: a pass has both begun and ended in this batch. */
-static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
-    const struct xp_agent_batch *batch = drain->batch;
+/* Hands an entry that is no event, such as a thread's name, to Python. */
+static void take_metadata(struct xp_agent_drain *drain, const struct item *item) {
+    const struct xp_entry *entry = &item->entry;
+    if (entry->type == XP_ENTRY_PARTIAL_TABLE) {
+        /* Each becomes a warning, which is kept until the recording ends. */
+        if (drain->partial_tables == MOST_PARTIAL_TABLES)
+            return;
+        drain->partial_tables++;
+    }
+    struct xp_chars domain = chunks_name(&drain->chunks, entry->domain), name = item->name;
+    drain->text_bytes += domain.size;
+    drain->callbacks.on_metadata(entry->type, entry->id, item->details.category, domain.start,
+                                 domain.size, name.start, name.size);
+}
+
+/* Hands an entry to the code for its source. */
+static void take(struct xp_agent_drain *drain, struct item *item) {
+    switch (item->entry.type) {
+    case XP_ENTRY_PUSH:
+    case XP_ENTRY_POP:
+    case XP_ENTRY_START:
+    case XP_ENTRY_END:
+    case XP_ENTRY_MARK:
+        take_nvtx(drain, item);
+        break;
+    case XP_ENTRY_GPU:
+        take_gpu(drain, item);
+        break;
+    case XP_ENTRY_CALL:
+    case XP_ENTRY_GC:
+    case XP_ENTRY_SPAN:
+    case XP_ENTRY_PYTHON_MARK:
+        take_python(drain, item);
+        break;
+    default:
+        take_metadata(drain, item);
+    }
+}
+
+/* Takes entries until the batch is full, or until a pass has both begun and ended in this batch.
+ * Returns true in the second case, in which there is nothing more to take for the present. */
+static bool fill_batch(struct xp_agent_drain *drain, uint64_t first_ns, bool is_last) {
     bool has_begun_pass = false;
     drain->text_bytes = 0;
     for (int entries = 0; entries < MOST_ENTRIES_A_BATCH; entries++) {
-        struct happening happening;
-        if (!has_room(batch) || batch->has_new_shape || drain->text_bytes > MOST_TEXT_A_BATCH ||
-            capacity - batch->bytes < 2 * LONGEST_NVTX_LINE)
+        struct item item;
+        if (writer_is_full(drain->writer) || drain->text_bytes > MOST_TEXT_A_BATCH)
             break;
-        if (drain->is_in_pass && chunks_next(&drain->chunks, &happening)) {
-            drain->text_bytes += happening.name.size;
-            if (is_early(drain, &happening))
-                continue;
-            if (happening.entry.type == XP_ENTRY_GPU)
-                take_gpu(drain, &happening);
-            else if (happening.entry.type >= XP_ENTRY_CALL)
-                take_python(drain, &happening);
-            else
-                take_nvtx(drain, &happening);
+        if (drain->is_in_pass && chunks_next(&drain->chunks, &item)) {
+            drain->text_bytes += item.name.size;
+            if (!is_too_early(drain, &item, first_ns))
+                take(drain, &item);
         } else if (drain->is_in_pass) {
             drain->is_in_pass = false;
             drain->retried = drain->early;
             drain->early = NULL;
         } else if (drain->retried) {
             retry_early_end(drain);
-        } else if (has_begun_pass && !(batch->is_last && drain->early)) {
+        } else if (has_begun_pass && !(is_last && drain->early)) {
             return true;
         } else {
-            if (!batch->is_last || drain->last_passes++ < MOST_LAST_PASSES)
+            if (!is_last || drain->last_passes++ < MOST_LAST_PASSES)
                 chunks_begin_pass(&drain->chunks);
             drain->is_in_pass = has_begun_pass = true;
         }
@@ -98,20 +131,19 @@ static bool fill_batch(struct xp_agent_drain *drain, uint64_t capacity) {
     return false;
 }
 
-int xp_agent_read(struct xp_agent_drain *drain, char *lines, __u64 capacity,
-                  struct xp_agent_batch *batch) {
+int xp_agent_read(struct xp_agent_drain *drain, __u64 first_ns, int is_last,
+                  struct xp_agent_totals *totals) {
     const volatile struct xp_ring *ring = drain->chunks.ring;
-    drain->lines = lines;
-    drain->batch = batch;
-    batch->bytes = batch->events = batch->samples = batch->has_new_shape = 0;
-    bool is_done = fill_batch(drain, capacity);
-    batch->dropped = ring->dropped + drain->ends_of_dropped;
-    batch->ends_without_start = ring->ends_without_start + drain->stray_ends;
-    batch->names_lost = drain->names_lost;
-    batch->names_cut = drain->names_cut;
-    batch->too_short = drain->too_short;
-    batch->damaged = drain->chunks.damaged;
-    batch->was_late = ring->was_late;
+    bool is_done = fill_batch(drain, first_ns, is_last);
+    *totals = (struct xp_agent_totals){
+        .dropped = ring->dropped + drain->ends_of_dropped,
+        .ends_without_start = ring->ends_without_start + drain->stray_ends,
+        .names_lost = drain->names_lost,
+        .names_cut = drain->names_cut,
+        .too_short = drain->too_short,
+        .damaged = drain->chunks.damaged,
+        .was_late = ring->was_late,
+    };
     return !is_done;
 }
 
@@ -159,7 +191,7 @@ int xp_agent_total(struct xp_agent_drain *drain, __u32 index, struct xp_total *t
 }
 
 int xp_agent_name(struct xp_agent_drain *drain, __u32 id, char *name) {
-    struct chars chars = chunks_name(&drain->chunks, id);
+    struct xp_chars chars = chunks_name(&drain->chunks, id);
     memcpy(name, chars.start, chars.size);
     return (int)chars.size;
 }

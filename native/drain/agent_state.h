@@ -1,89 +1,109 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What the parts of the agent's drain share. */
+/* Defines the state of the agent's drain, and the steps that its sources have in common. */
 #ifndef XPROBE_AGENT_STATE_H
 #define XPROBE_AGENT_STATE_H
 
-#include "agent_drain.h"
-#include "gpu_lines.h"
+#include "agent_options.h"
+#include "agent_records.h"
+#include "gpu_names.h"
 #include "open_ranges.h"
 
-enum { VERDICT_SLOTS = 1 << 16, GPU_SHAPES = 1 << 12, PYTHON_SHAPES = 2 * GPU_SHAPES };
+enum { SELECTION_SLOTS = 1 << 16 };
 
-/* A range may end on another thread, whose chunk is read first. Its start then comes in this pass
- * or the next. */
+/* Holds an NVTX end that was read before its start. A range may end on another thread, whose chunk
+ * is read first. Its start then comes in this pass or the next. */
 struct early_end {
     struct early_end *next;
-    struct happening end;
+    struct item end;
     bool has_waited;
+};
+
+struct cached_tid {
+    uint32_t own;
+    uint32_t written;
+};
+
+struct cached_selection {
+    uint64_t key;
+    uint32_t selection;
 };
 
 struct xp_agent_drain {
     struct xp_agent_options options;
-    xp_judge *judge;
-    xp_meet_thread *meet_thread;
-    xp_hear *hear;
-    xp_describe *describe;
+    struct xp_agent_callbacks callbacks;
+    struct xp_writer *writer;
     struct chunks chunks;
     bool is_in_pass;
     uint64_t last_passes;
-    uint64_t text_bytes; /* of this batch's names and domains, which Python may have to hold */
+    /* This counts the bytes of this batch's names and domains, which Python may have to hold. */
+    uint64_t text_bytes;
     struct early_end *early, *retried;
     uint32_t early_count, partial_tables;
     uint64_t last_span_id;
     uint64_t ends_of_dropped, stray_ends, names_lost, names_cut, too_short;
-    bool seen_shapes[PYTHON_SHAPES + 256];
-    char *lines;
-    struct xp_agent_batch *batch;
-    struct {
-        uint32_t own, written;
-    } tids[2 * XP_MOST_THREADS]; /* by the agent's thread, and then by a CUDA call's tid */
-    struct {
-        uint64_t key;
-        uint32_t verdict;
-    } verdicts[VERDICT_SLOTS];
-    struct hits nvtx_hits[XP_MOST_THREADS];
+    /* The first half is indexed by the agent's thread number, the second by a CUDA call's tid. */
+    struct cached_tid tids[2 * XP_MOST_THREADS];
+    struct cached_selection selections[SELECTION_SLOTS];
+    struct xp_hit_totals nvtx_hits[XP_MOST_THREADS];
     struct open_ranges open;
-    struct gpu_shapes gpu_shapes;
+    struct gpu_names gpu_names;
 };
 
+/* Returns a thread's tid as xprobe sees it. Python is asked only if the slot held another thread.
+ */
 static inline uint32_t tid_to_write(struct xp_agent_drain *drain, uint32_t slot, uint32_t own_tid) {
-    __typeof__(drain->tids[0]) *known = &drain->tids[slot];
-    if (known->own != own_tid) {
-        known->own = own_tid;
-        known->written = drain->meet_thread(own_tid);
+    struct cached_tid *cached = &drain->tids[slot];
+    if (cached->own != own_tid) {
+        cached->own = own_tid;
+        cached->written = drain->callbacks.on_new_thread(own_tid);
     }
-    return known->written;
+    return cached->written;
 }
 
-/* Asks Python, unless the verdict for this odd `key` is still at hand. */
-static inline uint32_t verdict_for(struct xp_agent_drain *drain, uint64_t key,
-                                   const struct xp_entry *entry, struct chars name) {
-    __typeof__(drain->verdicts[0]) *known = &drain->verdicts[(key >> 1) % VERDICT_SLOTS];
-    if (known->key != key) {
-        struct chars domain = chunks_name(&drain->chunks, entry->domain);
+/* Returns the xp_selection for a name, from the cache or else from Python. `key` must be odd, since
+ * an empty slot has the key 0. */
+static inline uint32_t selection_for(struct xp_agent_drain *drain, uint64_t key,
+                                     const struct xp_entry *entry, struct xp_chars name) {
+    struct cached_selection *cached = &drain->selections[(key >> 1) % SELECTION_SLOTS];
+    if (cached->key != key) {
+        struct xp_chars domain = chunks_name(&drain->chunks, entry->domain);
         drain->text_bytes += domain.size;
-        known->verdict =
-            drain->judge(entry->type, domain.start, domain.size, name.start, name.size);
-        known->key = key;
+        cached->selection = drain->callbacks.match_name(entry->type, domain.start, domain.size,
+                                                        name.start, name.size);
+        cached->key = key;
     }
-    return known->verdict;
+    return cached->selection;
 }
 
-static inline void note_shape(struct xp_agent_drain *drain, unsigned shape) {
-    if (!drain->seen_shapes[shape] && !drain->batch->has_new_shape) {
-        drain->seen_shapes[shape] = true;
-        drain->batch->has_new_shape = true;
-        drain->batch->new_shape_at = drain->batch->bytes;
-    }
+/* Says whether an event with this phase is selected, and whether the limits leave room for it. */
+static inline bool should_write(const struct xp_agent_drain *drain, uint32_t selection,
+                                enum xp_phase phase) {
+    uint32_t wanted = phase == XP_PHASE_BEGIN ? XP_TAKE_BEGIN : XP_TAKE_END;
+    return (selection & wanted) && writer_has_room(drain->writer);
 }
 
-static inline bool has_room(const struct xp_agent_batch *batch) {
-    return batch->events < batch->max_events && batch->samples < batch->max_samples;
+/* Says whether an event can hold these totals. Larger ones come from a damaged ring. */
+static inline bool are_valid_hits(struct xp_hit_totals hits) {
+    return hits.count <= INT64_MAX && hits.cost_ns <= INT64_MAX;
 }
 
-void take_nvtx(struct xp_agent_drain *drain, struct happening *happening);
-void retry_early_end(struct xp_agent_drain *drain);
-void take_python(struct xp_agent_drain *drain, const struct happening *happening);
-void take_gpu(struct xp_agent_drain *drain, const struct happening *happening);
+/* Returns the bytes of a key as one number. A memcpy would stall on the stores that made the key.
+ */
+static inline uint64_t packed(struct xp_template_key key) {
+    _Static_assert(sizeof(key) == sizeof(uint64_t), "the number holds every field");
+    return key.entry_type | (uint64_t)key.phase << 8 | (uint64_t)key.subtype << 16 |
+           (uint64_t)key.code << 24 | (uint64_t)key.parts << 32;
+}
+
+/* Writes one of the records of agent_records.h. */
+static inline void write_event(struct xp_agent_drain *drain, struct xp_template_key key,
+                               uint32_t selection, const void *bytes, size_t size) {
+    struct record record = {.key = packed(key), .bytes = bytes, .size = size};
+    if (selection & (key.phase == XP_PHASE_BEGIN ? XP_COUNT_BEGIN : XP_COUNT_END))
+        record.flags |= XP_EVENT_IS_COUNTED;
+    if (selection & XP_TAKE_AS_CONTEXT)
+        record.flags |= XP_EVENT_IS_CONTEXT;
+    writer_write(drain->writer, &record);
+}
 
 #endif

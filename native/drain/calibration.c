@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Functions that do nothing. xprobe probes them in its own process: whatever latency it then
- * measures is the cost of the probes. There is one for each kind of entry and of return. */
-#include "drain.h"
+/* Defines functions that do nothing. xprobe probes them in its own process: whatever latency it
+ * then measures is the cost of the probes. There is one for each kind of entry and of return. */
+#include "ebpf_drain.h"
 
 #include <sys/syscall.h>
 #include <time.h>

@@ -7,60 +7,56 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "protocol.h"
+#include "agent_records.h"
 
-/* The target chooses what is hashed, and so could make one chain of a table hold everything. */
+/* A search of a hash table gives up after this many steps. The target chooses what is hashed, and
+ * so could make one chain hold everything. */
 enum { LONGEST_SEARCH = 1024 };
 
-struct chars {
-    const char *start;
-    uint32_t size;
-};
-
-/* An entry, copied out. `gpu` and an inline name are good until the next entry is read. */
-/* A thread's running totals of its NVTX calls, and of what the agent has added to them. */
-struct hits {
-    uint64_t count;
-    uint64_t cost_ns;
-};
-
-struct happening {
+/* An item is an entry that has been copied out of the ring and checked, with all that belongs to
+ * it. `gpu` and an inline name are valid until the next entry is read. */
+struct item {
     struct xp_entry entry;
     struct xp_details details;
     const struct xp_gpu *gpu;
-    struct chars name;
+    struct xp_chars name;
     uint32_t thread;
     uint32_t tid;
-    struct hits hits; /* before this one; take_nvtx sets it */
+    struct xp_hit_totals hits; /* take_nvtx sets this to the totals before the entry. */
 };
 
-struct visit {
+struct queued_chunk {
     uint64_t ticket;
     uint32_t index;
 };
 
-/* A pass visits each chunk that was in use when it began, oldest first, and so gives each thread's
+/* A pass reads each chunk that was in use when it began, oldest first, and so gives each thread's
  * entries in their order. */
 struct chunks {
     struct xp_ring *ring;
-    size_t size; /* of the whole mapping */
+    size_t size; /* This is the size of the whole mapping. */
     uint32_t count;
-    uint32_t *read; /* bytes, by chunk */
-    struct visit *visits;
-    uint32_t visit_count;
-    uint32_t next_visit;
+    uint32_t *read; /* It says how many bytes of each chunk have been read. */
+    struct queued_chunk *queue;
+    uint32_t queue_length;
+    uint32_t next_in_queue;
+    /* These are the chunk that is being read, and a copy of its head. Between chunks, the copy has
+     * no ticket. */
     uint32_t index;
-    struct xp_chunk current; /* as it was when visited; no ticket between visits */
+    struct xp_chunk current;
     struct xp_gpu gpu;
     uint64_t damaged;
 };
 
-/* False, with errno set, on failure. Sizes and seals the memfd. */
+/* Sizes, seals and maps the memfd. Returns false, with errno set, on failure. */
 bool chunks_init(struct chunks *chunks, int fd, uint32_t count, size_t size);
 void chunks_deinit(struct chunks *chunks);
 void chunks_begin_pass(struct chunks *chunks);
-/* False at the end of the pass. */
-bool chunks_next(struct chunks *chunks, struct happening *happening);
-struct chars chunks_name(const struct chunks *chunks, uint32_t id);
+/* Reads the next entry. Returns false at the end of the pass. */
+bool chunks_next(struct chunks *chunks, struct item *item);
+/* Returns the interned name with an id, which is empty if the id or the name makes no sense. */
+struct xp_chars chunks_name(const struct chunks *chunks, uint32_t id);
+/* Returns the name to show for an NVTX or Python event, which is never empty. */
+struct xp_chars item_name(const struct item *item);
 
 #endif

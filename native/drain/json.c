@@ -6,25 +6,49 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int count_digits(uint64_t value) {
-    int digits = 1;
-    for (; value >= 10000; value /= 10000)
-        digits += 4;
-    return digits + (value >= 10) + (value >= 100) + (value >= 1000);
+static const char DIGIT_PAIRS[] = "00010203040506070809101112131415161718192021222324"
+                                  "25262728293031323334353637383940414243444546474849"
+                                  "50515253545556575859606162636465666768697071727374"
+                                  "75767778798081828384858687888990919293949596979899";
+
+/* Writes a number below 10,000 as exactly four digits. */
+static inline char *write_four_digits(char *out, uint32_t value) {
+    memcpy(out, &DIGIT_PAIRS[2 * (value / 100)], 2);
+    memcpy(out + 2, &DIGIT_PAIRS[2 * (value % 100)], 2);
+    return out + 4;
 }
 
-char *json_unsigned(char *out, uint64_t value) {
-    char *end = out + count_digits(value);
-    char *at = end;
-    for (; value >= 100; value /= 100) {
-        unsigned pair = value % 100;
-        *--at = (char)('0' + pair % 10);
-        *--at = (char)('0' + pair / 10);
+/* Writes a number below 10,000 without leading zeros. */
+static inline char *write_below_1e4(char *out, uint32_t value) {
+    if (value >= 1000)
+        return write_four_digits(out, value);
+    if (value < 10) {
+        *out = (char)('0' + value);
+        return out + 1;
     }
-    *--at = (char)('0' + value % 10);
-    if (value >= 10)
-        *--at = (char)('0' + value / 10);
-    return end;
+    if (value >= 100)
+        *out++ = (char)('0' + value / 100);
+    memcpy(out, &DIGIT_PAIRS[2 * (value % 100)], 2);
+    return out + 2;
+}
+
+/* Writes a number below 100,000,000 without leading zeros. */
+static inline char *write_below_1e8(char *out, uint32_t value) {
+    if (value < 10000)
+        return write_below_1e4(out, value);
+    return write_four_digits(write_below_1e4(out, value / 10000), value % 10000);
+}
+
+/* Most of the drain's time goes here. Groups of digits do not wait for each other's divisions, as
+ * the rounds of a loop would. */
+char *json_unsigned(char *out, uint64_t value) {
+    enum { EIGHT_DIGITS = 100000000 };
+    if (value < EIGHT_DIGITS)
+        return write_below_1e8(out, (uint32_t)value);
+    uint64_t high = value / EIGHT_DIGITS;
+    uint32_t low = (uint32_t)(value % EIGHT_DIGITS);
+    out = high < EIGHT_DIGITS ? write_below_1e8(out, (uint32_t)high) : json_unsigned(out, high);
+    return write_four_digits(write_four_digits(out, low / 10000), low % 10000);
 }
 
 char *json_signed(char *out, int64_t value) {
@@ -35,8 +59,10 @@ char *json_signed(char *out, int64_t value) {
 }
 
 char *json_real(char *out, double value, bool is_single) {
-    if (!isfinite(value))
-        return stpcpy(out, isnan(value) ? "\"nan\"" : value > 0 ? "\"inf\"" : "\"-inf\"");
+    if (isnan(value))
+        return PUT(out, "\"nan\"");
+    if (isinf(value))
+        return stpcpy(out, value > 0 ? "\"inf\"" : "\"-inf\"");
     for (int digits = is_single ? 6 : 15; digits <= 17; digits++) {
         sprintf(out, "%.*g", digits, value);
         if ((is_single ? strtof(out, NULL) : strtod(out, NULL)) == value)
@@ -66,6 +92,7 @@ static size_t copy_utf8(char *out, unsigned char lead, const volatile unsigned c
     return point >= smallest[length] && point <= 0x10ffff && !is_surrogate ? length : 0;
 }
 
+/* Writes a prefix, and then a byte as two hexadecimal digits. */
 static char *escape(char *out, const char *prefix, unsigned char byte) {
     out = stpcpy(out, prefix);
     *out++ = "0123456789abcdef"[byte >> 4];

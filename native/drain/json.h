@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* JSON values. Each function writes at `out` and returns the end of what it wrote. */
+/* Writes JSON values. Each function writes at `out` and returns the end of what it wrote. */
 #ifndef XPROBE_JSON_H
 #define XPROBE_JSON_H
 
@@ -10,15 +10,18 @@
 
 #define PUT(out, literal) ((char *)memcpy(out, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
 
-enum { JSON_INTEGER_MAX = 20, JSON_BYTES_PER_CHAR_MAX = 6 };
+/* These are the most bytes that a value, or one byte of a string, can take. */
+enum { JSON_INTEGER_MAX = 20, JSON_REAL_MAX = 32, JSON_BYTES_PER_CHAR_MAX = 6 };
 
 char *json_unsigned(char *out, uint64_t value);
 char *json_signed(char *out, int64_t value);
-/* With the fewest digits that read back the same. What JSON lacks is "nan", "inf" or "-inf". */
+/* Writes the fewest digits that read back as the same number. The values that JSON lacks become the
+ * strings "nan", "inf" and "-inf". */
 char *json_real(char *out, double value, bool is_single);
 
-/* Stops at a NUL. A byte that is not UTF-8 becomes the text \xNN, as in xprobe.text.decode.
- * Each byte is written as it was checked, even if the target changes it meanwhile. */
+/* Writes a string, up to its first NUL. A byte that is not UTF-8 becomes the text \xNN, as in
+ * xprobe.text.decode. Each byte is written as it was checked, even if the target changes it
+ * meanwhile. */
 char *json_string(char *out, const volatile unsigned char *chars, size_t size);
 
 #endif

@@ -8,8 +8,8 @@
 
 enum { MOST_BYTES = 128 << 20 };
 
-static uint32_t level_of(const struct happening *happening) {
-    return (uint32_t)happening->entry.id;
+static uint32_t level_of(const struct item *item) {
+    return (uint32_t)item->entry.id;
 }
 
 static struct range *unlink_range(struct range **link) {
@@ -27,22 +27,21 @@ void open_ranges_release(struct open_ranges *ranges, struct range *range) {
     ranges->spare = range;
 }
 
-static struct range **bucket_of(struct open_ranges *ranges, const struct happening *happening) {
-    const struct xp_entry *entry = &happening->entry;
+static struct range **bucket_of(struct open_ranges *ranges, const struct item *item) {
+    const struct xp_entry *entry = &item->entry;
     if (entry->type == XP_ENTRY_START || entry->type == XP_ENTRY_END)
         return &ranges->started[xp_mix(entry->id) % RANGE_BUCKETS];
-    return &ranges
-                ->pushed[xp_mix((uint64_t)happening->thread << 32 | entry->domain) % RANGE_BUCKETS];
+    return &ranges->pushed[xp_mix((uint64_t)item->thread << 32 | entry->domain) % RANGE_BUCKETS];
 }
 
 /* Discards the pushes of this thread and domain whose pops were dropped. Returns the link to the
  * latest that is left, or NULL if the search is too long. */
-static struct range **rewind_stack(struct open_ranges *ranges, const struct happening *happening) {
-    uint32_t still_open = (uint32_t)(happening->entry.id >> 32);
-    struct range **link = bucket_of(ranges, happening);
+static struct range **rewind_stack(struct open_ranges *ranges, const struct item *item) {
+    uint32_t still_open = (uint32_t)(item->entry.id >> 32);
+    struct range **link = bucket_of(ranges, item);
     for (int passed = 0; passed < LONGEST_SEARCH;) {
-        if (*link && ((*link)->begin.thread != happening->thread ||
-                      (*link)->begin.entry.domain != happening->entry.domain)) {
+        if (*link && ((*link)->begin.thread != item->thread ||
+                      (*link)->begin.entry.domain != item->entry.domain)) {
             link = &(*link)->next;
             passed++;
         } else if (*link && level_of(&(*link)->begin) >= still_open) {
@@ -54,8 +53,8 @@ static struct range **rewind_stack(struct open_ranges *ranges, const struct happ
     return NULL;
 }
 
-/* The link to the start of this end, or NULL if the search is too long. */
-static struct range **find_start(struct open_ranges *ranges, const struct happening *end) {
+/* Returns the link to the start of this end, or NULL if the search is too long. */
+static struct range **find_start(struct open_ranges *ranges, const struct item *end) {
     struct range **link = bucket_of(ranges, end);
     for (int passed = 0; passed < LONGEST_SEARCH; passed++, link = &(*link)->next)
         if (!*link || (*link)->begin.entry.id == end->entry.id)
@@ -63,7 +62,7 @@ static struct range **find_start(struct open_ranges *ranges, const struct happen
     return NULL;
 }
 
-struct range *open_ranges_add(struct open_ranges *ranges, const struct happening *begin) {
+struct range *open_ranges_add(struct open_ranges *ranges, const struct item *begin) {
     if (begin->entry.type == XP_ENTRY_PUSH)
         rewind_stack(ranges, begin);
     uint32_t text_bytes = begin->entry.text_bytes;
@@ -77,17 +76,21 @@ struct range *open_ranges_add(struct open_ranges *ranges, const struct happening
         return NULL;
     }
     struct range **head = bucket_of(ranges, begin);
-    *range = (struct range){.next = *head, .begin = *begin, .inline_name = name};
+    range->next = *head;
+    range->begin = *begin;
+    range->inline_name = name;
     if (name)
         range->begin.name.start = memcpy(name, begin->name.start, text_bytes);
     ranges->bytes += sizeof(*range) + text_bytes;
-    return *head = range;
+    *head = range;
+    return range;
 }
 
-struct range *open_ranges_take(struct open_ranges *ranges, const struct happening *end) {
+struct range *open_ranges_take(struct open_ranges *ranges, const struct item *end) {
     bool is_pop = end->entry.type == XP_ENTRY_POP;
     struct range **link = is_pop ? rewind_stack(ranges, end) : find_start(ranges, end);
-    ranges->forgotten += !link;
+    if (!link)
+        ranges->forgotten++;
     if (!link || !*link || (is_pop && level_of(&(*link)->begin) != level_of(end)))
         return NULL;
     return unlink_range(link);

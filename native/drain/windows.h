@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Keeps the lines whose time is inside a window, whichever collector wrote them. */
+/* Applies --window to a batch. See recording/pipeline/window_filter.py. */
 #ifndef XPROBE_WINDOWS_H
 #define XPROBE_WINDOWS_H
 
-#include "drain.h"
+#include "batch.h"
 
-/* As the capture's header gives it. */
+/* A new span id makes a line longer by at most this many bytes. */
+enum { XP_MOST_LINE_GROWTH = 20 };
+
+/* The fields are those of a window in the capture's header. */
 struct xp_window {
     __u64 start_ns;
     __u64 duration_ns;
@@ -18,9 +21,11 @@ struct xp_kept {
     __u64 events;
 };
 
-/* Copies the lines that are inside a window to `kept`, each span with the id it has in there. */
-XP_EXPORT void xp_window_filter(const struct xp_window *windows, __u32 count, const char *lines,
-                                __u64 size, char *kept, struct xp_kept *result);
-XP_EXPORT __u64 xp_window_span_id(__u64 span_id, __u64 opening_ns);
+/* Copies the events that are inside a window, and gives each span an id that is that window's own.
+ */
+XP_EXPORT void xp_window_filter(const struct xp_window *windows, __u32 window_count,
+                                const char *lines, const struct xp_index_entry *index, __u64 count,
+                                char *kept_lines, struct xp_index_entry *kept_index,
+                                struct xp_kept *kept);
 
 #endif

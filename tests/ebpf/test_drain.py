@@ -6,6 +6,7 @@ import os
 import struct
 from contextlib import closing
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -27,17 +28,19 @@ class Lines:
     def room(self):
         return self.most - self.data.count(b"\n"), 2**63
 
-    def emit_lines(self, lines, events, samples, new_shape):
-        assert lines.count(b"\n") == events
-        self.data += lines
+    def emit_batch(self, batch):
+        assert [*map(len, batch.lines.splitlines(keepends=True))] == [*batch.column("size")]
+        self.data += batch.lines
 
 
 def framed(payload, flags=0, **head):
+    """Returns an instant's record as it lies in the kernel's ring."""
     record = bytes(xp.record(shape=XP.SHAPE_INSTANT, **head)) + payload
     return struct.pack("II", len(record) | flags, 0) + record + bytes(-len(record) % 8)
 
 
 def drained(attrs, *records, name="probe", most=2**63):
+    """Returns the events that a drain makes of records, for a probe with these attributes."""
     ring, data = syscall("memfd_create", b"ring", 0), b"".join(records)
     os.ftruncate(ring, 3 * mmap.PAGESIZE + RING_BYTES)
     os.pwrite(ring, struct.pack("Q", len(data)), mmap.PAGESIZE)
@@ -57,6 +60,13 @@ def test_integers_of_every_size_and_any_name(raw, ts_ns, name):
     (event,) = drained({"args": values}, framed(raw, ts_ns=ts_ns), name=name)
     expected = [int.from_bytes(raw[:size], "little", signed=sign) for size, sign in kinds]
     assert (event.attrs["args"], event.ts_ns, event.name) == (expected, ts_ns, name)
+
+
+def test_integers_with_every_number_of_digits():
+    numbers = [10**power + step for power in range(20) for step in (-1, 0, 1)] + [2**64 - 1]
+    records = [framed(struct.pack("Q", number)) for number in numbers]
+    found = drained({"number": Value(0, 8, XP.HOLE_UNSIGNED)}, *records)
+    assert [event.attrs["number"] for event in found] == numbers
 
 
 TRICKY = [b"\xed\xa0\x80", b"\xc0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82", "é€😀".encode(), b'"\\\n']
@@ -87,3 +97,13 @@ def test_discarded_records_are_skipped_and_a_busy_one_is_awaited():
 
 def test_it_stops_at_the_sinks_limit():
     assert len(drained({}, *[framed(b"")] * 50, most=37)) == 37
+
+
+def test_a_line_may_be_longer_than_a_whole_batch():
+    name = "n" * (3 << 20)
+    assert [event.name for event in drained({}, framed(b""), framed(b""), name=name)] == [name] * 2
+
+
+def test_a_template_that_cannot_be_made_is_an_error():
+    with pytest.raises(OSError, match="Invalid argument"):
+        drained({"too_wide": Value(0, 9)}, framed(bytes(9)))

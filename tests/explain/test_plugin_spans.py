@@ -5,14 +5,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from processes.pipelines import CONTEXT, SmallPipeline, native_batch
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.sink import Sink
 from xprobe.events import Event
-from xprobe.recording.options import Options
 from xprobe.recording.pipeline.blocked_threads import BlockedThreads
 from xprobe.recording.pipeline.spikes import Spikes
-from xprobe.selectors import Query, parse_selector
 from xprobe.target.process.process import Process
 
 from support import by_name, events, wait_until
@@ -46,40 +44,24 @@ class Watch(Session):
 '''
 
 
-class Kept(Sink):
-    def __init__(self):
-        self.lines = b""
-
-    def room(self):
-        return 100, 100
-
-    def emit(self, event):
-        pass
-
-    def emit_lines(self, lines, events, samples, new_shape):
-        self.lines += lines
-
-
 @pytest.mark.parametrize("has_ids", [True, False])
 def test_context_is_kept_up_to_where_the_thread_was_last_seen(has_ids):
-    query = Query((parse_selector("acme.x:slow"),))
-    watch, kept = Spikes(Options(query=query, min_duration_ns=100)), Kept()
-    gate, began_ns = watch.before(kept), host_monotonic_ns() - 10**9
+    watch, began_ns = Spikes(min_duration_ns=100), host_monotonic_ns() - 10**9
+    pipeline = SmallPipeline(["acme.x:slow"], watch, min_duration_ns=100)
+    (inlet,) = pipeline.inlets
 
     def ends(kind, start, end, span_id):
         fields = {"kind": kind, "pid": 1, "tid": 1, "name": "slow", "span_id": span_id}
         times = {"begin": start, "end": end}
         return [Event(phase=phase, ts_ns=began_ns + ns, **fields) for phase, ns in times.items()]
 
-    inside, in_short = (
-        b"".join(each.line() for each in ends("sched", at, at + 20, at)) for at in (10, 1010)
-    )
-    gate.emit_lines(inside + in_short, 4, 0, False)
+    inside, in_short = (ends("sched", at, at + 20, at) for at in (10, 1010))
+    inlet.emit_batch(native_batch(inside + in_short, CONTEXT))
     for start, end in (0, 500), (1000, 1050), (900_000, 901_000):
         for event in ends("acme.x", start, end, start if has_ids else None):
-            gate.emit(event)
-    watch.release(host_monotonic_ns(), is_last=True)
-    assert kept.lines == inside
+            inlet.emit(event)
+    pipeline.release(host_monotonic_ns(), is_last=True)
+    assert [*map(Event.model_validate, pipeline.records("sched"))] == inside
     times = [(each.start_ns - began_ns, each.end_ns - began_ns) for each in watch.take_records()]
     assert times == [(0, 500)]
 

@@ -1,4 +1,4 @@
-"""Plays the agent: writes whatever it is told into a real stream's ring."""
+"""Plays the agent: writes whatever a test chooses into a real stream's ring."""
 
 import ctypes
 import mmap
@@ -10,6 +10,7 @@ from fuzz.mutations import require_json
 
 from xprobe.agent.layout import XP, xp
 from xprobe.agent.lifeline import Lifeline
+from xprobe.collectors.batch import kind_number
 from xprobe.collectors.injected.stream import Stream
 from xprobe.collectors.injected.wishes import Wishes
 from xprobe.collectors.protocol import Request
@@ -23,8 +24,18 @@ CHUNK_HEAD = ctypes.sizeof(xp.chunk)
 LONGEST_RUN = 32
 
 
+def _require_agreement(event, line, indexed):
+    assert (indexed.ts_ns, indexed.pid, indexed.tid) == (event.ts_ns, event.pid, event.tid)
+    assert (indexed.size, indexed.kind) == (len(line) + 1, kind_number(event.kind))
+    assert indexed.phase == getattr(XP, f"PHASE_{event.phase.upper()}")
+    assert bool(indexed.flags & XP.EVENT_HAS_OWN_CLOCK) == (event.clock is not None)
+    if event.span_id is not None:
+        assert indexed.span_id == event.span_id
+        assert line[: indexed.span_id_at].endswith(b',"span_id":')
+
+
 class Checker(Sink):
-    """Takes only valid lines, as many as it was told of."""
+    """Takes only valid lines that agree with their index, and no more than it has room for."""
 
     def __init__(self, most=2**62):
         self.most, self.events, self.records, self.dropped = most, [], [], 0
@@ -32,10 +43,13 @@ class Checker(Sink):
     def room(self):
         return self.most - len(self.events), 2**62
 
-    def emit_lines(self, lines, events, samples, new_shape):
-        *whole, rest = lines.split(b"\n")
-        assert (len(whole), rest) == (events, b"")
-        self.events += [Event.model_validate(require_json(line.decode())) for line in whole]
+    def emit_batch(self, batch):
+        *lines, rest = batch.lines.split(b"\n")
+        assert (len(lines), rest) == (len(batch), b"")
+        for line, (_, indexed) in zip(lines, batch.entries(), strict=True):
+            event = Event.model_validate(require_json(line.decode()))
+            _require_agreement(event, line, indexed)
+            self.events.append(event)
         assert len(self.events) <= self.most
 
     def describe(self, record):
@@ -46,7 +60,7 @@ class Checker(Sink):
 
 
 class ForgedRing:
-    """It is also the stream's channel, through which it gets the ring as an agent does."""
+    """Writes into a stream's ring. It gets the ring as an agent does, by being the channel."""
 
     def __init__(self, *selectors, chunks=128, **options):
         selectors = [*map(parse_selector, selectors)]
@@ -99,7 +113,7 @@ class ForgedRing:
         self.write(0, self._tickets.to_bytes(8, "little"))
 
     def add_many(self, entries):
-        """Entries of one size."""
+        """Adds entries, all of one size, in as many chunks as they need."""
         step = LONGEST_RUN * XP.CHUNK_BYTES // len(entries[0])
         for at in range(0, len(entries), step):
             self.add_chunk(b"".join(entries[at : at + step]))
@@ -111,7 +125,7 @@ class ForgedRing:
 
     @contextmanager
     def scribbled(self, library, changes):
-        """Meanwhile, the byte at each offset in `changes` goes to and from that value."""
+        """Keeps switching the byte at each offset in `changes` to and from its value there."""
         stop, start = ctypes.c_int(), ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
         places = (ctypes.c_size_t * len(changes))(*changes)
         others = ctypes.create_string_buffer(bytes(changes.values()))
@@ -127,6 +141,10 @@ class ForgedRing:
 
 
 def entry(kind, text=b"", details=b"", flags=0, **fields):
-    flags |= XP.HAS_GPU if kind == XP.ENTRY_GPU else XP.HAS_DETAILS if details else 0
+    """Returns the bytes of one entry of the ring."""
+    if kind == XP.ENTRY_GPU:
+        flags |= XP.HAS_GPU
+    elif details:
+        flags |= XP.HAS_DETAILS
     head = xp.entry(type=kind, flags=flags, text_bytes=len(text), **fields)
     return bytes(head) + bytes(details) + text + bytes(-len(text) % 8)

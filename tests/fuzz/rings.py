@@ -2,13 +2,14 @@
 
 import ctypes
 from contextlib import nullcontext
+from pathlib import Path
 
 from fuzz.forged_ring import Checker, ForgedRing, entry
 from fuzz.mutations import EDGES, damaged_in_place, few, refusable, require_json, spliced
 from fuzz.sanitized import build_drain
 from fuzz.texts import SYMBOL_PIECES, SYMBOLS
 
-from xprobe.agent import ring as ring_module
+from xprobe import native
 from xprobe.agent.layout import XP, xp
 from xprobe.analysis.measure.aggregates import measure_summaries
 from xprobe.capture.source import Source
@@ -24,8 +25,11 @@ LONGEST = b"\x01" * XP.LONGEST_TEXT
 
 
 def ring(folder):
-    library = build_drain(folder)
-    ring_module.native_path = lambda name: library
+    """Returns a function that forges one random ring and reads it."""
+    library, installed_path = build_drain(folder), native.native_path
+    native.native_path = lambda name: library if name == library.name else installed_path(name)
+    with ForgedRing("nvtx:mark"):
+        assert str(library.resolve()) in Path("/proc/self/maps").read_text()
 
     def attempt(random):
         offset_ns = random.choice((0, 0, 10**9, 2**62 - 1, -(10**9)))
@@ -57,7 +61,7 @@ def _name(random):
 
 
 def _filled(random, structure, **fields):
-    """Each number is small, or at an edge."""
+    """Returns a struct in which each number is small, or at an edge of its range."""
     for name, kind in structure._fields_:
         if not issubclass(kind, ctypes.Array | ctypes.Structure):
             is_odd = random.random() < 0.1
@@ -103,7 +107,7 @@ def _entry(random, names):
 
 
 def _conclude(stream):
-    """What a session makes of a stream at its end."""
+    """Does with a stream what a session does at its end."""
     totals = stream.totals()
     for source in (notices, cuda_notices, python_notices):
         for notice in [*source.from_totals(totals), *stream.warnings]:

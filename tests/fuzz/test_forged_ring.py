@@ -5,6 +5,8 @@ import itertools
 import pytest
 from fuzz.forged_ring import Checker, ForgedRing, entry
 
+from xprobe.agent import ring as ring_module
+from xprobe.agent.event_templates import template_for
 from xprobe.agent.layout import XP, xp
 
 LONGEST = b"n" * XP.LONGEST_TEXT
@@ -43,7 +45,7 @@ def test_declarations_of_long_names_come_a_few_at_a_time():
 
 def test_warnings_do_not_pile_up():
     with ForgedRing("nvtx:range") as ring:
-        ring.add_many([entry(XP.ENTRY_PARTIAL_TABLE, id=each) for each in range(1237)])
+        ring.add_many([entry(XP.ENTRY_PARTIAL_TABLE, id=slots) for slots in range(1237)])
         ring.drain(Checker())
         assert len(ring.stream.warnings) == 256
 
@@ -56,14 +58,14 @@ def test_ends_that_wait_for_a_start_have_a_limit():
 
 
 def mix(value):
-    """`xp_mix` of hash.h."""
+    """Computes `xp_mix` of hash.h."""
     product = value * 0x9E3779B97F4A7C15
     return (product ^ product >> 64) % 2**64
 
 
 @pytest.mark.parametrize("pushes", [False, True])
 def test_an_end_is_not_sought_among_all_the_open_ranges(pushes):
-    rival = next(each for each in itertools.count(1) if mix(each) % 2**16 == 0)
+    rival = next(number for number in itertools.count(1) if mix(number) % 2**16 == 0)
     begins = [entry(XP.ENTRY_START)] * 3 * MANY
     end = entry(XP.ENTRY_END, id=rival)
     if pushes:
@@ -79,4 +81,17 @@ def test_any_nonzero_flag_means_that_a_gpu_time_is_aligned(monkeypatch):
     with ForgedRing("cuda:kernel_start") as ring:
         details = xp.gpu(kind=XP.GPU_KERNEL, is_aligned=255)
         ring.add_chunk(entry(XP.ENTRY_GPU, b"k", details, ts_ns=2237))
-        assert [each.ts_ns for each in ring.drain(Checker()).events] == [1237]
+        assert [event.ts_ns for event in ring.drain(Checker()).events] == [1237]
+
+
+def test_a_forged_code_or_payload_type_makes_no_template_of_its_own(monkeypatch):
+    keys = []
+    monkeypatch.setattr(
+        ring_module, "template_for", lambda key: keys.append(key) or template_for(key)
+    )
+    with ForgedRing("nvtx:mark", "cuda:page_fault") as ring:
+        codes = range(100, 337)
+        ring.add_many([entry(XP.ENTRY_MARK, details=xp.details(7, code)) for code in codes])
+        faults = [xp.gpu(kind=XP.GPU_FAULT, code=code) for code in codes]
+        ring.add_many([entry(XP.ENTRY_GPU, b"fault", details) for details in faults])
+        assert (len(ring.drain(Checker()).events), len(keys)) == (3 * 237, 3)

@@ -1,17 +1,12 @@
 """Every collector counts in one interval."""
 
-import io
-import json
 from collections import defaultdict
 
 import pytest
+from processes.pipelines import COUNTED, SmallPipeline, native_batch
 
 from xprobe.events import Event
-from xprobe.recording.options import Options
-from xprobe.recording.pipeline.cutoff import Cutoff
-from xprobe.recording.pipeline.interval import Interval, IntervalGate
-from xprobe.recording.pipeline.sink import CollectorSink, Totals
-from xprobe.selectors import Query, parse_selector
+from xprobe.recording.pipeline.interval import EarlySpanFilter, Interval, IntervalFilter
 
 from captures import FOOTER, HEADER, event, jsonl, measure_bytes
 from support import by_name, events, records, selecting, wait_until, xprobe
@@ -20,7 +15,7 @@ CYCLE = [("step", "begin"), ("inside", "begin"), ("inside", "end"), ("step", "en
 
 
 def assert_in_lockstep(capture):
-    """Wherever the edges cut the cycle of each thread, nothing between them is missing."""
+    """Checks that nothing is missing between the edges, wherever they cut each thread's cycle."""
     on_thread = defaultdict(list)
     for each in sorted(events(capture), key=lambda each: each["ts_ns"]):
         on_thread[each["tid"]].append(CYCLE.index((each["name"], each["phase"])))
@@ -57,64 +52,77 @@ def mark(kind, ts_ns, **more):
     return Event(kind=kind, phase="instant", ts_ns=ts_ns, pid=1, tid=1, name="x", **more)
 
 
-def sinks_for(written, totals, options):
-    return [
-        CollectorSink(each.kind, [each], written, totals, options, None)
-        for each in options.query.selectors
-    ]
+def emit(inlet, is_native, *events):
+    if is_native:
+        inlet.emit_batch(native_batch(events, COUNTED))
+    else:
+        for made in events:
+            inlet.emit(made)
+        inlet.flush()
 
 
-def test_the_end_of_a_span_that_began_too_early_is_no_sample():
-    totals, options = Totals(), Options(query=Query((parse_selector("span:x"),)), samples=9)
-    (sink,) = sinks_for(io.BytesIO(), totals, options)
-    gate = IntervalGate(Interval(10), sink, counts_spans=True)
+def times(pipeline):
+    return sorted(record["ts_ns"] for record in pipeline.records())
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_the_end_of_a_span_that_began_too_early_is_no_sample(is_native):
+    filters = EarlySpanFilter(Interval(10)), IntervalFilter(Interval(10))
+    pipeline = SmallPipeline(["span:x"], *filters, samples=9)
+    (inlet,) = pipeline.inlets
 
     def end_of(phase, ts_ns, span_id):
         return mark("span", ts_ns, span_id=span_id).model_copy(update={"phase": phase})
 
-    emit_natively(gate, [end_of("begin", 5, 1), end_of("begin", 11, 2), end_of("end", 12, 2)], 1)
-    emit_natively(gate, [end_of("end", 13, 1)], 1)
-    assert (totals.events, totals.samples) == (3, 1)
-
-
-def emit_natively(sink, marks, samples):
-    sink.emit_lines(b"".join(each.line() for each in marks), len(marks), samples, False)
-
-
-def times(written):
-    return sorted(json.loads(line)["ts_ns"] for line in written.getvalue().splitlines())
-
-
-QUERY = Query(tuple(map(parse_selector, ["mark:*", "acme.tick:*"])))
+    emit(inlet, is_native, end_of("begin", 5, 1), end_of("begin", 11, 2), end_of("end", 12, 2))
+    emit(inlet, is_native, end_of("end", 13, 1))
+    assert (pipeline.totals.events, pipeline.totals.samples) == (3, 1)
 
 
 def test_lines_and_events_keep_to_the_interval_unless_they_have_their_own_clock():
-    written, totals = io.BytesIO(), Totals()
-    native, plug_in = (
-        IntervalGate(Interval(10, 20), each)
-        for each in sinks_for(written, totals, Options(query=QUERY))
-    )
+    pipeline = SmallPipeline(["mark:*", "acme.tick:*"], IntervalFilter(Interval(10, 20)))
+    native, plug_in = pipeline.inlets
     marks = [*(mark("mark", ns) for ns in (9, 10, 20, 21)), mark("mark", 99, clock="other")]
-    emit_natively(native, marks, len(marks))
-    for each in marks:
-        plug_in.emit(each)
-    assert times(written) == [10, 10, 20, 20, 99, 99]
-    assert (totals.events, totals.samples) == (6, 6)
+    emit(native, True, *marks)
+    emit(plug_in, False, *marks)
+    assert times(pipeline) == [10, 10, 20, 20, 99, 99]
+    assert (pipeline.totals.events, pipeline.totals.samples) == (6, 6)
+
+
+@pytest.mark.parametrize("limit", ["samples", "max_events"])
+def test_events_that_a_filter_drops_take_up_no_room(limit):
+    pipeline = SmallPipeline(["acme.tick:*"], IntervalFilter(Interval(100)), **{limit: 37})
+    emit(*pipeline.inlets, False, *(mark("acme.tick", ns) for ns in range(200)))
+    assert times(pipeline) == [*range(100, 137)]
+
+
+def test_a_plug_in_whose_events_all_miss_the_interval_never_fired():
+    pipeline = SmallPipeline(["acme.tick:*"], IntervalFilter(Interval(100)))
+    (inlet,) = pipeline.inlets
+    emit(inlet, False, mark("acme.tick", 1))
+    assert [notice.selector for notice in inlet.never_fired()] == ["acme.tick:*"]
+    emit(inlet, False, mark("acme.tick", 100))
+    assert inlet.never_fired() == []
 
 
 @pytest.mark.parametrize("limit", ["samples", "max_events"])
 def test_a_limit_keeps_the_earliest_events_whichever_collector_is_read_first(limit):
-    written, totals = io.BytesIO(), Totals()
-    options = Options(query=QUERY, **{limit: 37})
-    cutoff = Cutoff(options, totals)
-    native, plug_in = map(cutoff.before, sinks_for(written, totals, options))
-    emit_natively(native, [mark("mark", ns) for ns in range(2, 200, 2)], 99)
-    cutoff.release(0)
-    for ns in range(1, 200, 2):
-        plug_in.emit(mark("acme.tick", ns))
-    cutoff.finish()
-    assert times(written) == [*range(1, 38)]
-    assert (totals.events, totals.samples) == (37, 37)
+    pipeline = SmallPipeline(["mark:*", "acme.tick:*"], has_cutoff=True, **{limit: 37})
+    native, plug_in = pipeline.inlets
+    emit(native, True, *(mark("mark", ns) for ns in range(2, 200, 2)))
+    pipeline.release(0)
+    emit(plug_in, False, *(mark("acme.tick", ns) for ns in range(1, 200, 2)))
+    pipeline.release(0, is_last=True)
+    assert times(pipeline) == [*range(1, 38)]
+    assert (pipeline.totals.events, pipeline.totals.samples) == (37, 37)
+
+
+@pytest.mark.privileged
+def test_samples_ends_a_recording_that_keeps_only_totals(build, start, background):
+    target = start(build("lockstep.c"))
+    options = ["-e", "uprobe:lockstep:step", "--aggregate", "--samples", "37", "--json"]
+    tracer = background("measure", "--pid", target.pid, *options)
+    assert by_name(tracer.wait().result())["step"]["count"] >= 37
 
 
 @pytest.mark.parametrize("policy", [None, "first-after", "next"])

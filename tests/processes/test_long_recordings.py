@@ -1,14 +1,15 @@
 """What only shows with time: state that piles up, pids that come again, an xprobe that stops."""
 
-import json
 import os
 import signal
 import sys
 import weakref
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from processes.pipelines import CONTEXT, COUNTED, SmallPipeline, native_batch
 
 from xprobe.collectors import Collector, Request, Session, Sink
 from xprobe.collectors.clock import host_monotonic_ns
@@ -16,13 +17,11 @@ from xprobe.collectors.pyspy.relay import MOST_WAITING, Taken
 from xprobe.collectors.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
 from xprobe.events import Bucket, Event, Frame, Notice, Summary
-from xprobe.recording.options import Options
 from xprobe.recording.pipeline import backlog, spikes
-from xprobe.recording.pipeline.gate import Gate
-from xprobe.recording.pipeline.window_gate import WindowGate
+from xprobe.recording.pipeline.window_filter import WindowFilter
 from xprobe.recording.pipeline.windows import Schedule, parse_windows
 from xprobe.recording.processes import each_process
-from xprobe.selectors import Query, parse_selector
+from xprobe.selectors import parse_selector
 from xprobe.target.linux import read_status, trim_heap
 from xprobe.target.process.process import Process
 
@@ -81,8 +80,7 @@ class Numbered(Session):
 
 class Kept(Sink):
     def __init__(self):
-        self.stacks, self.named, self.lines = set(), [], b""
-        self.dropped = 0
+        self.named, self.dropped = [], 0
 
     def lost(self, count):
         self.dropped += count
@@ -90,14 +88,14 @@ class Kept(Sink):
     def room(self):
         return 100, 100
 
-    def emit_lines(self, lines, events, samples, new_shape):
-        self.lines += lines
-
-    def describe(self, record):
-        self.stacks.add(record.id)
-
     def emit(self, event):
         self.named.append(event.attrs["stack"])
+
+
+def stack_ids(pipeline):
+    """Returns the ids of the stacks that were written, and the id that each sample names."""
+    written = [record["id"] for record in pipeline.records("stack")]
+    return written, [record["attrs"]["stack"] for record in pipeline.records("sample")]
 
 
 def test_children_that_ended_leave_their_totals_and_not_their_sessions(monkeypatch):
@@ -135,15 +133,19 @@ def test_a_child_that_vanishes_as_it_is_armed_does_not_end_the_recording(monkeyp
 
 
 def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
-    kept, request = Kept(), Request(process=Process(os.getpid()), selectors=[])
-    gate = WindowGate(Schedule(parse_windows(["1s:1s:1"]), 0), kept)
-    writer = SampleWriter("cpu", request)
+    windows = Schedule(parse_windows(["1s:1s:1"]), 0).windows
+    pipeline = SmallPipeline(["cpu:sample"], WindowFilter(windows))
+    (inlet,) = pipeline.inlets
+    writer = SampleWriter("cpu", Request(process=Process(os.getpid()), selectors=[]))
     for number in range(2 * STACKS_KEPT):
-        writer.write(gate, 0, 1, 1, Stack((Frame(name=str(number)),)))
-    assert len(gate._unwritten) == STACKS_KEPT
+        writer.write(inlet, 0, 1, 1, Stack((Frame(name=str(number)),)))
+    inlet.flush()
+    assert len(pipeline.capture._unwritten_stacks) == STACKS_KEPT
     for number in (2 * STACKS_KEPT - 1, 0, 0):
-        writer.write(gate, 10**9, 1, 1, Stack((Frame(name=str(number)),)))
-    assert (len(kept.named), len(kept.stacks), set(kept.named)) == (3, 2, kept.stacks)
+        writer.write(inlet, 10**9, 1, 1, Stack((Frame(name=str(number)),)))
+    inlet.flush()
+    written, named = stack_ids(pipeline)
+    assert (len(named), len(written), set(named)) == (3, 2, set(written))
 
 
 def test_python_samples_that_cannot_be_written_in_time_are_dropped_and_counted():
@@ -159,20 +161,20 @@ def test_python_samples_that_cannot_be_written_in_time_are_dropped_and_counted()
 
 def test_a_spike_waits_for_context_that_is_still_in_a_ring(monkeypatch):
     monkeypatch.setattr(spikes, "_RELEASE_EVERY_S", 0)
-    watch, kept = spikes.Spikes(Options(query=Query((parse_selector("span:slow"),)))), Kept()
-    began_ns = host_monotonic_ns() - 10**9
+    pipeline = SmallPipeline(["span:slow"], spikes.Spikes(min_duration_ns=1))
+    (inlet,), began_ns = pipeline.inlets, host_monotonic_ns() - 10**9
 
-    def span(kind, name):
+    def span(kind, name, flags):
         fields = {"kind": kind, "pid": 1, "tid": 1, "name": name, "span_id": 1}
         ends = {"begin": began_ns, "end": began_ns + 1237}
-        return b"".join(Event(phase=p, ts_ns=ns, **fields).line() for p, ns in ends.items())
+        return native_batch([Event(phase=p, ts_ns=ns, **fields) for p, ns in ends.items()], flags)
 
-    gate = watch.before(kept)
-    gate.emit_lines(span("span", "slow"), 2, 1, False)
-    watch.release(drained_ns=began_ns)
-    gate.emit_lines(span("sched", "off_cpu"), 2, 0, False)
-    watch.release(drained_ns=host_monotonic_ns())
-    assert kept.lines == span("span", "slow") + span("sched", "off_cpu")
+    spike, context = span("span", "slow", COUNTED), span("sched", "off_cpu", CONTEXT)
+    inlet.emit_batch(spike)
+    pipeline.release(drained_ns=began_ns)
+    inlet.emit_batch(context)
+    pipeline.release(drained_ns=host_monotonic_ns())
+    assert pipeline.written.getvalue() == spike.lines + context.lines
 
 
 @privileged
@@ -224,34 +226,51 @@ def test_an_exec_that_loses_the_agent_is_told_even_if_the_process_then_ends(
 
 def test_context_is_bounded_and_a_quiet_collectors_outlasts_a_busy_ones(monkeypatch):
     monkeypatch.setattr(backlog, "MOST_BYTES", 1 << 20)
-    held, quiet, busy = backlog.Backlog(), Gate(Kept()), Gate(Kept())
-    held.add(quiet, b"rare\n", None)
+    held = backlog.Backlog()
+
+    def add(collector, ts_ns, name):
+        event = Event(kind="sched", phase="instant", ts_ns=ts_ns, pid=1, tid=1, name=name)
+        held.add(replace(native_batch([event]), collector=collector))
+
+    add("quiet", 7, "rare")
     for number in range(1237):
-        held.add(busy, b"%d\n" % number * number, None)
-    texts = {quiet: b"", busy: b""}
+        add("busy", number, "name" * number)
+    times, sizes = {"quiet": [], "busy": []}, {"quiet": 0, "busy": 0}
     for block in held.since(0):
-        texts[block.gate] += block.lines[: block.lines.tell()]
-    numbers = [*map(int, texts[busy].split())]
-    assert (texts[quiet], numbers[-1], numbers) == (b"rare\n", 1236, sorted(numbers))
-    assert 3 << 18 <= len(texts[busy]) <= 1 << 20
+        batch = block.batch()
+        times[batch.collector] += batch.column("ts_ns")
+        sizes[batch.collector] += len(batch.lines) + len(batch.index)
+    assert (times["quiet"], times["busy"]) == ([7], [*range(times["busy"][0], 1237)])
+    assert 3 << 18 <= sizes["busy"] <= 1 << 20
     assert held.forgotten_until_ns
 
 
 def test_context_that_two_spikes_share_is_written_once_with_its_stack(monkeypatch):
     monkeypatch.setattr(spikes, "_RELEASE_EVERY_S", 0)
-    watch, kept = spikes.Spikes(Options(query=Query((parse_selector("span:slow"),)))), Kept()
-    gate, at_ns = watch.before(kept), host_monotonic_ns() - 10**9
+    pipeline = SmallPipeline(["span:slow"], spikes.Spikes(min_duration_ns=1))
+    (inlet,), at_ns = pipeline.inlets, host_monotonic_ns() - 10**9
     writer = SampleWriter("cpu", Request(process=Process(os.getpid()), selectors=[]))
-    writer.write(gate, at_ns, 1, 1, Stack((Frame(name="inside"),)))
+    writer.write(inlet, at_ns, 1, 1, Stack((Frame(name="inside"),)))
     for number in range(STACKS_KEPT):
-        writer.write(gate, 0, 1, 1, Stack((Frame(name=str(number)),)))
+        writer.write(inlet, 0, 1, 1, Stack((Frame(name=str(number)),)))
     for span_id in (1, 2):
         fields = {"kind": "span", "pid": 1, "tid": 1, "name": "slow", "span_id": span_id}
         for phase, ts_ns in (("begin", at_ns - span_id), ("end", at_ns + span_id)):
-            gate.emit_lines(Event(phase=phase, ts_ns=ts_ns, **fields).line(), 1, 0, False)
-        watch.release(drained_ns=host_monotonic_ns())
-    (sample,) = [json.loads(each) for each in kept.lines.splitlines() if b"sample" in each]
-    assert kept.stacks == {sample["attrs"]["stack"]}
+            inlet.emit_batch(native_batch([Event(phase=phase, ts_ns=ts_ns, **fields)]))
+        pipeline.release(drained_ns=host_monotonic_ns())
+    written, named = stack_ids(pipeline)
+    assert (len(named), written) == (1, named)
+
+
+def test_a_span_of_context_is_written_whole_when_its_ends_lie_in_two_blocks(monkeypatch):
+    monkeypatch.setattr(backlog, "_BLOCK_BYTES", 1)
+    pipeline = SmallPipeline(["span:slow"], spikes.Spikes(min_duration_ns=1))
+    for kind, tid, flags in ("gc", 2, CONTEXT), ("sched", 2, CONTEXT), ("span", 1, COUNTED):
+        for phase, ts_ns in ("begin", 10), ("end", 20):
+            event = Event(kind=kind, phase=phase, ts_ns=ts_ns, pid=1, tid=tid, name="n", span_id=1)
+            pipeline.inlets[0].emit_batch(native_batch([event], flags))
+    pipeline.release(0, is_last=True)
+    assert [record["kind"] for record in pipeline.records()] == ["span", "span", "gc", "gc"]
 
 
 def test_trimming_returns_the_free_pages_between_blocks_in_use():

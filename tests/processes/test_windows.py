@@ -1,10 +1,13 @@
-"""`--window`."""
+"""Checks that `--window` keeps only the events inside its windows."""
 
 import time
 
 import pytest
+from processes.pipelines import SmallPipeline
 
 from xprobe.errors import XprobeError
+from xprobe.events import Event
+from xprobe.recording.pipeline.window_filter import WindowFilter
 from xprobe.recording.pipeline.windows import Schedule, parse_windows
 
 from support import TARGETS, events, records, selecting, wait_until, warning, xprobe
@@ -13,7 +16,7 @@ S = 10**9
 
 
 def window_at(capture, ts_ns):
-    """Which window, counted from 0, by the header alone."""
+    """Returns the number, from 0, of the window that the header puts around a time, or None."""
     (window,) = records(capture)[0]["windows"]
     number, into_ns = divmod(ts_ns - window["start_ns"], window["period_ns"])
     is_inside = 0 <= number < (window["repeat"] or 2**63) and into_ns < window["duration_ns"]
@@ -33,6 +36,28 @@ def test_a_bad_window_is_bad_usage(texts):
     with pytest.raises(XprobeError) as raised:
         parse_windows(texts)
     assert (raised.value.exit_status, bool(raised.value.hints)) == (2, True)
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_plug_ins_ends_share_an_id_only_inside_one_window(has_ids):
+    cycles = parse_windows(["1s:1s:0"])
+    window_filter = WindowFilter(Schedule(cycles, 0).windows)
+    pipeline = SmallPipeline(["acme.x:*"], window_filter, windows=cycles)
+    fields = {"kind": "acme.x", "pid": 1, "tid": 1, "name": ',"span_id":1'}
+    ends = [
+        ("begin", 1.1, 1),
+        ("begin", 1.2, 2),
+        ("end", 1.3, 2),
+        ("instant", 2.5, 3),
+        ("end", 3.5, 1),
+    ]
+    for phase, ts_s, span_id in ends:
+        own_id = span_id if has_ids else None
+        pipeline.inlets[0].emit(Event(phase=phase, ts_ns=int(ts_s * S), span_id=own_id, **fields))
+    pipeline.release(0)
+    outer_begin, inner_begin, inner_end, outer_end = (r["span_id"] for r in pipeline.records())
+    assert (inner_begin, len({outer_begin, inner_begin, outer_end})) == (inner_end, 3)
+    assert {record["name"] for record in pipeline.records()} == {fields["name"]}
 
 
 @pytest.mark.privileged

@@ -1,39 +1,37 @@
-"""The ctypes face of native/drain/agent_drain.h: one process's ring, as lines of JSON."""
+"""Makes the ring that one process's agent writes to, and reads it through native/drain."""
 
 import ctypes
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from xprobe.agent.event_templates import template_for
 from xprobe.agent.layout import XP, xp
+from xprobe.agent.line_writer import LineWriter, Output
 from xprobe.native import load_drain
 from xprobe.target.linux import memfd_create
 from xprobe.text import decode
 
 _POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
-_ENDLESS_NS = 2**63
-# Enough for the largest ring that is not asked for by size.
+_ENDLESS = 2**63
+# So many batches empty the largest ring that is not asked for by size.
 _MOST_SKIPPED_BATCHES = 256
-_JUDGE = ctypes.CFUNCTYPE(_U32, _U32, _POINTER, _U32, _POINTER, _U32)
-_MEET_THREAD = ctypes.CFUNCTYPE(_U32, _U32)
-_DESCRIBE = ctypes.CFUNCTYPE(_U32, _U32, _U32, _U32, _POINTER, ctypes.POINTER(_U32))
-_HEAR = ctypes.CFUNCTYPE(None, _U32, _U64, _U32, _POINTER, _U32, _POINTER, _U32)
+_EXPECTED_TEMPLATES = 256
+# These are the types of the callbacks in native/drain/agent_options.h.
+_MATCH_NAME = ctypes.CFUNCTYPE(_U32, _U32, _POINTER, _U32, _POINTER, _U32)
+_MATCH_GPU = ctypes.CFUNCTYPE(_U32, _U32, _U32, _U32, _POINTER, ctypes.POINTER(_U32))
+_ON_NEW_THREAD = ctypes.CFUNCTYPE(_U32, _U32)
+_ON_METADATA = ctypes.CFUNCTYPE(None, _U32, _U64, _U32, _POINTER, _U32, _POINTER, _U32)
+# All rings share it, since a recording may have thousands and reads one at a time.
+_OUTPUT = Output()
 
 
 @cache
 def _library() -> ctypes.CDLL:
     loaded = load_drain()
     loaded.xp_agent_create.restype = _POINTER
-    loaded.xp_agent_create.argtypes = [
-        ctypes.c_int,
-        _POINTER,
-        _JUDGE,
-        _MEET_THREAD,
-        _HEAR,
-        _DESCRIBE,
-    ]
+    loaded.xp_agent_create.argtypes = [ctypes.c_int, _POINTER, _POINTER, _POINTER]
     loaded.xp_agent_cuda_status.argtypes = [_POINTER, _POINTER]
     loaded.xp_agent_python_status.argtypes = [_POINTER, _POINTER]
     loaded.xp_agent_configure_python.argtypes = [_POINTER, _POINTER]
@@ -43,164 +41,190 @@ def _library() -> ctypes.CDLL:
     loaded.xp_agent_total.argtypes = [_POINTER, _U32, _POINTER]
     loaded.xp_agent_name.argtypes = [_POINTER, _U32, _POINTER]
     loaded.xp_agent_destroy.argtypes = [_POINTER]
-    loaded.xp_agent_read.argtypes = [_POINTER, _POINTER, _U64, _POINTER]
+    loaded.xp_agent_read.argtypes = [_POINTER, _U64, ctypes.c_int, _POINTER]
     loaded.xp_clock_cost_ns.restype = _U64
     return loaded
 
 
-@cache
-def _lines() -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(XP.AGENT_SMALLEST_BUFFER)
-
-
 def clock_cost_ns() -> int:
+    """Returns how long one reading of the clock takes."""
     return int(_library().xp_clock_cost_ns())
 
 
 class Decider(Protocol):
-    """Asked once for each name, thread and declaration. A domain of "" is the default one."""
+    """Answers the native drain, once for each name, thread and entry of metadata.
 
-    def judge(self, entry_type: int, domain: str, name: str) -> int: ...
+    A domain of "" is the default one.
+    """
+
+    def judge(self, entry_type: int, domain: str, name: str) -> int:
+        """Returns the `xp_selection` for the NVTX or Python events with a name."""
 
     def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
-        """The verdict on a GPU activity, and its name as it is to be shown."""
+        """Returns the `xp_selection` for a GPU activity, and its name as it is to be shown."""
 
-    def meet_thread(self, own_tid: int) -> int: ...
+    def meet_thread(self, own_tid: int) -> int:
+        """Returns the tid to write for a thread, given the one it has in its own PID namespace."""
 
     def hear(
         self, kind: int, identifier: int, identifier_type: int, domain: str, name: str
-    ) -> None: ...
+    ) -> None:
+        """Takes an entry that is no event, such as a thread's name."""
 
 
-@dataclass(frozen=True)
-class Lines:
+class Lines(NamedTuple):
+    """Holds a batch as the arguments of `Sink.emit_lines`, of which the last is the index."""
+
     text: bytes
     events: int
     samples: int
-    starts_with_new_shape: bool
+    starts_with_new_shape: bytes
 
 
-def _keeping(failures: list[Exception], callback: Callable[..., Any]) -> Callable[..., Any]:
-    """ctypes would print an exception, and go on with an arbitrary answer."""
+def _text(address: int, size: int) -> str:
+    return decode(ctypes.string_at(address, size))
 
-    def call(*arguments: Any) -> Any:
-        try:
-            return 0 if failures else callback(*arguments)
-        except Exception as error:
-            failures.append(error)
-            return 0
 
-    return call
+def _callbacks(decider: Decider, guarded: Callable[..., Any]) -> dict[str, Any]:
+    """Returns C functions that call a decider, by their names in `struct xp_agent_callbacks`."""
+
+    def match_name(entry_type: int, domain: int, domain_size: int, name: int, size: int) -> int:
+        selection = decider.judge(entry_type, _text(domain, domain_size), _text(name, size))
+        # Collections that count towards nothing were selected only to explain other spans.
+        if entry_type == XP.ENTRY_GC and selection and not selection & XP.COUNT_END:
+            selection |= XP.TAKE_AS_CONTEXT
+        return selection
+
+    def match_gpu(kind: int, device: int, stream: int, address: int, size: Any) -> int:
+        selection, name = decider.describe(kind, _text(address, size[0]), device, stream)
+        # A name that demangles to more than there is room for stays as it is.
+        if len(shown := name.encode()) <= XP.LONGEST_TEXT:
+            ctypes.memmove(address, shown, len(shown))
+            size[0] = len(shown)
+        return selection
+
+    def on_metadata(
+        kind: int,
+        identifier: int,
+        id_type: int,
+        domain: int,
+        domain_size: int,
+        name: int,
+        size: int,
+    ) -> None:
+        decider.hear(kind, identifier, id_type, _text(domain, domain_size), _text(name, size))
+
+    return {
+        "match_name": _MATCH_NAME(guarded(match_name)),
+        "match_gpu": _MATCH_GPU(guarded(match_gpu)),
+        "on_new_thread": _ON_NEW_THREAD(guarded(decider.meet_thread)),
+        "on_metadata": _ON_METADATA(guarded(on_metadata)),
+    }
 
 
 class Ring:
+    """Owns the shared memory between one agent and xprobe."""
+
     def __init__(self, decider: Decider, suffix: str, config: bytes, **options: int) -> None:
         """Makes a ring, or raises OSError.
 
         `suffix` is its lifeline's, and `options` are those of `struct xp_agent_options`.
         """
-
-        def text(address: int, size: int) -> str:
-            return decode(ctypes.string_at(address, size))
-
-        def describe(kind: int, device: int, stream: int, address: int, size: Any) -> int:
-            verdict, name = decider.describe(kind, text(address, size[0]), device, stream)
-            # A name that demangles to more than there is room for stays as it is.
-            if len(shown := name.encode()) <= XP.LONGEST_TEXT:
-                ctypes.memmove(address, shown, len(shown))
-                size[0] = len(shown)
-            return verdict
-
-        def judge(kind: int, *at: int) -> int:
-            return decider.judge(kind, text(*at[:2]), text(*at[2:]))
-
-        def hear(kind: int, identifier: int, identifier_type: int, *at: int) -> None:
-            decider.hear(kind, identifier, identifier_type, text(*at[:2]), text(*at[2:]))
-
-        self._failures: list[Exception] = []
-        self._callbacks = (
-            _JUDGE(_keeping(self._failures, judge)),
-            _MEET_THREAD(_keeping(self._failures, decider.meet_thread)),
-            _HEAR(_keeping(self._failures, hear)),
-            _DESCRIBE(_keeping(self._failures, describe)),
-        )
         self.chunks = options["chunks"]
-        # The totals of `struct xp_agent_batch`, as of the last read.
-        self.totals: Any = xp.agent_batch()
+        # This is a `struct xp_agent_totals`, as of the last read.
+        self.totals: Any = xp.agent_totals()
         self.has_more = False
+        self._first_ns = 0
         self.fd = memfd_create(f"{XP.RING_PREFIX}:{suffix}")
         self.inode = os.fstat(self.fd).st_ino
-        packed = ctypes.byref(xp.agent_options(config_bytes=len(config), **options))
-        self._drain = _library().xp_agent_create(self.fd, packed, *self._callbacks)
+        self._writer = LineWriter(_OUTPUT, template_for, _EXPECTED_TEMPLATES)
+        # Native code holds only the addresses of these, so they must be kept alive here.
+        self._callbacks = _callbacks(decider, self._writer.guarded)
+        addresses = {name: ctypes.cast(call, _POINTER) for name, call in self._callbacks.items()}
+        self._drain = _library().xp_agent_create(
+            self.fd,
+            ctypes.byref(xp.agent_options(config_bytes=len(config), **options)),
+            ctypes.byref(xp.agent_callbacks(**addresses)),
+            self._writer.address,
+        )
         if not self._drain:
             error = ctypes.get_errno()
             self.close_fd()
+            self._writer.close()
             raise OSError(error, os.strerror(error))
         _library().xp_agent_configure_python(self._drain, config)
 
     def read(self, room: tuple[int, int], is_last: bool) -> Iterator[Lines]:
-        """What the decider raises is raised once. Nothing is read from then on."""
-        if self._failures:
-            return
-        batch, buffer = self.totals, _lines()
-        batch.max_events, batch.max_samples, batch.is_last = *room, is_last
-        more = _library().xp_agent_read(self._drain, buffer, len(buffer), ctypes.byref(batch))
-        self.has_more = bool(more) and not self._failures
-        if self._failures:
-            raise self._failures[0]
-        text = ctypes.string_at(buffer, batch.bytes)
-        novel = text[batch.new_shape_at :] if batch.has_new_shape else b""
-        if usual := batch.events - novel.count(b"\n"):
-            yield Lines(text[: len(text) - len(novel)], usual, 0 if novel else batch.samples, False)
-        if novel:
-            yield Lines(novel, batch.events - usual, batch.samples, True)
+        """Yields the result of `read_batch`, unless it is empty."""
+        lines, index = self.read_batch(room, is_last)
+        if lines:
+            yield Lines(lines, _OUTPUT.native.events, _OUTPUT.native.samples, index)
+
+    def read_batch(self, room: tuple[int, int], is_last: bool) -> tuple[bytes, bytes]:
+        """Returns the lines and the index of one batch, and updates `totals` and `has_more`.
+
+        An exception of the decider's is raised here once. Nothing is read from then on.
+        """
+        if self._writer.failure:
+            return b"", b""
+        self._writer.begin_batch(room)
+        totals = ctypes.byref(self.totals)
+        has_more = _library().xp_agent_read(self._drain, self._first_ns, is_last, totals)
+        self.has_more = bool(has_more) and not self._writer.failure
+        return self._writer.take_batch()
 
     def skip_until(self, now_ns: Callable[[], int]) -> None:
-        """Has `read` pass over the events so far, and brings `totals` up to date."""
-        list(self.read((0, 0), is_last=False))
+        """Makes later reads pass over the events so far, and brings `totals` up to date."""
+        self.read_batch((0, 0), is_last=False)
         # A ring that has filled up is emptied first, or it would drop the first events that count.
-        self.totals.first_ns = _ENDLESS_NS
-        for _ in range(_MOST_SKIPPED_BATCHES if self.totals.dropped else 0):
-            list(self.read((_ENDLESS_NS, _ENDLESS_NS), is_last=False))
-            if not self.has_more:
-                break
-        self.totals.first_ns = now_ns()
+        if self.totals.dropped:
+            self._first_ns = _ENDLESS
+            for _ in range(_MOST_SKIPPED_BATCHES):
+                self.read_batch((_ENDLESS, _ENDLESS), is_last=False)
+                if not self.has_more:
+                    break
+        self._first_ns = now_ns()
 
     def suspend_totals(self, is_suspended: bool) -> None:
+        """Stops the agent from adding spans to the totals of `--aggregate`, or lets it go on."""
         _library().xp_agent_suspend_totals(self._drain, is_suspended)
 
     def cuda_status(self) -> Any:
-        """A `struct xp_cuda_status`."""
+        """Returns a copy of the ring's `struct xp_cuda_status`."""
         status = xp.cuda_status()
         _library().xp_agent_cuda_status(self._drain, ctypes.byref(status))
         return status
 
     def python_status(self) -> Any:
-        """A `struct xp_python_status`."""
+        """Returns a copy of the ring's `struct xp_python_status`."""
         status = xp.python_status()
         _library().xp_agent_python_status(self._drain, ctypes.byref(status))
         return status
 
     def state(self) -> int:
-        """An `xp_ring_state`."""
+        """Returns the `xp_ring_state` that the agent set last."""
         return int(_library().xp_agent_state(self._drain))
 
     def note_sandbox(self, is_sandboxed: bool, host_ns: int) -> None:
-        """Tells the agent whether a system call on the program's threads was safe at that time."""
+        """Shows the agent whether a system call on the program's threads was safe at a time."""
         _library().xp_agent_note_sandbox(self._drain, is_sandboxed, host_ns)
 
     def span_totals(self) -> Iterator[Any]:
-        """Each `struct xp_total`."""
+        """Yields a copy of each `struct xp_total` that the agent keeps under `--aggregate`."""
         for index in range(XP.MOST_TOTALS):
-            if not _library().xp_agent_total(self._drain, index, ctypes.byref(total := xp.total())):
+            total = xp.total()
+            if not _library().xp_agent_total(self._drain, index, ctypes.byref(total)):
                 return
             yield total
 
     def name(self, identifier: int) -> str:
-        size = _library().xp_agent_name(self._drain, identifier, _lines())
-        return decode(ctypes.string_at(_lines(), size))
+        """Returns the name that the agent has interned under an id."""
+        buffer = ctypes.create_string_buffer(XP.LONGEST_TEXT)
+        size = _library().xp_agent_name(self._drain, identifier, buffer)
+        return _text(ctypes.addressof(buffer), size)
 
     def close_fd(self) -> None:
+        """Closes the descriptor, which is needed only until the agent has it."""
         if self.fd >= 0:
             os.close(self.fd)
         self.fd = -1
@@ -208,4 +232,5 @@ class Ring:
     def close(self) -> None:
         self.close_fd()
         _library().xp_agent_destroy(self._drain)
+        self._writer.close()
         self._drain = None

@@ -1,25 +1,42 @@
-"""Defines where a session puts its events. recording/pipeline/ implements it."""
+"""Defines where a session puts its events. recording/pipeline/inlet.py implements it."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
+from xprobe.collectors.batch import Batch
 from xprobe.events import Event, Model
 
 
 class LineSink(Protocol):
-    def room(self) -> tuple[int, int]:
-        """How many more events, and how many more samples, `emit_lines` may be given."""
+    """Takes the batches that a native drain writes."""
 
-    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
-        """Whole lines from native code. If `new_shape`, the first is unlike any before it."""
+    def room(self) -> tuple[int, int]:
+        """Returns how many more events it takes, and how many more that count to `--samples`."""
+
+    def emit_batch(self, batch: Batch) -> None:
+        """Takes events that native code has written."""
+        self.emit_lines(batch.lines, len(batch), batch.counted, False)
+
+    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: Any) -> None:
+        """Takes the same as text. `new_shape` holds the index, if there are lines."""
 
 
 class Sink(LineSink, Protocol):
     """Takes one collector's events, and stops taking them at the recording's limits."""
 
-    def emit(self, event: Event) -> None: ...
+    def emit(self, event: Event) -> None:
+        """Takes one event that was made in Python."""
 
     def lost(self, count: int) -> None:
         """Reports events that happened and will never be emitted."""
 
     def describe(self, record: Model) -> None:
         """Writes a record that is no event."""
+
+    def count_spans(self, count: int) -> None:
+        """Counts spans towards `--samples` that went into totals, and so have no events."""
+
+    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: Any) -> None:
+        if lines:
+            self.emit_batch(Batch(lines, new_shape))
+        else:
+            self.count_spans(samples)

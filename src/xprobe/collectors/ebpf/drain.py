@@ -1,89 +1,70 @@
-"""The ctypes face of native/drain, and the JSON templates that it fills."""
+"""Moves the records of the BPF ring to a sink, and defines the templates of their events."""
 
 import ctypes
-import json
 import os
 from collections.abc import Callable, Mapping
 from functools import cache
 
+from xprobe.agent.line_writer import Hole, LineWriter, Output, Template, event_head, hole_for
+from xprobe.collectors.batch import Batch
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.probes.points import Point, Value
 from xprobe.collectors.sink import LineSink
 from xprobe.native import load_drain
 
-_BATCH_BYTES = 1 << 20
 _PHASES = {XP.SHAPE_BEGIN: "begin", XP.SHAPE_INSTANT: "instant"}
+# A slow syscall's end says what its descriptor is, after its return value.
+_FILE_ATTRS = {"file": Value(28, XP.PATH_BYTES, XP.HOLE_CHARS), "peer": Value(8, 20, XP.HOLE_PEER)}
 
 
 @cache
 def library() -> ctypes.CDLL:
-    loaded = load_drain()
-    pointer, u32, u64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
+    """Returns the native drain, with the types of the functions for the BPF ring."""
+    loaded, pointer = load_drain(), ctypes.c_void_p
     loaded.xp_drain_create.restype = pointer
-    loaded.xp_drain_create.argtypes = [ctypes.c_int, u64, u32]
+    loaded.xp_drain_create.argtypes = [ctypes.c_int, ctypes.c_uint64]
     loaded.xp_drain_destroy.argtypes = [pointer]
-    loaded.xp_drain_define.argtypes = [pointer, u32, u32, pointer, u32, pointer, u32, ctypes.c_int]
-    loaded.xp_drain_read.argtypes = [pointer, pointer, u64, pointer]
+    loaded.xp_drain_read.argtypes = [pointer, pointer]
     return loaded
 
 
 def phase_of(shape: int) -> str:
+    """Returns the phase of the events that are made of records with an `xp_shape`."""
     return _PHASES.get(shape, "end")
 
 
-def _head(member: str) -> Value:
-    field = getattr(xp.record, member)
-    return Value(field.offset - ctypes.sizeof(xp.record), field.size, XP.HOLE_UNSIGNED)
-
-
-def _hits(member: str) -> Value:
-    field = getattr(xp.hits, member)
-    return Value(_head("hits").offset + field.offset, field.size, XP.HOLE_UNSIGNED)
+def _with_holes(value: object) -> object:
+    """Returns a JSON value with a hole for each `Value`, whose offset counts from the payload."""
+    if isinstance(value, Value):
+        return Hole(ctypes.sizeof(xp.record) + value.offset, value.size, value.type, value.null_if)
+    if isinstance(value, dict):
+        return {key: _with_holes(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_with_holes(element) for element in value]
+    return value
 
 
 def _event(point: Point, shape: int) -> dict[str, object]:
+    """Returns the event, with holes, that is made of a point's records of one `xp_shape`."""
     phase = phase_of(shape)
-    event: dict[str, object] = {"kind": point.probe.kind, "phase": phase}
-    event |= {member: _head(member) for member in ("ts_ns", "pid", "tid")}
-    event["name"] = point.probe.name
-    if phase != "instant":
-        event["span_id"] = _head("span_id")
+    event = event_head(point.probe.kind, phase, point.probe.name)
     if point.probe.id is not None:
         event["probe"] = point.probe.id
     if point.writes_hits:
-        event |= {"probe_hits": _hits("count"), "probe_ns": _hits("cost_ns")}
+        event["probe_hits"] = hole_for(xp.record, "hits.count")
+        event["probe_ns"] = hole_for(xp.record, "hits.cost_ns")
     attrs = point.end_attrs if phase == "end" else point.attrs
     if shape == XP.SHAPE_TAIL_CALL_END:
         attrs = attrs | {"tail_call": True}
     if shape == XP.SHAPE_FILE_END:
-        file, peer = Value(28, XP.PATH_BYTES, XP.HOLE_CHARS), Value(8, 20, XP.HOLE_PEER)
-        attrs = attrs | {"file": file, "peer": peer}
-    return event | ({"attrs": attrs} if attrs else {})
-
-
-def _render(item: object, text: bytearray, holes: list[ctypes.Structure]) -> None:
-    """Writes `item` as JSON, with a hole where each `Value` stands."""
-    if isinstance(item, Value):
-        offset = ctypes.sizeof(xp.record) + item.offset
-        holes.append(xp.hole(len(text), offset, item.size, item.type, item.null_if))
-    elif isinstance(item, dict):
-        text += b"{"
-        for index, (key, value) in enumerate(item.items()):
-            text += b"," * (index > 0) + json.dumps(key).encode() + b":"
-            _render(value, text, holes)
-        text += b"}"
-    elif isinstance(item, list):
-        text += b"["
-        for index, value in enumerate(item):
-            text += b"," * (index > 0)
-            _render(value, text, holes)
-        text += b"]"
-    else:
-        text += json.dumps(item).encode()
+        attrs = attrs | _FILE_ATTRS
+    if attrs:
+        event["attrs"] = _with_holes(attrs)
+    return event
 
 
 class Drain:
-    """`points` is by slot, and may grow. A template is made when its first record arrives."""
+    """Reads one BPF ring. A template is made when the first record that needs it arrives."""
 
     def __init__(
         self,
@@ -91,46 +72,40 @@ class Drain:
         ring_bytes: int,
         slots: int,
         points: Mapping[int, Point],
-        is_sample: Callable[[Point, int], bool],
+        is_counted: Callable[[Point, int], bool],
     ) -> None:
-        self._points = points
-        self._is_sample = is_sample
-        self._lines = ctypes.create_string_buffer(_BATCH_BYTES)
-        self._batch = xp.batch()
-        self._has_new_shape = False
-        self._drain = library().xp_drain_create(ring_fd, ring_bytes, slots)
+        """Maps the ring, or raises OSError.
+
+        `points` is by slot, and may grow. `is_counted` says whether a point's records of one
+        `xp_shape` count towards `--samples`.
+        """
+        self._points, self._is_counted = points, is_counted
+        self._output = Output()
+        self._writer = LineWriter(self._output, self._template_for, expected_keys=slots)
+        self._drain = library().xp_drain_create(ring_fd, ring_bytes)
         if not self._drain:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            error = ctypes.get_errno()
+            self._writer.close()
+            raise OSError(error, os.strerror(error))
 
     def move(self, sink: LineSink) -> bool:
-        """Moves one batch. True if more is waiting and the sink has room for it."""
-        batch = self._batch
-        batch.max_events, batch.max_samples = sink.room()
-        end = library().xp_drain_read(
-            self._drain, self._lines, len(self._lines), ctypes.byref(batch)
-        )
-        if batch.events:
-            lines = ctypes.string_at(self._lines, batch.bytes)
-            sink.emit_lines(lines, batch.events, batch.samples, self._has_new_shape)
-            self._has_new_shape = False
-        if end == XP.BATCH_NEEDS_TEMPLATE:
-            self._define(self._points[batch.slot], batch.shape)
-        return end != XP.BATCH_RING_EMPTY and all(sink.room())
+        """Moves one batch, and says whether more is waiting for which the sink has room."""
+        self._writer.begin_batch(sink.room())
+        has_more = library().xp_drain_read(self._drain, self._writer.address)
+        if batch := Batch(*self._writer.take_batch()):
+            sink.emit_batch(batch)
+        return bool(has_more) and all(sink.room())
 
     def close(self) -> None:
         library().xp_drain_destroy(self._drain)
+        self._writer.close()
+        self._output.close()
 
-    def _define(self, point: Point, shape: int) -> None:
-        text = bytearray()
-        holes: list[ctypes.Structure] = []
-        _render(_event(point, shape), text, holes)
-        line, is_sample = bytes(text) + b"\n", self._is_sample(point, shape)
-        packed = (xp.hole * len(holes))(*holes)
-        error = -library().xp_drain_define(
-            self._drain, point.slot, shape, line, len(line), packed, len(holes), is_sample
-        )
-        if error:
-            raise OSError(error, os.strerror(error))
-        if len(line) > len(self._lines) // 2:
-            self._lines = ctypes.create_string_buffer(len(line) + _BATCH_BYTES)
-        self._has_new_shape = True
+    def _template_for(self, key: int) -> Template:
+        slot, shape = divmod(key, XP.SHAPES)
+        point, flags = self._points[slot], 0
+        if self._is_counted(point, shape):
+            flags |= XP.EVENT_IS_COUNTED
+        if all(selector.is_context for selector in point.selectors):
+            flags |= XP.EVENT_IS_CONTEXT
+        return Template(_event(point, shape), flags)

@@ -1,7 +1,7 @@
-"""Finds the sleeps that a plug-in's spans may lie in and that eBPF does not report in time.
+"""Finds the sleeps that a plug-in's spans may lie in, and that no event reports in time.
 
-eBPF writes a sleep as it ends, and only if it saw it begin. That is enough for a span whose thread
-runs at both of its ends, but a plug-in may time a thread from outside.
+The kernel's probes write a sleep as it ends, and only if they saw it begin. That is enough for a
+span whose thread runs at both of its ends, but a plug-in may time a thread from outside.
 """
 
 import time
@@ -15,21 +15,25 @@ from xprobe.target.linux import syscall_numbers
 from xprobe.target.process.process import Process
 
 _LOOK_EVERY_S = 0.02
-# Looking takes at most one part in so many of xprobe's time.
-_TIME_PARTS = 50
-# eBPF reports a shorter sleep before the context of a spike is written.
+# After a look, the next waits this many times as long as the look took.
+_PAUSE_FACTOR = 50
+# A shorter sleep has its own events before the context of a spike is written.
 _LONG_NS = 200_000_000
 
 
 @dataclass
 class _Sleep:
+    """Describes a thread that was blocked when it was last looked at."""
+
     record: BlockedRecord
-    # The thread's scheduler statistics, which change whenever it runs.
+    # These are the thread's scheduler statistics, which change whenever it runs.
     statistics: bytes
     is_from_first_look: bool
 
 
 class BlockedThreads:
+    """Polls /proc for threads that stay blocked in one syscall."""
+
     def __init__(self) -> None:
         self._names = {number: name for name, number in syscall_numbers().items()}
         self._sleeps: dict[tuple[int, int], _Sleep] = {}
@@ -41,7 +45,8 @@ class BlockedThreads:
         if time.monotonic() < (self._look_at or 0) and not is_last:
             return []
         ended, self._sleeps = self._sleeps, {}
-        for thread in ((each.pid, tid) for each in processes for tid in each.thread_ids()):
+        threads = [(process.pid, tid) for process in processes for tid in process.thread_ids()]
+        for thread in threads:
             before_ns = host_monotonic_ns()
             if not (sleep := self._read(*thread, is_first)):
                 continue
@@ -49,19 +54,19 @@ class BlockedThreads:
                 sleep = ended.pop(thread)
                 sleep.record.end_ns = before_ns
             self._sleeps[thread] = sleep
-        pause_s = max(_LOOK_EVERY_S, _TIME_PARTS * (time.thread_time() - began_s))
+        pause_s = max(_LOOK_EVERY_S, _PAUSE_FACTOR * (time.thread_time() - began_s))
         self._look_at = time.monotonic() + pause_s
         found = [
-            each.record
-            for each in ended.values()
-            if each.is_from_first_look or each.record.end_ns - each.record.start_ns > _LONG_NS
+            sleep.record
+            for sleep in ended.values()
+            if sleep.is_from_first_look or sleep.record.end_ns - sleep.record.start_ns > _LONG_NS
         ]
         if is_last:
-            found += [each.record for each in self._sleeps.values()]
-        return [each for each in found if each.end_ns > each.start_ns]
+            found += [sleep.record for sleep in self._sleeps.values()]
+        return [record for record in found if record.end_ns > record.start_ns]
 
     def _read(self, pid: int, tid: int, is_first_look: bool) -> _Sleep | None:
-        """Returns None if the thread is not blocked in a syscall, or if that cannot be told."""
+        """Returns a thread's sleep, or None if it is in no syscall or /proc does not say."""
         folder = Path(f"/proc/{pid}/task/{tid}")
         try:
             number, *arguments = (folder / "syscall").read_bytes().split()
@@ -78,6 +83,6 @@ class BlockedThreads:
             start_ns=now_ns,
             end_ns=now_ns,
             syscall=self._names[int(number)],
-            args=[int(each, 16) for each in arguments[:2]],
+            args=[int(argument, 16) for argument in arguments[:2]],
         )
         return _Sleep(record, statistics, is_first_look)

@@ -1,19 +1,17 @@
-"""Where collectors' events meet: limits, validation and counts, then the capture."""
+"""Ends the pipeline: it validates and counts what the filters let through, and writes it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
 from xprobe.capture.writing.writer import CaptureWriter
+from xprobe.collectors.batch import XP, Batch, inverted
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.sink import Sink
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Event, Loss, Model, Notice, first_fault
-from xprobe.notices import NoticeCode
+from xprobe.events import Event, Loss, Model, StackRecord, first_fault
 from xprobe.recording.options import Options
-from xprobe.recording.processes.family import Family
-from xprobe.selectors import Selector
 from xprobe.text import decode
 
 _VALIDATE_EVERY = 1000
@@ -21,124 +19,101 @@ UNLIMITED = 2**63
 
 
 class Totals:
+    """Counts what has been written to the capture, and what each collector has dropped."""
+
     def __init__(self) -> None:
         self.events = 0
+        # These are the events, or the spans in totals, that count towards `--samples`.
         self.samples = 0
         self.validated = 0
         self.dropped: Counter[str] = Counter()
 
 
-class CollectorSink(Sink):
+class CaptureSink:
+    """Writes every collector's events and records to the capture."""
+
     def __init__(
-        self,
-        collector: str,
-        selectors: Sequence[Selector],
-        writer: CaptureWriter,
-        totals: Totals,
-        options: Options,
-        family: Family,
+        self, writer: CaptureWriter, options: Options, on_record: Callable[[Model], None]
     ) -> None:
-        self._family = family
-        self._collector = collector
-        self._named = [each for each in selectors if not each.is_context]
-        self._silent = list(selectors)
-        self._writer = writer
-        self._totals = totals
-        self._options = options
-        totals.dropped[collector] = 0
+        """`on_record` is called with each record that is no event, before it is written."""
+        self._writer, self._options, self._on_record = writer, options, on_record
+        self.totals = Totals()
+        self.collectors_with_events: set[str] = set()
+        # A stack stays here for as long as its sampler, or a batch that waits, may name it.
+        self._unwritten_stacks: WeakValueDictionary[int | None, StackRecord] = WeakValueDictionary()
 
     def room(self) -> tuple[int, int]:
-        options, totals = self._options, self._totals
+        """Returns how many more events, and how many more counted events, the limits allow."""
+        options, totals = self._options, self.totals
         return (
             (options.max_events or UNLIMITED) - totals.events,
             max((options.samples or UNLIMITED) - totals.samples, 0),
         )
 
-    def emit(self, event: Event) -> None:
-        if all(self.room()):
-            self.write_event(event)
-
-    def write_event(self, event: Event) -> None:
-        """Whatever the limits are."""
-        self._writer.write(event.line())
-        self._totals.events += 1
-        self._totals.validated += 1
-        self._totals.samples += self.is_sample(event)
-        self._silent = [selector for selector in self._silent if not selector.matches_event(event)]
-
-    def is_sample(self, event: Event) -> bool:
-        """Whether it counts towards `--samples`. Unless samples were named, only spans do."""
-        query = self._options.query
-        if event.kind == "sample" and all(each.kind != "sample" for each in query.selectors):
-            return False
-        return query.pair[1].matches_event(event) if query.pair else event.phase != "begin"
-
-    def could_be_sample(self, kind: str, phase: str, name: str | None) -> bool:
-        """The same for a line from native code, by its name too if one is given."""
-        pair = self._options.query.pair
-        if not pair and phase == "begin":
-            return False
-        return any(
-            each.kind == kind
-            and each.matches_phase(phase)
-            and (name is None or _could_take_name(each, name))
-            for each in ([pair[1]] if pair else self._named)
-        )
-
-    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
-        totals = self._totals
-        if self._options.strict:
-            chosen = lines.splitlines()
-        else:
-            due = (totals.events + events) // _VALIDATE_EVERY - totals.events // _VALIDATE_EVERY
-            places = [len(lines) * (2 * index + 1) // (2 * due) for index in range(due)]
-            chosen = [_line_at(lines, place) for place in [0] * new_shape + places]
-        for line in chosen:
-            self._validate(line)
-        self._writer.write(lines)
-        totals.validated += len(chosen)
-        totals.events += events
-        totals.samples += samples
-        self._silent = []
-
-    def lost(self, count: int) -> None:
-        self._totals.dropped[self._collector] += count
-        loss = Loss(collector=self._collector, count=count, ts_ns=host_monotonic_ns())
-        self._writer.write(loss.line())
+    def write(self, batch: Batch) -> None:
+        """Writes events, up to `--max-events`, after the stacks that they are the first to name."""
+        events_left, _ = self.room()
+        # Several events may have the time of the cutoff.
+        if not (batch := batch.head(events_left)):
+            return
+        self._validate(batch)
+        if batch.stacks:
+            for stack_id in dict.fromkeys(batch.column("stack")):
+                if stack := self._unwritten_stacks.pop(stack_id, None):
+                    self._write_record(stack)
+        self._writer.write(batch.lines)
+        self.totals.events += len(batch)
+        self.totals.samples += batch.counted
+        self.collectors_with_events.add(batch.collector)
 
     def describe(self, record: Model) -> None:
-        self._family.hear(record)
+        """Writes a record that is no event. A stack waits for the first sample that names it."""
+        if isinstance(record, StackRecord):
+            self._unwritten_stacks[record.id] = record
+        else:
+            self._write_record(record)
+
+    def unwritten_stack(self, sample: Event) -> StackRecord | None:
+        """Returns the stack that a sample names, unless that has been written."""
+        return self._unwritten_stacks.get((sample.attrs or {}).get("stack"))
+
+    def lost(self, collector: str, count: int) -> None:
+        """Notes in the capture and in the totals that a collector has dropped events."""
+        self.totals.dropped[collector] += count
+        loss = Loss(collector=collector, count=count, ts_ns=host_monotonic_ns())
+        self._writer.write(loss.line())
+
+    def _write_record(self, record: Model) -> None:
+        self._on_record(record)
         self._writer.write(record.line())
 
-    def silences(self) -> list[Notice]:
-        return [
-            Notice(
-                code=NoticeCode.PROBE_NEVER_FIRED,
-                message=f"{each.text} never fired: its collector, {self._collector}, saw nothing.",
-                selector=each.text,
-            )
-            for each in self._silent
-        ]
+    def _validate(self, batch: Batch) -> None:
+        """Checks the first native line of each template and one in 1,000, or all under `--strict`.
 
-    def _validate(self, line: bytes) -> None:
-        try:
-            Event.model_validate_json(line)
-        except ValidationError as error:
-            field, reason = first_fault(error)
-            raise XprobeError(
-                Code.COLLECTOR_FAILED,
-                f"The {self._collector} collector wrote an event whose {field or 'JSON'} {reason}.",
-                ["This is a fault in the collector: please report it."],
-                {"line": decode(line[:2000])},
-            ) from None
+        Events that were made in Python have been validated already.
+        """
+        is_from_python = batch.flagged(XP.EVENT_IS_FROM_PYTHON)
+        chosen = native = batch.where(inverted(is_from_python))
+        if not self._options.strict:
+            mask = bytearray(native.flagged(XP.EVENT_IS_FIRST_OF_TEMPLATE))
+            # These are spread over the batch. A fixed stride could pick only the ends of spans.
+            due = (self.totals.events % _VALIDATE_EVERY + len(native)) // _VALIDATE_EVERY
+            for number in range(due):
+                mask[len(native) * (2 * number + 1) // (2 * due)] = 1
+            chosen = native.where(bytes(mask))
+        for line in chosen.lines.splitlines():
+            _require_valid(line, batch.collector)
+        self.totals.validated += is_from_python.count(1) + len(chosen)
 
 
-def _line_at(lines: bytes, place: int) -> bytes:
-    return lines[lines.rfind(b"\n", 0, place) + 1 : lines.find(b"\n", place)]
-
-
-def _could_take_name(selector: Selector, name: str) -> bool:
-    """A Python selector may know `__main__` by the name of its file."""
-    if selector.scope and name.startswith("__main__:"):
-        return selector.matches_function(name, selector.scope.text)
-    return selector.matches_name(name)
+def _require_valid(line: bytes, collector: str) -> None:
+    try:
+        Event.model_validate_json(line)
+    except ValidationError as error:
+        field, reason = first_fault(error)
+        raise XprobeError(
+            Code.COLLECTOR_FAILED,
+            f"The {collector} collector wrote an event whose {field or 'JSON'} {reason}.",
+            ["This is a fault in the collector: please report it."],
+            {"line": decode(line[:2000])},
+        ) from None

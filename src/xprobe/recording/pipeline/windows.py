@@ -1,4 +1,4 @@
-"""`--window`: when the windows are, and pausing collectors between them."""
+"""Works out when the windows of `--window` are open, and pauses collectors between them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _LEAD_NS = 150_000_000
 
 @dataclass(frozen=True)
 class Cycle:
-    """Wait, then record; `repeat` times over, or with 0, for ever."""
+    """Describes one `--window`: wait, then record, `repeat` times over. 0 means for ever."""
 
     delay_ns: int
     duration_ns: int
@@ -26,6 +26,7 @@ class Cycle:
 
 
 def parse_windows(texts: Sequence[str]) -> tuple[Cycle, ...]:
+    """Parses the values of `--window`, or raises a usage error."""
     cycles: list[Cycle] = []
     for text in texts:
         if not (found := re.fullmatch(r"([^:]+):([^:]+):([0-9]{1,9})", text)):
@@ -45,7 +46,7 @@ def parse_windows(texts: Sequence[str]) -> tuple[Cycle, ...]:
 
 
 class Schedule:
-    """Each cycle begins where the one before it ends."""
+    """Places the windows in time. Each cycle begins where the one before it ends."""
 
     def __init__(self, cycles: Sequence[Cycle], start_ns: int) -> None:
         self.windows: list[Window] = []
@@ -64,36 +65,36 @@ class Schedule:
             start_ns += period_ns * cycle.repeat
 
     def opening(self, ts_ns: int) -> int | None:
-        """Of the window around that time, or else of the next. None after the last."""
-        for each in self.windows:
-            ended = max((ts_ns - each.start_ns - each.duration_ns) // each.period_ns + 1, 0)
-            if not each.repeat or ended < each.repeat:
-                return each.start_ns + ended * each.period_ns
+        """Returns when the window around a time opens, or else the next. None after the last."""
+        for window in self.windows:
+            ended = max((ts_ns - window.start_ns - window.duration_ns) // window.period_ns + 1, 0)
+            if not window.repeat or ended < window.repeat:
+                return window.start_ns + ended * window.period_ns
         return None
 
     def is_over(self) -> bool:
         return self.opening(host_monotonic_ns()) is None
 
-    def keep(self, tell: Callable[[Callable[[Session], None]], None]) -> None:
-        """Pauses or resumes the sessions, if the time has come."""
+    def keep(self, for_each_session: Callable[[Callable[[Session], None]], None]) -> None:
+        """Pauses or resumes the sessions, if it is time to, and counts the windows opened late."""
         now_ns = host_monotonic_ns()
         opening_ns = self.opening(now_ns)
         if opening_ns is None or opening_ns - now_ns > _LEAD_NS:
             if not self._is_paused:
-                tell(lambda session: session.pause())
+                for_each_session(lambda session: session.pause())
             self._is_paused = True
         elif self._is_paused:
-            tell(lambda session: session.resume(now_ns))
+            for_each_session(lambda session: session.resume(now_ns))
             self._is_paused = False
         if self._awaited_ns is not None and self._awaited_ns < now_ns:
             self._late_openings += 1
         self._awaited_ns = opening_ns if self._is_paused else None
 
     def warnings(self) -> list[Notice]:
+        if not self._late_openings:
+            return []
         message = (
             f"xprobe was kept from running when {counted(self._late_openings, 'window')} should "
             "have opened, so events are missing that nothing counted."
         )
-        return [Notice(code=NoticeCode.WINDOW_OPENED_LATE, message=message)] * bool(
-            self._late_openings
-        )
+        return [Notice(code=NoticeCode.WINDOW_OPENED_LATE, message=message)]

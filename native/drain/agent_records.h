@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Defines the records that the agent's drain gives the writer, and the keys of their templates.
+ *
+ * The templates are in agent/event_templates.py, which also lists the steps to add a source. */
+#ifndef XPROBE_AGENT_RECORDS_H
+#define XPROBE_AGENT_RECORDS_H
+
+#include "protocol.h"
+#include "writer.h"
+
+/* Each names an optional part of an event. Events with different parts have different templates. */
+enum xp_part {
+    XP_WITH_CUT_NAME = 1,
+    XP_WITH_HITS = 2,
+    XP_WITH_DOMAIN = 4,
+    XP_WITH_ASYNC = 8,
+    XP_WITH_CATEGORY = 16,
+    XP_WITH_CATEGORY_NAME = 32,
+    XP_WITH_COLOR = 64,
+    XP_WITH_OWN_CLOCK = 128,
+    XP_WITH_CORRELATION_ID = 256,
+    XP_WITH_DEVICE = 512,
+    XP_WITH_STREAM = 1024,
+    XP_WITH_DIRECTION = 2048,
+    XP_WITH_PEERS = 4096,
+    XP_WITH_GRAPH = 8192,
+};
+
+/* Chooses a template. Each field may take only a few values, whatever the ring holds, since every
+ * new key runs Python and takes memory for the rest of the recording. */
+struct xp_template_key {
+    __u8 entry_type;
+    __u8 phase;
+    __u8 subtype; /* It is an xp_payload_type for NVTX, and an xp_gpu_kind for the GPU. */
+    __u8 code;    /* It is the cause of a page migration, or the access of a page fault. */
+    __u32 parts;
+};
+
+/* Holds a thread's running totals of probe hits, and of the time that they have cost it. */
+struct xp_hit_totals {
+    __u64 count;
+    __u64 cost_ns;
+};
+
+struct xp_nvtx_record {
+    struct xp_event_head head;
+    struct xp_chars name;
+    struct xp_chars domain;
+    struct xp_chars category_name;
+    struct xp_hit_totals hits;
+    struct xp_details details;
+};
+
+struct xp_python_record {
+    struct xp_event_head head;
+    struct xp_chars name;
+    struct xp_chars main; /* This is the other name of the module `__main__`. */
+    struct xp_hit_totals hits;
+    __u64 collected;
+    __u32 generation;
+};
+
+struct xp_gpu_record {
+    struct xp_event_head head;
+    struct xp_chars escaped_name;
+    struct xp_chars direction;
+    __u64 correlation_id;
+    struct xp_gpu gpu;
+};
+
+#endif

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Hands the records of a BPF ring to the writer. Python reads its ctypes from here. */
+#ifndef XPROBE_EBPF_DRAIN_H
+#define XPROBE_EBPF_DRAIN_H
+
+#include "writer.h"
+
+struct xp_drain;
+
+/* Returns NULL, with errno set, on failure. The ring's descriptor stays the caller's. */
+XP_EXPORT struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes);
+XP_EXPORT void xp_drain_destroy(struct xp_drain *drain);
+
+/* Writes one batch, and returns nonzero if more is waiting. The key of a record's template is
+ * slot * XP_SHAPES + shape. */
+XP_EXPORT int xp_drain_read(struct xp_drain *drain, struct xp_writer *writer);
+
+/* Calls each empty function of calibration.c, and getpid, `rounds` times. */
+XP_EXPORT void xp_calibration_run(int rounds);
+/* Returns how long getpid takes, with whatever hooks it has at present. */
+XP_EXPORT __u64 xp_calibration_getpid_ns(void);
+
+#endif
