@@ -21,8 +21,7 @@ struct xp_kept {
     __u64 events;
 };
 
-/* Copies the events that are inside a window, and gives each span an id that is that window's own.
- */
+/* Copies the events that are inside a window, and gives each span an id for that window alone. */
 XP_EXPORT void xp_window_filter(const struct xp_window *windows, __u32 window_count,
                                 const char *lines, const struct xp_index_entry *index, __u64 count,
                                 char *kept_lines, struct xp_index_entry *kept_index,

@@ -10,7 +10,7 @@
 #include "json.h"
 
 enum {
-    FULL_BATCH_BYTES = 512 << 10,
+    FULL_BATCH_BYTES = 1 << 20,
     LONGEST_ESCAPED_TEXT = 2 + XP_LONGEST_HOLE_TEXT * JSON_BYTES_PER_CHAR_MAX,
     PEER_BYTES = 20,
     /* A template's text is copied in steps of this size, so both it and a line need that slack. */

@@ -1,4 +1,4 @@
-"""The native drain, reading a ring that the test lays out in a file."""
+"""Runs the native drain on a ring that the test lays out in a file."""
 
 import json
 import mmap

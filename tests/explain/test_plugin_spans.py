@@ -1,4 +1,4 @@
-"""The context of spans that a plug-in makes in Python."""
+"""Checks the context that `explain` gets for spans that a plug-in makes in Python."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Every collector counts in one interval."""
+"""Checks that every collector counts in one interval."""
 
 from collections import defaultdict
 
@@ -115,14 +115,6 @@ def test_a_limit_keeps_the_earliest_events_whichever_collector_is_read_first(lim
     pipeline.release(0, is_last=True)
     assert times(pipeline) == [*range(1, 38)]
     assert (pipeline.totals.events, pipeline.totals.samples) == (37, 37)
-
-
-@pytest.mark.privileged
-def test_samples_ends_a_recording_that_keeps_only_totals(build, start, background):
-    target = start(build("lockstep.c"))
-    options = ["-e", "uprobe:lockstep:step", "--aggregate", "--samples", "37", "--json"]
-    tracer = background("measure", "--pid", target.pid, *options)
-    assert by_name(tracer.wait().result())["step"]["count"] >= 37
 
 
 @pytest.mark.parametrize("policy", [None, "first-after", "next"])

@@ -1,4 +1,4 @@
-"""What only shows with time: state that piles up, pids that come again, an xprobe that stops."""
+"""Checks what only shows with time: state that piles up, reused pids, a stopped xprobe."""
 
 import os
 import signal
@@ -29,7 +29,7 @@ from support import TARGETS, events, records, selecting, wait_until, warning, xp
 
 privileged = pytest.mark.privileged
 # Takes the pid that it is given, by clone3, and makes 37 calls there.
-STRANGER = """
+PID_REUSER = """
 import ctypes, os, struct, sys
 pid = ctypes.c_int(int(sys.argv[1]))
 arguments = struct.pack("10Q", 0, 0, 0, 0, 17, 0, 0, 0, ctypes.addressof(pid), 1)
@@ -189,18 +189,23 @@ def test_named_samples_keep_their_stacks_in_a_watch_for_spikes(build, start, bac
 
 
 @privileged
-def test_a_stranger_with_a_dead_childs_pid_is_left_alone(build, start, recording, capture):
+def test_an_unrelated_process_with_a_dead_childs_pid_is_left_alone(
+    build, start, recording, capture
+):
     target = start(build("family.c"))
     tracer = recording(target, "-e", "syscall:getppid", "--children")
     tracer.process.send_signal(signal.SIGSTOP)
     wait_until(lambda: status_of(tracer.process.pid, "State") == "T")
     pid = int(target.tell("fork", 5).split()[0])
-    stranger = start(sys.executable, "-c", "import time; time.sleep(0.05)" + STRANGER, pid)
+    # Processes with one pid are told apart by their start times, which count in clock ticks.
+    ended_ns, tick_ns = host_monotonic_ns(), 10**9 // os.sysconf("SC_CLK_TCK")
+    wait_until(lambda: host_monotonic_ns() > ended_ns + 5 * tick_ns)
+    reuser = start(sys.executable, "-c", PID_REUSER, pid)
     tracer.process.send_signal(signal.SIGCONT)
     assert [each["count"] for each in tracer.stop().result()["measurements"]] == [5]
     described = [each for each in records(capture) if each["kind"] == "process"]
     assert [each["parent"] for each in described if each["pid"] == pid] == [target.pid]
-    stranger.finish()
+    reuser.finish()
 
 
 @privileged
@@ -212,7 +217,7 @@ def test_a_python_child_seen_at_its_exec_is_not_called_left_out(python_312_or_la
 
 
 @privileged
-def test_an_exec_that_loses_the_agent_is_told_even_if_the_process_then_ends(
+def test_an_exec_that_loses_the_agent_is_reported_even_if_the_process_then_ends(
     python_312_or_later, start, recording, capture
 ):
     app = start(python_312_or_later, TARGETS / "python_app.py")

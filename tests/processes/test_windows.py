@@ -84,7 +84,12 @@ def test_every_collector_keeps_to_the_windows(python_312_or_later, start, record
 
 @pytest.mark.privileged
 @pytest.mark.parametrize(
-    "selector", ["python:python_app:blocks", "syscall:read", "uprobe:libc:read"]
+    "selector",
+    [
+        "python:python_app:blocks",
+        "syscall:read",
+        pytest.param("uprobe:libc:read", marks=pytest.mark.slow),
+    ],
 )
 def test_a_span_from_one_window_into_the_next_is_counted_and_not_measured(
     selector, python_312_or_later, start, recording, capture

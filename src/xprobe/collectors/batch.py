@@ -85,6 +85,10 @@ class Batch:
         """Returns how many of the events count towards `--samples`."""
         return self.flagged(XP.EVENT_IS_COUNTED).count(1)
 
+    @cached_property
+    def _flags(self) -> bytes:
+        return self.index[xp.index_entry.flags.offset :: ENTRY_BYTES]
+
     def column(self, name: str) -> Sequence[int]:
         """Returns one field of every index entry, without copying."""
         member = getattr(xp.index_entry, name)
@@ -103,7 +107,7 @@ class Batch:
 
     def flagged(self, flag: int) -> Mask:
         """Masks the events that have an `xp_event_flag`."""
-        return self.index[xp.index_entry.flags.offset :: ENTRY_BYTES].translate(_flag_table(flag))
+        return self._flags.translate(_flag_table(flag))
 
     def having(self, name: str, values: Container[int]) -> Mask:
         """Masks the events whose index entry has one of `values` in the field `name`."""
