@@ -1,9 +1,11 @@
-"""The commands of the manual and the skill run, and their JSON fits its schema."""
+"""The commands in the manual's `sh` blocks run, and their JSON fits its schema.
+
+In those commands, pid 4242 is a Python server, 4243 a CUDA program and 4250 a native program.
+"""
 
 import gzip
 import os
 import re
-import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -13,6 +15,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from manual import PAGES, ROOT, runnable_commands, split_at_launched_command
 
 from xprobe.cli.commands.schema import schemas
 
@@ -20,9 +23,8 @@ from captures import span, whole
 from stand_in import StandIn
 from support import TARGETS, Target, xprobe
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "skills/xprobe/SKILL.md"]
 SCHEMAS = schemas()
+COMMANDS = list(dict.fromkeys(words for page in PAGES for words in runnable_commands(page)))
 NSYS = """
 CREATE TABLE StringIds (id, value);
 INSERT INTO StringIds VALUES (1, 'cudaLaunchKernel'), (2, 'flash_fwd');
@@ -33,22 +35,27 @@ INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (20, 29, 7 << 24, 5, 2);
 """
 
 
-def commands_of(page):
-    """Each is run from the word `xprobe` on, without the launcher or sudo before it."""
-    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
-        lines = re.findall(r'(?:"[^"]*"|\\\n|[^\n])+', block)
-        for words in (shlex.split(each.replace("\\\n", ""), comments=True) for each in lines):
-            names = [Path(each).name for each in words[:-1]]
-            if "xprobe" in names and "micromamba" not in names:
-                yield tuple(each for each in words[names.index("xprobe") + 1 :] if each != "--json")
+def records(words):
+    """Says whether a command records a process, as opposed to reading files."""
+    is_live = "--pid" in words or "--" in words
+    return words[0] == "demo" or (words[0] in ("trace", "measure", "explain") and is_live)
 
 
-COMMANDS = list(dict.fromkeys(each for page in PAGES for each in commands_of(page)))
+def examples():
+    """Yields every command. Of the costly ones that record, each command's first is first-tier."""
+    have_recorded = set()
+    for words in COMMANDS:
+        marks = []
+        if records(words):
+            if words[0] in have_recorded:
+                marks.append(pytest.mark.slow)
+            have_recorded.add(words[0])
+        yield pytest.param(words, marks=marks, id=" ".join(words)[:70])
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory, build):
-    """The programs, files and pids that the examples speak of."""
+    """Yields a folder with the files that the examples name, and the pids of their targets."""
     folder = tmp_path_factory.mktemp("manual")
     for name in ("app", "run", "cuda"):
         (folder / name).mkdir()
@@ -59,7 +66,7 @@ def world(tmp_path_factory, build):
     version_1 = gzip.decompress((ROOT / "tests/compatibility/version-1.jsonl.gz").read_bytes())
     for name in ("capture.jsonl", "before.jsonl", "after.jsonl", "run/0.jsonl"):
         (folder / name).write_bytes(version_1)
-    steps = [each for at in range(3) for each in span(100 * at, 9 + at, f"ProfilerStep#{at}")]
+    steps = [event for n in range(3) for event in span(100 * n, 9 + n, f"ProfilerStep#{n}")]
     (folder / "steps").write_bytes(whole([*steps, *span(1, 2, "aten::mm")]))
     assert not xprobe("export", "steps", "--format=chrome", "-o", "trace.json", cwd=folder).status
     with closing(sqlite3.connect(folder / "report.sqlite")) as database:
@@ -70,51 +77,30 @@ def world(tmp_path_factory, build):
         "4243": Target(cuda.workload),
         "4250": Target(folder / "server", "forever"),
     }
-    assert [each.read() for each in targets.values()] == ["ready"] * 3
+    assert [target.read() for target in targets.values()] == ["ready"] * 3
     launches = "while echo 'ranges 1'; do sleep 0.05; done"
     feeder = subprocess.Popen(["sh", "-c", launches], stdout=targets["4243"].process.stdin)
-    yield folder, {name: each.pid for name, each in targets.items()}
-    for process in (feeder, *(each.process for each in targets.values())):
+    yield folder, {name: target.pid for name, target in targets.items()}
+    for process in (feeder, *(target.process for target in targets.values())):
         with process:
             process.kill()
 
 
 @pytest.mark.privileged
-@pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words)[:70])
+@pytest.mark.parametrize("words", list(examples()))
 def test_it_runs_and_fits_its_schema(words, world, tmp_path):
     folder, pids = world
-    for each in folder.iterdir():
-        (shutil.copytree if each.is_dir() else shutil.copy)(each, tmp_path / each.name)
-    end = words.index("--") if "--" in words else len(words)
-    own = [*(pids.get(each, each) for each in words[:end]), "--json"]
-    if own[0] == "demo" or (own[0] in ("trace", "measure", "explain") and "--pid" in own):
-        own += ["--duration", "700ms"]
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    own, launched = split_at_launched_command(words)
+    arguments = [*(pids.get(word, word) for word in own), "--json"]
+    if records(words) and not launched:
+        arguments += ["--duration", "700ms"]
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    outcome = xprobe(*own, *words[end:], cwd=tmp_path, env=path)
-    jsonschema.validate(outcome.result(), SCHEMAS[{"demo": "explain"}.get(own[0], own[0])])
+    outcome = xprobe(*arguments, *launched, cwd=tmp_path, env=path)
+    schema = SCHEMAS["explain" if words[0] == "demo" else words[0]]
+    jsonschema.validate(outcome.result(), schema)
 
 
 def test_every_command_has_an_example():
     listed = re.findall(r"^  ([a-z]+)  ", xprobe("--help").stdout, re.MULTILINE)
     assert {words[0] for words in COMMANDS} == {*listed} - {"schema"}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / (path or page.name)
-        assert target.exists()
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-        assert anchor in [
-            re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings
-        ]
-
-
-def test_the_fields_that_the_skill_names_exist():
-    quality = PAGES[-1].read_text().partition("## Before you report")[2]
-    fields = re.findall(
-        r"`([a-z_.]+)`", " ".join(re.findall(r"^\| (.*?) \|", quality, re.MULTILINE))
-    )
-    schema = SCHEMAS["explain"]
-    known = {name for each in (schema, *schema["$defs"].values()) for name in each["properties"]}
-    assert {word for each in fields for word in each.split(".")} - known == {"unknown"}
