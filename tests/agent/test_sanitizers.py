@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from xprobe.collectors.injected.attached import AttachedSession
+from xprobe.collectors.injected.attach import AttachedSession
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.sink import Sink
 from xprobe.selectors import parse_selector

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from xprobe.collectors.injected.attached import AttachedSession
+from xprobe.collectors.injected.attach import AttachedSession
 from xprobe.collectors.protocol import PythonOptions, Request
 from xprobe.collectors.sink import Sink
 from xprobe.selectors import parse_selector

@@ -1,97 +1,170 @@
-"""The children that an attached process forks, which join its recording by themselves.
+"""Reaches the children that an attached process forks, which join its recording by themselves.
 
 A fork has its parent's agent and hooks, and lacks only a ring. It asks xprobe for one before it
 goes on, as a child of a launched command does.
 """
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from xprobe.agent.channel import Channel, socket_beside
+from xprobe.agent.injection.seccomp import filters_for_calling
 from xprobe.agent.layout import XP
-from xprobe.agent.lifeline import Lifeline
 from xprobe.agent.rendezvous import Rendezvous, new_address
+from xprobe.agent.visit import Visit
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.injected.images import NvtxImages
+from xprobe.collectors.injected.attach import AttachedSession
+from xprobe.collectors.injected.sources.base import REPLY_S
 from xprobe.collectors.injected.stream import Stream
-from xprobe.collectors.protocol import Birth
+from xprobe.collectors.protocol import Birth, Request
+from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
+from xprobe.missed import could_fire_in
 from xprobe.target.linux import monotonic_offset_ns
-from xprobe.target.process.process import Process
+from xprobe.target.process.process import Process, is_running
 
-_ANSWER_S = 5.0
-
-
-@dataclass
-class Fork:
-    stream: Stream
-    images: NvtxImages | None = None
-    has_tried_cupti: bool = False
-
-    @property
-    def has_joined(self) -> bool:
-        """Whether it took its ring, and has not run another program since."""
-        return self.stream.state() != XP.RING_UNARMED and not self.stream.is_replaced
-
-    def has_started_cuda(self) -> bool:
-        """It has the driver's mappings from its parent, but no thread of the driver's."""
-        if self.has_tried_cupti or not (process := self.stream.process):
-            return False
-        names = map(process.thread_name, process.thread_ids()[1:])
-        return any(name and name.startswith("cuda") for name in names)
+# The recorder's own search for children sees any program that a process runs for this long.
+_SEEN_BY_SURVEY_NS = 20_000_000
+# After a process has ended, its last fork has this long to call.
+_LAST_CALL_NS = 500_000_000
 
 
-class Forks:
-    def __init__(self, parent: Process, new_stream: Callable[[int], Stream]) -> None:
-        self._parent, self._new_stream = parent, new_stream
-        self._clock_offset_ns = monotonic_offset_ns(parent.pid)
+class ForkingSession(AttachedSession):
+    """Records one running process, and the forks that it makes during the recording."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._clock_offset_ns = monotonic_offset_ns(self._process.pid)
         self._rendezvous: Rendezvous | None = None
+        # The rendezvous' thread adds to these. It holds the lock while it answers a fork, so that
+        # no fork runs on before it is among them.
         self._arrivals: list[tuple[Stream, Birth]] = []
-        # Held while a fork is answered, so that none runs on before it is among the arrivals.
-        self._answering = threading.Lock()
+        self._arrivals_lock = threading.Lock()
         self._births: dict[int, Birth] = {}
-        # Each is kept until the recording has been told of its end.
-        self.by_pid: dict[int, Fork] = {}
+        # Each fork is kept, by its pid, until `release` reports its end.
+        self._forks: dict[int, Stream] = {}
+        self._last_end_ns = 0
 
-    def invite(self, channel: Channel, lifeline: Lifeline, seccomp_filters: int) -> None:
-        """A fork with more than `seccomp_filters` will not call."""
-        address = new_address(seccomp_filters)
-        listener = socket_beside(self._parent)
-        self._rendezvous = Rendezvous(address, self._welcome, listener, lifeline.promise_answers)
-        channel.send(XP.REQUEST_INVITE_FORKS, path=address.decode())
-        channel.reply(_ANSWER_S)
+    def begin(self, now_ns: int) -> None:
+        self._admit_forks()
+        super().begin(now_ns)
 
-    def take_arrivals(self) -> list[Stream]:
-        with self._answering:
-            arrivals, self._arrivals = self._arrivals, []
-        for stream, birth in arrivals:
-            self.by_pid[stream.pid], self._births[stream.pid] = Fork(stream), birth
-        return [stream for stream, _ in arrivals]
-
-    def take_births(self) -> dict[int, Birth]:
+    def births(self) -> dict[int, Birth]:
+        self._admit_forks()
         births, self._births = self._births, {}
         return births
 
-    def take_unanswered(self) -> list[tuple[int, int]]:
-        """The pid of each fork that went on without an answer, and the time of its call."""
-        calls = self._rendezvous.take_unanswered() if self._rendezvous else []
-        return [(pid, ts_ns - self._clock_offset_ns) for pid, ts_ns in calls]
+    def forks(self) -> list[int]:
+        self._admit_forks()
+        return [pid for pid, fork in self._forks.items() if fork.has_joined()]
+
+    def awaits_forks(self) -> bool:
+        """Says whether a fork is recorded or may yet call, as a daemon's does after its parent."""
+        self._admit_forks()
+        is_recent = host_monotonic_ns() < self._last_end_ns + _LAST_CALL_NS
+        return is_recent or any(not fork.is_replaced for fork in self._forks.values())
+
+    def release(self, pid: int) -> None:
+        if pid == self._process.pid or pid in self._forks:
+            self._last_end_ns = host_monotonic_ns()
+        self._state.missed.close(pid, host_monotonic_ns())
+        if self._forks.pop(pid, None):
+            for source in self._sources:
+                source.on_fork_ended(pid)
+
+    def has_lost_process(self) -> bool:
+        return bool(self._own_stream and self._own_stream.is_replaced)
+
+    def images_changed_in(self, process: Process) -> None:
+        if process.pid == self._process.pid:
+            self.images_changed()
+        elif (fork := self._forks.get(process.pid)) and fork.is_armed():
+            for source in self._wanted_sources():
+                source.on_code_loaded(fork)
+
+    def drain(self, sink: Sink) -> bool:
+        self._admit_forks()
+        return super().drain(sink)
 
     def stop(self) -> None:
-        if self._rendezvous:
-            self._rendezvous.close()
+        self._stop_admitting()
+        super().stop()
 
-    def _welcome(self, channel: Channel, request_type: int, proof: int) -> None:
-        """On the rendezvous' thread, while the fork waits."""
+    def close(self) -> None:
+        self._stop_admitting()
+        super().close()
+
+    def _after_arming(self, visit: Visit) -> None:
+        """Invites forks last of all, so that one that joins has every source's hooks already."""
+        assert self._lifeline
+        # A fork with more seccomp filters than this will not call.
+        most_filters = filters_for_calling(self._process, tuple(visit.seccomp_filters))
+        if most_filters is None:
+            return
+        address, listener = new_address(most_filters), socket_beside(self._process)
+        self._rendezvous = Rendezvous(
+            address, self._answer_fork, listener, self._lifeline.promise_answers
+        )
+        visit.channel.send(XP.REQUEST_INVITE_FORKS, path=address.decode())
+        visit.channel.reply(REPLY_S)
+
+    def _answer_fork(self, channel: Channel, request_type: int, proof: int) -> None:
+        """Gives a ring to a fork, which is waiting. It runs on the rendezvous' thread."""
         if request_type == XP.REQUEST_JOIN:
-            stream, parent = self._new_stream(channel.peer_pid), self._parent.pid
-            with suppress(XprobeError):
-                parent = stream.process.parent() if stream.process else parent
-            stream.has_second_chance = True
+            stream, parent = self._new_stream(channel.peer_pid), self._process.pid
+            stream.is_fork = True
+            if stream.process:
+                with suppress(XprobeError):
+                    parent = stream.process.parent()
             birth = Birth(parent, host_monotonic_ns())
-            with self._answering:
+            with self._arrivals_lock:
                 stream.arm(channel, proof)
                 self._arrivals.append((stream, birth))
         channel.close()
+
+    def _admit_forks(self) -> None:
+        """Takes over the forks that the rendezvous' thread has answered, or failed to answer."""
+        with self._arrivals_lock:
+            arrivals, self._arrivals = self._arrivals, []
+        for stream, birth in arrivals:
+            self._forks[stream.pid] = stream
+            self._births[stream.pid] = birth
+            stream.suspend_totals(self._is_suspended)
+            self._streams.append(stream)
+            for source in self._wanted_sources():
+                source.on_fork(stream)
+        if not self._rendezvous:
+            return
+        for pid, called_ns in self._rendezvous.take_unanswered():
+            # One that is still running is found as any child is, and gets a session of its own.
+            if not is_running(pid):
+                start_ns = called_ns - self._clock_offset_ns
+                self._state.add_missed(pid, self._filter.selectors, start_ns, host_monotonic_ns())
+
+    def _stop_admitting(self) -> None:
+        if self._rendezvous:
+            self._rendezvous.close()
+        self._admit_forks()
+
+    def _polled_streams(self) -> list[Stream]:
+        return [*super()._polled_streams(), *self._forks.values()]
+
+    def _report_exec(self) -> None:
+        """Gives no warning, because the new program gets its own session if it needs one."""
+
+    def _retire(self, stream: Stream) -> None:
+        """Also counts a brief fork with no events as missed: it may have run a program unseen."""
+        has_totals = any(stream.summaries(with_histograms=False))
+        has_exited = stream.has_exited()
+        super()._retire(stream)
+        if not stream.is_fork or stream.is_replaced or not has_exited:
+            return
+        is_brief = stream.seen_running_ns - stream.made_ns < _SEEN_BY_SURVEY_NS
+        if is_brief and not stream.has_had_events and not has_totals:
+            now_ns = host_monotonic_ns()
+            selectors = [
+                selector
+                for selector in self._filter.selectors
+                if could_fire_in(selector, now_ns - stream.made_ns)
+            ]
+            self._state.add_missed(stream.pid, selectors, stream.made_ns, now_ns)

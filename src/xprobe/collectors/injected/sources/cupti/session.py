@@ -1,0 +1,479 @@
+"""Does CUPTI's part in one recording."""
+
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from xprobe.agent.channel import Channel, no_answer
+from xprobe.agent.cupti import choose_cupti, explain, failure, in_use, no_driver, unavailable
+from xprobe.agent.injection import require_glibc
+from xprobe.agent.layout import XP
+from xprobe.agent.rendezvous import other_tool
+from xprobe.agent.visit import Visit
+from xprobe.collectors.bounded import Recent, add_warnings
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.injected.sources.base import (
+    CountNotice,
+    Source,
+    SourceSession,
+    is_pointing_at_agent,
+)
+from xprobe.collectors.injected.sources.cupti.names import ACTIVITIES, event_name, unknown_apis
+from xprobe.collectors.injected.state import SessionState
+from xprobe.collectors.injected.stream import Stream, summary_of
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice, Probe, Summary
+from xprobe.kinds import FACETS
+from xprobe.notices import NoticeCode
+from xprobe.selectors import EventKey, Selector, parse_selector
+from xprobe.target.process.process import Process
+from xprobe.target.runtimes.cuda import CudaUse
+from xprobe.text import listing
+
+# As it starts, CUPTI has to instrument all that the process has loaded onto its GPUs.
+_START_S = 120.0
+_FLUSH_S = 15.0
+# CUPTI's records come in bursts. This holds a million of them.
+_RING_BYTES = 128 << 20
+_MOST_LAUNCH_ERRORS = 256
+_CUPTI_NOT_INITIALIZED = 15
+_LAUNCHES = replace(parse_selector("cuda:api:*"), name_regex=re.compile("Launch|Memcpy|Memset"))
+_WAITS = replace(_LAUNCHES, name_regex=re.compile("Synchronize|WaitEvent|Query"))
+
+_AWAITING_DRIVER = Notice(
+    code=NoticeCode.CUDA_NOT_LOADED,
+    message="A process had not loaded the CUDA driver when xprobe came. CUPTI starts a moment "
+    "after it does, and misses what comes before.",
+)
+_LASTING_COST = Notice(
+    code=NoticeCode.CUPTI_LASTING_COST,
+    message="Once CUPTI has started in a process, CUDA calls stay slower until that process ends: "
+    "by about a third for a program that is bound by its launches.",
+)
+_NO_INSTANTS = Notice(
+    code=NoticeCode.LEFT_OUT,
+    message="CPU page faults have no duration, so --aggregate leaves them out.",
+)
+
+
+class CuptiSession(SourceSession):
+    """Chooses a CUPTI library for each process, and falls back to uprobes where none works."""
+
+    other_entries = (XP.ENTRY_GPU,)
+    arm_timeout_s = _START_S
+
+    def __init__(self, source: Source, state: SessionState) -> None:
+        super().__init__(source, state)
+        self._has_started = False
+        self._clock_error_ns = 0
+        # These are for an attached process and its forks.
+        self._library: str | None = None
+        self._awaits_driver = False
+        self._tried_forks: set[int] = set()
+        # These are for a launched command. The errors say, by pid, why no library was chosen.
+        self._launch_errors: Recent[int, XprobeError] = Recent(_MOST_LAUNCH_ERRORS)
+        self._missing_driver: XprobeError | None = None
+        state.notices += unknown_apis(self.selectors)
+        self._filter.add_companions(self._companions(), needed_by=self.selectors)
+
+    def wanted_bits(self) -> int:
+        bits = 0
+        for selector in self.source.select(self._filter.with_companions):
+            for gpu_kind, activity in ACTIVITIES.items():
+                if activity.is_selected_by(selector):
+                    bits |= XP.WANT_GPU << gpu_kind
+            has_place = selector.device is not None or selector.stream is not None
+            if has_place and self._request.aggregate:
+                bits |= XP.WANT_TOTALS_BY_PLACE
+        return bits
+
+    def ring_bytes(self) -> int:
+        return _RING_BYTES if self.selectors else 0
+
+    def plan_attach(self, process: Process, has_agent: bool) -> None:
+        use = CudaUse(process)
+        self._awaits_driver = not use.driver and use.could_load_driver()
+        try:
+            if not has_agent:
+                if not self._request.may_load_code:
+                    raise _forbidden()
+                require_glibc(process)
+            if self._awaits_driver:
+                self._state.add_notice(_AWAITING_DRIVER)
+            else:
+                self._library = choose_cupti(process)
+            self._state.add_notice(_LASTING_COST)
+        except XprobeError as error:
+            if error.is_about_access:
+                raise
+            self._awaits_driver = False
+            # The overview of a process that has no CUDA needs no notice about CUDA.
+            if self._request.is_overview and not use.uses_cuda:
+                self._filter.give_up(self.selectors)
+            self._do_without_cupti(error)
+
+    def can_do_without_agent(self) -> bool:
+        return all(selector.kind == "gpu_api" for selector in self.selectors)
+
+    def do_without_agent(self, why: XprobeError) -> None:
+        self._do_without_cupti(why)
+
+    def on_connected(self, visit: Visit) -> None:
+        if not self._awaits_driver:
+            self._open_in_target(visit.channel, is_late=False)
+
+    def on_fork(self, stream: Stream) -> None:
+        self._tried_forks.discard(stream.pid)
+
+    def on_fork_ended(self, pid: int) -> None:
+        self._tried_forks.discard(pid)
+
+    def on_code_loaded(self, stream: Stream) -> None:
+        """Starts CUPTI if the process has loaded the driver that it lacked at first."""
+        process = stream.process
+        if not self._awaits_driver or not process or not CudaUse(process).driver:
+            return
+        if stream.is_fork:
+            self._open_in_fork(stream)
+            return
+        self._awaits_driver = False
+        try:
+            with closing(Visit(process)) as visit:
+                self._open_in_target(visit.channel, is_late=True)
+        except XprobeError as error:
+            if not error.is_target_gone:
+                self._do_without_cupti(error, is_late=True)
+
+    def poll(self, stream: Stream) -> None:
+        """Starts CUPTI in a fork that has begun to use CUDA."""
+        is_untried_fork = stream.is_fork and stream.pid not in self._tried_forks
+        if is_untried_fork and stream.process and _has_driver_thread(stream.process):
+            self._open_in_fork(stream)
+
+    def plan_launch(self, process: Process) -> None:
+        environment = self._request.environment
+        if not self._request.may_load_code:
+            self._do_without_cupti(_forbidden())
+        elif tool := other_tool(environment, XP.CUDA_VARIABLE):
+            self._do_without_cupti(in_use(f"{tool}, by {XP.CUDA_VARIABLE},"))
+        elif (
+            not self._state.are_optional(self.selectors)
+            and not CudaUse(process, environment).could_load_driver()
+        ):
+            # A script may yet show its program a driver, so GPU work is not given up.
+            self._missing_driver = no_driver()
+            self._hand_calls_to_uprobes(self.selectors, self._missing_driver, is_late=False)
+
+    def is_in_environment(self) -> bool:
+        return is_pointing_at_agent(XP.CUDA_VARIABLE, self._request.environment)
+
+    def answer(self, channel: Channel, request_type: int, proof: int) -> bool:
+        if request_type != XP.REQUEST_FIND_CUPTI:
+            return False
+        # Trying a library takes a while, and other agents may be waiting.
+        threading.Thread(target=self._send_library, args=(channel, proof), daemon=True).start()
+        return True
+
+    def launch_failure(self) -> XprobeError | None:
+        return None if self._has_started else self._missing_driver
+
+    def read_status(self, stream: Stream) -> None:
+        status = stream.ring.cuda_status()
+        if status.state in (XP.CUDA_RUNNING, XP.CUDA_FLUSHED):
+            self._has_started = True
+        self._clock_error_ns = max(self._clock_error_ns, status.clock_error_ns)
+        if status.state == XP.CUDA_FAILED:
+            self._on_failure(stream, failure(status.error))
+        # "Not initialized" only means that the driver has yet to start, so there is no paging yet.
+        if status.paging_error not in (0, _CUPTI_NOT_INITIALIZED) and not self._state.failure:
+            why = explain(status.paging_error)
+            self._state.failure = XprobeError(
+                Code.CUPTI_NOT_AVAILABLE,
+                f"CUPTI cannot record page faults and migrations here: {why}.",
+                ["Leave those selectors out."],
+            )
+
+    def match_activity(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
+        name = event_name(kind, name)
+        event_kind, facet = ACTIVITIES[kind]
+        if FACETS.get(event_kind) == "direction":
+            facet = name.rpartition(" ")[2]
+        key = EventKey(
+            event_kind,
+            name,
+            None if device == XP.NO_PLACE else device,
+            None if stream == XP.NO_PLACE else stream,
+            facet,
+        )
+        is_instant = kind == XP.GPU_CPU_FAULT
+        return self._filter.match(self._filter.selecting(key), is_instant), name
+
+    def dropped_events(self, stream: Stream) -> int:
+        # Each record would have been a begin and an end.
+        status = stream.ring.cuda_status()
+        return int(2 * (status.dropped_by_cupti + status.beyond_totals))
+
+    def summarise(self, stream: Stream, total: Any, with_histogram: bool) -> Summary | None:
+        key = total.key
+        if key.kind == XP.GPU_CPU_FAULT:
+            if _NO_INSTANTS not in stream.warnings:
+                stream.warnings.append(_NO_INSTANTS)
+            return None
+        if key.kind not in ACTIVITIES or not total.count:
+            return None
+        raw_name = stream.ring.name(key.name)
+        is_selected, name = self.match_activity(key.kind, raw_name, key.device, key.stream)
+        if not is_selected:
+            return None
+        return summary_of(total, ACTIVITIES[key.kind].kind, name, with_histogram)
+
+    def disarm_timeout_s(self, stream: Stream) -> float:
+        return _FLUSH_S if stream.ring.cuda_status().state == XP.CUDA_RUNNING else 0.0
+
+    def probes(self) -> Iterator[Probe]:
+        for selector in self.selectors:
+            yield Probe(
+                kind=selector.kind,
+                name=selector.name.text,
+                selectors=[selector.text],
+                binary=self._library,
+            )
+
+    def clock_error_ns(self) -> int:
+        return self._clock_error_ns
+
+    def counts(self, stream: Stream) -> Mapping[str, int]:
+        status = stream.ring.cuda_status()
+        counts = {field: getattr(status, field) for field in _STATUS_NOTICES}
+        counts["unflushed"] = int(status.state == XP.CUDA_RUNNING)
+        counts["unaligned"] = int(status.clock != XP.CLOCK_ALIGNED)
+        return counts
+
+    def count_notices(self) -> Mapping[str, CountNotice]:
+        return _STATUS_NOTICES | _PROCESS_NOTICES
+
+    def why_never_fired(self, selector: Selector) -> str:
+        if self._has_started:
+            return "CUPTI reported no such activity"
+        return "CUPTI did not start in any process"
+
+    def _companions(self) -> list[Selector]:
+        """Returns what else to record, so that GPU activity can be placed in a range or a span.
+
+        Work is placed by the call that launched it, and a synchronisation by the call that waited.
+        """
+        request = self._request
+        if request.min_duration_ns:
+            return []
+        has_work = any(selector.is_gpu_work for selector in self.selectors)
+        has_syncs = any(selector.kind == "gpu_sync" for selector in self.selectors)
+        ranges = [
+            replace(selector, boundary=None)
+            for selector in self._filter.selectors
+            if selector.variant == "range"
+        ]
+        if not ranges and request.with_ranges:
+            ranges = [parse_selector("nvtx:range")]
+        if not ranges:
+            needs_launches = has_work and request.with_launches and not request.aggregate
+            return [_LAUNCHES] if needs_launches else []
+        calls = []
+        if has_work:
+            calls.append(_LAUNCHES)
+        if has_syncs:
+            calls.append(_WAITS)
+        return ranges + calls if calls else []
+
+    def _open_in_target(self, channel: Channel, is_late: bool) -> None:
+        """Has the attached process's agent load CUPTI."""
+        process = self._request.process
+        try:
+            self._library = self._library or choose_cupti(process)
+            _ask_to_open(process, channel, self._library)
+        except XprobeError as error:
+            if not error.is_about_access:
+                self._do_without_cupti(error, is_late)
+
+    def _open_in_fork(self, fork: Stream) -> None:
+        """Has a fork's agent load CUPTI. It is tried only once for each fork."""
+        process = fork.process
+        if fork.pid in self._tried_forks or not process or not fork.has_joined():
+            return
+        self._tried_forks.add(fork.pid)
+        try:
+            with closing(Visit(process)) as visit:
+                _ask_to_open(process, visit.channel, choose_cupti(process))
+        except XprobeError as error:
+            if not error.is_target_gone:
+                self._on_failure(fork, error)
+
+    def _send_library(self, channel: Channel, proof: int) -> None:
+        """Sends a launched agent the path of the CUPTI to load, or an empty path if none works."""
+        path = ""
+        try:
+            path = choose_cupti(Process(channel.peer_pid))
+        except XprobeError as error:
+            # The error's traceback would keep the process's files open.
+            error.__context__ = None
+            self._launch_errors[channel.peer_pid] = error.with_traceback(None)
+        finally:
+            channel.send(XP.REQUEST_OPEN_CUPTI, path=path, secret=proof)
+            channel.close()
+
+    def _on_failure(self, stream: Stream, why: XprobeError) -> None:
+        """Handles a CUPTI that did not start. In a child, that leaves the other processes alone."""
+        why = self._launch_errors.get(stream.pid, why)
+        is_child = stream.pid != self._request.process.pid
+        if stream.is_fork:
+            texts = listing([selector.text for selector in self.selectors])
+            notice = Notice.process_left_out(stream.pid, texts, Notice.of(why).message)
+        elif self._request.launched and (is_child or self._has_started):
+            message = (
+                f"A child's CUDA is not recorded. {why.message} With --pid on that process, its "
+                "calls can be timed by uprobes."
+            )
+            notice = Notice(code=str(why.code), message=message)
+        else:
+            self._do_without_cupti(why, is_late=True)
+            return
+        add_warnings(self._state.notices, [notice])
+        if not stream.has_exited():
+            self._state.start_missing(stream.pid, self.selectors, host_monotonic_ns())
+
+    def _do_without_cupti(self, why: XprobeError, is_late: bool = False) -> None:
+        """Gives up every CUDA selector, and hands the API calls over to uprobes.
+
+        Nothing else can record GPU work. If the user named any, `why` is raised, or if the
+        recording has begun (`is_late`), it ends with that error.
+        """
+        selectors = self.selectors
+        if self._state.are_optional(selectors):
+            self._state.leave_out(selectors, why)
+            return
+        self._filter.give_up(selectors)
+        if any(selector.kind != "gpu_api" and not selector.is_context for selector in selectors):
+            if not is_late:
+                raise why
+            self._state.failure = why
+        self._hand_calls_to_uprobes(selectors, why, is_late)
+
+    def _hand_calls_to_uprobes(
+        self, selectors: Sequence[Selector], why: XprobeError, is_late: bool
+    ) -> None:
+        """Hands over those of the selectors that are API calls which the user named."""
+        calls = [
+            selector
+            for selector in selectors
+            if selector.kind == "gpu_api" and not selector.is_context
+        ]
+        if not calls:
+            return
+        self._state.hand_over(calls)
+        message = (
+            f"{why.message} CUDA calls are timed by uprobes instead, and have no correlation ids."
+        )
+        if is_late:
+            message += " Calls until they were in place, and those of child processes, are missing."
+        self._state.add_notice(Notice(code=NoticeCode.CUDA_API_BY_UPROBES, message=message))
+
+
+def _forbidden() -> XprobeError:
+    return unavailable("--no-inject forbids loading the agent", "Leave --no-inject out.")
+
+
+def _ask_to_open(process: Process, channel: Channel, library: str) -> None:
+    """Asks an agent to load a CUPTI library, and raises if it cannot."""
+    channel.send(XP.REQUEST_OPEN_CUPTI, path=library)
+    if not (reply := channel.reply(_START_S)):
+        raise no_answer(process)
+    if reply.detail:
+        raise failure(reply.detail)
+
+
+def _has_driver_thread(fork: Process) -> bool:
+    """Says whether a fork has started CUDA. It inherits the driver's mappings, but no threads."""
+    names = map(fork.thread_name, fork.thread_ids()[1:])
+    return any(name and name.startswith("cuda") for name in names)
+
+
+# The keys are the counters of `struct xp_cuda_status`.
+_STATUS_NOTICES = {
+    "unmeasured": CountNotice(
+        NoticeCode.ZERO_TIMESTAMPS,
+        "CUDA record",
+        "Left out {} with no true start or end: unfinished when recording ended, not timed "
+        "by CUPTI, or across a step of the clock.",
+    ),
+    "begun_earlier": CountNotice(
+        NoticeCode.CUDA_BEGUN_EARLIER, "CUDA record", "Left out {} begun before the recording."
+    ),
+    "dropped_by_cupti": CountNotice(
+        NoticeCode.CUPTI_DROPPED,
+        "record",
+        "CUPTI itself dropped {}, of kinds that it does not tell. Each counts as two dropped "
+        "events.",
+    ),
+    "beyond_totals": CountNotice(
+        NoticeCode.AGGREGATE_SATURATED,
+        "span",
+        f"The agent's table of {XP.MOST_TOTALS:,} names was full, and {{}} of other names went "
+        "uncounted. Record without --aggregate.",
+    ),
+    "foreign_buffers": CountNotice(
+        NoticeCode.CUPTI_SHARED,
+        "buffer",
+        "Another tool was using CUPTI without subscribing, and has lost {} and its callbacks "
+        "to xprobe. Record without that tool.",
+    ),
+    "has_lost_buffers": CountNotice(
+        NoticeCode.CUPTI_SHARED,
+        "time",
+        "CUPTI kept buffers at the end ({}), so events may be missing that nothing counted. "
+        "That happens when another tool, such as torch.profiler, starts during a recording.",
+    ),
+    "was_displaced": CountNotice(
+        NoticeCode.CUPTI_SHARED,
+        "time",
+        "Another tool, such as torch.profiler, started to use CUPTI ({}), and xprobe left it "
+        "to that tool. CUDA events from just before then to the end are missing, and nothing "
+        "counted them. Record without that tool.",
+    ),
+    "on_foreign_clock": CountNotice(
+        NoticeCode.CUPTI_SHARED,
+        "CUDA record",
+        "Left out {} timed by a clock that another tool, such as torch.profiler, has given "
+        "CUPTI. Record a process in which that tool has not run.",
+    ),
+    "unread_buffers": CountNotice(
+        NoticeCode.CUPTI_DROPPED,
+        "buffer",
+        "The process ran out of memory, so {} of CUDA records could not be read. Nothing "
+        "counted those records.",
+    ),
+    "graph_ids_left_out": CountNotice(
+        NoticeCode.CUDA_GRAPH_IDS_MISSING,
+        "CUDA record",
+        "Left out the correlation ids of {} of graphs, whose work is therefore not tied to "
+        "its launch or range. Before 13.1 Update 1, CUPTI can get those ids wrong in every "
+        "recording of a process but the first. Restart the process, or give it a newer CUPTI.",
+    ),
+}
+# These count the processes that were left in some state.
+_PROCESS_NOTICES = {
+    "unflushed": CountNotice(
+        NoticeCode.CUDA_NOT_FLUSHED,
+        "time",
+        "A process ended or stopped without the last flush ({}), as after a kill, an exec or "
+        "_exit. Its last CUDA events are missing, and nothing counted them.",
+    ),
+    "unaligned": CountNotice(
+        Code.CLOCK_ALIGNMENT_FAILED,
+        "time",
+        "The wall clock was stepped, or CUPTI's could not be read ({}). CUDA events from "
+        "then on keep CUPTI's own times: their durations stand, but they cannot be paired "
+        "with the host's. Record again.",
+    ),
+}

@@ -1,0 +1,64 @@
+"""Holds what a session of the agent shares with its sources."""
+
+from collections.abc import Iterable, Sequence
+
+from xprobe.collectors.injected.agent_filter import AgentFilter
+from xprobe.collectors.protocol import Request
+from xprobe.errors import XprobeError
+from xprobe.events import Notice
+from xprobe.missed import MissedLog
+from xprobe.selectors import Selector
+
+
+class SessionState:
+    """Keeps what was asked for, and what the session and its sources have to report about it."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.filter = AgentFilter(request.selectors, request.counted)
+        self.notices: list[Notice] = []
+        self.handed_over: list[Selector] = []
+        # The recording ends with this error, which was found too late to raise.
+        self.failure: XprobeError | None = None
+        self.missed = MissedLog()
+        # This is set once an agent of a launched command has called xprobe.
+        self.has_had_caller = False
+        # This is the time of `stop`, by `time.monotonic`.
+        self.stopped_at: float | None = None
+
+    @property
+    def leaves_out_events(self) -> bool:
+        """Says whether some begins or ends of what is selected are not written."""
+        request = self.request
+        return bool(request.min_duration_ns or request.aggregate or request.counted)
+
+    def are_optional(self, selectors: Iterable[Selector]) -> bool:
+        """Says whether the user named none of the selectors, so that they may be left out."""
+        return self.request.is_overview or all(selector.is_context for selector in selectors)
+
+    def add_notice(self, notice: Notice) -> None:
+        """Adds a notice, unless it is there already."""
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def leave_out(self, selectors: Sequence[Selector], why: XprobeError) -> None:
+        """Gives up optional selectors, with a notice for each."""
+        self.filter.give_up(selectors)
+        for selector in selectors:
+            self.notices.append(Notice.left_out(why, self.request.is_overview, selector.text))
+
+    def hand_over(self, selectors: Sequence[Selector]) -> None:
+        """Gives up selectors, and leaves them to a collector that can stand in."""
+        self.filter.give_up(selectors)
+        self.handed_over += selectors
+
+    def start_missing(self, pid: int, selectors: Iterable[Selector], since_ns: int) -> None:
+        """Notes that a process runs without the selectors' probes, unless recording has stopped."""
+        if self.stopped_at is None:
+            self.missed.open(pid, [selector.text for selector in selectors], since_ns)
+
+    def add_missed(
+        self, pid: int, selectors: Iterable[Selector], start_ns: int, end_ns: int
+    ) -> None:
+        """Notes that a process, which has ended, ran without the selectors' probes."""
+        self.missed.add(pid, [selector.text for selector in selectors], start_ns, end_ns)
