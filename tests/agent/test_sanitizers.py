@@ -1,4 +1,4 @@
-"""The agent, rebuilt with sanitizers, in targets that are built with them too."""
+"""Runs the agent, rebuilt with sanitizers, in targets that are built with them too."""
 
 import os
 import subprocess
@@ -15,17 +15,20 @@ from xprobe.target.process.process import Process
 
 from support import FIXED_LAYOUT, sanitizer_flags, selecting, xprobe
 
-SANITIZERS = ["address,undefined", "thread"]
+MEMORY, THREADS = "address,undefined", "thread"
+# The first tier runs each test under the sanitizer that is likelier to find a fault in it.
+MEMORY_FIRST = [MEMORY, pytest.param(THREADS, marks=pytest.mark.slow)]
+THREADS_FIRST = [THREADS, pytest.param(MEMORY, marks=pytest.mark.slow)]
 
 
 @pytest.fixture(scope="module")
 def sanitized(build, sanitized_agent):
-    """A target's command line, with an agent to match."""
+    """Gives a function that returns a sanitized target's command line, with an agent to match."""
 
     def command(source, sanitizer):
         flags = sanitizer_flags(sanitizer)
         # NVTX's own headers read their tables without atomics.
-        own = ("-Wl,--no-as-needed", "-ltsan") if sanitizer == "thread" else flags
+        own = ("-Wl,--no-as-needed", "-ltsan") if sanitizer == THREADS else flags
         return [
             *FIXED_LAYOUT,
             "env",
@@ -37,6 +40,8 @@ def sanitized(build, sanitized_agent):
 
 
 class Tally(Sink):
+    """Counts the events of ranges named `cycle`, and all that were dropped."""
+
     events = dropped = 0
 
     def room(self):
@@ -49,7 +54,7 @@ class Tally(Sink):
         self.dropped += count
 
 
-@pytest.mark.parametrize("sanitizer", SANITIZERS)
+@pytest.mark.parametrize("sanitizer", MEMORY_FIRST)
 def test_the_whole_api(sanitized, sanitizer, capture):
     options = ["--json", *selecting("nvtx:range", "nvtx:mark"), "-o", capture]
     outcome = xprobe("trace", *options, "--", *sanitized("nvtx_api.c", sanitizer), input=b"\n")
@@ -57,18 +62,21 @@ def test_the_whole_api(sanitized, sanitizer, capture):
     assert "Sanitizer" not in outcome.stderr
 
 
-@pytest.mark.parametrize("sanitizer", SANITIZERS)
+@pytest.mark.parametrize("sanitizer", MEMORY_FIRST)
 def test_overflow_reuse_and_a_full_name_table(sanitized, sanitizer, capture):
     options = ["--json", "-e", "nvtx:range", "--buffer-size", "64K", "-o", capture]
     lines = b"unique 40000\nnests 10000\nregister 0 d\nregistered\n"
-    lines += b"fork 37 child\n" * (sanitizer != "thread")
+    expected = 80_002 + 320_000
+    if sanitizer == MEMORY:
+        lines += b"fork 37 child\n"
+        expected += 74
     outcome = xprobe("trace", *options, "--", *sanitized("nvtx_commands.c", sanitizer), input=lines)
     kept = outcome.result()["capture"]
-    assert kept["events"] + kept["dropped"] == 80_002 + 320_000 + 74 * (sanitizer != "thread")
+    assert kept["events"] + kept["dropped"] == expected
     assert "Sanitizer" not in outcome.stderr
 
 
-@pytest.mark.parametrize("sanitizer", SANITIZERS)
+@pytest.mark.parametrize("sanitizer", THREADS_FIRST)
 def test_100_arm_cycles_under_load_leave_nothing_behind(sanitized, sanitizer, start):
     target = start(*sanitized("nvtx_commands.c", sanitizer), stderr=subprocess.PIPE)
     target.tell("ranges 1 first")

@@ -7,12 +7,12 @@ import threading
 from contextlib import contextmanager
 
 from fuzz.mutations import require_json
+from xprobe.collectors.injected.wishes import Wishes
 
 from xprobe.agent.layout import XP, xp
 from xprobe.agent.lifeline import Lifeline
 from xprobe.collectors.batch import kind_number
 from xprobe.collectors.injected.stream import Stream
-from xprobe.collectors.injected.wishes import Wishes
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.sink import Sink
 from xprobe.events import Event, Loss

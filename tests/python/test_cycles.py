@@ -1,4 +1,4 @@
-"""Hooks go on and off under load, with an agent that is built with sanitizers."""
+"""Sets and removes Python's hooks under load, with an agent that is built with sanitizers."""
 
 import subprocess
 from contextlib import closing
@@ -26,6 +26,8 @@ for _ in range(3): threading.Thread(target=churn, daemon=True).start()
 
 
 class Tally(Sink):
+    """Counts the events of the function `counted`."""
+
     events = 0
 
     def room(self):
@@ -43,12 +45,14 @@ def test_12_cycles_under_load(python, start_app, sanitized_agent):
     assert app.ask(f"ctypes.CDLL({str(agent)!r}).xprobe_agent_start()") == 0
     before = app.ask("state()")
     app.tell(f"exec exec({LOAD!r})")
+    selectors = [parse_selector("python:__main__:*"), parse_selector("python:gc")]
     for cycle in range(12):
+        labels = ["args"] if cycle % 2 else []
         request = Request(
             process=Process(app.pid),
-            selectors=[parse_selector(each) for each in ("python:__main__:*", "python:gc")],
+            selectors=selectors,
             may_load_code=False,
-            python=PythonOptions(exclude=["wrapper|guarded"], labels=["args"] * (cycle % 2)),
+            python=PythonOptions(exclude=["wrapper|guarded"], labels=labels),
         )
         with closing(AttachedSession(request)) as session:
             session.arm()
