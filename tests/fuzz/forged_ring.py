@@ -7,11 +7,12 @@ import threading
 from contextlib import contextmanager
 
 from fuzz.mutations import require_json
-from xprobe.collectors.injected.wishes import Wishes
 
 from xprobe.agent.layout import XP, xp
 from xprobe.agent.lifeline import Lifeline
 from xprobe.collectors.batch import kind_number
+from xprobe.collectors.injected.sources import SOURCES
+from xprobe.collectors.injected.state import SessionState
 from xprobe.collectors.injected.stream import Stream
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.sink import Sink
@@ -69,7 +70,9 @@ class ForgedRing:
             process=Process(os.getpid()), selectors=selectors, buffer_bytes=size, **options
         )
         self._lifeline = Lifeline()
-        self.stream = Stream(os.getpid(), request, Wishes(request), self._lifeline, b"")
+        state = SessionState(request)
+        self.sources = [source.open_session(state) for source in SOURCES]
+        self.stream = Stream(os.getpid(), request, self.sources, self._lifeline, b"")
         self.stream.arm(self)
         self._bytes_at = ((CHUNKS_AT + chunks * CHUNK_HEAD) // XP.CHUNK_BYTES + 1) * XP.CHUNK_BYTES
         self.totals_at = self._bytes_at + size

@@ -13,7 +13,9 @@ from xprobe import native
 from xprobe.agent.layout import XP, xp
 from xprobe.analysis.measure.aggregates import measure_summaries
 from xprobe.capture.source import Source
-from xprobe.collectors.injected import cuda_notices, notices, python_notices, stream
+from xprobe.collectors.injected import stream
+from xprobe.collectors.injected.sources.cpython.session import refusal_in
+from xprobe.collectors.injected.stream import count_notices
 
 SELECTORS = [
     *("nvtx:range", "nvtx:mark", "nvtx:range:name~a", "nvtx:range_end:domain=a", "cuda:api:*"),
@@ -49,7 +51,7 @@ def ring(folder):
                 changes = {at: random.choice(b'\0\n"\\\x80\xff\x01') for at in places}
                 with forged.scribbled(library, changes) if random.random() < 0.2 else nullcontext():
                     forged.drain(sink, is_last)
-                    _conclude(forged.stream)
+                    _conclude(forged.stream, forged.sources)
 
     return attempt
 
@@ -106,14 +108,12 @@ def _entry(random, names):
     )
 
 
-def _conclude(stream):
+def _conclude(stream, sources):
     """Does with a stream what a session does at its end."""
-    totals = stream.totals()
-    for source in (notices, cuda_notices, python_notices):
-        for notice in [*source.from_totals(totals), *stream.warnings]:
-            notice.line()
+    for notice in [*count_notices(stream.totals(), sources), *stream.warnings]:
+        notice.line()
     with refusable():
-        if failure := python_notices.failure(stream.python_status()):
+        if failure := refusal_in(stream.ring.python_status()):
             raise failure
     with refusable():
         require_json(measure_summaries([*stream.summaries()], Source("the ring")).document())
