@@ -1,4 +1,7 @@
-"""`just stress`: injects into busy targets, killing xprobe at random, and looks for any harm."""
+"""Injects into busy targets, kills xprobe at random, and looks for any harm.
+
+`just stress [ROUNDS [SEED]]` runs it.
+"""
 
 import os
 import random
@@ -17,18 +20,7 @@ from xprobe.target.process.process import Process
 import injecting
 from support import TARGETS, Target
 
-WAYS = [
-    "malloc",
-    "dlopen",
-    "vectors",
-    "signals",
-    "read",
-    "sleep",
-    "poll",
-    "memcpy",
-    "fork",
-    "threads",
-]
+WAYS = [*injecting.RUNNING_WAYS, "read", "sleep", "poll"]
 FATES = ["left alone", "killed at a step", "killed at a step", "killed at a time"]
 
 
@@ -53,7 +45,7 @@ def run_xprobe(pid, steps):
 
 
 def one_round(program, way, fate, typical_s):
-    """What became of xprobe, and the harm done, if any."""
+    """Records one target, and returns how xprobe ended and the harm done, if any."""
     target = Target(program, way)
     assert target.read() == "ready"
     injecting.at_work(target, way)
@@ -85,7 +77,7 @@ def one_round(program, way, fate, typical_s):
 
 def stress(rounds, seed):
     random.seed(seed)
-    outcomes, harmed, typical_s = Counter(), 0, 0.3
+    outcomes, harmed, typical_s = {way: Counter() for way in WAYS}, 0, 0.3
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "busy")
         subprocess.run(
@@ -96,21 +88,18 @@ def stress(rounds, seed):
             outcome, harm = one_round(program, way, fate, typical_s)
             if fate == "left alone" and way == "read":
                 typical_s = time.monotonic() - began
-            outcomes[way, outcome] += 1
+            outcomes[way][outcome] += 1
             if harm:
                 harmed += 1
                 print(f"round {number}, {way}, {fate}: {harm}", flush=True)
     for way in WAYS:
-        print(
-            f"{way:8}",
-            ", ".join(
-                f"{n} {outcome}" for (each, outcome), n in sorted(outcomes.items()) if each == way
-            ),
-        )
+        counts = sorted(outcomes[way].items())
+        print(f"{way:8}", ", ".join(f"{count} {outcome}" for outcome, count in counts))
     print(f"{rounds} injections with seed {seed}: {harmed} harmed the target.")
     return harmed
 
 
 if __name__ == "__main__":
-    given = [int(each) for each in sys.argv[1:]]
-    sys.exit(bool(stress(*given, *[500, random.randrange(10**6)][len(given) :])))
+    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+    seed = int(sys.argv[2]) if len(sys.argv) > 2 else random.randrange(10**6)
+    sys.exit(1 if stress(rounds, seed) else 0)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The code that a borrowed thread runs. xprobe copies .text into the unused end of a page of the
- * target's code, so there may be no data, and no call but through xp_stub_calls.
+/* A borrowed thread runs this code to load the agent. xprobe copies .text into the unused end of a
+ * page of the target's code, so the file must have no data, and call out only by xp_stub_calls.
  *
  * One write of registers sends the thread here, and it finds its own way back through a signal
  * frame. Nothing depends on xprobe from then on, so xprobe may die at any moment. */
@@ -15,8 +15,8 @@
 
 #define CALL(name, result, ...) ((result (*)(__VA_ARGS__))calls->name)
 
-/* In naps of 0.2 ms. */
-enum { BORROWER_PATIENCE = 250, LOADER_PATIENCE = 25000 };
+/* These limit how long each thread waits. A nap lasts 0.2 ms. */
+enum { MOST_BORROWER_NAPS = 250, MOST_LOADER_NAPS = 25000 };
 
 __asm__(".text\n.balign 8\n.type xp_stub_calls, %object\nxp_stub_calls: .zero 80\n");
 _Static_assert(sizeof(struct xp_stub_calls) == 80, "the room reserved above");
@@ -64,7 +64,8 @@ static inline void resume_from(__u64 frame) {
 
 #endif
 
-/* nanosleep would make the kernel forget how much is left of the thread's own sleep. */
+/* Sleeps by ppoll, because nanosleep would make the kernel forget how much is left of the thread's
+ * own interrupted sleep. */
 __attribute__((noinline)) static void nap(void) {
     volatile long time[2];
     time[0] = 0;
@@ -79,15 +80,15 @@ static inline long length_of(const volatile char *text) {
     return length;
 }
 
-/* A new thread, which holds no lock and so can always dlopen. It tries each path in turn; the
- * first names an agent that may be loaded already. */
-void *xp_stub_load(long mailbox) {
+/* Loads and starts the agent. It runs on a new thread, which holds no lock and so can always
+ * dlopen. It tries each path in turn; the first finds only an agent that is loaded already. */
+void *xp_stub_load(long memfd) {
     const struct xp_stub_calls *calls = own_calls();
-    char paths[XP_MAILBOX_PATHS_BYTES], answer = ENOENT + 1;
+    char paths[XP_TRANSFER_PATHS_BYTES], answer = ENOENT + 1;
     void *library = NULL;
     paths[0] = 0;
-    for (int naps = 0; naps < LOADER_PATIENCE; naps++, nap())
-        if (system_call(mailbox, (long)paths, sizeof(paths), XP_MAILBOX_PATHS, SYS_pread64))
+    for (int naps = 0; naps < MOST_LOADER_NAPS; naps++, nap())
+        if (system_call(memfd, (long)paths, sizeof(paths), XP_TRANSFER_PATHS, SYS_pread64))
             break;
     for (char *path = paths; *path && !library; path += length_of(path) + 1)
         library =
@@ -98,34 +99,34 @@ void *xp_stub_load(long mailbox) {
     if (start)
         answer = (char)(start() + 1);
     else if (message)
-        system_call(mailbox, (long)message, length_of(message), XP_MAILBOX_ANSWER + 1,
-                    SYS_pwrite64);
-    system_call(mailbox, (long)&answer, 1, XP_MAILBOX_ANSWER, SYS_pwrite64);
-    system_call(mailbox, 0, 0, 0, SYS_close);
+        system_call(memfd, (long)message, length_of(message), XP_TRANSFER_ANSWER + 1, SYS_pwrite64);
+    system_call(memfd, (long)&answer, 1, XP_TRANSFER_ANSWER, SYS_pwrite64);
+    system_call(memfd, 0, 0, 0, SYS_close);
     return NULL;
 }
 
-/* Waiting keeps a single-threaded program from forking in the middle of the dlopen. The wait is
- * bounded, because this very thread may hold the loader's lock. */
+/* Makes the memfd, starts the loading thread, and waits for it. Waiting keeps a single-threaded
+ * program from forking in the middle of the dlopen. The wait is bounded, because this very thread
+ * may hold the loader's lock. */
 static inline void load_agent(volatile struct xp_stub_job *job) {
     const struct xp_stub_calls *calls = own_calls();
-    long mailbox = system_call((long)job->mailbox_name, MFD_CLOEXEC, 0, 0, SYS_memfd_create),
-         thread;
-    int error = mailbox < 0 ? (int)-mailbox
-                            : CALL(pthread_create, int, long *, void *, __u64,
-                                   long)(&thread, NULL, job->loader, mailbox);
-    job->mailbox = error ? -error : mailbox + 1;
+    long memfd = system_call((long)job->memfd_name, MFD_CLOEXEC, 0, 0, SYS_memfd_create), thread;
+    int error = memfd < 0 ? (int)-memfd
+                          : CALL(pthread_create, int, long *, void *, __u64,
+                                 long)(&thread, NULL, job->loader, memfd);
+    job->memfd_report = error ? -error : memfd + 1;
     if (error) {
-        system_call(mailbox, 0, 0, 0, SYS_close);
+        system_call(memfd, 0, 0, 0, SYS_close);
         return;
     }
-    for (int naps = 0; naps < BORROWER_PATIENCE; naps++, nap())
+    for (int naps = 0; naps < MOST_BORROWER_NAPS; naps++, nap())
         if (!CALL(pthread_tryjoin_np, int, long, void *)(thread, NULL))
             return;
     CALL(pthread_detach, int, long)(thread);
 }
 
-static inline int would_be_cut(const struct xp_stub_job *job) {
+/* Says whether a pending signal would have interrupted the thread's system call. */
+static inline int has_interrupting_signal(const struct xp_stub_job *job) {
     struct {
         __u64 handler, flags, restorer, mask;
     } action;
@@ -136,16 +137,17 @@ static inline int would_be_cut(const struct xp_stub_job *job) {
         if (pending & 1 &&
             !system_call(number, 0, (long)&action, sizeof(pending), SYS_rt_sigaction) &&
             action.handler > (__u64)SIG_IGN &&
-            !(action.flags & SA_RESTART && job->interruption == XP_CUT_UNLESS_RESTARTED))
+            !(action.flags & SA_RESTART && job->interruption == XP_INTERRUPTED_UNLESS_RESTARTED))
             return 1;
     return 0;
 }
 
-/* The frame would make the call again. Where that is not what the kernel would do, this ends it. */
-static inline void settle_call(const struct xp_stub_job *job) {
+/* Finishes the thread's system call as the kernel would have. Left as it is, the frame restarts the
+ * call. That is wrong if a signal should interrupt it, or if only part of its timeout is left. */
+static inline void finish_call(const struct xp_stub_job *job) {
     long result = -EINTR;
-    if (!would_be_cut(job)) {
-        if (job->interruption != XP_CUT_OR_CONTINUED)
+    if (!has_interrupting_signal(job)) {
+        if (job->interruption != XP_INTERRUPTED_OR_CONTINUED)
             return;
         system_call(SIG_SETMASK, (long)&job->signal_mask, 0, sizeof(__u64), SYS_rt_sigprocmask);
         result = system_call(0, 0, 0, 0, SYS_restart_syscall);
@@ -154,6 +156,7 @@ static inline void settle_call(const struct xp_stub_job *job) {
     *(__u64 *)job->pc = job->pc_after_call;
 }
 
+/* The borrowed thread starts here, and leaves by the frame with its errno and signals as before. */
 void xp_stub_borrow(struct xp_stub_job *job) {
     const struct xp_stub_calls *calls = own_calls();
     /* glibc's signal for setuid must get through, or the thread that sent it would hold a lock. */
@@ -164,7 +167,7 @@ void xp_stub_borrow(struct xp_stub_job *job) {
     load_agent(job);
     *error_number = kept;
     if (job->interruption != XP_NOT_IN_CALL)
-        settle_call(job);
+        finish_call(job);
     resume_from(job->frame);
     __builtin_unreachable();
 }

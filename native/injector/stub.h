@@ -1,26 +1,32 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What xprobe hands to the stub. Python reads its ctypes from here. */
+/* Defines what xprobe hands to the stub. Python's ctypes are made from this header. */
 #ifndef XPROBE_STUB_H
 #define XPROBE_STUB_H
 
 #include <linux/types.h>
 
-/* In the mailbox, a memfd: the agent's bytes from 0, and then these. */
+/* The stub makes a memfd, through which xprobe transfers the agent. The library's bytes start at
+ * offset 0. xprobe then writes the paths to try, each ended by a NUL and with an empty one last.
+ * The stub answers with an errno plus one in a byte, followed by any message from the loader. */
 enum {
-    XP_MAILBOX_PATHS = 16777216,  /* NUL-terminated, and an empty one last */
-    XP_MAILBOX_ANSWER = 16781312, /* an errno plus one, in a byte; then the loader's message */
-    XP_MAILBOX_PATHS_BYTES = 2048,
+    XP_TRANSFER_PATHS = 16777216,
+    XP_TRANSFER_ANSWER = 16781312,
+    XP_TRANSFER_PATHS_BYTES = 2048,
 };
 
-/* What a signal that arrives meanwhile does to the system call that the thread was in. */
+/* Says what a signal that arrives while the thread is borrowed does to its system call. */
 enum xp_interruption {
     XP_NOT_IN_CALL = 0,
-    XP_CUT_UNLESS_RESTARTED = 1, /* unless its handler has SA_RESTART */
-    XP_CUT_BY_HANDLER = 2,
-    XP_CUT_OR_CONTINUED = 3, /* as 2; with no signal, the kernel knows how much time is left */
+    /* A handler interrupts the call, unless it was installed with SA_RESTART. */
+    XP_INTERRUPTED_UNLESS_RESTARTED = 1,
+    /* Any handler interrupts the call. */
+    XP_INTERRUPTED_BY_HANDLER = 2,
+    /* Any handler interrupts the call. Otherwise it continues for the time that it had left. */
+    XP_INTERRUPTED_OR_CONTINUED = 3,
 };
 
-/* Addresses in the target. It lies beside the code, where the loading thread can always read it. */
+/* Holds the addresses of the target's functions that the stub calls. It lies beside the stub's
+ * code, where the loading thread can read it even after the borrowed thread has gone on. */
 struct xp_stub_calls {
     __u64 errno_location;
     __u64 pthread_create;
@@ -32,20 +38,21 @@ struct xp_stub_calls {
     __u8 entry_point[24];
 };
 
-/* On the borrowed thread's stack, below a signal frame that holds all its state. */
+/* Holds the arguments of one injection. It lies on the borrowed thread's stack, below the signal
+ * frame that holds all of that thread's state. */
 struct xp_stub_job {
     __u64 loader;
     __u64 frame;
     __u64 signal_mask;
     __u64 interruption;
     __u64 pc_after_call;
-    /* Places in the frame. */
+    /* These three are addresses of fields in the frame. */
     __u64 signal_stack;
     __u64 pc;
     __u64 result;
-    /* Out: the mailbox's descriptor plus one, or -errno. */
-    __s64 mailbox;
-    __u8 mailbox_name[32];
+    /* The stub sets this to the memfd's descriptor plus one, or to -errno. */
+    __s64 memfd_report;
+    __u8 memfd_name[32];
 };
 
 #endif

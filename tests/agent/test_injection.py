@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import signal
 import struct
 import subprocess
@@ -21,27 +22,18 @@ from xprobe.native import native_path
 from xprobe.target.linux import syscall_numbers
 from xprobe.target.process.process import Process
 
-from injecting import DONE, KILLED, at_work, inject_in_fork
+from injecting import DONE, KILLED, RUNNING_WAYS, at_work, inject_in_fork
 from support import AGENT_SOURCE, NVTX_HEADERS, agent_sources, wait_until
 
 privileged = pytest.mark.privileged
-WAYS = [
-    "malloc",
-    "dlopen",
-    "vectors",
-    "signals",
-    "read",
-    "pause",
-    "poll",
-    "epoll",
-    "memcpy",
-    "fork",
-    "threads",
-]
+WAYS = [*RUNNING_WAYS, "read", "pause", "poll", "epoll"]
 
 
 def faults_of(target):
-    """Signals that come while the thread is borrowed must interrupt its call all the same."""
+    """Ends the target, and returns the number of faults that it found in its own work.
+
+    The signal must interrupt the target's call even if it comes while the thread is borrowed.
+    """
     target.process.terminate()
     return target.finish()
 
@@ -74,9 +66,11 @@ def test_xprobe_may_die_at_every_step(working, way):
 @privileged
 def test_a_sleep_goes_on_from_where_it_was(working):
     target = working("sleep")
+    # This is the part of the target's sleep that would be lost if the sleep began again.
     time.sleep(0.5)
     assert inject_in_fork(target.pid) == DONE
-    time.sleep(0.05)
+    call, continuing = Path(f"/proc/{target.pid}/syscall"), syscall_numbers()["restart_syscall"]
+    wait_until(lambda: call.read_text().startswith(f"{continuing} "))
     target.process.terminate()
     assert float(target.read()) > 0.5
     assert target.finish() == 0
@@ -85,10 +79,10 @@ def test_a_sleep_goes_on_from_where_it_was(working):
 @privileged
 def test_a_thread_that_stops_too_late_is_free_when_the_error_comes(working, monkeypatch):
     def too_late(tracee):
-        time.sleep(injector._PATIENCE_S)
+        time.sleep(injector._TIMEOUT_S)
         raise TimeoutError
 
-    monkeypatch.setattr(injector, "_PATIENCE_S", 0.05)
+    monkeypatch.setattr(injector, "_TIMEOUT_S", 0.05)
     monkeypatch.setattr(injector.Tracee, "_await_stop", too_late)
     target = working("vectors")
     for _ in range(10):
@@ -99,8 +93,8 @@ def test_a_thread_that_stops_too_late_is_free_when_the_error_comes(working, monk
 
 
 @privileged
-def test_with_no_safe_moment_it_gives_up(working, monkeypatch):
-    monkeypatch.setattr(injector, "_PATIENCE_S", 0.5)
+def test_with_no_safe_point_it_gives_up(working, monkeypatch):
+    monkeypatch.setattr(injector, "_TIMEOUT_S", 0.5)
     target = working("coroutine")
     wait_until(lambda: int(Path(f"/proc/{target.pid}/schedstat").read_text().split()[0]) > 2e7)
     with pytest.raises(XprobeError, match=r"no thread came to a safe point.*coroutine"):
@@ -172,27 +166,13 @@ def test_the_stub_is_code_alone():
     assert not any(f" {name}" in sections for name in (".rodata", ".data", ".bss", ".plt", ".rela"))
 
 
-def test_it_all_compiles_for_the_other_architecture(lacking, tmp_path):
-    if platform.machine() != "x86_64":
-        pytest.skip("the cross-compiler is installed only on x86-64")
+@pytest.mark.parametrize("depth", ["-fsyntax-only", pytest.param("-O1", marks=pytest.mark.slow)])
+def test_it_all_compiles_for_arm64(lacking, tmp_path, depth):
+    compiler = "gcc" if platform.machine() == "aarch64" else "aarch64-linux-gnu-gcc"
+    if not shutil.which(compiler):
+        lacking(f"needs {compiler}")
     stub = AGENT_SOURCE.parent / "injector/stub.c"
-    flags = [
-        "-O1",
-        "-D_GNU_SOURCE",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-isystem",
-        NVTX_HEADERS,
-        "-fPIC",
-        "-shared",
-    ]
-    try:
-        done = subprocess.run(
-            ["aarch64-linux-gnu-gcc", *flags, *agent_sources(), stub, "-o", tmp_path / "out"],
-            capture_output=True,
-            text=True,
-        )
-    except FileNotFoundError:
-        lacking("needs aarch64-linux-gnu-gcc")
+    flags = [depth, "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-fPIC", "-shared"]
+    command = [compiler, *flags, "-isystem", NVTX_HEADERS, *agent_sources(), stub]
+    done = subprocess.run([*command, "-o", tmp_path / "out"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

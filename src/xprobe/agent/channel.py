@@ -1,4 +1,4 @@
-"""The control channel to one process's agent."""
+"""Sends requests to one process's agent over its control socket, and reads the replies."""
 
 import ctypes
 import os
@@ -18,11 +18,12 @@ from xprobe.target.linux import Capability, syscall
 from xprobe.target.privileges import permission_denied
 from xprobe.target.process.process import Process
 
-_PATIENCE_S = 5.0
+_TIMEOUT_S = 5.0
 _CLAIM_ATTEMPTS = 5
 
 
 def socket_address(socket_id: int) -> str:
+    """Returns the name of a control socket in the abstract namespace."""
     return f"\0{XP.SOCKET_PREFIX}{socket_id:x}"
 
 
@@ -31,6 +32,8 @@ def new_socket() -> socket.socket:
 
 
 class Channel:
+    """Wraps a connection to an agent. The messages are the structs of protocol.h."""
+
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
         self._socket = connection
@@ -44,16 +47,18 @@ class Channel:
         self._socket.close()
 
     def send(self, kind: int, fds: Sequence[int] = (), path: str = "", **fields: int) -> None:
+        """Sends a request without waiting. `fields` are those of struct xp_request."""
         self._sequence += 1
         request = xp.request(XP.AGENT_VERSION, kind, self._sequence, pid=os.getpid(), **fields)
         encoded = os.fsencode(path)[: len(request.path) - 1]
         ctypes.memmove(request.path, encoded, len(encoded))
-        # A peer that has gone shows at the next `reply`, and one that is stopped as no reply.
+        # Errors are left for `reply` to find: a peer that has gone closes the channel, and one
+        # that is stopped does not answer.
         with suppress(OSError):
             socket.send_fds(self._socket, [bytes(request)], fds)
 
     def receive(self, structure: Any, wait_s: float = 0) -> Any:
-        """The next message, or None."""
+        """Returns the next message as a `structure`, or None if none comes or the peer has gone."""
         if not self.is_open:
             return None
         poller = select.poll()
@@ -67,38 +72,44 @@ class Channel:
         return structure.from_buffer_copy(message.ljust(size, b"\0")) if message else None
 
     def reply(self, wait_s: float = 0) -> Any:
-        """The answer to the last request, or None."""
+        """Returns the reply to the last request, or None if none comes in time."""
         deadline = time.monotonic() + wait_s
         while reply := self.receive(xp.reply, deadline - time.monotonic()):
             if reply.sequence == self._sequence:
                 return reply
         return None
 
-    def ask(self, kind: int, wait_s: float = _PATIENCE_S, **fields: int) -> Any:
+    def ask(self, kind: int, wait_s: float = _TIMEOUT_S, **fields: int) -> Any:
+        """Sends a request, and returns its reply, or None if none comes in time."""
         self.send(kind, (), "", **fields)
         return self.reply(wait_s)
 
 
 def claim(process: Process, marker: Marker) -> tuple[Channel, Any] | None:
-    """Becomes the agent's one controller, and returns its reply too. None if it has just left."""
+    """Connects to a listening agent, and becomes its only controller.
+
+    Returns the channel and the agent's reply, or None if the agent has just stopped listening.
+    Sending the secret proves that xprobe may read the process's memory.
+    """
     secret = int.from_bytes(process.read_memory(marker.secret_address, 8) or b"", "little")
-    # The agent hears one caller at a time, and hangs up on one that another overtakes.
+    # The agent serves one connection at a time, and closes one that a newer one overtakes.
     for _ in range(_CLAIM_ATTEMPTS):
         if not (channel := _connect(process, marker)):
             return None
         reply = channel.ask(XP.REQUEST_CLAIM, secret=secret)
         if reply and reply.status == XP.STATUS_DONE:
             return channel, reply
-        is_silent = channel.is_open
+        has_timed_out = channel.is_open
         channel.close()
         if reply:
             raise _refusal(process, reply)
-        if is_silent:
+        if has_timed_out:
             break
     raise no_answer(process)
 
 
 def no_answer(process: Process) -> XprobeError:
+    """Returns the error for an agent that does not reply. Raises if its process has exited."""
     process.require_alive()
     return XprobeError(
         Code.INJECTION_FAILED,
@@ -108,9 +119,10 @@ def no_answer(process: Process) -> XprobeError:
 
 
 def _connect(process: Process, marker: Marker) -> Channel | None:
+    """Connects to the agent's socket. Returns None unless it is this process that listens."""
     connection = socket_beside(process)
     try:
-        connection.settimeout(_PATIENCE_S)
+        connection.settimeout(_TIMEOUT_S)
         connection.connect(socket_address(marker.socket_id))
         if (channel := Channel(connection)).peer_pid == process.pid:
             return channel
@@ -121,7 +133,7 @@ def _connect(process: Process, marker: Marker) -> Channel | None:
 
 
 def socket_beside(process: Process) -> socket.socket:
-    """A socket in the process's network namespace, where alone the agent's name is known."""
+    """Creates a socket in the process's network namespace, where alone its agent is reachable."""
 
     def make_inside(namespace: int) -> socket.socket:
         syscall("setns", namespace, 0)
@@ -131,14 +143,15 @@ def socket_beside(process: Process) -> socket.socket:
         with open(f"/proc/{process.pid}/ns/net", "rb", 0) as namespace:
             if os.path.samestat(os.fstat(namespace.fileno()), os.stat("/proc/self/ns/net")):
                 return new_socket()
-            with ThreadPoolExecutor(1) as expendable:
-                return expendable.submit(make_inside, namespace.fileno()).result()
+            # setns moves the thread that calls it for good, so a short-lived thread does that.
+            with ThreadPoolExecutor(1) as executor:
+                return executor.submit(make_inside, namespace.fileno()).result()
     except PermissionError:
         what = f"reach the agent in the network namespace of process {process.pid}"
         raise permission_denied(what, [Capability.SYS_PTRACE, Capability.SYS_ADMIN]) from None
     except FileNotFoundError:
         process.require_alive()
-        return new_socket()  # a kernel without such namespaces
+        return new_socket()  # This kernel has no network namespaces.
 
 
 def _refusal(process: Process, reply: Any) -> XprobeError:

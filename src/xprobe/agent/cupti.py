@@ -1,4 +1,7 @@
-"""Chooses the CUPTI that a process is to use, having tried it where it can do no harm."""
+"""Chooses the CUPTI library that a process is to use, and words CUPTI's failures.
+
+Each candidate is first tried in a helper process, where a crash does no harm.
+"""
 
 import os
 import re
@@ -16,7 +19,7 @@ from xprobe.target.process.process import Process
 from xprobe.target.runtimes.cuda import MAJORS, CudaUse
 from xprobe.text import valid_unicode
 
-_PROBE_S = 10
+_TRIAL_TIMEOUT_S = 10
 _RESULTS = {
     14: "it does not suit this driver or GPU",
     15: "it found no working CUDA driver",
@@ -38,6 +41,7 @@ API_STILL_WORKS = "cuda:api selectors work without CUPTI, by uprobes."
 
 
 def explain(result: int) -> str:
+    """Describes a CUPTI result code, or one of the agent's own."""
     if result in _AGENT_ERRORS:
         return _AGENT_ERRORS[result]
     if result in _RESULTS:
@@ -61,6 +65,7 @@ def no_driver() -> XprobeError:
 
 
 def faulty_release(which: str) -> XprobeError:
+    """Returns the error for the one CUPTI release that is known to harm its process."""
     return unavailable(
         f"{which} is the first release of 13.0, which can crash or hang a program that it records",
         "Give the program CUPTI 13.0 Update 1 or later, and restart it: pip install --no-deps "
@@ -81,7 +86,7 @@ def in_use(who: str) -> XprobeError:
 
 
 def failure(result: int) -> XprobeError:
-    """For what the agent reports."""
+    """Returns the error for a result that the agent reported on starting CUPTI."""
     if result == XP.CUPTI_IN_USE:
         return in_use("another")
     if result == XP.CUPTI_SET_UP_BY_OTHER:
@@ -94,7 +99,7 @@ def failure(result: int) -> XprobeError:
 
 
 def choose_cupti(process: Process) -> str:
-    """Raises unless one can be used."""
+    """Returns the path of the best CUPTI that works for the process. Raises if none does."""
     use = CudaUse(process)
     named = re.search(r"\.so\.(\d{1,2})\b", use.cupti or "")
     major = int(named[1]) if named else use.major
@@ -111,21 +116,22 @@ def choose_cupti(process: Process) -> str:
             faults.append(fault)
         else:
             return path
-    wheel = "nvidia-cuda-cupti" + "-cu12" * (major == 12)
-    raise (
-        faults[0]
-        if faults
-        else unavailable(
-            f"no libcupti{f' for CUDA {major}' if major else ''} is among the process's "
-            "libraries, wheels or toolkit",
-            f"Install the wheel {wheel} beside its CUDA runtime, or set XPROBE_CUPTI_PATH to the "
-            "library as the process sees it.",
-        )
+    if faults:
+        raise faults[0]
+    wheel = "nvidia-cuda-cupti-cu12" if major == 12 else "nvidia-cuda-cupti"
+    library = f"libcupti for CUDA {major}" if major else "libcupti"
+    raise unavailable(
+        f"no {library} is among the process's libraries, wheels or toolkit",
+        f"Install the wheel {wheel} beside its CUDA runtime, or set XPROBE_CUPTI_PATH to the "
+        "library as the process sees it.",
     )
 
 
 def probe(path: str, process: Process | None = None, driver: str | None = None) -> str:
-    """Some releases crash at their first call where there is no driver. Raises, or describes it."""
+    """Tries a CUPTI in a helper process, and returns a description of it. Raises if it fails.
+
+    Some releases crash at their first call where there is no driver.
+    """
     if not os.path.basename(path).startswith("libcupti"):
         raise unavailable(f"the agent loads only files whose names start with libcupti, not {path}")
     uid, gid = os.getuid(), os.getgid()
@@ -139,10 +145,11 @@ def probe(path: str, process: Process | None = None, driver: str | None = None) 
                     "the process has not loaded the CUDA driver", "Attach once it has."
                 )
             return "not tried, as it is another container's or user's"
-    return _probe(path, driver or "", uid, gid)
+    return _run_trial(path, driver or "", uid, gid)
 
 
 def _shares_our_files(process: Process) -> bool:
+    """Says whether the process has xprobe's mount namespace and root."""
     with suppress(OSError):
         return os.path.samefile(
             f"/proc/{process.pid}/ns/mnt", "/proc/self/ns/mnt"
@@ -151,8 +158,8 @@ def _shares_our_files(process: Process) -> bool:
 
 
 @cache
-def _probe(path: str, driver: str, uid: int, gid: int) -> str:
-    # With the driver at hand, only the process itself can show whether CUPTI is free.
+def _run_trial(path: str, driver: str, uid: int, gid: int) -> str:
+    # If the process has loaded the driver, only it can show whether CUPTI is free to subscribe to.
     arguments = [path, driver, str(uid), str(gid), "" if driver else "subscribe"]
     try:
         done = subprocess.run(
@@ -162,7 +169,7 @@ def _probe(path: str, driver: str, uid: int, gid: int) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_PROBE_S,
+            timeout=_TRIAL_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
         raise unavailable(f"{path} hangs when it is tried") from None
@@ -173,8 +180,9 @@ def _probe(path: str, driver: str, uid: int, gid: int) -> str:
         )
     if not (found := re.search(r"^(\d+) (\d+)$", done.stdout, re.MULTILINE)):
         raise unavailable(f"{path} does not load: {done.stderr.strip()[-300:]}")
-    if int(found[2]) == XP.CUPTI_FAULTY_VERSION:
+    result, version = int(found[1]), int(found[2])
+    if version == XP.CUPTI_FAULTY_VERSION:
         raise faulty_release(path)
-    if int(found[1]):
-        raise unavailable(f"{path} gives {explain(int(found[1]))}", hint)
-    return f"API version {found[2]}"
+    if result:
+        raise unavailable(f"{path} gives {explain(result)}", hint)
+    return f"API version {version}"

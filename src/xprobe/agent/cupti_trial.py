@@ -1,4 +1,4 @@
-"""A program that tries a CUPTI, and prints its result and version. It may crash."""
+"""Loads a CUPTI, and prints its result code and version. It is a program, as CUPTI may crash."""
 
 import ctypes
 import os
@@ -19,10 +19,11 @@ def try_cupti(path: str, driver: str, uid: str, gid: str, subscribes: str) -> No
         cupti = ctypes.CDLL(path, os.RTLD_LAZY)
     except OSError as error:
         sys.exit(str(error.__cause__ or error))
-    version, handle, nothing = ctypes.c_uint32(), ctypes.c_void_p(), ctypes.CFUNCTYPE(None)(int)
+    version, handle = ctypes.c_uint32(), ctypes.c_void_p()
+    callback = ctypes.CFUNCTYPE(None)(lambda: None)
     result = cupti.cuptiGetVersion(ctypes.byref(version))
     if not result and subscribes:
-        result = cupti.cuptiSubscribe(ctypes.byref(handle), nothing, None)
+        result = cupti.cuptiSubscribe(ctypes.byref(handle), callback, None)
     print(result, version.value, flush=True)
     os._exit(0)
 

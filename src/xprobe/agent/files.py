@@ -1,4 +1,7 @@
-"""Where the agent is installed."""
+"""Gives the paths of the agent's installed libraries.
+
+The layout is imported late, so that importing `xprobe.agent` needs no native part.
+"""
 
 import os
 from pathlib import Path
@@ -7,8 +10,10 @@ from xprobe.native import native_path
 
 
 def library_path() -> Path:
-    """The shared library, for NVTX_INJECTION64_PATH."""
-    return native_path("libxprobe_agent.so")
+    """Returns the path of the agent's shared library, for use in NVTX_INJECTION64_PATH."""
+    from xprobe.agent.layout import XP
+
+    return native_path(XP.LIBRARY_NAME)
 
 
 def spelled_for_loader(path: str) -> str:
@@ -24,15 +29,20 @@ def spelled_for_loader(path: str) -> str:
 
 
 def loader_path() -> str:
-    """The shared library, as xprobe names it to a process."""
+    """Returns the path by which a process is told to load the agent."""
     return spelled_for_loader(str(library_path()))
 
 
 def entry_path() -> str:
-    """The library that loads the agent into a launched command, for as long as xprobe records."""
-    return spelled_for_loader(str(native_path("libxprobe_entry.so")))
+    """Returns the path of the entry library, as a launched command is told to load it.
+
+    That small library loads the agent, but only for as long as xprobe is recording.
+    """
+    from xprobe.agent.layout import XP
+
+    return spelled_for_loader(str(native_path(XP.ENTRY_NAME)))
 
 
 def archive_path() -> Path:
-    """The static archive, for a program that links the agent in."""
+    """Returns the path of the static archive, for a program that links the agent in."""
     return native_path("libxprobe_agent.a")

@@ -1,4 +1,4 @@
-"""`record`: a program records itself."""
+"""Lets a Python program record itself, with `record`."""
 
 import ctypes
 import json
@@ -15,7 +15,7 @@ from xprobe.agent.files import loader_path
 from xprobe.errors import Code, XprobeError
 from xprobe.target.process.process import Process
 
-# A grandchild, so that a program that waits for all its children does not wait for this.
+# The helper is a grandchild, so a program that waits for all its children does not wait for it.
 _HELPER = """
 import os, sys
 if os.fork():
@@ -48,7 +48,7 @@ def record(
         ExitStack() as cleanup,
         tempfile.TemporaryFile() as result,
         subprocess.Popen(
-            command + [f"--event={each}" for each in selectors],
+            command + [f"--event={selector}" for selector in selectors],
             stdin=subprocess.DEVNULL,
             stdout=result,
             stderr=subprocess.PIPE,
@@ -67,6 +67,7 @@ def record(
                 yield
         finally:
             failure = None
+            # A fork of the program may leave the block too, and must not stop the recording.
             if os.getpid() == owner:
                 if helper and not helper.has_exited():
                     # The helper then needs no ptrace to disarm the agent.
@@ -77,20 +78,22 @@ def record(
             raise failure
 
 
-def _find_helper(said: IO[bytes]) -> Process | None:
+def _find_helper(stderr: IO[bytes]) -> Process | None:
+    """Returns the helper process, which prints its pid when it starts."""
     with suppress(XprobeError):
-        return next((Process(int(line)) for line in said if line.strip().isdigit()), None)
+        return next((Process(int(line)) for line in stderr if line.strip().isdigit()), None)
     return None
 
 
-def _report(result: IO[bytes], said: bytes) -> XprobeError | None:
+def _report(result: IO[bytes], stderr: bytes) -> XprobeError | None:
+    """Prints the warnings in the helper's result, or returns the error if it failed."""
     from xprobe.text import decode, printable
 
     result.seek(0)
     try:
         document = json.load(result)
     except ValueError:
-        message = f"The recording process died. {printable(decode(said[-500:]))}"
+        message = f"The recording process died. {printable(decode(stderr[-500:]))}"
         return XprobeError(Code.COLLECTOR_FAILED, message.strip())
     if error := document.get("error"):
         return XprobeError(error["code"], error["message"], error["hints"], error["details"])

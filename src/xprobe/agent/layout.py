@@ -1,4 +1,4 @@
-"""The structures and constants of the agent, its drain and the stub."""
+"""Loads the constants (`XP`) and structs (`xp`) of the agent's, drain's and stub's C headers."""
 
 from xprobe.native import read_layout
 

@@ -16,10 +16,14 @@ _NUMBERS = itertools.count(1)
 
 
 class Lifeline:
-    """A robust mutex that agents can read. The thread that makes it holds it, and must cut it."""
+    """Holds a robust mutex in shared memory, for as long as a recording lasts.
+
+    Agents can read the mutex, and the kernel releases it if xprobe dies. The thread that creates a
+    lifeline holds it, and must be the one to call `cut`.
+    """
 
     def __init__(self) -> None:
-        # This ends the name of its mapping, and that of each ring that goes with it.
+        # The names of the lifeline's mapping and of each ring that goes with it end in this.
         self.suffix = f"{XP.AGENT_VERSION}:{os.getpid()}:{next(_NUMBERS)}"
         self._memory: mmap.mmap | None = None
         with open(memfd_create(f"{XP.LIFELINE_PREFIX}:{self.suffix}"), "r+b", 0) as file:
@@ -34,13 +38,15 @@ class Lifeline:
         _libc.pthread_mutexattr_setpshared(attributes, _PROCESS_SHARED)
         _libc.pthread_mutexattr_setrobust(attributes, _ROBUST)
         error = _libc.pthread_mutex_init(self._mutex, attributes)
-        if error := error or _libc.pthread_mutex_lock(self._mutex):
+        if not error:
+            error = _libc.pthread_mutex_lock(self._mutex)
+        if error:
             os.close(self.fd)
             raise OSError(error, os.strerror(error))
         self._memory = memory
 
     def promise_answers(self, seconds: float) -> None:
-        """Tells forks for how long to wait for xprobe. Any thread may call it, until `cut`."""
+        """Tells forks how long to wait for xprobe's answer. Any thread may call it, until `cut`."""
         assert self._memory
         until_ns = time.time_ns() + int(seconds * 1e9)
         struct.pack_into("Q", self._memory, xp.lifeline_page.answers_until_ns.offset, until_ns)

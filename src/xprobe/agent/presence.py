@@ -1,4 +1,4 @@
-"""What a process's mappings show of agents in it. Nothing here touches the process."""
+"""Detects agents in a process by the names of their mappings, without touching the process."""
 
 import re
 from dataclasses import dataclass
@@ -12,12 +12,13 @@ _MARKER = re.compile(
 )
 _RING, _LIFELINE = f"/memfd:{XP.RING_PREFIX}", f"/memfd:{XP.LIFELINE_PREFIX}"
 _SUFFIX = re.compile(r":\d+:(\d{1,9}):\d+")
+# In a robust mutex's first word, these bits are the id of the thread that holds it.
 _HOLDER_BITS = 0x3FFFFFFF
 
 
 @dataclass(frozen=True)
 class Marker:
-    """Where an agent listens."""
+    """Says how to reach a listening agent, which publishes this as the name of a mapping."""
 
     version: int
     socket_id: int
@@ -25,31 +26,37 @@ class Marker:
 
 
 def find_listeners(process: Process) -> list[Marker]:
-    """Returns the agents, of any version, that have a thread waiting for a call."""
-    matches = (_MARKER.match(each.path) for each in process.mappings())
-    return [Marker(int(each[1]), int(each[2], 16), int(each[3], 16)) for each in matches if each]
+    """Returns the agents, of any version, that have a thread waiting for a connection."""
+    markers = []
+    for mapping in process.mappings():
+        if found := _MARKER.match(mapping.path):
+            markers.append(Marker(int(found[1]), int(found[2], 16), int(found[3], 16)))
+    return markers
 
 
 def find_listener(process: Process) -> Marker | None:
     """Returns this version's agent, if it is listening."""
-    return next((e for e in find_listeners(process) if e.version == XP.AGENT_VERSION), None)
+    return next(
+        (marker for marker in find_listeners(process) if marker.version == XP.AGENT_VERSION), None
+    )
 
 
 def has_agent(process: Process) -> bool:
-    """Whether this version's agent is loaded: listening, recording, or dormant since it was."""
-    names = tuple(
-        f"{each}:{XP.AGENT_VERSION}:" for each in (_LIFELINE, f"/memfd:{XP.MARKER_PREFIX}")
-    )
-    return any(each.path.startswith(names) for each in process.mappings())
+    """Says whether this version's agent is loaded, be it listening, recording or dormant."""
+    version = XP.AGENT_VERSION
+    names = f"{_LIFELINE}:{version}:", f"/memfd:{XP.MARKER_PREFIX}:{version}:"
+    return any(mapping.path.startswith(names) for mapping in process.mappings())
 
 
 def has_ring(process: Process, inode: int) -> bool:
-    return any(each.inode == inode and each.path.startswith(_RING) for each in process.mappings())
+    return any(
+        mapping.inode == inode and mapping.path.startswith(_RING) for mapping in process.mappings()
+    )
 
 
 def require_dormant(process: Process) -> None:
     """Raises `AGENT_IN_USE` if an agent of any version is recording there."""
-    starts = {each.path.removesuffix(DELETED): each.start for each in process.mappings()}
+    starts = {mapping.path.removesuffix(DELETED): mapping.start for mapping in process.mappings()}
     for suffix in (path.removeprefix(_RING) for path in starts if path.startswith(_RING)):
         # A ring with no lifeline is mapped only while it is in use.
         if not (found := _SUFFIX.fullmatch(suffix)):
@@ -61,6 +68,7 @@ def require_dormant(process: Process) -> None:
 
 
 def in_use(pid: int, other: int | None = None) -> XprobeError:
+    """Returns the error for an agent that another xprobe, with the pid `other`, is using."""
     return XprobeError(
         Code.AGENT_IN_USE,
         f"Another xprobe{f' (pid {other})' if other else ''} is using the agent in process {pid}.",

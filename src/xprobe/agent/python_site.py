@@ -1,4 +1,4 @@
-"""The environment that makes a launched command's Pythons run site/sitecustomize.py."""
+"""Sets up the environment that makes a launched command's Pythons run site/sitecustomize.py."""
 
 import os
 import re
@@ -13,33 +13,37 @@ _PATH, _AGENT, _BUILTINS = b"PYTHONPATH", b"XPROBE_PYTHON_AGENT", b"XPROBE_BUILT
 
 
 def with_agent(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Returns the variables to add so that each Python loads the agent when it starts."""
     return _with_site(environment) | {_AGENT: os.fsencode(entry_path())}
 
 
 def with_builtins(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Returns the variables to add so that each Python has `profile` and `noprofile` built in."""
     return _with_site(environment) | {_BUILTINS: b"1"}
 
 
 def _with_site(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     own = environment.get(_PATH, b"")
-    others = [each for each in own.split(b":") if each != _FOLDER] if own else []
+    others = [folder for folder in own.split(b":") if folder != _FOLDER] if own else []
     return {_PATH: b":".join([_FOLDER, *others])}
 
 
 def why_site_is_skipped(process: Process) -> str | None:
-    """For a process that looks like a Python."""
+    """Returns why a Python process does not run xprobe's sitecustomize, or None if it should."""
     if not os.path.basename(process.link("exe")).startswith("python"):
         return None
     words = iter(process.command()[1:])
     for word in words:
+        # A word holds flags, and then perhaps one option that takes a value.
         if not (found := re.match(r"-([A-Za-z]*?)([cmWX].*)?$", word)):
             break
-        if option := re.search("[EIS]", found[1]):
-            return f"runs Python with -{option[0]}"
-        if (found[2] or " ")[0] in "cm":
-            break
-        if found[2] in ("W", "X"):
-            next(words, None)
+        flags, option = found[1], found[2] or ""
+        if isolating := re.search("[EIS]", flags):
+            return f"runs Python with -{isolating[0]}"
+        if option.startswith(("c", "m")):
+            break  # The remaining words are the program's.
+        if option in ("W", "X"):
+            next(words, None)  # The next word is this option's value.
     environment = process.environment()
     if _AGENT in environment and _FOLDER not in environment.get(_PATH, b"").split(b":"):
         return "runs Python with its own PYTHONPATH"

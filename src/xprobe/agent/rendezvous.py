@@ -1,4 +1,8 @@
-"""Where the agents of a launched command and of its descendants call xprobe, and forks do."""
+"""Accepts connections from agents that join a recording, and tells them where to connect.
+
+The agents in a launched command and its descendants find the address in their environment. The
+forks of an attached process inherit it from their parent's agent.
+"""
 
 import os
 import secrets
@@ -23,7 +27,7 @@ _PROMISE_EVERY_S, _PROMISE_S = 0.2, 1.0
 
 
 def other_tool(environment: Mapping[bytes, bytes], variable: str) -> str | None:
-    """What the user has told NVTX or CUDA to load, unless that is an agent."""
+    """Returns the library that the user has told NVTX or CUDA to load, unless it is the agent."""
     path = os.fsdecode(environment.get(os.fsencode(variable), b""))
     return path if path and not names_agent(path) else None
 
@@ -33,9 +37,12 @@ def names_agent(path: str) -> bool:
 
 
 def new_address(most_seccomp_filters: int) -> bytes:
-    """As protocol.h describes XP_LAUNCH_VARIABLE. A process with more filters does not call."""
+    """Makes a random address for a server, in the form of XP_LAUNCH_VARIABLE in protocol.h.
+
+    A process with more than `most_seccomp_filters` filters does not connect to it.
+    """
     numbers = [*(secrets.randbits(64) for _ in range(3)), most_seccomp_filters]
-    return b":".join(b"%x" % each for each in numbers)
+    return b":".join(b"%x" % number for number in numbers)
 
 
 def address_in(environment: Mapping[bytes, bytes]) -> bytes:
@@ -43,7 +50,11 @@ def address_in(environment: Mapping[bytes, bytes]) -> bytes:
 
 
 def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:
-    """What brings the agent in. Only a program that uses NVTX or CUDA ever loads it."""
+    """Returns the variables to add so that a launched command's agents join the recording.
+
+    `variables` are those by which NVTX or CUDA loads a tool, so only a program that uses one of
+    them ever loads the agent.
+    """
     added = {_LAUNCH: new_address(seccomp_filters("self"))}
     for variable in variables:
         is_preloaded = environment.get(os.fsencode(variable)) == bytes(library_path())
@@ -53,7 +64,7 @@ def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> 
 
 
 def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
-    """What would keep the agent of one of the command's processes from calling xprobe."""
+    """Returns what keeps the agent in one of the command's processes from connecting, if any."""
     with suppress(OSError, XprobeError):
         own = Process(pid).first_environment()
         if own and b"%s=%s" % (_LAUNCH, environment[_LAUNCH]) not in own:
@@ -68,7 +79,7 @@ def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
 
 
 class Rendezvous:
-    """It has a thread of its own, because a program waits for the answer.
+    """Serves the agents that connect, on a thread of its own because their programs are waiting.
 
     Anyone can see the socket's name, so each side proves itself by a secret from the address.
     """
@@ -76,17 +87,18 @@ class Rendezvous:
     def __init__(
         self,
         address: bytes,
-        welcome: Callable[[Channel, int, int], None],
+        on_request: Callable[[Channel, int, int], None],
         listener: socket.socket | None = None,
         promise: Callable[[float], None] = lambda seconds: None,
     ) -> None:
-        """`welcome` gets the channel, the request's type, and the proof for its answer.
+        """Starts listening at `address`.
 
-        `promise` is called again and again, with how long a caller should now be ready to wait.
+        `on_request` gets the channel, the request's type, and the secret to put in its answer.
+        `promise` is called several times a second, with how long an agent should be ready to wait.
         """
         parts = (int(part, 16) for part in address.split(b":"))
         socket_id, self._their_proof, self._our_proof, _ = parts
-        self._welcome, self._promise = welcome, promise
+        self._on_request, self._promise = on_request, promise
         self._unanswered: deque[tuple[int, int]] = deque(maxlen=_BACKLOG)
         self._listener = listener or new_socket()
         self._listener.bind(socket_address(socket_id))
@@ -97,7 +109,10 @@ class Rendezvous:
         self._thread.start()
 
     def take_unanswered(self) -> list[tuple[int, int]]:
-        """The pid of each agent that went on with no answer, and when it called by its clock."""
+        """Returns and forgets the agents that went on without an answer.
+
+        Each is given as its pid, and the time on its own clock at which it connected.
+        """
         return [self._unanswered.popleft() for _ in range(len(self._unanswered))]
 
     def close(self) -> None:
@@ -114,42 +129,47 @@ class Rendezvous:
             while not self._is_closing.is_set():
                 self._promise(_PROMISE_S)
                 for key, _ in waiting.select(_PROMISE_EVERY_S):
+                    # A connection has its channel as its data, and the listener has none.
                     if key.data:
                         waiting.unregister(key.fileobj)
-                        self._greet(key.data)
+                        self._answer(key.data)
                         continue
                     try:
                         connection = self._listener.accept()[0]
                         waiting.register(connection, selectors.EVENT_READ, Channel(connection))
-                    except OSError:  # out of descriptors, until some process ends
+                    except OSError:  # xprobe is out of descriptors, until some process ends.
                         self._is_closing.wait(0.1)
             callers = [key.data for key in waiting.get_map().values() if key.data]
-        self._turn_away(callers)
+        self._reject_remaining(callers)
 
-    def _turn_away(self, callers: list[Channel]) -> None:
-        """Notes the agents that have called in vain, those still in the backlog too."""
+    def _reject_remaining(self, callers: list[Channel]) -> None:
+        """Closes the connections that were not served, including those still in the backlog."""
         self._listener.setblocking(False)
-        with suppress(OSError):  # the backlog is empty
+        with suppress(OSError):  # The backlog is empty.
             for _ in range(len(callers) + _BACKLOG):
                 channel = callers.pop() if callers else Channel(self._listener.accept()[0])
-                # One that still waits has done nothing while the recording went on.
-                self._hear(channel)
+                # This notes an agent that gave up. One that still waits has missed no events,
+                # because its program has stood still.
+                self._read_request(channel)
                 channel.close()
 
-    def _greet(self, channel: Channel) -> None:
-        if request := self._hear(channel):
+    def _answer(self, channel: Channel) -> None:
+        if request := self._read_request(channel):
             with suppress(OSError):
-                self._welcome(channel, request.type, self._our_proof)
+                self._on_request(channel, request.type, self._our_proof)
                 return
             self._unanswered.append((channel.peer_pid, request.called_ns))
         channel.close()
 
-    def _hear(self, channel: Channel) -> Any:
-        """The request of an agent that waits for its answer, or None."""
+    def _read_request(self, channel: Channel) -> Any:
+        """Returns the request of an agent that is waiting for its answer, or else None.
+
+        An agent that has given up, or is of another version, is noted as unanswered.
+        """
         request = channel.receive(xp.request)
         if not request or request.secret != self._their_proof:
             return None
-        channel.receive(xp.request)  # which shows whether it has hung up
+        channel.receive(xp.request)  # A second read shows whether the agent has hung up.
         if channel.is_open and request.version == XP.AGENT_VERSION:
             return request
         self._unanswered.append((channel.peer_pid, request.called_ns))

@@ -1,4 +1,4 @@
-"""The moment for which an agent has a thread, to take requests from an xprobe that attaches."""
+"""Connects to the agent in a running process, loading or waking the agent if need be."""
 
 import time
 from contextlib import suppress
@@ -17,21 +17,24 @@ _LEAVE_S = 1.5
 
 
 class Visit:
-    """Connects to the agent. Unless one listens, it borrows a thread to load or to wake it."""
+    """Holds a control channel to the agent, which has a thread only while that is open.
 
-    def __init__(self, process: Process, patience_s: float | None = None) -> None:
+    Unless the agent is listening already, connecting borrows a thread to load it or to wake it.
+    """
+
+    def __init__(self, process: Process, timeout_s: float | None = None) -> None:
         self._process = process
         self.injection: Injection | None = None
-        # Those of the borrowed thread, if there was one and they could be read.
+        # These are the borrowed thread's filters, if there was one and they could be read.
         self.seccomp_filters: list[bytes] = []
         with process.working_on():
-            self.channel, reply = self._connect(patience_s)
-        # An address in the agent's code, which tells it from those of other versions.
+            self.channel, reply = self._connect(timeout_s)
+        # This address in the agent's code tells it apart from the agents of other versions.
         self.code_address: int = reply.code_address
         self._tid = None if reply.stays_listening else self._newest_agent_thread()
 
     def close(self) -> None:
-        """Hangs up, and waits for the thread to be gone."""
+        """Closes the channel, and waits for the agent's thread to end."""
         self.channel.close()
         deadline = time.monotonic() + _LEAVE_S
         with suppress(XprobeError):
@@ -41,11 +44,11 @@ class Visit:
                 time.sleep(0.0005)
         self._tid = None
 
-    def _connect(self, patience_s: float | None) -> tuple[Channel, Any]:
-        # The thread of an earlier visit may be leaving just now.
+    def _connect(self, timeout_s: float | None) -> tuple[Channel, Any]:
+        # The thread that served an earlier connection may be just ending.
         for _ in range(_ATTEMPTS):
             if not find_listener(self._process):
-                self.injection = inject(self._process, patience_s, self.seccomp_filters)
+                self.injection = inject(self._process, timeout_s, self.seccomp_filters)
             marker = find_listener(self._process)
             if marker and (claimed := claim(self._process, marker)):
                 return claimed
@@ -53,4 +56,4 @@ class Visit:
 
     def _newest_agent_thread(self) -> int | None:
         tids = reversed(self._process.thread_ids())
-        return next((e for e in tids if self._process.thread_name(e) == XP.THREAD_NAME), None)
+        return next((tid for tid in tids if self._process.thread_name(tid) == XP.THREAD_NAME), None)

@@ -1,4 +1,7 @@
-"""Tries a target's seccomp filters on the agent's calls, since one could kill it."""
+"""Checks that a target's seccomp filters allow the agent's system calls.
+
+A filter can kill the process for a call, so each filter is run here first, in an interpreter.
+"""
 
 import operator
 import socket
@@ -26,10 +29,16 @@ _CALLS = (
 )
 _THREAD_FLAGS, _SET_NAME = 0x3D0F00, 15
 _FIRST_ARGUMENTS = {"clone": _THREAD_FLAGS, "prctl": _SET_NAME, "socket": int(socket.AF_UNIX)}
-# glibc does without these.
+# A filter may make these return an error, because glibc can do without them.
 _MAY_FAIL = {"clone3", "rseq", "set_robust_list"}
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
-_ERRNO, _PASSING = 0x00050000, (0x7FFF0000, 0x7FFC0000, 0x7FC00000)
+_ERRNO, _ALLOW, _LOG, _USER_NOTIFY = 0x00050000, 0x7FFF0000, 0x7FFC0000, 0x7FC00000
+_ACTION_BITS = 0xFFFF0000
+
+# These are opcodes of classic BPF, named as in <linux/filter.h>.
+_LD_IMM, _LD_ABS, _LD_MEM, _LDX_IMM, _LDX_MEM = 0x00, 0x20, 0x60, 0x01, 0x61
+_ST, _STX, _TAX, _TXA, _JA, _RET_K, _RET_A = 0x02, 0x03, 0x07, 0x87, 0x05, 0x06, 0x16
+_CLASS_ALU, _CLASS_JMP, _SOURCE_X = 0x04, 0x05, 0x08
 
 _ARITHMETIC = {0x00: operator.add, 0x10: operator.sub, 0x40: operator.or_, 0x50: operator.and_}
 _ARITHMETIC |= {0x70: operator.rshift, 0xA0: operator.xor}
@@ -37,9 +46,9 @@ _COMPARISONS = {0x10: operator.eq, 0x20: operator.gt, 0x30: operator.ge, 0x40: o
 
 
 def require_readable_filters(process: Process) -> None:
-    """Raises if the process has a filter that xprobe has not, and xprobe may not read it.
+    """Raises if the process has more filters than xprobe, and xprobe may not read them.
 
-    As many filters as xprobe has are taken for the same ones, such as a container's.
+    If both have as many filters, those are taken to be the same ones, such as a container's.
     """
     if has_capability(Capability.SYS_ADMIN):
         return
@@ -49,9 +58,10 @@ def require_readable_filters(process: Process) -> None:
 
 
 def filters_for_calling(process: Process, filters: tuple[bytes, ...] | None) -> int | None:
-    """How many seccomp filters a fork of the process may have and safely call xprobe.
+    """Returns how many seccomp filters a fork of the process may have and still call xprobe.
 
-    `filters` are those that injection has read and passed, if any. None if no fork may call.
+    `filters` are those that injection has read and passed, if any. The result is None if no fork
+    may call.
     """
     if filters and forbidden_calls(filters, "connect"):
         return None
@@ -61,40 +71,65 @@ def filters_for_calling(process: Process, filters: tuple[bytes, ...] | None) -> 
 
 @cache
 def forbidden_calls(filters: Iterable[bytes], calls: str = _CALLS) -> list[str]:
+    """Returns those of the space-separated `calls` that any of the filters would refuse."""
     forbidden, numbers = [], syscall_numbers()
-    programs = [list(struct.iter_unpack("<HBBI", each)) for each in filters]
-    for name in (each for each in calls.split() if each in numbers):
+    programs = [list(struct.iter_unpack("<HBBI", program)) for program in filters]
+    for name in calls.split():
+        if name not in numbers:
+            continue
+        # This is the kernel's struct seccomp_data.
         data = struct.pack(
             "<IIQQ40x", numbers[name], _ARCHITECTURES[MACHINE], 0, _FIRST_ARGUMENTS.get(name, 0)
         )
-        actions = {_run(program, data) & 0xFFFF0000 for program in programs}
-        if actions - {*_PASSING, *[_ERRNO] * (name in _MAY_FAIL)}:
+        harmless = {_ALLOW, _LOG, _USER_NOTIFY}
+        if name in _MAY_FAIL:
+            harmless.add(_ERRNO)
+        actions = {_run(program, data) & _ACTION_BITS for program in programs}
+        if actions - harmless:
             forbidden.append(name)
     return forbidden
 
 
 def _run(program: list[tuple[int, ...]], data: bytes) -> int:
-    """Classic BPF, which only jumps forwards. An unknown instruction gives "kill"."""
+    """Runs a classic BPF program, and returns its result.
+
+    It always ends, because jumps only go forwards. An unknown instruction gives 0, which is "kill".
+    """
     a = x = at = 0
     scratch = [0] * 16
     while at < len(program):
         code, if_true, if_false, k = program[at]
-        kind, operation, operand = code & 0x07, code & 0xF0, x if code & 0x08 else k
+        kind, operation = code & 0x07, code & 0xF0
+        operand = x if code & _SOURCE_X else k
         at += 1
-        if code == 0x20:
+        if code == _LD_ABS:
             (a,) = struct.unpack_from("<I", data, k)
-        elif code in (0x00, 0x60, 0x87):
-            a = x if code == 0x87 else scratch[k] if code == 0x60 else k
-        elif code in (0x01, 0x61, 0x07):
-            x = a if code == 0x07 else scratch[k] if code == 0x61 else k
-        elif code in (0x02, 0x03):
-            scratch[k] = a if code == 0x02 else x
-        elif kind == 0x04 and operation in _ARITHMETIC:
+        elif code == _LD_IMM:
+            a = k
+        elif code == _LD_MEM:
+            a = scratch[k]
+        elif code == _TXA:
+            a = x
+        elif code == _LDX_IMM:
+            x = k
+        elif code == _LDX_MEM:
+            x = scratch[k]
+        elif code == _TAX:
+            x = a
+        elif code == _ST:
+            scratch[k] = a
+        elif code == _STX:
+            scratch[k] = x
+        elif kind == _CLASS_ALU and operation in _ARITHMETIC:
             a = _ARITHMETIC[operation](a, operand) & 0xFFFFFFFF
-        elif code == 0x05:
+        elif code == _JA:
             at += k
-        elif kind == 0x05 and operation in _COMPARISONS:
+        elif kind == _CLASS_JMP and operation in _COMPARISONS:
             at += if_true if _COMPARISONS[operation](a, operand) else if_false
+        elif code == _RET_K:
+            return k
+        elif code == _RET_A:
+            return a
         else:
-            return {0x06: k, 0x16: a}.get(code, 0)
+            return 0
     return 0

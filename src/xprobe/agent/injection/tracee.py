@@ -1,4 +1,4 @@
-"""One thread under ptrace, for a moment."""
+"""Stops one thread briefly with ptrace, and reads and writes the target's memory."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Self
 
-from xprobe.agent.injection.failures import NotNow
+from xprobe.agent.injection.errors import NotAtSafePoint
 from xprobe.target.linux import syscall
 
 _DETACH, _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
@@ -20,7 +20,10 @@ _RSEQ_SECTION = 8
 
 
 class Tracee:
-    """Stopped inside a `with` block. Any failure to stop it leaves it as it was."""
+    """Keeps a thread stopped for the length of a `with` block.
+
+    If the thread cannot be stopped, it is left as it was.
+    """
 
     def __init__(self, tid: int, deadline: float) -> None:
         self.tid = tid
@@ -31,16 +34,19 @@ class Tracee:
         self._ptrace(_INTERRUPT)
         if (status := self._await_stop()) == _INTERRUPT_STOP:
             return self
-        is_signal = status >> 8 == 0
-        self._ptrace(_DETACH, data=status * is_signal)
-        raise NotNow("taking a signal" if is_signal else "stopped")
+        if status >> 8 == 0:
+            # The thread stopped to take a signal, which must be passed on to it.
+            self._ptrace(_DETACH, data=status)
+            raise NotAtSafePoint("taking a signal")
+        self._ptrace(_DETACH)
+        raise NotAtSafePoint("stopped")
 
     def __exit__(self, *_: object) -> None:
         with suppress(ProcessLookupError):
             self._ptrace(_DETACH)
 
     def registers(self, kind: int, most: int) -> bytes:
-        """A register set, by its ELF note type. Empty if the machine has none such."""
+        """Returns a register set by its ELF note type, or b"" if the machine has no such set."""
         buffer = ctypes.create_string_buffer(most)
         vector = ctypes.create_string_buffer(struct.pack("QQ", ctypes.addressof(buffer), most), 16)
         try:
@@ -58,7 +64,7 @@ class Tracee:
         )
 
     def signal_mask(self) -> int:
-        """Inside ppoll and its like, the mask that will be restored."""
+        """Returns the blocked signals. Inside ppoll and its like, it is the mask to be restored."""
         mask = ctypes.create_string_buffer(8)
         self._ptrace(_GET_MASK, 8, mask)
         return int.from_bytes(mask, "little")
@@ -67,7 +73,7 @@ class Tracee:
         self._ptrace(_SET_MASK, 8, struct.pack("Q", mask))
 
     def rseq_section_address(self) -> int | None:
-        """Where the thread notes the restartable sequence that it is in."""
+        """Returns the address of the word that points to the current restartable sequence."""
         configuration = ctypes.create_string_buffer(24)
         with suppress(OSError):
             self._ptrace(_GET_RSEQ, len(configuration), configuration)
@@ -75,7 +81,7 @@ class Tracee:
         return area + _RSEQ_SECTION if area else None
 
     def seccomp_filters(self) -> tuple[bytes, ...] | None:
-        """None if xprobe may not read them."""
+        """Returns the thread's filters as BPF programs, or None if xprobe may not read them."""
         filters: list[bytes] = []
         for index in count():
             program = ctypes.create_string_buffer(8 * 4096)
@@ -87,14 +93,15 @@ class Tracee:
         return tuple(filters) or None
 
     def _await_stop(self) -> int:
-        # Not reaping the stop keeps a signal for the thread even if xprobe dies now.
+        """Waits for the thread to stop, and returns the status of that stop."""
+        # WNOWAIT leaves the stop unreaped, so the thread keeps its signal even if xprobe dies here.
         flags = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_THREAD
         while not (stop := os.waitid(os.P_PID, self.tid, flags)):
             if time.monotonic() > self._deadline:
                 raise TimeoutError
             time.sleep(1e-5)
         if stop.si_code != os.CLD_TRAPPED:
-            raise NotNow("exiting")
+            raise NotAtSafePoint("exiting")
         return stop.si_status
 
     def _ptrace(
@@ -104,7 +111,10 @@ class Tracee:
 
 
 class Memory:
-    """The target's. After an exec it is empty, so the new program is never written to."""
+    """Reads and writes the target's memory through /proc/PID/mem.
+
+    After an exec the open file is empty, so the new program is never written to.
+    """
 
     def __init__(self, pid: int) -> None:
         self.fd = os.open(f"/proc/{pid}/mem", os.O_RDWR)
@@ -124,4 +134,4 @@ class Memory:
         with suppress(OSError):
             if os.pwrite(self.fd, data, address) == len(data):
                 return
-        raise NotNow("in memory that xprobe cannot write")
+        raise NotAtSafePoint("in memory that xprobe cannot write")

@@ -1,4 +1,4 @@
-"""Brings the agent into each Python of a launched command, which has this folder on PYTHONPATH.
+"""Loads the agent into each Python of a launched command, which has this folder on PYTHONPATH.
 
 Any Python may run it, even 2.7. It leaves no trace in sys.path or sys.modules.
 """
@@ -7,11 +7,11 @@ import os
 import sys
 
 _folder = os.path.dirname(__file__)
-sys.path[:] = [each for each in sys.path if each != _folder]
+sys.path[:] = [entry for entry in sys.path if entry != _folder]
 sys.path_importer_cache.pop(_folder, None)
 _this_module = sys.modules.pop(__name__)
 try:
-    # The program's own. If it has none, `site` expects just this error.
+    # This imports the program's own sitecustomize. If there is none, `site` expects the error.
     __import__(__name__)
 finally:
     if sys.version_info[:1] == (3,) and sys.implementation.name == "cpython":
@@ -34,5 +34,7 @@ finally:
             )
             try:  # noqa: SIM105 - contextlib would be one more import
                 _imp.create_dynamic(_spec)
-            except Exception:  # the library makes no module
+            # Loading is all that is wanted: the library makes no module, so this always raises.
+            # No error of any sort may reach the program.
+            except Exception:
                 pass
