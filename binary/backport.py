@@ -1,7 +1,8 @@
-"""backport.py FOLDER: lets the bundle's libraries load on glibc 2.34, where a few calls prevent it.
+"""Patches the bundle's libraries so that they load on glibc 2.34. Usage: backport.py FOLDER
 
-Those calls lose their version, so they bind to the host's own if it has them, and else to
-native/backports. A library that needs anything more is left as it is, and sets the glibc floor.
+A few calls to newer functions prevent that. Those calls lose their version, so that they bind to
+the host's function if it has one, and otherwise to native/backports. A library that needs anything
+more is left as it is, and raises the oldest glibc that the bundle runs on.
 """
 
 import os
@@ -22,17 +23,18 @@ _UNVERSIONED = struct.pack("H", 1)
 
 
 def _edits(elf: ELFFile) -> Iterator[tuple[int, bytes]]:
+    """Yields the offset and the new bytes of needed change that the file needs."""
     for needs in elf.iter_sections("SHT_GNU_verneed"):
         at = needs["sh_offset"]
-        for library, each_version in needs.iter_versions():
-            versions, version_at = list(each_version), at + library["vn_aux"]
-            oldest = min(versions, key=lambda each: glibc_version(each.name) or (sys.maxsize,))
+        for library, needed_versions in needs.iter_versions():
+            versions, version_at = list(needed_versions), at + library["vn_aux"]
+            oldest = min(versions, key=lambda needed: glibc_version(needed.name) or (sys.maxsize,))
             for version in versions:
                 is_new = (glibc_version(version.name) or ()) > OLDEST_SUPPORTED
                 calls = _calls_of(elf, version["vna_other"]) if is_new else {}
                 if calls and _SUPPLIED.issuperset(calls):
                     yield from ((offset, _UNVERSIONED) for offset in calls.values())
-                    # The loader checks a version that nothing uses too, so it becomes another.
+                    # The loader checks even an unused version, so the oldest takes its place.
                     yield version_at, struct.pack("I", oldest["vna_hash"])
                     yield version_at + 8, struct.pack("I", oldest["vna_name"])
                 version_at += version["vna_next"]
@@ -40,7 +42,7 @@ def _edits(elf: ELFFile) -> Iterator[tuple[int, bytes]]:
 
 
 def _calls_of(elf: ELFFile, version_index: int) -> dict[str, int]:
-    """Where in the file each symbol of that version is given it."""
+    """Maps each symbol of that version to the file offset of its entry in the version table."""
     (versions,) = elf.iter_sections("SHT_GNU_versym")
     symbols = elf.get_section(versions["sh_link"])
     return {
@@ -51,7 +53,9 @@ def _calls_of(elf: ELFFile, version_index: int) -> dict[str, int]:
 
 
 def backport(folder: Path) -> None:
-    for file in (each for each in folder.rglob("*") if each.is_file() and is_elf(each)):
+    for file in folder.rglob("*"):
+        if not file.is_file() or not is_elf(file):
+            continue
         with file.open("r+b") as stream:
             for offset, data in list(_edits(ELFFile(stream))):
                 os.pwrite(stream.fileno(), data, offset)

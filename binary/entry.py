@@ -1,4 +1,4 @@
-"""What the single-file xprobe runs, once it is unpacked."""
+"""Starts the single-file xprobe, once the launcher has unpacked it."""
 
 import os
 import sys
@@ -7,20 +7,23 @@ BUNDLE = os.path.dirname(sys.executable)
 
 
 def restore_environment() -> None:
-    """The dynamic loader has read the bundle's library path by now, so nothing need inherit it."""
+    """Restores the environment that the launcher saved, without the bundle's library path.
+
+    The dynamic loader has already read that path, and no child should inherit it.
+    """
     if (fd := os.environ.get("XPROBE_ENVIRONMENT_FD")) is None:
         return
     with open(int(fd), "rb") as saved:
         saved.seek(0)
-        entries = [each.partition(b"=") for each in saved.read().split(b"\0")]
+        entries = [entry.partition(b"=") for entry in saved.read().split(b"\0")]
     os.environ.clear()
     os.environb.update({name: value for name, equals, value in entries if name and equals})
 
 
 def load_backports() -> None:
-    """Before any C++ library, which would not load without them."""
+    """Loads the backports on a glibc before 2.36. No C++ library can be loaded before that."""
     release = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2].split(".")
-    if [int(each) for each in release[:2]] < [2, 36]:
+    if [int(number) for number in release[:2]] < [2, 36]:
         import ctypes
 
         ctypes.CDLL(os.path.join(BUNDLE, "libxprobe_backports.so"), os.RTLD_GLOBAL)

@@ -1,6 +1,6 @@
-"""licenses.py SOURCES: prints the licence of each package that a file in that list is from.
+"""Prints the licence of each package that a bundled file comes from.
 
-It fails on a file whose licence it cannot find.
+Usage: licenses.py SOURCES, where SOURCES lists the files. It fails if it cannot find a licence.
 """
 
 import os
@@ -23,15 +23,16 @@ Licenses = dict[str, list[str]]
 
 
 def _read(paths: Iterable[str | Path]) -> list[str]:
-    return [Path(each).read_text(errors="replace") for each in paths if os.path.isfile(each)]
+    return [Path(path).read_text(errors="replace") for path in paths if os.path.isfile(path)]
 
 
 def of_wheels(files: set[str]) -> Licenses:
-    """Takes the files that it accounts for out of the set."""
+    """Returns the licences of the wheels that own any of `files`, and removes theirs from it."""
     found: Licenses = {}
-    for each in distributions():
-        paths = {file: os.path.realpath(str(file.locate())) for file in each.files or ()}
-        if not (own := files & {*paths.values()}) and each.name != "pyinstaller":
+    for wheel in distributions():
+        paths = {file: os.path.realpath(str(file.locate())) for file in wheel.files or ()}
+        own = files & {*paths.values()}
+        if not own and wheel.name != "pyinstaller":
             continue
         files -= own
         texts = _read(
@@ -39,17 +40,20 @@ def of_wheels(files: set[str]) -> Licenses:
             for file, path in paths.items()
             if _LICENSE.search(str(file)) and file.suffix not in (".py", ".pyc")
         )
-        # Some have theirs only at the top of their source.
-        tops = (text.partition("\n\n")[0] for text in _read(sorted(own) * (not texts)))
-        found[f"{each.name} {each.version}"] = texts or [top for top in tops if "Copyright" in top]
+        if not texts:
+            # Some wheels have their licence only at the top of their source.
+            tops = (text.partition("\n\n")[0] for text in _read(sorted(own)))
+            texts = [top for top in tops if "Copyright" in top]
+        found[f"{wheel.name} {wheel.version}"] = texts
     return found
 
 
 def of_system(file: str) -> Licenses:
+    """Returns the licence of the Debian or RPM package that owns a file."""
     if shutil.which("dpkg"):
         # With /usr merged, dpkg knows a file by either name.
-        said = _output("dpkg", "--search", file, file.removeprefix("/usr"))
-        package = said.partition(":")[0]
+        owner = _output("dpkg", "--search", file, file.removeprefix("/usr"))
+        package = owner.partition(":")[0]
         version = _output("dpkg-query", "--show", "--showformat=${Version}", package or "?")
         return {f"{package or file} {version}": _read([f"/usr/share/doc/{package}/copyright"])}
     package = _output("rpm", "--query", "--file", file).strip()
@@ -62,16 +66,16 @@ def _output(*command: str) -> str:
 
 def licenses_of(sources: list[str]) -> Licenses:
     compiler = os.environ.get("CC", "cc")
-    static = [_output(compiler, f"-print-file-name={each}").strip() for each in _STATIC]
-    files = {os.path.realpath(each) for each in [*sources, *static] if os.path.isfile(each)}
+    static = [_output(compiler, f"-print-file-name={path}").strip() for path in _STATIC]
+    files = {os.path.realpath(path) for path in [*sources, *static] if os.path.isfile(path)}
     found = of_wheels(files)
     library = os.path.realpath(sysconfig.get_path("stdlib"))
     found[f"CPython {platform.python_version()}"] = _read([f"{library}/LICENSE.txt"])
     for file in sorted(files):
         if not file.startswith(library) and "/libpython3" not in file:
             found |= of_system(file)
-    common = {each for texts in found.values() for text in texts for each in _COMMON.findall(text)}
-    return found | {each: texts for each in sorted(common) if (texts := _read([each]))}
+    common = {path for texts in found.values() for text in texts for path in _COMMON.findall(text)}
+    return found | {path: texts for path in sorted(common) if (texts := _read([path]))}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""pack.py FOLDER OUTPUT: one executable that unpacks FOLDER once, and runs the `xprobe` in it."""
+"""Makes one executable that unpacks FOLDER once, and runs the `xprobe` in it.
+
+Usage: pack.py FOLDER OUTPUT
+"""
 
 import hashlib
 import json
@@ -17,7 +20,7 @@ _LEVEL = 15
 
 
 def pack(folder: Path, output: Path) -> None:
-    files = sorted(each for each in folder.rglob("*") if each.is_file())
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
     compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=-1)
     digest, rows = hashlib.sha256(), []
     with tempfile.TemporaryDirectory() as work:

@@ -1,4 +1,4 @@
-# PyInstaller's recipe for the folder that the launcher unpacks. binary/build runs it.
+# This tells PyInstaller how to make the folder that the launcher unpacks. binary/build runs it.
 import os
 import platform
 import sysconfig
@@ -14,13 +14,13 @@ from PyInstaller.utils.hooks import (
 from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
 from xprobe.native import native_path
 
-# bcc alone: the rest of the system's packages would shadow this environment's.
+# Only bcc is put on the path, because the system's other packages would shadow this environment's.
 only_bcc = Path(workpath, "only-bcc")
 only_bcc.mkdir(exist_ok=True)
 (only_bcc / "bcc").unlink(missing_ok=True)
 (only_bcc / "bcc").symlink_to(Path(load_bcc().__file__).parent)
 mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
-libbcc = next(Path(each) for each in mapped if "/libbcc.so" in each).with_name("libbcc.so.0")
+libbcc = next(Path(path) for path in mapped if "/libbcc.so" in path).with_name("libbcc.so.0")
 
 analysis = Analysis(
     [os.path.join(SPECPATH, "entry.py")],
@@ -52,4 +52,4 @@ analysis = Analysis(
 program = EXE(PYZ(analysis.pure), analysis.scripts, exclude_binaries=True, name="xprobe")
 COLLECT(program, analysis.binaries, analysis.datas, name="bundle")
 sources = (source for _, source, _ in [*analysis.pure, *analysis.binaries])
-Path(workpath, "sources.txt").write_text("".join(f"{each}\n" for each in sources))
+Path(workpath, "sources.txt").write_text("".join(f"{path}\n" for path in sources))

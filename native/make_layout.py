@@ -34,7 +34,7 @@ def struct(name, fields):
 
 
 class LayoutError(Exception):
-    """The headers hold something that Python would get wrong."""
+    """Says that the headers hold something that Python would get wrong."""
 
 
 class Headers:
@@ -62,6 +62,7 @@ def string_macros(headers: Headers) -> list[str]:
 
 
 def read_string(elf: ELFFile, symbol_name: str) -> str:
+    """Returns the value of a string constant in a compiled library."""
     [symbol] = elf.get_section_by_name(".symtab").get_symbol_by_name(symbol_name)
     section = elf.get_section(symbol["st_shndx"])
     start = symbol["st_value"] - section["sh_addr"]
@@ -87,6 +88,7 @@ def is_our_struct(die: DIE) -> bool:
 
 
 def scalar_ctype(die: DIE) -> str:
+    """Returns the Python source of the ctypes type for a C base type."""
     encoding, bits = attribute(die, "encoding"), 8 * attribute(die, "byte_size")
     if name_of(die) in ("char", "float", "double"):
         return f"ctypes.c_{name_of(die)}"
@@ -114,7 +116,7 @@ class Structs:
         """Adds a struct, and returns its name in Python."""
         name = name_of(die).removeprefix("xp_")
         if name not in self.sources:
-            members = [each for each in die.iter_children() if each.tag == "DW_TAG_member"]
+            members = [child for child in die.iter_children() if child.tag == "DW_TAG_member"]
             fields = "".join(f"    {self._field(die, member)},\n" for member in members)
             self.sources[name] = f"struct({name!r}, [\n{fields}])\n"
         return name
@@ -191,7 +193,7 @@ def main() -> None:
     headers = Headers(arguments.compiler, arguments.headers)
     try:
         source = translate(headers)
-        checks = [f'_Static_assert({each}, "ctypes has {each}");\n' for each in claims(source)]
+        checks = [f'_Static_assert({claim}, "ctypes has {claim}");\n' for claim in claims(source)]
         headers.compile("".join(checks), "-fsyntax-only")
     except LayoutError as error:
         sys.exit(f"Cannot make {arguments.output.name}: {error}")

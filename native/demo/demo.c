@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The workload of `xprobe demo`: a toy request loop in which one look-up in 25 misses its cache
- * and sleeps. It says when it is ready, and ends when its standard input closes. The NVTX ranges
- * are for a host on which its functions cannot be probed. */
+/* `xprobe demo` records this toy request loop, in which one look-up in 25 misses its cache and
+ * sleeps. It prints "ready" when it starts, and ends when its standard input closes. The NVTX
+ * ranges are for a host on which its functions cannot be probed. */
 #include <nvtx3/nvToolsExt.h>
 #include <poll.h>
 #include <stdint.h>

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Whether a folder can hold code that root may run. */
+/* Checks that a folder is safe to unpack xprobe into. Root may run that code, so no other user may
+ * be able to change it. */
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
@@ -12,7 +13,8 @@
 
 #include "launcher.h"
 
-/* In a sticky folder such as /tmp, others cannot replace what is ours. */
+/* Says whether another user could change this folder or one above it. A sticky folder such as /tmp
+ * does not count, because others cannot replace our files in it. */
 static bool others_can_change(const char *real) {
     char path[PATH_MAX];
     snprintf(path, sizeof(path), "%s", real);
@@ -27,7 +29,8 @@ static bool others_can_change(const char *real) {
     }
 }
 
-/* Checking before creating leaves nothing of root's in the home of a user who ran sudo. */
+/* Finds the folder's real path, creating the folder if allowed. Returns NULL, or why it failed.
+ * Parents are checked first, so that root leaves nothing in the home of a user who ran sudo. */
 static const char *resolve(const char *folder, bool may_create, bool trusts_parents, char *real) {
     if (!realpath(folder, real)) {
         char parent[PATH_MAX];

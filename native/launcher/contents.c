@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What is packed. binary/pack.py supplies `frames`, `files.inc` and the capitals. */
+/* Embeds the packed files in the launcher. binary/pack.py supplies the files `frames` and
+ * `files.inc`, and the macros RELEASE and GLIBC_FLOOR. */
 #include "launcher.h"
 
 __asm__(".pushsection .rodata\n"

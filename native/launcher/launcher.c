@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Finds or fills a cache, and becomes the xprobe in it. */
+/* Finds a cache folder that holds this release, or unpacks it into one, and runs it from there. */
 #include "launcher.h"
 
 #include <errno.h>
@@ -22,42 +22,47 @@ struct candidate {
 static struct candidate candidates[MOST_CANDIDATES];
 static int candidate_count;
 
-static void consider(const char *parent, const char *name) {
+static void add_candidate(const char *parent, const char *name) {
     if (!parent || parent[0] != '/')
         return;
     char *folder = candidates[candidate_count].folder;
-    candidate_count += snprintf(folder, PATH_MAX, "%s/%s", parent, name) < PATH_MAX;
+    if (snprintf(folder, PATH_MAX, "%s/%s", parent, name) < PATH_MAX)
+        candidate_count++;
 }
 
-static void consider_usual_places(void) {
+static void add_usual_candidates(void) {
     char own[32];
     snprintf(own, sizeof(own), "xprobe-%u", geteuid());
-    consider(getenv("XDG_CACHE_HOME"), "xprobe");
-    /* An account with no home names one that must not come to exist. */
+    add_candidate(getenv("XDG_CACHE_HOME"), "xprobe");
+    /* An account with no home has a HOME such as /nonexistent, which must not be created. */
     if (getenv("HOME") && !access(getenv("HOME"), F_OK))
-        consider(getenv("HOME"), ".cache/xprobe");
-    consider(getenv("TMPDIR"), own);
-    consider("/var/tmp", own);
-    consider("/tmp", own);
-    consider(getenv("XDG_RUNTIME_DIR"), "xprobe");
-    consider("/dev/shm", own);
+        add_candidate(getenv("HOME"), ".cache/xprobe");
+    add_candidate(getenv("TMPDIR"), own);
+    add_candidate("/var/tmp", own);
+    add_candidate("/tmp", own);
+    add_candidate(getenv("XDG_RUNTIME_DIR"), "xprobe");
+    add_candidate("/dev/shm", own);
 }
 
+/* Prefers a folder that already holds this release, and otherwise unpacks into the first usable. */
 static bool find_cache(bool is_chosen, char *cache) {
     struct candidate *end = candidates + candidate_count;
-    for (struct candidate *each = candidates; each < end; each++) {
-        if (!xp_open_cache(each->folder, false, is_chosen, cache) && xp_is_unpacked(cache))
+    for (struct candidate *candidate = candidates; candidate < end; candidate++) {
+        if (!xp_open_cache(candidate->folder, false, is_chosen, cache) && xp_is_unpacked(cache))
             return true;
     }
-    for (struct candidate *each = candidates; each < end; each++) {
-        each->why_not = xp_open_cache(each->folder, true, is_chosen, cache);
-        if (!each->why_not && !(each->why_not = xp_unpack(cache)))
+    for (struct candidate *candidate = candidates; candidate < end; candidate++) {
+        candidate->why_not = xp_open_cache(candidate->folder, true, is_chosen, cache);
+        if (!candidate->why_not)
+            candidate->why_not = xp_unpack(cache);
+        if (!candidate->why_not)
             return true;
     }
     return false;
 }
 
-/* The packager's loader changes the environment. binary/entry.py puts this one back. */
+/* Saves the environment in a memfd, because PyInstaller's loader changes it. binary/entry.py
+ * restores it from there. */
 static bool save_environment(void) {
     int first = memfd_create("xprobe-environment", MFD_CLOEXEC);
     int saved = first < 0 ? -1 : fcntl(first, F_DUPFD, 3);
@@ -69,7 +74,8 @@ static bool save_environment(void) {
     return is_saved && !setenv("XPROBE_ENVIRONMENT_FD", number, true);
 }
 
-/* That loader sets this itself, but needs the bundle's zlib before it can. */
+/* Puts the bundle first in LD_LIBRARY_PATH. PyInstaller's loader does that too, but it needs the
+ * bundle's zlib in order to start. */
 static bool put_libraries_first(const char *cache) {
     const char *own = getenv("LD_LIBRARY_PATH");
     char *path;
@@ -78,7 +84,8 @@ static bool put_libraries_first(const char *cache) {
            !setenv("LD_LIBRARY_PATH", path, true);
 }
 
-/* Neither text may need escaping. The details have gone to standard error already. */
+/* Reports an error as xprobe would, and returns the exit status. The texts are not escaped for
+ * JSON, so they must not need it. The caller has already printed the details. */
 static int fail(char **arguments, const char *message, const char *hint) {
     fprintf(stderr, "error [LAUNCH_FAILED]: %s\n  hint: %s\n", message, hint);
     while (*arguments && strcmp(*arguments, "--") && strcmp(*arguments, "--json"))
@@ -98,7 +105,7 @@ int main(int count, char **arguments) {
     if (is_chosen)
         snprintf(candidates[candidate_count++].folder, PATH_MAX, "%s", chosen);
     else
-        consider_usual_places();
+        add_usual_candidates();
     char cache[PATH_MAX], program[2 * PATH_MAX];
     mode_t mask = umask(022);
     if (!find_cache(is_chosen, cache)) {

@@ -19,7 +19,7 @@ static bool join(char *path, const char *folder, const char *name) {
     return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
 }
 
-/* Every file is looked at, since cleaners of temporary folders remove just the unused ones. */
+/* Checks every file, because cleaners of temporary folders remove only the unused ones. */
 bool xp_is_unpacked(const char *cache) {
     char release[PATH_MAX], path[PATH_MAX];
     struct stat status;
@@ -79,8 +79,9 @@ static const char *write_files(const char *folder) {
     return why;
 }
 
-/* A lock may not reach other hosts, so each has its own draft. That also lets a run clear what a
- * killed one left. */
+/* Unpacks into a draft folder, and renames it. A lock may not reach other hosts, so each host has
+ * its own draft. Under the lock the draft's name is fixed, so a run clears what a killed one
+ * left. */
 static const char *publish(const char *cache, bool is_locked) {
     char name[256], draft[PATH_MAX], release[PATH_MAX];
     struct utsname host;

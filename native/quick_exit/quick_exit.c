@@ -27,18 +27,18 @@ struct report {
 XP_EXPORT struct report xp_interrupted, xp_out_of_memory;
 XP_EXPORT const char *xp_temporary_paths[MOST_PATHS];
 XP_EXPORT volatile sig_atomic_t xp_has_printed_result;
-/* A launched command that is still running, or 0. */
+/* This is the pid of a launched command that is still running, or 0. */
 XP_EXPORT volatile sig_atomic_t xp_command_pid;
 
 static const int STOPS[] = {SIGINT, SIGTERM, SIGHUP};
-/* How libraries end when an allocation fails where they cannot report it. */
+/* Libraries die of these signals when an allocation fails where they cannot report it. */
 static const int CRASHES[] = {SIGABRT, SIGSEGV, SIGBUS};
-static struct sigaction earlier[NSIG];
+static struct sigaction earlier_actions[NSIG];
 static bool is_handled[NSIG];
 static pid_t owner;
 static int error_fd = STDERR_FILENO;
 static rlim_t memory_limit;
-static volatile sig_atomic_t is_ending, has_run_out;
+static volatile sig_atomic_t is_ending, is_out_of_memory;
 
 static void remove_tree(int parent, const char *name, int depth) {
     if (!unlinkat(parent, name, 0) || depth > DEEPEST_FOLDER)
@@ -65,19 +65,20 @@ static void remove_tree(int parent, const char *name, int depth) {
 }
 
 /* A pipe that nobody reads must not keep xprobe from ending. */
-static void say(int fd, const char *text) {
+static void write_unless_blocked(int fd, const char *text) {
     struct pollfd output = {.fd = fd, .events = POLLOUT};
     if (text && poll(&output, 1, 100) > 0)
         (void)!write(fd, text, strlen(text));
 }
 
+/* Removes the temporary files, prints the report, waits for any launched command, and exits. */
 static _Noreturn void finish(const struct report *report) {
     for (int at = 0; at < MOST_PATHS; at++)
         if (xp_temporary_paths[at])
             remove_tree(AT_FDCWD, xp_temporary_paths[at], 0);
     if (!xp_has_printed_result)
-        say(STDOUT_FILENO, report->to_stdout);
-    say(error_fd, report->to_stderr);
+        write_unless_blocked(STDOUT_FILENO, report->to_stdout);
+    write_unless_blocked(error_fd, report->to_stderr);
     while (xp_command_pid && waitpid(xp_command_pid, NULL, 0) < 0 && errno == EINTR)
         continue;
     _exit(1);
@@ -91,28 +92,30 @@ static void on_stop(int number, siginfo_t *info, void *context) {
     bool is_ctrl_c = number == SIGINT && info->si_code == SI_KERNEL;
     if (xp_command_pid && !is_ctrl_c && info->si_pid != owner)
         kill(xp_command_pid, number);
-    /* The main thread must stand still, or it would report that its files have gone. */
+    /* The main thread must be the one to finish, or it would report that its files have gone. */
     if (gettid() != owner) {
         tgkill(owner, owner, number);
     } else if (!is_ending) {
         is_ending = true;
-        finish(has_run_out ? &xp_out_of_memory : &xp_interrupted);
+        finish(is_out_of_memory ? &xp_out_of_memory : &xp_interrupted);
     }
 }
 
+/* Says whether less than half of the address space limit is free in one piece. */
 static bool is_short_of_memory(void) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     return mmap(NULL, memory_limit / 2, PROT_NONE, flags, -1, 0) == MAP_FAILED;
 }
 
+/* Reports a crash as a lack of memory if that is likely, and otherwise lets it take its course. */
 static void on_crash(int number, siginfo_t *info, void *context) {
     (void)info, (void)context;
-    if (getpid() != owner || !(has_run_out || is_short_of_memory())) {
-        sigaction(number, &earlier[number], NULL);
+    if (getpid() != owner || !(is_out_of_memory || is_short_of_memory())) {
+        sigaction(number, &earlier_actions[number], NULL);
         raise(number);
         return;
     }
-    has_run_out = true;
+    is_out_of_memory = true;
     if (gettid() == owner || !is_handled[SIGTERM]) {
         is_ending = true;
         finish(&xp_out_of_memory);
@@ -127,9 +130,10 @@ static void handle(int number, void (*handler)(int, siginfo_t *, void *)) {
     struct sigaction action = {.sa_sigaction = handler,
                                .sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART};
     if (!is_handled[number])
-        is_handled[number] = !sigaction(number, &action, &earlier[number]);
+        is_handled[number] = !sigaction(number, &action, &earlier_actions[number]);
 }
 
+/* Makes SIGINT, SIGTERM and SIGHUP end xprobe at once. Under nohup, SIGHUP stays ignored. */
 XP_EXPORT void xp_quick_exit_enable(void) {
     owner = getpid();
     struct sigaction hangup;
@@ -139,7 +143,8 @@ XP_EXPORT void xp_quick_exit_enable(void) {
             handle(STOPS[at], on_stop);
 }
 
-/* This lasts through a recording too, which is made to survive xprobe's sudden death. */
+/* Handles crashes, if xprobe's address space is limited. The handlers stay through a recording
+ * too, because a recording is made to survive xprobe's sudden death. */
 XP_EXPORT void xp_quick_exit_catch_crashes(void) {
     owner = getpid();
     struct rlimit limit;
@@ -156,7 +161,7 @@ XP_EXPORT void xp_quick_exit_catch_crashes(void) {
 XP_EXPORT void xp_quick_exit_disable(void) {
     for (size_t at = 0; at < sizeof(STOPS) / sizeof(*STOPS); at++) {
         if (is_handled[STOPS[at]])
-            sigaction(STOPS[at], &earlier[STOPS[at]], NULL);
+            sigaction(STOPS[at], &earlier_actions[STOPS[at]], NULL);
         is_handled[STOPS[at]] = false;
     }
     xp_command_pid = 0;

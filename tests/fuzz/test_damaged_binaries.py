@@ -1,4 +1,4 @@
-"""Symbols and probe sites in files that no linker would write."""
+"""Tests symbols and probe sites in files that no linker would write."""
 
 import os
 import struct
@@ -21,6 +21,8 @@ SECTION_FIELDS = {"offset": (24, "<Q"), "size": (32, "<Q"), "info": (44, "<I")}
 
 
 class Patched:
+    """Holds a copy of a binary's bytes for a test to damage. `elf` is the intact original."""
+
     def __init__(self, original, path):
         self.data, self._path = bytearray(original.read_bytes()), path
         self.elf = Image(Process(os.getpid()), str(original), []).elf
@@ -51,7 +53,7 @@ def patched(build, tmp_path):
 def test_a_function_that_runs_past_its_segment_is_not_code(patched, size):
     file = patched("simple.c")
     (leaf,) = Symbols(file.elf).functions([b"leaf"])
-    old, new = (struct.pack("<QQ", leaf.address, each) for each in (leaf.size, size))
+    old, new = (struct.pack("<QQ", leaf.address, length) for length in (leaf.size, size))
     file.data = file.data.replace(old, new)
     file.data[file.elf.frame_index.offset] = 0
     elf = file.image().elf
@@ -126,9 +128,9 @@ def test_a_usdt_argument_with_a_bad_number_has_no_value(machine, form, number):
 
 
 def doubling(times):
-    """Each template's arguments are two of the one before."""
+    """Returns a mangled name in which each template has two of the one before as arguments."""
     earlier = ["S_", *(f"S{digit}_" for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")]
-    return "_Z1f1a" + "".join(f"S_I{each}{each}E" for each in earlier[:times])
+    return "_Z1f1a" + "".join(f"S_I{reference}{reference}E" for reference in earlier[:times])
 
 
 UNREASONABLE = {

@@ -1,4 +1,4 @@
-"""The build's translation of C headers to ctypes."""
+"""Tests the build's translation of C headers to ctypes."""
 
 import ctypes
 import runpy

@@ -1,3 +1,5 @@
+"""Tests the names of functions and binaries, and which selectors match them."""
+
 import pytest
 
 from xprobe.selectors import parse_selector

@@ -1,4 +1,4 @@
-"""Probe sites in compiled code, for this host's instruction set and for arm64."""
+"""Tests the probe sites found in compiled code, for this host's instruction set and for arm64."""
 
 import os
 import platform
@@ -18,7 +18,7 @@ from xprobe.target.code.sites import find_sites
 
 from support import TARGETS
 
-COMPILERS = ["gcc"] + ["aarch64-linux-gnu-gcc"] * (platform.machine() != "aarch64")
+COMPILERS = ["gcc"] if platform.machine() == "aarch64" else ["gcc", "aarch64-linux-gnu-gcc"]
 
 
 def disassembly(path):
@@ -29,7 +29,7 @@ def disassembly(path):
 def analyse(path, name):
     code = disassembly(path)
     ((symbol, cold),) = code.symbols.select(parse_selector(f"uprobe:a:{name}"))
-    parts = [code.part_at(each.address, each.size) for each in (symbol, *cold)]
+    parts = [code.part_at(piece.address, piece.size) for piece in (symbol, *cold)]
     return symbol, find_sites(code, parts[0], symbol.address, parts[1:])
 
 
@@ -80,7 +80,7 @@ def test_ifunc_candidates(compiled):
     flags = "-shared", "-fPIC", f"-Wl,--version-script={TARGETS / 'plugin.map'}"
     code = disassembly(compiled("plugin.c", *flags))
     ((resolver, _),) = code.symbols.select(parse_selector("uprobe:a:sum"))
-    names = {code.symbols.starting_at(each)[0].name.name for each in _candidates(code, resolver)}
+    names = {code.symbols.starting_at(at)[0].name.name for at in _candidates(code, resolver)}
     assert names == {"sum_fast", "sum_portable"}
 
 
@@ -88,7 +88,9 @@ def test_x86_vector_instructions_are_measured_and_never_probed():
     # vpbroadcastb ymm16, esi; kmovd eax, k0; vpcmpb k0, ymm16, [rdi+32], 0; one unassigned; ret
     code = bytes.fromhex("62e27d287ac6 c5fb93c0 62f37d203f470100 62f67d48ff8424000100 00 c3")
     *vectors, last = architecture("x86_64").decode(code, 0)
-    assert [(each.size, each.probeable) for each in vectors] == [(n, False) for n in (6, 4, 8, 11)]
+    assert [(vector.size, vector.probeable) for vector in vectors] == [
+        (n, False) for n in (6, 4, 8, 11)
+    ]
     assert last.flow is Flow.RETURN
 
 
