@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The library that a launched command's variables name. They outlive the recording, and NVTX's
- * extensions, the CUDA driver and Python never unload what they have loaded. So this stands in
- * front of the agent, and loads it only while xprobe is recording. It has no state to speak of. */
+/* Loads the agent into a launched command, but only while xprobe is recording.
+ *
+ * The command's variables name this library and not the agent. They outlive the recording, and
+ * NVTX's extensions, the CUDA driver and Python never unload what they have loaded. This library
+ * has almost no state, so it does no harm when it stays. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,7 +11,7 @@
 
 #include "control/launcher.h"
 
-/* The agent is in this library's folder. */
+/* Opens the agent, which is in this library's folder. */
 static void *open_agent(int flags) {
     Dl_info self;
     char path[PATH_MAX];
@@ -21,23 +23,25 @@ static void *open_agent(int flags) {
     return dlopen(path, RTLD_NOW | flags);
 }
 
-/* Returns that function of the agent's, or NULL if the process is to do without the agent. */
+/* Returns the agent's function of that name, or NULL if the process is to do without the agent. */
 static void *find_in_agent(const char *name) {
     static void *agent;
     XP_KEEP_ERRNO;
-    /* An xprobe that has attached since may have loaded it. */
+    /* If the launcher has gone, an xprobe that attached since may still have loaded the agent. */
     if (!xp_load(&agent, ACQUIRE) && !xp_may_be_sandboxed())
         xp_store(&agent, open_agent(xp_launcher_is_listening() ? 0 : RTLD_NOLOAD), RELEASE);
     void *loaded = xp_load(&agent, ACQUIRE);
     return loaded ? dlsym(loaded, name) : NULL;
 }
 
+/* NVTX calls this once for each image that uses it. */
 XP_ENTRY_POINT int InitializeInjectionNvtx2(void *get_export_table) {
     int (*initialize)(void *) = find_in_agent("InitializeInjectionNvtx2");
     return initialize ? initialize(get_export_table) : 0;
 }
 
-/* Were this missing, NVTX would tell the program that a tool is listening. */
+/* NVTX calls this for each extension. Without it, NVTX would report to the program that a tool is
+ * listening. */
 XP_ENTRY_POINT int InitializeInjectionNvtxExtension(void *module) {
     int (*initialize)(void *) = find_in_agent("InitializeInjectionNvtxExtension");
     return initialize ? initialize(module) : 0;

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The agent's table of sources, and every way into it. A launched command comes by way of
- * native/agent_entry. */
+/* Lists the agent's sources, and defines every way into the agent. A launched command comes by way
+ * of native/agent_entry. */
 #include "control/listener.h"
 #include "control/start.h"
 #include "cupti/source.h"
 #include "nvtx/source.h"
 #include "nvtx/tables.h"
-#include "python/session.h"
+#include "python/source.h"
 
-/* An injected thread that xprobe does not call by then leaves again, as xprobe may have died. */
+/* The listening thread leaves if xprobe has not called within these times, as xprobe may have
+ * died. */
 enum { INJECTED_PATIENCE_MS = 3000, IN_PROCESS_PATIENCE_MS = 120000 };
 
 static const struct xp_source *const SOURCES[] = {&xp_nvtx_source, &xp_cupti_source,
@@ -54,7 +55,7 @@ XP_ENTRY_POINT int InitializeInjection(void) {
     return 1;
 }
 
-/* For a launched command's CPython, as it starts. `caller` is an address in that one's code. */
+/* A launched command's CPython calls this as it starts. `caller` is an address in its code. */
 XP_ENTRY_POINT void xprobe_agent_start_python(const void *caller) {
     if (xp_start_invited(SOURCES))
         xp_python_start_with_interpreter(caller);

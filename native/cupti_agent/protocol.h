@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* All that crosses between the agent and xprobe. Python reads its ctypes from here.
+/* Defines all that crosses between the agent and xprobe. Python's ctypes are made from this file.
  *
- * An agent stays in a process for good. An xprobe of another XP_AGENT_VERSION loads its own beside
- * it, so after a release any change to this file needs a new version, here and in XP_SONAME. The
- * names of the ring's and the lifeline's mappings are how releases recognise each other: keep them.
- */
+ * An agent stays in a process for good. An xprobe of another XP_AGENT_VERSION loads its own agent
+ * beside it, so after a release any change to these definitions needs a new version, here and in
+ * XP_SONAME. Releases recognise each other by the names of the ring's and the lifeline's mappings,
+ * so never change those. */
 #ifndef XPROBE_AGENT_PROTOCOL_H
 #define XPROBE_AGENT_PROTOCOL_H
 
@@ -14,14 +14,16 @@
 #define XP_ENTRY_NAME "libxprobe_entry.so"
 #define XP_SONAME "libxprobe_agent.so.3"
 #define XP_THREAD_NAME "xprobe-agent"
-/* The agent's socket is this and an id, in hexadecimal. So is that of an xprobe that launches. */
+/* An agent's socket is named by this prefix and an id in hexadecimal. So is a launching
+ * xprobe's. */
 #define XP_SOCKET_PREFIX "xprobe-agent-"
 /* A mapping with this name, then `:VERSION:ID:ADDRESS OF THE SECRET`, shows a listening agent. */
 #define XP_MARKER_PREFIX "xprobe-agent"
-/* These are followed by `:VERSION:XPROBE'S PID:ID`, alike for a ring and its lifeline. */
+/* These names are followed by `:VERSION:XPROBE'S PID:ID`, which a ring and its lifeline share. */
 #define XP_RING_PREFIX "xprobe-ring"
 #define XP_LIFELINE_PREFIX "xprobe-lifeline"
-/* `ID:AGENT'S PROOF:XPROBE'S PROOF:ITS SECCOMP FILTERS`, for a launched command. */
+/* A launched command finds xprobe by this variable. Its value is `ID:AGENT'S PROOF:XPROBE'S
+ * PROOF:XPROBE'S NUMBER OF SECCOMP FILTERS`. */
 #define XP_LAUNCH_VARIABLE "XPROBE_AGENT"
 #define XP_CUDA_VARIABLE "CUDA_INJECTION64_PATH"
 #define XP_NVTX_VARIABLE "NVTX_INJECTION64_PATH"
@@ -30,7 +32,7 @@
 enum {
     XP_AGENT_VERSION = 3,
     XP_CHUNK_BYTES = 4096,
-    XP_CHUNK_WORDS = 4096, /* of 64 chunks each: a ring of up to 1 GiB */
+    XP_CHUNK_WORDS = 4096, /* 64 chunks a word, for a ring of up to 1 GiB */
     XP_NAME_SLOTS = 65536,
     XP_NAME_BYTES = 4194304,
     XP_LONGEST_TEXT = 65536,
@@ -41,8 +43,8 @@ enum {
     XP_TOTAL_BUCKETS = 368,
 };
 
-/* The control channel: one reply for each request, on a SOCK_SEQPACKET socket. It is open only for
- * a moment. A recording goes on without it, until xprobe lets go of the lifeline. */
+/* The control channel is a SOCK_SEQPACKET socket that carries one reply for each request. It is
+ * open only briefly. A recording goes on without it, until xprobe lets go of the lifeline. */
 
 enum xp_request_type {
     XP_REQUEST_CLAIM = 1,         /* must come first; it finishes a recording that has ended */
@@ -59,27 +61,30 @@ enum xp_request_type {
     XP_REQUEST_INVITE_FORKS = 11,
 };
 
-/* The lifeline's page. */
+/* The lifeline is a page with a mutex that xprobe holds while it records. See core/lifeline.h. */
 struct xp_lifeline_page {
     __u32 holder; /* the first word of xprobe's mutex */
     __u32 rest_of_mutex[15];
-    /* Until when xprobe promises to answer a fork, on the wall clock, which no namespace shifts. */
+    /* xprobe promises to answer a fork until this time. It is on the wall clock, which no namespace
+     * shifts. */
     __u64 answers_until_ns;
 };
 
+/* These are the positions of the descriptors that come with XP_REQUEST_ARM. */
 enum xp_request_fd {
     XP_RING_FD = 0,
     XP_LIFELINE_FD = 1,
     XP_REQUEST_FDS = 2,
 };
 
+/* These bits say what the agent is to record. */
 enum xp_wanted {
     XP_WANT_RANGES = 1,
     XP_WANT_MARKS = 2,
-    XP_WANT_TOTALS = 4, /* in place of GPU and Python entries */
+    XP_WANT_TOTALS = 4, /* keep totals in place of GPU and Python entries */
     XP_WANT_TOTALS_BY_PLACE = 8,
     XP_WANT_PYTHON = 16,
-    XP_WANT_GPU = 32, /* shifted left by an xp_gpu_kind */
+    XP_WANT_GPU = 32, /* shifted left by an xp_gpu_kind; every higher bit counts as CUDA */
 };
 
 struct xp_request {
@@ -91,10 +96,10 @@ struct xp_request {
     __u64 replaces; /* the callback of another version's agent that the table holds, or 0 */
     __u32 chunks;
     __u32 wanted;
-    __u32 pid; /* xprobe's, to name it to a second one */
+    __u32 pid; /* xprobe's pid, which a second xprobe is given with XP_STATUS_BUSY */
     __u32 config_bytes;
     __u64 min_duration_ns;
-    __u64 called_ns; /* of a JOIN, on the agent's clock */
+    __u64 called_ns; /* when the agent sent a JOIN, on its own clock */
     __u8 path[4096];
 };
 
@@ -111,7 +116,7 @@ enum xp_status {
     XP_STATUS_STARTING = 9,
 };
 
-/* Which tool an image will find when it starts using NVTX. */
+/* Says which tool an image will find when it starts using NVTX. */
 enum xp_offer {
     XP_OFFER_OURS = 0,
     XP_OFFER_FOREIGN = 1,
@@ -123,7 +128,7 @@ struct xp_reply {
     __u32 status;
     __u64 sequence;
     __u64 detail;
-    __u64 code_address; /* somewhere in this agent, to tell it from those of other versions */
+    __u64 code_address; /* any address in this agent, which sets it apart from others */
     __u32 stays_listening;
 };
 
@@ -140,17 +145,17 @@ enum xp_gpu_kind {
     XP_GPU_KINDS = 9,
 };
 
-/* The device or stream of a record that has none. */
+/* A record that has no device or no stream has this in its place. */
 enum xp_place { XP_NO_PLACE = 0xffffffffu };
 
-/* One CUPTI activity. Its entry has the name, the start, and the correlation id as `id`. */
+/* Holds one CUPTI activity. Its entry has the name, the start, and the correlation id as `id`. */
 struct xp_gpu {
     __u64 duration_ns;
     __u64 amount; /* bytes, fault groups, or a CPU fault's program counter */
     __u64 address;
     __u64 node;
     __u16 kind;
-    __u8 is_aligned; /* otherwise the start is on CUPTI's clock */
+    __u8 is_aligned; /* if 0, the start is on CUPTI's clock */
     __u8 has_peers;
     __u32 device;
     __u32 stream;
@@ -160,7 +165,8 @@ struct xp_gpu {
     __u32 sizes[6]; /* grid and block; or the devices from and to which it copied */
 };
 
-/* A total of Python spans has their entry type as its kind, and their domain as its device. */
+/* Says what a total is of. For Python spans, `kind` is their entry type, and `device` their
+ * domain. */
 struct xp_gpu_key {
     __u32 kind;
     __u32 name;
@@ -168,13 +174,15 @@ struct xp_gpu_key {
     __u32 stream;
 };
 
+/* Sums up the spans with one key, under `--aggregate`. */
 struct xp_total {
     struct xp_gpu_key key;
     __u64 count;
     __u64 total_ns;
     __u64 min_ns;
     __u64 max_ns;
-    /* The hits of Python's hooks inside the spans, and how many spans those are known for. */
+    /* These count the hits of Python's hooks inside the spans, and the spans for which those are
+     * known. */
     __u64 hits;
     __u64 hits_ns;
     __u64 count_with_hits;
@@ -197,8 +205,8 @@ enum xp_clock_state {
 enum xp_cupti_error {
     XP_CUPTI_IN_USE = 39, /* CUPTI's own result for a second subscriber */
     XP_CUPTI_UNLOADABLE = 100000,
-    XP_CUPTI_SET_UP_BY_OTHER = 100001, /* by a tool that did not subscribe */
-    XP_CUPTI_INHERITED = 100002,       /* through a fork, and so without its threads */
+    XP_CUPTI_SET_UP_BY_OTHER = 100001, /* a tool that did not subscribe has changed its settings */
+    XP_CUPTI_INHERITED = 100002,       /* it came through a fork, and so lacks its threads */
     XP_CUPTI_FAULTY = 100003,
     XP_CUPTI_NO_THREAD = 100004,
 };
@@ -209,31 +217,33 @@ enum {
     XP_CUPTI_FAULTY_VERSION = 130000,
 };
 
+/* The agent reports here how CUPTI is doing. */
 struct xp_cuda_status {
     __u32 state;
     __u32 error; /* a CUptiResult, or an xp_cupti_error */
     __u32 paging_error;
     __u32 clock;
     __u64 clock_error_ns;
-    /* Records that were left out. */
+    /* These count the records that were left out, by cause. */
     __u64 unmeasured;
     __u64 begun_earlier;
     __u64 dropped_by_cupti;
     __u64 beyond_totals;
     __u64 on_foreign_clock;
     __u64 unread_buffers; /* filled while the process had no memory to spare */
-    /* Records that were kept, but not their correlation ids. */
+    /* This counts the records that were kept without their correlation ids. */
     __u64 graph_ids_left_out;
-    /* Signs of a tool that uses CUPTI without subscribing. */
+    /* These are signs of a tool that uses CUPTI without subscribing. */
     __u32 foreign_buffers;
     __u32 has_lost_buffers;
     __u32 was_displaced;
 };
 
-/* The ring's `python_config` is a marshalled tuple: these bits; the pairs of globs for module and
- * qualified name, as bytes with XP_ANY_* for wildcards; the regex to include and that to exclude,
- * each as the bytes of a program of python/regex.h, or as no bytes; and for interpreters whose code
- * has no qualified name, those of loaded code by `MODULE:NAME:LINE`. */
+/* The ring's `python_config` is a marshalled tuple of five parts. The first has these bits. The
+ * second has pairs of globs for module and qualified name, as bytes with XP_ANY_* for wildcards.
+ * Next come the regex to include and the regex to exclude, each as the bytes of a program of
+ * python/regex.h, or as no bytes. The last maps `MODULE:NAME:LINE` to the qualified names of loaded
+ * code, for interpreters whose code objects have none. */
 enum xp_python_option {
     XP_PYTHON_GC = 1,
     XP_PYTHON_ANNOTATIONS = 2,
@@ -243,8 +253,8 @@ enum xp_python_option {
     XP_LABEL_LINE = 32,
     XP_LABEL_ARGS = 64,
     XP_PYTHON_TOTALS = 128,
-    XP_PYTHON_EVERY_GC = 256,    /* whatever the minimum duration */
-    XP_PYTHON_COUNTS_HITS = 512, /* since not every call will have its events */
+    XP_PYTHON_EVERY_GC = 256,    /* record collections, whatever the minimum duration */
+    XP_PYTHON_COUNTS_HITS = 512, /* count hits, since not every call will have its events */
 };
 
 enum {
@@ -261,16 +271,17 @@ enum xp_python_state {
     XP_PYTHON_UNHOOKED = 2,
     XP_PYTHON_NOT_RUNNING = 3,
     XP_PYTHON_UNSUPPORTED = 4,
-    XP_PYTHON_IN_USE = 5, /* by a profiler; or from 3.12, every spare tool id is */
+    XP_PYTHON_IN_USE = 5, /* a profiler has the hook, or every spare tool id is taken */
     XP_PYTHON_FAILED = 6,
     XP_PYTHON_FINALISED = 7,
 };
 
+/* The agent reports here how its hooks in CPython are doing. */
 struct xp_python_status {
     __u32 state;
     __u32 minor;
     __s32 displaced;      /* threads on which a profiler took the hook */
-    __u32 missed_threads; /* that ran Python before they could be hooked */
+    __u32 missed_threads; /* threads that ran Python before they could be hooked */
     __u64 cost_ns;        /* the span of an empty function */
     __u64 hit_cost_ns;    /* half of all that the hooks add to a call */
     __u64 too_short;
@@ -283,11 +294,12 @@ enum xp_ring_state {
     XP_RING_DISARMED = 2,
 };
 
-/* The ring: this head, a struct xp_chunk for each chunk, their bytes, the totals if those are
- * wanted, and the Python configuration.
+/* The ring consists of this head, a struct xp_chunk for each chunk, the chunks' bytes, the totals
+ * if those are wanted, and the Python configuration.
  *
- * A thread takes the lowest free chunk and alone writes to it, so threads share no cache line, a
- * stalled one holds no other up, and only as much memory is touched as the backlog needs. */
+ * A thread takes the lowest free chunk and alone writes to it. Threads therefore share no cache
+ * line, a stalled one holds no other up, and only as much memory is touched as the backlog
+ * needs. */
 struct xp_ring {
     __u64 tickets; /* drawn with each chunk, to order one thread's chunks */
     __u64 chunks_taken;
@@ -295,17 +307,18 @@ struct xp_ring {
     __u64 ends_without_start;
     __u32 state;
     __u32 was_late; /* NVTX had been in use before the agent came */
-    /* From xprobe: whether the process has added a seccomp filter since it was armed, and when
-     * xprobe last looked, on the process's own clock. */
+    /* xprobe writes here whether the process has added a seccomp filter since it was armed, and
+     * when it last checked that, on the process's own clock. */
     __u32 is_sandboxed;
     __u64 checked_at_ns;
-    __u32 are_totals_suspended; /* from xprobe, while other collectors do not count either */
+    /* xprobe sets this while its other collectors do not count either. */
+    __u32 are_totals_suspended;
     __u32 name_count;
     __u32 name_bytes;
     __u64 total_count;
     struct xp_cuda_status cuda;
     struct xp_python_status python;
-    /* The hashes of GPU keys that no selector takes, from xprobe. */
+    /* xprobe writes here the hashes of GPU keys that no selector takes. */
     __u64 unwanted[XP_UNWANTED_SLOTS];
     __u64 taken[XP_CHUNK_WORDS];
     /* A name's id is its offset in `names`, where a 32-bit size stands before its bytes. */
@@ -313,6 +326,7 @@ struct xp_ring {
     __u8 names[XP_NAME_BYTES];
 };
 
+/* Describes one chunk of the ring, which holds entries of one thread. */
 struct xp_chunk {
     __u64 ticket; /* stored last; 0 while free */
     __u32 used;
@@ -330,14 +344,15 @@ enum xp_entry_type {
     XP_ENTRY_END = 3,
     XP_ENTRY_MARK = 4,
     XP_ENTRY_THREAD_NAME = 5,   /* `id` is the tid */
-    XP_ENTRY_RESOURCE = 6,      /* `id` is its identifier, and the category that one's type */
+    XP_ENTRY_RESOURCE = 6,      /* `id` is the identifier, and the category is its type */
     XP_ENTRY_PARTIAL_TABLE = 7, /* `id` counts the slots that the named image lacks */
     XP_ENTRY_GPU = 8,
-    /* Python. The domain of a function in `__main__` is that module's other name. The details of a
-     * call, a span or a mark are its thread's totals of hits: see python/hits.h. */
+    /* The remaining types are Python's. The domain of a function in `__main__` is that module's
+     * other name. The details of a call, a span or a mark are its thread's totals of hits: see
+     * python/hits.h. */
     XP_ENTRY_SELECTED = 9, /* a selected function exists */
-    XP_ENTRY_RAN = 10,     /* and has run, even if it was hidden or too short */
-    XP_ENTRY_CALL = 11,    /* each end of these has the name, and the span's `id` */
+    XP_ENTRY_RAN = 10,     /* a selected function has run, even if hidden or too short */
+    XP_ENTRY_CALL = 11,    /* both ends of these spans have the name and the span's `id` */
     XP_ENTRY_GC = 12,      /* the category is the generation, and the payload what it collected */
     XP_ENTRY_SPAN = 13,
     XP_ENTRY_PYTHON_MARK = 14,
@@ -354,7 +369,8 @@ enum xp_entry_flag {
     XP_IS_ASYNC = 64,
 };
 
-/* Followed by its details, if any, and then by a name that is not interned. Padded to 8 bytes. */
+/* An entry is followed by its details, if any, and then by its name if that is not interned. The
+ * whole is padded to 8 bytes. */
 struct xp_entry {
     __u16 type;
     __u16 flags;
@@ -362,12 +378,12 @@ struct xp_entry {
     __u32 name;
     __u32 domain;
     __u64 ts_ns;
-    /* For a push or a pop: its level, and in the upper half how many of the levels that were last
-     * written are still open. After a drop, that keeps a pop from closing another's push. */
+    /* For a push or a pop, this is its level. The upper half says how many of the levels that were
+     * last written are still open. After a drop, that keeps a pop from closing another's push. */
     __u64 id;
 };
 
-/* As NVTX numbers them. */
+/* These are NVTX's own numbers. */
 enum xp_payload_type {
     XP_PAYLOAD_UINT64 = 1,
     XP_PAYLOAD_INT64 = 2,

@@ -17,12 +17,13 @@ enum { SOCKET_ID, OWN_PROOF, THEIR_PROOF, SECCOMP_FILTERS, FIELDS };
 enum { VALUE_BYTES = 12 };
 enum { PATIENCE_MS = 3000, INVITED_PATIENCE_MS = 1000, CUPTI_PATIENCE_MS = 15000, SLICE_MS = 20 };
 
-/* A fork inherits it. */
+/* A fork inherits the invitation from its parent. */
 static struct {
     uint64_t fields[FIELDS];
     const struct xp_lifeline_page *lifeline;
 } invitation;
 
+/* Parses the digits at the start of `text`. */
 static uint64_t number_at(const char *text, unsigned base) {
     static const char digits[] = "0123456789abcdef";
     uint64_t value = 0;
@@ -31,9 +32,10 @@ static uint64_t number_at(const char *text, unsigned base) {
     return value;
 }
 
+/* Parses an address, which is written as XP_LAUNCH_VARIABLE is. */
 static void read_fields(const char *text, uint64_t fields[FIELDS]) {
-    for (int each = 0; each < FIELDS && text; each++) {
-        xp_store(&fields[each], number_at(text, 16), RELAXED);
+    for (int index = 0; index < FIELDS && text; index++) {
+        xp_store(&fields[index], number_at(text, 16), RELAXED);
         if ((text = strchr(text, ':')))
             text++;
     }
@@ -53,7 +55,8 @@ bool xp_is_invited(void) {
     return lifeline && xp_load(&lifeline->holder, RELAXED) & FUTEX_TID_MASK;
 }
 
-/* The variable is read once, since the program may clear its environment before it forks. */
+/* Returns a field of the launcher's address. The variable is read only once, since the program may
+ * clear its environment before it forks. */
 static uint64_t field(int index) {
     static uint64_t fields[FIELDS];
     static bool is_read;
@@ -66,9 +69,9 @@ static uint64_t field(int index) {
     return xp_load(&fields[index], RELAXED);
 }
 
-/* Copies the start of what follows `key` in a file of /proc, which is nothing if the key is absent.
- * Returns false if the file cannot be opened. It makes only such calls as loading a library does.
- */
+/* Copies the start of what follows `key` in a file of /proc, or nothing if the key is absent.
+ * Returns false if the file cannot be opened. It makes only system calls that loading a library
+ * makes too. */
 static bool read_value(const char *path, const char *key, char value[VALUE_BYTES]) {
     long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), size;
     size_t matched = 0, copied = 0;
@@ -121,7 +124,8 @@ static uint64_t ns_on(clockid_t clock) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/* This works where is_stopped does not: across PID namespaces, and for a frozen cgroup. */
+/* Says whether xprobe has stopped renewing its promise to answer. This works where is_stopped does
+ * not: across PID namespaces, and for a frozen cgroup. */
 static bool has_promise_run_out(void) {
     const struct xp_lifeline_page *lifeline = xp_load(&invitation.lifeline, ACQUIRE);
     return xp_is_invited() && lifeline &&
@@ -134,7 +138,8 @@ static int patience_ms_for(uint32_t type) {
     return type == XP_REQUEST_JOIN ? PATIENCE_MS : CUPTI_PATIENCE_MS;
 }
 
-/* The program waits here, so it is not kept for an xprobe that has been suspended. */
+/* Waits until the answer can be read. The program is held up meanwhile, so this gives up as soon as
+ * xprobe is seen to be suspended. */
 static bool await_answer(struct xp_socket socket, int patience_ms) {
     struct pollfd waiting = {socket.fd, POLLIN, 0};
     pid_t launcher = xp_socket_peer(socket).pid;

@@ -11,16 +11,16 @@
 
 #include "control/launcher.h"
 #include "control/sockets.h"
-#include "core/entries.h"
+#include "core/clock.h"
 #include "core/interruptions.h"
 #include "core/own_threads.h"
 #include "core/recording.h"
 #include "core/source.h"
 
-enum { VISIT_POLL_MS = 10, PRELOADED_POLL_MS = 1000, BACK_OFF_MS = 100, DISMISS_MS = 1500 };
-/* The thread also leaves if a connected xprobe says nothing for this long, as when it is suspended.
- */
-enum { SILENCE_MS = 60000 };
+enum { ATTACHED_POLL_MS = 10, PRELOADED_POLL_MS = 1000, BACK_OFF_MS = 100, DISMISS_MS = 1500 };
+/* The thread also leaves if a connected xprobe sends nothing for this long, as when it is
+ * suspended. */
+enum { IDLE_MS = 60000 };
 
 static struct {
     pthread_mutex_t lock;
@@ -28,7 +28,7 @@ static struct {
     uint64_t leave_at_ns;
 } *state;
 
-/* A caller has connected, and has yet to show who it is. The controller has done so. */
+/* A caller has connected, and has yet to prove who it is. It then becomes the controller. */
 static struct xp_socket listener, caller, controller;
 static uint32_t controller_pid, recorder_pid;
 static void *marker;
@@ -52,6 +52,7 @@ void xp_listener_forget(void) {
     xp_socket_close(&controller);
 }
 
+/* Sets how much longer the thread waits before it leaves. */
 static void stay_for(int milliseconds) {
     xp_store(&state->leave_at_ns, xp_now_ns() + (uint64_t)milliseconds * 1000000, RELAXED);
 }
@@ -65,7 +66,9 @@ static struct xp_reply reply_to(const struct xp_request *request) {
     };
 }
 
-static void obey(const struct xp_request *request, const int *fds, struct xp_reply *reply) {
+/* Carries out one of the controller's requests, or passes it to the source that knows it. */
+static void handle_request(const struct xp_request *request, const int *fds,
+                           struct xp_reply *reply) {
     if (request->type == XP_REQUEST_ARM) {
         /* A fork that has joined by itself stays in that recording. */
         if (xp_is_recording())
@@ -78,20 +81,21 @@ static void obey(const struct xp_request *request, const int *fds, struct xp_rep
     if (request->type == XP_REQUEST_INVITE_FORKS && xp_is_recording())
         return xp_accept_invitation((const char *)request->path, (const void *)xp_lifeline);
     XP_FOR_EACH_SOURCE(source) {
-        if (source->obey && source->obey(request, reply))
+        if (source->handle_request && source->handle_request(request, reply))
             return;
     }
     xp_reply_with(reply, EINVAL);
 }
 
-static void hear_controller(void) {
+/* Answers the controller's next request, or notices that it has hung up. */
+static void serve_controller(void) {
     struct xp_request request;
     int fds[] = XP_NO_FDS;
     if (xp_socket_receive(controller, &request, fds) && request.version == XP_AGENT_VERSION) {
         struct xp_reply reply = reply_to(&request);
-        obey(&request, fds, &reply);
+        handle_request(&request, fds, &reply);
         xp_socket_send(controller, &reply, sizeof(reply));
-        stay_for(SILENCE_MS);
+        stay_for(IDLE_MS);
     } else {
         xp_socket_close(&controller);
         stay_for(0);
@@ -99,8 +103,8 @@ static void hear_controller(void) {
     xp_close_fds(fds);
 }
 
-/* Returns an xp_status. */
-static uint32_t judge_claim(const struct xp_request *request, __u64 *other_pid) {
+/* Returns the xp_status that says whether the caller may become the controller. */
+static uint32_t check_claim(const struct xp_request *request, __u64 *other_pid) {
     if (request->version != XP_AGENT_VERSION || request->type != XP_REQUEST_CLAIM)
         return XP_STATUS_WRONG_VERSION;
     if (!xp_socket_peer_is_owner(caller) && request->secret != identity.secret)
@@ -111,11 +115,12 @@ static uint32_t judge_claim(const struct xp_request *request, __u64 *other_pid) 
     return XP_STATUS_BUSY;
 }
 
-static void hear_caller(void) {
+/* Answers the caller's claim, and makes it the controller or hangs up. */
+static void answer_caller(void) {
     struct xp_request request;
     if (xp_socket_receive(caller, &request, NULL)) {
         struct xp_reply reply = reply_to(&request);
-        reply.status = judge_claim(&request, &reply.detail);
+        reply.status = check_claim(&request, &reply.detail);
         if (reply.status == XP_STATUS_DONE)
             xp_recording_finish(true);
         xp_socket_send(caller, &reply, sizeof(reply));
@@ -123,13 +128,14 @@ static void hear_caller(void) {
             controller = caller;
             controller_pid = request.pid;
             caller.inode = 0;
-            stay_for(SILENCE_MS);
+            stay_for(IDLE_MS);
         }
     }
     xp_socket_close(&caller);
 }
 
-/* The process's maps, which only its owner and root can read, then say where to call. */
+/* Publishes the socket's id as the name of a mapping. Only the process's owner and root can read
+ * that. Returns 0 or an errno. */
 static int announce(void) {
     char name[96];
     snprintf(name, sizeof(name), XP_MARKER_PREFIX ":%d:%" PRIx64 ":%" PRIxPTR, XP_AGENT_VERSION,
@@ -155,23 +161,24 @@ static int open_for_calls(void) {
     return error;
 }
 
+/* Waits briefly for any of the sockets, and serves those that are ready. */
 static void serve_once(void) {
     struct xp_socket *const sockets[] = {&controller, &caller, &listener};
     struct pollfd waiting[3];
     for (int index = 0; index < 3; index++)
         waiting[index] =
             (struct pollfd){sockets[index]->inode ? sockets[index]->fd : -1, POLLIN, 0};
-    if (poll(waiting, 3, xp_is_preloaded ? PRELOADED_POLL_MS : VISIT_POLL_MS) < 0)
+    if (poll(waiting, 3, xp_is_preloaded ? PRELOADED_POLL_MS : ATTACHED_POLL_MS) < 0)
         poll(NULL, 0, BACK_OFF_MS);
     if (controller.inode && (waiting[0].revents || !xp_socket_is_ours(controller)))
-        hear_controller();
+        serve_controller();
     if (waiting[1].revents)
-        hear_caller();
+        answer_caller();
     if (!xp_socket_is_ours(listener)) {
         listener = xp_socket_listen(identity.socket_id);
     } else if (waiting[2].revents) {
         xp_socket_close(&caller);
-        /* Out of descriptors, the listener stays readable. */
+        /* If the process is out of descriptors, the listener stays readable, so back off. */
         if (!(caller = xp_socket_accept(listener)).inode)
             poll(NULL, 0, BACK_OFF_MS);
     }

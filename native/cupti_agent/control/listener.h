@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The thread that answers an xprobe that attaches. It leaves as soon as that one has hung up,
- * unless the agent is preloaded. */
+/* Runs the thread that answers an xprobe that attaches. The thread leaves as soon as xprobe has
+ * hung up, unless the agent is preloaded. */
 #ifndef XPROBE_AGENT_LISTENER_H
 #define XPROBE_AGENT_LISTENER_H
 
 #include "core/common.h"
 
 void xp_listener_init(void);
-/* Returns 0 or an errno, once the thread listens. It waits that long for xprobe to call. */
+/* Starts the thread, which waits `patience_ms` for a call. Returns 0 once it listens, or an
+ * errno. */
 int xp_listener_start(int patience_ms);
-/* Has it stop waiting for a call, and waits a while for it to leave. */
+/* Makes the thread stop waiting for a call, and waits a while for it to leave. */
 void xp_listener_dismiss(void);
-/* In a child: lets go of the parent's sockets. */
+/* Closes the sockets, as a child must with those of its parent. */
 void xp_listener_forget(void);
 
 #endif

@@ -10,8 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Clear of the numbers that programs count on, yet within the smallest descriptor table: to grow
- * that would stall the target. */
+/* Sockets are moved up to here, clear of the numbers that programs count on. It is still within the
+ * smallest descriptor table, because growing that table would stall the target. */
 enum { LOWEST_FD = 40 };
 /* In a user namespace, every user from outside looks like this one. */
 enum { UNMAPPED_UID = 65534 };
@@ -23,6 +23,7 @@ static uint64_t inode_of(int fd) {
     return syscall(SYS_fstat, fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
+/* Moves a new descriptor out of the program's way, and notes its inode. */
 static struct xp_socket keep(int fd) {
     if (fd < 0)
         return NO_SOCKET;
@@ -40,7 +41,8 @@ bool xp_socket_is_ours(struct xp_socket socket) {
 void xp_socket_close(struct xp_socket *socket) {
     XP_KEEP_ERRNO;
     if (xp_socket_is_ours(*socket))
-        syscall(SYS_close, socket->fd); /* not a cancellation point, as fork must not be */
+        /* Unlike close, the raw call is no cancellation point, and fork must not become one. */
+        syscall(SYS_close, socket->fd);
     *socket = NO_SOCKET;
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The agent's sockets. They live among the target's descriptors, which it may close or replace at
- * any time, so each is known by its inode and checked before it is used. */
+/* Opens and uses the agent's sockets. They live among the target's descriptors, which it may close
+ * or replace at any time, so each is known by its inode and checked before it is used. */
 #ifndef XPROBE_AGENT_SOCKETS_H
 #define XPROBE_AGENT_SOCKETS_H
 
@@ -29,8 +29,9 @@ bool xp_socket_receive(struct xp_socket socket, struct xp_request *request,
 #define XP_NO_FDS {-1, -1}
 void xp_close_fds(const int fds[XP_REQUEST_FDS]);
 
-/* Its pid is 0 if that is not known. */
+/* Returns the peer's credentials. The pid is 0 if it is not known. */
 struct ucred xp_socket_peer(struct xp_socket socket);
+/* Says whether the peer is root, or the user that this process runs as. */
 bool xp_socket_peer_is_owner(struct xp_socket socket);
 
 #endif

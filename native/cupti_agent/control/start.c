@@ -15,10 +15,11 @@ static bool is_set_up;
 
 /* A child inherits these. They keep it from making system calls that can lead to nothing. */
 static bool may_call_launcher, has_joined_launcher, is_sandboxed;
-/* The xp_wanted bits of the launcher's recording. */
+/* These are the xp_wanted bits of the launcher's recording. */
 static uint32_t launcher_wants;
 
-/* xprobe itself names either the entry library, or the agent by its soname. */
+/* Says whether the user pointed a variable at the agent. xprobe itself names either the entry
+ * library, or the agent by its soname. */
 static bool is_set_by_hand(const char *variable) {
     const char *value = getenv(variable);
     return value && strstr(value, XP_LIBRARY_NAME) && strcmp(value, XP_SONAME);
@@ -43,6 +44,8 @@ static void join_launcher(void) {
     xp_close_fds(fds);
 }
 
+/* Joins the launcher's recording, or listens, as far as that is safe. It runs once in each
+ * process. */
 static void start_process(void) {
     xp_threads_forget_parent();
     if (has_joined_launcher && !xp_lifeline_holds())
@@ -84,7 +87,7 @@ static void after_fork_in_child(void) {
     }
 }
 
-/* Returns 0 or an errno. */
+/* Sets the agent up, unless this process or an ancestor has done so. Returns 0 or an errno. */
 static int set_up(const struct xp_source *const *sources, bool is_named_by_variable) {
     if (xp_load(&is_set_up, ACQUIRE))
         return 0;

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
+/* Defines the atomics and the scope-based clean-up that all of the agent uses. */
 #ifndef XPROBE_AGENT_COMMON_H
 #define XPROBE_AGENT_COMMON_H
 
@@ -27,7 +28,7 @@ static inline void xp_unlock(pthread_mutex_t *const *mutex) {
     pthread_mutex_unlock(*mutex);
 }
 
-/* Each lasts to the end of its block. */
+/* The first restores errno at the end of its block. The second holds a mutex until then. */
 #define XP_KEEP_ERRNO __attribute__((cleanup(xp_restore_errno))) const int kept_errno = errno
 #define XP_HOLD(mutex)                                                                             \
     __attribute__((cleanup(xp_unlock))) pthread_mutex_t *const held =                              \

@@ -5,7 +5,8 @@
 
 enum { LONGEST_INTERNED_WIDE = 256 };
 
-/* False, and a drop, if it has a name for which there is no room. */
+/* Finds a domain's id in the ring. Counts a drop and returns false if its name does not fit
+ * there. */
 static inline bool intern_domain(struct xp_writer *writer, uint32_t domain, uint32_t *id) {
     struct xp_string *name = domain ? xp_registry_get(domain) : NULL;
     *id = name ? xp_registry_intern(name, writer->recording, true) : 0;
@@ -14,6 +15,7 @@ static inline bool intern_domain(struct xp_writer *writer, uint32_t domain, uint
     return !name || *id;
 }
 
+/* Returns the text's id in the ring, or 0 if the text must be written with the entry. */
 static inline uint32_t intern_text(struct xp_ring *ring, struct xp_text text) {
     if (!text.bytes || (text.is_wide && text.bytes > LONGEST_INTERNED_WIDE))
         return 0;

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
+/* Defines the hash functions that the agent and the reader of its ring share. */
 #ifndef XPROBE_AGENT_HASH_H
 #define XPROBE_AGENT_HASH_H
 
@@ -12,7 +13,7 @@ static inline uint64_t xp_mix(uint64_t value) {
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-/* Never 0, which is an empty slot. */
+/* Hashes a key. The result is never 0, which marks an empty slot. */
 static inline uint64_t xp_gpu_hash(struct xp_gpu_key key) {
     uint64_t what = xp_mix((uint64_t)key.name << 32 | (key.kind + 1));
     return xp_mix(what ^ ((uint64_t)key.device << 32 | key.stream)) | UINT64_C(1) << 63;

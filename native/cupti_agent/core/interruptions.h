@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Keeps signal handlers and cancellation away from a thread for a moment. It makes system calls. */
+/* Briefly keeps signal handlers and cancellation away from a thread. This makes system calls. */
 #ifndef XPROBE_AGENT_INTERRUPTIONS_H
 #define XPROBE_AGENT_INTERRUPTIONS_H
 

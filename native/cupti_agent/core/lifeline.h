@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* How the agent learns that a recording is over, with no thread and no system call.
+/* Lets the agent learn that a recording is over, with no thread and no system call.
  *
  * The lifeline is a robust mutex in shared memory, which xprobe holds while it records. Its first
  * word has the holder's thread id, and the kernel clears that if xprobe dies. */
@@ -10,16 +10,17 @@
 
 #include "core/common.h"
 
-/* It is never unmapped, so any thread may read it at any time. A forked child keeps it. */
+/* This points at the first word. It is never unmapped, so any thread may read it at any time. A
+ * forked child keeps it. */
 extern const uint32_t *xp_lifeline __attribute__((visibility("hidden")));
 
 static inline bool xp_lifeline_holds(void) {
     return xp_load(xp_load(&xp_lifeline, ACQUIRE), RELAXED) & FUTEX_TID_MASK;
 }
 
-/* Puts this one in place of the last. Returns 0 or an errno. */
+/* Maps a new lifeline in place of the previous one. Returns 0 or an errno. */
 int xp_lifeline_map(int fd);
-/* Sleeps for that long, or until xprobe lets go. */
+/* Sleeps for `milliseconds`, or until xprobe lets go of the lifeline. */
 void xp_lifeline_wait(int milliseconds);
 
 #endif

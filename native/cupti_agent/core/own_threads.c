@@ -11,7 +11,8 @@
 #include "core/interruptions.h"
 #include "core/process.h"
 
-/* glibc keeps the stack of a thread that has ended, and mlockall would lock it. */
+/* The stack is small because glibc keeps it after the thread has ended, and mlockall would lock
+ * it. */
 enum { STACK_BYTES = 1 << 20 };
 
 int xp_spawn(void *(*body)(void *), void *argument) {
@@ -37,8 +38,9 @@ void xp_own_thread_end(void) {
     xp_add(&xp_process->own_threads, -1, RELAXED);
 }
 
-/* The folder has two links, and one for each thread, the main one included even after it has left.
- * Neither call takes a descriptor from under the program. */
+/* /proc/self/exe disappears when the main thread leaves. /proc/self/task has two links, and one for
+ * each thread, the main one included even after it has left. Neither call opens a descriptor, which
+ * could take a number that the program counts on. */
 bool xp_program_has_left(void) {
     struct stat tasks;
     char byte;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The threads that the agent starts, and waiting. All of this makes system calls. */
+/* Starts and counts the agent's own threads. Everything here makes system calls. */
 #ifndef XPROBE_AGENT_OWN_THREADS_H
 #define XPROBE_AGENT_OWN_THREADS_H
 
@@ -7,11 +7,12 @@
 
 /* Starts a detached thread with every signal blocked. Returns 0 or an errno. */
 int xp_spawn(void *(*body)(void *), void *argument);
-/* These enclose the work of a thread that may stay a while. It gets the name by which xprobe leaves
- * it out of recordings. */
+/* These two enclose the work of a thread that may stay a while. The thread gets the name by which
+ * xprobe leaves it out of recordings. */
 void xp_own_thread_begin(void);
 void xp_own_thread_end(void);
-/* Whether only such threads are left. They must then leave too, or the process would never end. */
+/* Says whether only the agent's threads are left. They must then leave too, or the process would
+ * never end. */
 bool xp_program_has_left(void);
 void xp_sleep_briefly(void);
 

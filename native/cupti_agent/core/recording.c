@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/entries.h"
+#include "core/clock.h"
 #include "core/own_threads.h"
 #include "core/source.h"
 #include "core/totals.h"
@@ -13,7 +13,8 @@ enum { PATIENCE_MS = 1000, CHECK_HOLDS_NS = 100000000, LARGE_BACKLOG_CHUNKS = 20
 
 const struct xp_source *const *xp_sources;
 
-/* A thread that is stuck inside one recording may still read it during the next. */
+/* There are two, because a thread that is stuck inside one recording may still read it during the
+ * next. */
 static struct xp_recording recordings[2];
 static uint32_t last_epoch;
 
@@ -66,8 +67,9 @@ static bool disarm_sources(bool may_wait) {
     return are_done;
 }
 
-/* A seccomp filter could kill the program for an munmap on one of its own threads. So that is done
- * only just after xprobe has seen no filter, or if xprobe has died and left a large backlog. */
+/* Says whether to unmap the ring on one of the program's own threads. A seccomp filter could kill
+ * the program for that. So it is done only just after xprobe has seen no filter, or if xprobe has
+ * died and left a large backlog. */
 static bool is_worth_unmapping_now(const struct xp_ring *ring) {
     if (xp_load(&ring->is_sandboxed, RELAXED))
         return false;
@@ -75,8 +77,8 @@ static bool is_worth_unmapping_now(const struct xp_ring *ring) {
            xp_load(&ring->chunks_taken, RELAXED) > LARGE_BACKLOG_CHUNKS;
 }
 
-/* Lets go of the withdrawn ring once no thread is inside it. Returns false if that is yet to come.
- * A ring that is left mapped costs little, as xprobe frees its pages. */
+/* Lets go of the withdrawn ring once no thread is inside it. Returns false if it must be tried
+ * again. A ring that is left mapped costs little, as xprobe frees its pages. */
 static bool release_ring(bool may_wait) {
     const struct xp_recording *recording = xp_process->withdrawn;
     for (int ms = 0; may_wait && ms < PATIENCE_MS && xp_threads_are_inside(); ms++)

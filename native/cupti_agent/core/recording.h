@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Arming and disarming, and a thread's way into the recording. */
+/* Arms and disarms the agent, and lets a thread enter the recording. */
 #ifndef XPROBE_AGENT_RECORDING_H
 #define XPROBE_AGENT_RECORDING_H
 
 #include "core/lifeline.h"
 #include "core/thread_state.h"
 
-/* Takes an XP_REQUEST_ARM and its descriptors, which stay the caller's. Returns 0 or an errno. */
+/* Maps the ring and the lifeline of an XP_REQUEST_ARM, and arms every source. The descriptors stay
+ * the caller's. Returns 0 or an errno. */
 int xp_recording_arm(const struct xp_request *request, const int fds[XP_REQUEST_FDS]);
 /* Disarms every source and unmaps the ring, unless the recording still goes on. Without `may_wait`
  * it does what it can at once, and leaves the rest to the next call. */
 void xp_recording_finish(bool may_wait);
-/* Whether xprobe has seen the process add a seccomp filter during this recording. */
+/* Says whether xprobe has seen the process add a seccomp filter during this recording. */
 bool xp_recording_saw_sandbox(void);
 
 static inline bool xp_is_recording(void) {
@@ -22,7 +23,8 @@ static inline bool xp_is_recording(void) {
  * there is a recording after that. */
 bool xp_recording_refresh(void);
 
-/* The thread's writer, which is safe to use until xp_leave; or NULL if nothing is to be written. */
+/* Returns the thread's writer, which is safe to use until xp_leave, or NULL if nothing is to be
+ * written. */
 static inline struct xp_writer *xp_enter(struct xp_thread *thread) {
     if (!XP_LIKELY(xp_is_recording()) && !xp_recording_refresh())
         return NULL;

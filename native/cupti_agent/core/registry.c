@@ -34,7 +34,8 @@ void xp_registry_note_lack(void) {
     xp_store(&lacks_names, true, RELAXED);
 }
 
-/* The string that was there already, or this one, now numbered; or NULL. */
+/* Returns an equal string that is known already, or else numbers this one and returns it. Returns
+ * NULL if there is no room. */
 static struct xp_string *insert(struct xp_string *string, size_t most_bytes) {
     XP_HOLD(&xp_process->names_lock);
     struct xp_string **bucket = &buckets[xp_hash(string->chars, string->bytes) % BUCKETS];
@@ -101,7 +102,7 @@ uint32_t xp_registry_intern(struct xp_string *string, const struct xp_recording 
     return id;
 }
 
-/* The slot with this key, or the empty one where it would go. */
+/* Returns the slot with this key, or the empty one where it would go. */
 static struct category *category_slot(uint64_t key) {
     for (uint64_t hash = xp_mix(key);; hash++) {
         struct category *slot = &categories[hash % CATEGORY_SLOTS];
@@ -117,7 +118,8 @@ void xp_registry_name_category(uint32_t domain, uint32_t category, uint32_t name
     struct category *slot = category_slot(key);
     if (!category || (!slot->key && category_count == CATEGORY_SLOTS / 2))
         return;
-    category_count += !slot->key;
+    if (!slot->key)
+        category_count++;
     xp_store(&slot->name, name, RELEASE);
     xp_store(&slot->key, key, RELEASE);
 }

@@ -65,6 +65,7 @@ bool xp_ring_take_chunk(struct xp_writer *writer, uint32_t bytes) {
     return true;
 }
 
+/* Copies a name into the ring and returns its id, or 0 if its share of the table is full. */
 static uint32_t store_name(struct xp_ring *ring, const char *chars, uint32_t bytes, bool is_vital) {
     uint32_t quarters = is_vital ? 3 : 2, size = sizeof(bytes) + ((bytes + 3) & ~3u);
     if (xp_load(&ring->name_count, RELAXED) >= XP_NAME_SLOTS / 4 * quarters)

@@ -43,7 +43,7 @@ void xp_text_copy(char *out, struct xp_text text) {
     for (uint32_t at = 0, bytes; at < text.bytes; at += bytes) {
         uint32_t point = code_point(*chars++);
         bytes = encoded_bytes(point);
-        if (bytes > text.bytes - at) /* another thread has changed the string */
+        if (bytes > text.bytes - at) /* Another thread has changed the string. */
             return;
         for (uint32_t index = bytes - 1; index > 0; index--, point >>= 6)
             out[at + index] = (char)(0x80 | (point & 0x3f));

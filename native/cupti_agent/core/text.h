@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A target's string, narrow or wide, as UTF-8 of at most XP_LONGEST_TEXT bytes. */
+/* Reads a target's string, narrow or wide, as UTF-8 of at most XP_LONGEST_TEXT bytes. */
 #ifndef XPROBE_AGENT_TEXT_H
 #define XPROBE_AGENT_TEXT_H
 
@@ -14,7 +14,7 @@ struct xp_text {
     bool is_cut;
 };
 
-/* NULL is empty. */
+/* These two measure a string without copying it. NULL counts as the empty string. */
 struct xp_text xp_text_narrow(const char *chars);
 struct xp_text xp_text_wide(const wchar_t *chars);
 void xp_text_copy(char *out, struct xp_text text);

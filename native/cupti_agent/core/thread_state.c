@@ -19,7 +19,7 @@ static struct {
     uint32_t cached, actual;
 } first_tid;
 
-/* NULL if it is free. */
+/* Returns the state at this index, or NULL if that is free. */
 static struct xp_thread *thread_at(size_t index) {
     size_t block = index / BLOCK_THREADS, place = index % BLOCK_THREADS;
     bool is_in_use = xp_load(&in_use[block], SEQ_CST) >> place & 1;
@@ -40,7 +40,7 @@ int xp_threads_init(void) {
     return pthread_key_create(&exit_key, destroy_thread);
 }
 
-/* NULL if there is no memory for it. */
+/* Returns a block of states, which it maps if need be, or NULL if there is no memory. */
 static struct xp_thread *block_at(size_t block) {
     struct xp_thread *known = xp_load(&blocks[block], ACQUIRE);
     if (known)
@@ -76,7 +76,8 @@ struct xp_thread *xp_thread_create(void) {
     return NULL;
 }
 
-/* A thread's CPU clock is numbered after its id, which glibc knows without asking the kernel. */
+/* Returns the thread's id with no system call. Its CPU clock is numbered after the id, which glibc
+ * has cached. */
 static uint32_t cached_tid(void) {
     clockid_t clock = 0;
     pthread_getcpuclockid(pthread_self(), &clock);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Each thread's state, and its way into and out of the recording. */
+/* Keeps each thread's state, and tracks which threads are inside the recording. */
 #ifndef XPROBE_AGENT_THREAD_STATE_H
 #define XPROBE_AGENT_THREAD_STATE_H
 
@@ -8,11 +8,11 @@
 
 enum { XP_MOST_STACKS = 128 };
 
-/* The pushes that are open in one domain. */
+/* Counts a thread's NVTX pushes that are open in one domain. */
 struct xp_stack {
     uint32_t domain;
     uint32_t depth;
-    uint32_t written;   /* of the levels that xprobe last heard of, those still open */
+    uint32_t written;   /* of the levels last written to the ring, those still open */
     uint32_t inherited; /* levels that were opened before this recording */
 };
 
@@ -27,31 +27,33 @@ struct xp_thread {
     struct xp_stack stacks[XP_MOST_STACKS];
 };
 
-/* The other models allocate on a thread's first access. */
+/* This has the initial-exec model, because the others allocate on a thread's first access. */
 extern _Thread_local struct xp_thread *xp_own_thread
     __attribute__((tls_model("initial-exec"), visibility("hidden")));
 
 int xp_threads_init(void);
+/* Marks every thread as outside the recording, since a child has none of its parent's other
+ * threads. */
 void xp_threads_forget_parent(void);
-/* Tells it the calling thread's id, as the kernel gives it. */
+/* Notes the calling thread's id, as the kernel gives it. */
 void xp_threads_note_own_id(uint32_t tid);
 struct xp_thread *xp_thread_create(void);
 void xp_thread_join_recording(struct xp_thread *thread, const struct xp_recording *recording);
-/* Whether any thread may still be using a recording that has been withdrawn. */
+/* Says whether any thread may still be using a recording that has been withdrawn. */
 bool xp_threads_are_inside(void);
 
-/* The recording, or NULL. Its ring stays mapped until xp_unpin_recording. This needs no thread
- * state. */
+/* Returns the recording, or NULL. Its ring stays mapped until xp_unpin_recording. This needs no
+ * thread state. */
 const struct xp_recording *xp_pin_recording(void);
 void xp_unpin_recording(void);
-/* For an event that has no thread state to be written through. */
+/* Counts as dropped an event that has no thread state to be written through. */
 void xp_count_drop(void);
 
 static inline bool xp_is_idle(void) {
     return xp_load(&xp_process->is_idle, RELAXED);
 }
 
-/* NULL if there are too many threads. */
+/* Returns the calling thread's state, or NULL if there are too many threads. */
 static inline struct xp_thread *xp_this_thread(void) {
     return XP_LIKELY(xp_own_thread) ? xp_own_thread : xp_thread_create();
 }
@@ -60,9 +62,10 @@ static inline void xp_leave(struct xp_thread *thread) {
     xp_store(&thread->is_inside, false, RELEASE);
 }
 
-/* As xp_enter, but also after xprobe has let go, for what a source reports as it is disarmed. */
+/* Does what xp_enter does, but also after xprobe has let go of the lifeline. A source uses it for
+ * what it reports as it is disarmed. */
 static inline struct xp_writer *xp_enter_ring(struct xp_thread *thread) {
-    /* It is inside already if this call comes from a signal handler. */
+    /* The thread is inside already if this call comes from a signal handler. */
     if (!XP_LIKELY(thread && !__atomic_exchange_n(&thread->is_inside, true, __ATOMIC_SEQ_CST))) {
         xp_count_drop();
         return NULL;

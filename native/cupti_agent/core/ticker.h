@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A thread for the sources that cannot record without one. It finishes the recording and leaves. */
+/* Runs a thread for the sources that cannot record without one. At the end, that thread finishes
+ * the recording and leaves. */
 #ifndef XPROBE_AGENT_TICKER_H
 #define XPROBE_AGENT_TICKER_H
 
 #include "core/ring.h"
 
-/* Starts the thread, unless this recording has it. Returns 0 or an errno. */
+/* Starts the thread, unless this recording has one. Returns 0 or an errno. */
 int xp_ticker_start(const struct xp_recording *recording);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "core/hash.h"
 
-/* Each is an index into the ring's totals, plus one. */
+/* This is a hash table. Each slot is an index into the ring's totals plus one, or 0 while free. */
 static uint16_t total_slots[2 * XP_MOST_TOTALS];
 
 void xp_totals_forget(void) {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "cupti/buffers.h"
 
+#include "core/thread_state.h"
 #include "cupti/clock.h"
+#include "cupti/gpu_entries.h"
 #include "cupti/pool.h"
 #include "cupti/records.h"
 #include "cupti/state.h"
-#include "cupti/gpu_entries.h"
-#include "core/thread_state.h"
 
 void xp_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_records) {
     XP_KEEP_ERRNO;
@@ -20,12 +20,14 @@ static void count_drops(struct xp_cuda_status *status, CUcontext context, uint32
         xp_add(&status->dropped_by_cupti, dropped, RELAXED);
 }
 
+/* Says whether this CUPTI may have given a graph's activity the wrong correlation id. */
 static bool has_doubtful_id(const struct xp_recording *recording,
                             const struct xp_activity *activity) {
     return xp_cuda->sessions > 1 && xp_cupti_confuses_graph_ids() &&
            !(recording->wanted & XP_WANT_TOTALS) && xp_is_of_graph(activity);
 }
 
+/* Writes an activity on the host's clock, or counts why it is left out. */
 static void convert(struct xp_writer *writer, struct xp_activity *activity) {
     const struct xp_recording *recording = writer->recording;
     struct xp_cuda_status *status = &recording->ring->cuda;
@@ -53,7 +55,7 @@ static void convert(struct xp_writer *writer, struct xp_activity *activity) {
 static void convert_records(struct xp_writer *writer, uint8_t *buffer, size_t used) {
     struct xp_activity activity;
     CUpti_Activity *record = NULL;
-    /* Never by sizeof: records grow from release to release. */
+    /* Let CUPTI find the next record, because records grow from release to release. */
     while (used && xp_cupti.ActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS)
         if (xp_read_activity(record, &activity))
             convert(writer, &activity);
@@ -67,7 +69,7 @@ static void convert_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, 
     if (!writer)
         return;
     struct xp_cuda_status *status = &writer->recording->ring->cuda;
-    xp_clock_sample(status);
+    xp_clock_update(status);
     if (origin == XP_BUFFER_OURS)
         convert_records(writer, buffer, used);
     else if (origin == XP_BUFFER_RESERVE)
@@ -102,7 +104,7 @@ void xp_buffers_start(struct xp_cuda_status *status) {
 void xp_buffers_tick(struct xp_cuda_status *status) {
     count_drops(status, NULL, 0);
     XP_HOLD(&xp_cuda->conversion_lock);
-    xp_clock_sample(status);
+    xp_clock_update(status);
 }
 
 void xp_buffers_stop(void) {

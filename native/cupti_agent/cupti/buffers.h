@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CUPTI's buffer callbacks, which convert the records that come back. */
+/* Defines CUPTI's buffer callbacks, which convert the records that come back. */
 #ifndef XPROBE_AGENT_CUPTI_BUFFERS_H
 #define XPROBE_AGENT_CUPTI_BUFFERS_H
 
@@ -9,7 +9,7 @@ void xp_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_records);
 void xp_buffer_completed(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
                          size_t used);
 
-/* Between these, buffers are converted. */
+/* Buffers are converted only between calls of these two. */
 void xp_buffers_start(struct xp_cuda_status *status);
 void xp_buffers_stop(void);
 /* Reads the clocks, and CUPTI's count of what it dropped. */

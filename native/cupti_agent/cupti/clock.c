@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* CUPTI's clock is the wall clock, so the offset is normally constant, and is then kept exactly so.
- * A drift is followed in straight pieces. After a step nothing more is converted: CUPTI fits the
- * GPU's times to the wall clock itself, and there is no telling how far the step reaches in that.
- */
+ * A drift is followed in straight pieces between knots. After a step nothing more is converted,
+ * because CUPTI fits the GPU's times to the wall clock itself, and how far the step reaches into
+ * those is unknown. */
 #include "cupti/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "core/clock.h"
 #include "cupti/library.h"
-#include "core/entries.h"
 
 enum { MOST_KNOTS = 8192, READINGS = 4, TOLERANCE_NS = 500, WIDEST_NS = 20000 };
 /* NTP slews by 500 ppm at most. */
@@ -19,23 +19,25 @@ enum { MILLISECOND_NS = 1000000, RATE_INTERVAL_NS = 500000 };
 /* A clock that counts from boot is decades away from the wall clock. */
 #define YEAR_NS (UINT64_C(365) * 24 * 3600 * 1000000000)
 
-struct pair {
+struct offset_reading {
     int64_t cupti_ns, offset_ns, error_ns;
 };
 
-static struct pair knots[MOST_KNOTS], last;
+static struct offset_reading knots[MOST_KNOTS], last;
 static size_t knot_count;
 static bool is_aligned, has_forgotten, has_changed_rate;
 static uint64_t start_ns, jump_from_ns, jump_to_ns;
 
-static bool read_pair(struct pair *best) {
+/* Reads CUPTI's clock between two readings of the host's, and keeps the tightest of a few tries. */
+static bool read_offset(struct offset_reading *best) {
     best->error_ns = INT64_MAX;
     for (int reading = 0; reading < READINGS; reading++) {
         uint64_t cupti_ns = 0, before = xp_now_ns();
         CUptiResult result = xp_cupti.GetTimestamp(&cupti_ns);
         int64_t half = (int64_t)(xp_now_ns() - before + 1) / 2;
         if (result == CUPTI_SUCCESS && cupti_ns && half < best->error_ns)
-            *best = (struct pair){(int64_t)cupti_ns, (int64_t)(before - cupti_ns) + half, half};
+            *best = (struct offset_reading){(int64_t)cupti_ns, (int64_t)(before - cupti_ns) + half,
+                                            half};
     }
     return best->error_ns != INT64_MAX;
 }
@@ -50,7 +52,8 @@ static uint64_t distance(uint64_t a, uint64_t b) {
     return a > b ? a - b : b - a;
 }
 
-/* Reads CUPTI's clock, or gives 0. Returns whether it is the one that CUPTI has under WSL. */
+/* Reads CUPTI's clock into `cupti_ns`, or 0 on failure. Returns whether it is CLOCK_MONOTONIC_RAW,
+ * which CUPTI uses under WSL. */
 static bool reads_as_raw(uint64_t *cupti_ns) {
     uint64_t raw_before = read_clock(CLOCK_MONOTONIC_RAW);
     if (xp_cupti.GetTimestamp(cupti_ns) != CUPTI_SUCCESS)
@@ -65,14 +68,15 @@ bool xp_clock_is_foreign(void) {
            distance(cupti_ns, read_clock(CLOCK_REALTIME)) > YEAR_NS;
 }
 
-/* A daemon slews the wall clock and CLOCK_MONOTONIC alike, so that is never the cause. */
+/* Says whether the offset changes quickly over a short sleep. A time daemon is never the cause,
+ * since it slews the wall clock and CLOCK_MONOTONIC alike. */
 static bool drifts_over_an_interval(void) {
-    struct pair first, second;
+    struct offset_reading first, second;
     uint64_t began_ns = xp_now_ns();
-    if (!read_pair(&first))
+    if (!read_offset(&first))
         return false;
     nanosleep(&(struct timespec){.tv_nsec = RATE_INTERVAL_NS}, NULL);
-    if (!read_pair(&second))
+    if (!read_offset(&second))
         return false;
     int64_t most_drift = TOLERANCE_NS + (int64_t)(xp_now_ns() - began_ns) / DRIFT_DIVISOR;
     return llabs(second.offset_ns - first.offset_ns) >
@@ -93,11 +97,12 @@ bool xp_clock_is_foreign_time(uint64_t ns) {
     return has_changed_rate || (knot_count && distance(ns, (uint64_t)last.cupti_ns) > YEAR_NS);
 }
 
-static void add_knot(struct pair knot) {
+static void add_knot(struct offset_reading knot) {
     if (knot_count && knot.cupti_ns <= knots[knot_count - 1].cupti_ns)
         return;
     if (knot_count == MOST_KNOTS) {
-        memmove(knots, knots + (knot_count /= 2), sizeof(knots) / 2);
+        knot_count /= 2;
+        memmove(knots, knots + knot_count, sizeof(knots) / 2);
         has_forgotten = true;
     }
     knots[knot_count++] = knot;
@@ -112,7 +117,7 @@ void xp_clock_start(struct xp_cuda_status *status) {
     has_forgotten = false;
     xp_store(&has_changed_rate, false, RELAXED);
     knot_count = start_ns = jump_from_ns = jump_to_ns = 0;
-    if (!(is_aligned = read_pair(&last))) {
+    if (!(is_aligned = read_offset(&last))) {
         status->clock = XP_CLOCK_UNREADABLE;
         return;
     }
@@ -121,9 +126,9 @@ void xp_clock_start(struct xp_cuda_status *status) {
     admit_error(status, last.error_ns + TOLERANCE_NS);
 }
 
-void xp_clock_sample(struct xp_cuda_status *status) {
-    struct pair now;
-    if (!knot_count || has_changed_rate || !read_pair(&now) || xp_clock_is_foreign())
+void xp_clock_update(struct xp_cuda_status *status) {
+    struct offset_reading now;
+    if (!knot_count || has_changed_rate || !read_offset(&now) || xp_clock_is_foreign())
         return;
     int64_t change = now.offset_ns - last.offset_ns, blur = now.error_ns + last.error_ns;
     int64_t elapsed = now.cupti_ns - last.cupti_ns + change,
@@ -147,7 +152,7 @@ void xp_clock_sample(struct xp_cuda_status *status) {
     } else if (is_aligned) {
         bool has_drifted = llabs(now.offset_ns - offset) > now.error_ns + TOLERANCE_NS;
         if (has_drifted) {
-            add_knot((struct pair){last.cupti_ns, offset, 0});
+            add_knot((struct offset_reading){last.cupti_ns, offset, 0});
             add_knot(now);
         }
         admit_error(status, 2 * now.error_ns + TOLERANCE_NS + (has_drifted ? llabs(change) : 0));
@@ -164,7 +169,10 @@ bool xp_clock_convert(uint64_t *ns) {
         low = high;
     while (low + 1 < high) {
         size_t middle = (low + high) / 2;
-        *(knots[middle].cupti_ns <= time ? &low : &high) = middle;
+        if (knots[middle].cupti_ns <= time)
+            low = middle;
+        else
+            high = middle;
     }
     int64_t offset = knots[low].offset_ns;
     if (low < high && time > knots[low].cupti_ns) {

@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* From CUPTI's clock to CLOCK_MONOTONIC, by pairs of readings. The caller holds conversion_lock. */
+/* Converts times from CUPTI's clock to CLOCK_MONOTONIC, by reading the two together. The caller
+ * holds conversion_lock. */
 #ifndef XPROBE_AGENT_CUPTI_CLOCK_H
 #define XPROBE_AGENT_CUPTI_CLOCK_H
 
 #include "core/common.h"
 
 void xp_clock_start(struct xp_cuda_status *status);
-void xp_clock_sample(struct xp_cuda_status *status);
-/* False, leaving the time as it is, if the clocks cannot be shown to be aligned. */
+/* Reads both clocks again, to follow a drift and to notice a step. */
+void xp_clock_update(struct xp_cuda_status *status);
+/* Converts a time in place. Returns false, and leaves it, if the clocks cannot be shown to be
+ * aligned. */
 bool xp_clock_convert(uint64_t *ns);
 bool xp_clock_is_before_start(uint64_t ns);
-/* Whether a jump of the clock may be part of this span. */
+/* Says whether a jump of the clock may be part of this span. */
 bool xp_clock_jumps_within(uint64_t start_ns, uint64_t end_ns);
 /* Says whether a record's time may come from another tool's clock: it is far off, or CUPTI's clock
  * has stopped counting nanoseconds. */
@@ -20,7 +23,7 @@ bool xp_clock_is_foreign_time(uint64_t ns);
  * counts the CPU's cycles, and stays after it has stopped. The second takes up to a millisecond. */
 bool xp_clock_is_foreign(void);
 bool xp_clock_has_foreign_rate(void);
-/* Whether xp_clock_sample has found such a rate. */
+/* Says whether xp_clock_update has found such a rate. */
 bool xp_clock_has_changed_rate(void);
 
 #endif

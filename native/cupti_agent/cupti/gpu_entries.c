@@ -27,7 +27,8 @@ void xp_write_gpu(struct xp_writer *writer, const struct xp_gpu *gpu, const char
     uint32_t text_bytes = id ? 0 : text.bytes, bytes = xp_entry_bytes(flags, text_bytes);
     struct xp_entry *entry = xp_ring_reserve(writer, bytes);
     if (!entry) {
-        xp_add(&ring->dropped, gpu->kind != XP_GPU_CPU_FAULT, RELAXED); /* its other end */
+        /* xp_ring_reserve has counted one drop, but a span would have been two events. */
+        xp_add(&ring->dropped, gpu->kind != XP_GPU_CPU_FAULT, RELAXED);
         return;
     }
     *entry = (struct xp_entry){XP_ENTRY_GPU, flags, text_bytes, id, 0, start_ns, correlation_id};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A GPU activity goes to the ring, or into a total. The caller holds conversion_lock. */
+/* Writes a GPU activity to the ring, or adds it to a total. The caller holds conversion_lock. */
 #ifndef XPROBE_AGENT_GPU_ENTRIES_H
 #define XPROBE_AGENT_GPU_ENTRIES_H
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One agent serves both majors, because records have only grown. The build compiles this against
- * the headers of each, so that a field or a number that moved would fail it. */
+/* Checks that CUPTI's records have the layout that the agent reads. One agent serves CUDA 12 and
+ * 13, because records have only grown. The build compiles this file against the headers of each,
+ * and fails if a field or a number has moved. */
 #include "cupti/library.h"
 
 #define AT(type, field, offset, bytes)                                                             \

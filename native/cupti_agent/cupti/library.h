@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The part of CUPTI's API that every release of CUDA 12 and 13 has. */
+/* Loads CUPTI, and declares the part of its API that every release of CUDA 12 and 13 has. */
 #ifndef XPROBE_AGENT_CUPTI_LIBRARY_H
 #define XPROBE_AGENT_CUPTI_LIBRARY_H
 
@@ -26,14 +26,14 @@
 extern struct xp_cupti {
     XP_CUPTI_FUNCTIONS(XP_CUPTI_MEMBER)
     XP_CUPTI_OPTIONAL_FUNCTIONS(XP_CUPTI_MEMBER)
-    /* From 13.2, and so not in every header. */
+    /* This exists from 13.2 on, and so is not in every header. */
     CUptiResult (*ActivityGetEnabledKinds)(CUpti_SubscriberHandle subscriber,
                                            CUpti_ActivityKind *kinds, uint32_t *size,
                                            uint32_t *count);
     uint32_t version;
 } xp_cupti;
 
-/* What cuptiGetVersion gives. The updates of 12.6 share its number. */
+/* cuptiGetVersion returns these. The updates of 12.6 share its number. */
 enum {
     XP_CUPTI_12_3 = 21,
     XP_CUPTI_12_6 = 24,
@@ -41,8 +41,8 @@ enum {
     XP_CUPTI_13_1_UPDATE_1 = 130101,
 };
 
-/* The first library that loads stays for good, since two cannot share a process. Returns 0, a
- * CUptiResult or XP_CUPTI_UNLOADABLE. */
+/* Loads a CUPTI, and returns 0, a CUptiResult or XP_CUPTI_UNLOADABLE. The first library that loads
+ * stays for good, since two cannot share a process. */
 uint32_t xp_cupti_load(const char *path);
 
 /* Says whether CUPTI crashes when it asks for a buffer and gets none. */

@@ -35,8 +35,8 @@ static bool has_thread_ids_other_than(CUpti_ActivityThreadIdType expected) {
            type != expected;
 }
 
-/* Before 12.6 Update 2 it is not thread-safe to flush buffers that are per thread. There they are
- * off unless a tool has asked for them. */
+/* Says whether buffers are per thread in a CUPTI before 12.6 Update 2, where flushing those is not
+ * thread-safe. In such a release they are off unless a tool has asked for them. */
 static bool is_unsafe_to_flush(void) {
     uint8_t is_per_thread = 0;
     size_t size = sizeof(is_per_thread);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Signs of a tool that uses CUPTI without subscribing, as torch.profiler may.
+/* Looks for a tool that uses CUPTI without subscribing, as torch.profiler may.
  *
  * CUPTI has one set of activity kinds, one pair of buffer callbacks and one clock for the whole
  * process. Whoever sets them last has them, and no call says who that is. */
@@ -8,12 +8,13 @@
 
 #include "core/common.h"
 
-/* Returns a bit for each activity kind that is enabled. Before 13.2 CUPTI does not tell: it is 0.
- */
+/* Returns a bit for each activity kind that is enabled, or 0 before 13.2, which cannot list
+ * them. */
 uint64_t xp_enabled_kinds(void);
-/* Says whether CUPTI is not as a fresh one is. It only reads. */
+/* Says whether CUPTI's settings differ from a fresh one's. It changes nothing. */
 bool xp_other_tool_came_first(void);
-/* Says whether CUPTI is not as the agent set it up, with `own_kinds` enabled. It only reads. */
+/* Says whether CUPTI's settings differ from the agent's, with `own_kinds` enabled. It changes
+ * nothing. */
 bool xp_other_tool_has_come(uint64_t own_kinds);
 /* Says whether the agent's buffers go to another tool's callback. It flushes, in the end by force,
  * so it is for the end of a recording in which nothing else has shown such a tool. */

@@ -9,7 +9,8 @@
 #include "cupti/library.h"
 #include "cupti/state.h"
 
-/* Each thread takes a new one after every flush, and CUPTI zeroes it on that thread's time. */
+/* Buffers are small, because each thread takes a new one after every flush, and CUPTI zeroes it on
+ * that thread's time. */
 enum { BUFFER_BYTES = 256 << 10, MOST_LENT = 1024, MOST_SPARE = 32 };
 enum { RESERVE_BUFFERS = 64, RESERVE_BUFFER_BYTES = 16 << 10 };
 

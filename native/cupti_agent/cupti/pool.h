@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The memory that is lent to CUPTI for its records. */
+/* Manages the memory that is lent to CUPTI for its records. */
 #ifndef XPROBE_AGENT_CUPTI_POOL_H
 #define XPROBE_AGENT_CUPTI_POOL_H
 
@@ -11,13 +11,14 @@ enum xp_buffer_origin {
     XP_BUFFER_FOREIGN, /* another tool's, so it must not be touched */
 };
 
-/* Sets aside the reserve, where this CUPTI needs one. False if there is no memory for it. */
+/* Sets aside the reserve, if this CUPTI needs one. Returns false if there is no memory for it. */
 bool xp_pool_prepare(void);
-/* Between these, buffers are counted and kept for reuse. */
+/* Buffers are counted and kept for reuse only between calls of these two. */
 void xp_pool_start(void);
 void xp_pool_stop(void);
 
-/* Returns NULL only to a CUPTI that survives it, and then drops records and counts them. */
+/* Returns a buffer for CUPTI. It returns NULL only to a CUPTI that survives that, and which then
+ * drops records and counts them. */
 uint8_t *xp_pool_lend(size_t *size);
 /* Ends a loan. A buffer that is ours must then be recycled, once it has been read. */
 enum xp_buffer_origin xp_pool_take_back(uint8_t *bytes);

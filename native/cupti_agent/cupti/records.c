@@ -23,7 +23,8 @@ static const char *const COPIES[] = {
 static const char *const SYNCS[] = {"Sync", "Event Sync", "Stream Wait Event", "Stream Sync",
                                     "Context Sync"};
 
-/* Ids have been renamed between releases, so the loaded library is asked. */
+/* Returns a call's name. It asks the loaded library, because ids have been renamed between
+ * releases. */
 static const char *api_name(bool is_driver, uint32_t id) {
     static const char *known[2][CALLBACK_IDS];
     static char unknown[48];
@@ -126,7 +127,7 @@ static struct xp_activity paging(const CUpti_ActivityUnifiedMemoryCounter2 *coun
     case CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_CPU_PAGE_FAULT_COUNT:
         activity.name = "CPU page fault";
         activity.gpu.kind = XP_GPU_CPU_FAULT;
-        activity.end_ns = activity.start_ns; /* it has none */
+        activity.end_ns = activity.start_ns; /* A CPU fault has no end. */
         break;
     default:
         activity.gpu.kind = XP_GPU_KINDS;

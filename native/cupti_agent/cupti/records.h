@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CUPTI's activity records, in the agent's own terms. */
+/* Reads CUPTI's activity records into the agent's own form. */
 #ifndef XPROBE_AGENT_CUPTI_RECORDS_H
 #define XPROBE_AGENT_CUPTI_RECORDS_H
 
@@ -12,9 +12,9 @@ struct xp_activity {
     uint32_t correlation_id;
 };
 
-/* False for a kind of record that is not read. */
+/* Fills in `activity`. Returns false for a kind of record that the agent does not read. */
 bool xp_read_activity(const CUpti_Activity *record, struct xp_activity *activity);
-/* Says whether it is a call that launches a graph, or work inside one. */
+/* Says whether the activity is a call that launches a graph, or work inside a graph. */
 bool xp_is_of_graph(const struct xp_activity *activity);
 
 #endif

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CUPTI's life cycle. Its state is on the page that a fork wipes, so a child never calls CUPTI: a
- * flush there would wait for threads that it does not have. */
+/* The state of CUPTI's life cycle is on the page that a fork wipes, so a child never calls CUPTI. A
+ * flush there would wait for threads that the child does not have. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,19 +10,19 @@
 #include "cupti/session.h"
 #include "cupti/state.h"
 
-/* Paging can be set up only after cuInit, and must be before there is a context, which takes
- * longer. */
+/* Paging can be set up only after cuInit, and must be before there is a context. Making a context
+ * takes longer than RETRY_MS. */
 enum { FLUSH_EVERY_MS = 100, RETRY_MS = 5 };
 
 #define WANT(kind) (XP_WANT_GPU << XP_GPU_##kind)
 #define CORRELATED (WANT(KERNEL) | WANT(MEMCPY) | WANT(MEMSET) | WANT(SYNC))
 #define PAGING (WANT(MIGRATION) | WANT(FAULT) | WANT(CPU_FAULT))
 
-/* Work before calls, so that a call that is recorded has its work recorded too. */
+/* Work is enabled before calls are, so that a call that is recorded has its work recorded too. */
 static const struct {
     CUpti_ActivityKind kind;
     uint32_t wanted_for;
-    bool is_used_by_torch; /* its profiler enables it by default, and disables it at its end */
+    bool is_used_by_torch; /* torch.profiler enables it, and disables it at its end */
 } ACTIVITIES[] = {
     /* Plain KERNEL would serialise the GPU. */
     {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, WANT(KERNEL), true},
@@ -37,7 +37,7 @@ enum { ACTIVITY_COUNT = sizeof(ACTIVITIES) / sizeof(ACTIVITIES[0]) };
 
 struct xp_cuda_context *xp_cuda;
 
-/* Good only while xp_cuda says that they are. */
+/* These are valid only while xp_cuda says that it is subscribed, or collecting. */
 static CUpti_SubscriberHandle subscriber;
 static uint64_t own_kinds;
 static size_t activities_tried;
@@ -62,6 +62,7 @@ static struct xp_cuda_status *status(void) {
     return &xp_cuda->recording->ring->cuda;
 }
 
+/* Tries to enable the counters of page faults and migrations that are wanted. */
 static void enable_paging(void) {
 #define COUNTER(kind) CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##kind
     static const uint32_t counters[][2] = {
@@ -132,6 +133,7 @@ static void release(void) {
     unsubscribe();
 }
 
+/* Lets go of CUPTI, and reports the error to xprobe. */
 static void fail(uint32_t error) {
     release();
     if (xp_cuda->recording) {
@@ -155,7 +157,8 @@ static void start_collecting(void) {
     while (result == CUPTI_SUCCESS && activities_tried < ACTIVITY_COUNT) {
         if (is_needed(activities_tried))
             result = xp_cupti.ActivityEnable(ACTIVITIES[activities_tried].kind);
-        activities_tried += result == CUPTI_SUCCESS;
+        if (result == CUPTI_SUCCESS)
+            activities_tried++;
     }
     if (result != CUPTI_SUCCESS)
         return fail(result);
@@ -185,7 +188,8 @@ static uint32_t subscribe(void) {
 }
 
 uint32_t xp_cuda_open(const char *path, bool needs_recording) {
-    /* Outside the lock: the thread that holds the loader's may be about to exit. */
+    /* Load before taking the lock, since the thread that holds the loader's lock may be about to
+     * exit, and would then need this one. */
     uint32_t error = xp_cupti_load(path);
     XP_HOLD(&xp_cuda->lock);
     if (xp_cuda->is_subscribed || xp_cuda->is_exiting || (needs_recording && !xp_cuda->recording))
@@ -196,7 +200,8 @@ uint32_t xp_cuda_open(const char *path, bool needs_recording) {
     }
     xp_cuda->is_subscribed = true;
     start_collecting();
-    /* Each time, so that it runs before whatever CUDA has registered since to tear itself down. */
+    /* Register this each time, so that it runs before whatever CUDA has registered since to tear
+     * itself down. */
     atexit(close_at_exit);
     return 0;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CUDA through CUPTI, which is loaded at run time. */
+/* Starts and stops the recording of CUDA through CUPTI, which is loaded at run time. */
 #ifndef XPROBE_AGENT_CUPTI_SESSION_H
 #define XPROBE_AGENT_CUPTI_SESSION_H
 
@@ -13,7 +13,8 @@ void xp_cuda_arm(const struct xp_recording *recording);
 /* Disables, flushes and unsubscribes, or gives way to a tool that has come meanwhile. CUPTI stays
  * loaded: to finalise it is not safe. */
 void xp_cuda_close(void);
-/* Returns how many milliseconds may pass before the next call, or XP_NO_TICK. */
+/* Flushes CUPTI's buffers. Returns how many milliseconds may pass before the next call, or
+ * XP_NO_TICK. */
 int xp_cuda_tick(void);
 
 #endif

@@ -11,7 +11,8 @@ static void init(void) {
     xp_cuda = xp_process_state(sizeof(*xp_cuda));
 }
 
-/* This takes no lock: inside cuInit, the lock's holder may be waiting for the driver. */
+/* Starts the thread that flushes CUPTI. It takes no lock, because inside cuInit the lock's holder
+ * may be waiting for the driver. */
 static void start_ticker_if_collecting(void) {
     const struct xp_recording *recording = xp_pin_recording();
     if (recording && xp_load(&xp_cuda->is_collecting, RELAXED) && xp_ticker_start(recording)) {
@@ -27,7 +28,8 @@ static void arm(const struct xp_recording *recording) {
     start_ticker_if_collecting();
 }
 
-/* A flush can take long, and must not happen inside a call of the program's. It is the ticker's. */
+/* Closing is left to the ticker, since a flush can take long and must not happen inside one of the
+ * program's calls. */
 static bool disarm(bool may_wait) {
     if (!may_wait && xp_load(&xp_cuda->is_subscribed, RELAXED))
         return false;
@@ -35,7 +37,7 @@ static bool disarm(bool may_wait) {
     return true;
 }
 
-static bool obey(const struct xp_request *request, struct xp_reply *reply) {
+static bool handle_request(const struct xp_request *request, struct xp_reply *reply) {
     if (request->type != XP_REQUEST_OPEN_CUPTI)
         return false;
     xp_reply_with(reply, (int)xp_cuda_open((const char *)request->path, false));
@@ -48,7 +50,7 @@ const struct xp_source xp_cupti_source = {
     .arm = arm,
     .disarm = disarm,
     .tick = xp_cuda_tick,
-    .obey = obey,
+    .handle_request = handle_request,
 };
 
 void xp_cupti_start_with_driver(void) {
@@ -57,7 +59,8 @@ void xp_cupti_start_with_driver(void) {
         return;
     /* A filter that was added since the agent started might forbid a socket or a thread. */
     struct xp_request request;
-    bool is_told = !xp_may_be_sandboxed() && xp_launcher_ask(XP_REQUEST_FIND_CUPTI, &request, NULL);
-    xp_cuda_open(is_told ? (const char *)request.path : "", true);
+    bool has_answer =
+        !xp_may_be_sandboxed() && xp_launcher_ask(XP_REQUEST_FIND_CUPTI, &request, NULL);
+    xp_cuda_open(has_answer ? (const char *)request.path : "", true);
     start_ticker_if_collecting();
 }

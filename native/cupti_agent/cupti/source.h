@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CUPTI as a source of events. It is the only one that needs a thread while it records. */
+/* Makes CUPTI a source of events. It is the only source that needs a thread while it records. */
 #ifndef XPROBE_AGENT_CUPTI_SOURCE_H
 #define XPROBE_AGENT_CUPTI_SOURCE_H
 
@@ -7,7 +7,8 @@
 
 extern const struct xp_source xp_cupti_source;
 
-/* For the driver's call in cuInit, in a launched command. xprobe says which CUPTI to use. */
+/* Asks xprobe which CUPTI to use, and starts it. A launched command's driver calls this in
+ * cuInit. */
 void xp_cupti_start_with_driver(void);
 
 #endif

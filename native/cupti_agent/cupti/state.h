@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What the agent knows of CUPTI in this process. */
+/* Holds what the agent knows of CUPTI in this process. */
 #ifndef XPROBE_AGENT_CUPTI_STATE_H
 #define XPROBE_AGENT_CUPTI_STATE_H
 
 #include "core/process.h"
 
-/* The buffers of cupti/pool.c. */
+/* Holds the buffers of cupti/pool.c. */
 struct xp_pool {
     pthread_mutex_t lock; /* no other is taken while it is held */
     struct xp_buffer *lent, *spare;
@@ -16,12 +16,12 @@ struct xp_pool {
 
 /* A fork wipes this, so a child finds the locks free and never calls CUPTI. */
 struct xp_cuda_context {
-    /* Held around CUPTI's life cycle, and for the members below it. */
+    /* This is held around CUPTI's life cycle, and guards the members below it. */
     pthread_mutex_t lock;
     const struct xp_recording *recording;
     bool is_subscribed, is_collecting, is_exiting;
     bool was_opened, was_displaced;
-    /* Held while a buffer is converted, which a flush does inside `lock`. */
+    /* This is held while a buffer is converted, which a flush does while `lock` is held. */
     pthread_mutex_t conversion_lock;
     bool is_converting;
     uint32_t sessions;

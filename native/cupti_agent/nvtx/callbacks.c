@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Every function of NVTX's CORE and CORE2 modules, in terms of the few in events.c. */
+/* Implements every function of NVTX's CORE and CORE2 modules, in terms of the few in events.c. */
+#include "core/registry.h"
 #include "nvtx/declarations.h"
 #include "nvtx/levels.h"
 #include "nvtx/package.h"
-#include "core/registry.h"
 
 #define ATTRIBUTES(type, member, chars)                                                            \
     (&(nvtxEventAttributes_t){                                                                     \
@@ -11,7 +11,8 @@
 #define NARROW(chars) ATTRIBUTES(NVTX_MESSAGE_TYPE_ASCII, ascii, chars)
 #define WIDE(chars) ATTRIBUTES(NVTX_MESSAGE_TYPE_UNICODE, unicode, chars)
 
-/* A macro, so that a disarmed push does not even make its attributes. */
+/* This is a macro, so that a push does not even build its attributes while the agent is
+ * disarmed. */
 #define PUSH(domain, attributes)                                                                   \
     (xp_only_levels_matter() ? xp_open_level(xp_stack_of(xp_own_thread, xp_number_of(domain)))     \
                              : xp_nvtx_record_push(xp_number_of(domain), attributes))
@@ -70,7 +71,8 @@ static int pop(void) {
     return domain_pop(NULL);
 }
 
-/* Returns the name's number in the registry. If it cannot be kept, the next recording says so. */
+/* Returns the name's number in the registry. If it cannot be kept, the next recording reports
+ * that. */
 static uint32_t keep_name(struct xp_text name) {
     uint32_t number = xp_registry_add(name);
     if (!number)

@@ -32,8 +32,9 @@ static bool is_thread_name(const struct xp_declaration *declaration) {
     return declaration->type == XP_ENTRY_THREAD_NAME;
 }
 
-/* A thread's new name replaces its old one. Threads end unseen, so when the table is full another
- * thread's name makes way. */
+/* Returns the index at which to remember a declaration, or MOST_REMEMBERED if there is none. A
+ * thread's new name replaces its old one. The agent does not see threads end, so when the table is
+ * full another thread's name makes way. */
 static uint32_t place_for(const struct xp_declaration *declaration) {
     static uint32_t victim;
     uint32_t free = remembered_count;
@@ -57,7 +58,8 @@ static uint32_t remember(const struct xp_declaration *declaration) {
     if (index == MOST_REMEMBERED)
         return 0;
     remembered[index] = (struct remembered){*declaration, xp_process->generation};
-    remembered_count += index == remembered_count;
+    if (index == remembered_count)
+        remembered_count++;
     return index + 1;
 }
 
@@ -89,14 +91,15 @@ void xp_declare_lateness(void) {
     xp_unpin_recording();
 }
 
-/* A forked child has none of its parent's threads. */
+/* Names of threads from an earlier generation are skipped, since a forked child has none of its
+ * parent's threads. */
 void xp_declarations_replay(const struct xp_recording *recording) {
     struct xp_writer writer = {.recording = recording};
     recording->ring->was_late = xp_load(&was_late, RELAXED);
     XP_HOLD(&xp_process->names_lock);
-    for (const struct remembered *each = remembered; each < remembered + remembered_count; each++)
-        if (each->generation == xp_process->generation ||
-            (each->generation && !is_thread_name(&each->declaration)))
-            write_declaration(&writer, &each->declaration);
+    for (const struct remembered *kept = remembered; kept < remembered + remembered_count; kept++)
+        if (kept->generation == xp_process->generation ||
+            (kept->generation && !is_thread_name(&kept->declaration)))
+            write_declaration(&writer, &kept->declaration);
     xp_ring_close_chunk(&writer);
 }

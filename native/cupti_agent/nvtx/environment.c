@@ -9,11 +9,12 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-/* Not a path: the loader knows the agent by this name, and a child that inherits it finds nothing.
- */
+/* The value is no path. The loader knows the agent by this name, and a child that inherits the
+ * variable finds nothing. */
 static const char SETTING[] = XP_NVTX_VARIABLE "=" XP_SONAME;
 static char **displaced, **copy;
-/* Withdrawing may not allocate, so it has this, with room for what the program adds meanwhile. */
+/* Withdrawing may not allocate, so it uses this array, which has room for what the program adds
+ * meanwhile. */
 enum { SPARE_ROOM = 1024 };
 static char **spare;
 static size_t spare_capacity;
@@ -46,9 +47,9 @@ extern void Perl_my_setenv(void) __attribute__((weak, visibility("default")));
 
 static bool may_offer(void) {
 #ifdef XP_LINKED
-    return false; /* NVTX would try that library, and then not the linked agent */
+    return false; /* NVTX would try the named library, and then not the linked agent. */
 #else
-    return !Perl_my_setenv; /* Perl frees whatever it finds there */
+    return !Perl_my_setenv; /* Perl frees whatever it finds in the environment. */
 #endif
 }
 
@@ -86,7 +87,8 @@ void xp_environment_withdraw(void) {
 }
 
 #ifdef XP_LINKED
-/* NVTX tries the variable before a linked tool, and a static program cannot use the library. */
+/* Unsets the variable in a static program. NVTX tries it before a linked tool, and such a program
+ * cannot use the library. */
 __attribute__((constructor(101))) static void prefer_linked_agent(void) {
     const char *value = getenv(XP_NVTX_VARIABLE);
     if (value && names_agent(value) && !getauxval(AT_BASE))

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Marks and ranges. Levels and ids are kept whether or not the agent is armed. */
+/* Records NVTX's marks and ranges. Levels and ids are kept whether or not the agent is armed. */
 #include "core/entries.h"
 #include "nvtx/levels.h"
 
-/* A range id holds the recording that saw it start, above a count. */
+/* A range's id is a count, and its upper bits identify the recording in which the range started. */
 enum { EPOCH_SHIFT = 48, EPOCHS_IN_ID = 32767 };
 
 static uint64_t last_range_id;
@@ -94,7 +94,7 @@ nvtxRangeId_t xp_nvtx_start(nvtxDomainHandle_t domain, xp_attributes attributes)
 }
 
 void xp_nvtx_end(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
-    (void)domain; /* an id is unique across domains */
+    (void)domain; /* An id is unique across domains. */
     if (xp_is_idle())
         return;
     uint64_t ts_ns = xp_now_ns();
@@ -109,6 +109,7 @@ void xp_nvtx_end(nvtxDomainHandle_t domain, nvtxRangeId_t id) {
     xp_leave(thread);
 }
 
+/* Returns the `id` of a push's or a pop's entry, as protocol.h describes it. */
 static uint64_t level_id(const struct xp_stack *stack, uint32_t level) {
     return (uint64_t)stack->written << 32 | level;
 }

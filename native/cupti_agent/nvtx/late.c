@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Every NVTX call reads its slot anew, so filling the slots is enough. xprobe finds the candidates
- * in the image's file; the agent writes only where memory has the whole shape of a table. */
+ * in the image's file. The agent writes only where memory has the whole layout of a table. */
 #include "nvtx/late.h"
 
 #include <link.h>
@@ -10,7 +10,8 @@
 #include "nvtx/nvtx.h"
 #include "nvtx/package.h"
 
-/* nvtxGlobals_v3, in words. Each module's table points at that module's slots. */
+/* These are offsets into nvtxGlobals_v3, in words. Each module's table points at that module's
+ * slots. */
 enum {
     STATE = 0,
     CALLBACKS_SIZE = 1,
@@ -32,7 +33,7 @@ struct adoption {
     uint32_t status;
 };
 
-static bool has_core_shape(const uintptr_t *words) {
+static bool has_core_layout(const uintptr_t *words) {
     if (words[CALLBACKS_SIZE] != sizeof(NvtxExportTableCallbacks) ||
         words[VERSION_SIZE] != sizeof(NvtxExportTableVersionInfo) || (uint32_t)words[VERSION] != 3)
         return false;
@@ -47,7 +48,7 @@ static bool has_core_shape(const uintptr_t *words) {
 }
 
 static uint32_t adopt_core(uintptr_t *words, uintptr_t replaces) {
-    if (!has_core_shape(words))
+    if (!has_core_layout(words))
         return XP_STATUS_NO_TABLE;
     uint32_t state = xp_load((uint32_t *)&words[STATE], ACQUIRE);
     if (state != CORE_DONE)
@@ -60,7 +61,7 @@ static uint32_t adopt_core(uintptr_t *words, uintptr_t replaces) {
         if (xp_load(&words[word], RELAXED))
             return XP_STATUS_FOREIGN;
     xp_declare_lateness();
-    /* Backwards, so that no range can open before the agent would see it close. */
+    /* Fill the slots backwards, so that no range can open before the agent would see it close. */
     for (int id = XP_NVTX_CALLBACKS - 1; id > 0; id--) {
         xp_store((NvtxFunctionPointer *)words[CORE2_TABLE + id], xp_nvtx_core2[id], RELEASE);
         xp_store((NvtxFunctionPointer *)words[CORE_TABLE + id], xp_nvtx_core[id], RELEASE);
@@ -84,7 +85,8 @@ static uint32_t adopt_payload(uintptr_t *words, uintptr_t replaces) {
     return XP_STATUS_DONE;
 }
 
-/* No image is unloaded while this runs. */
+/* Adopts the table if it lies in this image's writable memory. dl_iterate_phdr calls this, so no
+ * image is unloaded meanwhile. */
 static int adopt_if_inside(struct dl_phdr_info *image, size_t size, void *argument) {
     (void)size;
     struct adoption *adoption = argument;

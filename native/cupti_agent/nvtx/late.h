@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Takes over the tables of an image whose NVTX started with no tool, or with an agent of another
- * version that is dormant now. */
+ * version that is dormant. */
 #ifndef XPROBE_AGENT_NVTX_LATE_H
 #define XPROBE_AGENT_NVTX_LATE_H
 

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Nesting levels: all that a push or a pop does while the agent is disarmed. */
+/* Counts nesting levels, which is all that a push or a pop does while the agent is disarmed. */
 #ifndef XPROBE_AGENT_NVTX_LEVELS_H
 #define XPROBE_AGENT_NVTX_LEVELS_H
 
-#include "nvtx/nvtx.h"
 #include "core/recording.h"
+#include "nvtx/nvtx.h"
 
-/* NULL if the thread has pushes open in too many other domains. */
+/* Returns the thread's stack for a domain, or NULL if it has pushes open in too many other
+ * domains. */
 static inline struct xp_stack *xp_stack_of(struct xp_thread *thread, uint32_t domain) {
     if (!domain)
         return &thread->stacks[0];
@@ -29,9 +30,12 @@ static inline int xp_open_level(struct xp_stack *stack) {
 }
 
 static inline int xp_close_level(struct xp_stack *stack) {
-    return !stack ? NVTX_NO_PUSH_POP_TRACKING : stack->depth ? (int)--stack->depth : -1;
+    if (!stack)
+        return NVTX_NO_PUSH_POP_TRACKING;
+    return stack->depth ? (int)--stack->depth : -1;
 }
 
+/* Says whether a push or a pop can take the short way, which records nothing. */
 static inline bool xp_only_levels_matter(void) {
     return xp_is_idle() && XP_LIKELY(xp_own_thread);
 }

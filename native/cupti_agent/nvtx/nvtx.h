@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* NVTX's types, from NVIDIA's headers, and the functions that the agent puts in its tables. */
+/* Includes NVTX's types from NVIDIA's headers, and declares the functions that go into its
+ * tables. */
 #ifndef XPROBE_AGENT_NVTX_H
 #define XPROBE_AGENT_NVTX_H
 
@@ -14,14 +15,15 @@
 
 typedef const nvtxEventAttributes_t *xp_attributes;
 
-/* events.c: the hot path. */
+/* events.c defines these, which are the hot path. */
 void xp_nvtx_mark(nvtxDomainHandle_t domain, xp_attributes attributes);
 nvtxRangeId_t xp_nvtx_start(nvtxDomainHandle_t domain, xp_attributes attributes);
 void xp_nvtx_end(nvtxDomainHandle_t domain, nvtxRangeId_t id);
 int xp_nvtx_record_push(uint32_t domain, xp_attributes attributes);
 int xp_nvtx_record_pop(uint32_t domain);
 
-/* callbacks.c: by NVTX's callback id, and NULL where the agent has none. */
+/* callbacks.c defines these. They are indexed by NVTX's callback id, with NULL where the agent has
+ * no function. */
 enum { XP_NVTX_CALLBACKS = 16, XP_PAYLOAD_CALLBACKS = 8, XP_PAYLOAD_IS_ENABLED = 7 };
 extern const NvtxFunctionPointer xp_nvtx_core[XP_NVTX_CALLBACKS];
 extern const NvtxFunctionPointer xp_nvtx_core2[XP_NVTX_CALLBACKS];

@@ -6,7 +6,8 @@
 
 #include "core/own_threads.h"
 #include "core/recording.h"
-#include "python/session.h"
+#include "python/api.h"
+#include "python/source.h"
 
 enum { PATIENCE_MS = 1000 };
 
@@ -19,7 +20,7 @@ extern const char xp_package_source[] __attribute__((visibility("hidden")));
 /* The package's code lies between these. */
 static const char *image_start, *image_data;
 static bool is_wanted;
-/* The package has been told that it has a tool, and has yet to hear otherwise. */
+/* This is true while the package believes that it has a tool. */
 static bool is_enabled;
 static bool is_prepared, has_asked_to_end;
 static int outcome;
@@ -66,7 +67,7 @@ static bool should_be_enabled(void) {
     return xp_is_preloaded || (xp_is_recording() && xp_load(&is_wanted, RELAXED));
 }
 
-/* It needs the GIL. */
+/* Disables the package if the recording is over. It needs the GIL. */
 static void end_if_over(void) {
     if (!should_be_enabled() && __atomic_exchange_n(&is_enabled, false, __ATOMIC_SEQ_CST))
         call("on_end");
@@ -83,7 +84,8 @@ bool xp_package_is_enabled(const void *caller) {
     return true;
 }
 
-/* This is where the package would grow. The main thread may never come to run the pending call. */
+/* Registering is where the package would grow, so it is disabled here too. The main thread may
+ * never come to run the pending call. */
 void xp_package_note_registration(const void *caller) {
     if (xp_load(&is_enabled, RELAXED) && !should_be_enabled() && is_package_with_gil(caller))
         end_if_over();

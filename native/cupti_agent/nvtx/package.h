@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Python's nvtx package asks once for each domain whether a tool is listening. If one is, it keeps
- * every message for good. So unless the agent is preloaded, the answer is yes only while xprobe
- * records NVTX, and package.py tells the package of each change. */
+/* Keeps Python's nvtx package from growing while nothing records.
+ *
+ * The package asks once for each domain whether a tool is listening. If one is, it keeps every
+ * message for good. So unless the agent is preloaded, the answer is yes only while xprobe records
+ * NVTX, and package.py passes each change on to the package. */
 #ifndef XPROBE_AGENT_NVTX_PACKAGE_H
 #define XPROBE_AGENT_NVTX_PACKAGE_H
 
@@ -11,12 +13,13 @@
  * it is the package's. */
 void xp_package_note_image(const void *data);
 
-/* For two of NVTX's callbacks, which pass on their return addresses. */
+/* Two of NVTX's callbacks call these with their return addresses, which show whether the package is
+ * the caller. */
 bool xp_package_is_enabled(const void *caller);
 void xp_package_note_registration(const void *caller);
 
-/* For a package that was in use before this recording. Returns 0 or an errno. After ETIMEDOUT it
- * still happens, once the GIL is free. */
+/* Makes a package that was in use before this recording ask for a tool again. Returns 0 or an
+ * errno. After ETIMEDOUT that still happens, once the GIL is free. */
 int xp_package_refresh(void);
 
 void xp_package_arm(bool is_wanted);

@@ -42,7 +42,7 @@ def _apply(*steps) -> bool:
 
 
 def _asks_for_tool(package: dict) -> bool:
-    """Before 0.2.12 the package does the same with or without a tool, so it is left as it is."""
+    """Says whether the package changes with a tool. Before 0.2.12 it does not."""
     return "dummy_domain" in package
 
 
@@ -118,8 +118,8 @@ def _wrap_caches(package: dict) -> None:
         wrap("get_event_attributes", methods["get_event_attributes"].__wrapped__)
 
 
-# torch.compile. Where a function has `_torchdynamo_inline`, the compiler traces that in its place.
-# What it traces must use no global, since it would try to import the module that has them.
+# The rest is for torch.compile. Where a function has `_torchdynamo_inline`, the compiler traces
+# that in its place. What it traces must use no global, since it would try to import this module.
 
 
 def _hide_from_compiler(package: dict) -> None:
@@ -196,7 +196,7 @@ def _start_no_compiled_range(package: dict, is_traced) -> None:
     start_in_domain, end_in_domain = domain_class.start_range, domain_class.end_range
 
     def is_compiled(depth):
-        """Whether the frame that is `depth` above the caller runs code that the compiler wrote."""
+        """Says whether the frame `depth` above the caller runs code that the compiler wrote."""
         compiler = sys.modules.get("torch._dynamo.utils")
         try:
             return compiler and sys._getframe(depth + 1).f_code in compiler.orig_code_map

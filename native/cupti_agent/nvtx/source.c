@@ -18,13 +18,13 @@ static bool disarm(bool may_wait) {
     return true;
 }
 
-/* A child that goes on recording needs the offer for an image that has yet to use NVTX. */
+/* A child that goes on recording keeps the variable, for any image that has yet to use NVTX. */
 static void after_fork(void) {
     if (!xp_is_recording())
         xp_environment_withdraw();
 }
 
-static bool obey(const struct xp_request *request, struct xp_reply *reply) {
+static bool handle_request(const struct xp_request *request, struct xp_reply *reply) {
     switch (request->type) {
     case XP_REQUEST_OFFER_NVTX:
         reply->detail = xp_environment_offer();
@@ -49,5 +49,5 @@ const struct xp_source xp_nvtx_source = {
     .arm = arm,
     .disarm = disarm,
     .after_fork = after_fork,
-    .obey = obey,
+    .handle_request = handle_request,
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* NVTX as a source of events. */
+/* Makes NVTX a source of events. */
 #ifndef XPROBE_AGENT_NVTX_SOURCE_H
 #define XPROBE_AGENT_NVTX_SOURCE_H
 

@@ -9,7 +9,7 @@
 
 enum { PAYLOAD_MODULE = 2, PAYLOAD_MAJOR_VERSION = 1 };
 
-/* Returns how many of the callbacks found no slot. */
+/* Puts the callbacks into one module's table, and returns how many of them found no slot. */
 static unsigned fill_module(const NvtxExportTableCallbacks *exports, NvtxCallbackModule module,
                             const NvtxFunctionPointer *callbacks) {
     NvtxFunctionTable table = NULL;

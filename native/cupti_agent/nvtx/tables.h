@@ -9,7 +9,8 @@
 #include <nvtx3/nvtxDetail/nvtxExtTypes.h>
 
 void xp_nvtx_fill_core(NvtxGetExportTableFunc_t get_export_table);
-/* Returns false for an extension that the agent does not know. */
+/* Fills the payload extension's table. Returns false for an extension that the agent does not
+ * know. */
 bool xp_nvtx_fill_extension(const nvtxExtModuleInfo_t *module);
 
 #endif

@@ -3,16 +3,19 @@
 
 #include <string.h>
 
-#include "python/session.h"
+#include "python/api.h"
+#include "python/spans.h"
 
 #define HOOKS "_xprobe_hooks"
 
+/* `begin` returns this to Python as bytes, and `end` gets it back. */
 struct token {
     struct xp_python_span span;
     uint64_t epoch;
 };
 
-/* Each takes the name as bytes, and then whether it is in a coroutine or a generator. */
+/* Reads a hook's first two arguments: the name as bytes, and whether the caller is a coroutine or a
+ * generator. Returns false if nothing is to be recorded. */
 static bool read_draft(struct xp_draft *draft, uint16_t type, PyObject *const *arguments,
                        ssize_t count) {
     if (count < 2 || !xp_py_is(arguments[0], xp_py.PyBytes_Type) ||
@@ -36,7 +39,7 @@ static PyObject *begin(PyObject *self, PyObject *const *arguments, ssize_t count
     return xp_py.PyBytes_FromStringAndSize((const char *)&token, sizeof(token));
 }
 
-/* Its last argument is what `begin` returned. */
+/* Ends a span. The last argument is what `begin` returned. */
 static PyObject *end(PyObject *self, PyObject *const *arguments, ssize_t count) {
     (void)self;
     uint64_t end_ns = xp_quick_now_ns();

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CPython's C API, found at run time: one agent serves every version, and links none. All but
- * xp_py_load needs the GIL. */
+/* Finds CPython's C API at run time, so that one agent serves every version and links none.
+ * Everything but xp_py_load needs the GIL. */
 #ifndef XPROBE_AGENT_PYTHON_API_H
 #define XPROBE_AGENT_PYTHON_API_H
 
@@ -85,7 +85,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(void, Py_IncRef, PyObject *)                                                                 \
     X(int, Py_IsInitialized, void)
 
-/* Each is in every supported version that it is called in. */
+/* Some versions lack these. Each is called only in the versions that have it. */
 #define XP_PY_VERSIONED_FUNCTIONS(X)                                                               \
     X(int, PyContextVar_Get, PyObject *, PyObject *, PyObject **)                                  \
     X(PyObject *, PyFrame_GetCode, PyObject *)                                                     \
@@ -116,18 +116,19 @@ extern struct xp_py {
     XP_PY_FUNCTIONS(XP_PY_FUNCTION_MEMBER)
     XP_PY_VERSIONED_FUNCTIONS(XP_PY_FUNCTION_MEMBER)
     XP_PY_OBJECTS(XP_PY_OBJECT_MEMBER)
-    /* Of 3.x; 0 if the version is not supported. */
+    /* This is the x of 3.x, or 0 if the version is not supported. */
     unsigned minor;
 } xp_py __attribute__((visibility("hidden")));
 
-/* `path` is libpython, for a program that has loaded it privately; or empty. */
+/* Fills in xp_py, and returns whether that worked. `path` is libpython, for a program that has
+ * loaded it privately, or else empty. */
 bool xp_py_load(const char *path);
 
 static inline void xp_py_release(PyObject *const *object) {
     xp_py.Py_DecRef(*object);
 }
 
-/* A new reference, or NULL, that lasts to the end of its block. */
+/* Declares a new reference, or NULL, that is released at the end of its block. */
 #define XP_OWNED __attribute__((cleanup(xp_py_release))) PyObject *const
 
 static inline PyObject *xp_py_keep(PyObject *object) {
@@ -135,7 +136,7 @@ static inline PyObject *xp_py_keep(PyObject *object) {
     return object;
 }
 
-/* Whether a call succeeded. Its result is let go. */
+/* Releases a call's result, and says whether the call succeeded. */
 static inline bool xp_py_done(PyObject *result) {
     xp_py.Py_DecRef(result);
     return result;
@@ -153,7 +154,8 @@ static inline const char *xp_py_type_name(const void *type) {
     return xp_py_field(type, 24);
 }
 
-/* These two take NULL, and leave no exception set. The second gives -1 on failure. */
+/* These two read an attribute. They accept a NULL object, and leave no exception set. On failure
+ * the first returns NULL and the second -1. */
 PyObject *xp_py_attribute(PyObject *object, const char *name);
 long xp_py_number(PyObject *object, const char *name);
 
@@ -162,8 +164,8 @@ static inline PyObject *xp_py_evaluate(const char *expression, PyObject *globals
     return xp_py.PyRun_StringFlags(expression, EVAL_INPUT, globals, globals, NULL);
 }
 
-/* A C function as a Python one. It is made once and never freed, since a thread may still be in it
- * after it has been unregistered. */
+/* Wraps a C function as a Python one. The object is made once and never freed, since a thread may
+ * still be in it after it has been unregistered. */
 struct xp_py_builtin {
     PyMethodDef definition;
     PyObject *object;
@@ -172,7 +174,8 @@ struct xp_py_builtin {
 #define XP_PY_BUILTIN(function) {{"xprobe_" #function, function, METH_FASTCALL, NULL}, NULL, 0}
 PyObject *xp_py_builtin(struct xp_py_builtin *builtin);
 
-/* Counts from 1, and goes up when an embedded interpreter is finalised, as all its objects go. */
+/* This counts from 1. It goes up when an embedded interpreter is finalised, and all its objects
+ * go. */
 extern unsigned xp_py_life __attribute__((visibility("hidden")));
 
 #endif

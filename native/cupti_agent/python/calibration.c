@@ -2,13 +2,13 @@
 #include "python/calibration.h"
 
 #include "python/functions.h"
-#include "python/session.h"
+#include "python/hits.h"
+#include "python/state.h"
 
 /* The interpreter specialises a function once it has run about eight times. */
 enum { ROUNDS = 12, CALLS_A_ROUND = 8 };
 static const char ROUND[] = "lambda f: (f(), f(), f(), f(), f(), f(), f(), f())";
 
-struct xp_hit_costs xp_hit_costs;
 static uint64_t unhooked_ns, least_span_ns;
 
 /* Returns how long a call of an empty function with these flags takes, or 0 on failure. */
@@ -47,9 +47,9 @@ void xp_calibration_note_span(uint64_t ns) {
 
 void xp_calibrate_hooked(void) {
     /* A profile hook runs for every function, selected or not. */
-    bool hears_all = xp_py.minor < XP_FIRST_WITH_MONITORING;
+    bool hooks_every_call = xp_py.minor < XP_FIRST_WITH_MONITORING;
     xp_hit_costs = (struct xp_hit_costs){
-        .are_counted = hears_all || xp_python.options & XP_PYTHON_COUNTS_HITS,
+        .are_counted = hooks_every_call || xp_python.options & XP_PYTHON_COUNTS_HITS,
     };
     least_span_ns = UINT64_MAX;
     uint64_t recorded_ns = time_a_call(XP_FUNCTION_CALIBRATES);
@@ -57,7 +57,7 @@ void xp_calibrate_hooked(void) {
         return;
     xp_hit_costs.begin_ns = least_span_ns;
     xp_hit_costs.end_ns = excess(recorded_ns, unhooked_ns + least_span_ns);
-    xp_hit_costs.idle_ns = hears_all ? excess(time_a_call(0), unhooked_ns) / 2 : 0;
+    xp_hit_costs.idle_ns = hooks_every_call ? excess(time_a_call(0), unhooked_ns) / 2 : 0;
     xp_python_count((struct xp_python_status){
         .cost_ns = least_span_ns,
         .hit_cost_ns = (xp_hit_costs.begin_ns + xp_hit_costs.end_ns) / 2,

@@ -19,7 +19,8 @@ static inline struct xp_draft draft_of(struct xp_function function, PyObject *la
     return draft;
 }
 
-/* Of the innermost function that rules, and the innermost `with` block, the later one decides. */
+/* Says whether calls on this thread are hidden at present. The innermost function that hides or
+ * reveals its callees decides, or the innermost `with` block that does, whichever began later. */
 static inline bool is_hidden(struct xp_thread *thread) {
     bool hides = xp_python.options & XP_PYTHON_ONLY_PROFILED;
     uint64_t since_ns = 0;
@@ -27,7 +28,7 @@ static inline bool is_hidden(struct xp_thread *thread) {
         const struct xp_call *ruler = xp_frames_find(thread->ruling_frame);
         if (ruler && ruler->rules_since_ns)
             hides = ruler->function.flags & XP_FUNCTION_HIDES, since_ns = ruler->rules_since_ns;
-        else /* its greenlet has ended meanwhile */
+        else /* Its greenlet has ended meanwhile. */
             thread->ruling_frame = NULL;
     }
     PyObject *block = NULL;
@@ -42,6 +43,7 @@ static inline bool is_hidden(struct xp_thread *thread) {
     return hides;
 }
 
+/* Makes this call the one that decides whether its thread's calls are hidden. */
 static void take_rule(struct xp_thread *thread, struct xp_call *call) {
     if (!thread || thread->ruling_frame == call->frame)
         return;
@@ -60,7 +62,8 @@ static void release(struct xp_call *call) {
     xp_py.Py_DecRef(call->watcher);
 }
 
-/* The arguments go before any file. */
+/* Returns the function's name with its arguments, as bytes. The arguments go before any file
+ * name. */
 static PyObject *label_of(struct xp_function function, PyObject *code) {
     const struct xp_string *plain = xp_registry_get(function.name);
     struct xp_name whole = {0}, place = {0};
@@ -85,7 +88,8 @@ static PyObject *on_generator_freed(PyObject *frame, PyObject *const *arguments,
     return xp_py_keep(xp_py._Py_NoneStruct);
 }
 
-/* From 3.12, a generator that is dropped where it has no handler ends with no event. */
+/* Returns a weak reference that ends the running generator's span when the generator is freed. From
+ * 3.12 on, one that is dropped where it has no handler ends with no event. */
 static PyObject *watch_generator(const void *frame) {
     static PyMethodDef definition = {"xprobe_on_generator_freed", on_generator_freed, METH_FASTCALL,
                                      NULL};
@@ -115,7 +119,7 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
             xp_count_drop();
         return release(&fresh);
     }
-    if (call->label || call->watcher) /* the end of the frame's last call was never seen */
+    if (call->label || call->watcher) /* The end of the frame's last call was never seen. */
         release(call);
     *call = fresh;
     if (function.flags & XP_FUNCTION_RULES)
@@ -134,9 +138,9 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
     }
 }
 
-/* It was under way before the hooks were. */
+/* Writes the end of a call that was under way before the hooks were set. */
 static void end_unmatched(struct xp_function function, bool is_unwinding, uint64_t end_ns) {
-    /* Such a generator may be one that was ended as it was freed, just before. */
+    /* A generator that is unwinding may have been ended just before, as it was freed. */
     if (!function.name || xp_python.options & XP_PYTHON_FROM_START || xp_python.min_duration_ns ||
         (is_unwinding && function.flags & XP_FUNCTION_RESUMABLE) || is_hidden(xp_own_thread))
         return;
@@ -178,12 +182,12 @@ void xp_call_suspend(const void *frame) {
         give_up_rule(call);
 }
 
-static void silence(struct xp_call *call) {
+static void disown(struct xp_call *call) {
     call->span.id = 0;
 }
 
 void xp_calls_disown(void) {
-    xp_frames_each(silence);
+    xp_frames_each(disown);
 }
 
 void xp_calls_forget(void) {

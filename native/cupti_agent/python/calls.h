@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Turns what either kind of hook sees of a function into spans. A generator or a coroutine has one,
- * from its first run to its completion. */
+/* Turns the calls that either kind of hook sees into spans. A generator or a coroutine has one
+ * span, from its first run to its completion. */
 #ifndef XPROBE_AGENT_PYTHON_CALLS_H
 #define XPROBE_AGENT_PYTHON_CALLS_H
 
 #include "python/frames.h"
 
+/* These two handle any call. The inline functions below take a shorter way for the usual ones. */
 void xp_call_start_in_full(const void *frame, struct xp_function function, PyObject *code);
 void xp_call_finish_in_full(const void *frame, struct xp_function function, bool is_unwinding,
                             uint64_t end_ns);
 
-/* The usual entry, whose names are in the ring already. False if that is not so, or there is no
- * room in the thread's chunk. With no `ts_ns`, it is stamped last. */
+/* Writes the usual entry, whose names are in the ring already. Returns false if they are not, or if
+ * there is no room in the thread's chunk. With no `ts_ns`, it reads the clock last. */
 static inline __attribute__((always_inline)) bool
 xp_call_write_quickly(struct xp_function function, uint16_t flags, uint64_t id, uint64_t ts_ns) {
     struct xp_thread *thread = xp_own_thread;
@@ -36,7 +37,7 @@ xp_call_write_quickly(struct xp_function function, uint16_t flags, uint64_t id, 
     return has_room;
 }
 
-/* Calibration takes the short way if recorded calls will. */
+/* Says whether a call for calibration takes the short way, as it must if recorded calls will. */
 static inline bool xp_call_imitates_usual(struct xp_function function) {
     return function.flags == XP_FUNCTION_CALIBRATES && !xp_hit_costs.are_counted;
 }
@@ -74,14 +75,15 @@ xp_call_finish(const void *frame, struct xp_function function, bool is_unwinding
         xp_call_finish_in_full(frame, function, is_unwinding, end_ns);
 }
 
-/* Only for a function that hides or reveals. */
+/* These two are only for a generator or a coroutine that hides or reveals its callees. */
 void xp_call_resume(const void *frame, struct xp_function function);
 void xp_call_suspend(const void *frame);
 
-/* In a forked child: the calls under way are its parent's to end. */
+/* Leaves the calls that are under way in a forked child for its parent to end. */
 void xp_calls_disown(void);
+/* Forgets the calls that are under way, and releases their objects. */
 void xp_calls_forget(void);
-/* After the interpreter has been finalised. */
+/* Forgets them without touching their objects, after the interpreter has been finalised. */
 void xp_calls_abandon(void);
 
 #endif

@@ -7,10 +7,10 @@ enum { FEWEST_SLOTS = 1 << 10, MOST_SLOTS = 1 << 20 };
 
 struct xp_frames xp_frames;
 
-static void visit_all(struct xp_frames table, void (*visit)(struct xp_call *call)) {
-    for (size_t index = 0; visit && index < table.capacity; index++)
+static void for_each_call(struct xp_frames table, void (*action)(struct xp_call *call)) {
+    for (size_t index = 0; action && index < table.capacity; index++)
         if (table.slots[index].frame)
-            visit(&table.slots[index]);
+            action(&table.slots[index]);
 }
 
 static void move_over(struct xp_call *call) {
@@ -25,12 +25,12 @@ bool xp_frames_grow(void) {
     if (!slots)
         return false;
     xp_frames = (struct xp_frames){slots, capacity, old.count};
-    visit_all(old, move_over);
+    for_each_call(old, move_over);
     free(old.slots);
     return true;
 }
 
-/* Those after it move up, unless that would put one before its home. */
+/* Moves up the calls after an emptied slot, except those that would land before their home slot. */
 void xp_frames_close_gap(size_t hole) {
     struct xp_call *slots = xp_frames.slots;
     size_t mask = xp_frames.capacity - 1;
@@ -42,13 +42,13 @@ void xp_frames_close_gap(size_t hole) {
     }
 }
 
-void xp_frames_each(void (*visit)(struct xp_call *call)) {
-    visit_all(xp_frames, visit);
+void xp_frames_each(void (*action)(struct xp_call *call)) {
+    for_each_call(xp_frames, action);
 }
 
 void xp_frames_clear(void (*release)(struct xp_call *call)) {
     const struct xp_frames old = xp_frames;
     xp_frames = (struct xp_frames){0};
-    visit_all(old, release);
+    for_each_call(old, release);
     free(old.slots);
 }

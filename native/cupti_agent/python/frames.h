@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The calls that are under way, by the address of their frame. Unlike a stack for each thread,
- * that holds for generators, coroutines and greenlets too. The GIL guards it. */
+/* Keeps the calls that are under way, by the address of their frame. Unlike a stack for each
+ * thread, that works for generators, coroutines and greenlets too. The GIL guards the table. */
 #ifndef XPROBE_AGENT_PYTHON_FRAMES_H
 #define XPROBE_AGENT_PYTHON_FRAMES_H
 
 #include "python/functions.h"
-#include "python/session.h"
+#include "python/spans.h"
 
 struct xp_call {
     const void *frame;
@@ -13,13 +13,13 @@ struct xp_call {
     struct xp_python_span span; /* with no id, nothing is written */
     PyObject *label;            /* bytes: its name with its arguments */
     PyObject *watcher;          /* a weak reference to its generator */
-    /* For a function that hides or reveals. */
+    /* These two are for a function that hides or reveals its callees. */
     uint64_t rules_since_ns;
     const void *outer_ruling_frame;
     uint32_t depth; /* only in an entry that counts a Cython function's open calls */
 };
 
-/* Open addressing, at most half full. */
+/* This is a hash table with open addressing, which is at most half full. */
 extern struct xp_frames {
     struct xp_call *slots;
     size_t capacity, count;
@@ -40,14 +40,14 @@ static inline struct xp_call *xp_frames_slot(const void *frame) {
     return &xp_frames.slots[index];
 }
 
-/* A result of this or the next is good until the table changes, as any call of Python can make it.
- */
+/* Returns the frame's call, or NULL. A result of this or of xp_frames_add is valid until the table
+ * changes, which any call into Python can cause. */
 static inline struct xp_call *xp_frames_find(const void *frame) {
     struct xp_call *call = xp_frames.count ? xp_frames_slot(frame) : NULL;
     return call && call->frame ? call : NULL;
 }
 
-/* The frame's call, or a zeroed one for it; or NULL if there is no room. */
+/* Returns the frame's call, or adds a zeroed one. Returns NULL if there is no room. */
 static inline struct xp_call *xp_frames_add(const void *frame) {
     if (!XP_LIKELY(2 * xp_frames.count < xp_frames.capacity) && !xp_frames_grow())
         return xp_frames_find(frame);
@@ -67,8 +67,8 @@ static inline void xp_frames_remove(struct xp_call *call) {
         xp_frames_close_gap(index);
 }
 
-void xp_frames_each(void (*visit)(struct xp_call *call));
-/* Empties the table, and then hands over what was in it. */
+void xp_frames_each(void (*action)(struct xp_call *call));
+/* Empties the table, and then passes each call that was in it to `release`, if that is not NULL. */
 void xp_frames_clear(void (*release)(struct xp_call *call));
 
 #endif

@@ -4,18 +4,18 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "python/cython.h"
+#include "python/cython_names.h"
 #include "python/regex.h"
-#include "python/session.h"
+#include "python/spans.h"
 #include "python/text.h"
 
 enum { ROUNDS = (1 << 13) - 1, DEEPEST_NESTING = 16, FIRST_WITH_QUALNAME = 11 };
 enum { GLOBS, INCLUDE, EXCLUDE, QUALNAMES };
-/* The name that nvtx/package.py gives itself. */
+/* nvtx/package.py gives itself this name. */
 static const char NVTX_PACKAGE_MODULE[] = "xprobe._nvtx";
 
 struct xp_functions xp_functions = {.extra_index = -1};
-/* A tuple of the arguments of xp_functions_init. */
+/* This is a tuple of the arguments of xp_functions_init. */
 static PyObject *current_rules;
 
 struct module {
@@ -23,6 +23,7 @@ struct module {
     struct xp_name name, main_name;
 };
 
+/* Looks for the ContextVar of xprobe.profile and noprofile, if their module has been imported. */
 static void find_scope(void) {
     PyObject *modules = xp_py.PySys_GetObject("modules");
     if (!xp_functions.scope && xp_py_is(modules, xp_py.PyDict_Type))
@@ -77,7 +78,8 @@ static bool glob_matches(const char *glob, const char *text) {
     return !*glob;
 }
 
-/* With no `qualname`: whether anything in the module could be. */
+/* Says whether a selector matches the function, or with no `qualname`, could match any in the
+ * module. */
 static bool is_selected(const struct module *module, const char *qualname) {
     PyObject *globs = xp_py.PyTuple_GetItem(module->rules, GLOBS);
     for (ssize_t index = 0; index + 1 < xp_py.PyTuple_Size(globs); index += 2) {
@@ -107,7 +109,7 @@ static const struct xp_regex *regex_of(PyObject *rules, int which) {
 
 static bool is_found(const struct xp_regex *regex, const struct module *module,
                      const char *qualname) {
-    /* It is too big for a thread's stack. The GIL guards it. */
+    /* This is too big for a thread's stack. The GIL guards it. */
     static struct xp_regex_memory memory;
     struct xp_name whole;
     join(&whole, &module->name, qualname);
@@ -129,7 +131,8 @@ static bool is_excluded(const struct module *module, const char *qualname) {
     return regex && is_found(regex, module, qualname);
 }
 
-/* A program's main module also goes by the name that it would be imported under. */
+/* Reads a module's name from its globals. A program's main module also goes by the name that it
+ * would be imported under. */
 static void read_module(struct module *module, PyObject *globals) {
     struct xp_name *name = &module->name, *main_name = &module->main_name;
     name->bytes = main_name->bytes = 0;
@@ -175,7 +178,8 @@ static void read_qualname(struct xp_name *qualname, const struct module *module,
                               xp_py.minor < FIRST_WITH_QUALNAME ? "co_name" : "co_qualname");
 }
 
-/* As the compiler would have. */
+/* Works out a nested code object's qualified name as the compiler would, for versions before
+ * 3.11. */
 static void learn_qualname(const struct module *module, PyObject *code, PyObject *parent,
                            const struct xp_name *parents) {
     struct xp_name name = {0};
@@ -196,7 +200,7 @@ static void learn_qualname(const struct module *module, PyObject *code, PyObject
         xp_py.PyErr_Clear();
 }
 
-/* Only a `def` counts towards coverage. */
+/* Writes that a function is selected, or has run. Only a `def` counts towards coverage. */
 static void declare(uint16_t type, const struct module *module, PyObject *code,
                     const struct xp_name *qualname) {
     struct xp_name whole;
@@ -210,7 +214,9 @@ static void declare(uint16_t type, const struct module *module, PyObject *code,
         &(struct xp_draft){.type = type, .domain = main_name, .text = xp_name_text(&whole)});
 }
 
-static void meet_nested(const struct module *module, PyObject *parent,
+/* Names the functions that are nested in `parent`, and with `declares`, reports the selected
+ * ones. */
+static void scan_nested(const struct module *module, PyObject *parent,
                         const struct xp_name *parents, bool declares, int depth) {
     XP_OWNED constants = depth < DEEPEST_NESTING ? xp_py_attribute(parent, "co_consts") : NULL;
     for (ssize_t index = 0; constants && index < xp_py.PyTuple_Size(constants); index++) {
@@ -224,11 +230,12 @@ static void meet_nested(const struct module *module, PyObject *parent,
         if (declares && is_selected(module, qualname.chars) &&
             is_included(module, qualname.chars) && !is_excluded(module, qualname.chars))
             declare(XP_ENTRY_SELECTED, module, code, &qualname);
-        meet_nested(module, code, &qualname, declares, depth + 1);
+        scan_nested(module, code, &qualname, declares, depth + 1);
     }
 }
 
-/* xprobe.profile and noprofile add a last constant: (the module's name, whether it hides). */
+/* Returns the flag that xprobe.profile or noprofile has given the code, or 0. They add a last
+ * constant, which is a tuple of their module's name and whether the function hides. */
 static unsigned read_decoration(PyObject *code) {
     XP_OWNED constants = xp_py_attribute(code, "co_consts");
     ssize_t count = constants ? xp_py.PyTuple_Size(constants) : 0;
@@ -261,7 +268,7 @@ static void name_function(struct xp_function *function, const struct module *mod
         function->main_name = xp_registry_add(xp_name_text(&module->main_name));
 }
 
-static struct xp_function judge(PyObject *code, PyObject *rules) {
+static struct xp_function classify(PyObject *code, PyObject *rules) {
     struct xp_function function = {0};
     struct module module;
     struct xp_name qualname;
@@ -284,14 +291,15 @@ static struct xp_function judge(PyObject *code, PyObject *rules) {
     bool needs_names = xp_py.minor < FIRST_WITH_QUALNAME &&
                        (is_selected(&module, NULL) || regex_of(rules, EXCLUDE));
     if (needs_names || (is_module && is_selected(&module, NULL)))
-        meet_nested(&module, code, &qualname, is_module, 0);
+        scan_nested(&module, code, &qualname, is_module, 0);
     unsigned rule = read_decoration(code);
     bool is_left_out = !rule && is_excluded(&module, qualname.chars);
     bool is_chosen = !is_left_out && is_selected(&module, qualname.chars) &&
                      (rule == XP_FUNCTION_REVEALS || is_included(&module, qualname.chars));
     function.flags = is_left_out ? XP_FUNCTION_HIDES : rule;
     bool is_resumable = xp_py_number(code, "co_flags") & CO_RESUMABLE;
-    /* What Cython tells a profile hook of a yield is just what it tells of a return. */
+    /* Cython reports a yield to a profile hook just as it reports a return, so each run is a
+     * span. */
     bool is_by_runs = is_cython && is_resumable && xp_py.minor < XP_FIRST_WITH_MONITORING;
     if (is_chosen)
         declare(XP_ENTRY_RAN, &module, code, &qualname);
@@ -314,17 +322,17 @@ void xp_function_remember(PyObject *code, struct xp_function function) {
         xp_py.PyErr_Clear();
 }
 
-struct xp_function xp_function_judge(PyObject *code) {
+struct xp_function xp_function_classify(PyObject *code) {
     XP_KEEP_ERRNO;
-    /* Allocating can start a collection, whose finalisers can let another thread remove the hooks.
-     */
+    /* Hold on to the rules. Allocating can start a collection, whose finalisers can let another
+     * thread remove the hooks. */
     XP_OWNED rules = xp_py_keep(current_rules);
-    const struct xp_function unjudged = {.flags = XP_FUNCTION_UNJUDGED};
+    const struct xp_function unclassified = {.flags = XP_FUNCTION_UNCLASSIFIED};
     if (!rules)
-        return unjudged;
-    struct xp_function function = judge(code, rules);
+        return unclassified;
+    struct xp_function function = classify(code, rules);
     if (rules != current_rules)
-        return unjudged;
+        return unclassified;
     xp_function_remember(code, function);
     return function;
 }

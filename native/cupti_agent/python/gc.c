@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "python/spans.h"
 #include "python/text.h"
-#include "python/session.h"
 
 /* One collection runs at a time. */
 static struct xp_python_span span;
@@ -15,7 +15,8 @@ static long number_in(PyObject *info, const char *key) {
     return xp_py_is(number, xp_py.PyLong_Type) ? xp_py.PyLong_AsLong(number) : 0;
 }
 
-/* It may not remove itself: the collector is going through the list. */
+/* Records the start or the end of a collection. This callback may not remove the hooks, because the
+ * collector is going through the list of callbacks. */
 static PyObject *on_collection(PyObject *self, PyObject *const *arguments, ssize_t count) {
     (void)self;
     uint64_t now_ns = xp_quick_now_ns();
@@ -48,13 +49,13 @@ bool xp_gc_install(void) {
                                                              xp_py_builtin(&callback)));
 }
 
-/* By identity: list.remove would run the other callbacks' __eq__. */
+/* The callback is found by identity, because list.remove would run the other callbacks' __eq__. */
 void xp_gc_remove(void) {
     XP_OWNED list = callback.life == xp_py_life ? callbacks : NULL;
     callbacks = NULL;
     for (ssize_t index = list ? xp_py.PyObject_Size(list) : 0; index-- > 0;) {
-        XP_OWNED each = xp_py.PySequence_GetItem(list, index);
-        if (each == callback.object)
+        XP_OWNED item = xp_py.PySequence_GetItem(list, index);
+        if (item == callback.object)
             xp_py.PySequence_DelItem(list, index);
     }
 }

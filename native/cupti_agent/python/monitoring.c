@@ -4,15 +4,15 @@
 #include "python/calls.h"
 #include "python/cython.h"
 
-/* The others are set aside for debuggers, coverage, profilers and optimisers. */
+/* The other tool ids are set aside for debuggers, coverage, profilers and optimisers. */
 static const int SPARE_TOOLS[] = {4, 3};
 static int tool = -1;
 static PyObject *disable;
-/* A dict, by address, of the code whose resumptions are heard. */
+/* This is a dict, by address, of the code whose resumptions are watched. */
 static PyObject *resumed_code;
 static long resume_event;
 
-/* PyEval_GetFrame would allocate an object for each call. */
+/* Returns the interpreter's own frame. PyEval_GetFrame would allocate an object for each call. */
 static inline const void *current_frame(void) {
     enum { C_FRAME_IN_3_12 = 56, CURRENT_FRAME = 72 };
     const PyThreadState *thread = xp_py.PyThreadState_Get();
@@ -28,9 +28,10 @@ static void set_local_events(PyObject *code, long events) {
     xp_py.PyErr_Clear();
 }
 
-/* PY_RESUME is never on for all code. Cython sends it with the exception of a throw or a close
- * already set, and calling any hook then turns that exception into a SystemError. */
-static void hear_resumptions_of(PyObject *code) {
+/* Switches PY_RESUME on for one code object. It is never on for all code, because Cython sends it
+ * with the exception of a throw or a close already set, and calling any hook then turns that
+ * exception into a SystemError. */
+static void watch_resumptions_of(PyObject *code) {
     XP_OWNED address = xp_py.PyLong_FromVoidPtr(code);
     if (address && resumed_code && !xp_py.PyDict_GetItem(resumed_code, address) &&
         xp_py.PyDict_SetItem(resumed_code, address, code) == 0)
@@ -38,7 +39,7 @@ static void hear_resumptions_of(PyObject *code) {
     xp_py.PyErr_Clear();
 }
 
-static void stop_hearing_resumptions(void) {
+static void stop_watching_resumptions(void) {
     XP_OWNED all = resumed_code;
     PyObject *address, *code;
     resumed_code = NULL;
@@ -48,8 +49,8 @@ static void stop_hearing_resumptions(void) {
 
 enum event { START, RETURN, UNWIND, RESUME, THROW, YIELD };
 
-/* It never asks for an event to be disabled: Cython would take a yield's answer for the return's.
- */
+/* Handles an event of a Cython function. It never asks for an event to be disabled, because Cython
+ * would apply the answer for a yield to the return. */
 static PyObject *on_cython(enum event event, struct xp_function function, PyObject *code) {
     if (event == START)
         xp_cython_start(current_frame(), function, code);
@@ -60,7 +61,8 @@ static PyObject *on_cython(enum event event, struct xp_function function, PyObje
     return xp_py._Py_NoneStruct;
 }
 
-/* None is immortal, and so needs no new reference. */
+/* Handles any event, and returns None or DISABLE. None is immortal, and so needs no new
+ * reference. */
 static inline __attribute__((always_inline)) PyObject *
 on(enum event event, PyObject *const *arguments, ssize_t count) {
     /* Cython starts a generator only to throw into it. Failing lets that exception through. */
@@ -69,7 +71,7 @@ on(enum event event, PyObject *const *arguments, ssize_t count) {
     if (!XP_LIKELY(count && arguments[0]->type == xp_py.PyCode_Type && xp_python_is_live(true)))
         return xp_py._Py_NoneStruct;
     struct xp_function function = xp_function_of(arguments[0]);
-    if (function.flags & XP_FUNCTION_UNJUDGED)
+    if (function.flags & XP_FUNCTION_UNCLASSIFIED)
         return xp_py._Py_NoneStruct;
     if (function.flags & XP_FUNCTION_CYTHON)
         return on_cython(event, function, arguments[0]);
@@ -84,7 +86,7 @@ on(enum event event, PyObject *const *arguments, ssize_t count) {
     else
         xp_call_resume(current_frame(), function);
     if (event == YIELD)
-        hear_resumptions_of(arguments[0]);
+        watch_resumptions_of(arguments[0]);
     return xp_py._Py_NoneStruct;
 }
 
@@ -102,7 +104,8 @@ static struct {
     struct xp_py_builtin callback;
 } callbacks[] = {EVENTS(ROW)};
 
-/* Returns the bits of the events that are wanted of all code, or -1. */
+/* Registers or removes the callbacks. Returns the bits of the events that are wanted of all code,
+ * or -1. */
 static long register_callbacks(PyObject *monitoring, bool is_on) {
     XP_OWNED events = xp_py_attribute(monitoring, "events");
     long all = 0;
@@ -128,12 +131,13 @@ static PyObject *on_check(PyObject *self, PyObject *const *arguments, ssize_t co
     return xp_py.Py_BuildValue("i", frame && xp_py_field(frame, INNER_FRAME) == current_frame());
 }
 
-/* A patched or specially configured build might differ. */
+/* Says whether current_frame finds the right frame. A patched or specially configured build might
+ * differ. */
 static bool has_known_layout(void) {
     static struct xp_py_builtin check = XP_PY_BUILTIN(on_check);
     XP_OWNED globals = xp_py.Py_BuildValue("{sO}", "check", xp_py_builtin(&check));
-    XP_OWNED verdict = globals ? xp_py_evaluate("check()", globals) : NULL;
-    return verdict && xp_py.PyLong_AsLong(verdict);
+    XP_OWNED is_known = globals ? xp_py_evaluate("check()", globals) : NULL;
+    return is_known && xp_py.PyLong_AsLong(is_known);
 }
 
 enum xp_python_state xp_monitoring_install(void) {
@@ -161,7 +165,7 @@ enum xp_python_state xp_monitoring_install(void) {
 void xp_monitoring_remove(void) {
     PyObject *monitoring = xp_py.PySys_GetObject("monitoring");
     if (tool >= 0)
-        stop_hearing_resumptions();
+        stop_watching_resumptions();
     if (tool >= 0 && monitoring &&
         xp_py_done(xp_py.PyObject_CallMethod(monitoring, "set_events", "ii", tool, 0))) {
         register_callbacks(monitoring, false);

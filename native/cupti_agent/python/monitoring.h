@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Functions from Python 3.12 on, through sys.monitoring. Each place in code that is not selected
- * reports once, and is then switched off. So only selected code stays instrumented, wherever and
- * whenever it was made, with no search of the heap and no import hook. */
+/* Hooks functions from Python 3.12 on, through sys.monitoring. Each place in code that is not
+ * selected reports once, and is then switched off. So only selected code stays instrumented,
+ * wherever and whenever it was made, with no search of the heap and no import hook. */
 #ifndef XPROBE_AGENT_PYTHON_MONITORING_H
 #define XPROBE_AGENT_PYTHON_MONITORING_H
 

@@ -21,12 +21,14 @@ static xp_py_profiler *hook_of(PyThreadState *thread) {
     return xp_py_field(thread, xp_py.minor == 11 ? 64 : 56);
 }
 
-/* 3.11 links a thread's state into the list, without the GIL, before it fills it in. */
+/* Says whether a thread's state is ready to be read. 3.11 links it into the list, without the GIL,
+ * before it fills it in. */
 static bool is_filled_in(PyThreadState *thread) {
     return xp_py.minor != 11 || xp_load((int *)((char *)thread + 24), ACQUIRE);
 }
 
-/* The list has the newest first. Each search starts afresh, as hooking may let the GIL go. */
+/* Returns the oldest thread whose id is above `id`. The list has the newest first. Each search
+ * starts afresh, as hooking may let the GIL go. */
 static PyThreadState *oldest_after(uint64_t id) {
     PyThreadState *oldest = NULL, *thread = xp_py.PyInterpreterState_ThreadHead(interpreter);
     for (int ms = 0; thread && !is_filled_in(thread); ms++) {
@@ -69,7 +71,8 @@ static inline bool has_new_thread(void) {
     return newest && xp_py.PyThreadState_GetID(newest) > last_thread_id;
 }
 
-/* The opcode that the frame last reached, with its argument above; or -1 before the first. */
+/* Returns the opcode that the frame last reached, with its argument in the next byte, or -1 before
+ * the first. */
 static int last_instruction(PyObject *frame, PyObject *code) {
     XP_OWNED place = xp_py.PyObject_GetAttr(frame, last_instruction_name);
     XP_OWNED bytecode = place ? xp_py.PyObject_GetAttr(code, bytecode_name) : NULL;
@@ -85,7 +88,8 @@ static inline void count_idle_hit(void) {
     xp_hits_add(xp_own_thread, xp_hit_costs.idle_ns);
 }
 
-/* The hook hears each resumption as a call, and each yield as a return. */
+/* Handles a generator or a coroutine. The hook gets each resumption as a call, and each yield as a
+ * return. */
 static void on_resumable(PyObject *frame, PyObject *code, struct xp_function function, int what,
                          PyObject *value) {
     bool rules = function.flags & XP_FUNCTION_RULES;
@@ -101,7 +105,7 @@ static void on_resumable(PyObject *frame, PyObject *code, struct xp_function fun
         count_idle_hit();
 }
 
-/* If such a call takes the hook away, its return is never heard. */
+/* Says whether a C function may replace the hook. If it does, the hook never sees its return. */
 static inline bool may_set_profile(PyObject *callable) {
     const PyMethodDef *definition =
         xp_py_is(callable, xp_py.PyCFunction_Type) ? xp_py_field(callable, 16) : NULL;
@@ -124,7 +128,7 @@ static int on_event(PyObject *self, PyObject *frame, int what, PyObject *value) 
         return 0;
     XP_OWNED code = xp_py.PyFrame_GetCode(frame);
     struct xp_function function = xp_function_of(code);
-    if (!function.flags || function.flags & XP_FUNCTION_UNJUDGED)
+    if (!function.flags || function.flags & XP_FUNCTION_UNCLASSIFIED)
         count_idle_hit();
     else if (function.flags & XP_FUNCTION_CYTHON && what == CALL)
         xp_cython_start(xp_py.PyEval_GetFrame(), function, code);
@@ -146,7 +150,8 @@ static void take_census(void) {
     int displaced = 0;
     xp_profile_adopt_threads();
     for (PyThreadState *thread = newest; thread; thread = xp_py.PyThreadState_Next(thread))
-        displaced += hook_of(thread) != on_event;
+        if (hook_of(thread) != on_event)
+            displaced++;
     xp_python_count((struct xp_python_status){.displaced = displaced});
     if (newest) {
         xp_py.PyThreadState_Clear(newest);
@@ -161,7 +166,7 @@ static PyObject *on_exit_census(PyObject *self, PyObject *const *arguments, ssiz
     return xp_py_keep(xp_py._Py_NoneStruct);
 }
 
-static bool tell_atexit(const char *method) {
+static bool call_atexit(const char *method) {
     static struct xp_py_builtin census = XP_PY_BUILTIN(on_exit_census);
     XP_OWNED module = xp_py.PyImport_ImportModule("atexit");
     return module &&
@@ -178,7 +183,7 @@ enum xp_python_state xp_profile_install(void) {
         if (hook_of(thread))
             return XP_PYTHON_IN_USE;
     last_thread_id = 0;
-    is_installed = last_instruction_name && bytecode_name && tell_atexit("register");
+    is_installed = last_instruction_name && bytecode_name && call_atexit("register");
     return is_installed && hook_threads(true) ? XP_PYTHON_HOOKED : XP_PYTHON_FAILED;
 }
 
@@ -193,6 +198,6 @@ void xp_profile_remove(void) {
         if (hook_of(thread) == on_event && xp_py._PyEval_SetProfile(thread, NULL, NULL))
             xp_py.PyErr_Clear();
     }
-    tell_atexit("unregister");
+    call_atexit("unregister");
     xp_py.PyErr_Clear();
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Functions before Python 3.12, through each thread's one profile hook. It has no Python object, so
- * sys.getprofile gives None, and a program that saves and restores that is safe. */
+/* Hooks functions before Python 3.12, through each thread's one profile hook. The hook has no
+ * Python object, so sys.getprofile gives None, and a program that saves and restores that is
+ * safe. */
 #ifndef XPROBE_AGENT_PYTHON_PROFILE_H
 #define XPROBE_AGENT_PYTHON_PROFILE_H
 
@@ -8,6 +9,7 @@
 
 enum xp_python_state xp_profile_install(void);
 void xp_profile_remove(void);
+/* Hooks the threads that have started since the last call. */
 void xp_profile_adopt_threads(void);
 
 #endif

@@ -2,11 +2,12 @@
 #include "python/quick_clock.h"
 
 #include <fcntl.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The rate is measured afresh over each such baseline, and so follows NTP. */
+/* The counter's rate is measured afresh over each baseline of such a length, and so follows NTP. */
 enum { REACH_NS = 20000, SHORTEST_BASELINE_NS = 2000000, LONGEST_BASELINE_NS = 1000000000 };
 /* A reading that took longer was interrupted. */
 enum { WIDEST_TICKS = 500 };
@@ -14,7 +15,8 @@ enum { WIDEST_TICKS = 500 };
 struct xp_quick_clock xp_quick_clock;
 static bool uses_counter;
 
-/* Only where the kernel's own clock runs on the counter is that known to be steady. */
+/* The counter is used only where the kernel's own clock runs on it, since only there is it known to
+ * be steady. */
 void xp_quick_clock_reset(void) {
     static const char path[] = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     char name[8] = "";

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CLOCK_MONOTONIC at less cost, for calls that come close together: within 20 µs of a
- * true reading, the time is worked out from the processor's counter. The GIL guards it. */
+/* Reads CLOCK_MONOTONIC at less cost, for calls that come close together. Within 20 µs of a true
+ * reading, the time is worked out from the processor's counter. The GIL guards the state. */
 #ifndef XPROBE_AGENT_QUICK_CLOCK_H
 #define XPROBE_AGENT_QUICK_CLOCK_H
 
-#include "core/entries.h"
+#include "core/clock.h"
 
 extern struct xp_quick_clock {
     uint64_t ticks, ns; /* of the last true reading */

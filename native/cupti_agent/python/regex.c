@@ -16,7 +16,8 @@ struct search {
     uint16_t round; /* one for each position of a pass, from 1 */
 };
 
-/* Returns the number of characters. The last one may have been cut short. */
+/* Decodes a name from UTF-8, and returns the number of characters. The last one may have been cut
+ * short. */
 static uint32_t decode(const char *name, uint32_t *characters) {
     const uint8_t *next = (const uint8_t *)name;
     const uint8_t *end = next + strnlen(name, XP_REGEX_MOST_NAME_BYTES);
@@ -46,7 +47,8 @@ static bool is_in_set(const uint32_t *bounds, uint32_t count, uint32_t character
     return low % 2;
 }
 
-/* A step is reached at most once in a round, which bounds both the time and the lists. */
+/* Adds a step to those that are pending. A step is reached at most once in a round, which bounds
+ * both the time and the lists. */
 static void reach(struct search *search, int step) {
     if (search->memory->reached_in_round[step] == search->round)
         return;

@@ -47,7 +47,7 @@ struct xp_regex {
     __u32 step_count;
 };
 
-/* What one search works in. It needs no initial value. */
+/* Holds the working memory of one search. It needs no initial value. */
 struct xp_regex_memory {
     __u64 matched_passes[XP_REGEX_MOST_NAME_BYTES + 1]; /* a bit for each, by position */
     __u32 characters[XP_REGEX_MOST_NAME_BYTES];

@@ -25,7 +25,8 @@ bool xp_name_add_attribute(struct xp_name *name, PyObject *object, const char *a
     return xp_name_add_str(name, str);
 }
 
-/* Any other repr could have effects, or wait for a GPU. */
+/* Adds the repr of a plain value, or else its type. Any other repr could have effects, or wait for
+ * a GPU. */
 static void add_value(struct xp_name *name, PyObject *value) {
     bool is_text = xp_py_is(value, xp_py.PyUnicode_Type) || xp_py_is(value, xp_py.PyBytes_Type);
     bool is_plain = value == xp_py._Py_NoneStruct || xp_py_is(value, xp_py.PyBool_Type) ||
@@ -69,7 +70,7 @@ void xp_name_add_arguments(struct xp_name *name, PyObject *code) {
         add_value(name, value);
     }
     xp_name_add(name, count > MOST_ARGUMENTS ? ", …)" : ")");
-    /* Or it would keep alive what the function deletes. */
+    /* Clear the snapshot, or it would keep alive what the function deletes. */
     if (xp_py_is(snapshot, xp_py.PyDict_Type))
         xp_py.PyDict_Clear(snapshot);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "python/session.h"
+#include "python/source.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -14,100 +14,24 @@
 #include "python/gc.h"
 #include "python/monitoring.h"
 #include "python/profile.h"
-#include "core/totals.h"
+#include "python/quick_clock.h"
+#include "python/state.h"
 
 enum { UNHOOK_MS = 1000, START_UP_MS = 3000 };
 
-struct xp_python xp_python;
-struct xp_python_plan *xp_python_plan;
-
+/* The hooks could not be set for this recording, or are not to be set again. */
 static uint32_t refused_epoch;
 static uint64_t config_hash;
 static bool has_call_hooks;
 
-static void leave_ring(struct xp_ring *const *ring) {
-    if (*ring)
-        xp_leave(xp_own_thread);
-}
-
-static struct xp_ring *enter_ring(uint32_t epoch) {
-    struct xp_thread *thread = xp_this_thread();
-    struct xp_writer *writer = xp_enter_ring(thread);
-    if (writer && thread->epoch != epoch)
-        xp_leave(thread);
-    return writer && thread->epoch == epoch ? writer->recording->ring : NULL;
-}
-
-/* NULL if that recording is over. No Python may be called while it is held. */
-#define RING_OF(epoch)                                                                             \
-    __attribute__((cleanup(leave_ring))) struct xp_ring *const ring = enter_ring(epoch)
-
+/* Writes the state of the hooks into the ring, unless that recording is over. */
 static void report(uint32_t epoch, enum xp_python_state state, const char *detail) {
-    RING_OF(epoch);
+    XP_RING_OF(epoch);
     if (!ring)
         return;
     ring->python.minor = xp_py.minor;
     snprintf((char *)ring->python.detail, sizeof(ring->python.detail), "%s", detail);
     xp_store(&ring->python.state, state, RELEASE);
-}
-
-void xp_python_count(struct xp_python_status counts) {
-    RING_OF(xp_python.epoch);
-    if (!ring)
-        return;
-    ring->python.displaced += counts.displaced;
-    ring->python.missed_threads += counts.missed_threads;
-    ring->python.cost_ns = counts.cost_ns ? counts.cost_ns : ring->python.cost_ns;
-    ring->python.hit_cost_ns = counts.cost_ns ? counts.hit_cost_ns : ring->python.hit_cost_ns;
-    ring->python.too_short += counts.too_short;
-}
-
-_Static_assert((int)XP_ENTRY_CALL >= (int)XP_GPU_KINDS,
-               "a total's kind must tell Python's entries from GPU work");
-
-static void add_to_total(const struct xp_draft *draft, uint64_t ns, struct xp_hit_totals at_begin,
-                         struct xp_hit_totals at_end) {
-    RING_OF(xp_python.epoch);
-    if (!ring || xp_load(&ring->are_totals_suspended, RELAXED))
-        return;
-    const struct xp_recording *recording = xp_own_thread->writer.recording;
-    struct xp_gpu_key key = {
-        .kind = draft->type,
-        .name = draft->registered
-                    ? xp_registry_intern(draft->registered, recording, true)
-                    : xp_ring_intern(ring, draft->text.chars, draft->text.bytes, true),
-        .device =
-            draft->domain ? xp_registry_intern(xp_registry_at(draft->domain), recording, true) : 0,
-    };
-    XP_HOLD(&xp_process->totals_lock);
-    struct xp_total *total = xp_totals_add(recording, key, ns);
-    if (total && at_end.thread && at_end.thread == at_begin.thread) {
-        total->hits += at_end.count - at_begin.count;
-        total->hits_ns += at_end.cost_ns - at_begin.cost_ns;
-        total->count_with_hits++;
-    }
-}
-
-void xp_python_end(struct xp_draft *draft, struct xp_python_span span, uint64_t end_ns) {
-    draft->id = span.id;
-    struct xp_hit_totals hits = xp_hits_add(xp_own_thread, xp_hit_costs.end_ns);
-    bool is_exempt = draft->type == XP_ENTRY_GC && xp_python.options & XP_PYTHON_EVERY_GC;
-    if (span.start_ns && !is_exempt && end_ns - span.start_ns < xp_python.min_duration_ns)
-        return xp_python_count((struct xp_python_status){.too_short = 1});
-    if (xp_python.options & XP_PYTHON_TOTALS)
-        return add_to_total(draft, end_ns - span.start_ns, span.hits, hits);
-    if (span.start_ns) {
-        draft->ts_ns = span.start_ns;
-        xp_hits_write(draft, span.hits);
-        span.is_dropped = !xp_python_write(draft);
-    }
-    xp_hits_write(draft, hits);
-    draft->flags |= XP_IS_END;
-    draft->ts_ns = end_ns;
-    if (span.is_dropped)
-        xp_count_drop();
-    else
-        xp_python_write(draft);
 }
 
 struct config {
@@ -120,8 +44,9 @@ static void free_config(const struct config *config) {
     free(config->bytes);
 }
 
+/* Copies the configuration out of the ring, which may be unmapped while Python runs. */
 static struct config copy_config(uint32_t epoch) {
-    RING_OF(epoch);
+    XP_RING_OF(epoch);
     const struct xp_recording *recording = ring ? xp_own_thread->writer.recording : NULL;
     size_t size = recording ? recording->config_bytes : 0;
     char *bytes = size ? malloc(size) : NULL;
@@ -150,7 +75,7 @@ static enum xp_python_state hook(struct config config) {
     if (!parsed || !xp_py.PyArg_ParseTuple(parsed, "IOOOO", &xp_python.options, &globs, &include,
                                            &exclude, &qualnames))
         return XP_PYTHON_FAILED;
-    /* With any minimum, a span waits for its end. */
+    /* Under any minimum duration a span is held until its end, which totals need too. */
     xp_python.min_duration_ns =
         config.min_duration_ns ? config.min_duration_ns : !!(xp_python.options & XP_PYTHON_TOTALS);
     if (xp_py.PyTuple_Size(globs) > 0) {
@@ -168,6 +93,8 @@ static enum xp_python_state hook(struct config config) {
     return is_whole ? XP_PYTHON_HOOKED : XP_PYTHON_FAILED;
 }
 
+/* Drops all that refers to the interpreter's objects. CPython calls this once it has been
+ * finalised. */
 static void forget_interpreter(void) {
     xp_py_life++;
     if (xp_python.epoch && xp_python.epoch == xp_load(&xp_python_plan->epoch, RELAXED))
@@ -180,6 +107,8 @@ static void forget_interpreter(void) {
     xp_functions_abandon();
 }
 
+/* Removes the hooks of any other recording, and sets those of the recording with this epoch, if
+ * any. */
 static void serve(uint32_t epoch) {
     static unsigned watched_life;
     __attribute__((cleanup(free_config))) const struct config config = copy_config(epoch);
@@ -220,7 +149,8 @@ static uint32_t wanted_epoch(void) {
     return epoch == refused_epoch || !xp_lifeline_holds() ? 0 : epoch;
 }
 
-/* It may let the GIL go, and what is wanted may change meanwhile. */
+/* Brings the hooks into line with the recording. It repeats, because it may let the GIL go, and
+ * what is wanted may change meanwhile. */
 static void reconcile(void) {
     XP_KEEP_ERRNO;
     if (xp_python_plan->is_changing_hooks)
@@ -231,13 +161,14 @@ static void reconcile(void) {
     xp_python_plan->is_changing_hooks = false;
 }
 
-bool xp_python_catch_up(bool may_unhook) {
+/* Does the work of xp_python_is_live when the hooks and the recording do not agree. */
+static bool catch_up(bool may_unhook) {
     if (!xp_python.epoch)
         return false;
     xp_process_start();
     if (may_unhook || (wanted_epoch() && xp_process->has_joined))
         reconcile();
-    /* Only now, since hooks that go have a last report to make. */
+    /* Finish the recording only here, since hooks that are removed have a last report to make. */
     return xp_recording_refresh() && xp_python.epoch && xp_python.epoch == wanted_epoch();
 }
 
@@ -251,7 +182,7 @@ bool xp_python_with_gil(void (*body)(void)) {
         return false;
     int gil = xp_py.PyGILState_Ensure();
     if (has_call_hooks && xp_py.minor < XP_FIRST_WITH_MONITORING)
-        xp_profile_adopt_threads(); /* or this one would count as missed */
+        xp_profile_adopt_threads(); /* Otherwise this thread would count as missed. */
     body();
     xp_py.PyGILState_Release(gil);
     return true;
@@ -265,11 +196,13 @@ static bool is_supported(const char *library) {
     return is_loaded && xp_py.minor;
 }
 
-static void end_help(void) {
+static void end_helper(void) {
     xp_add(&xp_python_plan->helpers, -1, RELEASE);
 }
 
-static void *help(void *library) {
+/* Reconciles the hooks on a thread of the agent's. `library` is NULL when they are to be
+ * removed. */
+static void *run_helper(void *library) {
     if (!library || is_supported(library)) {
         for (int ms = 0; library && ms < START_UP_MS && !xp_py.Py_IsInitialized(); ms++)
             xp_sleep_briefly();
@@ -277,15 +210,15 @@ static void *help(void *library) {
             report(xp_load(&xp_python_plan->epoch, SEQ_CST), XP_PYTHON_NOT_RUNNING, "");
     }
     free(library);
-    end_help();
+    end_helper();
     return NULL;
 }
 
-static int send_helper(char *library) {
+static int start_helper(char *library) {
     xp_add(&xp_python_plan->helpers, 1, RELAXED);
-    int error = xp_spawn(help, library);
+    int error = xp_spawn(run_helper, library);
     if (error) {
-        end_help();
+        end_helper();
         free(library);
     }
     return error;
@@ -293,6 +226,7 @@ static int send_helper(char *library) {
 
 static void init(void) {
     xp_python_plan = xp_process_state(sizeof(*xp_python_plan));
+    xp_python_catch_up = catch_up;
 }
 
 static void arm(const struct xp_recording *recording) {
@@ -307,12 +241,12 @@ static int reconcile_on_main_thread(void *unused) {
     return 0;
 }
 
-/* It waits a second at most. If the GIL is not free by then, the hooks go when it is. */
+/* Removing the hooks waits a second at most. If the GIL is not free by then, they go when it is. */
 static bool disarm(bool may_wait) {
     xp_store(&xp_python_plan->epoch, 0, SEQ_CST);
     if (!xp_load(&xp_python.epoch, RELAXED) || xp_load(&xp_python_plan->helpers, ACQUIRE))
         return true;
-    if (may_wait && !send_helper(NULL)) {
+    if (may_wait && !start_helper(NULL)) {
         for (int ms = 0; ms < UNHOOK_MS && xp_load(&xp_python_plan->helpers, ACQUIRE); ms++)
             xp_sleep_briefly();
     } else if (!xp_python_plan->has_asked_to_unhook) {
@@ -322,12 +256,12 @@ static bool disarm(bool may_wait) {
     return true;
 }
 
-/* It answers at once, since the wait for the GIL has no bound. */
-static bool obey(const struct xp_request *request, struct xp_reply *reply) {
+/* The reply is sent before the hooks are set, since the wait for the GIL has no bound. */
+static bool handle_request(const struct xp_request *request, struct xp_reply *reply) {
     if (request->type != XP_REQUEST_HOOK_PYTHON)
         return false;
     char *library = strdup((const char *)request->path);
-    xp_reply_with(reply, library ? send_helper(library) : ENOMEM);
+    xp_reply_with(reply, library ? start_helper(library) : ENOMEM);
     return true;
 }
 
@@ -335,7 +269,7 @@ const struct xp_source xp_python_source = {
     .init = init,
     .arm = arm,
     .disarm = disarm,
-    .obey = obey,
+    .handle_request = handle_request,
 };
 
 void xp_python_start_with_interpreter(const void *caller) {
