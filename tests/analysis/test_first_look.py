@@ -180,7 +180,7 @@ def test_filters(selector, expected):
 def test_pairing_ids_a_range_at_a_time_changes_nothing(monkeypatch):
     data = whole([*spans(*range(3000)), event("begin", 0, span_id=2**64 - 1)])
     at_once = measure_bytes(data)
-    monkeypatch.setattr(span_pairing, "_EVENTS_A_RANGE", 1000)
+    monkeypatch.setattr(span_pairing, "_EVENTS_PER_ID_RANGE", 1000)
     assert measure_bytes(data) == at_once
     assert counts(at_once) == {"work": (3000, 1, 0)}
 

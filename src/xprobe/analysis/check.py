@@ -1,13 +1,13 @@
-"""`check`: whether every line is valid, and whether the capture makes sense as a whole."""
+"""Implements `check`, which says whether every line is valid and the capture makes sense."""
 
 from collections.abc import Iterator
 
-from xprobe.analysis.measure.caveats import read_quality
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import CaptureQuality
-from xprobe.analysis.pairing.spans import pair_spans
+from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stacks
-from xprobe.analysis.shapes import Shapes
-from xprobe.capture.database import create_table
+from xprobe.analysis.quality import read_quality
+from xprobe.analysis.relations import Relation, table_of_rows
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.errors import CheckFailed, Code, XprobeError
@@ -36,6 +36,8 @@ _INVARIANTS = {
 
 
 class Fault(Model):
+    """Describes one way in which a capture is wrong, with how often and a few examples."""
+
     code: str
     message: str
     count: int
@@ -60,21 +62,22 @@ class BadLines:
 
 
 def check(capture: Capture, bad_lines: BadLines) -> tuple[CheckResult, CheckFailed | None]:
-    shapes = Shapes(capture)
-    quality, warnings = read_quality(capture, sum(shape.events for shape in shapes.all))
-    pair_spans(capture.database, shapes.all, with_lines=True)
-    faults = [*_bookkeeping(capture, shapes, bad_lines), *_broken_invariants(capture)]
-    now_faults = (NoticeCode.EVENTS_DROPPED, NoticeCode.INVALID_LINES_SKIPPED)
-    warnings = [each for each in warnings if each.code not in now_faults]
+    """Returns the result of `check`, and the error to exit with if there are faults."""
+    groups = EventGroups(capture)
+    quality, warnings = read_quality(capture, groups.event_count)
+    faults = [*_bookkeeping(capture, groups, bad_lines), *_broken_invariants(groups)]
+    reported_as_faults = (NoticeCode.EVENTS_DROPPED, NoticeCode.INVALID_LINES_SKIPPED)
+    warnings = [notice for notice in warnings if notice.code not in reported_as_faults]
     result = CheckResult(faults=faults, capture=quality, warnings=warnings)
     if not faults:
         return result, None
-    first = [f"{fault.code} ({fault.count:,})" for fault in faults]
-    message = f"Found faults: {listing(first, len(first))}."
+    counts = [f"{fault.code} ({fault.count:,})" for fault in faults]
+    message = f"Found faults: {listing(counts, len(counts))}."
     return result, CheckFailed(Code.INVALID_CAPTURE, message, faults[0].examples[:1])
 
 
-def _bookkeeping(capture: Capture, shapes: Shapes, bad_lines: BadLines) -> Iterator[Fault]:
+def _bookkeeping(capture: Capture, groups: EventGroups, bad_lines: BadLines) -> Iterator[Fault]:
+    """Yields faults for invalid lines, dropped events, and footers that miscount the events."""
     if capture.skipped_lines:
         message = "Lines are not valid records."
         yield Fault(
@@ -91,8 +94,8 @@ def _bookkeeping(capture: Capture, shapes: Shapes, bad_lines: BadLines) -> Itera
             examples=[f"{source.label}: {source.dropped:,}" for source in lossy[:_EXAMPLES]],
         )
     found = [0] * len(capture.sources)
-    for shape in shapes.all:
-        found[shape.source] += shape.events
+    for group in groups.all:
+        found[group.source] += group.events
     miscounted = [
         f"{source.label}: the footer says {source.footer.events:,}, and there are {events:,}"
         for source, events in zip(capture.sources, found, strict=True)
@@ -108,28 +111,20 @@ def _bookkeeping(capture: Capture, shapes: Shapes, bad_lines: BadLines) -> Itera
         )
 
 
-def _broken_invariants(capture: Capture) -> Iterator[Fault]:
-    declared = [
-        (
-            index,
-            header.start_ns,
-            source.footer and source.footer.end_ns,
-            header.devices,
-            bool(header.imported_from),
-        )
-        for index, source in enumerate(capture.sources)
-        if (header := source.header)
-    ]
-    columns = {"source": "INTEGER", "first_ns": "BIGINT", "last_ns": "BIGINT"}
-    create_table(
-        capture.database,
-        "declared",
-        columns | {"devices": "BIGINT[]", "is_imported": "BOOLEAN"},
-        declared,
-    )
-    Stacks(capture).create_id_table()
+def _broken_invariants(groups: EventGroups) -> Iterator[Fault]:
+    """Runs the query of each invariant, and yields a fault for each one that finds rows."""
+    capture = groups.capture
+    spans, _ = SpanPairer(groups).pair_all()
+    stacks = Stacks(capture)
+    relations = {
+        "pairs": spans,
+        "groups": groups.table,
+        "declared": _declared(capture),
+        "samples": stacks.samples,
+        "stack_ids": stacks.ids(),
+    }
     for code, message in _INVARIANTS.items():
-        broken = statement(f"invariants/{code}")
+        broken = statement(f"invariants/{code}", **relations)
         query = f"SELECT count(*) OVER (), * FROM ({broken}) ORDER BY ALL LIMIT {_EXAMPLES}"
         if rows := capture.database.execute(query).fetchall():
             examples = [
@@ -137,3 +132,22 @@ def _broken_invariants(capture: Capture) -> Iterator[Fault]:
                 for _, source, name, pid, ts_ns in rows
             ]
             yield Fault(code=code, message=message, count=rows[0][0], examples=examples)
+
+
+def _declared(capture: Capture) -> Relation:
+    """Returns what each source's header and footer say of its times and devices."""
+    columns = {
+        "source": "INTEGER",
+        "first_ns": "BIGINT",
+        "last_ns": "BIGINT",
+        "devices": "BIGINT[]",
+        "is_imported": "BOOLEAN",
+    }
+    rows = []
+    for index, source in enumerate(capture.sources):
+        if header := source.header:
+            end_ns = source.footer.end_ns if source.footer else None
+            rows.append(
+                (index, header.start_ns, end_ns, header.devices, bool(header.imported_from))
+            )
+    return table_of_rows(capture.database, "declared", columns, rows)

@@ -1,4 +1,4 @@
-"""The selector that picks one row of a result out of its capture."""
+"""Builds the selector that picks one row of a result out of its capture."""
 
 import re
 from collections.abc import Collection
@@ -8,6 +8,8 @@ from xprobe.errors import XprobeError
 from xprobe.kinds import DEVICE_KINDS
 from xprobe.selectors import parse_selector, quote
 
+# These tables spell each kind as the grammar does. Some kinds are selected by a regular expression
+# on the name, some by the name itself, and some only as a whole.
 _BY_REGEX = {"nvtx": "nvtx:range", "gpu_sync": "cuda:sync"} | {
     kind: f"cuda:{kind}" for kind in DEVICE_KINDS
 }
@@ -20,10 +22,12 @@ _BY_NAME = {
 }
 _WHOLE_KIND = {"gc": "python:gc", "gil": "python:gil"}
 _SHORT_ENOUGH = 48
+_MOST_WORDS = 3
+_ANONYMOUS = "(anonymous namespace)"
 
 
 def selector_for(kind: str, name: str, is_instant: bool = False) -> str | None:
-    """None for a kind that the grammar cannot name."""
+    """Returns a selector for one name, or None for a kind that the grammar cannot name."""
     if kind in _BY_REGEX:
         head = "nvtx:mark" if kind == "nvtx" and is_instant else _BY_REGEX[kind]
         return f"{head}:name~^{_escape(name)}$"
@@ -38,7 +42,10 @@ def selector_for(kind: str, name: str, is_instant: bool = False) -> str | None:
 
 
 def selector_of_row(kind: str, row_name: str, name: str, is_instant: bool = False) -> str | None:
-    """For a row, given one of its names. A `*` that only `row_name` has stands for a number."""
+    """Returns a selector for a whole row, given one of the names in it.
+
+    A `*` that `row_name` has and `name` lacks stands for a number.
+    """
     selector = selector_for(kind, row_name, is_instant)
     if "*" in name or "*" not in row_name or not selector:
         return selector
@@ -51,25 +58,30 @@ def selector_of_row(kind: str, row_name: str, name: str, is_instant: bool = Fals
 
 
 def short_selector(selector: str, kind: str, name: str, others: Collection[str]) -> str:
-    """For a long name that is matched by a regex: a few pieces that no other name has."""
+    """Shortens the regular expression for a long name to a few words that no other name has."""
     if kind not in _BY_REGEX or len(name) <= _SHORT_ENOUGH or "\\d+" in selector:
         return selector
+    # Both `words` and `chosen` map a word to where it first is in the name.
     words = {found[0]: found.start() for found in reversed(list(re.finditer(r"\w+", name)))}
-    # Its function's own name, as a C++ signature has it, says most to a reader.
-    function = re.search(r"(\w+)[<(]", name.replace("(anonymous namespace)", " " * 21))
+    # The function's own name in a C++ signature says most to a reader, so it is chosen first.
+    function = re.search(r"(\w+)[<(]", name.replace(_ANONYMOUS, " " * len(_ANONYMOUS)))
     chosen = {function[1]: function.start()} if function else {}
 
     def pattern(pieces: dict[str, int]) -> str:
         return ".*".join(sorted(pieces, key=pieces.__getitem__))
 
     def rivals(pieces: dict[str, int], among: Collection[str]) -> list[str]:
-        return [each for each in among if each != name and _holds_in_order(each, pattern(pieces))]
+        """Lists the other names that these words would select too."""
+        text = pattern(pieces)
+        return [other for other in among if other != name and _holds_in_order(other, text)]
 
     left = rivals(chosen, others)
-    while left and len(chosen) < 3:
-        options = [chosen | {word: at} for word, at in words.items() if word not in chosen]
+    while left and len(chosen) < _MOST_WORDS:
+        options = [chosen | {word: place} for word, place in words.items() if word not in chosen]
         best = min(
-            options, key=lambda each: (len(rivals(each, left)), len(pattern(each))), default=chosen
+            options,
+            key=lambda option: (len(rivals(option, left)), len(pattern(option))),
+            default=chosen,
         )
         if len(rivals(best, left)) == len(left):
             break
@@ -80,23 +92,30 @@ def short_selector(selector: str, kind: str, name: str, others: Collection[str])
 
 
 def _ruling_out(name: str, rivals: list[str]) -> str:
-    """What words cannot tell apart, the length or single characters can."""
-    twins = [each for each in rivals if len(each) == len(name)]
-    places = {next(at for at, own in enumerate(name) if each[at] != own) for each in twins}
-    characters = "".join(f"(?=.{{{at}}}{_escape(name[at])})" for at in sorted(places))
-    return f"^(?=.{{{len(name)}}}$){characters}.*" if rivals else ""
+    """Returns a regex prefix that rules out rivals by their length, or by single characters."""
+    if not rivals:
+        return ""
+    places = set()
+    for rival in rivals:
+        if len(rival) == len(name):
+            places.add(next(place for place in range(len(name)) if rival[place] != name[place]))
+    characters = "".join(f"(?=.{{{place}}}{_escape(name[place])})" for place in sorted(places))
+    return f"^(?=.{{{len(name)}}}$){characters}.*"
 
 
 def _holds_in_order(name: str, pattern: str) -> bool:
-    at = 0
+    """Says whether a name holds the words of a pattern such as `a.*b`, without backtracking."""
+    place = 0
     for word in pattern.split(".*"):
-        if (at := name.find(word, at)) < 0:
+        if (place := name.find(word, place)) < 0:
             return False
-        at += len(word)
+        place += len(word)
     return True
 
 
 def _escape(text: str) -> str:
-    """Unlike `re.escape`, it leaves spaces alone and keeps the result printable."""
+    """Escapes text for a regex. Unlike `re.escape`, it leaves spaces and stays printable."""
     escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped)
+    return "".join(
+        letter if letter.isprintable() else f"\\U{ord(letter):08x}" for letter in escaped
+    )

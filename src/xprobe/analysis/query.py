@@ -1,4 +1,4 @@
-"""`query`: the user's own SQL over the views `events`, `spans`, `stacks` and `frames`."""
+"""Implements `query`, which runs the user's SQL over `events`, `spans`, `stacks` and `frames`."""
 
 import math
 import re
@@ -7,11 +7,12 @@ from typing import Any
 import duckdb
 from pydantic_core import from_json, to_jsonable_python
 
-from xprobe.analysis.measure.caveats import read_quality
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import CaptureQuality
-from xprobe.analysis.pairing.spans import create_nested, pair_spans
+from xprobe.analysis.pairing.pairs import with_depth
+from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stacks
-from xprobe.analysis.shapes import Shapes
+from xprobe.analysis.quality import read_quality
 from xprobe.capture.database import first_line
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
@@ -25,7 +26,7 @@ _HINT = (
     "The views are `events`, `spans`, `stacks` and `frames`. "
     "`--sql 'DESCRIBE spans'` lists a view's columns."
 )
-# Python has no faithful type for these, or needs another package for it.
+# Python has no faithful type for these SQL types, or needs another package, so they become text.
 _AS_TEXT = re.compile("TIME|DATE|INTERVAL|BLOB|BIT|UUID")
 
 
@@ -37,13 +38,10 @@ class QueryResult(Result):
 
 
 def query(capture: Capture, sql: str) -> QueryResult:
-    database, shapes = capture.database, Shapes(capture)
-    quality, warnings = read_quality(capture, sum(shape.events for shape in shapes.all))
-    # Pairing is most of the work, and SQL that never says `spans` has no use for it.
-    warnings += pair_spans(database, shapes.all if "spans" in sql.lower() else [], with_lines=True)
-    create_nested(database)
-    Stacks(capture).create_public_tables(are_wanted=bool(re.search("(?i)stacks|frames", sql)))
-    database.execute(statement("public_views"))
+    """Runs the user's SQL, after locking the database away from all other files."""
+    database, groups = capture.database, EventGroups(capture)
+    quality, warnings = read_quality(capture, groups.event_count)
+    warnings += _create_public_views(groups, sql)
     # From here on nothing else can be read, written or downloaded.
     database.execute("SET allowed_directories = $1", [[f"{capture.folder}/"]])
     database.execute("SET enable_external_access = false; SET lock_configuration = true")
@@ -53,22 +51,45 @@ def query(capture: Capture, sql: str) -> QueryResult:
             raise XprobeError(
                 Code.INVALID_QUERY, "The SQL returns no rows.", ["End it with a SELECT."]
             )
-        columns, types = relation.columns, [str(each) for each in relation.types]
+        columns, types = relation.columns, [str(sql_type) for sql_type in relation.types]
         if any(map(_AS_TEXT.search, types)):
             casts = [
-                f"#{at}" + "::VARCHAR" * bool(_AS_TEXT.search(t)) for at, t in enumerate(types, 1)
+                f"#{number}::VARCHAR" if _AS_TEXT.search(sql_type) else f"#{number}"
+                for number, sql_type in enumerate(types, 1)
             ]
             relation = relation.project(", ".join(casts))
         rows = [list(map(_plain, row, types)) for row in relation.fetchall()]
     except (duckdb.OutOfMemoryException, duckdb.InterruptException):
         raise
     except duckdb.Error as error:
+        # DuckDB proposes close names in the lines that follow its message.
         more = [line for line in str(error).splitlines()[1:3] if line.startswith(("Cand", "Did"))]
         raise XprobeError(Code.INVALID_QUERY, first_line(error), [*more, _HINT]) from None
     return QueryResult(columns=columns, rows=rows, capture=quality, warnings=warnings)
 
 
+def _create_public_views(groups: EventGroups, sql: str) -> list[Notice]:
+    """Creates the views that the user's SQL may read, and returns notices about their spans.
+
+    Pairing spans and listing stacks are most of the work, so a view that the SQL does not mention
+    is left empty.
+    """
+    spans, notices = SpanPairer(groups).pair(groups.all if "spans" in sql.lower() else [])
+    mentions_stacks = bool(re.search("(?i)stacks|frames", sql))
+    stacks, frames = Stacks(groups.capture).public_tables(with_rows=mentions_stacks)
+    views = statement(
+        "public_views",
+        pairs=with_depth(groups, spans),
+        groups=groups.table,
+        stacks=stacks,
+        frames=frames,
+    )
+    groups.capture.database.execute(views)
+    return notices
+
+
 def _plain(value: Any, sql_type: str) -> Any:
+    """Converts a value from DuckDB to one that JSON can hold."""
     if value is None:
         return None
     if sql_type == "JSON":

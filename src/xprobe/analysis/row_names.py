@@ -1,4 +1,4 @@
-"""Names that number themselves, such as `ProfilerStep#12`, share one row of a result."""
+"""Finds numbered names, such as `ProfilerStep#12`, and gives each series one row of a result."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,26 +10,31 @@ from xprobe.selectors import Selector, without_operator_ids
 Label = tuple[str, str]
 
 _PROFILER_STEP = re.compile(r"ProfilerStep#\d+")
-# A word that programs count by, also as part of a longer name, and then its number.
+# This matches a word that programs count by, also as part of a longer name, and then its number.
 _COUNTER = re.compile(
     r"((?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
     r"(?i:step|iter|iteration|(?:mini|micro)?batch|epoch|frame|round|request)[ _#:=\[(-]{0,3})"
     r"(\d{1,19})(?!\d)"
 )
 _HASH_NUMBER = re.compile(r"(#)\d+$")
-# With fewer, `step_1` to `step_3` may be the stages of a script.
+# A series needs so many names if each runs once: `step_1` to `step_3` may be a script's stages.
 _FEWEST_THAT_RUN_ONCE = 4
-# With as many, they count something even if each is repeated, as batches are in each epoch.
+# So many names are a series even if each is repeated, as batches are in each epoch.
 _FEWEST_THAT_REPEAT = 32
 
 
 def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[Label, str]:
-    """For each name that numbers itself, the name of its row, in which `*` stands for a number.
+    """Maps each numbered name to the name of its row, in which `*` stands for a number.
 
     `runs` says how often each name ran in one process. A name that a selector picks out by its
     number keeps a row of its own.
     """
-    made_up = {label: count for label, count in runs.items() if _has_made_up_names(label[0])}
+    # Only names that a program makes up as it runs are numbered. A function's name is fixed.
+    made_up = {
+        (kind, name): count
+        for (kind, name), count in runs.items()
+        if kind_named(kind).has_free_names
+    }
     shared = _counters(made_up) | _numbered_by_pytorch(made_up)
     picked_out: set[Label] = set()
     taken_with_others: set[Label] = set()
@@ -48,12 +53,8 @@ def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[
     return shared
 
 
-def _has_made_up_names(kind: str) -> bool:
-    """A program makes up these names as it runs, whereas a function's is fixed."""
-    return kind_named(kind).has_free_names
-
-
 def _numbered_by_pytorch(runs: Mapping[Label, int]) -> dict[Label, str]:
+    """Maps PyTorch's steps, and its operators with sequence numbers, to their rows."""
     shared = {}
     for kind, name in runs:
         operator = without_operator_ids(name)
@@ -65,7 +66,10 @@ def _numbered_by_pytorch(runs: Mapping[Label, int]) -> dict[Label, str]:
 
 
 def _counters(runs: Mapping[Label, int]) -> dict[Label, str]:
-    """Names that only look numbered must behave so too: `layer#3` of every step is its own row."""
+    """Maps names with a counter in them to their rows.
+
+    Looking numbered is not enough. A `layer#3` that runs in every step keeps its own row.
+    """
     families: dict[Label, list[str]] = {}
     for kind, name in runs:
         starred = _HASH_NUMBER.sub(r"\1*", _COUNTER.sub(r"\1*", name))
@@ -74,12 +78,13 @@ def _counters(runs: Mapping[Label, int]) -> dict[Label, str]:
     return {
         (kind, name): starred
         for (kind, starred), names in families.items()
-        if _counts_something(names, max(runs[kind, each] for each in names))
+        if _counts_something(names, max(runs[kind, member] for member in names))
         for name in names
     }
 
 
 def _counts_something(names: list[str], most_runs: int) -> bool:
+    """Says whether names that differ only in their numbers behave like a counter."""
     numbers = [int(number) for name in names for _, number in _COUNTER.findall(name)]
     # `batch_8`, `batch_16` and so on are sizes.
     if numbers and all(number.bit_count() == 1 for number in numbers):
@@ -90,4 +95,5 @@ def _counts_something(names: list[str], most_runs: int) -> bool:
 
 
 def _renumbered(name: str) -> str:
+    """Returns a name with other numbers in it, to test whether a selector depends on those."""
     return re.sub(r"\d+", lambda found: "101" if found[0].startswith("9") else "909", name)

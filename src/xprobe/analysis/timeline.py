@@ -1,8 +1,11 @@
-"""A capture as things to draw: the views `timeline` and `launches` of sql/timeline.sql."""
+"""Turns a capture into the things that a timeline viewer draws."""
 
-from xprobe.analysis.measure.statistics import require_one_clock_a_sample
-from xprobe.analysis.pairing.spans import pair_spans
-from xprobe.analysis.shapes import Shapes
+from dataclasses import dataclass
+
+from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
+from xprobe.analysis.pairing.spans import SpanPairer
+from xprobe.analysis.relations import Relation, new_view
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
@@ -10,26 +13,39 @@ from xprobe.notices import NoticeCode
 
 statement = Statements(__file__)
 
-# As in sql/timeline.sql.
-_PIDS_A_SOURCE = 10_000_000
+# Captures may share pids, so each source's are moved up by a multiple of this.
+_PIDS_PER_SOURCE = 10_000_000
 
 
-def prepare_timeline(capture: Capture) -> list[Notice]:
-    shapes = Shapes(capture).all
-    warnings = pair_spans(capture.database, shapes, with_lines=True)
+@dataclass(frozen=True)
+class Timeline:
+    """Holds the relations that the timeline exports read."""
+
+    # The rows of sql/timeline.sql: spans, instants and unmatched ends.
+    items: Relation
+    # The rows of sql/launches.sql: an arrow from each API call to its GPU work.
+    launches: Relation
+    warnings: list[Notice]
+
+
+def make_timeline(capture: Capture) -> Timeline:
+    groups = EventGroups(capture)
+    spans, warnings = SpanPairer(groups).pair_all()
     hosts = capture.hosts
-    if len({(hosts[shape.source], shape.clock) for shape in shapes}) > 1:
-        require_one_clock_a_sample(capture.database, "true")
+    if len({(hosts[group.source], group.clock) for group in groups.all}) > 1:
+        require_one_clock_per_pair(groups, spans)
         message = (
             "The timeline holds several clocks or hosts. Compare durations across them, not times."
         )
         warnings.append(Notice(code=NoticeCode.SEVERAL_CLOCKS, message=message))
-    capture.database.execute(statement("timeline"))
-    return warnings
+    query = statement("timeline", pairs=spans, pids_per_source=_PIDS_PER_SOURCE)
+    items = new_view(capture.database, "timeline", query)
+    launches = new_view(capture.database, "launches", statement("launches", timeline=items))
+    return Timeline(items, launches, warnings)
 
 
 def process_names(capture: Capture) -> dict[int, str]:
-    """By `track_pid`."""
+    """Maps each process's `track_pid` to its rank and command."""
     names = {}
     for index, source in enumerate(capture.sources):
         for pid, process in source.processes.items():
@@ -41,6 +57,7 @@ def process_names(capture: Capture) -> dict[int, str]:
 
 
 def thread_names(capture: Capture) -> dict[tuple[int, int], str]:
+    """Maps each named thread's `track_pid` and tid to its name."""
     return {
         (track_pid(index, pid), tid): thread.name
         for index, source in enumerate(capture.sources)
@@ -50,4 +67,5 @@ def thread_names(capture: Capture) -> dict[tuple[int, int], str]:
 
 
 def track_pid(source: int, pid: int) -> int:
-    return pid + source * _PIDS_A_SOURCE
+    """Returns the pid that a timeline shows for a process, which is unique over all sources."""
+    return pid + source * _PIDS_PER_SOURCE

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from rich.console import Console
 
-from xprobe.analysis.measure.limits import Limit, judge
+from xprobe.analysis.measure.limits import Limit, check_limits
 from xprobe.analysis.measure.measure import Question
 from xprobe.analysis.measure.results import Key, MeasureResult
 from xprobe.analysis.pairing.policies import parse_policy
@@ -66,5 +66,5 @@ def show(
         if not any(each.approximate for each in result.measurements):
             print_quality(console, result.capture)
 
-    verdict = judge(result, question.query.spans, limits)
+    verdict = check_limits(result, question.query.spans, limits)
     return output.result(result, render, result.warnings, verdict)

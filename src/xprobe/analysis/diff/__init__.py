@@ -1,1 +1,1 @@
-"""Compares two captures, and judges `--fail-if` limits on the change."""
+"""Compares two captures, and checks `--fail-if` limits on the change."""

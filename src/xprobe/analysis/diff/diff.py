@@ -1,16 +1,16 @@
-"""`diff`: what changed between two captures, and whether chance could explain it."""
+"""Implements `diff`, which says what changed between two captures, and whether by chance."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xprobe.analysis.diff.gate import judge_changes
+from xprobe.analysis.diff.gate import check_changes
 from xprobe.analysis.diff.results import Difference, DiffResult
-from xprobe.analysis.diff.sides import Measured, Row, changes
-from xprobe.analysis.measure.caveats import quality_of
+from xprobe.analysis.diff.sides import MeasuredCapture, Row, changes
 from xprobe.analysis.measure.limits import Limit
 from xprobe.analysis.measure.measure import Question
 from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.measure.statistics import largest_first
+from xprobe.analysis.quality import quality_of
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 
@@ -21,16 +21,20 @@ _REPORTED = ("count", "mean", "p50", "p99", "total")
 def diff(
     base_capture: Capture, new_capture: Capture, question: Question, limits: Sequence[Limit]
 ) -> tuple[DiffResult, XprobeError | None]:
+    """Returns the result of `diff`, and the error to exit with if a limit does not pass."""
     # Were only one side filtered, that alone would look like a change.
     both = quality_of([*base_capture.sources, *new_capture.sources], 0, question.min_duration_ns)
     question = replace(question, min_duration_ns=both.min_duration_ns)
-    base, new = Measured(base_capture, question), Measured(new_capture, question)
-    _require_samples(base, new)
-    failure, gate_warnings = judge_changes(base, new, question.query.spans, limits)
+    base = MeasuredCapture(base_capture, question)
+    # The intervals need single latencies only of the new capture.
+    base.release_pairs()
+    new = MeasuredCapture(new_capture, question)
+    _require_latencies(base, new)
+    failure, gate_warnings = check_changes(base, new, question.query.spans, limits)
     warnings = [
-        each.model_copy(update={"message": f"{label}: {each.message}"})
+        notice.model_copy(update={"message": f"{label}: {notice.message}"})
         for label, side in (("base", base), ("new", new))
-        for each in side.warnings
+        for notice in side.warnings
     ]
     shared = [key for key in base.rows if key in new.rows]
     differences = _differences(new, [(base.rows.pop(key), new.rows.pop(key)) for key in shared])
@@ -45,8 +49,11 @@ def diff(
     return result, failure
 
 
-def _require_samples(base: Measured, new: Measured) -> None:
-    """One empty side is a finding. Two are a mistake, and a refused pairing is no answer."""
+def _require_latencies(base: MeasuredCapture, new: MeasuredCapture) -> None:
+    """Raises if either pairing was refused, or if both captures are empty.
+
+    One empty capture is a finding, whereas two are a mistake.
+    """
     for label, error in (("base", base.why_empty), ("new", new.why_empty)):
         if error and error.code == Code.AMBIGUOUS_PAIRING:
             error.message = f"{label}: {error.message}"
@@ -56,17 +63,21 @@ def _require_samples(base: Measured, new: Measured) -> None:
         raise base.why_empty
 
 
-def _differences(new: Measured, pairs: list[tuple[Row, Row]]) -> list[Difference]:
-    """It empties `pairs` as it goes, so that the rows' memory serves the result."""
-    columns = {metric: changes(new, pairs, metric, _RISK) for metric in _REPORTED}
+def _differences(new: MeasuredCapture, matched: list[tuple[Row, Row]]) -> list[Difference]:
+    """Returns the changes of the rows that are in both captures, largest first.
+
+    It empties `matched` as it goes, so that the rows' memory serves the result.
+    """
+    columns = {metric: changes(new, matched, metric, _RISK) for metric in _REPORTED}
     differences = []
-    while pairs:
-        _, after = pairs.pop()
+    while matched:
+        _, after = matched.pop()
         found = {metric: column.pop() for metric, column in columns.items()}
         differences.append(Difference.of(after.measurement(), found))
     differences.reverse()
-    return sorted(differences, key=lambda each: (-abs(each.total_ns.change), each.kind, each.name))
+    return sorted(differences, key=lambda difference: (-abs(difference.total_ns.change), difference.kind, difference.name))
 
 
-def _remaining(side: Measured) -> list[Measurement]:
-    return largest_first([side.rows.pop(key).measurement() for key in [*side.rows]])
+def _remaining(side: MeasuredCapture) -> list[Measurement]:
+    """Takes the rows that only one capture has out of it, largest first."""
+    return largest_first([side.rows.pop(key).measurement() for key in list(side.rows)])

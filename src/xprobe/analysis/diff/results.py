@@ -1,4 +1,4 @@
-"""The result of `diff`."""
+"""Defines the result of `diff`."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -11,7 +11,10 @@ from xprobe.results import Result
 # There are five for each name, and a model would take ten times the memory.
 @dataclass(frozen=True, slots=True)
 class Change:
-    """`low` and `high` bound `change` with 95% confidence. Too few samples leave one null."""
+    """Holds the change of one metric.
+
+    `low` and `high` bound `change` with 95% confidence. Too few instances leave a bound null.
+    """
 
     base: int | float
     new: int | float
@@ -35,6 +38,8 @@ class Change:
 
 
 class Difference(Model):
+    """Holds the changes of one row that both captures have."""
+
     kind: str
     name: str
     pid: int | None = None
@@ -53,7 +58,7 @@ class Difference(Model):
     @classmethod
     def of(cls, measurement: Measurement, changes: dict[str, Change]) -> "Difference":
         keys = measurement.model_dump(include={"kind", *get_args(Key)}, exclude_unset=True)
-        named = {key if key == "count" else f"{key}_ns": each for key, each in changes.items()}
+        named = {key if key == "count" else f"{key}_ns": change for key, change in changes.items()}
         return cls.model_validate(keys | named)
 
 

@@ -1,20 +1,21 @@
-"""How far two samples of latencies can differ by chance alone."""
+"""Computes how far two sets of latencies can differ by chance alone."""
 
 import math
 from functools import lru_cache
 from itertools import accumulate
 from statistics import NormalDist
 
-# Below this, a sample says too little about its own spread.
-FEWEST_SAMPLES = 5
+# Fewer latencies than this say too little about their own spread.
+FEWEST_INSTANCES = 5
 
 
 @lru_cache(1 << 12)
 def matching_ranks(base_count: int, base_rank: int, new_count: int, risk: float) -> tuple[int, int]:
-    """The ranks in the new sample between which the base's `base_rank`-th value would fall, with
-    probability 1 - `risk`, if nothing had changed. A rank outside 1..`new_count` is no bound.
+    """Returns the two new ranks between which the base's `base_rank`-th latency should fall.
 
-    The number of new values below it is then beta-binomial, whatever the distribution.
+    If nothing had changed, it would fall there with probability 1 - `risk`. The number of new
+    latencies below it is then beta-binomial, whatever their distribution. A rank outside
+    1..`new_count` is no bound.
     """
     a, b, n = base_rank, base_count - base_rank + 1, new_count
     mean = n * a / (a + b)
@@ -33,25 +34,28 @@ def matching_ranks(base_count: int, base_rank: int, new_count: int, risk: float)
 
 
 def margin(base: tuple[int, float], new: tuple[int, float], risk: float) -> float | None:
-    """Half the width of Welch's interval for a difference. Each side is a count and a variance."""
-    if min(base[0], new[0]) < FEWEST_SAMPLES:
+    """Returns half the width of Welch's interval for a difference.
+
+    `base` and `new` are each a count, and the variance of the figure that is compared.
+    """
+    if min(base[0], new[0]) < FEWEST_INSTANCES:
         return None
     variance = base[1] + new[1]
     if not variance:
         return 0.0
-    freedom = variance**2 / sum(each**2 / (count - 1) for count, each in (base, new))
+    freedom = variance**2 / sum(own**2 / (count - 1) for count, own in (base, new))
     return _students_quantile(freedom, risk) * math.sqrt(variance)
 
 
 def margin_by_base(base_count: int, variance: float, new_count: int, risk: float) -> float | None:
-    """How far apart two means could be, if the new samples were drawn as the base's were."""
-    if min(base_count, new_count) < FEWEST_SAMPLES:
+    """Returns how far apart two means could be, if the new latencies were drawn like the base's."""
+    if min(base_count, new_count) < FEWEST_INSTANCES:
         return None
     error = math.sqrt(variance * (1 / base_count + 1 / new_count))
     return _students_quantile(base_count - 1, risk) * error
 
 
 def _students_quantile(freedom: float, risk: float) -> float:
-    """From the normal's, by an approximation that errs wide for small samples."""
+    """Approximates a quantile of Student's t from the normal's. It errs wide for small counts."""
     z = NormalDist().inv_cdf(1 - risk / 2)
     return math.sqrt(freedom * math.expm1(z**2 / (freedom - 1)))

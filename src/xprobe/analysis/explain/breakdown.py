@@ -12,24 +12,29 @@ from xprobe.analysis.explain.segments import Segment, Track, stacked
 from xprobe.analysis.explain.subjects import Lane, Subject
 from xprobe.analysis.explain.surroundings import Surroundings
 
-# A span's start, its negated end and its shape. One that encloses another sorts before it.
+# A span's start, its negated end and the id of its group. It sorts before those that it encloses.
 _Nesting = tuple[int, int, int]
 
 
 @dataclass
 class Breakdown:
+    """Holds the time of one instance in each part."""
+
     parts: Counter[str] = field(default_factory=Counter)
-    # By the reason for a gap in the context: the time that it left unknown.
+    # Maps the reason for each gap in the context to the time that it left unknown.
     gaps: Counter[str] = field(default_factory=Counter)
 
 
 class Splitter:
+    """Splits subjects into parts. The activity of each lane is worked out once, and kept."""
+
     def __init__(self, surroundings: Surroundings, gaps: ContextGaps) -> None:
-        self._around, self._gaps = surroundings, gaps
+        self._surroundings, self._gaps = surroundings, gaps
         self._threads: dict[Lane, ThreadActivity] = {}
         self._gpus: dict[Lane, GpuActivity] = {}
 
     def split(self, subject: Subject) -> Breakdown:
+        """Returns a subject's parts, which add up to its latency."""
         breakdown = Breakdown()
         if subject.latency_ns <= 0:
             breakdown.parts["unknown"] = subject.latency_ns
@@ -45,22 +50,26 @@ class Splitter:
         return breakdown
 
     def details(self, subjects: Iterable[Subject]) -> Counter[Cause]:
-        """Adds them up over the subjects. Several may cover one time: a syscall, and its caller.
+        """Returns the time of each cause, added up over the subjects.
 
-        Time that many of the subjects share, as in a recursion, is gone through only once.
+        Several causes may cover one time, as a syscall and its caller do. Time that many of the
+        subjects share, as in a recursion, is gone through only once.
         """
         on_threads: dict[tuple[ThreadActivity, str | None], list[Segment[_Nesting]]]
         on_threads = defaultdict(list)
         on_gpus: dict[GpuActivity, list[Segment[_Nesting]]] = defaultdict(list)
         periods_ns: dict[ThreadActivity, int | None] = {}
-        for each in (each for each in subjects if each.latency_ns > 0):
-            thread, nesting = self._thread(each), (each.start_ns, -each.end_ns, each.shape)
+        for subject in subjects:
+            if subject.latency_ns <= 0:
+                continue
+            thread = self._thread(subject)
+            nesting = subject.start_ns, -subject.end_ns, subject.start_group
             if thread.samples and thread not in periods_ns:
-                periods_ns[thread] = self._around.sample_period_ns(each.source)
-            for start_ns, end_ns, gap in self._gaps.of(each):
+                periods_ns[thread] = self._surroundings.sample_period_ns(subject.source)
+            for start_ns, end_ns, gap in self._gaps.of(subject):
                 on_threads[thread, gap].append((start_ns, end_ns, nesting))
-            if each.end_tid and (gpu := self._gpu(each)):
-                on_gpus[gpu].append((each.start_ns, each.end_ns, nesting))
+            if subject.end_tid and (gpu := self._gpu(subject)):
+                on_gpus[gpu].append((subject.start_ns, subject.end_ns, nesting))
         details: dict[Cause, int] = defaultdict(int)
         for (thread, gap), times in on_threads.items():
             found = [*_causes(thread, times), *self._spans(thread.in_spans, times)]
@@ -89,28 +98,30 @@ class Splitter:
                     inside[part, span[2]] += enclosing * (last_ns - first_ns)
                 if part == GPU_IDLE:
                     idle_outside_ns += (len(covering) - enclosing) * (last_ns - first_ns)
-        for (part, shape), ns in inside.items():
-            yield self._around.named_cause(shape, part, "in "), ns
+        for (part, group_id), ns in inside.items():
+            yield self._surroundings.named_cause(group_id, part, "in "), ns
         yield Cause(GPU_IDLE), idle_outside_ns
 
     def _thread(self, subject: Subject) -> ThreadActivity:
         if (lane := subject.lane) not in self._threads:
-            self._threads[lane] = ThreadActivity(self._around, lane, self._gpu(subject))
+            self._threads[lane] = ThreadActivity(self._surroundings, lane, self._gpu(subject))
         return self._threads[lane]
 
     def _gpu(self, subject: Subject) -> GpuActivity | None:
-        if not self._around.recorded[subject.source].gpu:
+        if not self._surroundings.recorded[subject.source].gpu:
             return None
         if (process := subject.process) not in self._gpus:
-            self._gpus[process] = GpuActivity(self._around, process)
+            self._gpus[process] = GpuActivity(self._surroundings, process)
         return self._gpus[process]
 
 
 def _known_part(part: str, gap: str | None) -> str:
+    """Returns the part to report. In a gap, time that seems to be on a CPU is unknown."""
     return "unknown" if part == "on_cpu" and gap is not None else part
 
 
 def _causes(thread: ThreadActivity, times: list[Segment[_Nesting]]) -> Iterable[tuple[Cause, int]]:
+    """Adds up a thread's causes over some times, once for each time that covers them."""
     causes: dict[Cause, int] = defaultdict(int)
     for start_ns, end_ns, covering in stacked(times):
         for first_ns, last_ns, cause in thread.causes.clipped(start_ns, end_ns):
@@ -121,7 +132,10 @@ def _causes(thread: ThreadActivity, times: list[Segment[_Nesting]]) -> Iterable[
 def _sampled(
     thread: ThreadActivity, times: list[Segment[_Nesting]], period_ns: int
 ) -> Iterable[tuple[Cause, int]]:
-    """An estimate. A sample stands for its period, or for its share of a shorter part."""
+    """Estimates the time in each sampled function.
+
+    A sample stands for its period, or for its share of the part if that is shorter.
+    """
     sampled: dict[Cause, int] = defaultdict(int)
     for part, samples in thread.samples.items():
         weighted = []
@@ -138,10 +152,13 @@ def _sampled(
 
 
 def _count_enclosing(subjects: list[_Nesting], span: Span) -> int:
-    """Counts those in which the span began. None of them is inside itself."""
-    start_ns, end_ns, shape = span
-    at = enclosing = bisect_left(subjects, (start_ns, -end_ns))
-    while at < len(subjects) and subjects[at][:2] == (start_ns, -end_ns):
-        enclosing += subjects[at][2] != shape
-        at += 1
+    """Counts the sorted subjects in which a span began. No subject is inside itself."""
+    start_ns, end_ns, group_id = span
+    enclosing = bisect_left(subjects, (start_ns, -end_ns))
+    # Subjects with the very same times enclose the span too, unless they are that span.
+    index = enclosing
+    while index < len(subjects) and subjects[index][:2] == (start_ns, -end_ns):
+        if subjects[index][2] != group_id:
+            enclosing += 1
+        index += 1
     return enclosing

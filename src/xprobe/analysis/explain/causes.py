@@ -1,4 +1,4 @@
-"""Which part of a breakdown a span's time belongs to, and what it says of the reason."""
+"""Says which part of a breakdown a wait belongs to, and what its events show of the reason."""
 
 import json
 import re
@@ -11,35 +11,40 @@ from xprobe.text import shorten
 
 
 class Cause(NamedTuple):
+    """Describes why some time was spent: its part, and what and who it was spent on."""
+
     part: str
     what: str = ""
-    # It differs from one instance to the next, as a thread does.
+    # The detail that may differ from one instance to the next, such as a thread.
     who: str = ""
+    # The selector that would look closer at this cause.
     selector: str | None = None
-    # The thread in `who`.
+    # The thread that `who` is still to be filled in with.
     tid: int | None = None
 
 
-# Where they nest, the most specific comes first. The last two are what is left over.
-RANKS = {
-    part: rank
-    for rank, part in enumerate(
-        (
-            "gil",
-            "run_queue",
-            "page_fault",
-            "gpu_wait",
-            "io",
-            "lock",
-            "sleep",
-            "gc",
-            "unknown",
-            "on_cpu",
-        )
-    )
-}
+# Where parts overlap, the time goes to the first, which is the most specific. The last two get
+# what is left over.
+_PRECEDENCE = (
+    "gil",
+    "run_queue",
+    "page_fault",
+    "gpu_wait",
+    "io",
+    "lock",
+    "sleep",
+    "gc",
+    "unknown",
+    "on_cpu",
+)
+RANKS = {part: rank for rank, part in enumerate(_PRECEDENCE)}
 
-_FUTEX_WAITS, _FUTEX_COMMAND, _TIMED_OUT = (0, 6, 9, 11, 13), 127, -110
+# These are FUTEX_WAIT, LOCK_PI, WAIT_BITSET, WAIT_REQUEUE_PI and LOCK_PI2.
+_FUTEX_WAITS = (0, 6, 9, 11, 13)
+# This mask takes the flags off a futex's operation.
+_FUTEX_COMMAND = 127
+_TIMED_OUT = -110
+# These are F_SETLKW and F_OFD_SETLKW.
 _FCNTL_WAITS = (7, 38)
 _SYNCHRONISES = re.compile("Synchronize|Memcpy")
 # An asynchronous copy that takes longer has had to wait, as one of pageable memory does.
@@ -48,6 +53,7 @@ _ENQUEUE_NS = 100_000
 
 @lru_cache(1 << 16)
 def cause_of(kind: str, name: str, begin_attrs: str | None, end_attrs: str | None) -> Cause:
+    """Returns the cause for a span of one of the kinds that are waits. The attrs are JSON."""
     attrs = _object(begin_attrs) | _object(end_attrs)
     if kind == "syscall":
         return cause_of_syscall(name, attrs)
@@ -59,7 +65,9 @@ def cause_of(kind: str, name: str, begin_attrs: str | None, end_attrs: str | Non
     if kind == "gpu_sync":
         return Cause("gpu_wait", name)
     if name == "page_fault":
-        return Cause("page_fault", f"{'major ' * (attrs.get('major') is True)}page faults")
+        return Cause(
+            "page_fault", "major page faults" if attrs.get("major") is True else "page faults"
+        )
     if name == "run_queue" or attrs.get("asleep") is False:
         after = str(attrs.get("after") or "")
         is_rival = after and not after.startswith("swapper/")
@@ -68,31 +76,41 @@ def cause_of(kind: str, name: str, begin_attrs: str | None, end_attrs: str | Non
 
 
 def cause_of_gpu_call(name: str, duration_ns: int) -> Cause | None:
+    """Returns the cause for a CUDA call that waits for the GPU, and None for any other."""
     waits = _SYNCHRONISES.search(name) and ("Async" not in name or duration_ns >= _ENQUEUE_NS)
     return Cause("gpu_wait", name) if waits else None
 
 
 def cause_of_syscall(name: str, attrs: dict[str, Any]) -> Cause:
+    """Sorts a syscall into sleep, I/O, a lock or work, and names its file or futex."""
     given = attrs.get("args")
-    arguments = [_number(each) for each in given[:2]] if isinstance(given, list) else []
-    first, second, *_ = *arguments, None, None
+    arguments = given if isinstance(given, list) else []
+    first, second = _argument(arguments, 0), _argument(arguments, 1)
     selector, what = f"syscall:{quote(name)}", name
     if name in syscall_kinds.ON_A_DESCRIPTOR and (attrs.get("file") or first is not None):
         what += f" on {shorten(str(attrs.get('file') or f'descriptor {first}'))}"
-        what += f" to {attrs['peer']}" if attrs.get("peer") else ""
-    polls_nothing = name in syscall_kinds.POLLS and (first, second)[syscall_kinds.POLLS[name]] == 0
+        if attrs.get("peer"):
+            what += f" to {attrs['peer']}"
+    # A poll of no descriptors is a way to sleep. POLLS says which argument counts them.
+    polls = syscall_kinds.POLLS
+    polls_nothing = name in polls and _argument(arguments, polls[name]) == 0
     if name in syscall_kinds.SLEEP or polls_nothing:
         return Cause("sleep", what, selector=selector)
     if name in syscall_kinds.IO:
         return Cause("io", what, selector=selector)
     if name == "futex" and (second is None or second & _FUTEX_COMMAND in _FUTEX_WAITS):
-        what += "" if first is None else f" {first % 2**64:#x}"
+        if first is not None:
+            what += f" {first % 2**64:#x}"
         who = "which timed out" if attrs.get("ret") == _TIMED_OUT else "woken by"
         return Cause("lock", what, who, selector)
     is_no_wait = name == "futex" or (name == "fcntl" and second not in _FCNTL_WAITS)
     if name in syscall_kinds.LOCK and not is_no_wait:
         return Cause("lock", what, selector=selector)
     return Cause("on_cpu", what, selector=selector)
+
+
+def _argument(arguments: list[object], index: int) -> int | None:
+    return _number(arguments[index]) if index < len(arguments) else None
 
 
 def _object(text: str | None) -> dict[str, Any]:

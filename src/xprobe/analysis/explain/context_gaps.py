@@ -1,4 +1,4 @@
-"""For which times a capture lacks the context of an instance.
+"""Finds the times for which a capture lacks the context of an instance.
 
 No event says that a thread is running. That is inferred from there being no event of its absence,
 which holds only where every absence would have been written. Elsewhere there is a gap.
@@ -12,8 +12,8 @@ from itertools import accumulate
 from xprobe.analysis.explain.recorded import Recorded, left_out_of
 from xprobe.analysis.explain.segments import Segment, Track, merged, paint
 from xprobe.analysis.explain.subjects import Subject
-from xprobe.analysis.shapes import Shape, selects_any
-from xprobe.capture.database import create_table
+from xprobe.analysis.groups import EventGroup, selects_any
+from xprobe.analysis.relations import table_of_rows
 from xprobe.capture.source import Source
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
@@ -23,7 +23,8 @@ from xprobe.notices import NoticeCode
 
 statement = Statements(__file__)
 
-# The reason for a gap where scheduling was not recorded at all, which needs no telling.
+# This is the reason for a gap where scheduling was not recorded at all. It has no text, because
+# another notice covers that case.
 NOT_RECORDED = ""
 
 _LOST = "events were lost then"
@@ -38,25 +39,28 @@ _OTHER_COLLECTORS = ("agent", "cpu_sampler", "python_sampler")
 
 
 class ContextGaps:
+    """Says, for each subject, where its context has gaps and why."""
+
     def __init__(
         self,
         capture: Capture,
-        shapes: Sequence[Shape],
+        groups: Sequence[EventGroup],
         recorded: Sequence[Recorded],
         are_pairs: bool,
     ) -> None:
-        self._capture, self._shapes, self._are_pairs = capture, shapes, are_pairs
+        self._capture, self._groups, self._are_pairs = capture, groups, are_pairs
         self._sources = {
             index: source
             for index, source in enumerate(capture.sources)
             if recorded[index].scheduling
         }
         self._events: Counter[int] = Counter()
-        for shape in shapes:
-            self._events[shape.source] += shape.events
+        for group in groups:
+            self._events[group.source] += group.events
         self._with_scheduling: set[tuple[int, int]] = set()
         self._seen_running: dict[tuple[int, ...], tuple[int, int]] = {}
-        # By source: when each loss was noticed, in order, and the earliest start of it or a later.
+        # Two lists for each source: when each loss was noticed, in order, and the earliest time at
+        # which that loss or any later one may have begun.
         self._losses: dict[int, tuple[list[int], list[int]]] = {}
         self._kept = {index: _kept_context(source) for index, source in self._sources.items()}
         self._missed = {index: _missed_context(source) for index, source in self._sources.items()}
@@ -66,7 +70,7 @@ class ContextGaps:
             self._read_losses()
 
     def of(self, subject: Subject) -> list[Segment[str | None]]:
-        """Returns segments that fill its time. Each has the reason for a gap, or else None."""
+        """Returns segments that fill a subject's time. Each has the reason for a gap, or None."""
         start_ns, end_ns = subject.start_ns, subject.end_ns
         if subject.source not in self._sources or not subject.end_tid:
             return [(start_ns, end_ns, NOT_RECORDED)]
@@ -75,6 +79,7 @@ class ContextGaps:
         return paint(start_ns, end_ns, enumerate(self._partial_gaps(subject)), None)
 
     def _why_wholly_unknown(self, subject: Subject) -> str | None:
+        """Returns the reason, if there is one, why no part of a subject has trustworthy context."""
         if subject.clock != HOST_CLOCK:
             return "it is on another clock than the scheduling events"
         if (process := (subject.source, subject.pid)) not in self._whole_reasons:
@@ -84,22 +89,27 @@ class ContextGaps:
         noticed, begun = self._losses.get(subject.source, ([], []))
         if (at := bisect_left(noticed, subject.start_ns)) < len(noticed):
             # An absence is written as it ends, and a plug-in's span may end long before that.
-            is_plugin = self._shapes[subject.end_shape].kind not in KINDS
+            is_plugin = self._groups[subject.end_group].kind not in KINDS
             return _LOST if begun[at] < subject.end_ns or is_plugin else None
         return None
 
     def _why_process_is_unknown(self, index: int, pid: int) -> str | None:
+        """Returns the reason, if there is one, why a whole process lacks context."""
         source = self._sources[index]
-        written = source.footer and source.footer.events
-        if self._events[index] < written if written else self._capture.skipped_lines:
+        if source.footer and source.footer.events:
+            lacks_events = self._events[index] < source.footer.events
+        else:
+            lacks_events = self._capture.skipped_lines > 0
+        if lacks_events:
             return "events are missing from the file"
-        if source.dropped > sum(each.count for each in source.losses if each.ts_ns is not None):
+        if source.dropped > sum(loss.count for loss in source.losses if loss.ts_ns is not None):
             return "events were lost at an unknown time"
         if (index, pid) not in self._with_scheduling and not _was_followed(source, pid):
             return "its process's scheduling was not recorded"
         return None
 
     def _partial_gaps(self, subject: Subject) -> Iterator[Segment[str | None]]:
+        """Yields the times that lack context, with their reasons. An earlier reason wins."""
         start_ns, end_ns = subject.start_ns, subject.end_ns
         if (kept := self._kept_times(subject)) is not None:
             for first_ns, last_ns, is_kept in paint(start_ns, end_ns, kept, False):
@@ -116,23 +126,24 @@ class ContextGaps:
             yield start_ns, end_ns, "its thread was not seen while scheduling was recorded"
 
     def _kept_times(self, subject: Subject) -> list[tuple[int, Segment[bool]]] | None:
-        """Lists the times for which `--min-duration` kept its context, or None if it kept all."""
+        """Lists the times for which `--min-duration` kept a subject's context. None means all."""
         source = self._sources[subject.source]
         header = source.header or Header()
         if not header.min_duration_ns or header.pair:
             return None
         if threads := self._kept[subject.source]:
             kept = threads.get((subject.pid, subject.end_tid), Track([]))
-            return [(0, each) for each in kept.overlapping(subject.start_ns, subject.end_ns)]
+            return [(0, segment) for segment in kept.overlapping(subject.start_ns, subject.end_ns)]
         # Release 0.1.0 wrote no such records. It kept the context of the built-in collectors'
         # spans that were named, if it had the memory, the room and the time.
-        shape = self._shapes[subject.shape]
-        is_named = shape.kind in KINDS and selects_any(header.selectors, shape)
+        group = self._groups[subject.start_group]
+        is_named = group.kind in KINDS and selects_any(header.selectors, group)
         ran_out = _has_warning(source, NoticeCode.CONTEXT_LOST) or not source.is_finished
         ran_out |= (source.footer or Footer()).stop_reason in ("max_events", "error")
         return None if is_named and not self._are_pairs and not ran_out else []
 
     def _read_threads(self) -> None:
+        """Finds which processes have scheduling events, and when each thread was seen running."""
         database = self._capture.database
         rows = database.execute(
             "SELECT source, min(ts_ns), max(ts_ns), "
@@ -150,25 +161,39 @@ class ContextGaps:
             for index, source in self._sources.items()
         ]
         columns = dict.fromkeys(("source", "from_ns", "to_ns"), "BIGINT")
-        create_table(database, "context_times", columns | {"opened_late": "BOOLEAN"}, times)
-        query = statement("seen_running", kernel_kinds=_KERNEL_KINDS, agent_kinds=_AGENT_KINDS)
+        columns["opened_late"] = "BOOLEAN"
+        query = statement(
+            "seen_running",
+            context_times=table_of_rows(database, "context_times", columns, times),
+            kernel_kinds=_KERNEL_KINDS,
+            agent_kinds=_AGENT_KINDS,
+        )
         self._seen_running = {row[:4]: row[4:] for row in database.execute(query).fetchall()}
 
     def _read_losses(self) -> None:
-        """A ring that is full takes no event, so a loss may reach back to the last that it took."""
+        """Finds from when to when events may have been lost.
+
+        A ring that is full takes no event, so a loss may reach back to the last event that it took.
+        """
         losses = [
-            (index, each.ts_ns, each.collector not in _OTHER_COLLECTORS)
+            (index, loss.ts_ns, loss.collector not in _OTHER_COLLECTORS)
             for index, source in self._sources.items()
-            for each in source.losses
-            if each.ts_ns is not None
+            for loss in source.losses
+            if loss.ts_ns is not None
         ]
         if not losses:
             return
         columns = {"source": "BIGINT", "noticed_ns": "HUGEINT", "is_kernel": "BOOLEAN"}
-        create_table(self._capture.database, "losses", columns, losses)
-        query = statement("loss_times", kernel_kinds=_KERNEL_KINDS, lag_ns=_LOSS_LAG_NS)
-        for index, noticed, begun in self._capture.database.execute(query).fetchall():
-            self._losses[index] = noticed, list(accumulate(reversed(begun), min))[::-1]
+        database = self._capture.database
+        query = statement(
+            "loss_times",
+            losses=table_of_rows(database, "losses", columns, losses),
+            kernel_kinds=_KERNEL_KINDS,
+            lag_ns=_LOSS_LAG_NS,
+        )
+        for index, noticed, begun in database.execute(query).fetchall():
+            earliest_from_last = list(accumulate(reversed(begun), min))
+            self._losses[index] = noticed, earliest_from_last[::-1]
 
 
 def _context_time(source: Source, first_event_ns: int, last_event_ns: int) -> tuple[int, int]:
@@ -176,7 +201,7 @@ def _context_time(source: Source, first_event_ns: int, last_event_ns: int) -> tu
     header, footer = source.header or Header(), source.footer or Footer()
     armed_ns = header.start_ns
     if header.clock_pairs and not footer.ends_together:
-        # Its `start_ns` may be from before the first collector was armed. This is after the last.
+        # `start_ns` may be from before the first collector was armed, and this is after the last.
         armed_ns = header.clock_pairs[0].monotonic_ns
     from_ns = _EARLIEST_NS if armed_ns is None else min(armed_ns, first_event_ns)
     # The kernel's ring was not read to its end if the recording was cut off.
@@ -187,11 +212,11 @@ def _context_time(source: Source, first_event_ns: int, last_event_ns: int) -> tu
 
 
 def _was_followed(source: Source, pid: int) -> bool:
-    """Whether a process with no scheduling event was recorded, and so never left its CPU."""
+    """Says whether a process with no scheduling event was recorded, and so never left its CPU."""
     header = source.header or Header()
     is_unlisted = any(
-        each.code == NoticeCode.PROCESS_LEFT_OUT and each.message.startswith("More processes")
-        for each in source.warnings
+        notice.code == NoticeCode.PROCESS_LEFT_OUT and notice.message.startswith("More processes")
+        for notice in source.warnings
     )
     if is_unlisted or left_out_of(source, pid):
         return False
@@ -204,26 +229,29 @@ def _was_followed(source: Source, pid: int) -> bool:
 
 
 def _kept_context(source: Source) -> dict[tuple[int, int], Track[bool]]:
+    """Maps each pid and tid to the times for which `--min-duration` kept their context."""
     times: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     for record in source.others:
         if isinstance(record, ContextRecord):
             times[record.pid, record.tid].append((record.start_ns, record.end_ns))
     return {
-        thread: Track([(*each, True) for each in merged(same)]) for thread, same in times.items()
+        thread: Track([(start_ns, end_ns, True) for start_ns, end_ns in merged(own)])
+        for thread, own in times.items()
     }
 
 
 def _missed_context(source: Source) -> dict[int, list[tuple[int, int]]]:
+    """Maps each pid to the times at which its process ran without its context being recorded."""
     times: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for each in source.missed:
-        if not each.selectors or _names_context(each.selectors):
-            times[each.pid].append((each.start_ns, each.end_ns))
+    for missed in source.missed:
+        if not missed.selectors or _names_context(missed.selectors):
+            times[missed.pid].append((missed.start_ns, missed.end_ns))
     return times
 
 
 def _names_context(selectors: Iterable[str]) -> bool:
-    return any(each.startswith(("sched:", "python:gc")) for each in selectors)
+    return any(text.startswith(("sched:", "python:gc")) for text in selectors)
 
 
 def _has_warning(source: Source, code: str) -> bool:
-    return any(each.code == code for each in source.warnings)
+    return any(notice.code == code for notice in source.warnings)

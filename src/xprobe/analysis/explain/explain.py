@@ -1,4 +1,4 @@
-"""`explain`: where the slowest instances spent their time, beside a typical one."""
+"""Implements `explain`, which shows where the slowest instances spent their time."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,10 @@ from xprobe.analysis.explain.recorded import Recorded
 from xprobe.analysis.explain.subjects import Subject, choose_subjects
 from xprobe.analysis.explain.surroundings import Surroundings
 from xprobe.analysis.explain.verdict import Comparison
-from xprobe.analysis.measure.caveats import distinct
 from xprobe.analysis.measure.measure import Analysis, Question
 from xprobe.analysis.measure.results import Measurement, MeasureResult
+from xprobe.analysis.pairing.spans import SpanPairer
+from xprobe.analysis.quality import distinct
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
@@ -29,26 +30,36 @@ _STEPS = "span:ProfilerStep#*"
 
 
 def can_explain(capture: Capture) -> bool:
-    """With no selector given."""
-    has_context = any(each.header and each.header.context for each in capture.sources)
+    """Says whether a capture has something to explain when no selector is given."""
+    has_context = any(source.header and source.header.context for source in capture.sources)
     return has_context or _has_steps(capture)
 
 
-def explain(capture: Capture, question: Question) -> MeasureResult:
+def explain(
+    capture: Capture, question: Question, pairer: SpanPairer | None = None
+) -> MeasureResult:
+    """Returns the result of `measure`, with a verdict on each of its largest measurements.
+
+    A `pairer` that is given saves pairing spans again.
+    """
     if not question.query.selectors:
         question = replace(question, query=_default_query(capture))
-    # The typical instance is among those that a filter would leave out.
+    # `--min-duration` applies afterwards, as the typical instance is among those that it drops.
     least_ns = question.min_duration_ns or -(2**63)
-    analysis = Analysis(capture, replace(question, min_duration_ns=None))
-    analysis.require_samples()
-    largest = sorted(analysis.numbered.items(), key=lambda item: -item[1].latency_ns.total)
-    chosen = {number: each for number, each in largest[:_MOST_MEASUREMENTS] if each.count}
-    subjects = choose_subjects(capture.database, chosen, question.slowest)
+    analysis = Analysis(capture, replace(question, min_duration_ns=None), pairer)
+    analysis.require_latencies()
+    groups, measured = analysis.groups, analysis.measured
+    largest = sorted(measured.by_number.items(), key=lambda item: -item[1].latency_ns.total)
+    chosen = {number: row for number, row in largest[:_MOST_MEASUREMENTS] if row.count}
+    subjects = choose_subjects(groups, measured.instances, chosen, question.slowest)
     result = analysis.result()
-    everyone = [each for same in subjects.values() for each in same]
-    surroundings = Surroundings(capture, analysis.shapes, everyone)
-    are_pairs = any(each.from_selector for each in chosen.values())
-    gaps = ContextGaps(capture, analysis.shapes, surroundings.recorded, are_pairs)
+    # The pairs of `--from` and `--to` can make room for the context. Spans stay with the pairer.
+    measured.pairs.release(capture.database)
+
+    all_subjects = [subject for own in subjects.values() for subject in own]
+    surroundings = Surroundings(analysis.pairer, all_subjects)
+    are_pairs = any(row.from_selector for row in chosen.values())
+    gaps = ContextGaps(capture, groups.all, surroundings.recorded, are_pairs)
     splitter = Splitter(surroundings, gaps)
     breakdowns: list[tuple[Subject, Breakdown]] = []
     for number, measurement in chosen.items():
@@ -57,31 +68,39 @@ def explain(capture: Capture, question: Question) -> MeasureResult:
             growth = comparison.without_typical(least_ns)
         else:
             growth = comparison.with_typical(least_ns)
-        measurement.slowest = [each for each in measurement.slowest if each.latency_ns >= least_ns]
+        measurement.slowest = [
+            instance for instance in measurement.slowest if instance.latency_ns >= least_ns
+        ]
         breakdowns += comparison.breakdowns.items()
         slowest = subjects[number][0]
-        has_context = surroundings.recorded[slowest.source].scheduling
-        has_context &= not comparison.breakdowns[slowest].gaps
+        has_scheduling = surroundings.recorded[slowest.source].scheduling
+        has_context = has_scheduling and not comparison.breakdowns[slowest].gaps
         assert measurement.verdict
         measurement.verdict.next_command = next_command(
             capture.sources[slowest.source], measurement, growth, has_context
         )
-    used = [surroundings.recorded[index] for index in {each.source for each in everyone}]
-    notices = [*_lacking(used), *_gaps(breakdowns)]
-    notices += _caveats(everyone, [*chosen.values()], len(largest))
+
+    sources = {subject.source for subject in all_subjects}
+    notices = [
+        *_lacking([surroundings.recorded[index] for index in sources]),
+        *_gaps(breakdowns),
+        *_caveats(all_subjects, list(chosen.values()), len(largest)),
+    ]
     result.warnings = distinct([*result.warnings, *notices])
     return result
 
 
 def _has_steps(capture: Capture) -> bool:
+    """Says whether a capture has the step spans of PyTorch's profiler."""
     steps = "SELECT 1 FROM event_rows WHERE kind = 'span' AND name LIKE 'ProfilerStep#%' LIMIT 1"
     return bool(capture.database.execute(steps).fetchone())
 
 
 def _default_query(capture: Capture) -> Query:
+    """Returns what to explain when no selector is given."""
     if _has_steps(capture):
         return Query((parse_selector(_STEPS),))
-    if any(each.header and each.header.selectors for each in capture.sources):
+    if any(source.header and source.header.selectors for source in capture.sources):
         return Query()
     raise usage_error(
         "Say what to explain, with -e or with --from and --to.",
@@ -90,11 +109,12 @@ def _default_query(capture: Capture) -> Query:
 
 
 def _lacking(used: Sequence[Recorded]) -> Iterator[Notice]:
+    """Warns of the kinds of context that were not recorded."""
     missing = {
-        "sched:off_cpu": any(not each.scheduling for each in used),
-        "syscall:*": any(not each.syscalls for each in used),
-        "python:gil": any(each.is_python and not each.gil for each in used),
-        "python:gc": any(each.is_python and not each.gc for each in used),
+        "sched:off_cpu": any(not recorded.scheduling for recorded in used),
+        "syscall:*": any(not recorded.syscalls for recorded in used),
+        "python:gil": any(recorded.is_python and not recorded.gil for recorded in used),
+        "python:gc": any(recorded.is_python and not recorded.gc for recorded in used),
     }
     if names := [name for name, is_missing in missing.items() if is_missing]:
         message = (
@@ -106,6 +126,7 @@ def _lacking(used: Sequence[Recorded]) -> Iterator[Notice]:
 
 
 def _gaps(breakdowns: Sequence[tuple[Subject, Breakdown]]) -> Iterator[Notice]:
+    """Warns of the time that gaps in the context left unknown."""
     reasons: Counter[str] = Counter()
     affected = 0
     for subject, breakdown in breakdowns:
@@ -127,20 +148,21 @@ def _gaps(breakdowns: Sequence[tuple[Subject, Breakdown]]) -> Iterator[Notice]:
 def _caveats(
     subjects: Sequence[Subject], explained: Sequence[Measurement], measured: int
 ) -> Iterator[Notice]:
-    if any(each.is_async for each in subjects):
+    """Warns of the other limits of an explanation. `measured` counts all the measurements."""
+    if any(subject.is_async for subject in subjects):
         message = (
             "A coroutine, generator or asynchronous range shares its thread. Its parts are all "
             "that the thread did meanwhile, also for other tasks; io in an event loop's poll "
             "means that every task was waiting, for input or for a timer."
         )
         yield Notice(code=NoticeCode.SHARED_THREAD, message=message)
-    if any(each.end_tid not in (each.tid, 0) for each in subjects):
+    if any(subject.end_tid not in (subject.tid, 0) for subject in subjects):
         message = (
             "Some of these start on one thread and end on another. The parts are those of the "
             "thread that ends them, so its wait for the other shows as lock or io."
         )
         yield Notice(code=NoticeCode.CROSSES_THREADS, message=message)
-    if any(each.typical_ns is None for each in explained):
+    if any(row.typical_ns is None for row in explained):
         message = (
             "Only slow spans were recorded, so there is no typical one. A cause is the largest "
             "part, and not the one that grew most."

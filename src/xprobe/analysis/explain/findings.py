@@ -24,13 +24,13 @@ _PHRASES = {
     "gpu_wait": "waiting for the GPU",
     "unknown": "unknown",
 }
-# Their details already say what they are.
+# The details of these parts already name the part.
 _SELF_EVIDENT = ("run_queue", "gc", "gil", "page_fault")
 
 
 @dataclass(frozen=True)
 class PartTime:
-    """The time of one part, or its growth, added up over some instances."""
+    """Holds the time of one part, or its growth, added up over some instances."""
 
     part: str
     ns: int
@@ -47,9 +47,10 @@ class PartTime:
 
     @cached_property
     def causes(self) -> list[tuple[Cause, int]]:
-        """What grew within it, most first."""
+        """Lists what grew within the part, most first."""
         gains: dict[Cause, int] = defaultdict(int)
-        for details, weight in (self.details, 1), (self.typical_details, -self.instances):
+        # The typical instance's time is taken off once for each of the instances.
+        for details, weight in ((self.details, 1), (self.typical_details, -self.instances)):
             for cause, ns in details.items():
                 if cause.part == self.part:
                     gains[cause._replace(who="") if cause.who else cause] += weight * ns
@@ -57,75 +58,81 @@ class PartTime:
         all_gained: Counter[str] = Counter()
         for cause, ns in gains.items():
             if ns > 0:
-                all_gained[_way_of_telling(cause)] += ns
+                all_gained[_evidence_of(cause)] += ns
         least_ns = max(_SMALLEST_DETAIL_SHARE * self.ns, 1)
         scaled = [
-            (cause, ns * self.ns // max(all_gained[_way_of_telling(cause)], self.ns))
+            (cause, ns * self.ns // max(all_gained[_evidence_of(cause)], self.ns))
             for cause, ns in gains.items()
             if ns >= least_ns
         ]
-        largest = sorted(scaled, key=lambda each: -each[1])[:_MOST_DETAILS]
+        largest = sorted(scaled, key=lambda item: -item[1])[:_MOST_DETAILS]
         return [(self._with_who(cause), ns) for cause, ns in largest if ns >= least_ns]
 
     def _with_who(self, cause: Cause) -> Cause:
         """Adds the thread or task that has most of a cause's time, if one has."""
         whos: Counter[str] = Counter()
-        for each, ns in self.details.items():
-            if each.what == cause.what and each.part == cause.part:
-                whos[each.who] += ns
+        for detail, ns in self.details.items():
+            if detail.what == cause.what and detail.part == cause.part:
+                whos[detail.who] += ns
         ((who, most_ns),) = whos.most_common(1)
         return cause._replace(who=who) if 2 * most_ns > whos.total() else cause
 
 
 @dataclass(frozen=True)
 class Growth:
-    """What some instances have beyond the typical one; or, set beside nothing, all their time."""
+    """Holds the time that some instances have beyond the typical one, or without one, all of it."""
 
     parts: list[PartTime]
-    # What the shares are of. It includes the parts that are not listed.
+    # The time that the shares are of. It includes the parts that are not listed.
     whole_ns: int
 
     def ranked(self) -> list[str]:
-        parts = (each for each in self.parts if each.part != GPU_IDLE)
-        notable = (each for each in parts if self._share(each) >= _SMALLEST_SHARE)
-        return [each.part for each in sorted(notable, key=lambda each: -each.total_ns)]
+        """Lists the parts that have a notable share, largest first."""
+        parts = (time for time in self.parts if time.part != GPU_IDLE)
+        notable = (time for time in parts if self._share(time) >= _SMALLEST_SHARE)
+        return [time.part for time in sorted(notable, key=lambda time: -time.total_ns)]
 
     def grown(self, part: str) -> list[tuple[Cause, int]]:
+        """Lists what grew within one part, most first."""
         return self._time_of(part).causes
 
     def details(self, part: str) -> list[Detail]:
         return [Detail(part=part, what=_text(cause), ns=ns) for cause, ns in self.grown(part)]
 
     def finding(self, part: str, of_what: str, of_several: bool) -> Finding:
+        """Puts one part into words. `of_what` names the time that its share is of."""
         time = self._time_of(part)
         what, more = _PHRASES[part], ""
-        for cause, ns in self.grown(part)[:1]:
+        if causes := self.grown(part):
+            cause, ns = causes[0]
             if ns < 0.9 * time.ns:
                 more = f"; {_share_and_time(ns, time)} of that: {_text(cause)}"
-            elif part in _SELF_EVIDENT and not _way_of_telling(cause):
+            elif part in _SELF_EVIDENT and not _evidence_of(cause):
                 what = _text(cause)
             else:
                 more = f": {_text(cause)}"
-        each = format_duration(time.ns / time.instances)
+        mean = format_duration(time.ns / time.instances)
         if of_several:
-            each += f" in each of {time.instances:,}" if time.instances > 1 else " in 1 of them"
+            mean += f" in each of {time.instances:,}" if time.instances > 1 else " in 1 of them"
         if time.queued_ns >= _SMALLEST_DETAIL_SHARE * time.total_ns:
             queued = format_duration(time.queued_ns / time.instances)
-            each += f", and {queued} of waiting for a CPU to do it"
-        return self._finding(time, f"{self._share(time):.0%} of {of_what} is {what} ({each}){more}")
+            mean += f", and {queued} of waiting for a CPU to do it"
+        return self._finding(time, f"{self._share(time):.0%} of {of_what} is {what} ({mean}){more}")
 
     def gpu_idle(self, is_growth: bool) -> Finding | None:
-        time = next((each for each in self.parts if each.part == GPU_IDLE), None)
+        """Puts the GPU's idle time into words, if there is a notable amount of it."""
+        time = next((time for time in self.parts if time.part == GPU_IDLE), None)
         if not time or self._share(time) < _SMALLEST_SHARE:
             return None
-        each = format_duration(time.ns / time.instances)
-        text = f"The GPU was idle for {each}{' more' if is_growth else ''} in each, on average"
-        for cause, ns in time.causes[:1]:
+        mean = format_duration(time.ns / time.instances)
+        text = f"The GPU was idle for {mean}{' more' if is_growth else ''} in each, on average"
+        if time.causes:
+            cause, ns = time.causes[0]
             text += f"; for {_share_and_time(ns, time)} of that the host was {cause.what}"
         return self._finding(time, text)
 
     def _time_of(self, part: str) -> PartTime:
-        return next(each for each in self.parts if each.part == part)
+        return next(time for time in self.parts if time.part == part)
 
     def _share(self, time: PartTime) -> float:
         return min(time.total_ns / max(self.whole_ns, 1), 1.0)
@@ -146,8 +153,11 @@ def _share_and_time(ns: int, time: PartTime) -> str:
     return f"{ns / time.ns:.0%} ({format_duration(ns / time.instances)})"
 
 
-def _way_of_telling(cause: Cause) -> str:
-    """Causes that are told in one way cover no time twice."""
+def _evidence_of(cause: Cause) -> str:
+    """Says whether a cause comes from a span ("in"), from samples ("sampled") or from a wait ("").
+
+    Causes with the same evidence never cover the same time twice.
+    """
     first_word = cause.what.partition(" ")[0]
     return first_word if first_word in ("in", "sampled") else ""
 

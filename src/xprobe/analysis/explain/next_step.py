@@ -1,10 +1,11 @@
-"""The command that looks closer at what `explain` found."""
+"""Proposes the command that looks closer at what `explain` found."""
 
 from xprobe.analysis.explain.findings import Growth
 from xprobe.analysis.measure.results import Measurement
 from xprobe.capture.source import Source
 from xprobe.masking import suggested_command
 
+# What to record next for each part, where its details name nothing closer.
 _SELECTORS = {
     "on_cpu": "cpu:sample",
     "run_queue": "sched:run_queue",
@@ -18,29 +19,36 @@ _SELECTORS = {
 def next_command(
     source: Source, measurement: Measurement, growth: Growth, has_context: bool
 ) -> str | None:
+    """Returns a command that looks at the part that grew most, or None if no part did."""
     if not (parts := growth.ranked()):
         return None
-    part, header = parts[0], source.header
-    closer = next((each.selector for each, _ in growth.grown(part) if each.selector), None)
-    what = ["-e", closer or _SELECTORS.get(part, "cpu:sample")]
-    if header and header.imported_from:
-        return suggested_command(
-            ["xprobe", "measure", source.label, *what * bool(closer)], source.keeps_secrets
-        )
-    verb = "explain" if closer and part == "on_cpu" else "measure"
-    if part == "unknown" and not has_context:
-        pair = ["--from", measurement.from_selector or "", "--to", measurement.to_selector or ""]
-        verb, what = (
-            "explain",
-            pair if measurement.from_selector else ["-e", measurement.selector or ""],
-        )
-    target = ["--pid", str(measurement.slowest[0].pid if measurement.slowest else "PID")]
-    target += ["--duration", "10s"]
-    if (
-        header
-        and isinstance(header.command, list)
-        and source.footer
-        and source.footer.exit_status is not None
-    ):
-        target = ["--", *header.command]
-    return suggested_command(["xprobe", verb, *what, *target], source.keeps_secrets)
+    part = parts[0]
+    closer = next((cause.selector for cause, _ in growth.grown(part) if cause.selector), None)
+    if source.header and source.header.imported_from:
+        # An imported trace cannot be recorded again, so the command reads the same file.
+        words = ["measure", source.label]
+        if closer:
+            words += ["-e", closer]
+    elif part == "unknown" and not has_context:
+        words = ["explain", *_selecting(measurement), *_target(source, measurement)]
+    else:
+        verb = "explain" if closer and part == "on_cpu" else "measure"
+        selector = closer or _SELECTORS.get(part, "cpu:sample")
+        words = [verb, "-e", selector, *_target(source, measurement)]
+    return suggested_command(["xprobe", *words], source.keeps_secrets)
+
+
+def _selecting(measurement: Measurement) -> list[str]:
+    """Returns the flags that select a measurement's own events."""
+    if measurement.from_selector:
+        return ["--from", measurement.from_selector, "--to", measurement.to_selector or ""]
+    return ["-e", measurement.selector or ""]
+
+
+def _target(source: Source, measurement: Measurement) -> list[str]:
+    """Returns the words that launch the command again if it has exited, or else attach to it."""
+    header, footer = source.header, source.footer
+    if header and isinstance(header.command, list) and footer and footer.exit_status is not None:
+        return ["--", *header.command]
+    pid = str(measurement.slowest[0].pid) if measurement.slowest else "PID"
+    return ["--pid", pid, "--duration", "10s"]

@@ -1,10 +1,10 @@
-"""Which kinds of context a capture holds."""
+"""Works out which kinds of context a capture holds."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xprobe.analysis.shapes import Shape
+from xprobe.analysis.groups import EventGroup
 from xprobe.capture.source import Source
 from xprobe.events import Header
 from xprobe.kinds import GPU_WORK_KINDS
@@ -13,7 +13,7 @@ from xprobe.notices import NoticeCode
 
 @dataclass(frozen=True)
 class Recorded:
-    """What was recorded of one source with no filter on duration. `ContextGaps` says when."""
+    """Says what one source recorded with no filter on duration. `ContextGaps` says when."""
 
     scheduling: bool
     syscalls: bool
@@ -23,19 +23,21 @@ class Recorded:
     is_python: bool
 
     @classmethod
-    def of(cls, source: Source, shapes: Sequence[Shape]) -> "Recorded":
+    def of(cls, source: Source, groups: Sequence[EventGroup]) -> "Recorded":
         header = source.header or Header()
         texts, labels = {*(header.context or ())}, set()
         if header.min_duration_ns and not header.pair:
-            # If they are named too, their short spans are filtered out like any other's.
+            # If the user selected these too, their short spans are filtered out like any other's.
             texts -= {"sched:off_cpu", "python:gil"}.intersection(header.selectors)
         else:
             texts |= {*header.selectors}
-            spans = [each for each in shapes if each.begins and each.ends]
-            labels = {each.kind for each in spans} | {(each.kind, each.name) for each in spans}
+            spans = [group for group in groups if group.begins and group.ends]
+            labels = {group.kind for group in spans} | {(group.kind, group.name) for group in spans}
         # The header lists what was asked of an overview, and context that failed only later.
-        texts -= {each.selector for each in source.warnings if each.code == NoticeCode.LEFT_OUT}
-        kinds = {each.kind for each in shapes}
+        texts -= {
+            notice.selector for notice in source.warnings if notice.code == NoticeCode.LEFT_OUT
+        }
+        kinds = {group.kind for group in groups}
         return cls(
             scheduling="sched:off_cpu" in texts or ("sched", "off_cpu") in labels,
             syscalls="syscall:*" in texts or ("syscall" in labels and not texts),
@@ -47,9 +49,14 @@ class Recorded:
 
 
 def left_out_of(source: Source, pid: int) -> list[str]:
-    """Lists what its warnings say was not recorded in a process. Only their text tells."""
+    """Lists the selectors that a source's notices say were not recorded in a process.
+
+    The notices have no field for the pid, so their text is searched.
+    """
     messages = (
-        each.message for each in source.warnings if each.code == NoticeCode.PROCESS_LEFT_OUT
+        notice.message for notice in source.warnings if notice.code == NoticeCode.PROCESS_LEFT_OUT
     )
-    found = (re.match(rf"(.*?) is not recorded in process {pid}\.", each) for each in messages)
-    return [each[1] for each in found if each]
+    found = (
+        re.match(rf"(.*?) is not recorded in process {pid}\.", message) for message in messages
+    )
+    return [match[1] for match in found if match]

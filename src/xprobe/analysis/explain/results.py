@@ -1,15 +1,24 @@
-"""What `explain` adds to a result."""
+"""Defines what `explain` adds to a result."""
 
 from xprobe.events import Model
 
+# The parts of a breakdown, in the order in which they are shown.
 PARTS = (
-    *("on_cpu", "run_queue", "gc", "gil", "io", "lock", "sleep"),
-    *("page_fault", "gpu_wait", "unknown"),
+    "on_cpu",
+    "run_queue",
+    "gc",
+    "gil",
+    "io",
+    "lock",
+    "sleep",
+    "page_fault",
+    "gpu_wait",
+    "unknown",
 )
 
 
 class Detail(Model):
-    """Time in one part of a breakdown that can be put down to something: a file, a thread."""
+    """Holds time in one part that can be put down to something, such as a file or a thread."""
 
     part: str
     what: str
@@ -17,7 +26,7 @@ class Detail(Model):
 
 
 class Finding(Model):
-    """One part's share, from 0 to 1, of the time by which the slow instances exceed the typical.
+    """Gives one part's share, from 0 to 1, of the time by which slow instances exceed the typical.
 
     If none is slow, it is the part's share of the typical instance, and `excess_ns` is 0.
     """
@@ -35,6 +44,8 @@ class Finding(Model):
 
 
 class Verdict(Model):
+    """Holds the conclusion of `explain` about one measurement."""
+
     text: str
     # The instances differ by no more than jitter.
     steady: bool

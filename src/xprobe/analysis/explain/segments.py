@@ -1,4 +1,4 @@
-"""Stretches of time, each with a label."""
+"""Cuts, overlays and adds up segments, which are stretches of time with a label."""
 
 import heapq
 from bisect import bisect_left, bisect_right, insort
@@ -9,16 +9,21 @@ from typing import Any, Generic, TypeVar
 
 Label = TypeVar("Label")
 Other = TypeVar("Other")
-# From, up to, and what.
+# A segment has a start, an end that it does not include, and a label.
 Segment = tuple[int, int, Label]
 
 
 def paint(
     start_ns: int, end_ns: int, layers: Iterable[tuple[int, Segment[Label]]], background: Label
 ) -> list[Segment[Label]]:
-    """Segments that exactly fill the time. The lowest rank shows; within one, the latest begun."""
+    """Overlays ranked segments, and returns segments that exactly fill the time from start to end.
+
+    At each instant the lowest rank shows, and within one rank, the segment that began last. Where
+    none covers the time, `background` shows.
+    """
     waiting = sorted(layers, key=lambda layer: layer[1][0])
     painted: list[Segment[Label]] = []
+    # This is a heap of the segments that have begun, with the one that shows on top.
     covering: list[tuple[int, int, int, Label]] = []
     index, now = 0, start_ns
     while now < end_ns:
@@ -41,13 +46,14 @@ def paint(
 def overlaps(
     first: Sequence[Segment[Label]], second: Sequence[Segment[Other]]
 ) -> Iterator[Segment[tuple[Label, Other]]]:
-    """Cuts each at the edges of the other, and yields both labels. They fill the same time."""
+    """Cuts two lists of segments that fill the same time at all edges, and yields both labels."""
     index = 0
     for now, end_ns, label in first:
         while now < end_ns:
             until = min(second[index][1], end_ns)
             yield now, until, (label, second[index][2])
-            index += until == second[index][1]
+            if until == second[index][1]:
+                index += 1
             now = until
 
 
@@ -72,23 +78,27 @@ def stacked(segments: Iterable[Segment[Any]]) -> Iterator[Segment[list[Any]]]:
 
 
 class Track(Generic[Label]):
-    """Segments in the order of their starts."""
+    """Holds segments in the order of their starts, and finds those in a given time quickly."""
 
     def __init__(self, segments: list[Segment[Label]]) -> None:
         self.segments = segments
-        self._starts = [each[0] for each in segments]
-        self._reaches = list(accumulate((each[1] for each in segments), max))
+        self._starts = [segment[0] for segment in segments]
+        # For each segment, the latest end of it and of all those before it.
+        self._reaches = list(accumulate((segment[1] for segment in segments), max))
 
     def overlapping(self, start_ns: int, end_ns: int) -> list[Segment[Label]]:
         first, last = bisect_right(self._reaches, start_ns), bisect_left(self._starts, end_ns)
-        return [each for each in self.segments[first:last] if each[1] > start_ns]
+        return [segment for segment in self.segments[first:last] if segment[1] > start_ns]
 
     def clipped(self, start_ns: int, end_ns: int) -> Iterator[Segment[Label]]:
+        """Yields the segments that overlap a time, cut to that time."""
         for first, last, label in self.overlapping(start_ns, end_ns):
             yield max(first, start_ns), min(last, end_ns), label
 
     def covered_ns(self, start_ns: int, end_ns: int) -> int:
-        """How much of that time they cover, without visiting them. They must not overlap."""
+        """Returns how much of a time the segments cover, in logarithmic time. They must not
+        overlap.
+        """
         first, last = bisect_right(self._reaches, start_ns), bisect_left(self._starts, end_ns)
         if first >= last:
             return 0

@@ -11,33 +11,45 @@ from xprobe.analysis.measure.results import Measurement
 # Each part's time in one instance.
 Parts = Counter[str]
 
-# By this share of the median latency, a part's growth is a stall however much the part varies.
-# It is more for the parts that a busy host stretches.
+# A part that grows by this share of the median latency has stalled, however much it usually varies.
+# The share is higher for the parts that a busy host stretches.
 _LARGE = dict.fromkeys(PARTS, 0.25) | {"on_cpu": 0.5, "unknown": 0.5, "run_queue": 1.0}
-# Less than that is a stall if it is this share, and also far outside the part's usual spread.
-_MODEST, _MODEST_IF_NEW = 0.10, 0.05
+# Smaller growth is a stall if it is this share of the median, and also so many deviations outside
+# the part's usual spread. The share is lower for a part that the typical instance hardly has.
+_MODEST = 0.10
+_MODEST_IF_NEW = 0.05
 _DEVIATIONS = 8
 # In an instance that is slow anyway, a part counts too if it is this share of all that grew.
 _SHARE_OF_EXCESS = 0.1
 # These last longer when the thread, or whatever it waits for, has to wait for a CPU.
 _SCHEDULED_PARTS = ("run_queue", "io", "lock", "gil", "unknown")
+# These are the most that the scheduler, and a late timer, are taken to add.
 _TIME_SLICES_NS = 25_000_000
 _LATE_TIMER_NS = 2_000_000
-# On a busy host, more of these brings more waits for a CPU: up to so many times their length.
-_WORK_PARTS, _MOST_STRETCH = ("gc", "page_fault", "on_cpu"), 4
-# An interrupt or a cold cache costs up to so much, which counts only if it adds up to this share.
-_INTERRUPT_NS, _MANY_BRIEF_STALLS = 50_000, 0.25
-# Without probes, a shorter time in all is unlikely to have met with either.
+# On a busy host, more work brings more waits for a CPU, up to so many times the work's length.
+_WORK_PARTS = ("gc", "page_fault", "on_cpu")
+_MOST_STRETCH = 4
+# An interrupt or a cold cache costs up to this much. Stalls that are as brief count only if they
+# add up to the share below of all the time.
+_INTERRUPT_NS = 50_000
+_MANY_BRIEF_STALLS = 0.25
+# A measurement with no probes and a shorter total than this is unlikely to have suffered either.
 _UNDISTURBED_NS = 5_000_000
-# No fewer instances make a steady run, and in one the fastest tenth is this near to the median.
-_FEWEST_FOR_STEADY, _NEAR_MEDIAN = 3, 0.7
+# A steady run has at least so many instances, and nine in ten take at least this share of the
+# median.
+_FEWEST_FOR_STEADY = 3
+_NEAR_MEDIAN = 0.7
 
 
 class Stall(NamedTuple):
-    """How much a part grew, and for work, the further waits for a CPU that came with that."""
+    """Holds how much a part grew, and for work, the further waits for a CPU that came with it."""
 
     ns: int
     queued_ns: int = 0
+
+    @property
+    def total_ns(self) -> int:
+        return self.ns + self.queued_ns
 
 
 def growth(own: Parts, typical: Parts) -> dict[str, int]:
@@ -51,7 +63,7 @@ def growth(own: Parts, typical: Parts) -> dict[str, int]:
 
 
 class Jitter:
-    """How much the instances of one measurement vary with nothing amiss."""
+    """Models how much the instances of one measurement vary when nothing is amiss."""
 
     def __init__(
         self,
@@ -60,15 +72,15 @@ class Jitter:
         spread: Sequence[Parts],
         slowest: Sequence[Parts],
     ) -> None:
-        """`spread` are instances that are spread evenly over all the latencies."""
+        """Takes the parts of the typical instance, of evenly spread ones, and of the slowest."""
         latency = measurement.latency_ns
         self._median_ns, self._typical, self._spread = max(latency.p50 or 0, 0), typical, spread
-        longest_queue_ns = max(each["run_queue"] for each in (*spread, *slowest))
+        longest_queue_ns = max(parts["run_queue"] for parts in (*spread, *slowest))
         scheduling_ns = min(2 * longest_queue_ns, _TIME_SLICES_NS)
-        # What the host itself may add to a part.
+        # Maps each part to the delay that the host itself may add to it.
         self._delays_ns = dict.fromkeys(_SCHEDULED_PARTS, scheduling_ns) | {"sleep": _LATE_TIMER_NS}
         self._delays_ns["run_queue"] = max(scheduling_ns, typical["run_queue"])
-        self._deviations = {part: _deviation([each[part] for each in spread]) for part in PARTS}
+        self._deviations = {part: _deviation([parts[part] for parts in spread]) for part in PARTS}
         # This is 0 while the brief stalls are added up.
         self._interrupt_ns = 0
         is_disturbed = measurement.probe_cost_ns or latency.total >= _UNDISTURBED_NS
@@ -103,13 +115,16 @@ class Jitter:
         return min(_queued_for_each_ns(own), most)
 
     def is_narrow(self) -> bool:
-        """Whether few instances are much faster than the median, apart from waits for a CPU."""
-        own_ns = sorted(_latency_ns(each) - each["run_queue"] for each in self._spread)
+        """Says whether few instances are much faster than the median, apart from waits for a
+        CPU.
+        """
+        own_ns = sorted(_latency_ns(parts) - parts["run_queue"] for parts in self._spread)
         if len(own_ns) < _FEWEST_FOR_STEADY:
             return False
         return own_ns[len(own_ns) // 10] >= _NEAR_MEDIAN * median_low(own_ns)
 
     def _least_stall_ns(self, part: str, grown_ns: int) -> float:
+        """Returns the least growth of a part that counts as a stall."""
         # Jitter stretches what an instance does anyway. It does not make it do something else.
         is_new = part not in ("run_queue", "unknown") and 10 * self._typical[part] < grown_ns
         share = _MODEST_IF_NEW if is_new else _MODEST
@@ -121,7 +136,9 @@ class Jitter:
 
     def _brief_share(self) -> float:
         """Returns the share of all the time that is in stalls as brief as an interrupt."""
-        lengths = (sum(map(sum, self.stalls(each).values())) for each in self._spread)
+        lengths = (
+            sum(stall.total_ns for stall in self.stalls(parts).values()) for parts in self._spread
+        )
         brief_ns = sum(ns for ns in lengths if ns < _INTERRUPT_NS)
         return brief_ns / max(self._median_ns * len(self._spread) + brief_ns, 1)
 
@@ -137,4 +154,4 @@ def _queued_for_each_ns(parts: Parts) -> float:
 def _deviation(values: Sequence[int]) -> int:
     """Returns the median absolute deviation, which a few stalls do not move."""
     middle = median_low(values)
-    return median_low(abs(each - middle) for each in values)
+    return median_low(abs(value - middle) for value in values)

@@ -1,15 +1,17 @@
-"""The instances that `explain` looks at."""
+"""Chooses the instances that `explain` looks at, which it calls subjects."""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-from xprobe.capture.database import Database
+from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.relations import Relation
 from xprobe.capture.statements import Statements
 
 statement = Statements(__file__)
 
 # The verdict is drawn from at most so many of the slowest.
 MOST_SLOW = 1000
+# The tid of a lane that stands for all the threads of its process.
 WHOLE_PROCESS = -1
 
 _AROUND_MEDIAN = 50
@@ -17,7 +19,7 @@ _MOST_SPREAD = 200
 
 
 class Lane(NamedTuple):
-    """A thread or a whole process, on one clock."""
+    """Identifies a thread or a whole process, on one clock."""
 
     source: int
     pid: int
@@ -26,7 +28,7 @@ class Lane(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """One instance. It is explained by the thread on which it ended."""
+    """Describes one instance to explain. Its parts are those of the thread on which it ended."""
 
     source: int
     pid: int
@@ -37,13 +39,15 @@ class Subject(NamedTuple):
     end_ns: int
     # When the `--window` opened in which it began.
     window_ns: int
-    shape: int
-    end_shape: int
+    # The ids of the event groups of its start and its end.
+    start_group: int
+    end_group: int
     is_async: bool
-    # The slowest is 1.
+    # Its place in its measurement, where the slowest is 1.
     place: int
-    # It is one of those near the median; of those that are spread evenly over all latencies.
+    # It is one of the instances near the median.
     is_typical: bool
+    # It is one of the instances that are spread evenly over all the latencies.
     is_spread: bool
 
     @property
@@ -60,17 +64,19 @@ class Subject(NamedTuple):
 
 
 def choose_subjects(
-    database: Database, numbers: Collection[int], slowest: int
+    groups: EventGroups, instances: Relation, numbers: Collection[int], slowest: int
 ) -> dict[int, list[Subject]]:
-    """Returns them by the number of their measurement, slowest first."""
+    """Returns the subjects of the measurements with these numbers, by number and slowest first."""
     query = statement(
-        "explained",
+        "subjects",
+        instances=instances,
+        groups=groups.table,
         numbers=", ".join(map(str, numbers)) or "NULL",
         slowest=max(slowest, MOST_SLOW),
         around_median=_AROUND_MEDIAN,
         spread=_MOST_SPREAD,
     )
     subjects: dict[int, list[Subject]] = {}
-    for number, *row in database.execute(query).fetchall():
+    for number, *row in groups.capture.database.execute(query).fetchall():
         subjects.setdefault(number, []).append(Subject(*row))
     return subjects

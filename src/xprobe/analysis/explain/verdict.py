@@ -1,4 +1,4 @@
-"""Sets a measurement's slow instances beside the typical one, and says what grew, if anything."""
+"""Compares a measurement's slow instances with the typical one, and says what grew, if anything."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +14,10 @@ from xprobe.analysis.measure.results import Instance, Measurement
 from xprobe.text import counted
 from xprobe.units import format_duration
 
-# Where nothing grew, a part with less of the time than the first share is no finding, and one with
-# less than the second is not named in the headline.
-_NOTABLE_SHARE, _MAIN_SHARE = 0.1, 0.25
+# Where nothing grew, a part needs these shares of the time to be a finding, and to be named in the
+# verdict's first sentence.
+_NOTABLE_SHARE = 0.1
+_MAIN_SHARE = 0.25
 # An instance whose latency is off the median by more than this share is not typical.
 _NEAR_MEDIAN = 0.25
 _STATES = {
@@ -33,73 +34,77 @@ _STATES = {
 
 
 class Comparison:
-    """Fills in the part of one measurement that `explain` adds."""
+    """Fills in the fields of one measurement that `explain` adds."""
 
     def __init__(
         self, measurement: Measurement, subjects: Sequence[Subject], splitter: Splitter
     ) -> None:
         self._measurement, self._subjects, self._splitter = measurement, subjects, splitter
-        self.breakdowns = {each: splitter.split(each) for each in subjects}
-        self._parts = {subject: each.parts for subject, each in self.breakdowns.items()}
-        self._slowest = [each for each in subjects if each.place <= MOST_SLOW]
+        self.breakdowns = {subject: splitter.split(subject) for subject in subjects}
+        self._parts = {subject: self.breakdowns[subject].parts for subject in subjects}
+        self._slowest = [subject for subject in subjects if subject.place <= MOST_SLOW]
         self._median_ns = measurement.latency_ns.p50 or 0
         self._typical: Parts = Counter()
         self._typical_details: Counter[Cause] = Counter()
 
     def with_typical(self, least_ns: int) -> Growth:
-        """Gives the verdict on the instances that take at least so long. Returns what it names."""
+        """Sets the verdict on the instances of at least `least_ns`, and returns the parts it
+        names.
+        """
         self._find_typical()
         jitter = Jitter(
             self._measurement,
             self._typical,
-            [self._parts[each] for each in self._subjects if each.is_spread],
-            [self._parts[each] for each in self._slowest],
+            [self._parts[subject] for subject in self._subjects if subject.is_spread],
+            [self._parts[subject] for subject in self._slowest],
         )
         for instance, subject in zip(self._measurement.slowest, self._subjects, strict=False):
             stalls = jitter.stalls(self._parts[subject])
             self._describe(instance, subject, stalls, self._usual_cause(subject))
             instance.stalled = bool(stalls) if self._measurement.count > 1 else None
-        found = {each: jitter.stalls(self._parts[each]) for each in self._slowest}
+        found = {subject: jitter.stalls(self._parts[subject]) for subject in self._slowest}
         if not any(found.values()):
             return self._on_no_stall(jitter.is_narrow())
         slow = {
-            each: parts for each, parts in found.items() if parts and each.latency_ns >= least_ns
+            subject: parts
+            for subject, parts in found.items()
+            if parts and subject.latency_ns >= least_ns
         }
         return self._on_stalls(slow) if slow else self._on_nothing(least_ns)
 
     def without_typical(self, least_ns: int) -> Growth:
-        """The same for a capture in which every instance is slow."""
+        """Does what `with_typical` does, for a capture that kept only slow instances."""
         self._measurement.typical_ns = None
         for instance, subject in zip(self._measurement.slowest, self._subjects, strict=False):
             self._describe(instance, subject, {}, _largest(self._parts[subject]))
-        if not (slow := [each for each in self._slowest if each.latency_ns >= least_ns]):
+        if not (slow := [subject for subject in self._slowest if subject.latency_ns >= least_ns]):
             return self._on_nothing(least_ns)
-        whole_ns = sum(each.latency_ns for each in slow)
+        whole_ns = sum(subject.latency_ns for subject in slow)
         # A part counts in the instances of which it is a notable share.
-        notable = {
-            each: {
-                part: Stall(ns) for part, ns in _notable(self._parts[each], each.latency_ns).items()
-            }
-            for each in slow
-        }
+        notable = {}
+        for subject in slow:
+            parts = _notable(self._parts[subject], subject.latency_ns)
+            notable[subject] = {part: Stall(ns) for part, ns in parts.items()}
         grown = Growth(self._part_times(notable), whole_ns)
-        each_ns = format_duration(whole_ns / len(slow))
-        text = f"{self._how_many(slow)} slow, at {each_ns}{_on_average(slow)}"
+        mean = format_duration(whole_ns / len(slow))
+        text = f"{self._how_many(slow)} slow, at {mean}{_on_average(slow)}"
         text += ". Faster ones were not kept"
-        self._give(text, grown, "the time", len(slow), whole_ns)
+        self._set_verdict(text, grown, "the time", len(slow), whole_ns)
         return grown
 
     def _find_typical(self) -> None:
-        """It is the mean of those near the median, scaled so that its parts add up to that."""
+        """Makes the typical instance: the mean of those near the median, scaled to add up to it."""
         near_ns = _NEAR_MEDIAN * abs(self._median_ns)
         near = [
-            each for each in self._subjects if abs(each.latency_ns - self._median_ns) <= near_ns
+            subject
+            for subject in self._subjects
+            if abs(subject.latency_ns - self._median_ns) <= near_ns
         ]
-        # One whose context has a gap says less of what is typical.
-        near = [each for each in near if not self.breakdowns[each].gaps] or near
-        band = [each for each in near if each.is_typical] or near
-        whole = _sum(self._parts[each] for each in band)
-        whole_ns = sum(each.latency_ns for each in band) or 1
+        # An instance whose context has a gap says less of what is typical.
+        near = [subject for subject in near if not self.breakdowns[subject].gaps] or near
+        band = [subject for subject in near if subject.is_typical] or near
+        whole = _sum(self._parts[subject] for subject in band)
+        whole_ns = sum(subject.latency_ns for subject in band) or 1
         for part, ns in whole.items():
             self._typical[part] = ns * self._median_ns // whole_ns
         self._typical[_largest(whole)] += self._median_ns - sum(_in_parts(self._typical).values())
@@ -108,7 +113,10 @@ class Comparison:
         self._measurement.typical_ns = _in_parts(self._typical)
 
     def _usual_cause(self, subject: Subject) -> str:
-        """Returns its largest part. That is the wait for a CPU only if most instances starve."""
+        """Returns the largest part of a subject that did not stall.
+
+        That is the wait for a CPU only if the typical instance mostly waits for one too.
+        """
         others = Counter({part: self._typical[part] for part in PARTS if part != "run_queue"})
         if self._typical["run_queue"] > 2 * others.total():
             return _largest(self._parts[subject])
@@ -117,27 +125,36 @@ class Comparison:
     def _describe(
         self, instance: Instance, subject: Subject, stalls: Mapping[str, Stall], otherwise: str
     ) -> None:
+        """Fills in an instance's breakdown, details and cause, which is `otherwise` with no
+        stall.
+        """
         own, details = self._parts[subject], self._splitter.details([subject])
         times = growth(own, self._typical) if stalls else _in_parts(own)
         usual = self._typical_details if stalls else Counter()
         parts = [PartTime(part, ns, 1, details, usual) for part, ns in times.items()]
         grown = Growth(parts, sum(times.values()))
         instance.breakdown_ns = _in_parts(own)
-        instance.cause = max(stalls, key=lambda part: sum(stalls[part]), default=otherwise)
-        instance.details = [each for part in grown.ranked() for each in grown.details(part)]
+        instance.cause = max(stalls, key=lambda part: stalls[part].total_ns, default=otherwise)
+        instance.details = [detail for part in grown.ranked() for detail in grown.details(part)]
 
     def _on_stalls(self, slow: Mapping[Subject, Mapping[str, Stall]]) -> Growth:
-        whole_ns = sum(sum(growth(self._parts[each], self._typical).values()) for each in slow)
+        """Sets the verdict for a measurement in which some instances stalled."""
+        whole_ns = sum(
+            sum(growth(self._parts[subject], self._typical).values()) for subject in slow
+        )
         grown = Growth(self._part_times(slow), whole_ns)
-        excess_ns = sum(each.latency_ns - self._median_ns for each in slow)
+        excess_ns = sum(subject.latency_ns - self._median_ns for subject in slow)
         text = (
             f"{self._how_many(slow)} slow, by {format_duration(excess_ns / len(slow))}"
             f"{_on_average(slow)} over the median of {format_duration(self._median_ns)}"
         )
-        self._give(text, grown, "the time above the median", len(slow), excess_ns)
+        self._set_verdict(text, grown, "the time above the median", len(slow), excess_ns)
         return grown
 
     def _on_no_stall(self, is_steady: bool) -> Growth:
+        """Sets the verdict for a measurement with no stall, which describes the typical
+        instance.
+        """
         times = _notable(self._typical, self._median_ns) | {GPU_IDLE: self._typical[GPU_IDLE]}
         parts = [
             PartTime(part, ns, 1, self._typical_details, Counter()) for part, ns in times.items()
@@ -159,15 +176,20 @@ class Comparison:
                 f"no stall, {state}. The {count:,} instances take from {shortest} to {longest}, "
                 f"and the median is {median}"
             )
-        verdict = self._give(text, usual, f"the {'steady' if is_steady else 'typical'} time", 0, 0)
+        verdict = self._set_verdict(
+            text, usual, f"the {'steady' if is_steady else 'typical'} time", 0, 0
+        )
         verdict.steady = is_steady
         for finding in filter(None, [*verdict.findings, verdict.gpu_idle]):
             finding.excess_ns = 0
         return usual
 
     def _on_nothing(self, least_ns: int) -> Growth:
+        """Sets the verdict for a measurement with no slow instance as long as `--min-duration`."""
         nothing = Growth([], 0)
-        self._give(f"no slow instance takes {format_duration(least_ns)} or more", nothing, "", 0, 0)
+        self._set_verdict(
+            f"no slow instance takes {format_duration(least_ns)} or more", nothing, "", 0, 0
+        )
         return nothing
 
     def _part_times(self, slow: Mapping[Subject, Mapping[str, Stall]]) -> list[PartTime]:
@@ -179,20 +201,24 @@ class Comparison:
                 by_part.setdefault(part, {})[subject] = stall
         times = []
         for part, same in by_part.items():
-            ns, queued_ns = map(sum, zip(*same.values(), strict=True))
+            ns = sum(stall.ns for stall in same.values())
+            queued_ns = sum(stall.queued_ns for stall in same.values())
             if ns > 0:
                 details, usual = self._splitter.details(same), self._typical_details
                 times.append(PartTime(part, ns, len(same), details, usual, queued_ns))
         return times
 
     def _how_many(self, slow: Mapping[Subject, object] | Sequence[Subject]) -> str:
+        """Words the number of slow instances, as in "3 of 60 instances are"."""
         count = self._measurement.count
         text = f"{len(slow):,} of {counted(count, 'instance')} {'is' if len(slow) == 1 else 'are'}"
         # Slow ones among the last that were looked at mean that there may be more beyond.
-        has_more = count > MOST_SLOW and any(each.place > 0.9 * MOST_SLOW for each in slow)
+        has_more = count > MOST_SLOW and any(subject.place > 0.9 * MOST_SLOW for subject in slow)
         return f"at least {text}" if has_more else text
 
-    def _give(self, text: str, grown: Growth, of_what: str, slow: int, excess_ns: int) -> Verdict:
+    def _set_verdict(
+        self, text: str, grown: Growth, of_what: str, slow: int, excess_ns: int
+    ) -> Verdict:
         verdict = self._measurement.verdict = Verdict(
             text=text,
             steady=False,
@@ -215,6 +241,9 @@ def _state(ranked: Sequence[str], times: Mapping[str, int], latency_ns: int) -> 
 
 
 def _in_parts(parts: Parts) -> dict[str, int]:
+    """Returns the time in each of PARTS. That leaves out the GPU's idle time, which overlaps
+    them.
+    """
     return {part: parts[part] for part in PARTS}
 
 
@@ -233,6 +262,6 @@ def _on_average(instances: Mapping[Subject, object] | Sequence[Subject]) -> str:
 
 def _sum(all_parts: Iterable[Parts]) -> Parts:
     whole: Parts = Counter()
-    for each in all_parts:
-        whole.update(each)
+    for parts in all_parts:
+        whole.update(parts)
     return whole

@@ -1,52 +1,66 @@
-"""The first look at GPU work: how busy each device was, its longest gaps, and copy bandwidth."""
+"""Makes the first look at GPU work: each device's use, its longest gaps, and copy bandwidth."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from xprobe.analysis.measure.results import Copies, DeviceUse, Gap, GpuOverview
+from xprobe.analysis.gpu.results import Copies, DeviceUse, Gap
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.narrowing import selector_for
-from xprobe.analysis.shapes import Shape
+from xprobe.analysis.pairing.pairs import Pairs
+from xprobe.analysis.relations import Relation, new_table
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 
 statement = Statements(__file__)
 
+# The `--from` and `--to` of the launch latency.
 LAUNCH = "cuda:api:*:entry", "cuda:kernel_start"
-_GAPS = 5
+_MOST_GAPS = 5
 
 
-def gpu_overview(capture: Capture, shapes: Sequence[Shape]) -> GpuOverview:
-    """From spans that were paired with their lines. The launch latency is the caller's to add."""
-    database, sources = capture.database, capture.sources
-    database.execute(statement("gpu_work"))
+def summarise_gpu(
+    groups: EventGroups, spans: Pairs
+) -> tuple[list[DeviceUse], list[Gap], list[Copies]]:
+    """Summarises the GPU work among some spans."""
+    database = groups.capture.database
+    work = new_table(database, "gpu_work", statement("work", pairs=spans, groups=groups.table))
+    devices, gaps = _devices(groups.capture, work), _gaps(groups, work)
+    work.release(database)
+    return devices, gaps, _copies(groups.capture, spans)
 
-    def rows(name: str, **fragments: object) -> list[Any]:
-        return database.execute(statement(name, **fragments)).fetchall()
 
-    devices = [
+def _devices(capture: Capture, work: Relation) -> list[DeviceUse]:
+    rows = capture.database.execute(statement("devices", work=work)).fetchall()
+    return [
         DeviceUse(
-            file=sources[source].label,
+            file=capture.sources[source].label,
             device=device,
             operations=operations,
             busy_ns=busy_ns,
-            idle_ns=window_ns - busy_ns,
+            idle_ns=extent_ns - busy_ns,
             selector="cuda:kernel" + ("" if device is None or device < 0 else f":device={device}"),
         )
-        for source, device, operations, window_ns, busy_ns in rows("gpu_devices")
+        for source, device, operations, extent_ns, busy_ns in rows
     ]
-    gaps = [
+
+
+def _gaps(groups: EventGroups, work: Relation) -> list[Gap]:
+    capture = groups.capture
+    rows = capture.database.execute(statement("gaps", work=work, most=_MOST_GAPS)).fetchall()
+    return [
         Gap(
-            file=sources[source].label,
+            file=capture.sources[source].label,
             device=device,
             start_ns=start_ns,
             idle_ns=idle_ns,
-            after=shapes[after].name,
-            before=shapes[before].name,
-            selector=selector_for(shapes[before].kind, shapes[before].name),
+            after=groups.all[after].name,
+            before=groups.all[before].name,
+            selector=selector_for(groups.all[before].kind, groups.all[before].name),
         )
-        for source, device, start_ns, idle_ns, after, before in rows("gpu_gaps", most=_GAPS)
+        for source, device, start_ns, idle_ns, after, before in rows
     ]
-    copies = [
+
+
+def _copies(capture: Capture, spans: Pairs) -> list[Copies]:
+    rows = capture.database.execute(statement("copies", pairs=spans)).fetchall()
+    return [
         Copies(
             direction=direction,
             count=count,
@@ -56,6 +70,5 @@ def gpu_overview(capture: Capture, shapes: Sequence[Shape]) -> GpuOverview:
             bytes_per_s=size * 1e9 / sized_ns if sized_ns else None,
             selector="cuda:memcpy" + (f":direction={direction}" if direction else ""),
         )
-        for direction, count, unknown, size, total_ns, sized_ns in rows("gpu_copies")
+        for direction, count, unknown, size, total_ns, sized_ns in rows
     ]
-    return GpuOverview(launch_latency=None, devices=devices, gaps=gaps, copies=copies)

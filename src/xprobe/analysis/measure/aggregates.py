@@ -1,9 +1,8 @@
-"""`measure --aggregate`: measurements from summaries that were kept in place of events."""
+"""Implements `measure --aggregate`, from the summaries that were kept in place of events."""
 
 from collections.abc import Sequence
 
-from xprobe.analysis.measure.caveats import capture_warnings, measurement_warnings, quality_of
-from xprobe.analysis.measure.nothing_measured import nothing_measured
+from xprobe.analysis.measure.caveats import measurement_warnings, nothing_measured
 from xprobe.analysis.measure.probe_cost import assess_summaries
 from xprobe.analysis.measure.results import (
     QUANTILES,
@@ -13,6 +12,7 @@ from xprobe.analysis.measure.results import (
     nearest_rank,
 )
 from xprobe.analysis.measure.statistics import largest_first
+from xprobe.analysis.quality import capture_warnings, quality_of
 from xprobe.analysis.row_names import row_names
 from xprobe.capture.source import Source
 from xprobe.events import Bucket, Summary
@@ -20,26 +20,28 @@ from xprobe.selectors import Selector
 
 
 def measure_summaries(summaries: Sequence[Summary], source: Source) -> MeasureResult:
-    """There is one summary for each kind and name."""
-    found = [_measurement(each) for each in summaries]
+    """Returns the result of `measure`, given one summary for each kind and name."""
+    found = [_measurement(summary) for summary in summaries]
     measurements = largest_first(
-        [each for each in found if each.count or each.unmatched_start or each.unmatched_end]
+        [row for row in found if row.count or row.unmatched_start or row.unmatched_end]
     )
     quality = quality_of([source], events=0, min_duration_ns=None)
     warnings = [*capture_warnings([source], quality), *source.warnings]
-    if not any(each.count for each in measurements):
+    if not any(row.count for row in measurements):
         raise nothing_measured("no span ended while recording", [], warnings, {})
     warnings += measurement_warnings(measurements)
-    warnings[:0] = assess_summaries(list(zip(found, summaries, strict=True)), source)
+    warnings = assess_summaries(list(zip(found, summaries, strict=True)), source) + warnings
     return MeasureResult(measurements=measurements, instants=[], capture=quality, warnings=warnings)
 
 
 def under_row_names(summaries: Sequence[Summary], selectors: Sequence[Selector]) -> list[Summary]:
-    """Gives names that number themselves the name of their row. They have yet to be merged."""
-    shared = row_names({(each.kind, each.name): each.count for each in summaries}, selectors)
+    """Renames each summary of a numbered name after its row. The caller then merges those."""
+    shared = row_names(
+        {(summary.kind, summary.name): summary.count for summary in summaries}, selectors
+    )
     return [
-        each.model_copy(update={"name": shared.get((each.kind, each.name), each.name)})
-        for each in summaries
+        summary.model_copy(update={"name": shared.get((summary.kind, summary.name), summary.name)})
+        for summary in summaries
     ]
 
 
@@ -73,7 +75,7 @@ def _measurement(summary: Summary) -> Measurement:
 
 
 def _middle_at(histogram: list[Bucket], rank: int) -> int:
-    """The middle of the bucket that holds the sample of that rank, counted from 1."""
+    """Returns the middle of the bucket that holds the latency of a rank, counted from 1."""
     for bucket in histogram:
         rank -= bucket.count
         if rank <= 0:

@@ -1,154 +1,78 @@
-"""The warnings that go with a result: everything that could make its figures mislead."""
+"""Says what could make measurements mislead, and why a question has no measurement at all."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from xprobe.analysis.measure.results import CaptureQuality, Measurement
-from xprobe.analysis.pairing.policies import span_and_work
-from xprobe.capture.source import Source
-from xprobe.capture.store import Capture
+from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.measure.results import Measurement
+from xprobe.analysis.pairing.policies import are_span_and_work
+from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
-from xprobe.missed import total_ns
 from xprobe.notices import NoticeCode
-from xprobe.selectors import parse_selector
+from xprobe.selectors import Query, parse_selector
 from xprobe.text import counted, listing
-from xprobe.units import format_duration
 
 
-def quality_of(
-    sources: Sequence[Source], events: int, min_duration_ns: int | None
-) -> CaptureQuality:
-    quality = CaptureQuality(
-        events=events,
-        dropped=sum(source.dropped for source in sources),
-        complete=all(source.is_complete for source in sources),
-    )
-    filters = [source.header.min_duration_ns or 0 for source in sources if source.header]
-    if threshold := max([min_duration_ns or 0, *filters]):
-        quality.min_duration_ns = threshold
-    if errors := [
-        each.footer.clock_error_ns for each in sources if each.footer and each.footer.clock_error_ns
-    ]:
-        quality.clock_error_ns = max(errors)
-    if missed_ns := sum(total_ns(each.missed) for each in sources):
-        quality.missed_ns = missed_ns
-    return quality
-
-
-def read_quality(
-    capture: Capture, events: int, min_duration_ns: int | None = None
-) -> tuple[CaptureQuality, list[Notice]]:
-    """What is known to be wrong with, or missing from, the files that were read."""
-    sources = capture.sources
-    quality = quality_of(sources, events, min_duration_ns)
-    warnings = [*capture_warnings(sources, quality), *capture.warnings]
-    warnings += [each for source in sources for each in source.warnings]
-    if capture.skipped_lines:
-        quality.skipped_lines = capture.skipped_lines
-        message = (
-            f"Left out {counted(capture.skipped_lines, 'invalid line')}; `xprobe check` lists them."
-        )
-        warnings.append(Notice(code=NoticeCode.INVALID_LINES_SKIPPED, message=message))
-    if capture.unknown_records:
-        message = f"Passed over {counted(capture.unknown_records, 'record')} of an unknown kind."
-        warnings.append(Notice(code=NoticeCode.UNKNOWN_RECORDS, message=message))
-    ids = [each.header.capture_id for each in sources if each.header and each.header.capture_id]
-    if capture.has_repeats or len(set(ids)) < len(ids):
-        message = "One capture was given more than once, so its events count more than once."
-        warnings.append(Notice(code=NoticeCode.REPEATED_CAPTURE, message=message))
-    return quality, distinct(warnings)
-
-
-def distinct(warnings: Iterable[Notice]) -> list[Notice]:
-    return list({each.line(): each for each in warnings}.values())
-
-
-def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iterator[Notice]:
-    if quality.dropped:
-        worst = max(sources, key=lambda each: each.dropped)
-        yield Notice.events_lost(quality.dropped, worst.header, worst.label)
-    for source in sources:
-        if source.is_cut_short:
-            message = f"{source.label} is cut short. It was read up to its last whole line."
-            yield Notice(code=NoticeCode.CAPTURE_TRUNCATED, message=message)
-        if missing := [name for name in ("header", "footer") if not getattr(source, name)]:
-            message = (
-                f"{source.label} has no {' and no '.join(missing)}, so events may be missing "
-                "that nothing counted."
-            )
-            yield Notice(code=NoticeCode.CAPTURE_INCOMPLETE, message=message)
-    if any(source.windows for source in sources):
-        message = (
-            "Only windows of time were recorded. Counts are of those alone, and what an edge cuts "
-            "is unmatched, so latencies near a window's length are under-represented."
-        )
-        yield Notice(code=NoticeCode.WINDOWED, message=message)
-    if quality.min_duration_ns:
-        message = (
-            f"Only latencies of at least {format_duration(quality.min_duration_ns)} were kept. "
-            "The counts and percentiles are of those alone."
-        )
-        yield Notice(code=NoticeCode.MIN_DURATION_FILTER, message=message)
-
-
-def warn_about(
+def _warn_about(
     measurements: Sequence[Measurement], code: str, amount: Callable[[Measurement], int], text: str
 ) -> Iterator[Notice]:
     """Yields one warning for all the measurements whose `amount` is not 0, if there are any."""
-    if names := list(dict.fromkeys(each.name for each in measurements if amount(each))):
+    if names := list(dict.fromkeys(row.name for row in measurements if amount(row))):
         total = sum(map(amount, measurements))
         message = text.format(names=listing(names), events=counted(total, "event"), total=total)
         yield Notice(code=code, message=message, names=names)
 
 
 def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice]:
-    about = partial(warn_about, measurements)
-    yield from _unmatched_of_pair([each for each in measurements if each.kind == "pair"])
+    """Yields a notice for each flaw that any of the measurements has, such as unmatched events."""
+    about = partial(_warn_about, measurements)
+    yield from _unmatched_of_pair([row for row in measurements if row.kind == "pair"])
     yield from about(
         NoticeCode.UNMATCHED_EVENTS,
-        lambda each: (each.unmatched_start + each.unmatched_end) * (each.kind != "pair"),
+        lambda row: 0 if row.kind == "pair" else row.unmatched_start + row.unmatched_end,
         "{events} of {names} had no partner, and so no latency: under way at an edge of the "
         "recording, left by an exception or longjmp, never returning, or lost.",
     )
     yield from about(
         NoticeCode.NO_EXIT_MATCHED,
-        lambda each: each.kind == "function" and not each.count and each.unmatched_start > 1,
+        lambda row: row.kind == "function" and not row.count and row.unmatched_start > 1,
         "No call of {names} was seen to end. If it does return, it leaves by a way that xprobe "
         "cannot match to its entry, as code does that pops its own arguments.",
     )
     yield from about(
         NoticeCode.AMBIGUOUS_MATCHES,
-        lambda each: each.ambiguous * (each.match == "exact"),
+        lambda row: row.ambiguous if row.match == "exact" else 0,
         "{total:,} of the pairs have a correlation id that several starts or calls share, so they "
         "were paired by time, and perhaps wrongly. `xprobe check` shows repeated ids.",
     )
     yield from about(
         NoticeCode.NEGATIVE_LATENCIES,
-        lambda each: each.negative,
+        lambda row: row.negative,
         "{total:,} of the latencies of {names} are negative: the end came first.",
     )
     yield from about(
         NoticeCode.INDIRECT_TAIL_CALL,
-        lambda each: each.tail_calls or 0,
+        lambda row: row.tail_calls or 0,
         "{total:,} of the spans of {names} end at an indirect tail call, and leave out the time "
         "spent in the function that it went to.",
     )
     yield from about(
         NoticeCode.APPROXIMATE_PERCENTILES,
-        lambda each: each.approximate,
+        lambda row: row.approximate,
         "Percentiles come from a histogram and are within 6.25%. The other figures are exact.",
     )
 
 
 def _unmatched_of_pair(rows: Sequence[Measurement]) -> Iterator[Notice]:
-    """The rows are all of one `--from` and `--to`."""
-    starts = sum(each.unmatched_start for each in rows)
-    ends = sum(each.unmatched_end for each in rows)
+    """Warns of the unmatched events in the rows of one `--from` and `--to`."""
+    starts = sum(row.unmatched_start for row in rows)
+    ends = sum(row.unmatched_end for row in rows)
     if not starts and not ends:
         return
     first = rows[0]
-    start, end = (parse_selector(each or "") for each in (first.from_selector, first.to_selector))
-    if first.match == "exact" and span_and_work(start, end):
+    start, end = parse_selector(first.from_selector or ""), parse_selector(first.to_selector or "")
+    if first.match == "exact" and are_span_and_work(start, end):
         spans, work = (ends, starts) if start.is_gpu_work else (starts, ends)
         message = (
             f"Left out {counted(work, 'GPU operation')} launched outside the selected spans, and "
@@ -159,6 +83,57 @@ def _unmatched_of_pair(rows: Sequence[Measurement]) -> Iterator[Notice]:
             f"{counted(starts, 'event')} of {start.text} and {ends:,} of {end.text} had no "
             "partner, and so no latency."
         )
-        if first.match not in ("exact", "next") and starts >= sum(each.count for each in rows) > 0:
+        if first.match not in ("exact", "next") and starts >= sum(row.count for row in rows) > 0:
             message += " If one end serves all the starts before it, use --match next."
     yield Notice(code=NoticeCode.UNMATCHED_EVENTS, message=message, names=[first.name])
+
+
+def nothing_matched(
+    groups: EventGroups, query: Query, same_thread: bool, warnings: list[Notice]
+) -> XprobeError:
+    """Returns the error for a query that gave no latency, with what the capture holds instead."""
+    hints = []
+    held: Counter[str] = Counter()
+    for group in groups.all:
+        held[f"{group.kind} {group.row_name}"] += group.events
+    counts = [
+        sum(group.count(selector) for group in groups.selected_by(selector))
+        for selector in query.selectors
+    ]
+    matched = [
+        f"{selector.text} matched {counted(count, 'event')}"
+        for selector, count in zip(query.selectors, counts, strict=True)
+    ]
+    details: dict[str, object] = {"holds": dict(held.most_common(1000))}
+    if query.pair:
+        details |= {"from_events": counts[0], "to_events": counts[1]}
+        if all(counts) and same_thread:
+            hints.append("With --same-thread, events pair only within one thread.")
+        if all(counts) and are_span_and_work(*query.pair):
+            hints.append(
+                "Work pairs with a span only if the span's own thread launched it meanwhile. "
+                "PyTorch launches the backward pass from another thread. A coroutine's span, or "
+                "a range from nvtxRangeStart, has no thread of its own."
+            )
+        elif all(counts):
+            hints.append(
+                "Events pair only within one process. By id, they pair only within one "
+                "capture; by time, also across captures that share a host and a boot."
+            )
+    holds = listing([f"{name} ({count:,})" for name, count in held.most_common()], 8)
+    hints.append(f"The capture holds {holds or 'no events'}.")
+    return nothing_measured("; ".join(matched), hints, warnings, details)
+
+
+def nothing_measured(
+    matched: str, hints: list[str], warnings: list[Notice], details: dict[str, object]
+) -> XprobeError:
+    """Returns the error for a result with no latency. Its notices become hints, as they may say
+    why.
+    """
+    return XprobeError(
+        Code.NO_MATCHED_SAMPLES,
+        f"There is no latency to measure{': ' if matched else ''}{matched}.",
+        [notice.message for notice in warnings if notice.code != NoticeCode.NO_EVENTS] + hints,
+        details | {"warnings": [notice.model_dump(exclude_none=True) for notice in warnings]},
+    )

@@ -1,27 +1,29 @@
-"""`--coverage`: the selected functions that ran in none of the captures."""
+"""Implements `--coverage`, which lists the selected functions that ran in none of the captures."""
 
 from collections.abc import Iterator, Sequence
 
+from xprobe.analysis.groups import EventGroup, selects_probe
 from xprobe.analysis.measure.results import Coverage, Function
 from xprobe.analysis.narrowing import selector_for
-from xprobe.analysis.shapes import Shape, selects_probe
+from xprobe.analysis.quality import never_fired_names
 from xprobe.capture.source import Source
 from xprobe.errors import Code, XprobeError
 from xprobe.events import CoverageRecord
-from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 
-# A kind, a name, and whether it ran.
-_Sighting = tuple[str, str, bool]
+# A function's kind, its name, and whether it ran.
+_FunctionRun = tuple[str, str, bool]
 
 
 def coverage(
-    sources: Sequence[Source], shapes: Sequence[Shape], selectors: Sequence[Selector]
+    sources: Sequence[Source], groups: Sequence[EventGroup], selectors: Sequence[Selector]
 ) -> Coverage:
-    fired = {(shape.kind, shape.name) for shape in shapes}
+    """Counts the selected functions over all the sources, and lists those that never ran."""
+    fired = {(group.kind, group.name) for group in groups}
     ran: dict[tuple[str, str], bool] = {}
     for source in sources:
-        for kind, name, has_run in (*_python(source, selectors), *_native(source, selectors)):
+        functions = [*_python_functions(source, selectors), *_native_functions(source, selectors)]
+        for kind, name, has_run in functions:
             ran[kind, name] = ran.get((kind, name)) or has_run or (kind, name) in fired
     if not ran:
         raise XprobeError(
@@ -40,26 +42,30 @@ def coverage(
     return Coverage(selected=len(ran), ran=len(ran) - len(never_ran), never_ran=never_ran)
 
 
-def _python(source: Source, selectors: Sequence[Selector]) -> Iterator[_Sighting]:
-    own = [each for each in selectors if each.kind == "python"]
+def _python_functions(source: Source, selectors: Sequence[Selector]) -> Iterator[_FunctionRun]:
+    """Yields the selected functions that the agent's coverage records list."""
+    python_selectors = [selector for selector in selectors if selector.kind == "python"]
     for record in source.others:
-        if isinstance(record, CoverageRecord):
-            for names, has_run in ((record.selected, False), (record.ran, True)):
-                yield from (
-                    ("python", name, has_run)
-                    for name in names
-                    if not selectors
-                    or any(each.matches_function(name, record.main) for each in own)
-                )
+        if not isinstance(record, CoverageRecord):
+            continue
+        for names, has_run in ((record.selected, False), (record.ran, True)):
+            for name in names:
+                if not selectors or any(
+                    selector.matches_function(name, record.main) for selector in python_selectors
+                ):
+                    yield "python", name, has_run
 
 
-def _native(source: Source, selectors: Sequence[Selector]) -> Iterator[_Sighting]:
-    """Where events were left out, the kernel's counts still tell, by the footer's warnings."""
+def _native_functions(source: Source, selectors: Sequence[Selector]) -> Iterator[_FunctionRun]:
+    """Yields the selected functions that had a uprobe.
+
+    The caller finds most of those that ran by their events. Where events were dropped or filtered
+    out, a function ran unless the footer, which has the kernel's counts, says that it never fired.
+    """
     header, footer = source.header, source.footer
-    is_partial = footer and (source.dropped or (header and header.min_duration_ns))
-    silences = (each for each in source.warnings if each.code == NoticeCode.PROBE_NEVER_FIRED)
-    silent = {name for each in silences for name in each.names or ()}
+    is_partial = bool(footer and (source.dropped or (header and header.min_duration_ns)))
+    never_fired = never_fired_names([source])
     for probe in source.probes:
-        is_chosen = not selectors or any(selects_probe(each, probe) for each in selectors)
+        is_chosen = not selectors or any(selects_probe(selector, probe) for selector in selectors)
         if probe.kind == "function" and is_chosen:
-            yield probe.kind, probe.name, bool(is_partial) and probe.name not in silent
+            yield probe.kind, probe.name, is_partial and probe.name not in never_fired

@@ -1,4 +1,4 @@
-"""`--fail-if`: limits on a measurement, or on how it changed."""
+"""Implements `--fail-if`: parses limits, and checks measurements against them."""
 
 import operator
 import re
@@ -14,7 +14,7 @@ from xprobe.selectors import Selector
 from xprobe.text import listing, shorten
 from xprobe.units import format_duration, parse_duration
 
-# A change in an extreme says nothing that noise would not.
+# `diff` takes no limit on min or max, as noise alone changes those.
 CHANGE_METRICS = ("count", "mean", *QUANTILES, "total")
 METRICS = (*CHANGE_METRICS, "min", "max")
 _GAVE_NOTHING = (NoticeCode.NO_EVENTS, NoticeCode.PROBE_NEVER_FIRED)
@@ -23,6 +23,8 @@ _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": ope
 
 @dataclass(frozen=True)
 class Limit:
+    """Holds one `--fail-if`. Its `amount` is a percentage, a count or nanoseconds."""
+
     text: str
     metric: str
     comparison: str
@@ -35,6 +37,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Crossing:
+    """Records that the row called `name` is past a limit."""
+
     limit: Limit
     name: str
     value: float
@@ -43,25 +47,31 @@ class Crossing:
 
 
 def parse_limit(text: str, of_change: bool) -> Limit:
-    """`p99>2ms`; or for a change, `p99>+10%` and `total<-1s`."""
+    """Parses a limit such as `p99>2ms`, or one on a change, such as `p99>+10%` or `total<-1s`."""
     metrics = CHANGE_METRICS if of_change else METRICS
-    example = "p99>+10%" if of_change else "p99>2ms"
     found = re.fullmatch(
         r"\s*(\w+)\s*([<>]=?)\s*([-+]?)([0-9]+\.?[0-9]*|\.[0-9]+)\s*(\S*)\s*", text
     )
     if found and found[1] in metrics:
         metric, comparison, sign, number, unit = found.groups()
-        is_percent, is_signed = unit == "%", bool(sign)
-        # A bare number would be seconds, which nobody means by `p99>500`.
-        has_unit = is_percent or (metric == "count") != bool(unit)
-        if has_unit and (is_signed or is_percent if of_change else not is_percent):
-            plain = is_percent or metric == "count"
-            amount = Decimal(number) if plain else Decimal(parse_duration(number + unit))
+        is_percent, is_count = unit == "%", metric == "count"
+        # A duration needs its unit. A bare number would be seconds, which `p99>500` does not mean.
+        has_right_unit = not unit if is_count else bool(unit)
+        if of_change:
+            is_valid = is_percent or (has_right_unit and bool(sign))
+        else:
+            is_valid = has_right_unit and not is_percent
+        if is_valid:
+            amount = Decimal(number if is_percent or is_count else parse_duration(number + unit))
             return Limit(text, metric, comparison, -amount if sign == "-" else amount, is_percent)
+    example = "p99>+10%" if of_change else "p99>2ms"
+    about_metrics = f"The metrics are {', '.join(metrics)}."
+    if of_change:
+        about_metrics += " A change needs its sign."
     raise usage_error(
         f"Cannot read --fail-if {text!r}.",
         f"Write, in quotes, a metric, > or <, and an amount with its unit: '{example}'.",
-        f"The metrics are {', '.join(metrics)}." + " A change needs its sign." * of_change,
+        about_metrics,
     )
 
 
@@ -76,81 +86,95 @@ def format_value(metric: str, value: float) -> str:
     return f"{value:,.0f}" if metric == "count" else format_duration(value)
 
 
-def judge(
+def check_limits(
     result: MeasureResult, selectors: Sequence[Selector], limits: Sequence[Limit]
 ) -> XprobeError | None:
-    """An instant has a count and no latency. A selector that gave nothing has a count of 0."""
+    """Returns the error for a result that crosses a limit or cannot be checked, or else None.
+
+    An instant has a count and no latency. A selector that gave nothing has a count of 0.
+    """
     if not limits:
         return None
-    rows = [(each.kind, each.name) for each in result.measurements if each.count]
-    silent = silent_selectors(selectors, rows, result.warnings)
-    counts = [(each.name, each.count) for each in result.instants]
+    rows = [(row.kind, row.name) for row in result.measurements if row.count]
+    without_latency = selectors_without_latency(selectors, rows, result.warnings)
+    counts = [(instant.name, instant.count) for instant in result.instants]
     counts += [
-        (each.selector, 0)
-        for each in result.warnings
-        if each.code in _GAVE_NOTHING and each.selector
+        (notice.selector, 0)
+        for notice in result.warnings
+        if notice.code in _GAVE_NOTHING and notice.selector
         # The capture may have been recorded with more than is asked about now.
-        if not selectors or any(each.selector == selector.text for selector in selectors)
+        if not selectors or any(notice.selector == selector.text for selector in selectors)
     ]
     crossed = []
     for limit in limits:
-        values = [(each.name, value_of(each, limit.metric)) for each in result.measurements]
-        values += counts if limit.metric == "count" else []
+        values = [(row.name, value_of(row, limit.metric)) for row in result.measurements]
+        if limit.metric == "count":
+            values += counts
         crossed += [
             Crossing(limit, name, value, format_value(limit.metric, value))
             for name, value in values
             if value is not None and limit.is_crossed_by(value)
         ]
-    silent += [
-        each.name
-        for each in result.measurements
-        if not each.count and is_named(each.kind, each.name, selectors)
-        if (each.kind, each.name) not in rows
+    without_latency += [
+        row.name
+        for row in result.measurements
+        if not row.count and is_named(row.kind, row.name, selectors)
+        if (row.kind, row.name) not in rows
     ]
     of_latency = [limit for limit in limits if limit.metric != "count"]
     if crossed:
-        return verdict(crossed)
+        return limits_crossed(crossed)
     if not rows:
-        return nothing_to_judge(of_latency, "no latency was measured")
-    return nothing_to_judge(of_latency, f"{listing(silent)} has no latency") if silent else None
+        return cannot_check(of_latency, "no latency was measured")
+    if without_latency:
+        return cannot_check(of_latency, f"{listing(without_latency)} has no latency")
+    return None
 
 
 def is_named(kind: str, name: str, selectors: Sequence[Selector]) -> bool:
-    """Whether a selector asks for just that name, rather than for whatever a glob may find."""
+    """Says whether a selector asks for just that name, and not for whatever a glob may find."""
     return any(
-        each.kind == kind and not each.name.is_glob and each.matches_name(name)
-        for each in selectors
+        selector.kind == kind and not selector.name.is_glob and selector.matches_name(name)
+        for selector in selectors
     )
 
 
-def silent_selectors(
+def selectors_without_latency(
     selectors: Sequence[Selector], rows: Sequence[tuple[str, str]], warnings: Sequence[Notice]
 ) -> list[str]:
-    """Those of spans that gave nothing. `rows` has the kind and name of each measurement."""
-    warned_of = {each.selector for each in warnings if each.code in _GAVE_NOTHING}
+    """Lists the selectors of spans that gave no measurement.
+
+    `rows` has the kind and name of each measurement.
+    """
+    warned_of = {notice.selector for notice in warnings if notice.code in _GAVE_NOTHING}
     return [
-        each.text
-        for each in selectors
-        if each.text in warned_of and not each.is_instant
+        selector.text
+        for selector in selectors
+        if selector.text in warned_of and not selector.is_instant
         # A glob is also warned of where only some of its functions never ran.
-        if not any(kind == each.kind and each.matches_name(name) for kind, name in rows)
+        if not any(kind == selector.kind and selector.matches_name(name) for kind, name in rows)
     ]
 
 
-def nothing_to_judge(limits: Sequence[Limit], reason: str) -> XprobeError | None:
-    """A gate that saw nothing must not pass."""
-    message = f"Cannot judge {listing([each.text for each in limits])}: {reason}."
+def cannot_check(limits: Sequence[Limit], reason: str) -> XprobeError | None:
+    """Returns the error for limits that have nothing to apply to, which must not pass."""
+    message = f"Cannot check_limits {listing([limit.text for limit in limits])}: {reason}."
     hint = "Check the selectors against `xprobe measure FILE`, which shows what a file holds."
     return XprobeError(Code.NO_MATCHED_SAMPLES, message, [hint]) if limits else None
 
 
-def verdict(crossed: Sequence[Crossing]) -> CheckFailed | None:
+def limits_crossed(crossed: Sequence[Crossing]) -> CheckFailed | None:
+    """Returns the error that lists the crossings, or None if there are none."""
     if not crossed:
         return None
-    told = [f"{each.limit.text} by {shorten(each.name, 60)} at {each.shown}" for each in crossed]
+    phrases = [
+        f"{crossing.limit.text} by {shorten(crossing.name, 60)} at {crossing.shown}"
+        for crossing in crossed
+    ]
     details = [
-        {"limit": each.limit.text, "name": each.name, "value": each.value} for each in crossed
+        {"limit": crossing.limit.text, "name": crossing.name, "value": crossing.value}
+        for crossing in crossed
     ]
     return CheckFailed(
-        Code.LIMIT_EXCEEDED, f"Crossed {listing(told)}.", details={"crossed": details}
+        Code.LIMIT_EXCEEDED, f"Crossed {listing(phrases)}.", details={"crossed": details}
     )

@@ -1,12 +1,12 @@
-"""`measure`: from a capture and a question to latencies."""
+"""Implements `measure`: answers a question about a capture with latencies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from xprobe.analysis.gpu.summary import LAUNCH, gpu_overview
-from xprobe.analysis.measure.caveats import distinct, measurement_warnings, read_quality
+from xprobe.analysis.gpu.summary import LAUNCH, summarise_gpu
+from xprobe.analysis.groups import EventGroup, EventGroups, selects_any
+from xprobe.analysis.measure.caveats import measurement_warnings, nothing_matched
 from xprobe.analysis.measure.coverage import coverage
-from xprobe.analysis.measure.nothing_measured import nothing_matched
 from xprobe.analysis.measure.probe_cost import assess_probe_cost
 from xprobe.analysis.measure.results import (
     GpuOverview,
@@ -14,18 +14,21 @@ from xprobe.analysis.measure.results import (
     Key,
     Measurement,
     MeasureResult,
-    Policy,
 )
-from xprobe.analysis.measure.statistics import Group, largest_first, summarise
+from xprobe.analysis.measure.statistics import BaseRow, Measured, largest_first, summarise
 from xprobe.analysis.measure.straggler import find_straggler
 from xprobe.analysis.measure.tree import call_tree
 from xprobe.analysis.narrowing import selector_of_row
-from xprobe.analysis.pairing.pairs import Pairing
-from xprobe.analysis.pairing.policies import CONFIDENCE, parse_policy
+from xprobe.analysis.pairing.choice import pair_sides
+from xprobe.analysis.pairing.pairs import Pairs, PairTable
+from xprobe.analysis.pairing.policies import Policy, parse_policy
+from xprobe.analysis.pairing.policies.table import POLICIES
 from xprobe.analysis.pairing.ranges import place_work
-from xprobe.analysis.pairing.spans import pair_spans
+from xprobe.analysis.pairing.sides import Side, Sides
+from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.hot_spots import profiles, sample_selector
-from xprobe.analysis.shapes import Shape, Shapes, selects_any
+from xprobe.analysis.quality import distinct, read_quality
+from xprobe.analysis.relations import Relation
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
@@ -37,6 +40,8 @@ from xprobe.text import listing
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
+    """Holds what the user asks of a capture: the selectors, and the flags that go with them."""
+
     query: Query
     policy: Policy | None = None
     same_thread: bool = False
@@ -49,118 +54,130 @@ class Question:
 
 def measure(capture: Capture, question: Question) -> MeasureResult:
     analysis = Analysis(capture, question)
-    has_ranks = "rank" in question.by and analysis.numbered
-    found = find_straggler(capture.database, analysis.numbered) if has_ranks else None
     result = analysis.result()
-    if isinstance(found, Notice):
-        result.warnings.append(found)
-    elif found:
-        result.straggler = found
+    if "rank" in question.by and analysis.measured.by_number:
+        found = find_straggler(analysis.groups, analysis.measured)
+        if isinstance(found, Notice):
+            result.warnings.append(found)
+        else:
+            result.straggler = found
     return result
 
 
 class Analysis:
-    """Until `result` is called, the view `measured` holds the samples behind `numbered`."""
+    """Pairs and measures what a question asks for.
 
-    def __init__(self, capture: Capture, question: Question) -> None:
-        self._capture, self._shapes = capture, Shapes(capture, question.query.selectors)
-        events = sum(shape.events for shape in self._shapes.all)
-        self.quality, self.warnings = read_quality(capture, events, question.min_duration_ns)
+    `measured` has the measurements and the pairs behind them, on which `explain`, `diff` and the
+    report build. `result` adds the rest of what `measure` shows. Several analyses of one capture
+    can share a `pairer`, so that no span is paired twice.
+    """
+
+    def __init__(
+        self, capture: Capture, question: Question, pairer: SpanPairer | None = None
+    ) -> None:
+        self._capture = capture
+        self.pairer = pairer or SpanPairer(EventGroups(capture, question.query.selectors))
+        self.groups = self.pairer.groups
+        self.quality, self.warnings = read_quality(
+            capture, self.groups.event_count, question.min_duration_ns
+        )
         question = replace(question, min_duration_ns=self.quality.min_duration_ns)
         if not (question.query.selectors or question.tree or "depth" in question.by):
             question = _as_recorded(capture, question)
         self._question = question
-        self._is_gpu_first_look = not question.query.selectors and any(
-            shape.kind in GPU_WORK_KINDS and not self._is_context(shape)
-            for shape in self._shapes.all
-        )
-        self._chosen: list[Shape] = []
-        if "range" in question.by:
-            self._place_in_ranges(question.query.pair)
+        # The groups that -e selects, or with no selector, all but the context of `--explain`.
+        self._chosen: list[EventGroup] = []
+        # An ambiguous pairing is raised late, because a report still has the quality to show.
         self._refusal: XprobeError | None = None
+        self._launched_in = self._place_in_ranges() if "range" in question.by else None
         if question.query.pair:
-            self.numbered = self._pair(question, question.query.pair)
+            self.measured = self._measure_pair(question)
         else:
             self._chosen = self._choose(question.query.spans)
-            self.numbered = self._spans()
-        self.warnings += measurement_warnings(largest_first([*self.numbered.values()]))
-        self.warnings[:0] = assess_probe_cost(capture, self._shapes, self.numbered)
+            self.measured = self._measure_spans()
+        self.warnings += measurement_warnings(largest_first(self.measured.by_number.values()))
+        self.warnings = assess_probe_cost(self.groups, self.measured) + self.warnings
 
     def result(self) -> MeasureResult:
-        """Raises an error that says why, rather than return a result with nothing in it."""
+        """Returns the result of `measure`, or if that is empty, raises an error that says why."""
         if self._refusal:
             raise self._refusal
+        question = self._question
         result = MeasureResult(
-            measurements=largest_first([*self.numbered.values()]),
+            measurements=largest_first(self.measured.by_number.values()),
             instants=self._instants(),
             capture=self.quality,
             warnings=[],
         )
-        if self._question.coverage:
-            selectors = self._question.query.selectors
-            result.coverage = coverage(self._capture.sources, self._shapes.all, selectors)
-            # Each of these is about one capture alone.
+        if question.coverage:
+            selectors = question.query.selectors
+            result.coverage = coverage(self._capture.sources, self.groups.all, selectors)
+            # Coverage spans all the captures, whereas each of these notices is about one alone.
             self.warnings = [
-                each
-                for each in self.warnings
-                if not (each.code == NoticeCode.PROBE_NEVER_FIRED and each.names)
+                notice
+                for notice in self.warnings
+                if not (notice.code == NoticeCode.PROBE_NEVER_FIRED and notice.names)
             ]
         elif not result.instants:
-            self.require_samples()
-        if sampled := [each for each in self._chosen if each.kind == "sample" and each.instants]:
-            result.profiles = profiles(self._capture, sampled, self._question.by, self.warnings)
-        if self._question.tree:
-            selected = {shape.id for shape in self._chosen}
-            result.tree = call_tree(
-                self._capture.database, self._shapes.all, selected, self.warnings
-            )
-        if self._is_gpu_first_look:
-            result.gpu = self._gpu()
+            self.require_latencies()
+        sampled = [group for group in self._chosen if group.kind == "sample" and group.instants]
+        if sampled:
+            result.profiles = profiles(self.groups, sampled, question.by, self.warnings)
+        if question.tree:
+            selected = {group.id for group in self._chosen}
+            result.tree = call_tree(self.groups, self.measured.pairs, selected, self.warnings)
+        if not question.query.selectors and any(
+            group.kind in GPU_WORK_KINDS for group in self._chosen
+        ):
+            result.gpu = self._gpu_overview()
         result.warnings = distinct(self.warnings)
         return result
 
-    @property
-    def shapes(self) -> list[Shape]:
-        return self._shapes.all
-
-    def require_samples(self) -> None:
+    def require_latencies(self) -> None:
+        """Raises an error that says why, unless at least one pair was measured."""
         if self._refusal:
             raise self._refusal
-        if not any(each.count for each in self.numbered.values()):
+        if not any(measurement.count for measurement in self.measured.by_number.values()):
+            question = self._question
             raise nothing_matched(
-                self._shapes,
-                self._question.query,
-                self._question.same_thread,
-                distinct(self.warnings),
+                self.groups, question.query, question.same_thread, distinct(self.warnings)
             )
 
-    def _place_in_ranges(self, pair: tuple[Selector, Selector] | None) -> None:
-        """For `--by range`. Work that is paired with a range goes by that range."""
-        shapes = self._shapes.all
-        ranges = [each for each in shapes if each.kind == "nvtx"]
-        if pair and pair[0].variant == "range":
-            ranges = self._shapes.selected_by(pair[0])
-        phase = (pair and pair[1].boundary) or "end"
-        self.warnings += place_work(self._capture, shapes, ranges, phase, "launched_in")
+    def _place_in_ranges(self) -> Relation:
+        """Finds the range that launched each piece of GPU work, for `--by range`.
 
-    def _choose(self, selectors: Sequence[Selector]) -> list[Shape]:
-        chosen: dict[int, Shape] = {}
-        explained = {
-            each.selector for each in self.warnings if each.code == NoticeCode.PROBE_NEVER_FIRED
+        Work that is paired with a range goes by that range, and other work by any NVTX range.
+        """
+        pair = self._question.query.pair
+        if pair and pair[0].variant == "range":
+            ranges = self.groups.selected_by(pair[0])
+        else:
+            ranges = [group for group in self.groups.all if group.kind == "nvtx"]
+        boundary = pair[1].boundary if pair else None
+        launched_in, notices = place_work(self.pairer, ranges, boundary or "end")
+        self.warnings += notices
+        return launched_in
+
+    def _choose(self, selectors: Sequence[Selector]) -> list[EventGroup]:
+        """Returns the groups to measure, and warns of selectors that find nothing or too little."""
+        if not selectors:
+            return [group for group in self.groups.all if not self._is_context(group)]
+        chosen: dict[int, EventGroup] = {}
+        never_fired = {
+            notice.selector
+            for notice in self.warnings
+            if notice.code == NoticeCode.PROBE_NEVER_FIRED
         }
         for selector in selectors:
-            found = [shape for shape in self._shapes.selected_by(selector) if shape.count(selector)]
-            chosen |= {shape.id: _as_selected(shape, selectors) for shape in found}
-            if not found and selector.text not in explained:
+            found = [group for group in self.groups.selected_by(selector) if group.count(selector)]
+            chosen |= {group.id: _as_selected(group, selectors) for group in found}
+            if not found and selector.text not in never_fired:
                 message = f"{selector.text} matches no event of the capture."
                 self.warnings.append(
                     Notice(code=NoticeCode.NO_EVENTS, message=message, selector=selector.text)
                 )
-        if not selectors:
-            return [each for each in self._shapes.all if not self._is_context(each)]
-        if names := sorted(
-            {s.name for s in chosen.values() if s.kind == "syscall" and self._is_context(s)}
-        ):
+        syscalls = (group for group in chosen.values() if group.kind == "syscall")
+        if names := sorted({group.name for group in syscalls if self._is_context(group)}):
             message = (
                 f"{listing(names)} was recorded only to explain other spans, without its calls of "
                 "under 10 µs."
@@ -170,123 +187,155 @@ class Analysis:
             )
         return list(chosen.values())
 
-    def _is_context(self, shape: Shape) -> bool:
-        """Whether `--explain` alone recorded it."""
-        header = self._capture.sources[shape.source].header
+    def _is_context(self, group: EventGroup) -> bool:
+        """Says whether a group was recorded only because of `--explain`."""
+        header = self._capture.sources[group.source].header
         if not header or not header.context:
             return False
-        return selects_any(header.context, shape) and not selects_any(header.selectors, shape)
+        return selects_any(header.context, group) and not selects_any(header.selectors, group)
 
-    def _spans(self) -> dict[int, Measurement]:
-        question, shapes, database = self._question, self._shapes, self._capture.database
-        named: dict[tuple[str, str], list[Shape]] = {}
-        for shape in self._chosen:
-            if shape.begins or shape.ends:
-                named.setdefault((shape.kind, shape.row_name), []).append(shape)
-        groups = [
-            Group(
-                same,
-                {
-                    "kind": kind,
-                    "name": name,
-                    "selector": selector_of_row(kind, name, same[0].name),
-                }
-                | {"match": "exact", "confidence": "exact"}
-                | {"probe_cost_ns": shapes.probe_cost_ns(same)},
-            )
-            for (kind, name), same in named.items()
-        ]
+    def _measure_spans(self) -> Measured:
+        """Measures the chosen spans, with a row for each kind and name."""
+        question = self._question
+        with_spans = (group for group in self._chosen if group.begins or group.ends)
+        rows = []
+        for (kind, name), groups in _by_row(with_spans).items():
+            fields = {
+                "kind": kind,
+                "name": name,
+                "selector": selector_of_row(kind, name, groups[0].name),
+                "match": "exact",
+                "confidence": "exact",
+                "probe_cost_ns": self.groups.probe_cost_ns(groups),
+            }
+            rows.append(BaseRow(groups, fields))
         # Depth counts every recorded span, selected or not.
-        nests = question.tree or "depth" in question.by
-        paired = shapes.all if nests else self._chosen
-        self.warnings += pair_spans(database, paired, nests or self._is_gpu_first_look)
-        by = [key for key in question.by if key != "name"]
-        return summarise(database, groups, by, question.min_duration_ns, question.slowest)
+        needs_depth = question.tree or "depth" in question.by
+        spans, notices = self.pairer.pair(self.groups.all if needs_depth else self._chosen)
+        self.warnings += notices
+        other_keys = tuple(key for key in question.by if key != "name")
+        return self._summarise(spans, rows, replace(question, by=other_keys))
 
-    def _pair(self, question: Question, pair: tuple[Selector, Selector]) -> dict[int, Measurement]:
-        pairing = Pairing(self._capture, self._shapes, pair)
-        if not pairing.start.count or not pairing.end.count:
-            return {}
+    def _measure_pair(self, question: Question) -> Measured:
+        """Measures from `--from` to `--to`, in one row."""
+        assert question.query.pair
+        start, end = (Side(self.groups, selector) for selector in question.query.pair)
+        if not start.count or not end.count:
+            return self._measure_nothing()
+        sides = Sides(self.pairer, start, end, question.same_thread)
         try:
-            policy = pairing.pair(question.policy, question.same_thread)
+            policy, paired = pair_sides(sides, question.policy)
         except XprobeError as error:
             if error.code != Code.AMBIGUOUS_PAIRING:
                 raise
-            # A report still has the capture's quality to show.
             self._refusal = error
-            return {}
-        self.warnings += pairing.warnings
-        both = pairing.start.shapes + pairing.end.shapes
-        labels = {(shape.kind, shape.row_name) for shape in both}
-        is_span = pairing.is_one_span and len(labels) == 1
-        kind, name = labels.pop() if is_span else ("pair", f"{pair[0].text} -> {pair[1].text}")
+            return self._measure_nothing()
+        self.warnings += paired.notices
+        groups = start.groups + end.groups
+        labels = list(_by_row(groups))
+        if sides.are_one_span and len(labels) == 1:
+            kind, name = labels[0]
+        else:
+            kind, name = "pair", f"{start.selector.text} -> {end.selector.text}"
         fields = {
             "kind": kind,
             "name": name,
-            "from_selector": pair[0].text,
-            "to_selector": pair[1].text,
+            "from_selector": start.selector.text,
+            "to_selector": end.selector.text,
             "match": policy,
-            "confidence": CONFIDENCE[policy],
-            "probe_cost_ns": self._shapes.probe_cost_ns(both),
+            "confidence": POLICIES[policy].confidence,
+            "probe_cost_ns": self.groups.probe_cost_ns(groups),
         }
-        database, groups = self._capture.database, [Group(both, fields)]
-        return summarise(database, groups, question.by, question.min_duration_ns, question.slowest)
+        return self._summarise(paired.pairs, [BaseRow(groups, fields)], question)
 
-    def _gpu(self) -> GpuOverview:
-        overview = gpu_overview(self._capture, self._shapes.all)
-        launch = Question(
+    def _measure_nothing(self) -> Measured:
+        no_pairs = PairTable(self._capture.database).finish()
+        return summarise(self.groups, no_pairs, [], slowest=0)
+
+    def _summarise(self, pairs: Pairs, rows: Sequence[BaseRow], question: Question) -> Measured:
+        return summarise(
+            self.groups,
+            pairs,
+            rows,
+            by=question.by,
+            launched_in=self._launched_in,
+            min_duration_ns=question.min_duration_ns,
+            slowest=question.slowest,
+        )
+
+    def _gpu_overview(self) -> GpuOverview:
+        devices, gaps, copies = summarise_gpu(self.groups, self.measured.pairs)
+        launch_latency = self._launch_latency()
+        return GpuOverview(launch_latency=launch_latency, devices=devices, gaps=gaps, copies=copies)
+
+    def _launch_latency(self) -> Measurement | None:
+        """Measures from each API call to the start of its kernel, or warns why that cannot be."""
+        question = Question(
             query=Query.between(*LAUNCH), policy="exact", slowest=self._question.slowest
         )
-        assert launch.query.pair
         reason = "no kernel has the id of a recorded API call"
         try:
-            found = self._pair(launch, launch.query.pair).values()
-            overview.launch_latency = next((each for each in found if each.count), None)
+            launches = self._measure_pair(question)
         except XprobeError as error:
             if error.code == Code.CLOCK_ALIGNMENT_FAILED:
                 reason = "API calls and kernels are on clocks that are not aligned"
             elif error.code != Code.INVALID_CORRELATION_POLICY:
                 raise
-        if not overview.launch_latency:
-            message = f"There is no launch latency: {reason}."
-            self.warnings.append(Notice(code=NoticeCode.NO_LAUNCH_LATENCY, message=message))
-        return overview
+        else:
+            launches.pairs.release(self._capture.database)
+            for measurement in launches.by_number.values():
+                if measurement.count:
+                    return measurement
+        message = f"There is no launch latency: {reason}."
+        self.warnings.append(Notice(code=NoticeCode.NO_LAUNCH_LATENCY, message=message))
+        return None
 
     def _instants(self) -> list[InstantCount]:
-        rows: dict[tuple[str, str], list[Shape]] = {}
-        for shape in self._chosen:
-            if shape.instants:
-                rows.setdefault((shape.kind, shape.row_name), []).append(shape)
-        found = [
+        rows = _by_row(group for group in self._chosen if group.instants)
+        counts = [
             InstantCount(
                 kind=kind,
                 name=name,
-                count=sum(shape.instants for shape in same),
-                selector=_instant_selector(same[0]),
+                count=sum(group.instants for group in groups),
+                selector=_instant_selector(groups[0]),
             )
-            for (kind, name), same in rows.items()
+            for (kind, name), groups in rows.items()
         ]
-        return sorted(found, key=lambda each: (-each.count, each.kind, each.name))
+        return sorted(counts, key=lambda row: (-row.count, row.kind, row.name))
 
 
-def _instant_selector(shape: Shape) -> str | None:
-    if shape.kind == "sample":
-        return sample_selector(shape.name)
-    return selector_of_row(shape.kind, shape.row_name, shape.name, is_instant=True)
+def _by_row(groups: Iterable[EventGroup]) -> dict[tuple[str, str], list[EventGroup]]:
+    """Sorts groups by the kind and name of the row that shows them."""
+    rows: dict[tuple[str, str], list[EventGroup]] = {}
+    for group in groups:
+        rows.setdefault((group.kind, group.row_name), []).append(group)
+    return rows
+
+
+def _instant_selector(group: EventGroup) -> str | None:
+    if group.kind == "sample":
+        return sample_selector(group.name)
+    return selector_of_row(group.kind, group.row_name, group.name, is_instant=True)
 
 
 def _as_recorded(capture: Capture, question: Question) -> Question:
-    """A capture that was made for one `--from` and `--to` holds nothing else to measure."""
-    pairs = [source.header and source.header.pair for source in capture.sources]
-    if not (pair := pairs[0]) or any(each != pair for each in pairs):
+    """Fills in `--from` and `--to` if every capture was recorded for the same ones.
+
+    Such captures hold nothing else to measure.
+    """
+    pairs = [source.header.pair if source.header else None for source in capture.sources]
+    if not (pair := pairs[0]) or any(other != pair for other in pairs):
         return question
     policy = question.policy or (parse_policy(pair.match) if pair.match else None)
     return replace(question, query=Query.between(pair.start, pair.end), policy=policy)
 
 
-def _as_selected(shape: Shape, selectors: Sequence[Selector]) -> Shape:
-    """An NVTX mark and a range may share a name, and be selected apart."""
-    variants = {each.variant for each in selectors if each.kind == shape.kind}
+def _as_selected(group: EventGroup, selectors: Sequence[Selector]) -> EventGroup:
+    """Returns a group with counts of only the phases that the selectors take.
+
+    An NVTX mark and a range may share a name, and so a group, and yet be selected apart.
+    """
+    variants = {selector.variant for selector in selectors if selector.kind == group.kind}
     if variants == {"mark"}:
-        return replace(shape, begins=0, ends=0)
-    return replace(shape, instants=0) if variants == {"range"} else shape
+        return replace(group, begins=0, ends=0)
+    return replace(group, instants=0) if variants == {"range"} else group

@@ -8,30 +8,42 @@ other collector are counted from its events, which is exact only if each hit wro
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xprobe.analysis.shapes import Shape
-from xprobe.capture.database import create_table
+from xprobe.analysis.groups import EventGroup, EventGroups
+from xprobe.analysis.measure.statistics import Measured
+from xprobe.analysis.relations import table_of_rows
 from xprobe.capture.source import Source
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Probe
+from xprobe.kinds import kinds_where, sql_list
 
 statement = Statements(__file__)
 
-# By kind of event, the collector whose totals it carries.
+# The kernel's probes run in the thread's own time, except those for scheduling and the GIL.
+_EBPF_KINDS = kinds_where(
+    lambda kind: kind.origin == "kernel" and (kind.is_host_span or kind.is_instant)
+)
+_PYTHON_KINDS = kinds_where(lambda kind: kind.origin == "interpreter" and not kind.is_wait)
+# Maps a kind of event to the collector whose totals it carries. An API call has totals only if a
+# uprobe recorded it.
 COLLECTORS = {
-    **dict.fromkeys(("function", "usdt", "syscall", "tracepoint", "gpu_api"), "ebpf"),
-    **dict.fromkeys(("python", "span", "mark"), "python"),
+    **dict.fromkeys((*_EBPF_KINDS, "gpu_api"), "ebpf"),
+    **dict.fromkeys(_PYTHON_KINDS, "python"),
     "nvtx": "nvtx",
 }
+# For these kinds, an older capture says what a span's own probes cost, but not what they add to
+# another span.
+_ONCE_UNCOSTED_KINDS = ("function", "python", "nvtx")
 # What CUPTI adds to a CUDA call is not measured, so the cost of a span around one is not known.
 _CUPTI = "cupti"
-# A few instances that end on another thread do not move the median of the others far.
+# A cost is complete if it is known for this share of the instances. A few that end on another
+# thread do not move the median of the others far.
 _KNOWN_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The probes' part of one measurement. Unless it `is_complete`, the figures are the least."""
+    """Holds the probes' part of one measurement. Unless it `is_complete`, these are minimums."""
 
     typical_ns: int
     typical_hits: int
@@ -41,47 +53,58 @@ class Cost:
 
 def unseen_collectors(source: Source) -> set[str]:
     """Returns the collectors whose hits cannot be counted from their events."""
-    probes = [each for each in source.probes if each.kind in COLLECTORS]
-    return {COLLECTORS[each.kind] for each in probes if each.has_unseen_hits}
+    probes = [probe for probe in source.probes if probe.kind in COLLECTORS]
+    return {COLLECTORS[probe.kind] for probe in probes if probe.has_unseen_hits}
 
 
 def count_hits(
-    capture: Capture, shapes: Sequence[Shape], own_costs: Mapping[int, int], are_spans: bool
+    groups: EventGroups, measured: Measured, own_costs: Mapping[int, int]
 ) -> dict[int, Cost]:
     """Returns costs by the number of a measurement, or none if no probe lies inside any span.
 
     `own_costs` has the measurements to count for, each with the cost of its own two ends.
     """
-    database = capture.database
-    hit_costs = _hit_costs(capture.sources, shapes)
-    collectors = {shape.id: found for shape in shapes if (found := _collector_of(shape))}
-    rows = [(shape, collector, hit_costs[shape]) for shape, collector in collectors.items()]
-    columns = {"shape": "INTEGER", "collector": "VARCHAR", "hit_ns": "BIGINT"}
-    create_table(database, "hit_shapes", columns, rows)
-    unseen = _unseen_sources(capture.sources, shapes)
+    capture, database = groups.capture, groups.capture.database
+    hit_costs = _hit_costs(capture.sources, groups.all)
+    collectors = {group.id: found for group in groups.all if (found := _collector_of(group))}
+    hit_groups = table_of_rows(
+        database,
+        "hit_groups",
+        {"group_id": "INTEGER", "collector": "VARCHAR", "hit_ns": "BIGINT"},
+        [(group_id, collector, hit_costs[group_id]) for group_id, collector in collectors.items()],
+    )
+    unseen = _unseen_sources(capture.sources, groups.all)
+    are_spans = not any(measurement.from_selector for measurement in measured.by_number.values())
     if are_spans and not unseen:
-        events = sum(shape.events for shape in shapes if shape.id in collectors)
-        if database.execute(statement("probes_are_apart", events=events)).fetchall()[0][0]:
+        events = sum(group.events for group in groups.all if group.id in collectors)
+        query = statement(
+            "probes_are_apart", pairs=measured.pairs, hit_groups=hit_groups, events=events
+        )
+        ((are_apart,),) = database.execute(query).fetchall()
+        if are_apart:
             return {}
 
-    columns = {"number": "BIGINT", "own_ns": "BIGINT"}
-    create_table(database, "own_costs", columns, [*own_costs.items()])
     present = sorted(set(collectors.values()))
-    # Sorting the events is the slow part. It is needless if one collector's totals tell all.
+    # Sorting the events is the slow part. It is needless if one collector's totals cover all hits.
     counts_events = len(present) != 1 or _lacks_totals(capture)
-    database.execute(
-        statement(
-            "probe_readings",
-            at_instant="".join(_at_instant(each, counts_events) for each in present),
-            running="".join(_running(each) for each in present if counts_events),
-        )
+    readings = statement(
+        "probe_readings",
+        grouped_events=groups.events,
+        hit_groups=hit_groups,
+        at_instant="".join(_at_instant(collector, counts_events) for collector in present),
+        running="".join(map(_running, present)) if counts_events else "",
     )
+    columns = {"number": "BIGINT", "own_ns": "BIGINT"}
     query = statement(
         "probe_cost",
+        readings=readings,
+        instances=measured.instances,
+        groups=groups.table,
+        own_costs=table_of_rows(database, "own_costs", columns, list(own_costs.items())),
         is_known=" AND ".join(_conditions_to_know(present, unseen)) or "true",
         has_totals=" OR ".join(map(_has_totals, present)) or "false",
-        hits=" + ".join(_between(each, "hits", counts_events) for each in present) or "0",
-        cost=" + ".join(_between(each, "ns", counts_events) for each in present) or "0",
+        hits=" + ".join(_between(name, "hits", counts_events) for name in present) or "0",
+        cost=" + ".join(_between(name, "ns", counts_events) for name in present) or "0",
         known_share=_KNOWN_SHARE,
     )
     return {number: Cost(*figures) for number, *figures in database.execute(query).fetchall()}
@@ -91,19 +114,19 @@ def _conditions_to_know(present: Sequence[str], unseen: Mapping[str, list[int]])
     """Yields the SQL that must hold for all of an instance's hits to have been counted."""
     for collector, sources in unseen.items():
         has_totals = _has_totals(collector) if collector in present else "false"
-        yield f"({has_totals} OR shapes.source NOT IN ({', '.join(map(str, sources))}))"
+        yield f"({has_totals} OR origin.source NOT IN ({', '.join(map(str, sources))}))"
     if _CUPTI in present:
         yield f"{_between(_CUPTI, 'hits', counts_events=True)} = 0"
 
 
-def _collector_of(shape: Shape) -> str | None:
-    if shape.kind == "gpu_api" and not shape.probe:
+def _collector_of(group: EventGroup) -> str | None:
+    if group.kind == "gpu_api" and not group.probe:
         return _CUPTI
-    return COLLECTORS.get(shape.kind)
+    return COLLECTORS.get(group.kind)
 
 
-def _hit_costs(sources: Sequence[Source], shapes: Iterable[Shape]) -> dict[int, int]:
-    """Returns what each event of a shape costs, by the shape's id."""
+def _hit_costs(sources: Sequence[Source], groups: Iterable[EventGroup]) -> dict[int, int]:
+    """Returns what each event of a group costs, by the group's id."""
     by_kind = {
         (index, probe.kind): probe
         for index, source in enumerate(sources)
@@ -111,29 +134,33 @@ def _hit_costs(sources: Sequence[Source], shapes: Iterable[Shape]) -> dict[int, 
         if probe.id is None and probe.hit_cost_ns
     }
     probes: dict[int, Probe | None] = {
-        shape.id: shape.probe or by_kind.get((shape.source, shape.kind)) for shape in shapes
+        group.id: group.probe or by_kind.get((group.source, group.kind)) for group in groups
     }
-    return {shape: (probe and probe.hit_cost_ns) or 0 for shape, probe in probes.items()}
+    return {
+        group_id: (probe.hit_cost_ns or 0) if probe else 0 for group_id, probe in probes.items()
+    }
 
 
 def _lacks_totals(capture: Capture) -> bool:
-    kinds = ", ".join(f"'{kind}'" for kind in COLLECTORS)
+    """Says whether any event that could carry its collector's totals has none."""
+    kinds = sql_list(COLLECTORS)
     query = f"SELECT 1 FROM event_rows WHERE probe_ns IS NULL AND kind IN ({kinds}) LIMIT 1"
     return capture.database.execute(query).fetchone() is not None
 
 
-def _unseen_sources(sources: Sequence[Source], shapes: Iterable[Shape]) -> dict[str, list[int]]:
+def _unseen_sources(
+    sources: Sequence[Source], groups: Iterable[EventGroup]
+) -> dict[str, list[int]]:
     """Returns, by collector, the sources in which its hits cannot be counted from its events."""
     names: dict[tuple[int, str], set[str]] = {}
-    for shape in shapes:
-        names.setdefault((shape.source, shape.kind), set()).add(shape.name)
+    for group in groups:
+        names.setdefault((group.source, group.kind), set()).add(group.name)
     unseen: dict[str, list[int]] = {}
     for index, source in enumerate(sources):
-        # An older capture says what a span's own probes cost, but not what they add to another's.
         uncosted = {
             COLLECTORS[probe.kind]
             for probe in source.probes
-            if probe.kind in ("function", "python", "nvtx")
+            if probe.kind in _ONCE_UNCOSTED_KINDS
             and probe.hit_cost_ns is None
             and len(names.get((index, probe.kind), ())) > 1
         }
@@ -146,6 +173,7 @@ def _unseen_sources(sources: Sequence[Source], shapes: Iterable[Shape]) -> dict[
 
 
 def _at_instant(collector: str, counts_events: bool) -> str:
+    """Returns SQL columns for a collector's totals at one instant, and for its hits in it."""
     own = f"FILTER (collector = '{collector}')"
     totals = (
         f", min(probe_hits) {own} AS {collector}_total_hits"
@@ -159,6 +187,7 @@ def _at_instant(collector: str, counts_events: bool) -> str:
 
 
 def _running(collector: str) -> str:
+    """Returns SQL columns that add up a collector's hits on a thread, from its events."""
     return "".join(
         f", (sum({collector}_here_{unit}) OVER so_far)::BIGINT AS {collector}_so_far_{unit}"
         for unit in ("hits", "ns")
@@ -166,12 +195,18 @@ def _running(collector: str) -> str:
 
 
 def _has_totals(collector: str) -> str:
-    """Totals that fall have started afresh, as when a thread's id was used again."""
+    """Returns SQL that says whether both ends of an instance have usable totals.
+
+    Totals that fall have started afresh, as when a thread's id was used again.
+    """
     return f"coalesce(at_end.{collector}_total_hits >= at_start.{collector}_total_hits, false)"
 
 
 def _between(collector: str, unit: str, counts_events: bool) -> str:
-    """SQL for a collector's hits, or their ns. Its totals include the start, its events do not."""
+    """Returns SQL for a collector's `hits` or `ns` within an instance.
+
+    The difference of its totals includes the hit at the start, and the sum of its events does not.
+    """
     by_totals = f"at_end.{collector}_total_{unit} - at_start.{collector}_total_{unit}"
     by_events = (
         f"greatest(at_end.{collector}_so_far_{unit} - at_end.{collector}_here_{unit}"

@@ -1,4 +1,4 @@
-"""The result of `measure`."""
+"""Defines the result of `measure`, to which `explain` adds."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from xprobe.analysis.explain.results import Detail, Verdict
+from xprobe.analysis.gpu.results import Copies, DeviceUse, Gap
+from xprobe.analysis.pairing.policies import Confidence, Policy
+from xprobe.analysis.profiles.results import Profile
 from xprobe.events import Bucket, Model, Notice
 from xprobe.results import Result
 
-Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "nearest", "next"]
-Confidence = Literal["exact", "high", "heuristic"]
-
+# The keys of `--by`.
 Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"]
 
 QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # thousandths
@@ -20,7 +21,7 @@ QUANTILES = {"p50": 500, "p90": 900, "p95": 950, "p99": 990, "p999": 999}  # tho
 # A capture can have 100,000 of these, and a model would take six times the memory.
 @dataclass(frozen=True, slots=True)
 class Latency:
-    """With no samples, all but `total` are null."""
+    """Holds the statistics of some latencies. With none, all but `total` are null."""
 
     min: int | None
     mean: float | None
@@ -41,18 +42,20 @@ class Latency:
 
 
 def nearest_rank(count: int, thousandths: int) -> int:
-    """Counted from 1."""
+    """Returns the rank of a quantile among `count` sorted values, counted from 1."""
     return -(-count * thousandths // 1000)
 
 
 class Instance(Model):
+    """Describes one measured pair."""
+
     pid: int
     tid: int
     start_ns: int
     latency_ns: int
-    # Its full name, where that numbers itself.
+    # Its full name, where that has a number that its row's name lacks.
     name: str | None = None
-    # From `explain`. The breakdown has every one of PARTS, and adds up to the latency.
+    # `explain` adds the rest. The breakdown has every one of PARTS, and adds up to the latency.
     breakdown_ns: dict[str, int] | None = None
     cause: str | None = None
     details: list[Detail] | None = None
@@ -61,6 +64,8 @@ class Instance(Model):
 
 
 class Measurement(Model):
+    """Holds one row of a result: the latencies of one span, or from `--from` to `--to`."""
+
     kind: str
     name: str
     from_selector: str | None = Field(None, serialization_alias="from")
@@ -94,13 +99,14 @@ class Measurement(Model):
     probe_hits: int | None = None
     slowest: list[Instance]
     histogram: list[Bucket] | None = None
-    # From `explain`. The first adds up to the median, and is null if only slow spans were kept.
+    # `explain` adds these. `typical_ns` adds up to the median, or is null if only slow spans were
+    # kept.
     typical_ns: dict[str, int] | None = None
     verdict: Verdict | None = None
 
 
 class InstantCount(Model):
-    """Events that have no duration."""
+    """Counts the events of one name that have no duration."""
 
     kind: str
     name: str
@@ -108,42 +114,8 @@ class InstantCount(Model):
     selector: str | None
 
 
-class HotSpot(Model):
-    """A function: `self` counts the samples that were in it, `total` also those in its callees."""
-
-    name: str
-    kind: str | None
-    file: str | None
-    # What would time it.
-    selector: str | None
-    self_samples: int
-    total_samples: int
-    self_share: float
-    total_share: float
-
-
-class Profile(Model):
-    """One sampler's samples. Shares are of those, from 0 to 1."""
-
-    sampler: str
-    selector: str | None
-    # The keys of `--by`.
-    pid: int | None = None
-    tid: int | None = None
-    rank: int | None = None
-    samples: int
-    frequency_hz: int | None
-    # The most that a sample's time can be off, where times are estimates.
-    ts_error_ns: int | None = None
-    # The innermost frame has no name; the outer frames are missing; some in between are.
-    unknown_share: float
-    cut_off_share: float
-    gaps_share: float
-    hot_spots: list[HotSpot]
-
-
 class TreeNode(Model):
-    """Spans of one name under one parent. `parent` is an index into the same list."""
+    """Merges the spans of one name under one parent. `parent` is an index into the same list."""
 
     kind: str
     name: str
@@ -161,45 +133,16 @@ class Function(Model):
 
 
 class Coverage(Model):
+    """Counts the selected functions and those that ran, and lists the others."""
+
     selected: int
     ran: int
     never_ran: list[Function]
 
 
-class DeviceUse(Model):
-    """From a device's first kernel, copy or memset to its last. Overlaps count once."""
-
-    file: str
-    device: int | None
-    operations: int
-    busy_ns: int
-    idle_ns: int
-    selector: str
-
-
-class Gap(Model):
-    """A device was idle between the work called `after` and that called `before`."""
-
-    file: str
-    device: int | None
-    start_ns: int
-    idle_ns: int
-    after: str
-    before: str
-    selector: str | None
-
-
-class Copies(Model):
-    direction: str | None
-    count: int
-    unknown_size: int
-    bytes: int | None
-    total_ns: int
-    bytes_per_s: float | None
-    selector: str
-
-
 class GpuOverview(Model):
+    """Summarises a capture's GPU work."""
+
     launch_latency: Measurement | None
     devices: list[DeviceUse]
     gaps: list[Gap]
@@ -207,7 +150,7 @@ class GpuOverview(Model):
 
 
 class Straggler(Model):
-    """The rank that the others wait for, and the span that shows it."""
+    """Names the rank that the others wait for, and the span that shows it."""
 
     rank: int
     kind: str
@@ -223,6 +166,8 @@ class Straggler(Model):
 
 
 class CaptureQuality(Model):
+    """Says how much was recorded, and how much is known to be missing."""
+
     events: int
     dropped: int
     complete: bool

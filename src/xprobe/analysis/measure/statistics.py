@@ -1,138 +1,178 @@
-"""Turns the table `samples` into measurements."""
+"""Computes measurements from pairs: counts, percentiles, the slowest instances and a histogram."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 import duckdb
 
+from xprobe.analysis.groups import EventGroup, EventGroups
 from xprobe.analysis.measure.results import QUANTILES, Instance, Key, Latency, Measurement
-from xprobe.analysis.pairing.spans import create_nested
-from xprobe.analysis.shapes import Shape
-from xprobe.capture.database import Database, create_table, fetch_rows
+from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
+from xprobe.analysis.pairing.pairs import Pairs, with_depth
+from xprobe.analysis.relations import Relation, new_table, new_view, table_of_rows
+from xprobe.capture.database import Database, fetch_rows
 from xprobe.capture.statements import Statements
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Bucket
 
 statement = Statements(__file__)
 
-# A pair takes its name and place from its end, which for a launch is the kernel.
+# SQL for each key of `--by`. A pair takes its name and place from its end, which for a launch is
+# the kernel.
 _KEYS: dict[Key, str] = {
     "name": "coalesce(finish.row_name, origin.row_name)",
-    "pid": "samples.pid",
-    "tid": "samples.tid",
+    "pid": "pairs.pid",
+    "tid": "pairs.tid",
     "rank": "ranks.rank",
     "device": "coalesce(finish.device, origin.device)",
     "stream": "coalesce(finish.stream, origin.stream)",
-    "depth": "samples.depth",
+    "depth": "pairs.depth",
     "range": "placed.range",
 }
 _IDENTITY = attrgetter("kind", *_KEYS)
-_KEY_JOINS = """JOIN shapes AS origin ON origin.shape = grouped.shape
-LEFT JOIN shapes AS finish ON finish.shape = end_shape
-LEFT JOIN ranks ON ranks.source = origin.source AND ranks.pid = samples.pid"""
+_KEY_JOINS = """JOIN {groups} AS origin ON origin.group_id = bases.group_id
+LEFT JOIN {groups} AS finish ON finish.group_id = end_group
+LEFT JOIN ranks ON ranks.source = origin.source AND ranks.pid = pairs.pid"""
 _RANGE_JOIN = """
-LEFT JOIN (SELECT shape, pid, ts_ns, min(range) AS range FROM launched_in GROUP BY ALL) AS placed
-    ON placed.shape = coalesce(end_shape, start_shape) AND placed.pid = samples.pid
+LEFT JOIN (
+    SELECT group_id, pid, ts_ns, min(range) AS range FROM {launched_in} GROUP BY ALL
+) AS placed
+    ON placed.group_id = coalesce(end_group, start_group) AND placed.pid = pairs.pid
     AND placed.ts_ns = coalesce(end_ns, start_ns)"""
 
 
 @dataclass(frozen=True)
-class Group:
-    """The shapes that make one measurement, and those of its fields that are known already."""
+class BaseRow:
+    """Describes one row of a result before `--by` splits it."""
 
-    shapes: Sequence[Shape]
+    groups: Sequence[EventGroup]
+    # The fields of its `Measurement` that are known before anything is computed.
     fields: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Measured:
+    """Holds measurements, and the relations behind them."""
+
+    by_number: dict[int, Measurement]
+    # All the pairs that were given, measured or not.
+    pairs: Pairs
+    # The pairs that were measured, with their `latency_ns` and the `number` of their measurement.
+    # An unmatched event is among them, with no latency.
+    instances: Relation
+
+
 def summarise(
-    database: Database,
-    groups: Sequence[Group],
-    by: Sequence[Key],
-    min_duration_ns: int | None,
+    groups: EventGroups,
+    pairs: Pairs,
+    rows: Sequence[BaseRow],
+    *,
+    by: Sequence[Key] = (),
+    launched_in: Relation | None = None,
+    min_duration_ns: int | None = None,
     slowest: int,
-) -> dict[int, Measurement]:
-    """By their `number` in the table `figures`, which leads to their rows in `measured`."""
-    _define_measured(database, groups, by, min_duration_ns)
+) -> Measured:
+    """Makes a measurement for each row, and for each value of the keys `by`.
+
+    The key `range` needs `launched_in`, from `place_work`.
+    """
+    database = groups.capture.database
+    keyed = _keyed_pairs(groups, pairs, rows, by, launched_in, min_duration_ns)
+    figures = _figures(database, keyed, slowest)
+    instances = new_view(
+        database,
+        "instances",
+        f"SELECT * EXCLUDE (measurement) FROM {keyed} "
+        f"JOIN (SELECT number, measurement FROM {figures}) USING (measurement)",
+    )
+    query = statement("slowest", keyed=keyed, figures=figures, groups=groups.table, slowest=slowest)
+    slowest_of = _instances_by_number(fetch_rows(database, query))
+    measurements = {}
+    for number, key, *columns in fetch_rows(database, f"FROM {figures}"):
+        if by:
+            base = key.pop("base")
+            fields = rows[base].fields | key
+        else:
+            fields = rows[key].fields
+        measurements[number] = _measurement(fields, slowest_of.get(number, []), *columns)
+    if len(measurements) == 1:
+        buckets = database.execute(statement("histogram", keyed=keyed)).fetchall()
+        measurements[1].histogram = [
+            Bucket(from_ns=start, to_ns=start + width, count=count)
+            for start, width, count in buckets
+        ]
+    return Measured(measurements, pairs, instances)
+
+
+def largest_first(measurements: Iterable[Measurement]) -> list[Measurement]:
+    return sorted(measurements, key=lambda row: (-row.latency_ns.total, str(identity(row))))
+
+
+def identity(measurement: Measurement) -> tuple[object, ...]:
+    """Returns a measurement's kind and keys, which find the same row in another capture."""
+    fields: tuple[object, ...] = _IDENTITY(measurement)
+    return fields
+
+
+def _keyed_pairs(
+    groups: EventGroups,
+    pairs: Pairs,
+    rows: Sequence[BaseRow],
+    by: Sequence[Key],
+    launched_in: Relation | None,
+    min_duration_ns: int | None,
+) -> Relation:
+    """Returns the pairs to measure, each with its latency and the key of its measurement."""
+    database = groups.capture.database
+    base_of_group = {(group.id, base) for base, row in enumerate(rows) for group in row.groups}
+    columns = {"group_id": "INTEGER", "base": "INTEGER"}
+    bases = table_of_rows(database, "bases", columns, sorted(base_of_group))
+    require_one_clock_per_pair(groups, pairs, f"start_group IN (SELECT group_id FROM {bases})")
+    key, joins = "base", ""
+    if by:
+        key = "struct_pack(base{})".format("".join(f", {name} := {_KEYS[name]}" for name in by))
+        joins = _KEY_JOINS.format(groups=groups.table)
+    if "range" in by:
+        joins += _RANGE_JOIN.format(launched_in=launched_in)
+    query = statement(
+        "keyed",
+        pairs=with_depth(groups, pairs) if "depth" in by else pairs,
+        bases=bases,
+        key=key,
+        joins=joins,
+        min_duration_ns=min_duration_ns or "NULL",
+    )
+    return new_view(database, "keyed", query)
+
+
+def _figures(database: Database, keyed: Relation, slowest: int) -> Relation:
     quantiles = ", ".join(f"0.{thousandths}" for thousandths in QUANTILES.values())
+    query = statement("figures", keyed=keyed, quantiles=quantiles, slowest=max(slowest, 1))
     try:
-        database.execute(statement("statistics", quantiles=quantiles, slowest=max(slowest, 1)))
+        return new_table(database, "figures", query)
     except duckdb.OutOfRangeException:
         raise XprobeError(
             Code.INVALID_CAPTURE,
             "Two paired timestamps are more than 292 years apart.",
             ["Every ts_ns must be in nanoseconds, on one clock."],
         ) from None
+
+
+def _instances_by_number(rows: Iterable[Any]) -> dict[int, list[Instance]]:
+    """Turns the rows of sql/slowest.sql into instances, by the number of their measurement."""
     instances: dict[int, list[Instance]] = {}
-    slowest_rows = fetch_rows(database, statement("slowest", slowest=slowest))
-    for number, pid, tid, start_ns, latency_ns, numbered_name in slowest_rows:
+    for number, pid, tid, start_ns, latency_ns, numbered_name in rows:
         instance = Instance(pid=pid, tid=tid, start_ns=start_ns, latency_ns=latency_ns)
         if numbered_name:
             instance.name = numbered_name
         instances.setdefault(number, []).append(instance)
-    measurements = {}
-    for number, key, *figures in fetch_rows(database, "FROM figures"):
-        fields = groups[key.pop("base")].fields | key if by else groups[key].fields
-        measurements[number] = _measurement(fields, instances.get(number, []), *figures)
-    if len(measurements) == 1:
-        buckets = database.execute(statement("histogram")).fetchall()
-        measurements[1].histogram = [
-            Bucket(from_ns=start, to_ns=start + width, count=count)
-            for start, width, count in buckets
-        ]
-    return measurements
-
-
-def largest_first(measurements: Sequence[Measurement]) -> list[Measurement]:
-    return sorted(measurements, key=lambda each: (-each.latency_ns.total, str(identity(each))))
-
-
-def identity(measurement: Measurement) -> tuple[object, ...]:
-    fields: tuple[object, ...] = _IDENTITY(measurement)
-    return fields
-
-
-def clocks_differ(first: str, second: str) -> XprobeError:
-    return XprobeError(
-        Code.CLOCK_ALIGNMENT_FAILED,
-        f"These events are on the clocks {first!r} and {second!r}, which are not aligned.",
-        ["Measure durations within one clock, with -e."],
-        {"clocks": [first, second]},
-    )
-
-
-def require_one_clock_a_sample(database: Database, condition: str) -> None:
-    several = "SELECT count(DISTINCT coalesce(clock, 'monotonic')) > 1 FROM shapes"
-    if database.execute(several).fetchall()[0][0] and (
-        clocks := database.execute(statement("mixed_clocks", condition=condition)).fetchone()
-    ):
-        raise clocks_differ(*clocks)
-
-
-def _define_measured(
-    database: Database, groups: Sequence[Group], by: Sequence[Key], min_duration_ns: int | None
-) -> None:
-    rows = {(shape.id, index) for index, group in enumerate(groups) for shape in group.shapes}
-    create_table(
-        database, "grouping_of_shapes", {"shape": "INTEGER", "base": "INTEGER"}, sorted(rows)
-    )
-    require_one_clock_a_sample(database, "start_shape IN (SELECT shape FROM grouping_of_shapes)")
-    if "depth" in by:
-        create_nested(database)
-    keys = "".join(f", {key} := {_KEYS[key]}" for key in by)
-    database.execute(
-        statement(
-            "measured",
-            key=f"struct_pack(base{keys})" if by else "base",
-            samples="nested" if "depth" in by else "samples",
-            joins=_KEY_JOINS * bool(by) + _RANGE_JOIN * ("range" in by),
-            min_duration_ns=min_duration_ns or "NULL",
-        )
-    )
+    return instances
 
 
 def _measurement(fields: dict[str, Any], slowest: list[Instance], *figures: Any) -> Measurement:
+    """Builds a measurement from the columns of sql/figures.sql."""
     count, no_end, no_start, ambiguous, negative, errors, tail_calls = figures[:7]
     total, least, quantiles, largest = figures[7:]
     measurement = Measurement(

@@ -1,4 +1,4 @@
-"""Which rank keeps the others waiting, by the time that they lose in all.
+"""Finds the rank that keeps the others waiting, by the time that they lose in all.
 
 Only durations are compared, so the ranks may be on any hosts.
 """
@@ -8,8 +8,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from xprobe.analysis.measure.results import Measurement, Straggler
-from xprobe.capture.database import Database, create_table, fetch_rows
+from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.measure.results import Straggler
+from xprobe.analysis.measure.statistics import Measured
+from xprobe.analysis.relations import table_of_rows
+from xprobe.capture.database import fetch_rows
 from xprobe.capture.statements import Statements
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
@@ -32,15 +35,17 @@ _WAIT = re.compile(
 )
 # A whole step holds its rank's waits as well as its work. A `DataLoaderIter` is no step.
 _STEP = re.compile(r"(?!.*(load|fetch)).*(step|iter|epoch|train|main$)", re.IGNORECASE)
-# Smaller differences are noise: of the others' time in the span, and of the longest total of any.
-_LEAST_DIFFERENCE, _LEAST_SHARE = 0.1, 0.02
+# A difference is noise if it is under this share of the other ranks' time in the span.
+_LEAST_DIFFERENCE = 0.1
+# It is also noise if it is under this share of the longest total of any span.
+_LEAST_SHARE = 0.02
 _LEAST_COUNT = 3
 _STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)
 class _Time:
-    """One rank's time in one span."""
+    """Holds the figures of one rank's time in one span."""
 
     rank: int
     count: int
@@ -48,17 +53,18 @@ class _Time:
     p50_ns: int
     interquartile_ns: float
     variance: float
+    # The latency of its first instance.
     first_ns: int
 
     @property
     def p50_error_ns(self) -> float:
-        """The median's standard error is about this, and a few stalls do not move it."""
+        """Estimates the median's standard error, in a way that a few stalls do not move."""
         return self.interquartile_ns / math.sqrt(max(self.count, 1))
 
 
 @dataclass(frozen=True)
 class _Outlier:
-    """The rank whose time in a span points to it most, beside the middle one of the others."""
+    """Holds the rank that looks latest in one span, beside the middle one of the other ranks."""
 
     kind: str
     name: str
@@ -68,6 +74,7 @@ class _Outlier:
 
     @property
     def excess_ns(self) -> int:
+        """Returns the time that the other ranks lose, going by the totals."""
         difference_ns = self.own.total_ns - self.others.total_ns
         return -difference_ns if self.is_collective else difference_ns
 
@@ -84,8 +91,11 @@ class _Outlier:
 
     @property
     def is_beyond_noise(self) -> bool:
-        """Where every rank stalls now and then, one will have the most by chance."""
-        calmer = min(self.own, self.others, key=lambda each: each.variance)
+        """Says whether the excess is more than chance would give.
+
+        Where every rank stalls now and then, one will have the most by chance.
+        """
+        calmer = min(self.own, self.others, key=lambda time: time.variance)
         error_ns = math.sqrt(2 * calmer.count * calmer.variance)
         is_notable = self.excess_ns > _LEAST_DIFFERENCE * self.others.total_ns
         shows_in_totals = self.excess_ns > _STANDARD_ERRORS * error_ns
@@ -93,33 +103,38 @@ class _Outlier:
 
     @property
     def is_only_at_start(self) -> bool:
-        """Ranks start and warm up at different times, and the first collective waits that out."""
-        own_ns, others_ns = (each.total_ns - each.first_ns for each in (self.own, self.others))
+        """Says whether the others wait only in the first instance of a collective.
+
+        Ranks start and warm up at different times, and the first collective waits that out.
+        """
+        own_ns = self.own.total_ns - self.own.first_ns
+        others_ns = self.others.total_ns - self.others.first_ns
         return self.is_collective and others_ns - own_ns <= _LEAST_DIFFERENCE * others_ns
 
     @property
     def trust(self) -> int:
-        """A collective says most about who is late, and a whole step least."""
+        """Rates the span as evidence of who is late: a collective most, and a whole step least."""
         if self.is_collective:
             return 2
         return 0 if _STEP.match(self.name.rpartition(":")[2]) else 1
 
 
-def find_straggler(database: Database, numbered: Mapping[int, Measurement]) -> Straggler | Notice:
-    """Names the straggler, or says why not. The view `measured` must be that of `numbered`."""
-    spans = _times_by_span(database, numbered)
-    shared = {
-        label: often
-        for label, times in spans.items()
-        if len(often := [each for each in times if each.count >= _LEAST_COUNT]) > 1
-    }
+def find_straggler(groups: EventGroups, measured: Measured) -> Straggler | Notice:
+    """Returns the straggler, or a notice that says why none is named."""
+    spans = _times_by_span(groups, measured)
+    # A span is shared if at least two ranks ran it often enough to compare.
+    shared = {}
+    for label, times in spans.items():
+        often = [time for time in times if time.count >= _LEAST_COUNT]
+        if len(often) > 1:
+            shared[label] = often
     if not shared:
         return _no_straggler(
             f"that takes a span that two ranks ran {_LEAST_COUNT} times each. Ranks come from the "
             "variables of torchrun, MPI or Slurm"
         )
-    longest = max(shared.values(), key=lambda times: max(each.total_ns for each in times))
-    totals_ns = (each.total_ns for times in spans.values() if len(times) > 1 for each in times)
+    longest = max(shared.values(), key=lambda times: max(time.total_ns for time in times))
+    totals_ns = (time.total_ns for times in spans.values() if len(times) > 1 for time in times)
     least_ns = _LEAST_SHARE * max(totals_ns)
     found = [
         outlier
@@ -128,15 +143,17 @@ def find_straggler(database: Database, numbered: Mapping[int, Measurement]) -> S
     ]
     # A span that is rare, or that one rank alone runs, may be in the background. It counts only
     # where a shared span shows that time was lost.
-    lost_ns = max((each.excess_ns for each in found if _is_shared(each)), default=0)
+    lost_ns = max((outlier.excess_ns for outlier in found if _is_shared(outlier)), default=0)
     if not lost_ns:
         return _no_straggler(
             "no rank's total is 10% off the others', beyond noise, in work that takes a notable "
             "time. Ranks that wait for each other take equally long over a step, so select the "
             "work within it"
         )
-    found = [each for each in found if lost_ns / 2 < each.excess_ns <= 2 * lost_ns]
-    first, *rest = sorted(found, key=lambda each: (each.trust, each.excess_ns), reverse=True)
+    found = [outlier for outlier in found if lost_ns / 2 < outlier.excess_ns <= 2 * lost_ns]
+    first, *rest = sorted(
+        found, key=lambda outlier: (outlier.trust, outlier.excess_ns), reverse=True
+    )
     for rival in rest:
         if rival.trust == first.trust and rival.own.rank != first.own.rank:
             return _no_straggler(
@@ -147,20 +164,28 @@ def find_straggler(database: Database, numbered: Mapping[int, Measurement]) -> S
     return _straggler(_where_time_goes(first, found))
 
 
-def _times_by_span(
-    database: Database, numbered: Mapping[int, Measurement]
-) -> dict[tuple[str, str], list[_Time]]:
-    """A profiler's own bookkeeping, such as kineto.trace, and scheduling are no rank's work."""
+def _times_by_span(groups: EventGroups, measured: Measured) -> dict[tuple[str, str], list[_Time]]:
+    """Maps the kind and name of each span to the time that each rank spent in it.
+
+    A profiler's own bookkeeping, such as kineto.trace, and scheduling are no rank's work.
+    """
+    database = groups.capture.database
     indexes: dict[tuple[str, str], int] = {}
-    rows = [
-        (number, indexes.setdefault((each.kind, each.name), len(indexes)))
-        for number, each in numbered.items()
-        if each.kind not in ("sched", "kineto.trace")
-    ]
-    create_table(database, "spans_of_rows", {"number": "BIGINT", "span": "BIGINT"}, rows)
+    rows = []
+    for number, measurement in measured.by_number.items():
+        if measurement.kind not in ("sched", "kineto.trace"):
+            index = indexes.setdefault((measurement.kind, measurement.name), len(indexes))
+            rows.append((number, index))
+    columns = {"number": "BIGINT", "span": "BIGINT"}
+    query = statement(
+        "rank_totals",
+        instances=measured.instances,
+        groups=groups.table,
+        spans_of_rows=table_of_rows(database, "spans_of_rows", columns, rows),
+    )
     labels = list(indexes)
     spans: dict[tuple[str, str], list[_Time]] = {}
-    for index, *figures in fetch_rows(database, statement("rank_totals")):
+    for index, *figures in fetch_rows(database, query):
         spans.setdefault(labels[index], []).append(_Time(*figures))
     return spans
 
@@ -170,56 +195,68 @@ def _comparable(
     shared: Mapping[tuple[str, str], list[_Time]],
     longest: list[_Time],
 ) -> dict[tuple[str, str], list[_Time]]:
-    """Totals compare as they are if the ranks ran about as many steps, going by the longest span.
+    """Returns the ranks' times in each span, adjusted so that their totals can be compared.
 
-    Otherwise the recordings differ in length, and each rank counts as many instances as the fewest.
+    `longest` is the span with the largest total. If the ranks ran it about equally often, the
+    totals stand as they are. Otherwise the recordings differ in length, and each rank counts only
+    as many instances as the rank with the fewest.
     """
-    steps = [each.count for each in longest]
+    steps = [time.count for time in longest]
     if max(steps) - min(steps) > _LEAST_SHARE * min(steps):
         return {label: _cut_to_fewest(times) for label, times in shared.items()}
-    never = {each.rank: _Time(each.rank, 0, 0, 0, 0, 0, 0) for each in longest}
-    return {
-        label: [*(never | {each.rank: each for each in times if each.rank in never}).values()]
-        for label, times in spans.items()
-    }
+    never = {time.rank: _Time(time.rank, 0, 0, 0, 0, 0, 0) for time in longest}
+    comparable = {}
+    for label, times in spans.items():
+        ran = {time.rank: time for time in times}
+        comparable[label] = [ran.get(rank, no_time) for rank, no_time in never.items()]
+    return comparable
 
 
 def _cut_to_fewest(times: list[_Time]) -> list[_Time]:
-    fewest = min(each.count for each in times)
+    """Scales each rank's total down to the smallest count that any of them has."""
+    fewest = min(time.count for time in times)
     return [
-        replace(each, count=fewest, total_ns=each.total_ns * fewest // each.count) for each in times
+        replace(time, count=fewest, total_ns=time.total_ns * fewest // time.count) for time in times
     ]
 
 
 def _outlier(kind: str, name: str, times: list[_Time]) -> _Outlier | None:
+    """Returns the rank that looks late in one span, if any does beyond noise."""
     is_collective = bool(_COLLECTIVE.search(name))
     if is_collective:
         # A rank with fewer is in other groups, or was not recorded throughout.
-        times = [each for each in times if each.count >= _LEAST_COUNT]
+        times = [time for time in times if time.count >= _LEAST_COUNT]
         times = _cut_to_fewest(times) if times else []
     if len(times) < 2 or (not is_collective and _WAIT.search(name)):
         return None
-    odd, *others = sorted(times, key=lambda each: each.total_ns, reverse=not is_collective)
+    odd, *others = sorted(times, key=lambda time: time.total_ns, reverse=not is_collective)
     outlier = _Outlier(kind, name, odd, others[len(others) // 2], is_collective)
     return outlier if outlier.is_beyond_noise and not outlier.is_only_at_start else None
 
 
 def _is_shared(outlier: _Outlier) -> bool:
+    """Says whether both the outlier and the other ranks ran the span often enough to compare."""
     return min(outlier.own.count, outlier.others.count) >= _LEAST_COUNT
 
 
 def _where_time_goes(first: _Outlier, found: list[_Outlier]) -> _Outlier:
-    """Where a rank loses the time says more than where the others wait for it.
+    """Returns the span in which the rank of `first` loses its time, or else `first` itself.
 
-    Of spans that hold about as much of the loss, the shortest is the innermost.
+    That says more than the span in which the others wait. Of spans that hold about as much of the
+    loss, the shortest is the innermost.
     """
-    own = [each for each in found if each.own.rank == first.own.rank and not each.is_collective]
-    most_ns = max((each.excess_ns for each in own), default=0)
-    holders = [each for each in own if each.excess_ns >= 0.9 * most_ns]
-    return min(holders, key=lambda each: each.own.total_ns, default=first)
+    own = [
+        outlier
+        for outlier in found
+        if outlier.own.rank == first.own.rank and not outlier.is_collective
+    ]
+    most_ns = max((outlier.excess_ns for outlier in own), default=0)
+    holders = [outlier for outlier in own if outlier.excess_ns >= 0.9 * most_ns]
+    return min(holders, key=lambda outlier: outlier.own.total_ns, default=first)
 
 
 def _straggler(outlier: _Outlier) -> Straggler:
+    """Puts an outlier into words."""
     own, others, name = outlier.own, outlier.others, shorten(outlier.name, 100)
     own_time, others_time = format_duration(own.total_ns), format_duration(others.total_ns)
     if outlier.is_collective:

@@ -1,22 +1,24 @@
-"""`--tree`: spans merged by the path of spans that enclose them on their thread."""
+"""Implements `--tree`, which merges spans by the path of spans that enclose them on their
+thread.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import NamedTuple
 
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import TreeNode
-from xprobe.analysis.shapes import Shape
-from xprobe.capture.database import Database, fetch_rows
+from xprobe.analysis.pairing.pairs import Pairs
+from xprobe.capture.database import fetch_rows
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing
 
-# The order of sql/nested.sql, so that the two agree on the depth of spans that nest.
+# This has the order of pairing/sql/with_depth.sql, so the two agree on the depth of nested spans.
 _SPANS = """SELECT dense_rank() OVER (ORDER BY source, pid, tid),
-    is_off_thread(outcome, tid, kind, device), start_shape, start_ns, end_ns
-FROM samples JOIN shapes ON shape = start_shape
+    is_off_thread(outcome, tid, kind, device), start_group, start_ns, end_ns
+FROM {spans} JOIN {groups} ON group_id = start_group
 WHERE end_ns >= start_ns
 ORDER BY 1, start_ns, end_ns DESC, start_line"""
 
@@ -48,24 +50,26 @@ class _Node:
 
 
 def call_tree(
-    database: Database, shapes: Sequence[Shape], selected: Collection[int], warnings: list[Notice]
+    groups: EventGroups, spans: Pairs, selected: Collection[int], warnings: list[Notice]
 ) -> list[TreeNode]:
-    """In depth-first order: the selected spans, with what encloses them and what they enclose.
+    """Lists, depth first, the spans of the `selected` groups with their callers and callees.
 
     A node's total is its self time plus its children's totals. So a span that outlives the one in
-    which it began is no child of that, but a root.
+    which it began is not that span's child, but a root.
     """
     root, thread = _Node(), None
-    labels = [_Label(shape.kind, shape.row_name, shape.id in selected) for shape in shapes]
+    labels = [_Label(group.kind, group.row_name, group.id in selected) for group in groups.all]
     outliving_names: Counter[str] = Counter()
-    # The spans that are open on the thread, with their ends: those that nest, and the others.
+    # The spans that are open on the thread, with their ends. Those in `stack` nest. One in
+    # `outliving` has outlived its parent, and encloses only what nothing in `stack` does.
     stack: list[tuple[_Node, int]] = []
     outliving: list[tuple[_Node, int]] = []
-    for span_thread, is_off_thread, shape, start_ns, end_ns in fetch_rows(database, _SPANS):
+    rows = fetch_rows(groups.capture.database, _SPANS.format(spans=spans, groups=groups.table))
+    for span_thread, is_off_thread, group_id, start_ns, end_ns in rows:
         if span_thread != thread:
             thread, stack, outliving = span_thread, [], []
         if is_off_thread:
-            root.add(labels[shape], end_ns - start_ns)
+            root.add(labels[group_id], end_ns - start_ns)
             continue
         while stack and stack[-1][1] <= start_ns:
             stack.pop()
@@ -74,11 +78,11 @@ def call_tree(
                 stack.append(latest)
         parent, parent_end_ns = stack[-1] if stack else (root, end_ns)
         if end_ns > parent_end_ns and not _is_rounding(end_ns - parent_end_ns, end_ns - start_ns):
-            outliving_names[labels[shape].name] += 1
-            outliving.append((root.add(labels[shape], end_ns - start_ns), end_ns))
+            outliving_names[labels[group_id].name] += 1
+            outliving.append((root.add(labels[group_id], end_ns - start_ns), end_ns))
         else:
             end_ns = min(end_ns, parent_end_ns)
-            stack.append((parent.add(labels[shape], end_ns - start_ns), end_ns))
+            stack.append((parent.add(labels[group_id], end_ns - start_ns), end_ns))
     if outliving_names:
         names = [name for name, _ in outliving_names.most_common()]
         message = (
@@ -90,29 +94,40 @@ def call_tree(
 
 
 def _is_rounding(overshoot_ns: int, duration_ns: int) -> bool:
-    """Whether a span ends after its parent only as a trace rounds times, at most to 1 µs."""
+    """Says whether a span ends after its parent only because a trace rounds times, up to 1 µs."""
     is_negligible = overshoot_ns <= min(_MICROSECOND_NS, duration_ns // 100)
     return is_negligible or overshoot_ns == _MICROSECOND_NS
 
 
 def _flattened(root: _Node) -> list[TreeNode]:
-    """Lists the branches through selected spans. A capture may nest deeper than Python recurses."""
+    """Lists the branches that pass through selected spans, depth first.
+
+    It does not recurse, as a capture may nest deeper than Python can.
+    """
+    # Each has a label, a node, and the index of its parent in `nodes`.
     nodes: list[tuple[_Label, _Node, int | None]] = []
-    waiting: list[tuple[_Label, _Node, int | None]] = [(*each, None) for each in _by_total(root)]
+    waiting: list[tuple[_Label, _Node, int | None]] = [
+        (label, node, None) for label, node in _by_total(root)
+    ]
     while waiting:
-        nodes.append(waiting.pop())
-        waiting += [(*each, len(nodes) - 1) for each in _by_total(nodes[-1][1])]
+        label, node, parent = waiting.pop()
+        waiting += [(child_label, child, len(nodes)) for child_label, child in _by_total(node)]
+        nodes.append((label, node, parent))
+    # Keep the selected nodes and all below them, and then all above those.
     keep: list[bool] = []
     for label, _, parent in nodes:
         keep.append(label.is_selected or (parent is not None and keep[parent]))
     for index in reversed(range(len(nodes))):
-        if keep[index] and (parent := nodes[index][2]) is not None:
+        parent = nodes[index][2]
+        if keep[index] and parent is not None:
             keep[parent] = True
     tree: list[TreeNode] = []
-    new_index: dict[int | None, int] = {}
-    for index in compress(range(len(nodes)), keep):
-        label, node, old_parent = nodes[index]
-        new_index[index], parent = len(tree), new_index.get(old_parent)
+    new_index: dict[int, int] = {}
+    for index, (label, node, old_parent) in enumerate(nodes):
+        if not keep[index]:
+            continue
+        new_index[index] = len(tree)
+        parent = None if old_parent is None else new_index[old_parent]
         tree.append(
             TreeNode(
                 kind=label.kind,
@@ -128,7 +143,7 @@ def _flattened(root: _Node) -> list[TreeNode]:
 
 
 def _by_total(node: _Node) -> list[tuple[_Label, _Node]]:
-    """Returns its children, with the largest last."""
+    """Returns a node's children, with the largest last."""
     return sorted(
         node.children.items(), key=lambda item: (-item[1].total_ns, item[0]), reverse=True
     )

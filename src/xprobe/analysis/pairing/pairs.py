@@ -1,137 +1,55 @@
-"""Pairs `--from` events with `--to` events, into the table `samples`."""
+"""Defines `Pairs`, the relation that every way of pairing returns."""
 
-from xprobe.analysis.measure.results import Policy
-from xprobe.analysis.measure.statistics import clocks_differ
-from xprobe.analysis.pairing.ambiguity import ambiguous_pairing, overlap_warning
-from xprobe.analysis.pairing.ordered_pairs import OrderedPairing
-from xprobe.analysis.pairing.policies import CONFIDENCE, are_opposite_ends, not_exact, span_and_work
-from xprobe.analysis.pairing.ranges import can_place_work, place_work
-from xprobe.analysis.pairing.sides import Side
-from xprobe.analysis.pairing.spans import new_samples, pair_spans
-from xprobe.analysis.shapes import Shapes, id_list
+from dataclasses import dataclass
+
+from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.relations import Relation, new_view, unique_name
+from xprobe.capture.database import Database
 from xprobe.capture.statements import Statements
-from xprobe.capture.store import Capture
-from xprobe.events import Notice
-from xprobe.notices import NoticeCode
-from xprobe.selectors import Selector
 
 statement = Statements(__file__)
 
 
-class Pairing:
-    def __init__(self, capture: Capture, shapes: Shapes, pair: tuple[Selector, Selector]) -> None:
-        self._capture, self._database = capture, capture.database
-        self.start, self.end = (Side(selector, shapes.selected_by(selector)) for selector in pair)
-        self._sides = self.start, self.end
-        starts, ends = ({shape.id for shape in side.shapes} for side in self._sides)
-        self.is_one_span = are_opposite_ends(*pair) and (starts <= ends or ends <= starts)
-        self._share_shapes = bool(starts & ends)
-        self._all_shapes = shapes.all
-        self.warnings: list[Notice] = []
+@dataclass(frozen=True)
+class Pairs(Relation):
+    """Names a relation with a row for each pair, and for each event that found no partner.
 
-    def pair(self, policy: Policy | None, same_thread: bool) -> Policy:
-        """Returns the policy that it used. With none given, the capture must settle one."""
-        if policy in (None, "exact") and self.is_one_span:
-            self._pair_own_ends()
-            return "exact"
-        self._require_one_clock()
-        if policy in (None, "exact") and self._can_pair_span_with_work():
-            self._pair_span_with_work()
-            return "exact"
-        if policy == "exact" or (policy is None and self._share_correlation_ids()):
-            self._pair_by_correlation()
-            return "exact"
-        return self._pair_by_order(policy, same_thread)
+    It has the columns of sql/pairs.sql. It also has `pid` and `tid`, under which results show the
+    row: usually those of its start, or of its end if it has no start.
+    """
 
-    def _pair_by_order(self, named: Policy | None, same_thread: bool) -> Policy:
-        ordered = OrderedPairing(self._capture, self.start, self.end)
-        if any(source.dropped for source in self._capture.sources):
-            message = "Events were dropped, so an end may be paired with a start before its own."
-            self.warnings.append(Notice(code=NoticeCode.AMBIGUOUS_MATCHES, message=message))
-        if named is None and ordered.pair_on_each_thread():
-            return "stack-nested"
-        policy = named or ordered.queue_policy
-        overlap = ordered.pair(policy, same_thread)
-        if named is None and not overlap.is_rare:
-            raise ambiguous_pairing(ordered, overlap, same_thread)
-        if overlap.overlapping and CONFIDENCE[policy] == "heuristic":
-            self.warnings.append(overlap_warning(ordered, overlap, same_thread))
-        return policy
+    @classmethod
+    def view(cls, database: Database, query: str) -> "Pairs":
+        """Names a query over other pairs. The query must keep all their columns."""
+        return cls(new_view(database, "pairs", query).name)
 
-    def _pair_own_ends(self) -> None:
-        self.warnings += pair_spans(self._database, self.start.shapes + self.end.shapes)
-        kept = {"starts": id_list(self.start.shapes), "ends": id_list(self.end.shapes)}
-        self._database.execute(statement("keep_sides", **kept))
 
-    def _host_side_first(self) -> list[tuple[str, Side]]:
-        """Each side with the word for its columns in `samples`."""
-        sides = [("start", self.start), ("end", self.end)]
-        return sides[::-1] if self.start.selector.is_gpu_work else sides
+class PairTable:
+    """Collects rows while a pairing is under way. `finish` returns them as `Pairs`."""
 
-    def _can_pair_span_with_work(self) -> bool:
-        (_, spans), _ = self._host_side_first()
-        fits = span_and_work(self.start.selector, self.end.selector)
-        return fits and can_place_work(self._all_shapes, spans.shapes)
+    def __init__(self, database: Database, extra_columns: str = "") -> None:
+        self._database = database
+        self.name = unique_name("pair_rows")
+        database.execute(statement("pairs", table=self.name, extra_columns=extra_columns))
 
-    def _pair_span_with_work(self) -> None:
-        (span_word, spans), (work_word, work) = self._host_side_first()
-        phase = work.selector.boundary or "end"
-        self.warnings += place_work(
-            self._capture, self._all_shapes, spans.shapes, phase, "launched_in_span"
-        )
-        new_samples(self._database)
-        self._database.execute(
-            statement(
-                "span_with_work",
-                span=span_word,
-                work=work_word,
-                span_events=spans.events,
-                work_events=work.events,
-                boundary="end" if spans.selector.boundary == "end" else "start",
-            )
-        )
+    def insert(self, query: str) -> None:
+        """Adds rows by the names of their columns. A column that is left out gets its default."""
+        self._database.execute(f"INSERT INTO {self.name} BY NAME {query}")
 
-    def _pair_by_correlation(self) -> None:
-        if not self._have_correlation_ids():
-            raise not_exact(self.start.selector, self.end.selector)
-        # Many events may belong to one API call, whichever side that is on.
-        sides = [("start", self.start), ("end", self.end)]
-        if self.end.selector.kind == "gpu_api" != self.start.selector.kind:
-            sides.reverse()
-        (single_word, single), (many_word, many) = sides
-        new_samples(self._database)
-        self._database.execute(
-            statement(
-                "correlated",
-                single=f"{single_word}s",
-                many=f"{many_word}s",
-                single_events=single.outermost,
-                many_events=many.outermost,
-            )
-        )
-        if single.selector.kind == "gpu_api" != many.selector.kind and many.selector.is_gpu:
-            # Where only some work is selected, a call with none may well have launched the rest.
-            words = {"call": single_word, "work": many_word}
-            narrowed = many.selector.has_filters
-            self._database.execute(statement("calls_without_work", is_narrowed=narrowed, **words))
+    def finish(self, tid: str = "coalesce(start_tid, end_tid)") -> Pairs:
+        """Returns the rows. `tid` is SQL for the thread under which results show a row."""
+        query = f"SELECT *, coalesce(start_pid, end_pid) AS pid, {tid} AS tid FROM {self.name}"
+        return Pairs(new_view(self._database, "pairs", query).name, table=self.name)
 
-    def _require_one_clock(self) -> None:
-        hosts = self._capture.hosts
-        starts, ends = ({(hosts[s.source], s.clock) for s in side.shapes} for side in self._sides)
-        for host, clock in sorted(starts):
-            for other_host, other_clock in sorted(ends):
-                if host == other_host and clock != other_clock:
-                    raise clocks_differ(clock, other_clock)
 
-    def _have_correlation_ids(self) -> bool:
-        return all(any(shape.correlated for shape in side.shapes) for side in self._sides)
+def store_pairs(database: Database, query: str) -> Pairs:
+    """Runs a query that selects columns of sql/pairs.sql, and returns its rows as `Pairs`."""
+    table = PairTable(database)
+    table.insert(query)
+    return table.finish()
 
-    def _share_correlation_ids(self) -> bool:
-        # From the end of a kernel to the start of one, the same kernel is not what is meant.
-        if self._share_shapes or not self._have_correlation_ids():
-            return False
-        # A call and GPU work are linked by id or not at all: order would invent their pairs.
-        if sum(side.selector.kind == "gpu_api" for side in self._sides) == 1:
-            return True
-        shared = statement("shared_correlation", starts=self.start.events, ends=self.end.events)
-        return bool(self._database.execute(shared).fetchone())
+
+def with_depth(groups: EventGroups, spans: Pairs) -> Pairs:
+    """Returns spans with one more column, `depth`: how many others enclose each on its thread."""
+    query = statement("with_depth", pairs=spans, groups=groups.table)
+    return Pairs.view(groups.capture.database, query)

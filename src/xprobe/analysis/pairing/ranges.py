@@ -1,12 +1,12 @@
-"""The host span, such as an NVTX range, in which each piece of GPU work was launched."""
+"""Finds the host span, such as an NVTX range, in which each piece of GPU work was launched."""
 
 from collections.abc import Sequence
 
-from xprobe.analysis.measure.statistics import clocks_differ
-from xprobe.analysis.pairing.spans import pair_spans
-from xprobe.analysis.shapes import Shape, id_list
+from xprobe.analysis.groups import EventGroup, EventGroups, id_list
+from xprobe.analysis.pairing.clocks import clocks_differ
+from xprobe.analysis.pairing.spans import SpanPairer
+from xprobe.analysis.relations import Relation, new_table
 from xprobe.capture.statements import Statements
-from xprobe.capture.store import Capture
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Boundary
@@ -15,47 +15,63 @@ from xprobe.text import counted
 statement = Statements(__file__)
 
 
-def can_place_work(shapes: Sequence[Shape], spans: Sequence[Shape]) -> bool:
-    """That takes the launching calls, and spans whose ends were recorded too."""
-    has_calls = any(each.kind == "gpu_api" and each.correlated for each in shapes)
-    has_ends = any(each.ends or each.kind == "nvtx" for each in spans)
-    return has_calls and has_ends and any(each.begins for each in spans)
+def can_place_work(groups: EventGroups, ranges: Sequence[EventGroup]) -> bool:
+    """Says whether a capture has the launching calls, and both ends of the host spans `ranges`."""
+    has_calls = any(group.kind == "gpu_api" and group.correlated for group in groups.all)
+    has_ends = any(group.ends or group.kind == "nvtx" for group in ranges)
+    return has_calls and has_ends and any(group.begins for group in ranges)
 
 
 def place_work(
-    capture: Capture, shapes: Sequence[Shape], spans: Sequence[Shape], phase: Boundary, table: str
-) -> list[Notice]:
-    """Creates `table`: work, with the innermost of `spans` that was open on the calling thread.
+    pairer: SpanPairer, ranges: Sequence[EventGroup], phase: Boundary
+) -> tuple[Relation, list[Notice]]:
+    """Places each piece of GPU work in the innermost of `ranges` that was open at its launch.
 
-    It uses `samples`.
+    Returns the rows of sql/launched_in.sql for the work's events of one phase, and notices.
     """
-    clocks = {(each.source, each.clock) for each in spans}
-    for source, clock in {(each.source, each.clock) for each in shapes if each.kind == "gpu_api"}:
-        for span_source, span_clock in clocks:
-            if span_source == source and span_clock != clock:
-                raise clocks_differ(span_clock, clock)
-    database = capture.database
-    warnings = pair_spans(database, spans, with_lines=True)
-    open_until = "NULL" if any(each.dropped for each in capture.sources) else 2**63 - 1
-    database.execute(
-        statement(
-            "launched_in", table=table, ranges=id_list(spans), phase=phase, open_until=open_until
-        )
+    groups, capture = pairer.groups, pairer.groups.capture
+    _require_one_clock(groups, ranges)
+    spans, notices = pairer.pair(ranges)
+    has_drops = any(source.dropped for source in capture.sources)
+    query = statement(
+        "launched_in",
+        pairs=spans,
+        groups=groups.table,
+        grouped_events=groups.events,
+        ranges=id_list(ranges),
+        phase=phase,
+        open_until="NULL" if has_drops else 2**63 - 1,
     )
-    ((lacking,),) = database.execute(statement("work_without_call", phase=phase)).fetchall()
-    if not can_place_work(shapes, spans):
+    placed = new_table(capture.database, "launched_in", query)
+    if message := _why_unplaced(groups, ranges, phase):
+        notices.append(Notice(code=NoticeCode.NO_RANGES, message=message))
+    return placed, notices
+
+
+def _require_one_clock(groups: EventGroups, ranges: Sequence[EventGroup]) -> None:
+    """Raises if the ranges and the API calls of any source are on different clocks."""
+    range_clocks = {(group.source, group.clock) for group in ranges}
+    call_clocks = {(group.source, group.clock) for group in groups.all if group.kind == "gpu_api"}
+    for call_source, call_clock in call_clocks:
+        for range_source, range_clock in range_clocks:
+            if range_source == call_source and range_clock != call_clock:
+                raise clocks_differ(range_clock, call_clock)
+
+
+def _why_unplaced(groups: EventGroups, ranges: Sequence[EventGroup], phase: Boundary) -> str | None:
+    """Says what the capture lacks for placing all its work, if it lacks anything."""
+    if not can_place_work(groups, ranges):
         message = "To place GPU work in ranges, a capture needs those and the launching calls."
-        if spans:
-            message += " It lacks the calls: record both with no --min-duration."
-        elif any(each.kind == "gpu_api" for each in shapes):
-            message += " It has no ranges: the program made none, or they were not selected."
-        else:
-            message += " Record -e nvtx:range beside the work."
-        warnings.append(Notice(code=NoticeCode.NO_RANGES, message=message))
-    elif lacking:
-        message = (
-            f"The launching call of {counted(lacking, 'GPU operation')} is missing, and so is "
-            "the range or span that it was launched in."
-        )
-        warnings.append(Notice(code=NoticeCode.NO_RANGES, message=message))
-    return warnings
+        if ranges:
+            return f"{message} It lacks the calls: record both with no --min-duration."
+        if any(group.kind == "gpu_api" for group in groups.all):
+            return f"{message} It has no ranges: the program made none, or they were not selected."
+        return f"{message} Record -e nvtx:range beside the work."
+    query = statement("work_without_call", phase=phase)
+    ((without_call,),) = groups.capture.database.execute(query).fetchall()
+    if not without_call:
+        return None
+    return (
+        f"The launching call of {counted(without_call, 'GPU operation')} is missing, and so is "
+        "the range or span that it was launched in."
+    )

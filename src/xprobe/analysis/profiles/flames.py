@@ -1,14 +1,14 @@
-"""A capture as weighted stacks, for flame graphs: its samples, or without any, its spans."""
+"""Turns a capture into weighted stacks for flame graphs: its samples, or without any, its spans."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.tree import call_tree
-from xprobe.analysis.pairing.spans import pair_spans
+from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Function, Stacks, function_of
-from xprobe.analysis.shapes import Shapes
 from xprobe.capture.database import fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
@@ -20,7 +20,7 @@ MOST_FRAMES = 1000
 
 _CUT_OFF = Frame(name="[cut off]")
 _DEEPER: Function = ("[deeper]", None, None)
-_IN_ORDER = """SELECT sampler, source, pid, tid, stack FROM sampled
+_IN_ORDER = """SELECT sampler, source, pid, tid, stack FROM {samples}
 ORDER BY sampler, source, pid, tid, ts_ns, line"""
 
 
@@ -30,7 +30,7 @@ class Paths:
     EMPTY = 0
 
     def __init__(self) -> None:
-        # By path. A path has a higher number than its caller's.
+        # These lists are indexed by path. A path has a higher number than its caller's.
         self.callers = [self.EMPTY]
         self.functions: list[Function] = [("all", None, None)]
         self._depths = [0]
@@ -63,6 +63,8 @@ class Paths:
 
 @dataclass(frozen=True)
 class Flame:
+    """Holds the weighted stacks of one thread and sampler, or of all the spans."""
+
     title: str
     # None for spans, whose weights are nanoseconds of self time. A sample weighs 1.
     sampler: str | None
@@ -72,9 +74,15 @@ class Flame:
     weights: list[tuple[int, int]]
 
 
-def flames(capture: Capture) -> tuple[Paths, list[Flame]]:
+def flames(capture: Capture, pairer: SpanPairer | None = None) -> tuple[Paths, list[Flame]]:
+    """Returns a capture's flames, and the paths that they refer to.
+
+    Notices are added to `capture.warnings`. A `pairer` that is given saves pairing spans again.
+    """
     paths = Paths()
-    found = list(_of_samples(capture, paths)) or list(_of_spans(capture, paths))
+    found = list(_of_samples(capture, paths))
+    if not found:
+        found = list(_of_spans(pairer or SpanPairer(EventGroups(capture)), paths))
     if not found:
         raise XprobeError(
             Code.NO_MATCHED_SAMPLES,
@@ -91,36 +99,42 @@ def flames(capture: Capture) -> tuple[Paths, list[Flame]]:
 
 
 def _of_samples(capture: Capture, paths: Paths) -> Iterator[Flame]:
-    """One for each sampler and thread, in order of time."""
+    """Yields a flame for each sampler and thread, with its samples in order of time."""
     stacks = Stacks(capture)
 
     @cache
     def weighted(source: int, stack_id: int | None) -> tuple[int, int]:
         stack, path = stacks.get(source, stack_id), Paths.EMPTY
-        # Without the mark, the outermost frame that is left would pass for a root.
-        for frame in reversed([*(stack.frames or [Frame()]), *[_CUT_OFF] * stack.cut_off]):
+        if stack.cut_off:
+            # Without this mark, the outermost frame that is left would pass for a root.
+            path = paths.extend(path, function_of(_CUT_OFF))
+        for frame in reversed(stack.frames or [Frame()]):
             path = paths.extend(path, function_of(frame))
         return path, 1
 
-    rows = fetch_rows(capture.database, _IN_ORDER)
+    rows = fetch_rows(capture.database, _IN_ORDER.format(samples=stacks.samples))
     for (sampler, index, pid, tid), same in groupby(rows, key=lambda row: row[:4]):
         source = capture.sources[index]
         thread = source.threads.get((pid, tid))
         title = f"{sampler}:sample of {(thread and thread.name) or 'thread'} (pid {pid}, tid {tid})"
-        title += f" in {source.label}" * (len(capture.sources) > 1)
-        unit_ns = next((1e9 / each for each in stacks.frequencies_hz([index], sampler)), None)
+        if len(capture.sources) > 1:
+            title += f" in {source.label}"
+        unit_ns = next((1e9 / hz for hz in stacks.frequencies_hz([index], sampler)), None)
         yield Flame(title, sampler, unit_ns, [weighted(index, row[4]) for row in same])
 
 
-def _of_spans(capture: Capture, paths: Paths) -> Iterator[Flame]:
-    shapes = Shapes(capture).all
-    capture.warnings += pair_spans(capture.database, shapes, with_lines=True)
-    tree = call_tree(capture.database, shapes, {each.id for each in shapes}, capture.warnings)
+def _of_spans(pairer: SpanPairer, paths: Paths) -> Iterator[Flame]:
+    """Yields one flame of all the spans' self times, if any span has some."""
+    groups, warnings = pairer.groups, pairer.groups.capture.warnings
+    spans, notices = pairer.pair_all()
+    warnings += notices
+    tree = call_tree(groups, spans, {group.id for group in groups.all}, warnings)
     numbers: list[int] = []
     weights: dict[int, int] = {}
     for node in tree:
         caller = Paths.EMPTY if node.parent is None else numbers[node.parent]
-        numbers.append(path := paths.extend(caller, (node.name, None, None)))
+        path = paths.extend(caller, (node.name, None, None))
+        numbers.append(path)
         if node.self_ns:
             weights[path] = weights.get(path, 0) + node.self_ns
     if weights:

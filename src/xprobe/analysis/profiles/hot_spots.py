@@ -1,17 +1,18 @@
-"""`measure` on samples: where they fell, and what to time next."""
+"""Implements `measure` on stack samples: finds where they fell, and what to time next."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from xprobe.analysis.measure.results import HotSpot, Key, Profile
+from xprobe.analysis.groups import EventGroup, EventGroups, id_list
+from xprobe.analysis.measure.results import Key
+from xprobe.analysis.profiles.results import HotSpot, Profile
 from xprobe.analysis.profiles.stacks import Function, Stack, Stacks, function_of
-from xprobe.analysis.shapes import Shape, id_list
-from xprobe.capture.store import Capture
 from xprobe.events import Frame, Notice
 from xprobe.notices import NoticeCode
 
+# The keys of `--by` that a sample has.
 _KEYS = ("pid", "tid", "rank")
 # Flawed stacks are worth a warning once they are this much of a sampler's.
 _NOTABLE_SHARE = 0.1
@@ -22,18 +23,24 @@ def sample_selector(sampler: str) -> str | None:
 
 
 def profiles(
-    capture: Capture, shapes: Sequence[Shape], by: Sequence[Key], warnings: list[Notice]
+    groups: EventGroups, chosen: Sequence[EventGroup], by: Sequence[Key], warnings: list[Notice]
 ) -> list[Profile]:
-    """One for each sampler, and for each value of those keys that a sample has."""
-    stacks, keys = Stacks(capture), [key for key in by if key in _KEYS]
-    group = ", ".join(["sampler", *keys])
-    rows = capture.database.execute(
-        f"SELECT {group}, source, stack, count(*), max(ts_error_ns) FROM sampled "
-        f"SEMI JOIN (FROM shapes WHERE shape IN ({id_list(shapes)})) AS chosen "
-        "ON chosen.source = sampled.source AND chosen.name = sampled.name "
-        "AND chosen.facet IS NOT DISTINCT FROM sampled.facet GROUP BY ALL ORDER BY ALL"
+    """Returns a profile of the chosen samples for each sampler, and each value of the keys `by`.
+
+    Notices about their flaws are added to `warnings`.
+    """
+    stacks = Stacks(groups.capture)
+    keys = [key for key in by if key in _KEYS]
+    columns = ", ".join(["sampler", *keys])
+    rows = groups.capture.database.execute(
+        f"SELECT {columns}, source, stack, count(*), max(ts_error_ns) "
+        f"FROM {stacks.samples} AS samples "
+        f"SEMI JOIN (FROM {groups.table} WHERE group_id IN ({id_list(chosen)})) AS chosen "
+        "ON chosen.source = samples.source AND chosen.name = samples.name "
+        "AND chosen.facet IS NOT DISTINCT FROM samples.facet GROUP BY ALL ORDER BY ALL"
     ).fetchall()
     found = []
+    # The last four columns describe a stack, and those before them its profile.
     for (sampler, *values), same in groupby(rows, key=lambda row: row[:-4]):
         sources, ids, counts, errors = zip(*(row[-4:] for row in same), strict=True)
         frequencies = stacks.frequencies_hz(set(sources), sampler)
@@ -50,7 +57,7 @@ def profiles(
         counted = list(zip(map(stacks.get, sources, ids), counts, strict=True))
         found.append(_profile(sampler, counted, fields))
     warnings += _caveats(found)
-    return sorted(found, key=lambda each: (each.sampler, -each.samples))
+    return sorted(found, key=lambda profile: (profile.sampler, -profile.samples))
 
 
 def _profile(sampler: str, counted: list[tuple[Stack, int]], fields: dict[str, Any]) -> Profile:
@@ -78,7 +85,7 @@ def _hot_spots(counted: list[tuple[Stack, int]], samples: int) -> list[HotSpot]:
         frames = stack.frames or [Frame()]
         functions = list(map(function_of, frames))
         own[functions[0]] += count
-        # A recursive function is on the stack once.
+        # A recursive function counts once for each sample.
         total.update(dict.fromkeys(functions, count))
         for function, selector in zip(reversed(functions), _selectors(frames), strict=True):
             selectors.setdefault(function, set()).add(selector)
@@ -95,11 +102,14 @@ def _hot_spots(counted: list[tuple[Stack, int]], samples: int) -> list[HotSpot]:
         )
         for function, count in total.items()
     ]
-    return sorted(spots, key=lambda each: (-each.self_samples, -each.total_samples, each.name))
+    return sorted(spots, key=lambda spot: (-spot.self_samples, -spot.total_samples, spot.name))
 
 
 def _selectors(frames: list[Frame]) -> Iterator[str | None]:
-    """Outermost first. A kernel function is timed by the syscall that it works for."""
+    """Yields the selector that would time each frame, outermost first.
+
+    A kernel function is timed by the syscall that it works for.
+    """
     syscall = None
     for frame in reversed(frames):
         if frame.kind == "kernel":
@@ -108,17 +118,21 @@ def _selectors(frames: list[Frame]) -> Iterator[str | None]:
 
 
 def _agreed(selectors: set[str | None], is_kernel: bool) -> str | None:
-    """No one syscall times a kernel function that others reach too."""
+    """Picks one of the selectors that a function had in different stacks.
+
+    A kernel function that several syscalls reach gets none, as no one of them times it.
+    """
     return None if is_kernel and len(selectors) > 1 else min(filter(None, selectors), default=None)
 
 
 def _caveats(found: list[Profile]) -> Iterator[Notice]:
-    for sampler, same in groupby(found, key=lambda each: each.sampler):
-        group, selector = list(same), sample_selector(sampler)
-        samples = sum(each.samples for each in group)
-        unknown = sum(each.unknown_share * each.samples for each in group) / samples
-        cut_off = sum(each.cut_off_share * each.samples for each in group) / samples
-        gaps = sum(each.gaps_share * each.samples for each in group) / samples
+    """Warns of each sampler that has many unnamed or incomplete stacks."""
+    for sampler, same in groupby(found, key=lambda profile: profile.sampler):
+        own, selector = list(same), sample_selector(sampler)
+        samples = sum(profile.samples for profile in own)
+        unknown = sum(profile.unknown_share * profile.samples for profile in own) / samples
+        cut_off = sum(profile.cut_off_share * profile.samples for profile in own) / samples
+        gaps = sum(profile.gaps_share * profile.samples for profile in own) / samples
         if unknown >= _NOTABLE_SHARE:
             message = (
                 f"{unknown:.0%} of the {sampler} samples are in code with no name. Install its "

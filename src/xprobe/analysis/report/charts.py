@@ -1,12 +1,13 @@
-"""The report's histograms, timelines and ranks, from the samples behind an analysis."""
+"""Computes the report's histograms, timelines and figures by rank."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import Measurement
+from xprobe.analysis.measure.statistics import Measured
+from xprobe.analysis.relations import new_view, table_of_rows
 from xprobe.analysis.report.results import Charts, RankFigures, Timeline
-from xprobe.capture.database import create_table
 from xprobe.capture.statements import Statements
-from xprobe.capture.store import Capture
 from xprobe.events import HOST_CLOCK
 
 statement = Statements(__file__)
@@ -17,31 +18,36 @@ _MOST_TIMELINES = 8
 
 
 class Charted:
-    """`measurements` are some of `numbered`, whose view `measured` must still be in place."""
+    """Charts some of the measurements of `measured`. Each list has one item for each of them."""
 
     def __init__(
-        self,
-        capture: Capture,
-        numbered: Mapping[int, Measurement],
-        measurements: Sequence[Measurement],
+        self, groups: EventGroups, measured: Measured, measurements: Sequence[Measurement]
     ) -> None:
-        self._capture, self._count = capture, len(measurements)
-        numbers = {id(each): number for number, each in numbered.items()}
+        self._capture, self._count = groups.capture, len(measurements)
+        database = groups.capture.database
+        numbers = {id(row): number for number, row in measured.by_number.items()}
         rows = [
-            (place, numbers[id(each)], each.latency_ns.min, each.latency_ns.max)
-            for place, each in enumerate(measurements)
+            (place, numbers[id(row)], row.latency_ns.min, row.latency_ns.max)
+            for place, row in enumerate(measurements)
         ]
         columns = dict.fromkeys(("place", "number", "least_ns", "most_ns"), "BIGINT")
-        create_table(capture.database, "charted", columns, rows)
-        capture.database.execute(statement("report_charted"))
+        query = statement(
+            "charted",
+            instances=measured.instances,
+            groups=groups.table,
+            charted=table_of_rows(database, "charted", columns, rows),
+        )
+        self._latencies = new_view(database, "charted_latencies", query)
 
     def charts(self) -> list[Charts]:
         database = self._capture.database
         found = [Charts(histogram=[0] * _BUCKETS) for _ in range(self._count)]
-        histograms = statement("report_histograms", buckets=_BUCKETS)
+        histograms = statement("histograms", latencies=self._latencies, buckets=_BUCKETS)
         for place, bucket, count in database.execute(histograms).fetchall():
             found[place].histogram[bucket] = count
-        timelines = statement("report_timelines", slices=_SLICES, timelines=_MOST_TIMELINES)
+        timelines = statement(
+            "timelines", latencies=self._latencies, slices=_SLICES, timelines=_MOST_TIMELINES
+        )
         for place, count, host, clock, length_ns, slices in database.execute(timelines).fetchall():
             timeline = Timeline(label=self._label(host, clock), length_ns=length_ns, slices=slices)
             found[place].timelines.append(timeline)
@@ -50,12 +56,14 @@ class Charted:
 
     def by_rank(self) -> list[list[RankFigures]]:
         found: list[list[RankFigures]] = [[] for _ in range(self._count)]
-        for place, *row in self._capture.database.execute(statement("report_ranks")).fetchall():
+        query = statement("ranks", latencies=self._latencies)
+        for place, *row in self._capture.database.execute(query).fetchall():
             figures = dict(zip(RankFigures.model_fields, row, strict=True))
             found[place].append(RankFigures(**figures))
         return found
 
     def _label(self, host: int, clock: str) -> str:
+        """Names a host and a clock, for the heading of a timeline."""
         source = self._capture.sources[host]
         header = source.header
         # Without a boot id, a capture shares its clock with no other.

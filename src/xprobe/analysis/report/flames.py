@@ -1,16 +1,17 @@
-"""The report's flame graphs: each sampler's stacks, merged over threads and processes."""
+"""Makes the report's flame graphs: each sampler's stacks, merged over threads and processes."""
 
 from heapq import heappop, heappush
 
+from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.flames import Paths, flames
 from xprobe.analysis.report.results import FlameGraph, FlameNode
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 
 
-def flame_graphs(capture: Capture) -> list[FlameGraph]:
+def flame_graphs(capture: Capture, pairer: SpanPairer | None = None) -> list[FlameGraph]:
     try:
-        paths, found = flames(capture)
+        paths, found = flames(capture, pairer)
     except XprobeError as error:
         if error.code != Code.NO_MATCHED_SAMPLES:
             raise
@@ -26,6 +27,7 @@ def flame_graphs(capture: Capture) -> list[FlameGraph]:
 
 
 def _heaviest_first(paths: Paths, own: dict[int, int]) -> list[FlameNode]:
+    """Lists the nodes of a graph by falling total weight, given each path's own weight."""
     totals = [own.get(path, 0) for path in range(len(paths.callers))]
     for path in reversed(range(1, len(totals))):
         totals[paths.callers[path]] += totals[path]

@@ -1,14 +1,14 @@
-"""Everything that the HTML report says about a capture."""
+"""Gathers everything that the HTML report says about a capture."""
 
 import shlex
 
 from xprobe.analysis.explain.explain import can_explain, explain
-from xprobe.analysis.measure.caveats import distinct
 from xprobe.analysis.measure.measure import Analysis, Question
 from xprobe.analysis.measure.results import MeasureResult, Straggler
 from xprobe.analysis.measure.statistics import largest_first
 from xprobe.analysis.measure.straggler import find_straggler
 from xprobe.analysis.profiles.hot_spots import profiles
+from xprobe.analysis.quality import distinct
 from xprobe.analysis.report.charts import Charted
 from xprobe.analysis.report.flames import flame_graphs
 from xprobe.analysis.report.results import Charts, RankFigures, Recording, Report
@@ -22,39 +22,41 @@ _MOST_CHARTED = 500
 
 
 def report(capture: Capture) -> Report:
+    """Measures, explains and charts a capture. All the steps share one pairing of its spans."""
     analysis = Analysis(capture, Question(query=Query()))
-    measurements = largest_first([*analysis.numbered.values()])
+    groups, measured = analysis.groups, analysis.measured
+    measurements = largest_first(measured.by_number.values())
     charts: list[Charts] = []
     by_rank: list[list[RankFigures]] = []
     straggler: Straggler | Notice | None = None
     if measurements:
-        charted = Charted(capture, analysis.numbered, measurements[:_MOST_CHARTED])
+        charted = Charted(groups, measured, measurements[:_MOST_CHARTED])
         charts = charted.charts()
         if _has_several_ranks(capture):
             by_rank = charted.by_rank()
-            straggler = find_straggler(capture.database, analysis.numbered)
-    ranks = {each.rank for row in by_rank for each in row}
-    # Each of these steps replaces the tables of the one before.
+            straggler = find_straggler(groups, measured)
+    ranks = {figures.rank for row in by_rank for figures in row}
     result = _result(analysis)
     explained, why_unexplained = [], None
     if measurements and can_explain(capture):
         try:
-            explanation = explain(capture, Question(query=Query()))
+            explanation = explain(capture, Question(query=Query()), analysis.pairer)
         except XprobeError as error:
             why_unexplained = Notice.of(error).message
         else:
-            explained = [each for each in explanation.measurements if each.verdict]
+            explained = [row for row in explanation.measurements if row.verdict]
             result.warnings += explanation.warnings
-    sampled = [each for each in analysis.shapes if each.kind == "sample" and each.instants]
+    sampled = [group for group in groups.all if group.kind == "sample" and group.instants]
     if sampled and not result.profiles:
         # Samples that only `--explain` asked for are drawn too, so their flaws need their warnings.
-        profiles(capture, sampled, (), result.warnings)
-    graphs = flame_graphs(capture)
+        profiles(groups, sampled, (), result.warnings)
+    graphs = flame_graphs(capture, analysis.pairer)
     result.measurements = measurements
     result.warnings = distinct([*result.warnings, *capture.warnings])
     return Report(
         recordings=sorted(
-            map(_recording, capture.sources), key=lambda each: (each.complete, -each.dropped)
+            map(_recording, capture.sources),
+            key=lambda recording: (recording.complete, -recording.dropped),
         ),
         result=result,
         charts=charts,
@@ -74,7 +76,10 @@ def _has_several_ranks(capture: Capture) -> bool:
 
 
 def _result(analysis: Analysis) -> MeasureResult:
-    """A capture with nothing to measure still has its quality, which often says why."""
+    """Returns the result of `measure`, or an empty one where that command would fail.
+
+    A capture with nothing to measure still has its quality, which often says why.
+    """
     try:
         return analysis.result()
     except XprobeError as error:

@@ -1,4 +1,4 @@
-"""What the HTML report shows. Each list has its most important items first."""
+"""Defines what the HTML report shows. Each list has its most important items first."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from xprobe.events import Model
 
 
 class Recording(Model):
+    """Describes where one source came from, and how its recording ended."""
+
     file: str
     host: str | None
     command: str | None
@@ -21,7 +23,7 @@ class Recording(Model):
 
 
 class Timeline(Model):
-    """Latencies on one clock of one host. Times count from the first start on that clock."""
+    """Holds latencies on one clock of one host. Times count from the first start on that clock."""
 
     label: str
     length_ns: int
@@ -32,7 +34,7 @@ class Timeline(Model):
 class Charts(Model):
     # Counts in buckets from the min to the max, of equal width in asinh(nanoseconds).
     histogram: list[int]
-    # Those with the highest spikes, out of `timeline_count`.
+    # The timelines with the highest spikes, out of `timeline_count`.
     timelines: list[Timeline] = Field(default_factory=list)
     timeline_count: int = 0
 
@@ -46,7 +48,8 @@ class RankFigures(Model):
     total: int
 
 
-# Its parent's index, name, kind, total weight and own weight. The root has no parent.
+# A node has its parent's index, a name, a kind, a total weight and its own weight. The root has no
+# parent.
 FlameNode = tuple[int | None, str, str | None, int, int]
 
 

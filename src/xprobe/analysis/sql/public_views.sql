@@ -1,4 +1,4 @@
--- The views of `xprobe query`. docs/query.md describes their columns.
+-- Creates the views of `xprobe query`. docs/query.md describes their columns.
 CREATE VIEW events AS
 SELECT
     kind, phase, ts_ns, pid, tid, name, span_id, seq, coalesce(clock, 'monotonic') AS clock,
@@ -10,13 +10,16 @@ LEFT JOIN ranks USING (source, pid);
 
 CREATE VIEW spans AS
 SELECT
-    begins.kind, begins.name, start_ns, end_ns, end_ns - start_ns AS duration_ns, nested.pid,
-    nested.tid, depth, begins.span_id, coalesce(begins.clock, 'monotonic') AS clock,
+    begins.kind, begins.name, start_ns, end_ns, end_ns - start_ns AS duration_ns, pairs.pid,
+    pairs.tid, depth, begins.span_id, coalesce(begins.clock, 'monotonic') AS clock,
     begins.correlation_id, begins.device, begins.stream, begins.attrs, ends.attrs AS end_attrs,
     rank, begins.source, file, row_name
-FROM nested
-JOIN shapes ON shape = start_shape
+FROM {pairs} AS pairs
+JOIN {groups} ON group_id = start_group
 JOIN event_rows AS begins ON begins.line = start_line
 JOIN event_rows AS ends ON ends.line = end_line
 JOIN sources ON sources.source = begins.source
-LEFT JOIN ranks ON ranks.source = begins.source AND ranks.pid = nested.pid;
+LEFT JOIN ranks ON ranks.source = begins.source AND ranks.pid = pairs.pid;
+
+CREATE VIEW stacks AS FROM {stacks};
+CREATE VIEW frames AS FROM {frames};

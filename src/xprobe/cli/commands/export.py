@@ -45,7 +45,7 @@ def export(
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Write captures in another format."""
-    from xprobe.analysis.measure.caveats import read_quality
+    from xprobe.analysis.quality import read_quality
     from xprobe.capture.masked import mask_secrets
     from xprobe.capture.reading.folders import files_of
     from xprobe.capture.writing.outputs import is_stdout

@@ -1,10 +1,10 @@
-"""Chrome's trace JSON, with an arrow from each launch to its GPU work."""
+"""Exports Chrome's trace JSON, with an arrow from each launch to its GPU work."""
 
 from collections.abc import Iterator
 
 from pydantic_core import to_json
 
-from xprobe.analysis.timeline import prepare_timeline, process_names, thread_names
+from xprobe.analysis.timeline import make_timeline, process_names, thread_names
 from xprobe.capture.database import fetch_batches
 from xprobe.capture.embedded import embed
 from xprobe.capture.statements import Statements
@@ -14,7 +14,8 @@ statement = Statements(__file__)
 
 
 def chunks(capture: Capture) -> Iterator[bytes]:
-    capture.warnings += prepare_timeline(capture)
+    timeline = make_timeline(capture)
+    capture.warnings += timeline.warnings
     yield b'{"displayTimeUnit":"ns","xprobe":%s,"traceEvents":[' % embed(capture)
     names = [("process_name", pid, 0, name) for pid, name in process_names(capture).items()]
     names += [("thread_name", *ids, name) for ids, name in thread_names(capture).items()]
@@ -24,7 +25,8 @@ def chunks(capture: Capture) -> Iterator[bytes]:
             {"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": name}}
         )
         separator = b",\n"
-    for rows in fetch_batches(capture.database, statement("chrome")):
+    query = statement("chrome", timeline=timeline.items, launches=timeline.launches)
+    for rows in fetch_batches(capture.database, query):
         yield separator + ",\n".join([line for (line,) in rows]).encode()
         separator = b",\n"
     yield b"\n]}\n"

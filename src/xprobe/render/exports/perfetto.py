@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from xprobe.analysis.timeline import prepare_timeline, process_names, thread_names
+from xprobe.analysis.timeline import Timeline, make_timeline, process_names, thread_names
 from xprobe.capture.database import fetch_rows
 from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
@@ -27,8 +27,9 @@ def chunks(capture: Capture) -> Iterator[bytes]:
             "Writing Perfetto's format needs its Python package.",
             ["Run `pip install perfetto` in xprobe's environment, or use --format chrome."],
         ) from None
-    capture.warnings += prepare_timeline(capture)
-    return _Writer(capture, Trace()).chunks()
+    timeline = make_timeline(capture)
+    capture.warnings += timeline.warnings
+    return _Writer(capture, Trace()).chunks(timeline)
 
 
 class _Writer:
@@ -40,8 +41,9 @@ class _Writer:
         ((earliest,),) = capture.database.execute("SELECT min(ts_ns) FROM event_rows").fetchall()
         self._shift_ns = max(-(earliest or 0), 0)  # its timestamps are unsigned
 
-    def chunks(self) -> Iterator[bytes]:
-        rows = fetch_rows(self._capture.database, statement("perfetto"))
+    def chunks(self, timeline: Timeline) -> Iterator[bytes]:
+        query = statement("perfetto", timeline=timeline.items, launches=timeline.launches)
+        rows = fetch_rows(self._capture.database, query)
         for place, items in groupby(rows, key=lambda row: row[:4]):
             # Slices on a track must nest, so one that does not goes on a further track.
             lanes: list[tuple[int, list[tuple[int, str | None]]]] = []

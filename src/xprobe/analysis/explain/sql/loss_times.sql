@@ -1,9 +1,9 @@
--- For each source, in order: when each loss was noticed, and from when events may have been lost.
+-- Lists, for each source and in order, when each loss was noticed and when it may have begun.
 WITH taken AS (
     SELECT source, ts_ns FROM event_rows WHERE kind IN ({kernel_kinds}) AND phase != 'begin'
 ),
 lagged AS (
-    SELECT *, noticed_ns - {lag_ns} AS lagged_ns FROM losses
+    SELECT *, noticed_ns - {lag_ns} AS lagged_ns FROM {losses}
 )
 SELECT
     lagged.source,

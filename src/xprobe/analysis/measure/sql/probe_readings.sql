@@ -1,10 +1,9 @@
--- For each instant at which a thread has an event, what each collector had cost that thread by then.
-CREATE OR REPLACE VIEW probe_readings AS
+-- Selects what each collector had cost a thread, by each instant at which that thread has an event.
 SELECT *{running}
 FROM (
     SELECT source, pid, tid, ts_ns{at_instant}
-    FROM shaped
-    JOIN hit_shapes USING (shape)
+    FROM {grouped_events}
+    JOIN {hit_groups} USING (group_id)
     GROUP BY ALL
 )
 WINDOW so_far AS (PARTITION BY source, pid, tid ORDER BY ts_ns ROWS UNBOUNDED PRECEDING)

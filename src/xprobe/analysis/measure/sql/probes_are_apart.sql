@@ -1,4 +1,4 @@
--- Whether all the probes' events are in `samples`, and none lies inside another's span.
+-- Says whether all the probes' events are among the pairs, and none lies inside another's span.
 SELECT coalesce(sum(events) = {events} AND NOT bool_or(overlaps_last), false)
 FROM (
     SELECT
@@ -6,6 +6,6 @@ FROM (
         coalesce(start_ns, end_ns) < lag(coalesce(end_ns, start_ns)) OVER (
             PARTITION BY pid, tid ORDER BY coalesce(start_ns, end_ns)
         ) AS overlaps_last
-    FROM samples
-    WHERE coalesce(start_shape, end_shape) IN (SELECT shape FROM hit_shapes)
+    FROM {pairs}
+    WHERE coalesce(start_group, end_group) IN (SELECT group_id FROM {hit_groups})
 )

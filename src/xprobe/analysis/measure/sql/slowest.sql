@@ -1,12 +1,13 @@
+-- Selects the slowest instances of each measurement, with their own name if it is not their row's.
 SELECT number, pid, tid, start_ns, latency_ns, nullif(name, row_name)
 FROM (
-    SELECT number, pid, tid, start_ns, latency_ns, start_shape AS shape
-    FROM measured
-    JOIN (SELECT number, measurement, largest[-1] AS threshold_ns FROM figures) USING (measurement)
+    SELECT number, pid, tid, start_ns, latency_ns, start_group AS group_id
+    FROM {keyed}
+    JOIN (SELECT number, measurement, largest[-1] AS threshold_ns FROM {figures}) USING (measurement)
     WHERE latency_ns >= threshold_ns
     QUALIFY row_number() OVER (
         PARTITION BY number ORDER BY latency_ns DESC, start_ns, pid, tid
     ) <= {slowest}
 )
-JOIN shapes USING (shape)
+JOIN {groups} USING (group_id)
 ORDER BY number, latency_ns DESC, start_ns, pid, tid

@@ -1,5 +1,5 @@
--- The ends in all, those on a thread that has a start too, and the most threads with ends that one
--- process has. Work on a device is on no thread.
+-- Counts all the ends, those on a thread that has a start too, and the most threads with ends that
+-- any one process has. Work on a device is on no thread.
 WITH threads AS (
     SELECT
         host, pid, count_if(NOT is_start) AS ends,

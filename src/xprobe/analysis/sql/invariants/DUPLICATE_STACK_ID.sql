@@ -1,4 +1,4 @@
 SELECT source, min(name) || ' with stack ' || stack, min(pid), min(ts_ns)
-FROM sampled
-SEMI JOIN (SELECT source, stack FROM stack_ids GROUP BY ALL HAVING count(*) > 1) USING (source, stack)
+FROM {samples}
+SEMI JOIN (SELECT source, stack FROM {stack_ids} GROUP BY ALL HAVING count(*) > 1) USING (source, stack)
 GROUP BY source, stack

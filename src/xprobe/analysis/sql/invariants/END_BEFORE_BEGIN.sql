@@ -1,3 +1,3 @@
 SELECT source, name, pid, start_ns
-FROM samples JOIN shapes ON shape = start_shape
+FROM {pairs} JOIN {groups} ON group_id = start_group
 WHERE end_ns < start_ns

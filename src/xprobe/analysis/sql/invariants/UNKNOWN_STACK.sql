@@ -1,3 +1,3 @@
 SELECT source, name || ' with stack ' || stack, pid, ts_ns
-FROM sampled ANTI JOIN stack_ids USING (source, stack)
+FROM {samples} ANTI JOIN {stack_ids} USING (source, stack)
 WHERE stack IS NOT NULL

@@ -1,3 +1,4 @@
+-- Selects the JSON of each trace event: the timeline's items, a name for each stream, and the arrows.
 -- Viewers ignore the key `xprobe`, which lets the importer restore what the format cannot say.
 WITH placed AS (
     SELECT
@@ -7,7 +8,7 @@ WITH placed AS (
             AS track_tid,
         ',"pid":' || track_pid || ',"tid":' || track_tid AS place,
         ',"ts":' || (ts_ns::DECIMAL(25, 0) * 0.001) AS time
-    FROM timeline
+    FROM {timeline}
 )
 SELECT concat(
     '{{"ph":', if(duration_ns IS NULL, '"i","s":"t"', '"X"'), ',"cat":', to_json(kind),
@@ -32,5 +33,5 @@ SELECT concat(
     '{{"ph":', if(line = call_line, '"s"', '"f","bp":"e"'), ',"cat":"launch","name":"launch","id":',
     work_line, place, time, '}}'
 )
-FROM (SELECT *, unnest([call_line, work_line]) AS line FROM launches)
+FROM (SELECT *, unnest([call_line, work_line]) AS line FROM {launches})
 JOIN placed USING (line)

@@ -1,5 +1,0 @@
-SELECT 1
-FROM ({starts})
-SEMI JOIN ({ends}) USING (source, pid, correlation_id)
-WHERE correlation_id > 0
-LIMIT 1
