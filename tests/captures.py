@@ -1,8 +1,11 @@
-"""Captures written by hand, and measured in this process."""
+"""Helps tests to write captures by hand, and to measure them in this process."""
 
 import json
 import tempfile
 from contextlib import ExitStack, contextmanager
+
+import pytest
+from hypothesis import given, settings
 
 from xprobe.analysis.check import BadLines, check
 from xprobe.analysis.measure.measure import Question, measure
@@ -33,7 +36,12 @@ def span(start, length, name="work", **fields):
 
 
 def spans(*lengths):
-    return [each for at, n in enumerate(lengths) for each in span(1000 * at, n, span_id=at)]
+    """Returns the events of spans with these lengths, which begin 1,000 ns apart."""
+    return [
+        end
+        for index, length in enumerate(lengths)
+        for end in span(1000 * index, length, span_id=index)
+    ]
 
 
 def jsonl(*records):
@@ -41,6 +49,7 @@ def jsonl(*records):
 
 
 def whole(events, **header):
+    """Returns a complete capture of some events, with these fields in its header."""
     return jsonl(HEADER | header, *events, FOOTER)
 
 
@@ -59,16 +68,37 @@ def opened(*files, on_bad_line=None):
 
 
 def ask(capture, *selectors, between=None, **question):
+    """Measures an open capture, and returns the result as JSON values."""
     query = Query.between(*between) if between else Query(tuple(map(parse_selector, selectors)))
     return json.loads(measure(capture, Question(query=query, **question)).document())
 
 
 def measure_bytes(data, *selectors, **question):
+    """Measures one capture or a list of them, each given by its bytes."""
     with opened(*(data if isinstance(data, list) else [data])) as capture:
         return ask(capture, *selectors, **question)
 
 
 def faults(*files):
+    """Checks some files, and returns the count of each fault by its code."""
     bad_lines = BadLines()
     with opened(*files, on_bad_line=bad_lines) as capture:
         return {fault.code: fault.count for fault in check(capture, bad_lines)[0].faults}
+
+
+def given_in_tiers(*strategies, examples):
+    """Makes a property test like `given`, for one that reads a capture for each example.
+
+    The first tier tries a third of the examples, and `just test-all` tries them all.
+    """
+
+    def decorate(check_property):
+        @pytest.mark.parametrize(
+            "count", [examples // 3 + 1, pytest.param(examples, marks=pytest.mark.slow)]
+        )
+        def test(count):
+            settings(max_examples=count)(given(*strategies)(check_property))()
+
+        return test
+
+    return decorate

@@ -172,6 +172,7 @@ def test_a_gate_with_nothing_to_judge_does_not_pass(tmp_path):
     xprobe("measure", "--json", new, "--fail-if", "p99>1s").error("NO_MATCHED_SAMPLES", 1)
     selectors = ("-e", "span:work", "-e", "span:gone")
     outcome = xprobe("measure", "--json", base, *selectors, "--fail-if", "p99>1s")
-    assert "span:gone has no latency" in outcome.error("NO_MATCHED_SAMPLES", 1)["message"]
+    message = outcome.error("NO_MATCHED_SAMPLES", 1)["message"]
+    assert message == "Cannot judge p99>1s: span:gone has no latency."
     outcome = xprobe("measure", "--json", base, *selectors, "--fail-if", "count<2")
     assert outcome.error("LIMIT_EXCEEDED", 5)["details"]["crossed"][0]["name"] == "span:gone"

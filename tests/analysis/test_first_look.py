@@ -4,14 +4,14 @@ import re
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from xprobe.analysis.narrowing import selector_for, short_selector
 from xprobe.analysis.pairing import spans as span_pairing
 from xprobe.selectors import parse_selector
 
-from captures import ask, event, measure_bytes, opened, span, spans, whole
+from captures import ask, event, given_in_tiers, measure_bytes, opened, span, spans, whole
 from support import counts, warning
 
 
@@ -92,11 +92,11 @@ def test_spans_that_do_not_nest_are_reported():
     warning(result, "OVERLAPPING_SPANS")
 
 
-@settings(max_examples=15)
-@given(
+@given_in_tiers(
     st.dictionaries(
         st.integers(0, 60), st.tuples(st.integers(0, 15), st.integers(0, 1)), min_size=1
-    )
+    ),
+    examples=15,
 )
 def test_overlapping_work_is_busy_time_once(work):
     events = [

@@ -3,14 +3,13 @@
 import json
 from collections import Counter
 
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xprobe.analysis.profiles.flames import MOST_FRAMES
 from xprobe.analysis.report.flames import flame_graphs
 from xprobe.render.exports import folded, speedscope
 
-from captures import ask, measure_bytes, opened, span, whole
+from captures import ask, given_in_tiers, measure_bytes, opened, span, whole
 
 
 def in_every_view(records):
@@ -58,8 +57,10 @@ def test_a_rounded_end_stays_in_its_parent():
     assert (weights, codes) == ({("outer",): 4000, ("outer", "inner"): 5000}, set())
 
 
-@settings(max_examples=10)
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 40)), min_size=1, max_size=12))
+@given_in_tiers(
+    st.lists(st.tuples(st.integers(0, 40), st.integers(1, 40)), min_size=1, max_size=12),
+    examples=10,
+)
 def test_each_span_is_as_wide_as_in_the_table(drawn):
     records = [each for at, times in enumerate(drawn) for each in span(*times, f"f{at}")]
     widths = Counter()

@@ -1,10 +1,9 @@
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xprobe.errors import XprobeError
 
-from captures import event, mark, measure_bytes, span, whole
+from captures import event, given_in_tiers, mark, measure_bytes, span, whole
 from support import warning
 
 A_TO_B = ("mark:a", "mark:b")
@@ -32,7 +31,9 @@ def first_after(start, unused):
 def brute_force(rows, same_thread, choose):
     lanes = {}
     for name, ts_ns, pid, tid in rows:
-        lanes.setdefault((pid, tid * same_thread), {"a": [], "b": []})[name].append(ts_ns)
+        lanes.setdefault((pid, tid if same_thread else None), {"a": [], "b": []})[name].append(
+            ts_ns
+        )
     latencies, no_end, no_start, ambiguous = [], 0, 0, 0
     for lane in lanes.values():
         starts, unused = sorted(lane["a"]), lane["b"]
@@ -48,8 +49,7 @@ def brute_force(rows, same_thread, choose):
     return sorted(latencies), no_end, no_start, ambiguous
 
 
-@settings(max_examples=40)
-@given(MARKS, st.booleans())
+@given_in_tiers(MARKS, st.booleans(), examples=40)
 def test_first_after(rows, same_thread):
     rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
     result = paired(marks(rows), policy="first-after", same_thread=same_thread)
@@ -57,14 +57,15 @@ def test_first_after(rows, same_thread):
     assert result["measurements"][0]["confidence"] == "heuristic"
 
 
-@settings(max_examples=25)
-@given(MARKS, st.booleans())
+@given_in_tiers(MARKS, st.booleans(), examples=25)
 def test_next(rows, same_thread):
     rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
-    ends = [(at, pid, tid * same_thread) for name, at, pid, tid in rows if name == "b"]
+    ends = [(at, pid, tid if same_thread else None) for name, at, pid, tid in rows if name == "b"]
     latencies, taken, no_end = [], set(), 0
     for _, at, pid, tid in (row for row in rows if row[0] == "a"):
-        later = [end for end in ends if end[0] >= at and end[1:] == (pid, tid * same_thread)]
+        later = [
+            end for end in ends if end[0] >= at and end[1:] == (pid, tid if same_thread else None)
+        ]
         if later:
             latencies.append(min(later)[0] - at)
             taken.add(min(later))
@@ -164,8 +165,7 @@ def marks(rows, **fields):
     return [mark(name, at, pid=pid, tid=tid, **fields) for name, at, pid, tid in rows]
 
 
-@settings(max_examples=40)
-@given(MARKS, st.booleans())
+@given_in_tiers(MARKS, st.booleans(), examples=40)
 def test_nearest(rows, same_thread):
     rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
     result = paired(marks(rows), policy="nearest", same_thread=same_thread)
@@ -173,8 +173,7 @@ def test_nearest(rows, same_thread):
     assert result["measurements"][0]["negative"] == sum(each < 0 for each in outcome(result)[0])
 
 
-@settings(max_examples=30)
-@given(MARKS)
+@given_in_tiers(MARKS, examples=30)
 def test_stream_order(rows):
     rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
     events = [
@@ -185,8 +184,7 @@ def test_stream_order(rows):
     assert result["measurements"][0]["confidence"] == "high"
 
 
-@settings(max_examples=30)
-@given(MARKS)
+@given_in_tiers(MARKS, examples=30)
 def test_stack_nested(rows):
     rows = [*rows, ("a", 0, 9, 9), ("b", 1, 9, 9)]
     stacks, latencies, no_start = {}, [], 0
@@ -205,8 +203,7 @@ def test_stack_nested(rows):
 IDS = st.lists(st.tuples(st.integers(1, 2), st.integers(0, 4), st.integers(0, 50)), max_size=12)
 
 
-@settings(max_examples=30)
-@given(IDS, IDS)
+@given_in_tiers(IDS, IDS, examples=30)
 def test_exact_by_correlation(calls, kernels):
     calls, kernels = [*calls, (9, 9, 0)], [*kernels, (9, 9, 1)]
     outermost = {}

@@ -3,10 +3,9 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from captures import measure_bytes, span, whole
+from captures import given_in_tiers, measure_bytes, span, whole
 from support import by_name, warning, xprobe
 
 NVTX = {
@@ -32,7 +31,7 @@ def function(number, name, **fields):
 
 
 def call(number, name, start, length, hits, **fields):
-    """`hits` has the thread's totals at its two ends. Each hit costs 100 ns."""
+    """Returns a call whose ends carry the thread's totals `hits`. Each hit costs 100 ns."""
     ends = span(start, length, name, kind="function", probe=number, span_id=next(IDS), **fields)
     return [
         each | {"probe_hits": n, "probe_ns": 100 * n} for each, n in zip(ends, hits, strict=True)
@@ -48,8 +47,10 @@ def cost_of(result, name):
     return found["probe_cost_ns"], found.get("probe_hits")
 
 
-@settings(max_examples=10)
-@given(st.lists(st.tuples(*[st.integers(0, 12)] * 2, st.integers(1, 2)), min_size=1, max_size=6))
+@given_in_tiers(
+    st.lists(st.tuples(*[st.integers(0, 12)] * 2, st.integers(1, 2)), min_size=1, max_size=6),
+    examples=10,
+)
 def test_the_events_inside_a_span_on_its_thread_are_counted(ranges):
     events = [
         each

@@ -13,7 +13,7 @@ MS = 10**6
 
 
 def of_rank(rank, **medians_ms):
-    """On a host of its own, whose clock is far from the others'."""
+    """Returns a rank's capture, from a host whose clock is far from the others'."""
     steps = [
         each
         for step in range(9)
@@ -48,8 +48,8 @@ def test_in_a_collective_it_is_the_rank_that_waits_least():
     assert (found["rank"], found["evidence"]) == (0, "waits_least")
 
 
-def of_lengths(*ranks):
-    """Each rank gives each span's lengths in milliseconds. Returns the rank and span named."""
+def of_lengths(*ranks, check_report=False):
+    """Returns the straggler's rank and span, given each rank's spans and their lengths in ms."""
     files = [
         whole(
             [{"kind": "process", "pid": 1, "rank": rank}]
@@ -63,9 +63,10 @@ def of_lengths(*ranks):
         for rank, spans in enumerate(ranks)
     ]
     found = measure_bytes(files, by=("rank",)).get("straggler")
-    with opened(*files) as capture:
-        reported = report(capture).straggler
-    assert found == (reported and reported.model_dump())
+    if check_report:
+        with opened(*files) as capture:
+            reported = report(capture).straggler
+        assert found == (reported and reported.model_dump())
     return found and (found["rank"], found["name"])
 
 
@@ -115,8 +116,13 @@ STALLS = [10] * 9 + [260]
         ([{"step": [900] * 2, "log": [1] * 9}, {"step": [900] * 2, "log": [2] * 9}], None),
     ],
 )
-def test_the_straggler_is_the_rank_that_costs_the_others_most(ranks, expected):
-    assert of_lengths(*ranks) == expected
+@pytest.mark.parametrize("check_report", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_straggler_is_the_rank_that_costs_the_others_most(ranks, expected, check_report):
+    assert of_lengths(*ranks, check_report=check_report) == expected
+
+
+def test_the_report_names_the_same_straggler():
+    assert of_lengths({"load": [12] * 20}, {"load": STALLS * 2}, check_report=True) == (1, "load")
 
 
 @pytest.mark.parametrize(

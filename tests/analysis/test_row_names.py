@@ -1,4 +1,4 @@
-"""Names that number themselves."""
+"""Numbered names, such as `step_12`, share a row."""
 
 import pytest
 

@@ -48,7 +48,7 @@ def test_an_end_at_the_time_of_the_next_start_belongs_to_the_start_before():
 
 
 def jobs(slow, threads=3):
-    """200 jobs, of which `slow` outlast the next start. Each ends on a worker's thread."""
+    """Returns 200 jobs that end on workers' threads, of which `slow` outlast the next start."""
     return [
         each
         for job in range(200)

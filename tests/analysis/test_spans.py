@@ -2,12 +2,11 @@ import math
 from fractions import Fraction
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xprobe.errors import XprobeError
 
-from captures import event, mark, measure_bytes, span, spans, whole
+from captures import event, given_in_tiers, mark, measure_bytes, span, spans, whole
 from support import by_name, counts, warning
 
 FRACTIONS = {"p50": "0.5", "p90": "0.9", "p95": "0.95", "p99": "0.99", "p999": "0.999"}
@@ -86,8 +85,7 @@ def test_timestamps_never_pass_through_a_float():
 ENDS = st.tuples(st.sampled_from(["begin", "end"]), st.integers(0, 12), st.integers(1, 2))
 
 
-@settings(max_examples=40)
-@given(st.lists(ENDS, max_size=30))
+@given_in_tiers(st.lists(ENDS, max_size=30), examples=40)
 def test_ends_without_ids_pair_last_in_first_out(rows):
     rows = [*rows, ("begin", 0, 9), ("end", 1, 9)]
     stacks, latencies, stray = {}, [], 0

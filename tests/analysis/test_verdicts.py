@@ -28,7 +28,7 @@ SPANS = {
 
 
 def instances(*each_parts, start=0, **fields):
-    """Each is its parts' times, in order. They begin 10 s apart."""
+    """Returns instances that begin 10 s apart, each made from its parts' times in order."""
     records = []
     for at, parts in enumerate(each_parts):
         now = began = start + 10 * S * at

@@ -25,10 +25,12 @@ def find_chromium():
 
 
 class Browser:
-    """One tab. `problems` and `requests` are those since its page was opened."""
+    """Controls one tab. `problems` and `requests` are those since its page was opened."""
 
     def __init__(self, program, profile):
-        flags = [*_FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
+        flags = [*_FLAGS, f"--user-data-dir={profile}"]
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
         self._process = subprocess.Popen(
             ["sh", "-c", _WITH_PIPES, "sh", program, *flags],
             stdin=subprocess.PIPE,
@@ -42,7 +44,7 @@ class Browser:
             self._call(f"{domain}.enable")
 
     def close(self):
-        """Chromium ends when its pipe does."""
+        """Closes the pipe, which ends Chromium, and waits for that."""
         self._process.communicate()
 
     def open(self, path, width=1280, scheme="light"):
@@ -57,12 +59,14 @@ class Browser:
 
     @property
     def problems(self):
-        """Exceptions, and what the browser complained of, such as a breach of the policy."""
+        """Lists exceptions, and the browser's complaints, such as of a breach of the page's
+        policy.
+        """
         return self._seen("Runtime.exceptionThrown") + self._seen("Log.entryAdded")
 
     @property
     def requests(self):
-        return [each["request"]["url"] for each in self._seen("Network.requestWillBeSent")]
+        return [event["request"]["url"] for event in self._seen("Network.requestWillBeSent")]
 
     def evaluate(self, expression):
         answer = self._call(
@@ -72,6 +76,7 @@ class Browser:
         return answer["result"].get("value")
 
     def each(self, selector, expression="node.textContent"):
+        """Evaluates a JavaScript expression for each `node` that a CSS selector finds."""
         nodes = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.evaluate(f"{nodes}.map(node => {expression})")
 
@@ -85,7 +90,7 @@ class Browser:
         assert self.each(selector, f"(node.value = {json.dumps(value)}, {events})")
 
     def screenshot(self):
-        """A PNG of the whole page."""
+        """Returns a PNG of the whole page."""
         self._resize(*self.evaluate("[innerWidth, document.documentElement.scrollHeight]"))
         self.evaluate(_TWO_FRAMES)
         return base64.b64decode(self._call("Page.captureScreenshot")["data"])
@@ -95,7 +100,7 @@ class Browser:
         self._call("Emulation.setDeviceMetricsOverride", **size)
 
     def _seen(self, method):
-        return [each["params"] for each in self._events if each.get("method") == method]
+        return [event["params"] for event in self._events if event.get("method") == method]
 
     def _call(self, method, **parameters):
         command = {"id": next(self._ids), "method": method, "params": parameters} | self._session

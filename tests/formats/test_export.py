@@ -3,14 +3,13 @@ import os
 import stat
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xprobe.errors import XprobeError
 from xprobe.render.exports import chrome, jsonl, parquet, perfetto
 from xprobe.render.exports.destination import write_atomically
 
-from captures import HEADER, event, mark, measure_bytes, opened, span, whole
+from captures import HEADER, event, given_in_tiers, mark, measure_bytes, opened, span, whole
 from captures import jsonl as lines
 from support import warning, xprobe
 
@@ -76,8 +75,7 @@ SPANS = st.tuples(
 )
 
 
-@settings(max_examples=15)
-@given(st.lists(SPANS, min_size=1, max_size=8))
+@given_in_tiers(st.lists(SPANS, min_size=1, max_size=8), examples=15)
 def test_chrome_keeps_any_duration(rows):
     data = whole(
         e
@@ -98,8 +96,11 @@ def test_chrome_has_arrows_and_thread_names():
     assert labels == {"rank 2: train", 'main "loop"', "GPU 0 stream 7"}
 
 
-def test_perfetto_slices_nest_and_keep_their_durations():
-    protos = pytest.importorskip("perfetto.protos.perfetto.trace.perfetto_trace_pb2")
+def test_perfetto_slices_nest_and_keep_their_durations(lacking):
+    try:
+        from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
+    except ImportError:
+        lacking("needs the package perfetto")
     trace = protos.Trace.FromString(exported(perfetto, whole(EVENTS)))
     tracks, durations, flows = {}, {}, {}
     for packet in trace.packet:

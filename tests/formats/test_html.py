@@ -70,7 +70,7 @@ def of_rank(rank, events, **header):
 
 
 def with_a_collection(name):
-    """Of nine calls, the last is 40 ms slower, and collects garbage for that long."""
+    """Returns nine calls, of which the last is slower by 40 ms of garbage collection."""
     collection = span(801 * MS, 40 * MS, "gc", kind="gc", attrs={"generation": 2})
     events = [*calls([2 * MS] * 8 + [42 * MS], name), *collection]
     return events, {"selectors": ["span:*"], "context": ["python:gc"]}

@@ -1,4 +1,8 @@
-"""Damaged captures and other profilers' traces, read and then measured."""
+"""Fuzzes the readers: damages captures and other profilers' traces, then reads and measures them.
+
+Each public function but `show` takes a scratch folder, and returns a function that makes one
+attempt with a random generator.
+"""
 
 import gzip
 import io
@@ -37,7 +41,7 @@ from xprobe.selectors import Query, parse_selector
 import captures
 
 JSON_PIECES = [
-    *(bytes([each]) for each in b'{}[]",:\\\n\r\t\x0b\x0c \0\xff\xc3-.e09'),
+    *(bytes([byte]) for byte in b'{}[]",:\\\n\r\t\x0b\x0c \0\xff\xc3-.e09'),
     *(b"\\ud800", b"\\u0000", b"null", b"NaN", b"1e999", b'{"a":', b"\xef\xbb\xbf", b"/**/"),
     *(b'"ts_ns":1,', b'"kind":"footer",', b'"KIND":1,', b'"traceEvents":[', b'"ph":"X",'),
 ]
@@ -61,7 +65,7 @@ def jsonl(folder):
         if random.random() < 0.4:
             return captures.jsonl(*damaged_json(random, CAPTURE))
         # Measuring is slow, so each input that gets so far should be odd in many ways.
-        lines = [captures.jsonl(each) for each in CAPTURE]
+        lines = [captures.jsonl(record) for record in CAPTURE]
         for at in random.choices([0, 0, -1, *range(len(lines))], k=40):
             line = captures.jsonl(damaged_json(random, json.loads(lines[at])))
             with suppress(BadLine, XprobeError):
@@ -118,13 +122,15 @@ def parquet(folder):
     ((embedded,),) = database.execute(f"SELECT value FROM parquet_kv_metadata('{seed}')").fetchall()
 
     def make(random):
-        records, changes, way = json.loads(embedded), {"pid": "pid"}, random.randrange(3)
-        if way == 0:
+        records, changes = json.loads(embedded), {"pid": "pid"}
+        way = random.choice(["records", "columns", "bytes"])
+        if way == "records":
             records = damaged_json(random, records)
-        for name in random.sample([*EVENT_COLUMNS, "source"], 2) if way == 1 else ():
+        damaged_columns = random.sample([*EVENT_COLUMNS, "source"], 2) if way == "columns" else []
+        for name in damaged_columns:
             value = random.choice([name, "NULL", "'['", "'1'", "1.5", random.choice(EDGES)])
             kind = random.choice(SQL_TYPES)
-            both = (f"try_cast({each}::VARCHAR AS {kind})" for each in (f"({value})", name))
+            both = (f"try_cast({sql}::VARCHAR AS {kind})" for sql in (f"({value})", name))
             changes[name] = "if(ts_ns % 3 = 0, {}, {})".format(*both)
         replaced = ", ".join(f"{value} AS {name}" for name, value in changes.items())
         metadata = f"{{xprobe: from_hex('{json.dumps(records).encode().hex()}')}}"
@@ -133,7 +139,7 @@ def parquet(folder):
             f"(compression 'uncompressed', kv_metadata {metadata})"
         )
         data = (folder / "made.parquet").read_bytes()
-        return damaged_in_place(random, data) if way == 2 else data
+        return damaged_in_place(random, data) if way == "bytes" else data
 
     return _reading(folder, make)
 
@@ -144,6 +150,8 @@ def _exported(export):
 
 
 def _documents(seeds, share_spliced):
+    """Returns a function that damages one of some JSON documents, as text or as values."""
+
     def make(random):
         seed = random.choice(seeds)
         if random.random() < share_spliced:
@@ -154,6 +162,8 @@ def _documents(seeds, share_spliced):
 
 
 def _reading(folder, make):
+    """Returns a function that makes an input, perhaps compresses it, and measures or checks it."""
+
     def attempt(random):
         data = make(random)
         if random.random() < 0.05:
@@ -171,6 +181,7 @@ def _reading(folder, make):
 
 
 def show(result):
+    """Renders a result in every way that the commands do."""
     require_json(result.document())
     console = make_console(io.StringIO(), False)
     print_measurements(console, result, first_look=True)

@@ -1,4 +1,4 @@
-"""What the commands that measure share: their question, and how its answer is shown."""
+"""Parses the question of a command that measures, and shows the answer of `measure`."""
 
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -27,7 +27,9 @@ def parse_question(
     min_duration: str | None,
     **more: Any,
 ) -> Question:
-    keys: Any = tuple(dict.fromkeys(key.strip() for each in by or () for key in each.split(",")))
+    """Checks the flags that say what to measure. `more` has other fields of `Question`."""
+    # `--by` may be repeated, and each may list several keys.
+    keys: Any = tuple(dict.fromkeys(key.strip() for text in by or () for key in text.split(",")))
     if unknown := [key for key in keys if key not in get_args(Key)]:
         raise usage_error(f"Cannot split by {unknown[0]!r}.", f"Use {', '.join(get_args(Key))}.")
     if query.pair and ("depth" in keys or more.get("tree")):
@@ -51,20 +53,25 @@ def parse_question(
 
 
 def skipping(skip_invalid: bool) -> OnBadLine | None:
-    """The reader counts the lines that it skips, so nothing more need be done with them."""
+    """Returns the reader's handler for invalid lines, or None if they are to be errors.
+
+    The reader itself counts the lines that it skips, so the handler has nothing to do.
+    """
     return (lambda error: None) if skip_invalid else None
 
 
 def show(
     output: Output, question: Question, result: MeasureResult, limits: Sequence[Limit] = ()
 ) -> int:
+    """Prints the result of `measure`, checks it against the limits, and returns the exit status."""
+
     def render(console: Console) -> None:
         print_measurements(console, result, first_look=not question.query.selectors)
         print_profiles(console, result.profiles or (), is_brief=bool(result.measurements))
         if result.gpu and result.tree is None:
             print_gpu(console, result.gpu, result.measurements)
-        if not any(each.approximate for each in result.measurements):
+        if not any(row.approximate for row in result.measurements):
             print_quality(console, result.capture)
 
-    verdict = check_limits(result, question.query.spans, limits)
-    return output.result(result, render, result.warnings, verdict)
+    failure = check_limits(result, question.query.spans, limits)
+    return output.result(result, render, result.warnings, failure)

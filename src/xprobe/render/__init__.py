@@ -1,1 +1,1 @@
-"""Results as people read them. Text from a target or a file is never markup."""
+"""Shows results to people. Text from a target or a file is never treated as markup."""

@@ -1,4 +1,4 @@
-"""The result of `explain`."""
+"""Prints the result of `explain`."""
 
 from rich.console import Console
 
@@ -12,29 +12,38 @@ from xprobe.units import format_duration
 _MOST_EXPLAINED = 3
 _MOST_FINDINGS = 4
 _MORE_DETAILS = 2
+# These details only repeat the name of their part.
+_NAMES_OF_PARTS = ("page faults", "waiting for a CPU", "waiting for the GIL")
 
 
 def print_explanation(console: Console, result: MeasureResult, most: int = _MOST_EXPLAINED) -> None:
+    """Prints the table of latencies, and then the verdicts on the `most` largest rows."""
     print_figures(console, result.measurements[:MOST_ROWS])
     print_rest(console, len(result.measurements) - MOST_ROWS)
     print_quality(console, result.capture)
-    explained = [each for each in result.measurements if each.verdict]
-    for each in explained[:most]:
-        assert each.verdict
+    explained = [measurement for measurement in result.measurements if measurement.verdict]
+    for measurement in explained[:most]:
+        assert measurement.verdict
         keys = ("rank", "pid", "tid", "depth")
         where = "".join(
-            f", {key} {getattr(each, key)}" for key in keys if key in each.model_fields_set
+            f", {key} {getattr(measurement, key)}"
+            for key in keys
+            if key in measurement.model_fields_set
         )
-        print_heading(console, f"Where the slowest of {shorten(each.name)}{where} spent their time")
-        _print_instances(console, each)
-        _print_verdict(console, each.verdict)
+        print_heading(
+            console, f"Where the slowest of {shorten(measurement.name)}{where} spent their time"
+        )
+        _print_instances(console, measurement)
+        _print_verdict(console, measurement.verdict)
     if most > 1:
         print_rest(console, len(explained) - most)
 
 
 def _print_instances(console: Console, measurement: Measurement) -> None:
+    """Prints the parts of the typical instance and of the slowest ones."""
     rows = [
-        (f"tid {each.tid}", each.breakdown_ns or {}, _cause(each)) for each in measurement.slowest
+        (f"tid {instance.tid}", instance.breakdown_ns or {}, _cause(instance))
+        for instance in measurement.slowest
     ]
     if measurement.typical_ns:
         rows.insert(0, ("typical", measurement.typical_ns, ""))
@@ -52,11 +61,13 @@ def _print_instances(console: Console, measurement: Measurement) -> None:
 
 
 def _cause(instance: Instance) -> str:
-    details = (each.what for each in instance.details or () if each.part == instance.cause)
+    """Words an instance's cause, with its largest detail."""
+    details = (detail.what for detail in instance.details or () if detail.part == instance.cause)
     what = next(details, "")
-    is_news = what not in ("page faults", "waiting for a CPU", "waiting for the GIL")
-    cause = f"as usual, {instance.cause}" if instance.stalled is False else instance.cause
-    return ": ".join(filter(None, (cause, shorten(what, 70) * is_news)))
+    cause = f"as usual, {instance.cause}" if instance.stalled is False else instance.cause or ""
+    if not what or what in _NAMES_OF_PARTS:
+        return cause
+    return f"{cause}: {shorten(what, 70)}"
 
 
 def _print_verdict(console: Console, verdict: Verdict) -> None:
@@ -71,8 +82,9 @@ def _print_verdict(console: Console, verdict: Verdict) -> None:
 
 
 def _print_finding(console: Console, finding: Finding) -> None:
+    """Prints a finding, whose text has its first detail, and then a few more details."""
     print_line(console, finding.text, "" if finding.text.endswith("…") else ".")
-    for each in finding.details[1 : 1 + _MORE_DETAILS]:
-        mean_ns = each.ns / finding.instances
+    for detail in finding.details[1 : 1 + _MORE_DETAILS]:
+        mean_ns = detail.ns / finding.instances
         share = f"{min(mean_ns / max(finding.mean_ns, 1), 1):.0%} ({format_duration(mean_ns)})"
-        print_line(console, plain(f"    {share} of that: {each.what}", "dim"))
+        print_line(console, plain(f"    {share} of that: {detail.what}", "dim"))

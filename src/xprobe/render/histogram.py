@@ -1,4 +1,4 @@
-"""A latency histogram for the terminal."""
+"""Draws a latency histogram in the terminal."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _MOST_ROWS = 16
 
 
 def coarsen(buckets: Sequence[Bucket]) -> list[Bucket]:
-    """At most about `_MOST_ROWS` buckets, the empty ones among them included."""
+    """Merges buckets until there are about `_MOST_ROWS` at most, counting the empty ones."""
     for bits in (3, 2, 1, 0):
         counts: Counter[int] = Counter()
         for bucket in buckets:
@@ -30,7 +30,7 @@ def coarsen(buckets: Sequence[Bucket]) -> list[Bucket]:
 
 
 def _width(value: int, bits: int) -> int:
-    """Of the bucket that holds `value`, when each power of two has 2**bits buckets."""
+    """Returns the width of the bucket for `value`, when each power of two has 2**bits buckets."""
     return 1 << max(value.bit_length() - 1 - bits, 0)
 
 
@@ -44,8 +44,10 @@ def print_histogram(console: Console, buckets: Sequence[Bucket]) -> None:
         table.add_column(justify="right", no_wrap=True)
     table.add_column(no_wrap=True)
     for row in rows:
-        # One slow call among a million must still show.
-        bar = full * (row.count * width // tallest) or least * bool(row.count)
+        bar = full * (row.count * width // tallest)
+        if row.count and not bar:
+            # One slow call among a million must still show.
+            bar = least
         edges = format_duration(row.from_ns), "to", format_duration(row.to_ns)
         table.add_row(*edges, f"{row.count:,}", plain(bar, "cyan"))
     console.print(table)

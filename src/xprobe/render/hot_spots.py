@@ -1,4 +1,4 @@
-"""The hot spots of sampled stacks."""
+"""Prints the hot spots of sampled stacks."""
 
 import os
 import shlex
@@ -17,23 +17,24 @@ _NAME_WIDTH = 40
 
 
 def print_profiles(console: Console, profiles: Sequence[Profile], is_brief: bool) -> None:
+    """Prints each profile's functions by self and by total time, fewer of them if `is_brief`."""
     most = 6 if is_brief or len(profiles) > 2 else 15
     for profile in profiles[:_MOST_PROFILES]:
         print_heading(console, _heading(profile))
         print_line(console, plain(_quality(profile), "dim"))
-        by_self = [each for each in profile.hot_spots if each.self_samples]
+        by_self = [spot for spot in profile.hot_spots if spot.self_samples]
         _print_spots(console, "by self", by_self, most)
-        by_total = sorted(profile.hot_spots, key=lambda each: -each.total_samples)
+        by_total = sorted(profile.hot_spots, key=lambda spot: -spot.total_samples)
         # Among the interpreter's own frames, those of the program would be lost.
-        python = [each for each in by_total if each.kind == "python"]
-        order = "by total" + ", of Python" * (0 < len(python) < len(by_total))
+        python = [spot for spot in by_total if spot.kind == "python"]
+        order = "by total, of Python" if 0 < len(python) < len(by_total) else "by total"
         console.print()
         _print_spots(console, order, python or by_total, most)
     print_rest(console, len(profiles) - _MOST_PROFILES)
 
 
 def _heading(profile: Profile) -> str:
-    keys = "".join(f", {key} {value}" for key, (value,) in key_columns([profile]).items())
+    keys = "".join(f", {key} {cells[0]}" for key, cells in key_columns([profile]).items())
     rate = f" at {profile.frequency_hz:,} Hz" if profile.frequency_hz else ""
     samples = counted(profile.samples, "sample")
     return f"Hot spots of {profile.selector or profile.sampler}{keys}: {samples}{rate}"
@@ -49,8 +50,8 @@ def _quality(profile: Profile) -> str:
 
 
 def _print_spots(console: Console, order: str, spots: Sequence[HotSpot], most: int) -> None:
-    """Not a table, which would fold a selector so that it could not be copied."""
-    names = [shorten(printable(_label(each)), 100) for each in spots[:most]]
+    """Prints hot spots as plain lines. A table would fold a selector, which must stay whole."""
+    names = [shorten(printable(_label(spot)), 100) for spot in spots[:most]]
     title = f"function, {order}"
     width = min(max(map(len, [title, *names])), _NAME_WIDTH)
     print_line(console, plain(f"  self   total  {title:<{width}}  time it with -e", "bold"))
@@ -62,6 +63,7 @@ def _print_spots(console: Console, order: str, spots: Sequence[HotSpot], most: i
 
 
 def _label(spot: HotSpot) -> str:
+    """Names a function, with its file where the name and the selector do not identify it."""
     if spot.kind == "kernel":
         return f"{spot.name} [kernel]"
     needs_file = spot.file and (not spot.selector or spot.name.startswith("<"))

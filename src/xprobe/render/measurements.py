@@ -1,4 +1,4 @@
-"""The result of `measure`, as tables."""
+"""Prints the result of `measure` as tables."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ from xprobe.text import counted, shorten
 from xprobe.units import format_duration
 
 MOST_ROWS = 40
-_ROWS_A_KIND = 8
+_ROWS_PER_KIND = 8
 _TREE_ROWS = 200
 _NAME_WIDTH = 24
 
@@ -32,10 +32,11 @@ def duration(nanoseconds: float | None) -> str:
     return "-" if nanoseconds is None else format_duration(nanoseconds)
 
 
-def _percentile(key: str) -> Callable[[Measurement], str]:
-    return lambda each: (
-        "~" * (each.approximate and each.count > 0) + duration(getattr(each.latency_ns, key))
-    )
+def _percentile(measurement: Measurement, value_ns: int | None) -> str:
+    """Formats a percentile, with a `~` if it comes from a histogram."""
+    if measurement.approximate and measurement.count:
+        return f"~{duration(value_ns)}"
+    return duration(value_ns)
 
 
 def _unless_zero(number: int | None) -> str:
@@ -43,24 +44,28 @@ def _unless_zero(number: int | None) -> str:
 
 
 _COLUMNS: dict[str, Callable[[Measurement], str]] = {
-    "count": lambda each: f"{each.count:,}",
-    "unmatched": lambda each: _unless_zero(each.unmatched_start + each.unmatched_end),
-    "errors": lambda each: _unless_zero(each.errors),
-    "min": lambda each: duration(each.latency_ns.min),
-    "mean": lambda each: duration(each.latency_ns.mean),
-    "p50": _percentile("p50"),
-    "p90": _percentile("p90"),
-    "p99": _percentile("p99"),
-    "max": lambda each: duration(each.latency_ns.max),
-    "total": lambda each: duration(each.latency_ns.total if each.count else None),
-    "probe": lambda each: duration(each.probe_cost_ns) if each.probe_cost_ns else "",
+    "count": lambda row: f"{row.count:,}",
+    "unmatched": lambda row: _unless_zero(row.unmatched_start + row.unmatched_end),
+    "errors": lambda row: _unless_zero(row.errors),
+    "min": lambda row: duration(row.latency_ns.min),
+    "mean": lambda row: duration(row.latency_ns.mean),
+    "p50": lambda row: _percentile(row, row.latency_ns.p50),
+    "p90": lambda row: _percentile(row, row.latency_ns.p90),
+    "p99": lambda row: _percentile(row, row.latency_ns.p99),
+    "max": lambda row: duration(row.latency_ns.max),
+    "total": lambda row: duration(row.latency_ns.total if row.count else None),
+    "probe": lambda row: duration(row.probe_cost_ns) if row.probe_cost_ns else "",
 }
-# What a narrow terminal gives up, in this order. A figure is never cut in two.
+# A narrow terminal gives up these columns, in this order, so that no figure is cut in two.
 _DISPENSABLE = ("mean", "min", "p90", "probe", "unmatched")
 
 
 def print_measurements(console: Console, result: MeasureResult, first_look: bool) -> None:
-    """A first look is by kind, and labels each row with the selector that narrows to it."""
+    """Prints a result's main table, its straggler and its instants.
+
+    A first look, which has no selector, is sorted by kind. It labels each row with the selector
+    that narrows to it.
+    """
     measurements = result.measurements
     if result.coverage:
         _print_coverage(console, result.coverage)
@@ -78,8 +83,8 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
         heading = plain(f"Rank {straggler.rank} is the straggler: ", "bold")
         print_line(console, heading, straggler.text)
     # Samples are shown as hot spots.
-    if instants := [each for each in result.instants if each.kind != "sample"]:
-        _print_instants(console, instants, _ROWS_A_KIND if first_look else MOST_ROWS)
+    if instants := [row for row in result.instants if row.kind != "sample"]:
+        _print_instants(console, instants, _ROWS_PER_KIND if first_look else MOST_ROWS)
 
 
 def print_quality(console: Console, capture: CaptureQuality) -> None:
@@ -94,27 +99,28 @@ def print_quality(console: Console, capture: CaptureQuality) -> None:
 
 
 def key_columns(rows: Sequence[Model]) -> dict[str, list[str]]:
-    """The keys of `--by`."""
-    keys = [key for key in get_args(Key) if key != "name" and key in rows[0].model_fields_set]
-    return {
-        key: [
-            "-" if (value := getattr(row, key)) is None else shorten(str(value), 40) for row in rows
-        ]
-        for key in keys
-    }
+    """Returns a column of cells for each key of `--by` that the rows have, other than the name."""
+    columns = {}
+    for key in get_args(Key):
+        if key != "name" and key in rows[0].model_fields_set:
+            values = (getattr(row, key) for row in rows)
+            columns[key] = ["-" if value is None else shorten(str(value), 40) for value in values]
+    return columns
 
 
 def print_figures(
     console: Console, rows: Sequence[Measurement], selectors: Sequence[str] = ()
 ) -> None:
-    cells = {title: [cell(each) for each in rows] for title, cell in _COLUMNS.items()}
+    """Prints a table of latencies, with the columns that have values and fit the terminal.
+
+    `selectors`, if given, label the rows in place of their names.
+    """
+    cells = {title: [cell(row) for row in rows] for title, cell in _COLUMNS.items()}
     cells = key_columns(rows) | {title: column for title, column in cells.items() if any(column)}
-    several_kinds = len({each.kind for each in rows}) > 1
-    names = selectors or [
-        f"{each.kind} " * (several_kinds and each.kind != each.name) + shorten(each.name, 160)
-        for each in rows
-    ]
-    room = console.width - min(max(map(len, names)), _NAME_WIDTH * (2 if selectors else 1))
+    names = selectors or _names(rows)
+    # Names longer than this fold, which is better than giving up more columns.
+    most_width = 2 * _NAME_WIDTH if selectors else _NAME_WIDTH
+    room = console.width - min(max(map(len, names)), most_width)
     for title in _DISPENSABLE:
         if sum(max(map(len, [key, *column])) + 2 for key, column in cells.items()) > room:
             cells.pop(title, None)
@@ -122,28 +128,39 @@ def print_figures(
     print_table(console, titles, zip(names, *cells.values(), strict=True))
 
 
+def _names(rows: Sequence[Measurement]) -> list[str]:
+    """Lists the rows' names, each after its kind if there are several kinds."""
+    several_kinds = len({row.kind for row in rows}) > 1
+    names = []
+    for row in rows:
+        name = shorten(row.name, 160)
+        names.append(f"{row.kind} {name}" if several_kinds and row.kind != row.name else name)
+    return names
+
+
 def _print_by_kind(console: Console, measurements: Sequence[Measurement]) -> None:
     kinds: dict[str, list[Measurement]] = {}
     # A tool's own bookkeeping, such as kineto.trace, goes after the work that it describes.
-    for each in sorted(measurements, key=lambda each: "." in each.kind):
-        kinds.setdefault(each.kind, []).append(each)
-    most = MOST_ROWS if len(kinds) == 1 else _ROWS_A_KIND
+    for row in sorted(measurements, key=lambda row: "." in row.kind):
+        kinds.setdefault(row.kind, []).append(row)
+    most = MOST_ROWS if len(kinds) == 1 else _ROWS_PER_KIND
     for index, (kind, rows) in enumerate(kinds.items()):
         if index:
             console.print()
         print_line(console, plain(kind, "bold"))
-        names = {each.name for each in rows}
+        names = {row.name for row in rows}
         selectors = [
-            shlex.quote(short_selector(each.selector, kind, each.name, names))
-            if each.selector
-            else each.name
-            for each in rows[:most]
+            shlex.quote(short_selector(row.selector, kind, row.name, names))
+            if row.selector
+            else row.name
+            for row in rows[:most]
         ]
         print_figures(console, rows[:most], selectors)
         print_rest(console, len(rows) - most)
 
 
 def _print_detail(console: Console, measurement: Measurement, first_look: bool) -> None:
+    """Prints the histogram, policy and slowest instances of a result's only measurement."""
     if measurement.histogram:
         console.print()
         print_histogram(console, measurement.histogram)
@@ -151,21 +168,23 @@ def _print_detail(console: Console, measurement: Measurement, first_look: bool) 
     if first_look and measurement.selector:
         print_line(console, f"selector: {shlex.quote(measurement.selector)}")
     print_line(console, f"match: {measurement.match} (confidence: {measurement.confidence})")
-    for each in measurement.slowest[:3]:
-        where = f"pid {each.pid}, tid {each.tid}, at {each.start_ns} ns"
-        if each.name:
-            where = f"{shorten(each.name, 60)}, {where}"
-        print_line(console, f"slowest: {format_duration(each.latency_ns)} ", plain(where, "dim"))
+    for instance in measurement.slowest[:3]:
+        where = f"pid {instance.pid}, tid {instance.tid}, at {instance.start_ns} ns"
+        if instance.name:
+            where = f"{shorten(instance.name, 60)}, {where}"
+        print_line(
+            console, f"slowest: {format_duration(instance.latency_ns)} ", plain(where, "dim")
+        )
 
 
 def _print_instants(console: Console, instants: list[InstantCount], most: int) -> None:
     print_heading(console, "Instants, which have no duration: time two with --from and --to")
     rows = [
         (
-            shlex.quote(each.selector) if each.selector else f"{each.kind} {each.name}",
-            f"{each.count:,}",
+            shlex.quote(instant.selector) if instant.selector else f"{instant.kind} {instant.name}",
+            f"{instant.count:,}",
         )
-        for each in instants[:most]
+        for instant in instants[:most]
     ]
     print_table(console, ["selector", "count"], rows)
     print_rest(console, len(instants) - most)
@@ -173,13 +192,15 @@ def _print_instants(console: Console, instants: list[InstantCount], most: int) -
 
 def _print_coverage(console: Console, coverage: Coverage) -> None:
     summary = f"{coverage.ran:,} of {counted(coverage.selected, 'selected function')} ran."
-    print_line(console, plain(summary + " These never did:" * bool(coverage.never_ran), "bold"))
-    for each in coverage.never_ran:
-        print_line(console, shlex.quote(each.selector or each.name))
+    if coverage.never_ran:
+        summary += " These never did:"
+    print_line(console, plain(summary, "bold"))
+    for function in coverage.never_ran:
+        print_line(console, shlex.quote(function.selector or function.name))
 
 
 def _print_tree(console: Console, tree: list[TreeNode]) -> None:
-    """A large tree keeps its heaviest nodes. A parent weighs at least as much as its child."""
+    """Prints the heaviest nodes of a tree. No child outweighs its parent, so they stay a tree."""
     heaviest = sorted(range(len(tree)), key=lambda index: (-tree[index].total_ns, index))
     rows = [
         (

@@ -1,4 +1,4 @@
-"""A progress bar on standard error for queries that take a while."""
+"""Shows a progress bar on standard error for queries that take a while."""
 
 import threading
 from collections.abc import Iterator
@@ -10,12 +10,14 @@ from xprobe.capture.database import Database
 from xprobe.render.status import StatusLine
 from xprobe.render.terminal import plain
 
-_QUIET_S, _TICK_S, _WIDTH = 1.0, 0.2, 30
+_QUIET_S = 1.0
+_TICK_S = 0.2
+_WIDTH = 30
 
 
 @contextmanager
 def query_progress(console: Console, database: Database) -> Iterator[None]:
-    """Nothing is shown for work that is done within a second."""
+    """Shows the progress of the database's queries, once the work has taken a second."""
     done, line = threading.Event(), StatusLine(console)
     full, empty = ("#", "-") if console.options.ascii_only else ("█", "░")
 

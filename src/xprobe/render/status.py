@@ -1,4 +1,4 @@
-"""What a recording says on standard error while it runs."""
+"""Shows the status of a recording on standard error while it runs."""
 
 from contextlib import suppress
 
@@ -12,17 +12,18 @@ from xprobe.notices import NoticeCode
 from xprobe.render.terminal import plain, print_line, print_warnings
 from xprobe.text import listing
 
-# A risk to the target cannot wait for the result, as other warnings can.
+# These notices are of a risk to the target, so they are shown at once. Others can wait.
 _RISKS = (NoticeCode.SECCOMP_UNCHECKED, NoticeCode.UNSAFE_URETPROBE)
 
 
 def _processes(pids: list[int], children: bool) -> str:
     noun, whose = ("process", "its") if len(pids) == 1 else ("processes", "their")
-    return f"{noun} {listing(list(map(str, pids)))}" + f" and {whose} children" * children
+    text = f"{noun} {listing(list(map(str, pids)))}"
+    return f"{text} and {whose} children" if children else text
 
 
 class StatusLine:
-    """One line that is drawn over and over."""
+    """Draws one line of the terminal over and over."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -43,7 +44,10 @@ class StatusLine:
 
 
 class RecordingStatus:
-    """A vanished terminal must not end the recording, so failures to print are ignored."""
+    """Prints a recording's messages and progress.
+
+    Failures to print are ignored, because a terminal that vanishes must not end the recording.
+    """
 
     def __init__(self, console: Console, live: bool, show_warnings: bool) -> None:
         self._console = console
@@ -54,6 +58,7 @@ class RecordingStatus:
         self._shown: list[Notice] = []
 
     def injecting(self, pids: list[int], children: bool, warnings: list[Notice]) -> None:
+        """Announces that the agent is about to be injected, with any notices of a risk."""
         self.say(
             f"Injecting the agent into {_processes(pids, children)} with ptrace. It stays loaded, "
             "and idle, afterwards; --no-inject forbids this."
@@ -63,6 +68,7 @@ class RecordingStatus:
                 self.warn(notice)
 
     def armed(self, header: Header) -> None:
+        """Announces that the recording has begun."""
         where = _processes(header.pids or [header.pid or 0], bool(header.children))
         self.say(f"Recording {listing(header.selectors)} in {where}. Ctrl-C stops.")
         for notice in header.warnings:
@@ -78,6 +84,7 @@ class RecordingStatus:
             self._line.show(line)
 
     def warn(self, notice: Notice) -> None:
+        """Prints a notice once, unless it can wait for the result."""
         if (self._show_warnings or notice.code in _RISKS) and notice not in self._shown:
             self._shown.append(notice)
             self.clear()

@@ -1,4 +1,4 @@
-"""Consoles, and the notices and errors that every command prints."""
+"""Makes consoles, and prints the tables, notices and errors that all commands share."""
 
 import errno
 import os
@@ -20,6 +20,8 @@ _MOST_ALIKE = 4
 
 
 class _Console(Console):
+    """Raises on a broken pipe, where rich's own console would exit the program."""
+
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
 
@@ -37,6 +39,7 @@ def make_console(stream: TextIO, color: bool) -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Returns text that is safe to print, with its control characters escaped."""
     return Text(printable(text), style)
 
 
@@ -46,7 +49,7 @@ def print_table(
     rows: Iterable[Sequence[str]],
     text_columns: Collection[int] = (0,),
 ) -> None:
-    """Text columns fold when the terminal is narrow. The rest are figures, and stay whole."""
+    """Prints a table. Text columns fold in a narrow terminal, and the figures stay whole."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(titles):
         if index in text_columns:
@@ -64,19 +67,21 @@ def print_heading(console: Console, heading: str) -> None:
 
 
 def print_rest(console: Console, hidden: int) -> None:
+    """Says how many rows were left out, if any were."""
     if hidden > 0:
         print_line(console, plain(f"… and {hidden:,} more; --json prints them all", "dim"))
 
 
 def print_line(console: Console, *parts: Text | str) -> None:
-    """The terminal wraps it, so that a command or selector in it can be copied whole."""
+    """Prints one line and lets the terminal wrap it, so that a command in it can be copied."""
     console.print(
-        Text.assemble(*(plain(p) if isinstance(p, str) else p for p in parts)), soft_wrap=True
+        Text.assemble(*(plain(part) if isinstance(part, str) else part for part in parts)),
+        soft_wrap=True,
     )
 
 
 def print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
-    """Each of a thousand ranks may have its own warning of one kind."""
+    """Prints notices, but only a few of each code, as a thousand ranks may each have their own."""
     alike: dict[tuple[str, str | None], list[Notice]] = {}
     for warning in warnings:
         alike.setdefault((warning.code, warning.selector), []).append(warning)

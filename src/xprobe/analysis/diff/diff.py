@@ -75,7 +75,10 @@ def _differences(new: MeasuredCapture, matched: list[tuple[Row, Row]]) -> list[D
         found = {metric: column.pop() for metric, column in columns.items()}
         differences.append(Difference.of(after.measurement(), found))
     differences.reverse()
-    return sorted(differences, key=lambda difference: (-abs(difference.total_ns.change), difference.kind, difference.name))
+    return sorted(
+        differences,
+        key=lambda difference: (-abs(difference.total_ns.change), difference.kind, difference.name),
+    )
 
 
 def _remaining(side: MeasuredCapture) -> list[Measurement]:

@@ -158,7 +158,7 @@ def selectors_without_latency(
 
 def cannot_check(limits: Sequence[Limit], reason: str) -> XprobeError | None:
     """Returns the error for limits that have nothing to apply to, which must not pass."""
-    message = f"Cannot check_limits {listing([limit.text for limit in limits])}: {reason}."
+    message = f"Cannot judge {listing([limit.text for limit in limits])}: {reason}."
     hint = "Check the selectors against `xprobe measure FILE`, which shows what a file holds."
     return XprobeError(Code.NO_MATCHED_SAMPLES, message, [hint]) if limits else None
 

@@ -1,4 +1,4 @@
-"""Finds a way to ask the same question offset less probe cost. It offers only what can help."""
+"""Finds a way to ask the same question at less probe cost. It offers only what can help."""
 
 import os
 import shlex
@@ -131,5 +131,5 @@ class ProbeAdvice:
             for probe in self._probes
             if probe.has_unseen_hits or (probe.probe_cost_ns and probe.hit_cost_ns is None)
         ]
-        # A probe that has fired ends most searches offset once, so those go first.
+        # A probe that has fired ends most searches at once, so those go first.
         return sorted(unseen, key=lambda probe: probe.name in self._never_fired)

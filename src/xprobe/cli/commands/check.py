@@ -1,4 +1,4 @@
-"""`xprobe check`."""
+"""Defines the command `xprobe check`."""
 
 from typing import TYPE_CHECKING
 
@@ -27,8 +27,8 @@ def check(
     flags.refuse_command(context)
     output, bad_lines = Output(as_json, no_color, non_interactive), BadLines()
     with output.read(files, bad_lines) as capture:
-        result, verdict = check_capture(capture, bad_lines)
-    return output.result(result, lambda console: _print(console, result), result.warnings, verdict)
+        result, failure = check_capture(capture, bad_lines)
+    return output.result(result, lambda console: _print(console, result), result.warnings, failure)
 
 
 def _print(console: "Console", result: "CheckResult") -> None:

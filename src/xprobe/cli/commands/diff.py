@@ -1,4 +1,4 @@
-"""`xprobe diff`."""
+"""Defines the command `xprobe diff`."""
 
 from typing import Annotated
 
@@ -47,7 +47,7 @@ def diff(
     limits = [parse_limit(text, of_change=True) for text in fail_if or ()]
     on_bad_line = skipping(skip_invalid)
     with output.read([base], on_bad_line) as before, output.read([new], on_bad_line) as after:
-        result, verdict = compare(before, after, question, limits)
+        result, failure = compare(before, after, question, limits)
     return output.result(
-        result, lambda console: print_differences(console, result), result.warnings, verdict
+        result, lambda console: print_differences(console, result), result.warnings, failure
     )

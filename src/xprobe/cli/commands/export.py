@@ -1,4 +1,4 @@
-"""`xprobe export`."""
+"""Defines the command `xprobe export`."""
 
 import os
 from contextlib import suppress
@@ -14,7 +14,7 @@ from xprobe.text import counted, valid_unicode
 
 # Each is a module of xprobe.render.exports.
 _FORMATS = ("jsonl", "chrome", "perfetto", "parquet", "speedscope", "folded", "html")
-# What is written by those that do not hold the events themselves.
+# These formats do not hold the events themselves, so the closing message says what they hold.
 _SUMMARIES = {"speedscope": "the stacks of ", "folded": "the stacks of ", "html": "a report on "}
 
 
@@ -84,7 +84,10 @@ def export(
 
 
 def _require_not_read(output: str, inputs: list[str]) -> None:
-    """Either side may be a standard stream that the shell has opened on the same file."""
+    """Raises if the output is one of the input files.
+
+    Either may be a standard stream that the shell has opened on that file.
+    """
     written = "/proc/self/fd/1" if output == "-" else output
     for path in inputs:
         read = "/proc/self/fd/0" if path == "-" else path

@@ -1,4 +1,4 @@
-"""`xprobe query`."""
+"""Defines the command `xprobe query`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated
@@ -41,12 +41,12 @@ def _print(console: "Console", result: "QueryResult") -> None:
     from xprobe.render.terminal import print_rest, print_table
 
     rows = result.rows[:_MOST_ROWS]
-    text = {
-        at
-        for row in rows
-        for at, each in enumerate(row)
-        if not isinstance(each, int | float | None)
-    }
-    cells = [[each if isinstance(each, str) else json.dumps(each) for each in row] for row in rows]
-    print_table(console, result.columns, cells, text)
+    text_columns = set()
+    cells = []
+    for row in rows:
+        for column, value in enumerate(row):
+            if not isinstance(value, int | float | None):
+                text_columns.add(column)
+        cells.append([value if isinstance(value, str) else json.dumps(value) for value in row])
+    print_table(console, result.columns, cells, text_columns)
     print_rest(console, len(result.rows) - _MOST_ROWS)

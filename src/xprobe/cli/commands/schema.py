@@ -1,4 +1,4 @@
-"""`xprobe schema`."""
+"""Defines the command `xprobe schema`."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from xprobe.errors import usage_error
 
 
 def schemas() -> dict[str, dict[str, Any]]:
-    """By name. The files in schemas/ are these."""
+    """Returns every JSON Schema by its name. The files in schemas/ are copies of these."""
     from pydantic import TypeAdapter
 
     from xprobe import events
@@ -69,7 +69,9 @@ def schema(
     from xprobe.events import SCHEMA_VERSION
 
     flags.refuse_command(context)
-    known, name = schemas(), "explain" if name == "demo" else name
+    known = schemas()
+    if name == "demo":
+        name = "explain"
     if name is not None and name not in known:
         raise usage_error(f"There is no schema {name!r}.", f"Use one of {', '.join(known)}.")
     everything = {"schema_version": SCHEMA_VERSION, "ok": True, "schemas": known}

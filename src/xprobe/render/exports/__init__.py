@@ -1,1 +1,5 @@
-"""`export`: a capture in another format, a module each."""
+"""Holds the formats of `export`.
+
+Each is a module with a function `chunks(capture)`, which yields the bytes of the file. To add one,
+write that module and name it in `_FORMATS` of cli/commands/export.py.
+"""

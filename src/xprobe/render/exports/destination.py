@@ -15,14 +15,14 @@ from xprobe.events import Notice
 
 
 def require_not_recorded(path: str) -> None:
-    """Fails before the work of an export that could not be put in place."""
+    """Raises if another xprobe is recording to a path, so that no export is made in vain."""
     if not is_stream(path):
-        with _taking(path):
+        with _holding_lock(path):
             pass
 
 
 def write_atomically(path: str, chunks: Iterable[bytes]) -> list[Notice]:
-    """Returns a warning if a file was replaced."""
+    """Writes chunks to a path or stream. Returns a notice if a file was replaced."""
     if is_stream(path):
         _write(CaptureWriter.to_stream(path), chunks)
         return []
@@ -36,14 +36,15 @@ def write_atomically(path: str, chunks: Iterable[bytes]) -> list[Notice]:
         _write(CaptureWriter(os.dup(fd), path), chunks)
         with writing(path):
             os.fsync(fd)
-        with _taking(path):
+        with _holding_lock(path):
             existed = os.path.lexists(final)
             os.replace(partial, final)
     return [replaced(path)] if existed else []
 
 
 @contextmanager
-def _taking(path: str) -> Iterator[None]:
+def _holding_lock(path: str) -> Iterator[None]:
+    """Holds the lock on an output file, or raises if another xprobe is recording to it."""
     try:
         with writing(path), locked(follow_link(path)):
             yield

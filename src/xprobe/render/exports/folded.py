@@ -1,4 +1,4 @@
-"""Folded stacks, as flamegraph.pl reads them: `outer;inner COUNT`."""
+"""Exports folded stacks, as flamegraph.pl reads them: `outer;inner COUNT`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,25 +24,37 @@ def chunks(capture: Capture) -> Iterator[bytes]:
 
 
 def _lines(paths: Paths, weights: Counter[int], root: list[bytes]) -> Iterator[bytes]:
-    """Yields them depth first. Functions that differ only in their file share a line."""
-    callees, labels = paths.callees(), [*root]
+    """Yields a line for each path with a weight, depth first.
+
+    Functions that differ only in their file share a line.
+    """
+    callees = paths.callees()
+    # These are the labels of the line that is being built.
+    labels = list(root)
+    # Each item has a depth, a label, and the paths that end in that label there.
     waiting: list[tuple[int, bytes, list[int]]] = []
 
-    def visit_later(callers: list[int]) -> None:
+    def push_callees(callers: list[int]) -> None:
         by_label: dict[bytes, list[int]] = {}
-        for callee in (each for caller in callers for each in callees[caller]):
-            by_label.setdefault(_label(*paths.functions[callee][:2]), []).append(callee)
-        waiting.extend((len(labels), *each) for each in sorted(by_label.items(), reverse=True))
+        for caller in callers:
+            for callee in callees[caller]:
+                name, kind, _ = paths.functions[callee]
+                by_label.setdefault(_label(name, kind), []).append(callee)
+        for label in sorted(by_label, reverse=True):
+            waiting.append((len(labels), label, by_label[label]))
 
-    visit_later([Paths.EMPTY])
+    push_callees([Paths.EMPTY])
     while waiting:
-        depth, label, same = waiting.pop()
+        depth, label, merged_paths = waiting.pop()
         labels[depth:] = [label]
-        if weight := sum(weights[path] for path in same):
+        if weight := sum(weights[path] for path in merged_paths):
             yield b"%b %d\n" % (b";".join(labels), weight)
-        visit_later(same)
+        push_callees(merged_paths)
 
 
 def _label(name: str, kind: str | None = None) -> bytes:
-    """The format has no way to escape its separator. `_[k]` is its mark for the kernel."""
-    return (printable(name).replace(";", r"\x3b") + "_[k]" * (kind == "kernel")).encode()
+    """Formats a frame. The format cannot escape its `;`, and marks the kernel with `_[k]`."""
+    label = printable(name).replace(";", r"\x3b")
+    if kind == "kernel":
+        label += "_[k]"
+    return label.encode()

@@ -1,4 +1,4 @@
-"""Event JSONL."""
+"""Exports Event JSONL, which is xprobe's own capture format."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Parquet: the Event model's columns and `source`, with the other records in its metadata."""
+"""Exports Parquet: the Event model's columns and `source`, with other records as metadata."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""speedscope's JSON, with a sampled profile for each sampler and thread."""
+"""Exports speedscope's JSON, with a sampled profile for each sampler and thread."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -18,16 +18,19 @@ def chunks(capture: Capture) -> Iterator[bytes]:
 
     @lru_cache(1 << 12)
     def stack(path: int) -> bytes:
-        """Returns the indexes of its functions as JSON, outermost first."""
+        """Returns the indexes of a path's functions as JSON, outermost first."""
         called = []
         while path != Paths.EMPTY:
             called.append(paths.functions[path])
             path = paths.callers[path]
-        return to_json([functions.setdefault(each, len(functions)) for each in reversed(called)])
+        return to_json(
+            [functions.setdefault(function, len(functions)) for function in called[::-1]]
+        )
 
     yield b'{"$schema":"%s","exporter":"xprobe","activeProfileIndex":0,"profiles":[' % _SCHEMA
-    # The viewer opens the first.
-    for at, flame in enumerate(sorted(found, key=lambda each: -len(each.weights))):
+    # The viewer opens the first profile, so that is the largest.
+    found.sort(key=lambda flame: -len(flame.weights))
+    for number, flame in enumerate(found):
         weights = [round(weight * (flame.unit_ns or 1)) for _, weight in flame.weights]
         profile = {
             "type": "sampled",
@@ -38,9 +41,13 @@ def chunks(capture: Capture) -> Iterator[bytes]:
             "weights": weights,
         }
         # The stacks are most of the file, so they are written one by one.
-        yield b"," * bool(at) + to_json(profile).removesuffix(b"}") + b',"samples":['
-        for index, (path, _) in enumerate(flame.weights):
-            yield b"," * bool(index) + stack(path)
+        if number:
+            yield b","
+        yield to_json(profile).removesuffix(b"}") + b',"samples":['
+        separator = b""
+        for path, _ in flame.weights:
+            yield separator + stack(path)
+            separator = b","
         yield b"]}"
     frames = [{"name": name} | ({"file": file} if file else {}) for name, _, file in functions]
     yield b'],"shared":{"frames":%s}}\n' % to_json(frames)

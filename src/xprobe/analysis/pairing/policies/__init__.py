@@ -4,9 +4,9 @@ To add one:
 
 1. Write a function from `Sides` to `Paired` in a module of this folder, with its query in sql/.
    stack_nested.py is the shortest example.
-2. Add its name to `Policy` below, and give it a row in table.py.
-3. If it should apply without `--match`, try it in `_pair_as_settled` of ../choice.py, and tell
-   `expected_policy` below.
+2. Give it a row in table.py. Add its name to `Policy` below, and to `--match` in cli/flags.py.
+3. If it should apply without `--match`, try it in `_pair_as_settled` of ../choice.py, and
+   predict it in `expected_policy` below.
 
 This module looks only at selectors. `trace` imports it, so it must not import DuckDB.
 """

@@ -1,4 +1,4 @@
-"""One HTML file that needs no network: the page in assets/, with a report as its data."""
+"""Exports one HTML file that needs no network: the page in assets/, with a report as its data."""
 
 import base64
 import hashlib
@@ -11,10 +11,20 @@ from xprobe.capture.store import Capture
 from xprobe.render.exports.html.data import page_data
 
 _ASSETS = Path(__file__).with_name("assets")
-# They become one script, in this order.
+# These files of assets/ are joined into one script, in this order.
 _SCRIPTS = (
-    *("elements", "units", "tables", "plots", "quality", "charts"),
-    *("latencies", "explain", "ranks", "gpu", "flames", "page"),
+    "elements",
+    "units",
+    "tables",
+    "plots",
+    "quality",
+    "charts",
+    "latencies",
+    "explain",
+    "ranks",
+    "gpu",
+    "flames",
+    "page",
 )
 
 
@@ -36,5 +46,5 @@ def _asset(name: str) -> str:
 
 
 def _policy_hash(text: str) -> str:
-    """The Content-Security-Policy admits this text and no other."""
+    """Returns the hash by which the Content-Security-Policy admits this text and no other."""
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,4 +1,4 @@
-"""A report as the JSON inside the page, cut to a size that can be shared."""
+"""Turns a report into the JSON inside the page, cut to a size that can be shared."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from xprobe.text import printable, shorten
 
 _LONGEST_TEXT = 600
 _MOST_FLAME_GRAPHS = 4
-# In bytes. Every list has its own, so that none crowds out another. These and the assets add
+# Every list has its own share of bytes, so that none crowds out another. These and the assets add
 # up to less than 5 MB.
 SHARES = {
     "recordings": 100_000,
@@ -33,13 +33,13 @@ def page_data(report: Report) -> str:
     lists: dict[str, Sequence[object]] = {
         "recordings": report.recordings,
         # A notice's `names` have no bound, and its message has the first few.
-        "warnings": [each.model_copy(update={"names": None}) for each in result.warnings],
+        "warnings": [notice.model_copy(update={"names": None}) for notice in result.warnings],
         "measurements": result.measurements,
         "charts": report.charts,
         "by_rank": report.by_rank,
         "ranks": report.ranks,
         "explained": report.explained,
-        "instants": [each for each in result.instants if each.kind != "sample"],
+        "instants": [instant for instant in result.instants if instant.kind != "sample"],
         "devices": gpu.devices if gpu else [],
     }
     data: dict[str, object] = {name: _fitted(items, SHARES[name]) for name, items in lists.items()}
@@ -48,10 +48,10 @@ def page_data(report: Report) -> str:
         "count": len(report.flame_graphs),
         "shown": [
             {
-                "sampler": _plain(each.sampler),
-                "nodes": _fitted(each.nodes, SHARES["flame_graphs"] // len(graphs)),
+                "sampler": _plain(graph.sampler),
+                "nodes": _fitted(graph.nodes, SHARES["flame_graphs"] // len(graphs)),
             }
-            for each in graphs
+            for graph in graphs
         ],
     }
     data |= _plain(
@@ -70,7 +70,7 @@ def page_data(report: Report) -> str:
 
 
 def _fitted(items: Sequence[object], room: int) -> dict[str, object]:
-    """The first items that fit in `room` bytes, and how many there are in all."""
+    """Returns the first items that fit in `room` bytes, and how many there are in all."""
     shown = []
     for item in map(_plain, items):
         room -= len(_script_json(item).encode()) + 1
@@ -81,7 +81,9 @@ def _fitted(items: Sequence[object], room: int) -> dict[str, object]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON values, whose text is of bounded length and cannot reorder what is around it."""
+    """Converts a value for JSON. Text gets a bounded length, and cannot reorder what is around
+    it.
+    """
     if isinstance(value, Model):
         value = value.model_dump(exclude_none=True)
     if isinstance(value, dict):
@@ -95,5 +97,5 @@ def _plain(value: Any) -> Any:
 
 
 def _script_json(value: object) -> str:
-    """Without a `<`, nothing in it can end its script element."""
+    """Returns JSON without a `<`, so that nothing in it can end its script element."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c")

@@ -1,4 +1,4 @@
-// One measurement's histogram, and its latency over time.
+// Draws one measurement's histogram, and its latency over time.
 
 function histogramPlot(latency, buckets) {
   const x = latencyScale(latency.min, latency.max);
@@ -49,10 +49,10 @@ function timelinePlot(latency, timeline, height) {
 function chartsOf(measurement, { histogram, timelines, timeline_count }) {
   const latency = measurement.latency_ns;
   const isSplit = timeline_count > 1;
-  const isThinned = timelines.some((each) => each.slices.some(([, count]) => count > 1));
-  const overTime = timelines.map((each) => [
-    isSplit && html("h5", {}, each.label),
-    timelinePlot(latency, each, isSplit ? 140 : 210),
+  const isThinned = timelines.some((timeline) => timeline.slices.some(([, count]) => count > 1));
+  const overTime = timelines.map((timeline) => [
+    isSplit && html("h5", {}, timeline.label),
+    timelinePlot(latency, timeline, isSplit ? 140 : 210),
   ]);
   return html(
     "div",

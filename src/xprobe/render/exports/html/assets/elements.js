@@ -1,16 +1,17 @@
-// Building the page. Strings become text nodes, and nothing is ever parsed as HTML.
+// Builds the page's elements. Strings become text nodes, and nothing is ever parsed as HTML.
 
 const report = JSON.parse(document.getElementById("data").textContent);
 
+// Gives a node its attributes, listeners (`on`), style and children, and returns it.
 function filled(node, { style = {}, on = {}, ...attributes }, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   for (const [name, listener] of Object.entries(on)) node.addEventListener(name, listener);
-  // The policy forbids the style attribute, and allows this.
+  // The Content-Security-Policy forbids the style attribute, but allows setting properties.
   for (const [name, value] of Object.entries(style)) node.style.setProperty(name, value);
   return refill(node, children);
 }
 
-// Children may be nested in arrays. Those that are falsy are left out.
+// Replaces a node's children. They may be nested in arrays, and falsy ones are left out.
 function refill(node, ...children) {
   node.replaceChildren();
   for (const child of children.flat(Infinity)) if (child) node.append(child);
@@ -37,7 +38,7 @@ function code(text) {
   return html("code", {}, text);
 }
 
-// For a list that holds `shown` out of `count`.
+// Returns a note that a list holds only `shown` out of `count` items, or null if it is whole.
 function cutNote({ shown, count }, what, rest = "") {
   if (shown.length === count) return null;
   const kept = `${number(shown.length)} of ${number(count)} ${what}`;
@@ -49,7 +50,7 @@ function searchBox(label, onInput) {
   return html("input", { type: "search", placeholder: label, "aria-label": label, on });
 }
 
-// `options` maps each value to its text.
+// Returns a labelled drop-down list. `options` maps each value to its text.
 function choice(label, options, onChange) {
   const items = Object.entries(options).map(([value, text]) => html("option", { value }, text));
   const on = { change: (event) => onChange(event.target.value) };

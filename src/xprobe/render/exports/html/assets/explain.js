@@ -1,6 +1,6 @@
-// Where the slowest instances spent their time, beside the typical one.
+// Shows where the slowest instances spent their time, beside the typical one.
 
-// A part that a later release adds has no colour of its own.
+// Returns a part's CSS variable, with a fallback for a part that has no colour of its own.
 function partColor(part) {
   return `${part}, var(--unknown)`;
 }
@@ -22,29 +22,29 @@ function breakdownRow(label, breakdown, longest_ns, ...remarks) {
     html("span", {}, label),
     html("b", {}, duration(total_ns)),
     html("div", { class: "stack" }, report.parts.map(piece)),
-    html("small", {}, html("span", {}, largest.join(", ")), remarks.filter(Boolean).map((each) => ` · ${each}`)),
+    html("small", {}, html("span", {}, largest.join(", ")), remarks.filter(Boolean).map((text) => ` · ${text}`)),
   );
 }
 
-// The text already has the first detail.
+// Returns a finding as a list item. Its text has the first detail, so only later ones are added.
 function findingItem({ text, details, instances, mean_ns }) {
   const more = ({ what, ns }) => {
-    const each_ns = ns / instances;
-    return note(`${percent(Math.min(each_ns / mean_ns, 1))} (${duration(each_ns)}) of that: ${what}`);
+    const detail_ns = ns / instances;
+    return note(`${percent(Math.min(detail_ns / mean_ns, 1))} (${duration(detail_ns)}) of that: ${what}`);
   };
   return html("li", {}, `${text}.`, details.slice(1, 3).map(more));
 }
 
 function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
   // The slowest five may differ from the typical one only by jitter.
-  const slow = slowest.filter((each) => each.breakdown_ns && each.stalled !== false);
-  const breakdowns = [typical_ns ?? {}, ...slow.map((each) => each.breakdown_ns)];
-  const parts = report.parts.filter((part) => breakdowns.some((each) => each[part] > 0));
+  const slow = slowest.filter((instance) => instance.breakdown_ns && instance.stalled !== false);
+  const breakdowns = [typical_ns ?? {}, ...slow.map((instance) => instance.breakdown_ns)];
+  const parts = report.parts.filter((part) => breakdowns.some((times) => times[part] > 0));
   const findings = [...verdict.findings, verdict.gpu_idle].filter(Boolean);
-  const slowRow = (each) => {
-    const details = (each.details ?? []).filter(({ part }) => part === each.cause).slice(0, 2);
+  const slowRow = (instance) => {
+    const details = (instance.details ?? []).filter(({ part }) => part === instance.cause).slice(0, 2);
     const named = details.map(({ what }) => what).join("; ");
-    return breakdownRow(`slow: ${each.cause}`, each.breakdown_ns, latency_ns.max, named, whereItRan(each));
+    return breakdownRow(`slow: ${instance.cause}`, instance.breakdown_ns, latency_ns.max, named, whereItRan(instance));
   };
   return html(
     "div",
@@ -70,7 +70,7 @@ function explainSection() {
     return section("explain", title, note(why_unexplained ?? advice));
   }
   const body = html("div", {}, explained.shown.slice(0, 1).map(explanationOf));
-  const names = { ...explained.shown.map((each) => each.name) };
+  const names = { ...explained.shown.map((row) => row.name) };
   const show = (at) => refill(body, explanationOf(explained.shown[at]));
   return section(
     "explain",

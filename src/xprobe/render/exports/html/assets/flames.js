@@ -1,7 +1,7 @@
-// Flame graphs, with the outermost frame on top.
+// Draws flame graphs, with the outermost frame on top.
 
 const FRAME_HEIGHT = 19;
-// Of the width. Narrower frames are drawn once zoomed into.
+// A frame with less than this share of the width is drawn only once it is zoomed into.
 const NARROWEST_SHARE = 0.001;
 
 function flameTree(nodes) {
@@ -13,13 +13,14 @@ function flameTree(nodes) {
   return frames;
 }
 
-// The same name has the same colour everywhere.
+// Picks a frame's hue from its kind and name, so that a name has the same colour everywhere.
 function frameHue({ name, kind }) {
   const hash = [...name].reduce((value, letter) => (value * 31 + letter.codePointAt(0)) % 9973, 0);
   return ({ kernel: 190, python: 90 }[kind] ?? 12) + (hash % 38);
 }
 
-// Parents come before their children, so a match inside a match counts once.
+// Adds up the frames that match. Parents come before their children, so a match inside a match
+// counts once.
 function matchedWeight(frames, isMatch) {
   const covered = new Set();
   let weight = 0;
@@ -51,7 +52,7 @@ function flameGraph({ sampler, nodes }) {
     width: `${100 * width}%`,
   });
   const box = (frame, ...where) => {
-    const tell = () => refill(status, describe(frame));
+    const showStatus = () => refill(status, describe(frame));
     const click = () => {
       zoomed = frame;
       draw();
@@ -59,7 +60,7 @@ function flameGraph({ sampler, nodes }) {
     };
     const state = [isMatch(frame) && "match", frame === zoomed && "zoomed"].filter(Boolean);
     const style = { ...place(...where), "--hue": frameHue(frame) };
-    const on = { click, mouseenter: tell, focus: tell };
+    const on = { click, mouseenter: showStatus, focus: showStatus };
     return html("button", { class: state.join(" "), title: describe(frame), style, on }, frame.name);
   };
 
@@ -82,7 +83,7 @@ function flameGraph({ sampler, nodes }) {
       const hasRest = rest >= NARROWEST_SHARE;
       const title = "Callees too small to show";
       if (hasRest) boxes.push(html("i", { title, style: place(depth + 1, left, rest) }));
-      rows = Math.max(rows, depth + 1 + hasRest);
+      rows = Math.max(rows, hasRest ? depth + 2 : depth + 1);
     }
     refill(canvas, boxes).style.height = `${rows * FRAME_HEIGHT}px`;
   }

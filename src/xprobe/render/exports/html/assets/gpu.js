@@ -1,4 +1,4 @@
-// How busy each device was, and how long kernels took to start.
+// Shows how busy each device was, and how long kernels took to start.
 
 function gpuSection() {
   const { devices, launch_latency, recordings } = report;

@@ -1,4 +1,4 @@
-// The table of latencies, and the details of the row that is chosen.
+// Shows the table of latencies, and the details of the row that is chosen.
 
 function latencyColumns() {
   const of = (key) => figureColumn(key, (row) => (row.count ? row.latency_ns[key] : undefined));
@@ -23,7 +23,7 @@ function detailsOf(measurement) {
   const found = charts.shown[measurements.shown.indexOf(measurement)];
   const heading = html("h3", {}, measurement.name);
   if (!measurement.count) return [heading, note("None of these had both ends, so there is no latency.")];
-  const slowest = (each) => html("li", {}, html("b", {}, duration(each.latency_ns)), " ", whereItRan(each));
+  const slowest = (instance) => html("li", {}, html("b", {}, duration(instance.latency_ns)), " ", whereItRan(instance));
   return [
     heading,
     note(

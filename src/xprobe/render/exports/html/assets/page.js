@@ -1,4 +1,4 @@
-// Puts the sections together. One with nothing to show is null.
+// Puts the sections together. A section with nothing to show is null.
 
 const sections = [
   qualitySection(),
@@ -14,7 +14,7 @@ const otherCaptures = report.recordings.count - 1;
 const subject =
   report.recordings.shown[0].file.split("/").at(-1) +
   (otherCaptures ? ` and ${number(otherCaptures)} more` : "");
-const link = (each) => html("a", { href: `#${each.id}` }, each.firstChild.textContent);
+const link = (part) => html("a", { href: `#${part.id}` }, part.firstChild.textContent);
 
 document.title = `${subject} · xprobe`;
 document.body.append(

@@ -1,4 +1,4 @@
-// Scales, axes and the frame of a plot.
+// Draws the scales, axes and frame of a plot.
 
 const MARGIN = { left: 62, right: 28, top: 18, bottom: 24 };
 
@@ -7,7 +7,7 @@ function linearScale(most, label) {
   const ticks = (count) => {
     const rough = Math.max(most / count, 1);
     const power = 10 ** Math.floor(Math.log10(rough));
-    const step = [1, 2, 5, 10].map((each) => each * power).find((each) => each >= rough);
+    const step = [1, 2, 5, 10].map((digit) => digit * power).find((size) => size >= rough);
     return Array.from({ length: Math.floor(most / step) + 1 }, (_, at) => at * step);
   };
   return { share: (value) => value / (most || 1), ticks, label };
@@ -22,11 +22,11 @@ function latencyScale(least, most) {
     const powers = Array.from({ length: 19 }, (_, exponent) => 10 ** exponent);
     const roundestFirst = [[1], [2, 5], [3, 1.5, 4, 7]]
       .flatMap((digits) => digits.flatMap((digit) => powers.map((power) => digit * power)))
-      .flatMap((each) => [each, -each]);
+      .flatMap((tick) => [tick, -tick]);
     const spaced = (candidates) =>
-      candidates.reduce((kept, each) => {
-        const isClear = kept.every((other) => Math.abs(share(other) - share(each)) >= 1 / count);
-        return each >= least && each <= most && isClear ? [...kept, each] : kept;
+      candidates.reduce((kept, tick) => {
+        const isClear = kept.every((other) => Math.abs(share(other) - share(tick)) >= 1 / count);
+        return tick >= least && tick <= most && isClear ? [...kept, tick] : kept;
       }, []);
     const round = spaced([0, ...roundestFirst]);
     return round.length > 1 ? round : spaced([least, most, value(0.5)]);
@@ -34,7 +34,8 @@ function latencyScale(least, most) {
   return { share, value, ticks, label: duration };
 }
 
-// `marks` takes two functions from a share of an axis to pixels, and returns what to draw.
+// Returns a plot that redraws itself when its width changes. `marks` takes two functions from a
+// share of an axis to pixels, and returns what to draw.
 function plot({ label, height, x, y, marks }) {
   const node = html("div", { class: "plot", style: { height: `${height}px` } });
   const draw = (width) => {

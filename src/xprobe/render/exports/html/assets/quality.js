@@ -1,4 +1,4 @@
-// How far the capture can be trusted, and where it came from.
+// Shows how far the capture can be trusted, and where it came from.
 
 function qualitySection() {
   const { quality, warnings, recordings } = report;
@@ -13,17 +13,17 @@ function qualitySection() {
     quality.clock_error_ns && fact(duration(quality.clock_error_ns), "CUDA clock error, at most"),
   ];
   const columns = [
-    textColumn("file", (each) => each.file),
-    textColumn("host", (each) => each.host),
-    textColumn("command", (each) => each.command),
-    textColumn("selectors", (each) => each.selectors),
-    textColumn("format", (each) => each.imported_from),
-    figureColumn("length, with set-up", (each) => each.duration_ns),
-    textColumn("stopped by", (each) => each.stop_reason),
-    figureColumn("dropped", (each) => each.dropped || undefined, number),
-    textColumn("state", (each) => (each.complete ? undefined : "not complete")),
+    textColumn("file", (recording) => recording.file),
+    textColumn("host", (recording) => recording.host),
+    textColumn("command", (recording) => recording.command),
+    textColumn("selectors", (recording) => recording.selectors),
+    textColumn("format", (recording) => recording.imported_from),
+    figureColumn("length, with set-up", (recording) => recording.duration_ns),
+    textColumn("stopped by", (recording) => recording.stop_reason),
+    figureColumn("dropped", (recording) => recording.dropped || undefined, number),
+    textColumn("state", (recording) => (recording.complete ? undefined : "not complete")),
   ];
-  const warning = (each) => html("li", {}, code(each.code), " ", each.message);
+  const warning = (notice) => html("li", {}, code(notice.code), " ", notice.message);
   return section(
     "quality",
     "Capture quality",

@@ -1,4 +1,4 @@
-// Ranks side by side. Only durations are compared, so the ranks may be on any hosts.
+// Shows the ranks side by side. Only durations are compared, so the ranks may be on any hosts.
 
 function isStraggler(row, rank) {
   const { straggler } = report;
@@ -16,10 +16,10 @@ function rankTable(key) {
   const { ranks, by_rank, measurements } = report;
   const show = key === "count" ? number : duration;
   const rows = by_rank.shown.slice(0, measurements.shown.length).map((figures, at) => {
-    const values = figures.map((each) => each[key]).sort((a, b) => a - b);
+    const values = figures.map((ofRank) => ofRank[key]).sort((a, b) => a - b);
     const middle = values[Math.ceil(values.length / 2) - 1];
     const ratio = values.length > 1 && middle > 0 ? values.at(-1) / middle : undefined;
-    const byRank = new Map(figures.map((each) => [each.rank ?? null, each]));
+    const byRank = new Map(figures.map((ofRank) => [ofRank.rank ?? null, ofRank]));
     return { ...measurements.shown[at], byRank, ratio, most: values.at(-1) };
   });
   const rankColumn = (rank) =>

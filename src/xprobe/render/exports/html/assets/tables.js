@@ -1,4 +1,4 @@
-// Tables that sort by any column.
+// Builds tables that sort by any column.
 
 const FIRST_ROWS = 15;
 
@@ -48,8 +48,11 @@ class Table {
   compare(first, second) {
     const [a, b] = [this.sorted.value(first), this.sorted.value(second)];
     // Rows with no value go last, either way.
-    if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
-    return ((a > b) - (a < b)) * (this.descending ? -1 : 1);
+    if (a === b) return 0;
+    if (a === undefined) return 1;
+    if (b === undefined) return -1;
+    const order = a > b ? 1 : -1;
+    return this.descending ? -order : order;
   }
 
   draw() {

@@ -1,4 +1,4 @@
-// Figures, written as the terminal writes them.
+// Formats figures as the terminal does.
 
 function number(value) {
   return value.toLocaleString("en-US");
