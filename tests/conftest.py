@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -243,16 +244,20 @@ def plugin(build):
     return build("plugin.c", "-shared", "-fPIC", script, name="libplugin.so")
 
 
+def _reap(process):
+    process.kill()
+    process.wait()
+    for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+        stream.close()
+
+
 @pytest.fixture
 def reaped():
     """Gives a list whose processes are killed and waited for, however the test ends."""
     processes = []
     yield processes
     for process in processes:
-        process.kill()
-        process.wait()
-        for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
-            stream.close()
+        _reap(process)
 
 
 @pytest.fixture
@@ -298,6 +303,28 @@ def measured(background, capture):
         tracer = background("measure", "--json", "--pid", target.pid, *keep, *arguments, **options)
         checksum = target.finish()
         return tracer.wait().result(), checksum
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def measure_shared(tmp_path_factory):
+    """Gives a function like `measured`, for a module's fixture whose tests share one recording.
+
+    The function starts the program itself, and returns the result and the program's checksum.
+    """
+
+    def run(program, *arguments):
+        options = ["--json", "--strict", "-o", tmp_path_factory.mktemp("shared") / "capture.jsonl"]
+        with ExitStack() as stack:
+            target = Target(program)
+            stack.callback(_reap, target.process)
+            assert target.read() == "ready"
+            tracer = Tracer("measure", "--pid", target.pid, *options, *arguments)
+            stack.callback(_reap, tracer.process)
+            tracer.await_said(b"Ctrl-C stops")
+            checksum = target.finish()
+            return tracer.wait().result(), checksum
 
     return run
 

@@ -62,7 +62,8 @@ class Soak:
 
     def require(self, is_true, claim):
         print(f"  {'ok  ' if is_true else 'FAIL'} {claim}", flush=True)
-        self.faults += [claim] * (not is_true)
+        if not is_true:
+            self.faults.append(claim)
 
     def tell(self, *words):
         return {int(pid): Counter(own) for pid, own in json.loads(self.target.tell(*words)).items()}
@@ -77,7 +78,7 @@ class Soak:
         self.countable()
         print("The target, at rest:")
         for pid in self.family:
-            self.judge_leftovers(pid, untouched[pid], once[pid], self.holdings()[pid])
+            self.check_leftovers(pid, untouched[pid], once[pid], self.holdings()[pid])
         wrong = self.target.finish()
         self.require(wrong == 0, f"{wrong} of its results and its children's statuses were wrong")
 
@@ -220,7 +221,7 @@ class Soak:
     def holdings(self):
         return {pid: holdings_of(pid) for pid in self.family}
 
-    def judge_leftovers(self, pid, untouched, once, thrice):
+    def check_leftovers(self, pid, untouched, once, thrice):
         """The agent stays, with no thread or descriptor, and with the CUPTI that it loaded."""
         names = ("libxprobe_agent", "libcupti", "xprobe-lifeline", "[uprobes")
         gained = once - untouched

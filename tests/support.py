@@ -118,6 +118,17 @@ def measure(*arguments):
     return xprobe("measure", "--json", *arguments).result()
 
 
+def doctor_without_ebpf(*arguments, env=None):
+    """Returns the checks of `doctor`, sparing the seconds that it takes to try eBPF."""
+    no_bcc = {"XPROBE_BCC_PATH": "/nonexistent"}
+    return xprobe("doctor", "--json", *arguments, env=no_bcc | (env or {})).result()["checks"]
+
+
+def slow(*values, id=None):
+    """Returns parameters of a test that run only in the second tier."""
+    return pytest.param(*values, marks=pytest.mark.slow, id=id)
+
+
 def script(*lines):
     """Joins lines into the standard input of a target."""
     return "".join(f"{line}\n" for line in lines).encode()

@@ -16,12 +16,22 @@ from xprobe.agent.presence import find_listener
 from xprobe.target.process.process import Process
 
 from injecting import in_fork
-from support import TARGETS, children_of, counts, events, records, wait_until, warning, xprobe
+from support import (
+    TARGETS,
+    children_of,
+    counts,
+    doctor_without_ebpf,
+    events,
+    records,
+    wait_until,
+    warning,
+    xprobe,
+)
 
 pytestmark = pytest.mark.privileged
 
 VARIABLE = "NVTX_INJECTION64_PATH"
-STRANGER = 1237
+OTHER_USER = 1237
 
 
 def maps_of(target):
@@ -139,7 +149,7 @@ def test_looking_and_no_inject_touch_nothing(start, commands, capture):
     assert (result["needs_injection"], result["probes"][0]["binary"]) == (True, str(commands))
     listed = xprobe("list", *pid, "nvtx:*").result()["selectors"]
     assert [each["selector"] for each in listed] == ["nvtx:range", "nvtx:mark"]
-    checks = {each["name"]: each for each in xprobe("doctor", *pid).result()["checks"]}
+    checks = {check["name"]: check for check in doctor_without_ebpf("--pid", target.pid)}
     assert checks["agent.injection"]["status"] == "available"
     assert commands.name in checks["target.nvtx"]["detail"]
     tracing = ["trace", *pid, "-o", capture, "--duration", "10ms"]
@@ -177,13 +187,13 @@ def test_children_and_a_new_program_are_not_recorded(start, commands, recording)
     target.finish()
 
 
-def test_only_the_owner_and_root_are_heard(start, commands, recording, public_folder):
+def test_only_the_owner_and_root_may_claim_the_agent(start, commands, recording, public_folder):
     preloadable = shutil.copy(library_path(), public_folder)
-    target = start(commands, user=STRANGER, group=STRANGER)
+    target = start(commands, user=OTHER_USER, group=OTHER_USER)
     tracer = recording(target)
     target.tell("ranges 37 r")
     assert counts(tracer.stop().result()) == {"r": (37, 0, 0)}
-    target = start(commands, user=STRANGER, env=os.environ | {VARIABLE: preloadable})
+    target = start(commands, user=OTHER_USER, env=os.environ | {VARIABLE: preloadable})
     target.tell("ranges 1 r")
     address = socket_address(find_listener(Process(target.pid)).socket_id)
 
@@ -195,7 +205,10 @@ def test_only_the_owner_and_root_are_heard(start, commands, recording, public_fo
 
         return os.waitstatus_to_exitcode(os.waitpid(in_fork(claim), 0)[1])
 
-    assert [status_for(STRANGER + 1), status_for(STRANGER)] == [XP.STATUS_FORBIDDEN, XP.STATUS_DONE]
+    assert [status_for(OTHER_USER + 1), status_for(OTHER_USER)] == [
+        XP.STATUS_FORBIDDEN,
+        XP.STATUS_DONE,
+    ]
 
 
 def test_a_container_that_cannot_see_xprobe(start, commands, recording, capture):

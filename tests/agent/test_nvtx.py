@@ -1,5 +1,6 @@
 """What NVTX calls become, in a command that xprobe starts. None of this needs root."""
 
+import json
 import os
 import signal
 
@@ -18,6 +19,7 @@ from support import (
     records,
     script,
     selecting,
+    wait_until,
     warning,
     xprobe,
 )
@@ -168,6 +170,14 @@ def test_events_survive_a_crash(capture, commands):
     assert (outcome.status, counts(outcome.json)) == (128 + signal.SIGKILL, {"last": (1237, 0, 0)})
 
 
+def events_and_losses(capture):
+    """Counts the events that a capture in progress holds or reports as lost."""
+    data = capture.read_bytes()
+    whole_lines = data[: data.rfind(b"\n")].splitlines()
+    losses = [json.loads(line)["count"] for line in whole_lines if b'"kind":"loss"' in line]
+    return data.count(b'"phase"') + sum(losses)
+
+
 def test_a_full_ring_drops_counts_never_mispairs_and_is_reused(capture, commands, background):
     options = ["-e", "nvtx:range", "--buffer-size", "64K", "-o", capture]
     tracer = background("trace", *options, "--", commands, stdin=PIPE)
@@ -177,7 +187,7 @@ def test_a_full_ring_drops_counts_never_mispairs_and_is_reused(capture, commands
     for _ in range(5):
         target.tell("nests 20000")
     tracer.await_said(b"dropped")
-    target.tell("sleep 500")
+    wait_until(lambda: events_and_losses(capture) == 1 + 5 * 4 * 20000 * 8)
     target.tell("ranges 37 after")
     target.tell("pop")
     target.finish()
@@ -273,11 +283,16 @@ def test_ids_and_times_are_the_hosts_in_other_namespaces(capture, commands):
     assert pid == tid not in (1, os.getpid(), records(capture)[0]["pid"])
 
 
-def test_processes_that_the_agent_cannot_join_are_unharmed_and_reported(capture, commands, build):
+def test_processes_that_the_agent_cannot_join_are_unharmed_and_reported(
+    capture, commands, build, background
+):
     sandboxed = f"{build('killing_filter.c')} {syscall_numbers()['socket']}"
-    each = f"printf 'ranges 3 r\\nsleep 700\\n' | {{}} {commands}"
-    shell = f"{each.format(sandboxed)} & {each.format('env -i A=1')}; wait"
-    outcome = xprobe("trace", "-e", "nvtx:range", "-o", capture, "--", "sh", "-c", shell)
+    # Each process lives until the test closes the standard input that it shares with xprobe.
+    child = f"(echo 'ranges 3 r'; cat <&3) | {{}} {commands}"
+    shell = f"exec 3<&0; {child.format(sandboxed)} & {child.format('env -i A=1')}; wait"
+    options = ["-e", "nvtx:range", "-o", capture]
+    tracer = background("trace", *options, "--", "sh", "-c", shell, stdin=PIPE)
+    tracer.await_said(b"has a seccomp filter")
+    tracer.await_said(b"without xprobe's variables")
+    outcome = tracer.wait()
     assert (outcome.status, outcome.stdout.count("done 0")) == (0, 2)
-    assert "has a seccomp filter" in outcome.stderr
-    assert "without xprobe's variables" in outcome.stderr

@@ -42,7 +42,7 @@ def noticing(build):
 
 @pytest.fixture
 def launch(background, capture):
-    """Starts recording a command. Returns the tracer, and the command as a target."""
+    """Gives a function that records a command, and returns the tracer and the command."""
 
     def started(*command, options=("-e", "nvtx:range")):
         tracer = background("trace", *options, "-o", capture, "--", *command, stdin=PIPE)
@@ -120,7 +120,7 @@ def test_a_filter_on_all_threads_meets_no_system_call(noticing, capture):
 
 
 @privileged
-def test_nor_does_it_as_a_recording_ends(noticing, start, recording):
+def test_a_filter_meets_no_system_call_as_a_recording_ends(noticing, start, recording):
     target = start(noticing)
     tracer = recording(target)
     assert [target.tell(each) for each in ("ranges 3", "sandbox", "ranges 5")] == ["0"] * 3
@@ -139,11 +139,12 @@ def test_afterwards_nothing_grows_and_children_load_nothing(noticing, launch, en
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_nor_does_a_filter_that_comes_after_the_end(noticing, launch, ending):
+def test_a_filter_that_comes_after_the_end_meets_no_system_call(noticing, launch, ending):
     tracer, target = launch(noticing, options=["-e", "nvtx:range", "--samples", "1"])
     target.tell("unique 1")
     end_recording(tracer, target, ending)
-    time.sleep(0.2)  # xprobe's last look at the process holds for 0.1 s
+    # This waits for time itself: the agent trusts xprobe's last check for a filter for 0.1 s.
+    time.sleep(0.2)
     assert [target.tell("sandbox"), target.tell("ranges 3")] == ["0", "0"]
 
 
@@ -213,7 +214,7 @@ thread.join()
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_nor_in_python_with_the_nvtx_package(launch, ending):
+def test_afterwards_pythons_nvtx_package_keeps_nothing_and_children_load_nothing(launch, ending):
     options = ["-e", "nvtx:range", "-e", "python:__main__:absent", "--samples", "1"]
     tracer, target = launch(sys.executable, "-c", PYTHON_COMMANDS, options=options)
     assert target.tell("spawn 1") == "Domain True"
@@ -273,19 +274,33 @@ def test_a_static_descendant_loads_no_second_libc(build, capture):
     assert outcome.stdout == "1\n0\n"
 
 
+def assert_says_how_to_record_nvtx(result, program):
+    messages = " ".join(each["message"] for each in result["warnings"])
+    assert f"has NVTX, in {program}" in messages
+    assert "-e nvtx:range" in messages
+
+
 @privileged
-def test_the_overview_sets_no_nvtx_variable_and_says_how_to_record_it(commands, start, capture):
+def test_the_overview_sets_no_nvtx_variable_and_says_how_to_record_it(commands, capture):
     lines = f"variable 0 {VARIABLE}", "variable 0 CUDA_INJECTION64_PATH", "ranges 37 r"
     outcome = launched(capture, commands, *lines, options=[])
     assert "ready\n0\n1\n" in outcome.stderr
     assert "r" not in counts(outcome.result())
-    attached = ["--json", "--pid", start(commands).pid, "--duration", "10ms", "-o", capture]
-    for result in (outcome.json, xprobe("trace", *attached).result()):
-        said = " ".join(each["message"] for each in result["warnings"])
-        assert f"has NVTX, in {commands}" in said
-        assert "-e nvtx:range" in said
+    assert_says_how_to_record_nvtx(outcome.json, commands)
+
+
+@privileged
+@pytest.mark.slow
+def test_the_overview_of_a_commands_nvtx_needs_inject(commands, capture):
     result = launched(capture, commands, "ranges 37 r", options=["--inject"]).result()
     assert counts(result)["r"] == (37, 0, 0)
+
+
+@privileged
+@pytest.mark.slow
+def test_the_overview_of_a_running_process_says_how_to_record_nvtx(commands, start, capture):
+    attached = ["--json", "--pid", start(commands).pid, "--duration", "10ms", "-o", capture]
+    assert_says_how_to_record_nvtx(xprobe("trace", *attached).result(), commands)
 
 
 @privileged

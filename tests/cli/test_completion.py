@@ -33,5 +33,5 @@ echo "${{COMPREPLY[@]}}"
 def test_bash_completes(typed, offered):
     program = PRESS_TAB.format(words=shlex.join(["xprobe", *typed]))
     environment = os.environ | {"PATH": f"{Path(XPROBE).parent}:{os.environ['PATH']}"}
-    said = subprocess.check_output(["bash", "-c", program], env=environment, text=True)
-    assert said.split() == list(offered)
+    printed = subprocess.check_output(["bash", "-c", program], env=environment, text=True)
+    assert printed.split() == list(offered)

@@ -1,6 +1,7 @@
 """`doctor`, `list` and `validate`, none of which touches the target."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -102,7 +103,11 @@ def test_an_offset_inside_an_instruction_is_refused(build, start):
 
 @pytest.mark.privileged
 def test_doctor_on_a_capable_host(build, start):
-    checks = xprobe("doctor", "--json", "--pid", start(build("seccomp.c")).pid).result()["checks"]
+    target = start(build("seccomp.c"))
+    maps = Path(f"/proc/{target.pid}/maps")
+    before = maps.read_text()
+    checks = xprobe("doctor", "--json", "--pid", target.pid).result()["checks"]
+    assert maps.read_text() == before
     assert all(set(check) == {"name", "status", "detail", "hint"} for check in checks)
     faults = {each["name"]: each["status"] for each in checks if each["status"] != "available"}
     assert {name for name in faults if not name.startswith("cuda.")} == {"target.uretprobe"}

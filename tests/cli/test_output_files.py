@@ -36,12 +36,12 @@ def test_recorders_on_one_name_all_keep_their_captures(reaped, tmp_path, capture
     codes = []
     for name, tracer in tracers.items():
         outcome = tracer.wait()
-        said = {each["code"]: each for each in outcome.result()["warnings"] if "names" in each}
-        assert all(each["message"] in outcome.stderr for each in said.values())
-        path = said["OUTPUT_IN_USE"]["names"][-1] if "OUTPUT_IN_USE" in said else capture.name
+        notices = {each["code"]: each for each in outcome.result()["warnings"] if "names" in each}
+        assert all(each["message"] in outcome.stderr for each in notices.values())
+        path = notices["OUTPUT_IN_USE"]["names"][-1] if "OUTPUT_IN_USE" in notices else capture.name
         assert outcome.json["capture"].get("path", path) == path
         assert [each["name"] for each in records(tmp_path / path) if "phase" in each] == [name]
-        codes += said
+        codes += notices
     assert sorted(codes) == ["FILE_MOVED", "FILE_REPLACED", "OUTPUT_IN_USE", "OUTPUT_IN_USE"]
     assert Path(f"{capture}.old").read_text() == "newer"
 

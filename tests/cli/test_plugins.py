@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import counts, measure, records, selecting, warning, xprobe
+from support import counts, doctor_without_ebpf, measure, records, selecting, warning, xprobe
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_it_shares_a_capture_and_a_clock_with_ebpf(target):
 
 
 def test_doctor_and_list_ask_it_and_a_broken_one_harms_no_other(target):
-    checks = {each["name"]: each for each in xprobe("doctor", "--json").result()["checks"]}
+    checks = {check["name"]: check for check in doctor_without_ebpf()}
     assert (checks["metronome"]["status"], checks["broken"]["status"]) == (
         "available",
         "unavailable",

@@ -8,8 +8,7 @@ import pytest
 
 from xprobe.target.runtimes.gpus import read_gpus
 
-from stand_in import needs_cupti_python
-from support import children_of, warning, xprobe
+from support import children_of, doctor_without_ebpf, warning, xprobe
 
 
 def test_discover_lists_the_tree(cuda, start):
@@ -47,18 +46,18 @@ def test_gpus_are_read_through_nvml(cuda, start, build):
 
 
 @pytest.mark.privileged
-def test_doctor_tries_each_cupti_in_a_subprocess(cuda, start):
+def test_doctor_tries_each_cupti_in_a_subprocess(cuda, start, lacking):
     if not read_gpus().why_unknown:
-        pytest.skip("this host has a CUDA driver")
-    host = xprobe("doctor", "--json").result()["checks"]
+        lacking("needs a host with no CUDA driver")
+    host = doctor_without_ebpf()
     assert {each["status"] for each in host if each["name"].startswith("cuda.")} == {"unavailable"}
     assert sum("libcupti.so.1" in each["detail"] for each in host) >= 2
-    checks = xprobe("doctor", "--json", "--pid", start(cuda.workload).pid).result()["checks"]
-    found = next(each for each in checks if each["name"] == "cuda.cupti")
+    checks = doctor_without_ebpf("--pid", start(cuda.workload).pid)
+    found = next(check for check in checks if check["name"] == "cuda.cupti")
     assert (found["status"], found["detail"].split(":")[0]) == ("available", str(cuda.cupti))
 
 
-@needs_cupti_python
+@pytest.mark.usefixtures("cupti_python")
 def test_the_catalogue_lists_and_suggests(cuda, start):
     pid = ["--json", "--pid", start(cuda.workload).pid]
     listed = xprobe("list", *pid, "cuda:*:cu*GraphLaunch").result()["selectors"]

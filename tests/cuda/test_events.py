@@ -11,8 +11,21 @@ from pathlib import Path
 
 import pytest
 
-from stand_in import RELEASES, WORKLOAD, call_ids, needs_cupti_python, real_cupti
-from support import counts, events, launched, measure, records, selecting, warning, xprobe
+from stand_in import AWAIT_FLUSH, RELEASES, WORKLOAD, call_ids, real_cupti
+from support import (
+    PIPE,
+    Target,
+    counts,
+    events,
+    launched,
+    measure,
+    records,
+    selecting,
+    slow,
+    wait_until,
+    warning,
+    xprobe,
+)
 
 TICK = "check::tick(long, char*)"
 WORK = selecting("cuda:kernel", "cuda:memcpy", "cuda:memset")
@@ -28,7 +41,7 @@ def first(capture, name):
     return min(events(capture, name=name), key=lambda each: each["ts_ns"])
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [slow(each) if each == "12.9" else each for each in RELEASES])
 def test_each_release_with_its_real_cupti_walking_and_naming(stand_in_for, capture, release):
     lines = ["kernels 37 2000", "copies 11", "memset", "graphs 5", "migrations"]
     environment = {"STAND_IN_REAL": str(real_cupti(release))}
@@ -80,7 +93,7 @@ def test_each_release_with_its_real_cupti_walking_and_naming(stand_in_for, captu
     assert xprobe("check", capture).status == 0
 
 
-@needs_cupti_python
+@pytest.mark.usefixtures("cupti_python")
 def test_cupti_python_decodes_the_same_buffers_alike(cuda, capture, tmp_path):
     import numpy
     from cupti import cupti
@@ -178,7 +191,7 @@ def replay_script(trace):
 
 
 @pytest.mark.parametrize(
-    "name", ["kineto/a100_2023_cudagraphs.json.gz", "kineto/h100_2025_bert.json.gz"]
+    "name", [slow("kineto/a100_2023_cudagraphs.json.gz"), "kineto/h100_2025_bert.json.gz"]
 )
 def test_a_real_trace_replayed_gives_its_expected_figures(cuda, capture, name):
     if not TRACES.is_dir():
@@ -237,18 +250,21 @@ def test_only_what_is_needed_is_enabled_and_written(cuda, capture):
     assert len(events(capture)) == 2
 
 
-def test_what_no_selector_takes_stays_out_of_the_ring(cuda, capture):
+def test_what_no_selector_takes_stays_out_of_the_ring(cuda, capture, background):
     options = ["-e", "cuda:kernel:name~wanted", "-e", "cuda:api:cudaFree", "--buffer-size", "64K"]
-    lines = [
-        "init",
-        "flood 2 1 1",
-        "sleep 700",
-        "flood 20000 4 10",
-        "base",
-        "kernel 0 5 0 7 1 |wanted",
-    ]
-    result = launched(capture, cuda.feed, *lines, options=options).result()
-    assert (counts(result), result["capture"]["dropped"]) == ({"wanted": (1, 0, 0)}, 0)
+    tracer = background("trace", *options, "--strict", "-o", capture, "--", cuda.feed, stdin=PIPE)
+    feed = Target.of(tracer.process)
+    assert feed.read() == "ready"
+    for line in ("init", "flood 2 1 1", AWAIT_FLUSH, "base", "kernel 0 5 0 7 1 |wanted_first"):
+        feed.tell(line)
+    # By then xprobe has also seen the flood's names, and has marked them for the agent as unwanted.
+    wait_until(lambda: b'"name":"wanted_first"' in capture.read_bytes())
+    for line in ("flood 20000 4 10", "base", "kernel 0 5 0 7 1 |wanted"):
+        feed.tell(line)
+    feed.finish()
+    result = measure(capture)
+    assert counts(result) == {"wanted_first": (1, 0, 0), "wanted": (1, 0, 0)}
+    assert result["capture"]["dropped"] == 0
 
 
 def test_drops_are_counted_exactly(cuda, capture):
@@ -270,7 +286,7 @@ def test_aggregate_is_bounded_and_says_when_it_is_full(cuda):
         "init",
         "base",
         *(f"kernel 0 {1000 + ns} 0 7 1 |steady" for ns in range(1237)),
-        "sleep 400",
+        AWAIT_FLUSH,
     ]
     lines += [f"kernel 0 5 0 7 1 |k{number}" for number in range(4200)]
     result = xprobe(
@@ -354,7 +370,7 @@ def test_a_skewed_clock_is_aligned_within_its_bound(cuda, capture, drift_ppm):
 
 @pytest.mark.parametrize("step_ns", [10**10, -(10**10)])
 def test_after_a_step_durations_stand_and_pairs_fail(cuda, capture, step_ns):
-    lines = ["init", "flood 10 1 1", f"step {step_ns}", "sleep 250", "flood 10 1 100"]
+    lines = ["init", "flood 10 1 1", f"step {step_ns}", AWAIT_FLUSH, "flood 10 1 100"]
     result = launched(
         capture, cuda.feed, *lines, options=selecting("cuda:kernel", "cuda:api:*")
     ).result()
@@ -368,18 +384,20 @@ def test_after_a_step_durations_stand_and_pairs_fail(cuda, capture, step_ns):
     xprobe("measure", "--json", capture, *LAUNCH).error("CLOCK_ALIGNMENT_FAILED", 1)
 
 
+OTHER_GPU_CHECKS = [
+    "from_the_start",
+    "late_attach_twice",
+    "graph_attached_twice",
+    "ranges",
+    "migrations",
+    "durations_against_events",
+    "overhead",
+]
+
+
 @pytest.mark.privileged
-def test_gpu_check_passes_against_the_stand_in(cuda, tmp_path):
-    names = [
-        "from_the_start",
-        "late_attach_twice",
-        "graph",
-        "graph_attached_twice",
-        "ranges",
-        "migrations",
-        "durations_against_events",
-        "overhead",
-    ]
+@pytest.mark.parametrize("names", [["graph"], slow(OTHER_GPU_CHECKS)], ids=["one", "others"])
+def test_gpu_check_passes_against_the_stand_in(cuda, tmp_path, names):
     command = [
         sys.executable,
         WORKLOAD.with_name("check.py"),

@@ -54,14 +54,14 @@ def test_an_old_cupti_always_gets_a_buffer_and_nothing_grows(cuda, start, record
 
 
 def test_a_newer_cupti_is_refused_buffers_beyond_the_limit(cuda, capture):
-    said = warnings_of("CUPTI_DROPPED", cuda, capture, "backlog 1237", env=playing(V12_9))
-    assert "213 records" in said
+    messages = warnings_of("CUPTI_DROPPED", cuda, capture, "backlog 1237", env=playing(V12_9))
+    assert "213 records" in messages
 
 
 def test_an_old_cupti_gets_a_buffer_when_malloc_fails(cuda, capture):
     lines = ["ask |stand_in_exhaust_memory", "unfinished"]
-    said = warnings_of("CUPTI_DROPPED", cuda, capture, *lines, env=playing(V12_8))
-    assert "out of memory, so 1 buffer " in said
+    messages = warnings_of("CUPTI_DROPPED", cuda, capture, *lines, env=playing(V12_8))
+    assert "out of memory, so 1 buffer " in messages
 
 
 @privileged
@@ -159,13 +159,14 @@ def test_a_tool_that_comes_later_keeps_what_it_has_set(cuda, start, recording, s
 
 
 def test_what_an_unseen_tool_leaves_behind_is_reported(cuda, capture):
-    said = warnings_of("CUPTI_SHARED", cuda, capture, "cycles", "ask |stand_in_rival_leaves")
-    assert "has lost 1 buffer" in said
-    assert "1 CUDA record timed by a clock that another tool" in said
+    messages = warnings_of("CUPTI_SHARED", cuda, capture, "cycles", "ask |stand_in_rival_leaves")
+    assert "has lost 1 buffer" in messages
+    assert "1 CUDA record timed by a clock that another tool" in messages
 
 
 @pytest.mark.parametrize("ppm", [1_600_000, -100_000])
 def test_nothing_is_kept_once_the_clock_stops_counting_nanoseconds(cuda, capture, ppm):
+    # The sleep is the time over which the clock drifts.
     lines = [
         "ask |stand_in_rival_arrives",
         f"drift {ppm}",
@@ -173,8 +174,8 @@ def test_nothing_is_kept_once_the_clock_stops_counting_nanoseconds(cuda, capture
         "base",
         "kernel 0 2600 0 7 1 |timed_in_cycles",
     ]
-    said = warnings_of("CUPTI_SHARED", cuda, capture, *lines)
-    assert "xprobe left it to that tool" in said
+    messages = warnings_of("CUPTI_SHARED", cuda, capture, *lines)
+    assert "xprobe left it to that tool" in messages
     assert events(capture, kind="kernel") == []
     assert "CLOCK_ALIGNMENT_FAILED" not in [
         each["code"] for each in records(capture)[-1]["warnings"]

@@ -13,7 +13,7 @@ from xprobe.errors import XprobeError
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.cuda import CudaUse
 
-from stand_in import CUDA_13, RELEASES, WORKLOAD, real_cupti
+from stand_in import AWAIT_FLUSH, CUDA_13, RELEASES, WORKLOAD, real_cupti
 from support import (
     FIXED_LAYOUT,
     NVTX_HEADERS,
@@ -24,6 +24,7 @@ from support import (
     launched,
     sanitizer_flags,
     selecting,
+    slow,
     wait_until,
     warning,
     xprobe,
@@ -52,7 +53,7 @@ def assert_by_uprobes(result, capture, count, name="cudaLaunchKernel"):
 
 
 @privileged
-@pytest.mark.parametrize("release", ["12.9", "13.0"])
+@pytest.mark.parametrize("release", [slow("12.9"), "13.0"])
 def test_late_attach_again_and_again_even_after_a_kill(stand_in_for, start, recording, release):
     target = start(stand_in_for(release).feed)
     target.tell("init")
@@ -117,7 +118,7 @@ def test_a_driver_that_loads_later_is_picked_up(cuda, start, recording):
 
 def test_an_end_without_the_last_flush_is_reported(cuda, capture):
     result = launched(
-        capture, cuda.feed, "init", "flood 10 1 1", "sleep 500", "vanish", options=KERNELS
+        capture, cuda.feed, "init", "flood 10 1 1", AWAIT_FLUSH, "vanish", options=KERNELS
     ).result()
     assert result["measurements"][0]["count"] == 5
     warning(result, "CUDA_NOT_FLUSHED")
@@ -218,10 +219,10 @@ def test_cuda_11_is_refused_by_name(cuda, start, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def nvcc_program(public_folder):
-    """NVIDIA's real runtime, linked statically, on a host with no driver."""
+def nvcc_program(public_folder, lacking):
+    """Builds the workload with NVIDIA's real runtime, linked statically."""
     if CudaUse(None).could_load_driver():
-        pytest.skip("this host has a CUDA driver")
+        lacking("needs a host with no CUDA driver")
     program = public_folder / "nvcc_workload"
     command = [
         CUDA_13 / "bin/nvcc",
@@ -254,7 +255,7 @@ def test_a_real_nvcc_program_is_counted_exactly(nvcc_program, capture):
 
 
 @privileged
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [each if each == "13.0" else slow(each) for each in RELEASES])
 def test_a_real_cupti_with_no_driver(nvcc_program, start, recording, capture, release):
     target = start(nvcc_program, env=os.environ | {"LD_PRELOAD": str(real_cupti(release))})
     assert "no working CUDA driver" in refusal(target, "CUPTI_NOT_AVAILABLE")["message"]
@@ -266,6 +267,7 @@ def test_a_real_cupti_with_no_driver(nvcc_program, start, recording, capture, re
 
 @privileged
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+@pytest.mark.slow
 def test_under_sanitizers(stand_in_for, start, recording, sanitized_agent, sanitizer):
     environment = os.environ | {
         "CUDA_INJECTION64_PATH": str(sanitized_agent(sanitizer)),

@@ -17,6 +17,7 @@ from support import (
     is_patched,
     measure,
     records,
+    slow,
     wait_until,
     warning,
     xprobe,
@@ -60,7 +61,7 @@ def test_header_means_armed(build, start, reaped, capture):
     assert stat.S_IMODE(capture.stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=str)
+@pytest.mark.parametrize("number", [slow(signal.SIGINT), signal.SIGTERM], ids=str)
 def test_signal_leaves_a_complete_capture(steady, background, capture, number):
     tracer = background(*trace(steady, "-o", capture, "--json"))
     wait_until(lambda: b'"end"' in capture.read_bytes())
@@ -81,7 +82,7 @@ def test_nothing_happened_is_still_complete(build, start, capture):
     )
 
 
-@pytest.mark.parametrize("suffix", ["", ".gz", ".zst"])
+@pytest.mark.parametrize("suffix", [slow(""), slow(".gz"), ".zst"])
 def test_sigkill_leaves_no_probe_and_a_readable_capture(steady, background, tmp_path, suffix):
     capture = tmp_path / f"capture.jsonl{suffix}"
     tracer = background(*trace(steady, "-o", capture))

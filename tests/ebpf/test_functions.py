@@ -10,6 +10,7 @@ from support import (
     measure,
     records,
     selecting,
+    slow,
     warning,
     xprobe,
 )
@@ -50,14 +51,20 @@ def test_exceptions_unwind_unharmed(build, start, measured, backend):
     assert "exception" in warning(result, "UNMATCHED_EVENTS")["message"]
 
 
-def test_longjmp_leaves_no_false_span(build, start, measured):
-    selectors = selecting("uprobe:longjmp:middle", "uprobe:longjmp:forward")
-    result, jumps = measured(start(build("longjmp.c")), *selectors)
-    assert (counts(result), jumps) == ({"middle": (600, 100, 0), "forward": (600, 100, 0)}, 100)
+@pytest.fixture(scope="module")
+def long_jumps(build, measure_shared):
+    selectors = "uprobe:longjmp:middle", "uprobe:longjmp:forward", "uprobe:libc:_setjmp"
+    return measure_shared(build("longjmp.c"), *selecting(*selectors))
 
 
-def test_setjmp_never_gets_a_uretprobe(build, start, measured):
-    result, jumps = measured(start(build("longjmp.c")), "-e", "uprobe:libc:_setjmp")
+def test_longjmp_leaves_no_false_span(long_jumps):
+    result, jumps = long_jumps
+    found = {name: count for name, count in counts(result).items() if name != "_setjmp"}
+    assert (found, jumps) == ({"middle": (600, 100, 0), "forward": (600, 100, 0)}, 100)
+
+
+def test_setjmp_never_gets_a_uretprobe(long_jumps):
+    result, jumps = long_jumps
     assert (by_name(result)["_setjmp"]["count"], jumps) == (1400, 100)
 
 
@@ -68,7 +75,9 @@ def test_go_stacks_move_and_goroutines_migrate(build, start, measured, backend):
     assert checksum == 39 * 101
 
 
-@pytest.mark.parametrize("flags", [(), ("-Csymbol-mangling-version=v0",)], ids=["default", "v0"])
+@pytest.mark.parametrize(
+    "flags", [(), slow(("-Csymbol-mangling-version=v0",))], ids=["default", "v0"]
+)
 def test_rust_names_and_panics(build, start, measured, flags):
     selectors = selecting("uprobe:crates:crates::engine::step", "uprobe:crates:*Motor*::turn")
     result, turns = measured(start(build("crates.rs", *flags)), *selectors)
@@ -109,8 +118,19 @@ def test_uretprobe_on_request_with_a_warning(build, start, measured, capture, ba
     assert warning(result, "UNSAFE_URETPROBE")["names"] == ["outer"]
 
 
-def test_glob_lists_what_never_fired(build, start, measured):
-    result, _ = measured(start(build("simple.c")), "-e", "uprobe:simple:*")
+@pytest.fixture(scope="module")
+def glob_and_syscalls(build, measure_shared):
+    result, _ = measure_shared(build("simple.c"), *selecting("uprobe:simple:*", "syscall:*"))
+    return result
+
+
+def test_probes_do_not_show_as_syscalls(glob_and_syscalls):
+    assert counts(glob_and_syscalls)["leaf"] == (1237, 0, 0)
+    assert "uretprobe" not in counts(glob_and_syscalls)
+
+
+def test_glob_lists_what_never_fired(glob_and_syscalls):
+    result = glob_and_syscalls
     assert counts(result)["outer"] == counts(result)["leaf"] == (1237, 0, 0)
     assert "never_called" in warning(result, "PROBE_NEVER_FIRED")["names"]
     assert by_name(result)["leaf"]["probe_cost_ns"] > 0
@@ -161,6 +181,7 @@ def test_a_refused_pairing_keeps_its_recording(build, start, background, tmp_pat
     assert found["count"] == 6 * 177
 
 
+@pytest.mark.slow
 def test_from_entry_to_return_is_exact(build, start, measured):
     pair = ["--from", "uprobe:recursion:descend", "--to", "uprobe:recursion:descend"]
     result, _ = measured(start(build("recursion.c")), *pair)
@@ -189,13 +210,16 @@ def test_aggregate_a_glob(build, start, measured):
     warning(result, "APPROXIMATE_PERCENTILES")
 
 
+@pytest.mark.slow
 def test_demo_measures_a_live_process():
     result = xprobe("demo", "--json", "--duration", "500ms").result()
     assert set(by_name(result)) == {"handle_request", "parse_request", "look_up"}
     assert by_name(result)["look_up"]["latency_ns"]["max"] >= 3_000_000
 
 
-@pytest.mark.parametrize("selected", ["Derived", "*"], ids=["alone", "sharing the base's sites"])
+@pytest.mark.parametrize(
+    "selected", [slow("Derived"), "*"], ids=["alone", "sharing the base's sites"]
+)
 def test_a_base_method_does_not_end_the_abandoned_call_of_its_override(
     build, start, measured, selected
 ):
@@ -206,13 +230,12 @@ def test_a_base_method_does_not_end_the_abandoned_call_of_its_override(
 
 def test_a_signal_handler_may_throw_through_a_leaf(build, start, measured):
     program = build("throwing_handler.cpp", "-fnon-call-exceptions")
-    what = ["-e", "uprobe:throwing_handler:load"]
-    result, caught = measured(start(program), *what)
+    result, caught = measured(start(program), "-e", "uprobe:throwing_handler:load")
     assert (counts(result), caught) == ({"load": (117, 13, 0)}, 13)
-    assert counts(xprobe("measure", "--json", *what, "--", program).result()) == counts(result)
 
 
-def test_probes_do_not_show_as_syscalls(build, start, measured):
-    result, _ = measured(start(build("simple.c")), *selecting("uprobe:simple:leaf", "syscall:*"))
-    assert counts(result)["leaf"] == (1237, 0, 0)
-    assert "uretprobe" not in counts(result)
+@pytest.mark.slow
+def test_a_launched_commands_signal_handler_may_throw_through_a_leaf(build):
+    program = build("throwing_handler.cpp", "-fnon-call-exceptions")
+    result = measure("-e", "uprobe:throwing_handler:load", "--", program)
+    assert counts(result) == {"load": (117, 13, 0)}

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from support import by_name, counts, events, measure, selecting, warning, xprobe
+from support import by_name, counts, events, measure, selecting, slow, warning, xprobe
 
 pytestmark = pytest.mark.privileged
 
 
-@pytest.mark.parametrize("flags", [(), ("-O0", "-no-pie", "-fno-PIE")], ids=["-O2", "-O0"])
-def test_usdt_semaphore_and_arguments(build, start, background, capture, backend, flags):
+@pytest.mark.parametrize("flags", [(), slow(("-O0", "-no-pie", "-fno-PIE"))], ids=["-O2", "-O0"])
+def test_usdt_semaphore_and_arguments(build, start, background, capture, both_backends, flags):
     target = start(build("usdt.c", *flags))
     tracer = background("trace", "--pid", target.pid, "-e", "usdt:usdt:shop:*", "-o", capture)
     assert target.step() == "fired"

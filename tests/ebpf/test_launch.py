@@ -8,7 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from support import PIPE, Target, counts, events, measure, records, wait_until, warning, xprobe
+from support import (
+    PIPE,
+    Target,
+    counts,
+    events,
+    measure,
+    records,
+    slow,
+    wait_until,
+    warning,
+    xprobe,
+)
 
 pytestmark = pytest.mark.privileged
 
@@ -19,7 +30,7 @@ def test_first_calls_are_seen_and_stdout_stays_json(build):
     assert "ready\ndone " in outcome.stderr
 
 
-@pytest.mark.parametrize("flags", [(), ("-static",)], ids=["dynamic", "static"])
+@pytest.mark.parametrize("flags", [(), slow(("-static",))], ids=["dynamic", "static"])
 def test_followed_through_exec(build, backend, flags):
     wrapper = ["sh", "-c", 'exec env "$0"', build("simple.c", *flags)]
     result = xprobe("measure", "--json", "-e", "uprobe:simple:outer", "--", *wrapper).result()
@@ -28,13 +39,13 @@ def test_followed_through_exec(build, backend, flags):
 
 @pytest.fixture
 def unforeseen(plugin, tmp_path):
-    """A path to the plugin from which its name cannot be guessed."""
+    """Gives a path to the plugin from which its name cannot be guessed."""
     (link := tmp_path / "link.so").symlink_to(plugin)
     return link
 
 
 @pytest.mark.parametrize(
-    ("binary", "children"), [("libplugin", "--children"), ("*", "--no-children")]
+    ("binary", "children"), [slow("libplugin", "--children"), ("*", "--no-children")]
 )
 def test_a_loaded_library_is_probed_before_its_constructor(
     build, unforeseen, binary, children, backend
@@ -67,6 +78,7 @@ def test_a_stopped_xprobe_holds_no_load_for_long(build, unforeseen, background, 
     assert warning(records(capture)[-1], "PROBED_LATE")["names"] == ["libplugin.so"]
 
 
+@pytest.mark.slow
 def test_libc_is_probed_before_main(build):
     result = xprobe("measure", "--json", "-e", "uprobe:libc:puts", "--", build("simple.c")).result()
     assert counts(result) == {"puts": (1, 0, 0)}
@@ -91,7 +103,7 @@ def test_execve_from_another_thread(capture):
     assert begin["tid"] != end["tid"] == end["pid"]
 
 
-@pytest.mark.parametrize(("script", "status"), [("exit 37", 37), ("kill -KILL $$", 137)])
+@pytest.mark.parametrize(("script", "status"), [("exit 37", 37), slow("kill -KILL $$", 137)])
 def test_exit_status_is_the_commands(capture, script, status):
     assert xprobe("trace", "-o", capture, "--", "sh", "-c", script).status == status
     assert records(capture)[-1]["exit_status"] == status
@@ -128,7 +140,7 @@ def test_missing_command():
 def test_command_outlives_a_bounded_recording(build, background, capture):
     what = ["-e", "uprobe:steady:leaf", "--samples", 50, "-o", capture]
     tracer = background("trace", *what, "--", build("steady.c"), stdin=PIPE)
-    wait_until(lambda: b"Waiting for the command" in tracer.process.stderr.readline())
+    tracer.await_said(b"Waiting for the command")
     assert records(capture)[-1]["stop_reason"] == "samples"
     outcome = tracer.wait()
     assert (outcome.status, outcome.stdout) == (0, "ready\ndone 0\n")

@@ -24,7 +24,7 @@ def as_user(uid, *capabilities):
 
 @pytest.fixture(scope="module")
 def unprivileged(tmp_path_factory):
-    """Prefixes a command so that it runs as nobody, who can reach this Python and checkout.
+    """Gives a prefix that runs a command as nobody, who can then reach this Python and checkout.
 
     Those may lie under a private home. The folders above them are opened in a private mount
     namespace, by an overlay; nothing changes on the host.
@@ -64,6 +64,7 @@ def uprobe_capabilities():
     return ["bpf", "perfmon"] + ([] if uses_uprobe_multi() else ["sys_admin"])
 
 
+@pytest.mark.slow
 def test_own_process_needs_bpf_and_perfmon(build, start, background, unprivileged):
     target = start(*as_user(NOBODY), build("simple.c"))
     what = ["--pid", target.pid, *selecting("uprobe:simple:outer", "syscall:write")]
@@ -114,7 +115,7 @@ def test_another_users_process_needs_ptrace_too(build, start, background, unpriv
     assert counts(tracer.wait().result()) == {"outer": (1237, 0, 0)}
 
 
-def test_root_in_a_container_is_told_which_flags(build, start):
+def test_root_in_a_container_gets_the_flags_to_add(build, start):
     without = ["setpriv", "--bounding-set", "-bpf,-perfmon,-sys_admin"]
     what = ["--pid", start(build("simple.c")).pid, "--duration", "0.1"]
     outcome = xprobe("measure", "--json", *what, prefix=without)

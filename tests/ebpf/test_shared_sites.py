@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import by_name, counts, measure, records, selecting
+from support import by_name, counts, measure, records, selecting, slow
 
 pytestmark = pytest.mark.privileged
 
@@ -50,7 +50,7 @@ def test_a_shared_site_is_hit_once_and_every_hit_is_counted(build, start, measur
 
 
 @pytest.mark.parametrize(
-    "how", [["--aggregate"], ["--min-duration", "1ns"]], ids=lambda how: how[0]
+    "how", [["--aggregate"], slow(["--min-duration", "1ns"])], ids=lambda how: how[0]
 )
 def test_hits_are_counted_where_their_events_are_not_kept(build, start, measured, how):
     result, _ = measured(start(build("shared_tails.c")), *SHARING, *INSIDE[2:], *how)

@@ -12,6 +12,7 @@ from support import (
     events,
     measure,
     selecting,
+    slow,
     wait_until,
     warning,
     xprobe,
@@ -22,7 +23,9 @@ OWN_NAMESPACES = ["unshare", "--pid", "--mount", "--fork", "--mount-proc", "--ki
 
 
 @pytest.mark.parametrize(
-    "flags", [("-pie", "-fPIE"), ("-no-pie", "-fno-PIE"), ("-static",), ("-O0",)], ids=" ".join
+    "flags",
+    [slow(("-pie", "-fPIE")), ("-no-pie", "-fno-PIE"), slow(("-static",)), slow(("-O0",))],
+    ids=" ".join,
 )
 def test_ways_of_linking(build, start, measured, flags):
     result, _ = measured(start(build("simple.c", *flags)), "-e", "uprobe:simple:outer")
@@ -36,7 +39,7 @@ def stripped(program, folder):
     return binary, debug
 
 
-@pytest.mark.parametrize("build_id", ["sha1", "none"])
+@pytest.mark.parametrize("build_id", [slow("sha1"), "none"])
 def test_debuglink(build, start, measured, tmp_path, build_id):
     binary, debug = stripped(build("tail_calls.c", f"-Wl,--build-id={build_id}"), tmp_path)
     subprocess.run(["objcopy", f"--add-gnu-debuglink={debug}", binary], check=True)
@@ -70,7 +73,7 @@ def test_file_offset_in_a_stripped_binary(build, start, measured, tmp_path):
     assert counts(result) == {offset: (1237, 0, 0)}
 
 
-@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+@pytest.mark.parametrize("fate", [slow("deleted"), "replaced"])
 def test_binary_changed_on_disk(build, start, measured, tmp_path, fate, backend):
     program = shutil.copy(build("simple.c"), tmp_path)
     target = start(program)
@@ -105,7 +108,7 @@ def test_library_named_shortly_is_probed_once_it_loads(build, plugin, start, bac
     assert "--wait-for-binary" in error["hints"][-1]
     tracer = background("trace", *what, "--wait-for-binary", "-o", capture)
     assert target.step() == "loaded"
-    await_warning(tracer, b"probed a moment after")
+    tracer.await_said(b"probed a moment after")
     target.finish()
     assert tracer.wait().status == 0
     result = measure(capture, "-e", "uprobe:libplugin.so:plugin_work")
@@ -128,7 +131,9 @@ def test_target_in_its_own_namespaces(build, start, background, capture, tmp_pat
     assert old_threads < {each["tid"] for each in events(capture)}
 
 
-@pytest.mark.parametrize("nested", [False, True], ids=["beside the target", "above the target"])
+@pytest.mark.parametrize(
+    "nested", [slow(False), True], ids=["beside the target", "above the target"]
+)
 def test_xprobe_in_its_own_namespaces(build, start, background, capture, nested):
     inner = ["unshare", "--pid", "--fork"] if nested else []
     # The shell outlives the target: when a namespace's first process ends, all in it are killed.
@@ -160,15 +165,11 @@ def test_odd_names_stay_valid_json_and_text(build, start, measured, capture, tmp
     assert name in xprobe("measure", capture).stdout
 
 
-def await_warning(tracer, text):
-    wait_until(lambda: text in tracer.process.stderr.readline())
-
-
 def test_exec_from_another_thread_is_followed(build, start, background, capture, backend):
     target = start(build("reexec.c"))
     tracer = background("trace", "--pid", target.pid, "-e", "uprobe:reexec:work", "-o", capture)
     assert target.step() == "ready"
-    await_warning(tracer, b"called exec")
+    tracer.await_said(b"called exec")
     target.finish()
     assert tracer.wait().status == 0
     assert counts(measure(capture)) == {"work": (211, 0, 0)}
@@ -179,7 +180,7 @@ def test_a_library_swapped_for_one_of_the_same_size(build, plugin, start, backgr
     what = ["-e", "uprobe:libplugin:plugin_work", "-o", capture]
     tracer = background("trace", "--pid", target.pid, *what)
     assert target.step() == "swapped"
-    await_warning(tracer, b"probed a moment after")
+    tracer.await_said(b"probed a moment after")
     target.finish()
     assert tracer.wait().status == 0
     assert counts(measure(capture)) == {"plugin_work": (97, 0, 0)}

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from support import TARGETS, by_name, events, records, warning, xprobe
+from support import TARGETS, by_name, events, records, slow, warning, xprobe
 
 pytestmark = pytest.mark.privileged
 
@@ -52,16 +52,20 @@ def test_each_planted_stall_is_named(server, background, tmp_path):
         "sleep": "sleep",
     }
     for cause, instances in instances_by_cause(result, stalls).items():
-        said = [
+        reported = [
             each["what"] for one in instances for each in one["details"] if each["part"] == cause
         ]
-        assert any(details.get(cause, "page faults") in each for each in said), (cause, instances)
+        assert any(details.get(cause, "page faults") in each for each in reported), (
+            cause,
+            instances,
+        )
         assert all(20 * each["breakdown_ns"]["unknown"] < each["latency_ns"] for each in instances)
     assert {name.rpartition(":")[2] for name in by_name(result)} == {"handle", "extra_work"}
     assert "CONTEXT_MISSING" not in {each["code"] for each in result["warnings"]}
     target.finish()
 
 
+@pytest.mark.parametrize("server", ["C", slow("Python")], indirect=True)
 def test_only_the_context_of_spikes_is_kept(server, background, capture):
     target, selectors = server
     options = [*selectors[:2], "--explain", "--min-duration", "25ms", "-o", capture, "--strict"]

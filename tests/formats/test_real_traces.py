@@ -9,12 +9,21 @@ from xprobe.errors import XprobeError
 from xprobe.render.exports import chrome
 
 from captures import ask, faults, opened
-from support import xprobe
+from support import slow, xprobe
 
 CAPTURES = Path(__file__).parents[3] / "shared/captures"
 if not CAPTURES.is_dir():
     pytest.skip(f"there are no real traces in {CAPTURES}", allow_module_level=True)
 EXPECTED = json.loads((CAPTURES / "expected.json").read_text())
+# The first tier has smaller traces of each format, and test_rocm.py has ROCm's.
+LARGE = {
+    "kineto/a100_2023_cudagraphs.json.gz",
+    "kineto/v100_2021-06_oldcats.json.gz",
+    "kineto/v100_2024_epoch_ns.json.gz",
+    "nsys/h100_2gpu_2026.2.sqlite",
+    "rocm/rocprofv3_kernels_only.json.gz",
+}
+NAMES = [slow(name) if name in LARGE else name for name in EXPECTED]
 
 
 def spread(measurement):
@@ -66,7 +75,7 @@ def figures_of(capture):
     }
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_expected_figure_also_after_export(name):
     expected = {key: value for key, value in EXPECTED[name].items() if key != "source"}
     with opened(CAPTURES / name) as capture:
@@ -77,7 +86,7 @@ def test_every_expected_figure_also_after_export(name):
         assert figures_of(capture) == figures
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_gaps_at_their_edges_are_not_faults(name):
     assert faults(CAPTURES / name) == {}
 

@@ -58,7 +58,7 @@ def main():
 
 
 def supervise(name, options):
-    """Returns how many kinds of fault there were. A worker that dies is replaced."""
+    """Fuzzes one target in a worker, which is replaced if it dies. Counts the kinds of fault."""
     kinds, number, deadline = set(), options.first, time.monotonic() + options.seconds
     stop = None if options.inputs is None else options.first + options.inputs
 
@@ -70,8 +70,10 @@ def supervise(name, options):
 
     with tempfile.TemporaryDirectory(prefix="xprobe-fuzz-") as folder:
         while time.monotonic() < deadline if stop is None else number < stop:
-            bound = f"--seconds={deadline - time.monotonic()}"
-            bound = bound if stop is None else f"--inputs={stop - number}"
+            if stop is None:
+                bound = f"--seconds={deadline - time.monotonic()}"
+            else:
+                bound = f"--inputs={stop - number}"
             command = [sys.executable, __file__, name, f"--worker={folder}", bound]
             command += [f"--seed={options.seed}", f"--first={number}"]
             command += [f"--keep={options.keep}"] if options.keep else []
@@ -89,13 +91,13 @@ def supervise(name, options):
                         report(*json.loads(line))
             if not worker.returncode:
                 break
-            said = log.read_text(errors="replace")[:4000]
+            printed = log.read_text(errors="replace")[:4000]
             if number == first:
-                sys.exit(f"The target {name} did not start:\n{said}")
+                sys.exit(f"The target {name} did not start:\n{printed}")
             is_slow = worker.returncode == -signal.SIGPROF
             how = "took too long" if is_slow else f"ended with status {worker.returncode}"
-            place = next((each for each in said.splitlines() if "/xprobe/" in each), "")
-            report(how + place, f"It {how}.\n{said}")
+            place = next((each for each in printed.splitlines() if "/xprobe/" in each), "")
+            report(how + place, f"It {how}.\n{printed}")
             keep(options, name, Path(folder), number - 1)
     tried = number - options.first
     print(f"{name}: {tried:,} inputs of seed {options.seed}, {len(kinds)} faults", flush=True)
@@ -144,6 +146,7 @@ def work(options):
 
 
 def keep(options, name, folder, number):
+    """Copies a faulty input to the folder of `--keep`."""
     if options.keep and (folder / "input").exists():
         options.keep.mkdir(parents=True, exist_ok=True)
         shutil.copy(folder / "input", options.keep / f"{name}-{options.seed}-{number}")

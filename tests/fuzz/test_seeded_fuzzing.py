@@ -23,6 +23,7 @@ def test_damaged_input_is_read_or_clearly_refused(target, tmp_path):
         attempt(Random(f"1 {number}"))
 
 
+@pytest.mark.slow
 def test_a_damaged_ring_under_the_sanitizers():
     command = [sys.executable, Path(__file__).with_name("run.py"), "ring", "--seed=1"]
     done = subprocess.run([*command, "--inputs=12"], capture_output=True, text=True)

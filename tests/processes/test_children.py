@@ -17,6 +17,7 @@ from support import (
     PIPE,
     TARGETS,
     Target,
+    codes,
     counts,
     events,
     in_this_process,
@@ -26,6 +27,7 @@ from support import (
     records,
     script,
     selecting,
+    slow,
     wait_until,
     warning,
     xprobe,
@@ -47,10 +49,6 @@ def by_pid(result, name):
     return {each["pid"]: each["count"] for each in result["measurements"] if each["name"] == name}
 
 
-def codes(result):
-    return {each["code"] for each in result["warnings"]}
-
-
 def assert_nothing_late(result):
     """An older kernel leaves a doubt about a child that forks at once, as "grandchild" does."""
     late = [each["message"] for each in result["warnings"] if each["code"] == "PROBED_LATE"]
@@ -62,7 +60,7 @@ def tracer_of(pid):
     return int(Path(f"/proc/{pid}/status").read_text().partition("TracerPid:")[2].split()[0])
 
 
-def test_no_first_event_of_a_commands_children_is_missed(family, capture, backend):
+def test_no_first_event_of_a_commands_children_is_missed(family, capture, both_backends):
     lines = [f"{way} {101 + at}" for at, way in enumerate(WAYS)]
     outcome = launched(capture, family, *lines, options=[*BOTH, "--by", "pid"])
     result = outcome.result()
@@ -74,7 +72,7 @@ def test_no_first_event_of_a_commands_children_is_missed(family, capture, backen
     assert xprobe("check", capture).status == 0
 
 
-def test_nor_of_a_running_targets_which_sees_them_end_as_usual(family, start, recording):
+def test_a_running_targets_children_are_whole_and_end_as_usual(family, start, recording):
     target = start(family)
     tracer = recording(target, *BOTH, "--children", "--by", "pid")
     assert tracer_of(target.pid) == 0
@@ -110,10 +108,10 @@ def test_children_are_left_alone_unless_asked_for(family, start, recording, capt
 
 
 def test_another_process_of_the_same_program_gets_no_probe(family, start, recording):
-    target, stranger = start(family), start(family)
+    target, bystander = start(family), start(family)
     tracer = recording(target, *BOTH, "--children")
-    stranger.tell("fork", 9), stranger.tell("self", 9), target.tell("fork", 4)
-    assert (is_patched(target, family), is_patched(stranger, family)) == (True, False)
+    bystander.tell("fork", 9), bystander.tell("self", 9), target.tell("fork", 4)
+    assert (is_patched(target, family), is_patched(bystander, family)) == (True, False)
     assert [each["count"] for each in tracer.stop().result()["measurements"]] == [4, 4]
 
 
@@ -129,7 +127,7 @@ def test_a_stopped_xprobe_stops_nobody_and_misses_nothing(family, start, recordi
 
 
 def events_on(program):
-    """The trace events that tracefs has with a probe at the program's `work`."""
+    """Returns the trace events that tracefs has with a probe at the program's `work`."""
     symbols = subprocess.run(["nm", program], capture_output=True, text=True, check=True).stdout
     (address,) = re.findall(r"(\w+) T work$", symbols, re.MULTILINE)
     with writable_tracefs() as tracefs:
@@ -163,7 +161,7 @@ def test_a_child_that_forks_keeps_its_probes(family, background, capture, backen
     assert counts(measure(capture)) == {"work": (400, 0, 0)}
 
 
-@pytest.mark.parametrize("flags", [(), ("-static",)], ids=["dynamic", "static"])
+@pytest.mark.parametrize("flags", [slow(()), ("-static",)], ids=["dynamic", "static"])
 def test_a_program_that_was_not_foreseen_is_probed_before_it_runs(build, flags):
     script = 'for n in 11 12 13; do /bin/true; "$PROGRAM" $n; done'
     what = ["--json", "-e", "uprobe:family:work", "--by", "pid", "--", "sh", "-c", script]
@@ -283,10 +281,10 @@ def test_each_process_keeps_the_selectors_that_it_can_take(
     result = tracer.stop().result()
     assert counts(result) == {"step": (37, 0, 0), "workers:job": (5, 0, 0)}
     assert "python:workers:job" in warning(result, "PROCESS_LEFT_OUT")["message"]
-    silent = [
+    never_fired = [
         each["selector"] for each in result["warnings"] if each["code"] == "PROBE_NEVER_FIRED"
     ]
-    assert silent == ["python:workers:absent"]
+    assert never_fired == ["python:workers:absent"]
 
 
 def test_a_selector_that_no_process_can_take_is_an_error(build, start):
@@ -296,7 +294,9 @@ def test_a_selector_that_no_process_can_take_is_an_error(build, start):
     outcome.error("UNSUPPORTED_INTERPRETER", 1)
 
 
-@pytest.mark.parametrize("variable", ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"])
+@pytest.mark.parametrize(
+    "variable", ["RANK", *map(slow, ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"])]
+)
 def test_a_file_for_each_rank(variable, family, tmp_path):
     for rank in (0, 1):
         options = ["-o", tmp_path / "run/%h-%r.jsonl.zst", "-e", "syscall:getppid"]

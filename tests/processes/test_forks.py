@@ -8,7 +8,7 @@ import pytest
 from xprobe.missed import OTHER_PROCESSES, MissedLog, total_ns
 from xprobe.target.linux import read_status, syscall_numbers
 
-from support import TARGETS, counts, records, selecting, wait_until, warning
+from support import TARGETS, codes, counts, records, selecting, wait_until, warning
 
 privileged = pytest.mark.privileged
 
@@ -20,10 +20,6 @@ def commands(build):
 
 def by_pid(result):
     return {each["pid"]: each["count"] for each in result["measurements"]}
-
-
-def codes(result):
-    return {each["code"] for each in result["warnings"]}
 
 
 @privileged

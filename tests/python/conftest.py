@@ -1,13 +1,13 @@
 import json
-import os
 
 import pytest
+from python_versions import ARE_NAMED, VERSIONS
 
 from support import TARGETS
 
-# One of each kind of hook. `just test-pythons` names them all.
-VERSIONS = os.environ.get("XPROBE_PYTHONS", "3.9 3.13").split()
 APP = TARGETS / "python_app.py"
+
+collect_ignore = [] if ARE_NAMED else ["test_other_versions.py"]
 
 
 @pytest.fixture(params=VERSIONS)
@@ -17,11 +17,14 @@ def python(request, find_python):
 
 @pytest.fixture
 def has_monitoring(request, python):
+    """Says whether the Python under test has `sys.monitoring`."""
     return int(request.node.callspec.params["python"].split(".")[1]) >= 12
 
 
 @pytest.fixture
 def start_app(start):
+    """Gives a function that starts python_app.py, whose `ask` returns an expression's value."""
+
     def started(*command, **options):
         app = start(*command, APP, **options)
         app.ask = lambda expression: json.loads(app.tell(expression))
@@ -37,7 +40,7 @@ def app(python, start_app):
 
 @pytest.fixture
 def during(recording):
-    """Measures an app while it evaluates some lines."""
+    """Gives a function that measures an app while the app evaluates some lines."""
 
     def run(app, options, *lines):
         tracer = recording(app, *options)

@@ -1,12 +1,12 @@
 """Python functions in an interpreter that is already running, with its main thread in a read."""
 
-import os
 import re
 from collections import Counter
 
 import pytest
+from python_versions import any_hook
 
-from support import TARGETS, by_name, counts, events, selecting, wait_until, warning, xprobe
+from support import TARGETS, by_name, codes, counts, events, selecting, wait_until, warning, xprobe
 
 pytestmark = pytest.mark.privileged
 
@@ -19,10 +19,6 @@ def calls(result):
     found = {name.partition(":")[2]: each for name, each in counts(result).items()}
     assert {each[1:] for each in found.values()} == {(0, 0)}, found
     return {name: each[0] for name, each in found.items()}
-
-
-def codes(result):
-    return {each["code"] for each in result["warnings"]}
 
 
 def test_counts_equal_cprofiles(app, during):
@@ -125,6 +121,7 @@ def test_the_hooks_go_when_xprobe_is_killed_and_from_a_forked_child(app, recordi
     app.finish()
 
 
+@any_hook
 def test_list_and_validate_load_nothing(app):
     def listed(glob):
         result = xprobe("list", "--json", "--pid", app.pid, glob).result()
@@ -142,6 +139,7 @@ def test_list_and_validate_load_nothing(app):
         assert "xprobe" not in maps.read()
 
 
+@any_hook
 def test_labels(app, during):
     app.tell("exec class Loud: __repr__ = lambda self: os._exit(1)")
     lines = "plain(-1, 'x' * 50, Loud())()", "takes(1.5, a=2)", "plain(10**30, b'\\n')()"
@@ -207,16 +205,6 @@ def test_what_is_no_supported_python_is_refused_by_name(start, build):
     assert "no CPython" in refused.error("UNSUPPORTED_INTERPRETER", 1)["message"]
 
 
-@pytest.mark.parametrize(("version", "name"), [("3.8", "CPython 3.8"), ("3.13t", "free-threaded")])
-@pytest.mark.skipif("XPROBE_PYTHONS" not in os.environ, reason="run by `just test-pythons`")
-def test_other_versions_are_refused_by_name(start, find_python, capture, version, name):
-    program = [find_python(version), "-c", "print('ready', flush=True); input()"]
-    options = ["trace", "--json", "-o", capture, "-e", "python:*:*"]
-    for target in (["--pid", start(*program).pid], ["--", *program], ["--", "env", *program]):
-        refused = xprobe(*options, *target, input=b"\n")
-        assert name in refused.error("UNSUPPORTED_INTERPRETER", 1)["message"]
-
-
 def test_aggregate(start_app, background, python_312_or_later):
     app = start_app(python_312_or_later)
     options = selecting("python:python_app:fib", "python:*:numbers", "python:gc")
@@ -241,7 +229,7 @@ def test_the_hits_of_callees_count_towards_probe_cost(app, during, has_monitorin
 
 def test_a_hot_spots_selector_times_it(start_app, during, python_312_or_later):
     app = start_app(python_312_or_later)
-    (profile,) = during(app, ["-e", "python:sample", "--blocking"], "fib(35)")["profiles"]
+    (profile,) = during(app, ["-e", "python:sample", "--blocking"], "fib(33)")["profiles"]
     assert calls(during(app, ["-e", profile["hot_spots"][0]["selector"]], "fib(5)")) == {"fib": 15}
 
 

@@ -1,8 +1,9 @@
 """Which of the selected functions never ran."""
 
 import pytest
+from python_versions import any_hook
 
-from support import TARGETS, measure, script, selecting, xprobe
+from support import TARGETS, measure, script, selecting, slow, xprobe
 
 SHAPE = ["-e", "python:python_app:Shape.*"]
 
@@ -13,6 +14,7 @@ def never_ran(*arguments):
     return found["selected"], [each["name"].rpartition(":")[2] for each in found["never_ran"]]
 
 
+@any_hook
 def test_launched_captures_are_merged(python, tmp_path):
     runs = {
         "a": ("Shape.static()", []),
@@ -30,6 +32,7 @@ def test_launched_captures_are_merged(python, tmp_path):
 
 
 @pytest.mark.privileged
+@any_hook
 def test_attached(app, during):
     options = [*SHAPE, "-e", "python:*:decorated*", "--exclude", "Inner|wrapper", "--coverage"]
     found = during(app, options, "Shape().method()", "decorated()")["coverage"]
@@ -38,7 +41,7 @@ def test_attached(app, during):
 
 
 @pytest.mark.privileged
-@pytest.mark.parametrize("options", [[], ["--min-duration", "1h"]])
+@pytest.mark.parametrize("options", [slow([]), ["--min-duration", "1h"]])
 def test_native(tmp_path, options):
     functions = selecting("uprobe:libc:mkdir", "uprobe:libc:rmdir", "uprobe:libc:chroot")
     for name in ("mkdir", "rmdir"):

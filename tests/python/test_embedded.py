@@ -11,14 +11,15 @@ OPTIONS = ["-e", "python:__main__:f"]
 
 
 @pytest.fixture
-def embedder(build, python):
+def embedder(request, build, python, lacking):
     program = (
         "import sysconfig; print('{LIBDIR}/{INSTSONAME}'.format(**sysconfig.get_config_vars()))"
     )
     library = subprocess.check_output([python, "-c", program], text=True).strip()
-    # conda-forge's 3.15 names a shared library that it does not ship.
     if ".so" not in library or not os.path.exists(library):
-        pytest.skip(f"{python} has no shared library")
+        if request.node.callspec.params["python"] == "3.15":
+            pytest.skip("does not apply: conda-forge's 3.15 does not ship its shared library")
+        lacking(f"{python} has no shared library")
     return build("python_embedder.c"), library
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from python_versions import any_hook
 
 import xprobe as annotations
 
@@ -52,6 +53,7 @@ def test_an_excluded_function_hides_its_callees(python, capture):
     assert {name.partition(":")[0] for name in counts(outcome.json)} == {"__main__"}
 
 
+@any_hook
 def test_regexes_neither_backtrack_nor_import_anything_in_the_target(python, capture):
     slow = "load_" * 40
     program = (
@@ -68,6 +70,7 @@ def test_regexes_neither_backtrack_nor_import_anything_in_the_target(python, cap
     assert alone.stderr.strip() in outcome.stderr.splitlines()
 
 
+@any_hook
 def test_profile_and_noprofile_as_builtins(python, capture):
     options, names = (
         ["-e", "python:*:*", "--builtins"],
@@ -100,6 +103,7 @@ def test_forked_and_started_children_are_recorded(python, capture):
 
 
 @pytest.mark.parametrize("has_own", [False, True])
+@any_hook
 def test_the_program_sees_its_own_path_and_sitecustomize(python, capture, tmp_path, has_own):
     (tmp_path / ("sitecustomize.py" if has_own else "other.py")).write_text("value = 7")
     program = "import sys; own = sys.modules.get('sitecustomize')\n"

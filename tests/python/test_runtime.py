@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from python_versions import any_hook
 
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import require_interpreter
@@ -35,10 +36,10 @@ def test_collections(app, recording, capture):
     check_collections(app, recording, capture)
 
 
-def test_collections_by_usdt_load_nothing(start_app, recording, capture):
+def test_collections_by_usdt_load_nothing(start_app, recording, capture, lacking):
     app = start_app(SYSTEM_PYTHON)
     if not require_interpreter(Process(app.pid)).gc_sites():
-        pytest.skip(f"{SYSTEM_PYTHON} has no USDT probes")
+        lacking(f"{SYSTEM_PYTHON} has no USDT probes")
     check_collections(app, recording, capture)
     with open(f"/proc/{app.pid}/maps") as maps:
         assert "xprobe" not in maps.read()
@@ -56,6 +57,7 @@ def check_waits(capture, waiter):
     assert xprobe("check", capture).status == 0
 
 
+@any_hook
 def test_waits_for_the_gil(app, recording, capture):
     tracer = recording(app, "-e", "python:gil")
     waiter = app.ask("hog_gil(7)")

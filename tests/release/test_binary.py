@@ -51,7 +51,7 @@ def root(request, tmp_path_factory, build, lacking):
     places = {file: file for file in (loader, *map(libc.with_name, GLIBC))}
     if request.param == "glibc 2.34":
         if (floor := run(BINARY, "--glibc-floor").stdout.strip()) > "2.36":
-            pytest.skip(f"this host's libraries need glibc {floor}, which is beyond the backports")
+            lacking(f"this host's libraries need glibc {floor}, which is beyond the backports")
         old = glibc_2_34(lacking)
         places = {loader: old / loader.name} | {Path("/lib64", each): old / each for each in GLIBC}
     for place, file in places.items():

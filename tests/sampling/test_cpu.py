@@ -17,6 +17,7 @@ from support import (
     measure,
     records,
     script,
+    slow,
     wait_until,
     warning,
     xprobe,
@@ -48,7 +49,7 @@ def test_samples_fall_in_the_right_function_thread_and_time(start, spinner, reco
     assert xprobe("check", capture).status == 0
 
 
-@pytest.mark.parametrize("flags", [(), ("-s",)], ids=["with symbols", "stripped"])
+@pytest.mark.parametrize("flags", [(), slow(("-s",))], ids=["with symbols", "stripped"])
 def test_the_hottest_selector_times_that_function(build, capture, flags):
     program = build("sampled.cpp", "-pthread", "-fno-omit-frame-pointer", *flags)
     result = launched(capture, program, "spin 200", options=CPU).result()

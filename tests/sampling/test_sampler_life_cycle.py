@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sampled import CPU, PYTHON, SCRIPT, work
-from support import children_of, events, records, wait_until, xprobe
+from support import children_of, doctor_without_ebpf, events, records, wait_until, xprobe
 
 pytestmark = [pytest.mark.privileged, pytest.mark.usefixtures("perf")]
 each_sampler = pytest.mark.parametrize("sampler", [CPU, PYTHON], ids=["cpu", "python"])
@@ -22,11 +22,15 @@ def state_of(pid):
 
 
 @pytest.fixture
-def busy(start):
-    target = start(sys.executable, SCRIPT)
-    target.process.stdin.write(b"first 100000\n")
-    target.process.stdin.flush()
-    return target
+def idle(start):
+    return start(sys.executable, SCRIPT)
+
+
+@pytest.fixture
+def busy(idle):
+    idle.process.stdin.write(b"first 100000\n")
+    idle.process.stdin.flush()
+    return idle
 
 
 @each_sampler
@@ -72,32 +76,32 @@ def test_nothing_is_left_behind(start, background, capture, tmp_path, number):
     ("sampler", "variable", "tool", "remedy"),
     [(CPU, "XPROBE_PERF", "perf", "apt install"), (PYTHON, "XPROBE_PY_SPY", "py-spy", "pip")],
 )
-def test_a_missing_tool_has_a_remedy(busy, capture, sampler, variable, tool, remedy):
+def test_a_missing_tool_has_a_remedy(idle, capture, sampler, variable, tool, remedy):
     missing = {variable: "/nonexistent"}
-    outcome = xprobe("trace", "--json", *sampler, "--pid", busy.pid, "-o", capture, env=missing)
+    outcome = xprobe("trace", "--json", *sampler, "--pid", idle.pid, "-o", capture, env=missing)
     assert remedy in outcome.error("COLLECTOR_UNAVAILABLE", 1)["hints"][0]
-    checks = xprobe("doctor", "--json", "--pid", busy.pid, env=missing).result()["checks"]
-    found = {each["name"]: each for each in checks if each["name"] in ("perf", "py-spy")}
+    checks = doctor_without_ebpf("--pid", idle.pid, env=missing)
+    found = {check["name"]: check for check in checks if check["name"] in ("perf", "py-spy")}
     assert remedy in found[tool]["hint"]
     assert found.pop(tool)["status"] == "unavailable"
     assert [each["status"] for each in found.values()] == ["available"]
 
 
 @each_sampler
-def test_no_permission_has_a_remedy(busy, capture, sampler):
+def test_no_permission_has_a_remedy(idle, capture, sampler):
     powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
-    command = ["trace", "--json", *sampler, "--pid", busy.pid, "-o", capture]
+    command = ["trace", "--json", *sampler, "--pid", idle.pid, "-o", capture]
     assert (
         "--cap-add" in xprobe(*command, prefix=powerless).error("PERMISSION_DENIED", 4)["hints"][0]
     )
     assert not capture.exists()
 
 
-def test_list_and_validate_know_the_selectors(busy):
-    listed = xprobe("list", "--pid", busy.pid, "*:sample").stdout.split()
+def test_list_and_validate_know_the_selectors(idle):
+    listed = xprobe("list", "--pid", idle.pid, "*:sample").stdout.split()
     assert listed == ["cpu:sample", "python:sample"]
     result = xprobe(
-        "validate", "--json", "--pid", busy.pid, "-e", listed[0], "-e", listed[1]
+        "validate", "--json", "--pid", idle.pid, "-e", listed[0], "-e", listed[1]
     ).result()
     assert [each["name"] for each in result["probes"]] == ["cpu", "python"]
     assert not result["needs_injection"]

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 
-import pytest
-
 HERE = Path(__file__).parent
 WORKLOAD = HERE.parents[1] / "gpu_check/workload.cu"
 _WHEELS = Path(distribution("nvidia-nvtx").locate_file("nvidia"))
@@ -24,22 +22,25 @@ RELEASES = {
 if platform.machine() != "x86_64":
     del RELEASES["12.0"]
 
-needs_cupti_python = pytest.mark.skipif(
-    sys.version_info >= (3, 14), reason="cupti-python 13.0 has no wheel for this Python"
-)
+# This line makes feed.c wait until the agent has flushed all that came before.
+AWAIT_FLUSH = "ask |stand_in_await_flush"
 
 
 def real_cupti(release):
+    """Returns the path of NVIDIA's own CUPTI of that release."""
     return RELEASES[release][0] / f"lib/libcupti.so.{release[:2]}"
 
 
 def call_ids(release, api):
+    """Returns CUPTI's number for each call of the "runtime" or the "driver" API."""
     header = (RELEASES[release][0] / f"include/cupti_{api}_cbid.h").read_text()
     return {name: int(number) for name, number in re.findall(r"_CBID_(cu\w+) *= *(\d+)", header)}
 
 
 @dataclass(frozen=True)
 class StandIn:
+    """The stand-in libraries for one release of CUDA, and two programs that use them."""
+
     release: str
     folder: Path
 

@@ -36,6 +36,7 @@ static uint64_t enabled, counters, dropped, emitted, drop_every;
 static __thread int is_in_callback;
 uint64_t stand_in_callback_ns;
 static uint32_t version, sessions;
+static uint64_t flushes;
 static uint8_t has_per_thread_buffers;
 static __thread int has_no_memory;
 /* What a tool that does not subscribe has enabled, and how often its buffers were flushed. */
@@ -171,6 +172,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     pthread_mutex_unlock(&lock);
     for (struct buffer *next; ready; ready = next)
         next = ready->next, deliver(ready);
+    __atomic_fetch_add(&flushes, 1, __ATOMIC_RELEASE);
     return CUPTI_SUCCESS;
 }
 
@@ -359,6 +361,16 @@ uint64_t stand_in_rivals_forced_flushes(void) {
 /* From now on, malloc can get no more memory while the calling thread asks for a buffer. */
 uint64_t stand_in_exhaust_memory(void) {
     has_no_memory = 1;
+    return 0;
+}
+
+/* Waits until the agent's periodic work has seen everything that happened before this call. The
+ * first flush may have begun earlier, and the agent handles the second's buffers before the third.
+ */
+uint64_t stand_in_await_flush(void) {
+    uint64_t awaited = __atomic_load_n(&flushes, __ATOMIC_ACQUIRE) + 3;
+    while (__atomic_load_n(&flushes, __ATOMIC_ACQUIRE) < awaited)
+        usleep(1000);
     return 0;
 }
 

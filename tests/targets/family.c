@@ -37,10 +37,21 @@ static int status_of(pid_t child, int options) {
     return waitpid(child, &status, options) == child ? status : -1;
 }
 
+/* Returns once the process is asleep in a syscall, or cannot be looked at. */
+static void await_sleep(pid_t pid) {
+    char path[32], state = 0;
+    sprintf(path, "/proc/%d/stat", pid);
+    for (FILE *stat; state != 'S' && (stat = fopen(path, "r")); fclose(stat))
+        if (fscanf(stat, "%*d (%*[^)]) %c", &state) != 1)
+            state = 'S';
+}
+
 static pid_t make_child(const char *way, char *count) {
     char *again[] = {program, count, NULL};
     long times = atol(count);
     pid_t child = 0;
+    /* The child must not ask for its parent, as the tests count the calls of getppid. */
+    pid_t parent = strcmp(way, "poll") ? 0 : getpid();
     if (!strcmp(way, "spawn"))
         return posix_spawn(&child, program, NULL, NULL, again, environ) ? -1 : child;
     if (!strcmp(way, "vfork")) {
@@ -60,7 +71,7 @@ static pid_t make_child(const char *way, char *count) {
     if (!strcmp(way, "traced") && ptrace(PTRACE_TRACEME, 0, 0, 0))
         _exit(1);
     if (!strcmp(way, "poll"))
-        usleep(10000);
+        await_sleep(parent);
     if (!strcmp(way, "spin"))
         spin(times), _exit(0);
     repeat(times);

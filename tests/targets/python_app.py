@@ -207,6 +207,12 @@ def collect(cycles, generation):
     return gc.collect(generation)
 
 
+def is_blocked_on(thread, fd):
+    """Says whether the thread is in a syscall whose first argument is `fd`."""
+    with open(f"/proc/self/task/{thread.native_id}/syscall") as call:
+        return call.read().split()[1:2] == [hex(fd)]
+
+
 def hog_gil(count):
     """Each time, another thread has to wait for 20 ms of native code that keeps the GIL."""
     libc = ctypes.PyDLL(None)
@@ -224,7 +230,8 @@ def hog_gil(count):
     thread.start()
     for _ in range(count):
         os.read(done[0], 1)
-        time.sleep(0.01)
+        while not is_blocked_on(thread, go[0]):
+            time.sleep(0.001)
         libc.write(go[1], b".", 1), libc.usleep(20_000), libc.usleep(0)
     thread.join()
     return thread.native_id

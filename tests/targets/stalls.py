@@ -116,7 +116,9 @@ for line in sys.stdin:
         cause = CAUSES[index // EVERY % len(CAUSES)] if has_stalls and not index % EVERY else "-"
         channel, sent = pairs[index % 3][0], time.monotonic_ns()
         channel.send(cause.encode())
-        stalls += [[cause, *json.loads(channel.recv(100))]][: cause != "-"]
+        times = json.loads(channel.recv(100))
+        if cause != "-":
+            stalls.append([cause, *times])
         latencies.append(time.monotonic_ns() - sent)
     print(json.dumps({"stalls": stalls, "median_ns": statistics.median(latencies)}), flush=True)
 print("done 0")
