@@ -231,13 +231,11 @@ def main():
     for check in (each for each in CHECKS if each.__name__ in options.names or not options.names):
         signal.alarm(max(min(LONGEST_CHECK_S, int(deadline - time.monotonic())), 1))
         try:
-            verdict = (
-                f"ok      {check.__name__}: {check(options, folder / f'{check.__name__}.jsonl')}"
-            )
+            line = f"ok      {check.__name__}: {check(options, folder / f'{check.__name__}.jsonl')}"
         except (Failed, LookupError, ValueError, OSError, subprocess.SubprocessError) as error:
-            verdict, failures = f"FAILED  {check.__name__}: {error!r}", failures + 1
+            line, failures = f"FAILED  {check.__name__}: {error!r}", failures + 1
         signal.alarm(0)
-        print(verdict, flush=True)
+        print(line, flush=True)
     print(f"{failures} failed. The captures are in {os.path.relpath(folder)}.")
     return bool(failures)
 

@@ -61,18 +61,18 @@ def attached(workload, capture, *selectors, more=()):
         *more,
     ]
     with subprocess.Popen(command, stderr=PIPE, text=True) as tracer:
-        said = ""
+        printed = ""
         try:
-            while "Ctrl-C stops" not in said:
+            while "Ctrl-C stops" not in printed:
                 if not (line := tracer.stderr.readline()):
-                    raise Failed(said.strip())
-                said += line
+                    raise Failed(printed.strip())
+                printed += line
             yield
         finally:
             tracer.send_signal(signal.SIGINT)
-            said += tracer.communicate()[1]
-            capture.with_suffix(".log").write_text(said)
-    expect(f"xprobe's exit status ({said.strip()})", tracer.returncode, 0)
+            printed += tracer.communicate()[1]
+            capture.with_suffix(".log").write_text(printed)
+    expect(f"xprobe's exit status ({printed.strip()})", tracer.returncode, 0)
 
 
 def xprobe(*arguments, **options):

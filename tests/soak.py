@@ -114,19 +114,19 @@ class Soak:
         self.balance(*self.detach(before), exact={"agent", "ebpf"})
 
     def attach(self, *options):
-        self.capture, said = self.folder / "capture.jsonl.zst", self.folder / "stderr"
+        self.capture, log = self.folder / "capture.jsonl.zst", self.folder / "stderr"
         command = [XPROBE, "trace", f"--pid={self.target.pid}", "--children", "-o", self.capture]
-        with said.open("wb") as stderr:
+        with log.open("wb") as stderr:
             self.tracer = subprocess.Popen([*command, *options], stderr=stderr)
-        wait_until(lambda: b"Ctrl-C" in said.read_bytes() or self.tracer.poll() is not None)
+        wait_until(lambda: b"Ctrl-C" in log.read_bytes() or self.tracer.poll() is not None)
         assert self.tracer.poll() is None, self.last_words()
         return self.tell("rest")
 
     def last_words(self):
-        said = (self.folder / "stderr").read_text()
+        log = (self.folder / "stderr").read_text()
         with suppress(OSError), zstandard.open(self.capture, "rt") as lines:
-            said += "".join(deque(lines, 1))[:300]
-        return said
+            log += "".join(deque(lines, 1))[:300]
+        return log
 
     def overflow(self):
         self.tracer.send_signal(signal.SIGSTOP)
