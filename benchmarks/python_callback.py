@@ -15,7 +15,7 @@ from xprobe.target.process.process import Process
 # A background job inherits an ignored SIGINT, and the benchmark ends this program with that signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pid, selector, path = sys.argv[1:]
-session = EbpfSession(Request(process=Process(int(pid)), selectors=[parse_selector(selector)]))
+session = EbpfSession(Request.of(Process(int(pid)), [parse_selector(selector)]))
 session.arm()
 module = session._program._module
 

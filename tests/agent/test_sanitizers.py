@@ -47,8 +47,8 @@ class Tally(Sink):
     def room(self):
         return 2**62, 2**62
 
-    def emit_lines(self, lines, events, samples, new_shape):
-        self.events += lines.count(b'"name":"cycle"')
+    def emit_batch(self, batch):
+        self.events += batch.lines.count(b'"name":"cycle"')
 
     def lost(self, count):
         self.dropped += count
@@ -81,9 +81,7 @@ def test_100_arm_cycles_under_load_leave_nothing_behind(sanitized, sanitizer, st
     target = start(*sanitized("nvtx_commands.c", sanitizer), stderr=subprocess.PIPE)
     target.tell("ranges 1 first")
     target.tell("spin 1")
-    request = Request(
-        process=Process(target.pid), selectors=[parse_selector("nvtx:range")], may_load_code=False
-    )
+    request = Request.of(Process(target.pid), [parse_selector("nvtx:range")], inject=False)
     for _ in range(100):
         with closing(AttachedSession(request)) as session:
             session.arm()

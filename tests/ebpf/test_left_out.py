@@ -32,7 +32,7 @@ def left_out(*named):
     """Arms a session on this process. Returns its LEFT_OUT messages, and the probes that remain."""
     context = [replace(parse_selector(text), is_context=True) for text in CONTEXT]
     selectors = [*map(parse_selector, named), *context]
-    session = EbpfSession(Request(process=Process(os.getpid()), selectors=selectors))
+    session = EbpfSession(Request.of(Process(os.getpid()), selectors))
     try:
         session.arm()
         notices = {notice.selector: notice.message for notice in session.warnings()}

@@ -4,6 +4,7 @@ import os
 import platform
 import struct
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -25,7 +26,7 @@ def is_refused(path, **variables):
     """Says whether xprobe would refuse to launch this binary with these environment variables."""
     myself = Process(os.getpid())
     environment = {name.encode(): value.encode() for name, value in variables.items()}
-    request = Request(process=myself, selectors=[], launched=True, environment=environment)
+    request = replace(Request.of(myself, []), launched=True, environment=environment)
     try:
         refuse_if_code_will_move(Binary(Image(myself, os.path.realpath(path), [])), request)
     except XprobeError as error:

@@ -56,7 +56,7 @@ def elf(folder):
 def inspect(image, offset=0):
     """Makes each look-up in the image, which may refuse clearly but must not crash."""
     binary = Binary(image)
-    request = Request(process=image.process, selectors=[])
+    request = Request.of(image.process, [])
     with refusable():
         assert "\0" not in "".join([image.elf.interpreter or "", *image.elf.run_paths("/a")])
     with refusable():

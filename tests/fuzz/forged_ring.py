@@ -66,9 +66,7 @@ class ForgedRing:
     def __init__(self, *selectors, chunks=128, **options):
         selectors = [*map(parse_selector, selectors)]
         size = chunks * XP.CHUNK_BYTES
-        request = Request(
-            process=Process(os.getpid()), selectors=selectors, buffer_bytes=size, **options
-        )
+        request = Request.of(Process(os.getpid()), selectors, buffer_bytes=size, **options)
         self._lifeline = Lifeline()
         state = SessionState(request)
         self.sources = [source.open_session(state) for source in SOURCES]

@@ -76,7 +76,7 @@ def test_the_end_of_a_span_that_began_too_early_is_no_sample(is_native):
 
     emit(inlet, is_native, end_of("begin", 5, 1), end_of("begin", 11, 2), end_of("end", 12, 2))
     emit(inlet, is_native, end_of("end", 13, 1))
-    assert (pipeline.totals.events, pipeline.totals.samples) == (3, 1)
+    assert (pipeline.totals.events, pipeline.totals.counted) == (3, 1)
 
 
 def test_lines_and_events_keep_to_the_interval_unless_they_have_their_own_clock():
@@ -86,7 +86,7 @@ def test_lines_and_events_keep_to_the_interval_unless_they_have_their_own_clock(
     emit(native, True, *marks)
     emit(plug_in, False, *marks)
     assert times(pipeline) == [10, 10, 20, 20, 99, 99]
-    assert (pipeline.totals.events, pipeline.totals.samples) == (6, 6)
+    assert (pipeline.totals.events, pipeline.totals.counted) == (6, 6)
 
 
 @pytest.mark.parametrize("limit", ["samples", "max_events"])
@@ -114,7 +114,7 @@ def test_a_limit_keeps_the_earliest_events_whichever_collector_is_read_first(lim
     emit(plug_in, False, *(mark("acme.tick", ns) for ns in range(1, 200, 2)))
     pipeline.release(0, is_last=True)
     assert times(pipeline) == [*range(1, 38)]
-    assert (pipeline.totals.events, pipeline.totals.samples) == (37, 37)
+    assert (pipeline.totals.events, pipeline.totals.counted) == (37, 37)
 
 
 @pytest.mark.parametrize("policy", [None, "first-after", "next"])

@@ -16,11 +16,12 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.pyspy.relay import MOST_WAITING, Taken
 from xprobe.collectors.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
+from xprobe.collectors.session import FinalReport
 from xprobe.events import Bucket, Event, Frame, Notice, Summary
 from xprobe.recording.pipeline import backlog, spikes
 from xprobe.recording.pipeline.window_filter import WindowFilter
 from xprobe.recording.pipeline.windows import Schedule, parse_windows
-from xprobe.recording.processes import each_process
+from xprobe.recording.processes import per_process
 from xprobe.selectors import parse_selector
 from xprobe.target.linux import read_status, trim_heap
 from xprobe.target.process.process import Process
@@ -72,10 +73,11 @@ class Numbered(Session):
     def warnings(self):
         return [Notice(code="OWN", message=str(self.number))]
 
-    def summaries(self):
+    def final_report(self):
         times = dict.fromkeys(("total_ns", "min_ns", "max_ns"), self.number)
         histogram = [Bucket(from_ns=0, to_ns=1024, count=1)]
-        return [Summary(kind="span", name="s", begun=1, count=1, histogram=histogram, **times)]
+        summary = Summary(kind="span", name="s", begun=1, count=1, histogram=histogram, **times)
+        return FinalReport(summaries=[summary])
 
 
 class Kept(Sink):
@@ -99,18 +101,18 @@ def stack_ids(pipeline):
 
 
 def test_children_that_ended_leave_their_totals_and_not_their_sessions(monkeypatch):
-    monkeypatch.setattr(each_process, "_SETTLE_S", 0)
+    monkeypatch.setattr(per_process, "_SETTLE_S", 0)
     collector, selectors = Counting(), [parse_selector("span:s")]
-    request = Request(process=Process(os.getppid()), selectors=selectors, children=True)
-    many = each_process.EachProcess(collector, request)
+    request = replace(Request.of(Process(os.getppid()), selectors), children=True)
+    many = per_process.PerProcessSession(collector, request)
     many.pause()
     for _ in range(36):
-        many.admit(Process(os.getpid()))
-        many.catch_up()
+        many.on_new_process(Process(os.getpid()))
+        many.arm_new_children()
         assert [each.is_paused for each in collector.sessions] == [True, True]
-        many.release(os.getpid())
+        many.on_process_exit(os.getpid())
         many.drain(Kept())
-    (summary,) = many.summaries()
+    (summary,) = many.final_report().summaries
     assert (summary.count, summary.min_ns, summary.max_ns, summary.total_ns) == (37, 1, 37, 703)
     assert summary.histogram[0].count == 37
     own = [each.message for each in many.warnings() if each.code == "OWN"]
@@ -121,14 +123,14 @@ def test_a_child_that_vanishes_as_it_is_armed_does_not_end_the_recording(monkeyp
     def vanish(session):
         raise ProcessLookupError
 
-    monkeypatch.setattr(each_process, "_SETTLE_S", 0)
+    monkeypatch.setattr(per_process, "_SETTLE_S", 0)
     monkeypatch.setattr(Numbered, "arm", vanish)
     selectors = [parse_selector("span:s")]
-    request = Request(process=Process(os.getppid()), selectors=selectors, children=True)
-    many = each_process.EachProcess(Counting(), request)
-    many.admit(Process(os.getpid()))
-    many.catch_up()
-    assert [each.count for each in many.summaries()] == [1]
+    request = replace(Request.of(Process(os.getppid()), selectors), children=True)
+    many = per_process.PerProcessSession(Counting(), request)
+    many.on_new_process(Process(os.getpid()))
+    many.arm_new_children()
+    assert [each.count for each in many.final_report().summaries] == [1]
     assert "PROCESS_LEFT_OUT" in {each.code for each in many.warnings()}
 
 
@@ -136,7 +138,7 @@ def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
     windows = Schedule(parse_windows(["1s:1s:1"]), 0).windows
     pipeline = SmallPipeline(["cpu:sample"], WindowFilter(windows))
     (inlet,) = pipeline.inlets
-    writer = SampleWriter("cpu", Request(process=Process(os.getpid()), selectors=[]))
+    writer = SampleWriter("cpu", Request.of(Process(os.getpid()), []))
     for number in range(2 * STACKS_KEPT):
         writer.write(inlet, 0, 1, 1, Stack((Frame(name=str(number)),)))
     inlet.flush()
@@ -149,7 +151,7 @@ def test_stacks_between_windows_are_forgotten_and_written_if_they_come_again():
 
 
 def test_python_samples_that_cannot_be_written_in_time_are_dropped_and_counted():
-    request, kept = Request(process=Process(os.getpid()), selectors=[]), Kept()
+    request, kept = Request.of(Process(os.getpid()), []), Kept()
     with closing(PySpySession(request)) as session:
         session.arm()
         for count in (MOST_WAITING, 37):
@@ -254,7 +256,7 @@ def test_context_that_two_spikes_share_is_written_once_with_its_stack(monkeypatc
     monkeypatch.setattr(spikes, "_RELEASE_EVERY_S", 0)
     pipeline = SmallPipeline(["span:slow"], spikes.Spikes(min_duration_ns=1))
     (inlet,), at_ns = pipeline.inlets, host_monotonic_ns() - 10**9
-    writer = SampleWriter("cpu", Request(process=Process(os.getpid()), selectors=[]))
+    writer = SampleWriter("cpu", Request.of(Process(os.getpid()), []))
     writer.write(inlet, at_ns, 1, 1, Stack((Frame(name="inside"),)))
     for number in range(STACKS_KEPT):
         writer.write(inlet, 0, 1, 1, Stack((Frame(name=str(number)),)))

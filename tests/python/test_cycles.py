@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from xprobe.collectors.injected.attach import AttachedSession
-from xprobe.collectors.protocol import PythonOptions, Request
+from xprobe.collectors.injected.options import PythonOptions
+from xprobe.collectors.protocol import Request
 from xprobe.collectors.sink import Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process
@@ -33,8 +34,8 @@ class Tally(Sink):
     def room(self):
         return 2**62, 2**62
 
-    def emit_lines(self, lines, events, samples, new_shape):
-        self.events += lines.count(b'"name":"__main__:counted')
+    def emit_batch(self, batch):
+        self.events += batch.lines.count(b'"name":"__main__:counted')
 
 
 def test_12_cycles_under_load(python, start_app, sanitized_agent):
@@ -48,12 +49,8 @@ def test_12_cycles_under_load(python, start_app, sanitized_agent):
     selectors = [parse_selector("python:__main__:*"), parse_selector("python:gc")]
     for cycle in range(12):
         labels = ["args"] if cycle % 2 else []
-        request = Request(
-            process=Process(app.pid),
-            selectors=selectors,
-            may_load_code=False,
-            python=PythonOptions(exclude=["wrapper|guarded"], labels=labels),
-        )
+        python_options = PythonOptions(exclude=["wrapper|guarded"], labels=labels)
+        request = Request.of(Process(app.pid), selectors, inject=False, own=(python_options,))
         with closing(AttachedSession(request)) as session:
             session.arm()
             session.start()

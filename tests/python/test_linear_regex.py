@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from xprobe.collectors.protocol import PythonOptions
+from xprobe.collectors.injected.options import PythonOptions
 from xprobe.selectors.linear_regex import LinearRegex, Unsupported
 
 # With the Kelvin sign and a long s, which fold to ASCII letters, and a digit that is not ASCII.

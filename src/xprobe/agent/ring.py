@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from xprobe.agent.event_templates import template_for
 from xprobe.agent.layout import XP, xp
@@ -72,15 +72,6 @@ class Decider(Protocol):
         """Takes an entry that is no event, such as a thread's name."""
 
 
-class Lines(NamedTuple):
-    """Holds a batch as the arguments of `Sink.emit_lines`, of which the last is the index."""
-
-    text: bytes
-    events: int
-    samples: int
-    starts_with_new_shape: bytes
-
-
 def _text(address: int, size: int) -> str:
     return decode(ctypes.string_at(address, size))
 
@@ -89,11 +80,7 @@ def _callbacks(decider: Decider, guarded: Callable[..., Any]) -> dict[str, Any]:
     """Returns C functions that call a decider, by their names in `struct xp_agent_callbacks`."""
 
     def match_name(entry_type: int, domain: int, domain_size: int, name: int, size: int) -> int:
-        selection = decider.judge(entry_type, _text(domain, domain_size), _text(name, size))
-        # Collections that count towards nothing were selected only to explain other spans.
-        if entry_type == XP.ENTRY_GC and selection and not selection & XP.COUNT_END:
-            selection |= XP.TAKE_AS_CONTEXT
-        return selection
+        return decider.judge(entry_type, _text(domain, domain_size), _text(name, size))
 
     def match_gpu(kind: int, device: int, stream: int, address: int, size: Any) -> int:
         selection, name = decider.describe(kind, _text(address, size[0]), device, stream)
@@ -153,12 +140,6 @@ class Ring:
             self._writer.close()
             raise OSError(error, os.strerror(error))
         _library().xp_agent_configure_python(self._drain, config)
-
-    def read(self, room: tuple[int, int], is_last: bool) -> Iterator[Lines]:
-        """Yields the result of `read_batch`, unless it is empty."""
-        lines, index = self.read_batch(room, is_last)
-        if lines:
-            yield Lines(lines, _OUTPUT.native.events, _OUTPUT.native.samples, index)
 
     def read_batch(self, room: tuple[int, int], is_last: bool) -> tuple[bytes, bytes]:
         """Returns the lines and the index of one batch, and updates `totals` and `has_more`.

@@ -1,9 +1,9 @@
-"""The command line: one thin module for each command, which imports heavy things when it runs."""
+"""Implements the command line. `main` starts it, and commands/ has a module for each command."""
 
 import sys
 import time
 
-# When this command began, on the clock of files' times.
+# This is when the command began, on the clock that files' modification times use.
 STARTED_NS = time.time_ns()
 
 

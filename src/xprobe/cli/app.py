@@ -1,4 +1,4 @@
-"""The typer application, and the one place where a failure becomes output and an exit status."""
+"""Builds the typer application, and turns every failure into a message and an exit status."""
 
 import gc
 import io
@@ -69,7 +69,10 @@ def _root(
 
 
 def run() -> NoReturn:
-    """Raises a lack of descriptors or memory, which `start` can report with neither."""
+    """Runs the command that `sys.argv` names, and exits with its status.
+
+    A lack of descriptors or memory is raised instead, for `start` to report without either.
+    """
     _secure_standard_streams()
     if "_XPROBE_COMPLETE" in os.environ:
         app(prog_name="xprobe")
@@ -78,6 +81,7 @@ def run() -> NoReturn:
     if "--" in arguments:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
+    # Flags such as --json may also come before the command's name.
     while (
         len(arguments) > 1 and arguments[0] in _OUTPUT_FLAGS and set(arguments) - {*_OUTPUT_FLAGS}
     ):
@@ -123,7 +127,10 @@ def _invoke(arguments: list[str], command: list[str] | None) -> int:
 
 
 def _secure_standard_streams() -> None:
-    """A closed descriptor would be reused for a capture, and a strict codec would lose a result."""
+    """Opens any standard stream that is closed, and makes the others accept any character.
+
+    A closed descriptor would be reused for a capture, and a strict codec would lose a result.
+    """
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
@@ -133,7 +140,7 @@ def _secure_standard_streams() -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would otherwise report, at exit, that it could not flush to a closed pipe."""
+    """Discards output for a closed pipe, which Python would otherwise complain of at exit."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -1,4 +1,4 @@
-"""Options that several commands share, and what they parse to."""
+"""Declares the flags that several commands share, and parses their values."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 
 def completing(*words: str) -> Callable[[str], list[str]]:
-    """For the shell. Their definitions are in modules that are too slow to import for this."""
+    """Returns a function that completes a flag's value in the shell.
+
+    The words are repeated here, because the modules that define them are too slow to import.
+    """
 
     def matching(incomplete: str) -> list[str]:
-        return [each for each in words if each.startswith(incomplete)]
+        return [word for word in words if word.startswith(incomplete)]
 
     return matching
 
@@ -123,6 +126,7 @@ By = Annotated[
 def parse_query(
     events: list[str] | None, start: str | None, end: str | None, match: str | None
 ) -> Query:
+    """Turns `-e`, or `--from` and `--to`, into a query."""
     if events and (start is not None or end is not None):
         raise usage_error("-e cannot be used with --from and --to.", "Give one or the other.")
     if (start is None) != (end is None):
@@ -139,6 +143,7 @@ def optional_duration(text: str | None) -> int | None:
 
 
 def running_process(context: typer.Context, pid: int | None, start_time: int | None) -> "Process":
+    """Opens the process of `--pid`, for a command that cannot launch one."""
     from xprobe.target.process.process import Process
 
     refuse_command(context)
@@ -148,5 +153,6 @@ def running_process(context: typer.Context, pid: int | None, start_time: int | N
 
 
 def refuse_command(context: typer.Context) -> None:
+    """Raises a usage error if there were words after `--`, which app.py puts in `context.obj`."""
     if context.obj is not None:
         raise usage_error(f"`{context.command_path}` takes no command after `--`.")

@@ -1,4 +1,4 @@
-"""Results go to standard output, as JSON or for people. All else goes to standard error."""
+"""Prints results on standard output, as JSON or for people, and all else on standard error."""
 
 import json
 import sys
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Output:
+    """Prints what a command has to say, in the way that its flags ask for."""
+
     as_json: bool
     no_color: bool
     non_interactive: bool = False
@@ -34,7 +36,7 @@ class Output:
 
     @property
     def is_live(self) -> bool:
-        """Whether standard error can take a line that is redrawn."""
+        """Says whether standard error can take a line that is redrawn."""
         return not self.non_interactive and sys.stderr.isatty() and not self.stderr.is_dumb_terminal
 
     def read(
@@ -52,33 +54,34 @@ class Output:
         result: "Result",
         render: "Callable[[Console], None]",
         warnings: "Sequence[Notice]" = (),
-        verdict: XprobeError | None = None,
+        failed_check: XprobeError | None = None,
     ) -> int:
-        """With a verdict, the whole result is printed and the command fails."""
+        """Prints a result and returns the exit status. With `failed_check`, the command fails."""
         from xprobe.capture.writing.outputs import writing
         from xprobe.events import Headline
         from xprobe.render.terminal import make_console, print_error, print_warnings
 
-        if verdict:
-            result.fail(verdict)
+        if failed_check:
+            result.fail(failed_check)
         with writing("to standard output"):
             if self.as_json:
                 print_document(result.document())
             else:
                 console = make_console(sys.stdout, not self.no_color)
-                if headlines := [each for each in warnings if isinstance(each, Headline)]:
+                if headlines := [notice for notice in warnings if isinstance(notice, Headline)]:
                     print_warnings(console, headlines)
                     console.print()
-                    warnings = [each for each in warnings if each not in headlines]
+                    warnings = [notice for notice in warnings if notice not in headlines]
                 render(console)
                 sys.stdout.flush()
         with suppress(OSError):
             print_warnings(self.stderr, () if self.as_json else warnings)
-            if verdict:
-                print_error(self.stderr, verdict)
-        return verdict.exit_status if verdict else 0
+            if failed_check:
+                print_error(self.stderr, failed_check)
+        return failed_check.exit_status if failed_check else 0
 
     def failure(self, error: XprobeError) -> int:
+        """Prints an error, and returns its exit status."""
         from xprobe.render.terminal import print_error
         from xprobe.results import Result
 
@@ -92,6 +95,7 @@ class Output:
 
 
 def print_document(document: str) -> None:
+    """Prints JSON so that it is safe on a terminal."""
     # JSON leaves DEL and the C1 controls bare, and a terminal would obey them.
     if not document.isascii() or "\x7f" in document:
         document = json.dumps(json.loads(document), separators=(",", ":")).replace(

@@ -1,4 +1,4 @@
-"""The options that are the same wherever a command records."""
+"""Declares the flags that every command that records has."""
 
 import functools
 import inspect
@@ -84,6 +84,8 @@ Windows = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class RecordingFlags:
+    """Holds the flags as they were given. recording_options.py checks and converts them."""
+
     pid: Pids = None
     duration: flags.Duration = None
     samples: Samples = None
@@ -106,17 +108,21 @@ class RecordingFlags:
     start_time: flags.StartTime = None
 
     def require_target(self, command: list[str] | None) -> None:
-        """For a command that takes files, and was given none."""
+        """Raises a usage error if there is nothing to record. Call it when no files were given."""
         if not self.pid and not command:
             raise usage_error("Give capture files, --pid PID, or a command after `--`.")
 
     def refuse(self, others: dict[str, object]) -> None:
-        """For a command that was given files. `others` are its own options for recording."""
-        given = [flag for flag, value in others.items() if value] + [
-            "--" + "no-" * (getattr(self, each.name) is False) + each.name.replace("_", "-")
-            for each in fields(self)
-            if getattr(self, each.name) not in (each.default, [])
-        ]
+        """Raises a usage error if a flag for recording was given together with files.
+
+        `others` has the values of the command's own flags for recording, by name.
+        """
+        given = [flag for flag, value in others.items() if value]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value not in (field.default, []):
+                prefix = "--no-" if value is False else "--"
+                given.append(prefix + field.name.replace("_", "-"))
         if given:
             raise usage_error(
                 f"Capture files cannot be used with {given[0]}.", "It is for recording."
@@ -124,19 +130,21 @@ class RecordingFlags:
 
 
 def with_recording_flags(command: Callable[..., int]) -> Callable[..., int]:
-    """typer has no groups of options, so this shows it the fields in place of `recording`."""
+    """Shows typer the fields of `RecordingFlags` in place of a command's parameter `recording`.
+
+    typer has no groups of options of its own.
+    """
     group = inspect.signature(RecordingFlags).parameters
-    parameters = [
-        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, own in inspect.signature(command).parameters.items()
-        for each in (group.values() if name == "recording" else [own])
-    ]
+    parameters = []
+    for name, own in inspect.signature(command).parameters.items():
+        for parameter in group.values() if name == "recording" else [own]:
+            parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
 
     @functools.wraps(command)
     def run(**values: Any) -> int:
         recording = RecordingFlags(**{name: values.pop(name) for name in group})
         return command(recording=recording, **values)
 
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run

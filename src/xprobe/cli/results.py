@@ -1,4 +1,4 @@
-"""What the commands that do no analysis print under `--json`."""
+"""Defines what the commands that do no analysis print under `--json`."""
 
 from xprobe.analysis.measure.results import CaptureQuality
 from xprobe.collectors.protocol import Check, Listing
@@ -58,7 +58,7 @@ class TracedCapture(Model):
     events: int
     dropped: int
     complete: bool
-    # For how long its processes ran unrecorded, in all.
+    # This is the total time for which its processes ran unrecorded.
     missed_ns: int | None = None
 
 

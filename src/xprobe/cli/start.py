@@ -54,12 +54,12 @@ def start() -> NoReturn:
 
 
 def _report(error: XprobeError, as_json: bool) -> tuple[str, str]:
-    """What `Output.failure` would print on standard output and on standard error."""
+    """Returns what `Output.failure` would print on standard output and on standard error."""
     fields = {key: getattr(error, key) for key in ("code", "message", "hints", "details")}
     document = json.dumps(
         {"schema_version": 1, "ok": False, "error": fields}, separators=(",", ":")
     )
-    lines = [f"error [{error.code}]: {error.message}", *(f"  hint: {each}" for each in error.hints)]
+    lines = [f"error [{error.code}]: {error.message}", *(f"  hint: {hint}" for hint in error.hints)]
     # A terminal's last line may hold a progress bar.
     opening = "\n" if os.isatty(2) else ""
     return document + "\n" if as_json else "", opening + "\n".join(lines) + "\n"

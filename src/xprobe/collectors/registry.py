@@ -30,12 +30,12 @@ def blamed_on(collector: str) -> Iterator[None]:
 
 
 class Registry:
-    """A collector that fails to load is reported, and the rest still work."""
+    """Loads every installed collector. One that fails to load is reported, and the rest work."""
 
     def __init__(self) -> None:
         self.collectors: dict[str, Collector] = {}
         self._broken: list[XprobeError] = []
-        for entry in sorted(entry_points(group="xprobe.collectors"), key=lambda each: each.name):
+        for entry in sorted(entry_points(group="xprobe.collectors"), key=lambda entry: entry.name):
             try:
                 with blamed_on(entry.name):
                     self.collectors[entry.name] = entry.load()()
@@ -43,12 +43,9 @@ class Registry:
                 error.details["collector"] = entry.name
                 self._broken.append(error)
 
-    def claimant(self, selector: Selector) -> str:
-        for name, collector in self.collectors.items():
-            with blamed_on(name):
-                if collector.claims(selector):
-                    return name
-        raise XprobeError(
+    def no_collector_for(self, selector: Selector) -> XprobeError:
+        """Returns the error for a selector that none of the collectors will record."""
+        return XprobeError(
             Code.COLLECTOR_UNAVAILABLE,
             f"No installed collector records {selector.text}.",
             [
@@ -58,13 +55,6 @@ class Registry:
             ],
             {"selector": selector.text},
         )
-
-    def stand_in_for(self, selector: Selector) -> tuple[str, Collector]:
-        for name, collector in self.collectors.items():
-            if collector.can_stand_in(selector):
-                return name, collector
-        message = f"No installed collector can record {selector.text} here."
-        raise XprobeError(Code.COLLECTOR_UNAVAILABLE, message, ["See `xprobe doctor`."])
 
     def checks(self, process: Process | None) -> list[Check]:
         checks: list[Check] = []
@@ -76,7 +66,7 @@ class Registry:
             except XprobeError as error:
                 error.details["collector"] = name
                 errors.append(error)
-        return checks + [failed_check(each.details["collector"], each) for each in errors]
+        return checks + [failed_check(error.details["collector"], error) for error in errors]
 
     def catalog(self, process: Process, pattern: Pattern) -> list[Listing | Notice]:
         entries: list[Listing | Notice] = [Notice.of(error) for error in self._broken]
@@ -87,7 +77,7 @@ class Registry:
 
 
 def attempted_check(name: str, trial: Callable[[], str]) -> Check:
-    """`trial` returns the detail, or raises why the thing is not available."""
+    """Makes a check by trying the thing. `trial` returns the detail, or raises why it failed."""
     try:
         return Check(name=name, status="available", detail=trial())
     except XprobeError as error:
@@ -95,6 +85,7 @@ def attempted_check(name: str, trial: Callable[[], str]) -> Check:
 
 
 def failed_check(name: str, error: XprobeError) -> Check:
+    """Turns an error into a line of `xprobe doctor`."""
     return Check(
         name=name,
         status="restricted" if error.code == Code.PERMISSION_DENIED else "unavailable",

@@ -1,6 +1,6 @@
 """Defines where a session puts its events. recording/pipeline/inlet.py implements it."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from xprobe.collectors.batch import Batch
 from xprobe.events import Event, Model
@@ -14,10 +14,6 @@ class LineSink(Protocol):
 
     def emit_batch(self, batch: Batch) -> None:
         """Takes events that native code has written."""
-        self.emit_lines(batch.lines, len(batch), batch.counted, False)
-
-    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: Any) -> None:
-        """Takes the same as text. `new_shape` holds the index, if there are lines."""
 
 
 class Sink(LineSink, Protocol):
@@ -34,9 +30,3 @@ class Sink(LineSink, Protocol):
 
     def count_spans(self, count: int) -> None:
         """Counts spans towards `--samples` that went into totals, and so have no events."""
-
-    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: Any) -> None:
-        if lines:
-            self.emit_batch(Batch(lines, new_shape))
-        else:
-            self.count_spans(samples)

@@ -1,25 +1,29 @@
-"""The first and the last line of a capture."""
+"""Makes the header and the footer, which are the first and the last line of a capture."""
 
 import os
 import uuid
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
 
 from xprobe.collectors.clock import clock_pair, host_monotonic_ns
-from xprobe.events import Footer, Header, Notice, Pair, Probe, Window
+from xprobe.collectors.session import FinalReport
+from xprobe.events import Footer, Header, Missed, Notice, Pair, Probe, Window
+from xprobe.missed import OTHER_PROCESSES, MissedLog
 from xprobe.recording.options import Options
-from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, clock_error_of
 from xprobe.recording.pipeline.sink import Totals
-from xprobe.recording.plan import Plan
 from xprobe.recording.processes.family import Family
+from xprobe.recording.processes.merging import PROVISIONAL_WARNINGS, merge_statuses
+from xprobe.recording.sessions import Sessions
 from xprobe.text import valid_unicode
 
 
 def make_header(
-    family: Family, options: Options, plan: Plan, windows: list[Window] | None
+    family: Family, options: Options, sessions: Sessions, windows: list[Window] | None
 ) -> Header:
     host, pair, targets = os.uname(), options.query.pair, family.targets
     first = family.first_living_target()
+    warnings = sessions.warnings()
     return Header(
         capture_id=str(uuid.uuid4()),
         host=valid_unicode(host.nodename),
@@ -28,47 +32,63 @@ def make_header(
         tool_version=version("xprobe"),
         command=first.command(),
         pid=first.pid,
-        pids=[each.pid for each in targets] if len(targets) > 1 else None,
-        children=family.follows or None,
+        pids=[target.pid for target in targets] if len(targets) > 1 else None,
+        children=family.follows_children or None,
         windows=windows,
-        selectors=plan.selector_texts(),
-        context=plan.context_texts() if options.explain else None,
-        pair=pair and Pair(start=pair[0].text, end=pair[1].text, match=options.match),
+        selectors=sessions.named_texts(),
+        context=sessions.context_texts() if options.explain else None,
+        pair=Pair(start=pair[0].text, end=pair[1].text, match=options.match) if pair else None,
         min_duration_ns=options.min_duration_ns,
-        start_ns=plan.start_ns,
-        injection=plan.injection(),
+        start_ns=sessions.start_ns,
+        injection=merge_statuses(sessions.by_name.values()).injection,
         clock_pairs=[clock_pair()],
-        probes=_without_sites(plan.probes()),
-        warnings=[each for each in plan.warnings() if each.code not in PROVISIONAL_WARNINGS],
+        probes=_without_sites(sessions.probes()),
+        warnings=[notice for notice in warnings if notice.code not in PROVISIONAL_WARNINGS],
     )
 
 
 def make_footer(
     header: Header,
-    plan: Plan,
+    sessions: Sessions,
+    reports: Collection[FinalReport],
     totals: Totals,
     stop_reason: str,
     exit_status: int | None,
     warnings: list[Notice],
 ) -> Footer:
+    """Makes the footer. Of the probes, it has only those that the header lacks."""
     announced = {(probe.kind, probe.id) for probe in header.probes}
-    late = [probe for probe in plan.probes() if (probe.kind, probe.id) not in announced]
+    late = [probe for probe in sessions.probes() if (probe.kind, probe.id) not in announced]
     return Footer(
         events=totals.events,
         validated=totals.validated,
         dropped=dict(totals.dropped),
         stop_reason=stop_reason,
         exit_status=exit_status,
-        end_ns=plan.interval.last_ns or host_monotonic_ns(),
-        ends_together=plan.has_many() or None,
-        missed=plan.missed() or None,
-        clock_error_ns=clock_error_of(plan.sessions.values()),
+        end_ns=sessions.interval.last_ns or host_monotonic_ns(),
+        ends_together=sessions.are_several() or None,
+        missed=missed_times(sessions, reports) or None,
+        clock_error_ns=max((report.clock_error_ns or 0 for report in reports), default=0) or None,
         clock_pairs=[clock_pair()],
         probes=_without_sites(late),
         warnings=warnings,
     )
 
 
+def missed_times(sessions: Sessions, reports: Collection[FinalReport]) -> list[Missed]:
+    """Returns when the named selectors were missed, cut to the interval in which events count."""
+    named, log = sessions.named_texts(), MissedLog()
+    for report in reports:
+        for missed in report.missed:
+            start_ns, end_ns = missed.start_ns, missed.end_ns
+            if missed.pid != OTHER_PROCESSES:
+                start_ns = max(start_ns, sessions.start_ns)
+                end_ns = min(end_ns, sessions.interval.last_ns or end_ns)
+            texts = [text for text in named if text in missed.selectors]
+            log.add(missed.pid, texts, start_ns, end_ns)
+    return log.records()
+
+
 def _without_sites(probes: list[Probe]) -> list[Probe]:
-    """`validate` prints the sites. In a capture they would only make the header long."""
+    """Drops the sites, which `validate` prints, and which would only make a header long."""
     return [probe.model_copy(update={"sites": None, "reason": None}) for probe in probes]

@@ -1,44 +1,41 @@
-"""One recording: arm, write the header, drain until something ends it, write the footer."""
+"""Runs one recording: arms it, writes the header, drains until it ends, and writes the footer."""
 
-import os
+import select
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 from xprobe.capture.writing.writer import CaptureWriter
-from xprobe.collectors.bounded import add_warnings
-from xprobe.collectors.protocol import NeverReached
-from xprobe.errors import Code, XprobeError, usage_error
-from xprobe.events import Footer, Header, Missed, Notice, Summary
-from xprobe.missed import total_ns
+from xprobe.collectors.bounded import add_warnings, merge_summaries
+from xprobe.collectors.session import FinalReport
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Footer, Header, Notice, Summary
 from xprobe.notices import NoticeCode
-from xprobe.recording.framing import make_footer, make_header
-from xprobe.recording.options import Options
-from xprobe.recording.outcomes import PROVISIONAL_WARNINGS, summaries_of
+from xprobe.recording import caveats
+from xprobe.recording.framing import make_footer, make_header, missed_times
 from xprobe.recording.pipeline.pipeline import Pipeline
-from xprobe.recording.plan import Plan
-from xprobe.recording.processes.family import Family
-from xprobe.recording.processes.follower import Follower
-from xprobe.recording.processes.launch import Command
+from xprobe.recording.processes.merging import PROVISIONAL_WARNINGS
+from xprobe.recording.sessions import Sessions
 from xprobe.recording.signals import StopSignals
+from xprobe.recording.target import Target
+from xprobe.recording.watcher import ProcessWatcher
 from xprobe.target.linux import trim_heap
-from xprobe.target.process.process import Process
-from xprobe.text import listing
-from xprobe.units import format_duration
 
 _TICK_S = 0.02
-_FLUSH_S = 0.25
-_CENSUS_S = 1.0
-# Large buffers come and go between lasting small blocks, which spreads the heap without end.
-_TRIM_S = 3.0
-# Of draining, while a new child may be waiting for its probes.
+_FLUSH_EVERY_S = 0.25
+_DESCRIBE_EVERY_S = 1.0
+# Large buffers come and go between lasting small blocks, so the heap would grow without end.
+_TRIM_EVERY_S = 3.0
+# Draining a backlog delays the next look for new children by at most this.
 _LONGEST_TURN_S = 0.25
 
 
 class Observer(Protocol):
+    """Shows the user how a recording is going."""
+
     def injecting(self, pids: list[int], children: bool, warnings: list[Notice]) -> None: ...
 
     def armed(self, header: Header) -> None: ...
@@ -50,232 +47,271 @@ class Observer(Protocol):
 
 @dataclass(frozen=True)
 class Recording:
+    """Describes a recording that has ended."""
+
     header: Header
     footer: Footer
     duration_ns: int
     summaries: list[Summary]
+    # The signal that ended it, if one did.
     signalled: signal.Signals | None
-    # A selector that was waiting for its binary never resolved. The capture is still complete.
+    # Why a selector could not be recorded after all. The capture is still complete.
     failure: XprobeError | None
 
 
 def record(
-    target: Sequence[Process] | Command,
-    options: Options,
-    open_capture: Callable[[], CaptureWriter],
-    observer: Observer,
+    target: Target, open_capture: Callable[[], CaptureWriter], observer: Observer
 ) -> Recording:
-    """The capture is opened only once all is armed, so a failure leaves an older one alone."""
-    command = target if isinstance(target, Command) else None
-    targets = [target.process] if isinstance(target, Command) else target
-    if any(each.pid == os.getpid() for each in targets):
-        raise usage_error("xprobe cannot record itself.", "Give the pid of another process.")
-    family = Family(targets, bool(command) if options.children is None else options.children)
-    plan = Plan(family, options, command.environment if command else None)
-    follower = Follower(family, plan, command)
-    with StopSignals() as signals, closing(plan):
-        if plan.needs_injection():
-            observer.injecting([each.pid for each in targets], family.follows, plan.warnings())
-        plan.arm()
-        follower.arm_latecomers()
-        plan.begin()
+    """Records a target until something ends the recording.
+
+    The capture is opened only once everything is armed, so a failure leaves an older one alone.
+    """
+    family, command = target.family, target.command
+    sessions = Sessions(target.plan, family, command.environment if command else None)
+    watcher = ProcessWatcher(family, sessions)
+    with StopSignals() as signals, closing(sessions):
+        if any(status.needs_injection for status in sessions.statuses()):
+            pids = [process.pid for process in family.targets]
+            observer.injecting(pids, family.follows_children, sessions.warnings())
+        sessions.arm()
+        if not command:
+            watcher.arm_early_children()
+        sessions.begin()
         family.first_living_target().require_alive()
         if signals.received and command:
             raise KeyboardInterrupt
         with closing(open_capture()) as writer:
-            return _Recorder(family, command, options, plan, writer, observer).run(
-                follower, signals
-            )
+            return _Recorder(target, sessions, watcher, signals, writer, observer).run()
+
+
+class _Timer:
+    """Says when a periodic job is due."""
+
+    def __init__(self, period_s: float, first_s: float = 0.0) -> None:
+        self._period_s, self._due_s = period_s, first_s
+
+    def is_due(self, now_s: float) -> bool:
+        if now_s < self._due_s:
+            return False
+        self._due_s = now_s + self._period_s
+        return True
 
 
 class _Recorder:
+    """Writes the capture of sessions that are armed."""
+
     def __init__(
         self,
-        family: Family,
-        command: Command | None,
-        options: Options,
-        plan: Plan,
+        target: Target,
+        sessions: Sessions,
+        watcher: ProcessWatcher,
+        signals: StopSignals,
         writer: CaptureWriter,
         observer: Observer,
     ) -> None:
-        self._family, self._command, self._options = family, command, options
-        self._plan, self._writer, self._observer = plan, writer, observer
-        self._pipeline = Pipeline(family, options, plan, writer)
+        self._family, self._command = target.family, target.command
+        self._options = target.plan.options
+        self._sessions, self._watcher, self._signals = sessions, watcher, signals
+        self._writer, self._observer = writer, observer
+        self._pipeline = Pipeline(self._family, self._options, sessions, writer)
         self._totals, self._schedule = self._pipeline.totals, self._pipeline.schedule
-        self._failure: XprobeError | None = None
+        self._fallback_failure: XprobeError | None = None
         self._warnings: list[Notice] = []
-        self._leaderless: set[int] = set()
+        self._without_main_thread: set[int] = set()
         windows = self._schedule.windows if self._schedule else None
-        self._header = make_header(family, options, plan, windows)
+        self._header = make_header(self._family, self._options, sessions, windows)
 
-    def run(self, follower: Follower, signals: StopSignals) -> Recording:
+    def run(self) -> Recording:
         self._writer.write(self._header.line())
-        self._take_census()
+        self._describe_processes()
         self._writer.flush()
         self._observer.armed(self._header)
         self._pass_on_warnings()
-        started = time.monotonic_ns()
+        started_ns = time.monotonic_ns()
         try:
             if self._command:
                 self._command.start()
-            reason = self._collect(started, follower, signals)
+            reason = self._collect(started_ns)
         except XprobeError as error:
             # What the other collectors gathered is still worth a footer.
             if error.code != Code.WRITE_FAILED:
                 self._warn([Notice.of(error)])
                 with suppress(XprobeError):
                     self._stop()
-                self._write_footer("error")
+                self._write_footer("error", self._sessions.final_reports().values())
             raise
-        duration_ns = time.monotonic_ns() - started
+        duration_ns = time.monotonic_ns() - started_ns
         self._stop()
-        sessions = self._plan.sessions.values()
-        failure = next(filter(None, (session.failure() for session in sessions)), self._failure)
-        self._warn([Notice.of(failure)] if failure else [])
-        failure = failure or (None if self._totals.events else self._plan.why_empty())
-        self._warn(self._silences() + follower.warnings())
-        self._warn(self._command.death() if self._command and not signals.received else [])
-        summaries = summaries_of(sessions) if self._options.aggregate else []
-        footer = self._write_footer(reason)
-        return Recording(self._header, footer, duration_ns, summaries, signals.received, failure)
+        return self._finish(reason, duration_ns)
 
-    def _collect(self, started_ns: int, follower: Follower, signals: StopSignals) -> str:
-        flush_at = census_at = follow_at = 0.0
-        trim_at = _TRIM_S
+    def _collect(self, started_ns: int) -> str:
+        """Drains the sessions until the recording must end, and returns the reason."""
+        describing, flushing = _Timer(_DESCRIBE_EVERY_S), _Timer(_FLUSH_EVERY_S)
+        trimming = _Timer(_TRIM_EVERY_S, first_s=_TRIM_EVERY_S)
+        watch_at = 0.0
         while True:
             if self._schedule:
-                self._schedule.keep(self._plan.tell)
-            busy = self._pipeline.drain()
-            elapsed_ns = time.monotonic_ns() - started_ns - self._plan.held_ns()
-            reason = self._reason_to_stop(elapsed_ns, signals)
-            if (began := time.monotonic()) >= follow_at or reason or not busy:
-                follower.check(is_last=bool(reason))
+                self._schedule.pause_or_resume(self._sessions.call_each)
+            has_backlog = self._pipeline.drain()
+            held_ns = sum(status.held_ns for status in self._sessions.statuses())
+            elapsed_ns = time.monotonic_ns() - started_ns - held_ns
+            reason = self._reason_to_stop(elapsed_ns)
+            began = time.monotonic()
+            if reason or not has_backlog or began >= watch_at:
+                self._watcher.check(is_last=bool(reason))
                 # A process that has ended may have left a fork behind, as a daemon does.
                 if reason == "target_exit":
-                    reason = self._reason_to_stop(elapsed_ns, signals)
-                # The rings fill while new children are seen to, so a backlog then gets as long.
-                follow_at = (now := time.monotonic()) + min(now - began, _LONGEST_TURN_S)
+                    reason = self._reason_to_stop(elapsed_ns)
+                # Buffers fill while children are armed, so a backlog then gets as long to drain.
+                now = time.monotonic()
+                watch_at = now + min(now - began, _LONGEST_TURN_S)
             self._write_descriptions()
             if reason:
                 return reason
-            self._take_over()
-            if (elapsed_s := elapsed_ns / 1e9) >= census_at:
-                census_at = elapsed_s + _CENSUS_S
-                self._take_census()
-            if elapsed_s >= trim_at:
-                trim_at = elapsed_s + _TRIM_S
+            self._arm_fallbacks()
+            elapsed_s = elapsed_ns / 1e9
+            if describing.is_due(elapsed_s):
+                self._describe_processes()
+            if trimming.is_due(elapsed_s):
                 trim_heap()
-            if elapsed_s >= flush_at:
-                flush_at = elapsed_s + _FLUSH_S
-                self._writer.flush()
-                self._pass_on_warnings()
-                self._check_main_thread()
-                count = self._pipeline.counts()[0]
-                self._observer.progress(elapsed_s, count, self._totals.dropped.total())
-            if not busy:
-                left_s = ((self._options.duration_ns or 2**62) - elapsed_ns) / 1e9
-                follower.sleep(min(_TICK_S, left_s))
+            if flushing.is_due(elapsed_s):
+                self._flush(elapsed_s)
+            if not has_backlog:
+                self._sleep(elapsed_ns)
 
-    def _take_over(self) -> None:
-        try:
-            self._plan.take_over(is_armed=True)
-        except XprobeError as error:
-            self._failure = None if error.code == Code.TARGET_EXITED else error
-        self._pipeline.connect()
-
-    def _reason_to_stop(self, elapsed_ns: int, signals: StopSignals) -> str | None:
-        options, (events, samples) = self._options, self._pipeline.counts()
-        if options.samples and samples >= options.samples:
+    def _reason_to_stop(self, elapsed_ns: int) -> str | None:
+        options = self._options
+        events, counted = self._pipeline.counts()
+        if options.samples and counted >= options.samples:
             return "samples"
         if options.max_events and events >= options.max_events:
             return "max_events"
-        if signals.received:
+        if self._signals.received:
             return "signal"
         awaited = [self._command.process] if self._command else self._family.processes()
-        if all(each.has_exited() for each in awaited):
+        if all(process.has_exited() for process in awaited):
             return "target_exit"
         if self._schedule and self._schedule.is_over():
             return "windows"
-        return "duration" if options.duration_ns and elapsed_ns >= options.duration_ns else None
+        if options.duration_ns and elapsed_ns >= options.duration_ns:
+            return "duration"
+        return None
+
+    def _arm_fallbacks(self) -> None:
+        try:
+            self._sessions.arm_fallbacks()
+        except XprobeError as error:
+            self._fallback_failure = None if error.code == Code.TARGET_EXITED else error
+        self._pipeline.connect()
+
+    def _flush(self, elapsed_s: float) -> None:
+        """Makes the capture readable up to now, and brings the user up to date."""
+        self._writer.flush()
+        self._pass_on_warnings()
+        self._check_main_threads()
+        events, _ = self._pipeline.counts()
+        self._observer.progress(elapsed_s, events, self._totals.dropped.total())
+
+    def _sleep(self, elapsed_ns: int) -> None:
+        """Sleeps for a tick, or less if the duration ends or a session has urgent work."""
+        seconds = _TICK_S
+        if self._options.duration_ns:
+            seconds = min(seconds, max(self._options.duration_ns - elapsed_ns, 0) / 1e9)
+        poller = select.poll()
+        for status in self._sessions.statuses():
+            if status.wakeup_fd is not None:
+                poller.register(status.wakeup_fd, select.POLLIN)
+        poller.poll(seconds * 1000)
 
     def _stop(self) -> None:
-        self._plan.stop()
+        self._sessions.stop()
         self._warn(self._pipeline.finish())
-        self._take_census(rename=True)
+        self._describe_processes(rename=True)
 
-    def _silences(self) -> list[Notice]:
-        missed = self._plan.missed()
-        notices = [_allowing_for(missed, each) for each in self._pipeline.silences()]
-        is_silent = any(notice.code == NoticeCode.PROBE_NEVER_FIRED for notice in notices)
-        family = self._family
-        if is_silent and self._options.children is None and not family.follows:
-            pids = [str(each.pid) for each in family.targets if each.has_had_children()]
-            message = (
-                f"The children of process {listing(pids)} were not recorded. If they do the work, "
-                "add --children."
-            )
-            notices += [Notice(code=NoticeCode.CHILDREN_NOT_FOLLOWED, message=message)] * bool(pids)
+    def _finish(self, reason: str, duration_ns: int) -> Recording:
+        """Gives the last warnings and writes the footer, once the sessions have been drained."""
+        by_name = self._sessions.final_reports()
+        reports = by_name.values()
+        failures = [*(report.failure for report in reports), self._fallback_failure]
+        failure = next(filter(None, failures), None)
+        if failure:
+            self._warn([Notice.of(failure)])
+        elif not self._totals.events:
+            # If the rest of the overview gave nothing, the lack of privilege is the real outcome.
+            failure = self._sessions.denied_permission()
+        self._warn(self._never_fired(by_name))
+        if self._command:
+            if self._command.process.has_exited() and self._family.descendants():
+                self._warn([caveats.children_outlived()])
+            if not self._signals.received:
+                self._warn(self._command.death_warnings())
+        summaries = merge_summaries(summary for report in reports for summary in report.summaries)
+        return Recording(
+            header=self._header,
+            footer=self._write_footer(reason, reports),
+            duration_ns=duration_ns,
+            summaries=summaries if self._options.aggregate else [],
+            signalled=self._signals.received,
+            failure=failure,
+        )
+
+    def _never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
+        """Returns the warnings about named selectors that gave no event."""
+        missed = missed_times(self._sessions, reports.values())
+        notices = [
+            caveats.allowing_for_missed(notice, missed)
+            for notice in self._pipeline.never_fired(reports)
+        ]
+        could_follow = self._options.children is None and not self._family.follows_children
+        if could_follow and any(one.code == NoticeCode.PROBE_NEVER_FIRED for one in notices):
+            notices += caveats.children_not_followed(self._family)
         return notices
 
-    def _check_main_thread(self) -> None:
-        """Twice running, since at any exit the main thread may go a moment before the rest."""
-        if not any(each.needs_main_thread() for each in self._plan.sessions.values()):
-            return
-        before = self._leaderless
-        self._leaderless = {p.pid for p in self._family.processes() if p.has_lost_main_thread()}
-        for pid in sorted(before & self._leaderless):
-            message = (
-                f"The main thread of process {pid} has exited, while others run on. The kernel "
-                "scopes function and USDT probes by that thread, so their events may be missing "
-                "from then on."
-            )
-            kept = list(self._warnings)
-            add_warnings(kept, [Notice(code=NoticeCode.MAIN_THREAD_EXITED, message=message)])
-            self._warn(kept)
+    def _check_main_threads(self) -> None:
+        """Warns of a process that runs on without its main thread, if probes depend on that.
 
-    def _take_census(self, rename: bool = False) -> None:
+        It must be seen twice in a row, as at any exit that thread may go just before the rest.
+        """
+        if not any(status.needs_main_thread for status in self._sessions.statuses()):
+            return
+        before = self._without_main_thread
+        self._without_main_thread = {
+            process.pid for process in self._family.processes() if process.has_lost_main_thread()
+        }
+        pids = sorted(before & self._without_main_thread)
+        limited = list(self._warnings)
+        add_warnings(limited, map(caveats.main_thread_exited, pids))
+        self._warn(limited)
+
+    def _describe_processes(self, rename: bool = False) -> None:
         for pid in self._family.members:
             self._family.describe(pid, rename)
         self._write_descriptions()
 
     def _write_descriptions(self) -> None:
-        for record in self._family.take_records():
-            self._writer.write(record.line())
+        for description in self._family.take_records():
+            self._writer.write(description.line())
 
     def _pass_on_warnings(self) -> None:
-        """One that may yet be taken back is shown, and is kept only if it holds at the end."""
-        for notice in self._plan.warnings():
+        """Shows the sessions' warnings. One that may be taken back is not yet kept."""
+        for notice in self._sessions.warnings():
             if notice.code in (*PROVISIONAL_WARNINGS, NoticeCode.PROCESS_LEFT_OUT):
                 self._observer.warn(notice)
             else:
                 self._warn([notice])
 
     def _warn(self, notices: list[Notice]) -> None:
+        """Shows each new warning, and keeps it for the footer."""
         for notice in notices:
             if notice not in self._warnings and notice not in self._header.warnings:
                 self._warnings.append(notice)
                 self._observer.warn(notice)
 
-    def _write_footer(self, reason: str) -> Footer:
-        self._warn(self._plan.warnings())
+    def _write_footer(self, reason: str, reports: Collection[FinalReport]) -> Footer:
+        self._warn(self._sessions.warnings())
         status = self._command.exit_status() if self._command else None
-        footer = make_footer(self._header, self._plan, self._totals, reason, status, self._warnings)
+        footer = make_footer(
+            self._header, self._sessions, reports, self._totals, reason, status, self._warnings
+        )
         self._writer.write(footer.line())
         return footer
-
-
-def _allowing_for(missed: list[Missed], silence: Notice) -> Notice:
-    """What never fired may have run in a process that was not being recorded."""
-    gap_ns = total_ns(each for each in missed if silence.selector in each.selectors)
-    if (
-        silence.code != NoticeCode.PROBE_NEVER_FIRED
-        or isinstance(silence, NeverReached)
-        or not gap_ns
-    ):
-        return silence
-    what = listing(silence.names) if silence.names else silence.selector
-    message = (
-        f"{what} gave no event, but may have run in processes that went unrecorded, for "
-        f"{format_duration(gap_ns)} in all."
-    )
-    return silence.model_copy(update={"message": message})

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM ask a recording to stop; they do not cut it off."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request to end a recording in good order."""
 
 import signal
 import time
@@ -10,7 +10,10 @@ _SAME_REQUEST_S = 2.0
 
 
 class StopSignals:
-    """A later second signal does interrupt: xprobe may be stuck writing to a pipe."""
+    """Notes the first signal in `received`, for the length of a `with` block.
+
+    A later signal does interrupt, because xprobe may be stuck writing to a pipe.
+    """
 
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
@@ -19,7 +22,8 @@ class StopSignals:
 
     def __enter__(self) -> Self:
         numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        # Under nohup, SIGHUP stays ignored.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
         self._before = {number: signal.signal(number, self._handle) for number in numbers}
         return self

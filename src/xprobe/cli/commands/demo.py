@@ -1,4 +1,4 @@
-"""`xprobe demo`."""
+"""Implements `xprobe demo`, which records and explains a bundled toy server."""
 
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _PROGRAM = "xprobe-demo"
 _FUNCTIONS = [
-    f"uprobe:{_PROGRAM}:{each}" for each in ("handle_request", "parse_request", "look_up")
+    f"uprobe:{_PROGRAM}:{name}" for name in ("handle_request", "parse_request", "look_up")
 ]
 
 
@@ -35,7 +35,7 @@ def demo(
 
     flags.refuse_command(context)
     output, pipe = Output(as_json, no_color, non_interactive), subprocess.PIPE
-    # It ends when its input closes, so it cannot outlive xprobe.
+    # The server ends when its input closes, so it cannot outlive xprobe.
     with subprocess.Popen([native_path(_PROGRAM)], stdin=pipe, stdout=pipe, process_group=0) as toy:
         assert toy.stdout
         toy.stdout.readline()
@@ -50,9 +50,10 @@ def demo(
                 f"but not why. {Notice.of(error).message}"
             )
             result.warnings.append(Notice(code=NoticeCode.LEFT_OUT, message=message))
-    # Each would name the toy server's pid, which is free again.
-    for verdict in filter(None, (each.verdict for each in result.measurements)):
-        verdict.next_command = None
+    # A suggested command would name the toy server's pid, which is free again.
+    for measurement in result.measurements:
+        if measurement.verdict:
+            measurement.verdict.next_command = None
     output.result(result, lambda console: _print(console, result), result.warnings)
 
 
@@ -71,17 +72,17 @@ def _explain(
 ) -> "MeasureResult":
     from xprobe.analysis.explain.explain import explain
     from xprobe.analysis.measure.measure import Question
-    from xprobe.cli.live import Live
-    from xprobe.cli.measuring import measure_live
+    from xprobe.cli.live_measuring import measure_live
+    from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_flags import RecordingFlags
     from xprobe.cli.recording_options import recording_options
 
     query = flags.parse_query(selectors, None, None, None)
     given = RecordingFlags(pid=[pid], duration=duration, explain=with_context)
     options = recording_options(query, None, None, given)
-    with Live(output, options, given, None, owns_stdout=False, show_warnings=False) as live:
+    with LiveTarget(output, options, given, None, owns_stdout=False, show_warnings=False) as live:
         opening = "Started a toy server, in which one look-up in 25 waits for 3 ms. Running:"
         live.status.say(opening if with_context else "That needs eBPF. Running instead:")
-        words = " ".join(f"-e {each}" for each in selectors)
+        words = " ".join(f"-e {selector}" for selector in selectors)
         live.status.say(f"  xprobe explain --pid {pid} --duration {duration} {words}")
         return measure_live(live, Question(query=query), None, explain)

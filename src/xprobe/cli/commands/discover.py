@@ -1,4 +1,4 @@
-"""`xprobe discover`."""
+"""Implements `xprobe discover`, which describes the processes under a pid."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -35,7 +35,8 @@ def discover(
     root, gpus = flags.running_process(context, pid, None), read_gpus()
     processes = [_describe(root, gpus)]
     for descendant in root.descendants():
-        with suppress(XprobeError):  # it has just ended
+        # It may have just ended.
+        with suppress(XprobeError):
             processes.append(_describe(Process(descendant), gpus))
     warnings = []
     if gpus.why_unknown:
@@ -44,13 +45,13 @@ def discover(
                 code=NoticeCode.GPU_USE_UNKNOWN, message=f"GPU use is unknown: {gpus.why_unknown}."
             )
         )
-    elif any(each.cuda_driver for each in processes) and not any(each.gpus for each in processes):
+    elif any(one.cuda_driver for one in processes) and not any(one.gpus for one in processes):
         message = (
             "The driver lists none of these. They may hold no GPU yet, or be in a container, "
             "where it gives the host's pids."
         )
         warnings.append(Notice(code=NoticeCode.GPU_USE_UNKNOWN, message=message))
-    if any(each.cuda is None for each in processes):
+    if any(process.cuda is None for process in processes):
         message = (
             "Some processes are another user's, so their Python and CUDA are unknown. Run as root."
         )
@@ -84,22 +85,28 @@ def _print(console: "Console", processes: "list[DiscoveredProcess]") -> None:
     from xprobe.render.terminal import plain, print_line
 
     children: dict[int | None, list[DiscoveredProcess]] = {}
-    for each in processes[1:]:
-        children.setdefault(each.parent, []).append(each)
+    for process in processes[1:]:
+        children.setdefault(process.parent, []).append(process)
     stack = [(processes[0], 0)]
     while stack:
-        each, depth = stack.pop()
-        stack += [(child, depth + 1) for child in reversed(children.get(each.pid, []))]
-        facts = [f"start time {each.start_time}"]
-        facts += [f"rank {each.rank}"] * (each.rank is not None)
-        facts += [f"Python {each.python_version}"] * bool(each.python_version)
-        facts += [f"CUDA {each.cuda_major or ''}".strip()] * bool(each.cuda)
-        facts += [f"GPU {gpu.index} ({gpu.name})" for gpu in each.gpus or ()]
-        command = shorten(" ".join(each.command), 80)
+        process, depth = stack.pop()
+        stack += [(child, depth + 1) for child in reversed(children.get(process.pid, []))]
+        command = shorten(" ".join(process.command), 80)
         print_line(
             console,
             "  " * depth,
-            plain(f"{each.pid} ", "bold"),
+            plain(f"{process.pid} ", "bold"),
             command,
-            plain(f"  [{', '.join(facts)}]", "dim"),
+            plain(f"  [{', '.join(_facts(process))}]", "dim"),
         )
+
+
+def _facts(process: "DiscoveredProcess") -> list[str]:
+    facts = [f"start time {process.start_time}"]
+    if process.rank is not None:
+        facts.append(f"rank {process.rank}")
+    if process.python_version:
+        facts.append(f"Python {process.python_version}")
+    if process.cuda:
+        facts.append(f"CUDA {process.cuda_major}" if process.cuda_major else "CUDA")
+    return facts + [f"GPU {gpu.index} ({gpu.name})" for gpu in process.gpus or ()]

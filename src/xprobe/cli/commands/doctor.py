@@ -1,4 +1,4 @@
-"""`xprobe doctor`."""
+"""Implements `xprobe doctor`, which says what this host can collect."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""`xprobe explain`."""
+"""Implements `xprobe explain`, which says why the slow instances are slow."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -47,8 +47,8 @@ def explain(
             result = explain_capture(capture, question)
         return _show(output, result)
 
-    from xprobe.cli.live import Live
-    from xprobe.cli.measuring import measure_live
+    from xprobe.cli.live_measuring import measure_live
+    from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_options import recording_options
 
     recording.require_target(context.obj)
@@ -58,7 +58,7 @@ def explain(
             "`xprobe measure -e cpu:sample` and `xprobe list` print selectors.",
         )
     options = recording_options(query, match, min_duration, replace(recording, explain=True))
-    with Live(
+    with LiveTarget(
         output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:
         status = _show(output, measure_live(live, question, file, explain_capture))

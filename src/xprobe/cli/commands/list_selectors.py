@@ -1,4 +1,4 @@
-"""`xprobe list`."""
+"""Implements `xprobe list`, which prints the selectors that a process offers."""
 
 import shlex
 from typing import Annotated
@@ -35,8 +35,8 @@ def list_selectors(
     process = flags.running_process(context, pid, None)
     pattern = Pattern(valid_unicode(glob))
     entries = Registry().catalog(process, pattern)
-    listings = [each for each in entries if not isinstance(each, Notice)]
-    warnings = [each for each in entries if isinstance(each, Notice)]
+    listings = [entry for entry in entries if not isinstance(entry, Notice)]
+    warnings = [entry for entry in entries if isinstance(entry, Notice)]
     if not listings:
         message = (
             f"Nothing matches {pattern.text!r}. A glob must match a whole name, so put * around a "
@@ -44,7 +44,7 @@ def list_selectors(
         )
         warnings.append(Notice(code=NoticeCode.NO_MATCHES, message=message))
     # Half a million lines are too many for rich, and need no style.
-    lines = (shlex.quote(printable(each.selector)) + "\n" for each in listings)
+    lines = (shlex.quote(printable(entry.selector)) + "\n" for entry in listings)
     Output(as_json, no_color, non_interactive).result(
         ListResult(selectors=listings, warnings=warnings),
         lambda console: console.file.writelines(lines),

@@ -1,4 +1,4 @@
-"""`xprobe measure`."""
+"""Implements `xprobe measure`, which reports latencies from captures or from a live target."""
 
 from typing import Annotated
 
@@ -66,8 +66,8 @@ def measure(
             result = measure_capture(capture, question)
         return show(output, question, result, limits)
 
-    from xprobe.cli.live import Live
-    from xprobe.cli.measuring import measure_live
+    from xprobe.cli.live_measuring import measure_live
+    from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_options import recording_options
 
     recording.require_target(context.obj)
@@ -84,7 +84,7 @@ def measure(
     options = recording_options(
         query, match, min_duration, recording, aggregate=aggregate, by_range="range" in question.by
     )
-    with Live(
+    with LiveTarget(
         output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:
         status = show(output, question, measure_live(live, question, file), limits)

@@ -1,4 +1,4 @@
-"""`xprobe trace`."""
+"""Implements `xprobe trace`, which records a capture."""
 
 from typing import Annotated
 
@@ -36,7 +36,7 @@ def trace(
 ) -> int:
     """Record a capture from a running process or a command."""
     from xprobe.capture.writing.outputs import is_stdout
-    from xprobe.cli.live import Live
+    from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_options import recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.events import Notice
@@ -49,7 +49,7 @@ def trace(
     query = flags.parse_query(events, start, end, match)
     options = recording_options(query, match, min_duration, recording)
     owns_stdout = as_json or to_stdout
-    with Live(
+    with LiveTarget(
         output, options, recording, context.obj, owns_stdout=owns_stdout, show_warnings=True
     ) as live:
         recorded, path = live.record_to(file)

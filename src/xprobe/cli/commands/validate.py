@@ -1,4 +1,4 @@
-"""`xprobe validate`."""
+"""Implements `xprobe validate`, which resolves selectors against a process without touching it."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -33,25 +33,25 @@ def validate(
     """Resolve selectors without touching the process: probe sites and match policy."""
     from xprobe.analysis.pairing.policies import expected_policy
     from xprobe.cli.results import ValidateResult
+    from xprobe.collectors.ebpf.options import EbpfOptions
     from xprobe.recording.options import Options
-    from xprobe.recording.plan import Plan
-    from xprobe.recording.processes.family import Family
+    from xprobe.recording.sessions import Sessions
+    from xprobe.recording.target import attach_to
 
     query = flags.parse_query(events, start, end, match)
     policy = expected_policy(query, match)
     process = flags.running_process(context, pid, start_time)
-    options = Options(
-        query=query, inject=inject, uretprobe=uretprobe, wait_for_binary=wait_for_binary
-    )
-    with closing(Plan(Family([process], follows=False), options)) as plan:
+    ebpf = EbpfOptions(uretprobe=uretprobe, wait_for_binary=wait_for_binary)
+    target = attach_to([process], Options(query=query, inject=inject, own=(ebpf,)))
+    with closing(Sessions(target.plan, target.family)) as sessions:
         result = ValidateResult(
             pid=process.pid,
             start_time=process.start_time,
-            selectors=plan.selector_texts(),
+            selectors=sessions.named_texts(),
             match=policy,
-            needs_injection=plan.needs_injection(),
-            probes=plan.probes(),
-            warnings=plan.warnings(),
+            needs_injection=any(status.needs_injection for status in sessions.statuses()),
+            probes=sessions.probes(),
+            warnings=sessions.warnings(),
         )
     output = Output(as_json, no_color, non_interactive)
     output.result(result, lambda console: _print(console, result), result.warnings)
@@ -62,12 +62,8 @@ def _print(console: "Console", result: "ValidateResult") -> None:
 
     for probe in result.probes:
         name = f"{probe.scope}:{probe.name}" if probe.scope else probe.name
-        print_line(
-            console,
-            f"{probe.kind} ",
-            plain(name, "bold"),
-            f" in {probe.binary}" * bool(probe.binary),
-        )
+        where = f" in {probe.binary}" if probe.binary else ""
+        print_line(console, f"{probe.kind} ", plain(name, "bold"), where)
         if probe.kind == "python" and probe.symbols:
             print_line(console, f"  loaded: {listing(probe.symbols, 8)}")
         roles: dict[str, list[str]] = {}

@@ -6,14 +6,18 @@ attaches the programs of native/bpf, `processes/` keeps uprobes in each recorded
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.collectors.options import CollectionOptions
+from xprobe.collectors.protocol import Check, Collector, Listing, Offer, Preference, Request
+from xprobe.collectors.session import Session
 from xprobe.events import Notice
 from xprobe.kinds import KERNEL_KINDS
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process.process import Process
 
 _SCHED = ("sched:off_cpu", "sched:run_queue", "sched:page_fault")
+_OVERVIEW = ("syscall:*", *_SCHED)
 
 
 class EbpfCollector(Collector):
@@ -25,9 +29,30 @@ class EbpfCollector(Collector):
     def claims(self, selector: Selector) -> bool:
         return selector.kind in KERNEL_KINDS
 
+    def offer(
+        self, selector: Selector, process: Process | None, options: CollectionOptions
+    ) -> Offer | None:
+        if self.claims(selector):
+            return Offer(can_aggregate=not selector.is_instant)
+        if selector.kind == "gpu_api":
+            # Uprobes can time CUDA's calls, but see no correlation ids and no GPU work.
+            return Offer(Preference.FALLBACK, can_aggregate=True)
+        if selector.kind == "gc":
+            from xprobe.collectors.ebpf.probes.python import offer_gc
+
+            return offer_gc(process, options)
+        return None
+
     def resolve(self, request: Request) -> Session:
+        from xprobe.collectors.ebpf.probes.python import can_time_gc
         from xprobe.collectors.ebpf.session import EbpfSession
 
+        # The offer for a command was made before its interpreter was known.
+        gc = [selector for selector in request.selectors if selector.kind == "gc"]
+        if gc and request.launched and not can_time_gc(request.process):
+            request.decline(gc, None)
+            rest = [selector for selector in request.selectors if selector not in gc]
+            request = replace(request, selectors=rest)
         return EbpfSession(request)
 
     def takes_many(self, request: Request) -> bool:
@@ -48,19 +73,13 @@ class EbpfCollector(Collector):
                 listings.append(Listing(selector=text, kind="sched", name=name))
         return listings
 
-    def overview(self) -> Sequence[str]:
-        return ["syscall:*", *_SCHED]
+    def overview(self, options: CollectionOptions, launched: bool) -> Sequence[str]:
+        return _OVERVIEW
 
-    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+    def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
         from xprobe.target.runtimes.python import find_interpreter
 
-        selectors = list(self.overview())
+        selectors = list(_OVERVIEW)
         if not process or find_interpreter(process):
             selectors.append("python:gil")
         return selectors
-
-    def can_stand_in(self, selector: Selector) -> bool:
-        return selector.kind in ("gpu_api", "gc")
-
-    def can_aggregate(self, selector: Selector) -> bool:
-        return selector.kind in ("function", "syscall", "sched", "gil")

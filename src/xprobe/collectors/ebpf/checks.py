@@ -63,9 +63,7 @@ def _uprobes() -> str:
 def _armed(*texts: str) -> str:
     """Arms these selectors on xprobe itself, and describes the outcome."""
     selectors = [*map(parse_selector, texts)]
-    request = Request(
-        process=Process(os.getpid()), selectors=selectors, aggregate=True, children=True
-    )
+    request = replace(Request.of(Process(os.getpid()), selectors, aggregate=True), children=True)
     with _session(request) as session:
         session.load_all_programs()
         cost = session.probes()[0].probe_cost_ns
@@ -78,9 +76,10 @@ def _explain() -> Check:
     try:
         with blamed_on("ebpf"):
             library()
-            texts = EbpfCollector().context(myself, with_gpu=False)
+            request = Request.of(myself, [parse_selector(_FUNCTION)])
+            texts = EbpfCollector().context(myself, request.options)
             context = [replace(parse_selector(text), is_context=True) for text in texts]
-            request = Request(process=myself, selectors=[parse_selector(_FUNCTION), *context])
+            request = replace(request, selectors=[*request.selectors, *context])
             with _session(request) as session:
                 lacking = [
                     notice for notice in session.warnings() if notice.code == NoticeCode.LEFT_OUT

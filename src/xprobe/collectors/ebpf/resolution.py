@@ -55,7 +55,8 @@ class Resolution:
         self._add(syscall_points(self.of_kind("syscall")))
         self._add(tracepoint_points(self.of_kind("tracepoint")))
         self._add(self.images.first_points())
-        self._add(self.new_gc_points(request.process))
+        with self.leave_out_on_error(self.of_kind("gc")):
+            self._add(self.new_gc_points(request.process))
         self._add(sched_points(self.of_kind("sched")))
         self.gil: GilLocator | None = None
         if waits := self.of_kind("gil"):
@@ -106,9 +107,9 @@ class Resolution:
     def capacity(self) -> Capacity:
         """Returns map sizes that fit the present points, with room for more."""
         request = self._request
-        if request.buffer_bytes:
-            ring_bytes = max(request.buffer_bytes, mmap.PAGESIZE)
-        elif request.aggregate:
+        if request.options.buffer_bytes:
+            ring_bytes = max(request.options.buffer_bytes, mmap.PAGESIZE)
+        elif request.options.aggregate:
             ring_bytes = 1 << 20
         elif self.of_kind("syscall", "tracepoint", "sched"):
             ring_bytes = _KERNEL_RING_BYTES
@@ -122,8 +123,8 @@ class Resolution:
             operands=sum(len(site.operands) for site in sites) + _SPARE_SITES,
             roles=sum(len(site.borrowers) for site in sites) + _SPARE_SITES,
             # Counting hits has a cost, and syscalls alone do not need it: they never nest.
-            counts_hits=bool(self.uprobes or request.counted),
-            histograms=request.aggregate,
+            counts_hits=bool(self.uprobes or request.options.counted),
+            histograms=request.options.aggregate,
             names_files=any(point.names_file for point in self.points.values()),
         )
 
@@ -186,7 +187,7 @@ class Resolution:
             yield
         except XprobeError as error:
             is_context = all(selector.is_context for selector in selectors)
-            if error.is_target_gone or not (self._request.is_overview or is_context):
+            if error.is_target_gone or not (self._request.options.is_overview or is_context):
                 raise
             self._leave_out(selectors, error)
 
@@ -209,7 +210,7 @@ class Resolution:
 
     def _leaves_out_events(self, selectors: list[Selector]) -> bool:
         """Says whether some begins or ends of these selectors' spans are not written."""
-        is_filtered = self._request.min_duration_ns or self._request.aggregate
+        is_filtered = self._request.min_duration_ns or self._request.options.aggregate
         return bool(is_filtered) or wants(selectors) != XP.WANT_BEGIN | XP.WANT_END
 
     def _leave_out(self, selectors: Sequence[Selector], why: XprobeError) -> None:
@@ -218,7 +219,7 @@ class Resolution:
         if not self.selectors:
             raise why
         for selector in selectors:
-            self.warn(Notice.left_out(why, self._request.is_overview, selector.text))
+            self.warn(Notice.left_out(why, self._request.options.is_overview, selector.text))
         for slot, point in list(self.points.items()):
             if all(user in selectors for user in point.selectors):
                 del self.points[slot]

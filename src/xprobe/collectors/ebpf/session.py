@@ -17,23 +17,23 @@ from xprobe.collectors.ebpf.probes.points import Point
 from xprobe.collectors.ebpf.processes.tracker import ProcessTracker
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.summaries import explain_missing_events, has_fired, summarise
-from xprobe.collectors.protocol import Birth, Request, Session
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.session import Birth, FinalReport, LiveStatus, ProcessListener, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Missed, Notice, Probe, Summary
+from xprobe.events import Notice, Probe, Summary
 from xprobe.notices import NoticeCode
 from xprobe.target.process.process import Process
 
 
-class EbpfSession(Session):
+class EbpfSession(Session, ProcessListener):
     """Resolves the selectors when it is made, and touches the kernel only from `arm` on."""
 
     def __init__(self, request: Request) -> None:
-        self._request = request = replace(
-            request,
-            selectors=[as_function(selector) for selector in request.selectors],
-            counted=as_function(request.counted) if request.counted else None,
-        )
+        selectors = [as_function(selector) for selector in request.selectors]
+        self._request = request = replace(request, selectors=selectors)
+        counted = request.options.counted
+        self._counted = as_function(counted) if counted else None
         self._resolution = Resolution(request)
         self._program: Program | None = None
         self._drain: Drain | None = None
@@ -65,7 +65,7 @@ class EbpfSession(Session):
         load_bcc()
         program = self._program = self._compile()
         capacity = program.capacity
-        if request.aggregate:
+        if request.options.aggregate:
             mode = XP.MODE_AGGREGATE
         elif request.min_duration_ns:
             mode = XP.MODE_FILTER
@@ -83,7 +83,7 @@ class EbpfSession(Session):
         if request.children:
             program.follow_children()
         program.control.min_duration_ns = request.min_duration_ns or 0
-        program.control.span_limit = request.span_limit or 0
+        program.control.span_limit = request.options.span_limit or 0
         resolution.enable(program, list(resolution.points.values()))
         self._processes = ProcessTracker(program, resolution, request)
         self._processes.arm()
@@ -125,7 +125,7 @@ class EbpfSession(Session):
         self._processes.handle_notifications()
         if control.span_limit:
             spans, self._spans = self._spans, control.spans
-            sink.emit_lines(b"", 0, self._spans - spans, new_shape=False)
+            sink.count_spans(self._spans - spans)
         return more
 
     def stop(self) -> None:
@@ -152,39 +152,47 @@ class EbpfSession(Session):
             self._program.close()
         self._drain = self._program = self._processes = None
 
-    def wakeup_fd(self) -> int | None:
-        return self._program.notifications.urgent.fileno() if self._program else None
+    def live_status(self) -> LiveStatus:
+        if not (self._program and self._processes):
+            return LiveStatus()
+        return LiveStatus(
+            wakeup_fd=self._program.notifications.urgent.fileno(),
+            held_ns=self._processes.hold_times.command_ns,
+            needs_main_thread=self._processes.has_only_links(),
+        )
 
-    def needs_main_thread(self) -> bool:
-        return bool(self._processes and self._processes.has_only_links())
+    def final_report(self) -> FinalReport:
+        return FinalReport(
+            never_fired=self._never_fired(),
+            missed=self._processes.missed() if self._processes else (),
+            failure=self._resolution.failure(),
+            summaries=[summary for summary in self._summaries.values() if has_fired(summary)],
+        )
 
-    def held_ns(self) -> int:
-        return self._processes.hold_times.command_ns if self._processes else 0
-
-    def births(self) -> dict[int, Birth]:
+    def take_births(self) -> dict[int, Birth]:
         assert self._processes
         return self._processes.births()
 
-    def admit(self, process: Process) -> None:
+    def on_new_process(self, process: Process) -> None:
         assert self._processes
         self._processes.admit(process)
 
-    def release(self, pid: int) -> None:
+    def on_process_exit(self, pid: int) -> None:
         assert self._processes
         self._processes.release(pid)
 
-    def images_changed_in(self, process: Process) -> None:
+    def on_new_code(self, process: Process) -> None:
         assert self._processes
         self._processes.images_changed(process)
 
-    def silences(self) -> Sequence[Notice]:
+    def _never_fired(self) -> Sequence[Notice]:
         resolution = self._resolution
         named = {
             selector.text: selector for selector in resolution.selectors if not selector.is_context
         }
         notices = []
         for selector in named.values():
-            if self._request.is_overview and selector.kind == "sched":
+            if self._request.options.is_overview and selector.kind == "sched":
                 continue
             summaries = {
                 point: summary
@@ -194,15 +202,6 @@ class EbpfSession(Session):
             never_loaded = resolution.images.never_loaded(selector)
             notices += explain_missing_events(selector, summaries, never_loaded)
         return notices
-
-    def missed(self) -> Sequence[Missed]:
-        return self._processes.missed() if self._processes else ()
-
-    def failure(self) -> XprobeError | None:
-        return self._resolution.failure()
-
-    def summaries(self) -> Sequence[Summary]:
-        return [summary for summary in self._summaries.values() if has_fired(summary)]
 
     @cached_property
     def _summaries(self) -> dict[Point, Summary]:
@@ -261,11 +260,11 @@ class EbpfSession(Session):
 
     def _counts(self, point: Point, record_type: int) -> bool:
         """Says whether this point's records of this type count towards `--samples`."""
-        if counted := self._request.counted:
+        if counted := self._counted:
             return counted in point.selectors and counted.matches_phase(phase_of(record_type))
         if all(selector.is_context for selector in point.selectors):
             return False
         # In the overview, a scheduling span comes with a syscall that is counted already.
-        if self._request.is_overview and point.probe.kind == "sched":
+        if self._request.options.is_overview and point.probe.kind == "sched":
             return False
         return record_type not in (XP.SHAPE_BEGIN, XP.SHAPE_UNMATCHED_END)

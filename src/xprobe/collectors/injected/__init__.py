@@ -6,8 +6,11 @@ attach.py, forks.py and launch.py are the ways to reach a process, and they name
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.injected.sources import SOURCES, source_of
-from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.collectors.options import CollectionOptions
+from xprobe.collectors.protocol import Check, Collector, Listing, Offer, Request
+from xprobe.collectors.session import Session
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process.process import Process
@@ -23,6 +26,13 @@ class AgentCollector(Collector):
 
     def claims(self, selector: Selector) -> bool:
         return any(source.claims(selector) for source in SOURCES)
+
+    def offer(
+        self, selector: Selector, process: Process | None, options: CollectionOptions
+    ) -> Offer | None:
+        if not self.claims(selector):
+            return None
+        return Offer(can_aggregate=source_of(selector).can_aggregate(selector))
 
     def resolve(self, request: Request) -> Session:
         if request.launched:
@@ -40,7 +50,7 @@ class AgentCollector(Collector):
     def takes_many(self, request: Request) -> bool:
         return request.launched
 
-    def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
+    def is_of_use_in(self, process: Process, selectors: Sequence[Selector]) -> bool:
         """Says whether the process uses a selected source. Nothing is injected into any other."""
         return any(
             source.select(selectors) and source.is_used_by(process) for source in reversed(SOURCES)
@@ -50,13 +60,17 @@ class AgentCollector(Collector):
         self,
         selectors: Sequence[Selector],
         environment: Mapping[bytes, bytes],
-        with_ranges: bool,
+        options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
+        from xprobe.agent.python_site import with_builtins
         from xprobe.agent.rendezvous import invitation
 
-        variables = invitation(environment, [])
-        for source in SOURCES:
-            variables |= source.launch_variables(source.select(selectors), environment, with_ranges)
+        # `--builtins` loads no agent, so it needs no selector and works under `--no-inject`.
+        variables = with_builtins(environment) if options.of(PythonOptions).builtins else {}
+        if selectors and options.may_load_code:
+            variables |= invitation(environment, [])
+            for source in SOURCES:
+                variables |= source.launch_variables(source.select(selectors), environment, options)
         return variables
 
     def checks(self, process: Process | None) -> Iterable[Check]:
@@ -72,21 +86,23 @@ class AgentCollector(Collector):
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
         return [entry for source in SOURCES for entry in source.catalog(process, pattern)]
 
-    def overview(self) -> Sequence[str]:
-        return [text for source in SOURCES for text in source.overview]
+    def overview(self, options: CollectionOptions, launched: bool) -> Sequence[str]:
+        """Returns every source's overview under `--inject`, and otherwise only harmless ones."""
+        if options.inject:
+            sources = SOURCES
+        elif launched and options.may_load_code:
+            sources = tuple(source for source in SOURCES if source.is_passive_at_launch)
+        else:
+            sources = ()
+        return [text for source in sources for text in source.overview]
 
-    def is_passive(self, selector: Selector, launched: bool) -> bool:
-        return launched and source_of(selector).is_passive_at_launch
-
-    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
-        return [text for source in reversed(SOURCES) for text in source.context(process, with_gpu)]
-
-    def can_aggregate(self, selector: Selector) -> bool:
-        return source_of(selector).can_aggregate(selector)
-
-    def when_left_out(self, process: Process) -> Iterable[Notice]:
+    def overview_advice(self, process: Process, options: CollectionOptions) -> Iterable[Notice]:
         """Returns the advice of the first source that has any, as --inject adds all the sources."""
-        for source in reversed(SOURCES):
-            if notices := source.when_left_out(process):
-                return notices
+        if options.inject is None and not options.aggregate:
+            for source in reversed(SOURCES):
+                if notices := source.overview_advice(process):
+                    return notices
         return []
+
+    def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
+        return [text for source in reversed(SOURCES) for text in source.context(process, options)]

@@ -60,7 +60,10 @@ class AgentFilter:
         if is_instant:
             return self._bits(selectors, "instant", XP.TAKE_END, XP.COUNT_END)
         begin = self._bits(selectors, "begin", XP.TAKE_BEGIN, XP.COUNT_BEGIN)
-        return begin | self._bits(selectors, "end", XP.TAKE_END, XP.COUNT_END)
+        bits = begin | self._bits(selectors, "end", XP.TAKE_END, XP.COUNT_END)
+        if bits and all(selector.is_context for selector in selectors):
+            bits |= XP.TAKE_AS_CONTEXT
+        return bits
 
     def _bits(self, selectors: Sequence[Selector], phase: str, take: int, count: int) -> int:
         takers = [selector for selector in selectors if selector.matches_phase(phase)]

@@ -16,6 +16,7 @@ from xprobe.collectors.injected.session import AgentSession
 from xprobe.collectors.injected.sources.base import RECONNECT_S, REPLY_S
 from xprobe.collectors.injected.stream import Stream
 from xprobe.collectors.protocol import Request
+from xprobe.collectors.session import LiveStatus
 from xprobe.collectors.sink import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice
@@ -39,16 +40,13 @@ class AttachedSession(AgentSession):
         self._next_poll_at = 0.0
         for source in self._wanted_sources(last_first=True):
             source.plan_attach(self._process, self._has_agent)
-        if self.needs_injection():
+        if self._needs_injection():
             self._require_injection()
         if self._filter.selectors and not find_listener(self._process):
             self._check_seccomp()
 
-    def needs_injection(self) -> bool:
-        return not self._has_agent and bool(self._filter.selectors)
-
-    def injection(self) -> Injection | None:
-        return self._injection
+    def live_status(self) -> LiveStatus:
+        return LiveStatus(needs_injection=self._needs_injection(), injection=self._injection)
 
     def arm(self) -> None:
         if not self._filter.selectors:
@@ -89,7 +87,7 @@ class AttachedSession(AgentSession):
             self._report_exec()
         return super().drain(sink)
 
-    def images_changed(self) -> None:
+    def on_new_code(self, process: Process) -> None:
         if self._own_stream and self._own_stream.is_armed():
             self._next_poll_at = 0.0
             for source in self._wanted_sources():
@@ -109,6 +107,9 @@ class AttachedSession(AgentSession):
         super().close()
         if self._visit:
             self._visit.close()
+
+    def _needs_injection(self) -> bool:
+        return not self._has_agent and bool(self._filter.selectors)
 
     def _arm_agent(self, channel: Channel) -> Stream:
         """Gives the agent a ring, and waits until it has armed every source."""
@@ -155,7 +156,7 @@ class AttachedSession(AgentSession):
     def _require_injection(self) -> None:
         """Raises unless the agent may be loaded into the process, and can be."""
         process = self._process
-        if not self._request.may_load_code:
+        if not self._request.options.may_load_code:
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
                 f"{self._filter.selectors[0].text} needs the agent, which is not in process "

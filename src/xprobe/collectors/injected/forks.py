@@ -16,7 +16,8 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.attach import AttachedSession
 from xprobe.collectors.injected.sources.base import REPLY_S
 from xprobe.collectors.injected.stream import Stream
-from xprobe.collectors.protocol import Birth, Request
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.session import Birth, ForkRecorder
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.missed import could_fire_in
@@ -24,12 +25,12 @@ from xprobe.target.linux import monotonic_offset_ns
 from xprobe.target.process.process import Process, is_running
 
 # The recorder's own search for children sees any program that a process runs for this long.
-_SEEN_BY_SURVEY_NS = 20_000_000
+_SEEN_BY_SCAN_NS = 20_000_000
 # After a process has ended, its last fork has this long to call.
 _LAST_CALL_NS = 500_000_000
 
 
-class ForkingSession(AttachedSession):
+class ForkingSession(AttachedSession, ForkRecorder):
     """Records one running process, and the forks that it makes during the recording."""
 
     def __init__(self, request: Request) -> None:
@@ -41,7 +42,7 @@ class ForkingSession(AttachedSession):
         self._arrivals: list[tuple[Stream, Birth]] = []
         self._arrivals_lock = threading.Lock()
         self._births: dict[int, Birth] = {}
-        # Each fork is kept, by its pid, until `release` reports its end.
+        # Each fork is kept, by its pid, until `on_process_exit` reports its end.
         self._forks: dict[int, Stream] = {}
         self._last_end_ns = 0
 
@@ -49,12 +50,12 @@ class ForkingSession(AttachedSession):
         self._admit_forks()
         super().begin(now_ns)
 
-    def births(self) -> dict[int, Birth]:
+    def take_births(self) -> dict[int, Birth]:
         self._admit_forks()
         births, self._births = self._births, {}
         return births
 
-    def forks(self) -> list[int]:
+    def recorded_forks(self) -> list[int]:
         self._admit_forks()
         return [pid for pid, fork in self._forks.items() if fork.has_joined()]
 
@@ -64,7 +65,7 @@ class ForkingSession(AttachedSession):
         is_recent = host_monotonic_ns() < self._last_end_ns + _LAST_CALL_NS
         return is_recent or any(not fork.is_replaced for fork in self._forks.values())
 
-    def release(self, pid: int) -> None:
+    def on_process_exit(self, pid: int) -> None:
         if pid == self._process.pid or pid in self._forks:
             self._last_end_ns = host_monotonic_ns()
         self._state.missed.close(pid, host_monotonic_ns())
@@ -75,9 +76,9 @@ class ForkingSession(AttachedSession):
     def has_lost_process(self) -> bool:
         return bool(self._own_stream and self._own_stream.is_replaced)
 
-    def images_changed_in(self, process: Process) -> None:
+    def on_new_code(self, process: Process) -> None:
         if process.pid == self._process.pid:
-            self.images_changed()
+            super().on_new_code(process)
         elif (fork := self._forks.get(process.pid)) and fork.is_armed():
             for source in self._wanted_sources():
                 source.on_code_loaded(fork)
@@ -159,7 +160,7 @@ class ForkingSession(AttachedSession):
         super()._retire(stream)
         if not stream.is_fork or stream.is_replaced or not has_exited:
             return
-        is_brief = stream.seen_running_ns - stream.made_ns < _SEEN_BY_SURVEY_NS
+        is_brief = stream.seen_running_ns - stream.made_ns < _SEEN_BY_SCAN_NS
         if is_brief and not stream.has_had_events and not has_totals:
             now_ns = host_monotonic_ns()
             selectors = [

@@ -17,6 +17,7 @@ from xprobe.collectors.injected.session import AgentSession
 from xprobe.collectors.injected.sources import source_of
 from xprobe.collectors.injected.stream import Stream
 from xprobe.collectors.protocol import Request
+from xprobe.collectors.session import LiveStatus
 from xprobe.collectors.sink import Sink
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Injection, Notice
@@ -37,7 +38,7 @@ class LaunchedSession(AgentSession):
         super().__init__(request)
         for source in self._wanted_sources(last_first=True):
             source.plan_launch(request.process)
-        if self._filter.selectors and not request.may_load_code:
+        if self._filter.selectors and not request.options.may_load_code:
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
                 f"{self._filter.selectors[0].text} needs the agent, and --no-inject forbids "
@@ -54,24 +55,24 @@ class LaunchedSession(AgentSession):
         self._load_error = _why_agent_cannot_load(request.process)
         self._show_code_to_sources(request.process)
 
-    def injection(self) -> Injection | None:
+    def live_status(self) -> LiveStatus:
         if any(source.is_in_environment() for source in self._sources):
-            return Injection(method="environment")
-        return None
+            return LiveStatus(injection=Injection(method="environment"))
+        return LiveStatus()
 
     def arm(self) -> None:
         if self._filter.selectors:
             self._lifeline = Lifeline()
             self._rendezvous = Rendezvous(address_in(self._request.environment), self._answer_agent)
 
-    def admit(self, process: Process) -> None:
+    def on_new_process(self, process: Process) -> None:
         self._show_code_to_sources(process)
 
-    def release(self, pid: int) -> None:
+    def on_process_exit(self, pid: int) -> None:
         self._note_unanswered()
         self._state.missed.close(pid, host_monotonic_ns())
 
-    def images_changed_in(self, process: Process) -> None:
+    def on_new_code(self, process: Process) -> None:
         self._show_code_to_sources(process)
         self._look_for_exec(process.pid)
 
@@ -89,7 +90,7 @@ class LaunchedSession(AgentSession):
         self._stop_admitting()
         super().close()
 
-    def failure(self) -> XprobeError | None:
+    def _failure(self) -> XprobeError | None:
         if self._state.failure or not self._is_needed():
             return self._state.failure
         for source in self._wanted_sources():

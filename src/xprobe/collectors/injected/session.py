@@ -12,10 +12,11 @@ from xprobe.collectors.injected.sources import SOURCES
 from xprobe.collectors.injected.sources.base import SourceSession
 from xprobe.collectors.injected.state import SessionState
 from xprobe.collectors.injected.stream import Stream, count_notices
-from xprobe.collectors.protocol import NeverReached, Request, Session
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.session import FinalReport, NeverReached, ProcessListener, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Missed, Notice, Probe, Summary
+from xprobe.events import Notice, Probe, Summary
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 
@@ -27,7 +28,7 @@ _SANDBOX_EVERY_S = 0.02
 _SANDBOX_PER_PROCESS_S = 0.002
 
 
-class AgentSession(Session):
+class AgentSession(Session, ProcessListener):
     """Drains a `Stream` for each process, and gathers what the sources report.
 
     A subclass reaches the processes, creates the lifeline, and adds to `_streams`.
@@ -63,25 +64,15 @@ class AgentSession(Session):
             found += count_notices(counts, self._sources)
         return list({(notice.message, notice.selector): notice for notice in found}.values())
 
-    def handed_over(self) -> Sequence[Selector]:
-        return self._state.handed_over
-
-    def failure(self) -> XprobeError | None:
-        return self._state.failure
-
-    def clock_error_ns(self) -> int | None:
-        return max(source.clock_error_ns() for source in self._sources) or None
-
-    def missed(self) -> Sequence[Missed]:
-        return self._state.missed.records()
-
-    def summaries(self) -> Sequence[Summary]:
-        return self._summaries
-
-    def silences(self) -> Sequence[Notice]:
-        if self._request.is_overview:
-            return []
-        return [self._never_fired(selector) for selector in self._filter.unmatched]
+    def final_report(self) -> FinalReport:
+        unmatched = [] if self._request.options.is_overview else self._filter.unmatched
+        return FinalReport(
+            never_fired=[self._never_fired(selector) for selector in unmatched],
+            missed=self._state.missed.records(),
+            failure=self._failure(),
+            summaries=self._summaries,
+            clock_error_ns=max(source.clock_error_ns() for source in self._sources) or None,
+        )
 
     def suspend(self) -> None:
         self._is_suspended = True
@@ -108,7 +99,7 @@ class AgentSession(Session):
                 is_busy = True
             elif has_ended:
                 self._retire(stream)
-        if self._request.span_limit and time.monotonic() >= self._next_count_at:
+        if self._request.options.span_limit and time.monotonic() >= self._next_count_at:
             self._count_totalled_spans(sink)
         return is_busy
 
@@ -121,6 +112,10 @@ class AgentSession(Session):
         self._cut_lifeline()
         while self._streams:
             self._streams.pop().close()
+
+    def _failure(self) -> XprobeError | None:
+        """Returns the error that the recording is to end with, if there is one."""
+        return self._state.failure
 
     def _wanted_sources(self, last_first: bool = False) -> Iterator[SourceSession]:
         """Yields each source that is still wanted when its turn comes. See `SOURCES` for order."""
@@ -152,7 +147,7 @@ class AgentSession(Session):
         for stream in self._streams:
             summaries += stream.summaries(with_histograms=False)
         spans = sum(summary.count for summary in summaries)
-        sink.emit_lines(b"", 0, spans - self._totalled_spans, new_shape=False)
+        sink.count_spans(spans - self._totalled_spans)
         self._totalled_spans = spans
 
     def _cut_lifeline(self) -> None:
@@ -189,16 +184,3 @@ class AgentSession(Session):
         message = f"{selector.text} never fired: {unreached or source.why_never_fired(selector)}."
         notice = NeverReached if unreached else Notice
         return notice(code=NoticeCode.PROBE_NEVER_FIRED, message=message, selector=selector.text)
-
-
-def can_use_ebpf() -> bool:
-    """Says whether the eBPF collector could record a selector that a source hands over."""
-    from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
-    from xprobe.collectors.ebpf.kernel.bpf import require_bpf
-
-    try:
-        require_bpf()
-        load_bcc()
-    except XprobeError:
-        return False
-    return True

@@ -15,9 +15,8 @@ class SessionState:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.filter = AgentFilter(request.selectors, request.counted)
+        self.filter = AgentFilter(request.selectors, request.options.counted)
         self.notices: list[Notice] = []
-        self.handed_over: list[Selector] = []
         # The recording ends with this error, which was found too late to raise.
         self.failure: XprobeError | None = None
         self.missed = MissedLog()
@@ -30,11 +29,13 @@ class SessionState:
     def leaves_out_events(self) -> bool:
         """Says whether some begins or ends of what is selected are not written."""
         request = self.request
-        return bool(request.min_duration_ns or request.aggregate or request.counted)
+        return bool(request.min_duration_ns or request.options.aggregate or request.options.counted)
 
     def are_optional(self, selectors: Iterable[Selector]) -> bool:
         """Says whether the user named none of the selectors, so that they may be left out."""
-        return self.request.is_overview or all(selector.is_context for selector in selectors)
+        return self.request.options.is_overview or all(
+            selector.is_context for selector in selectors
+        )
 
     def add_notice(self, notice: Notice) -> None:
         """Adds a notice, unless it is there already."""
@@ -45,12 +46,14 @@ class SessionState:
         """Gives up optional selectors, with a notice for each."""
         self.filter.give_up(selectors)
         for selector in selectors:
-            self.notices.append(Notice.left_out(why, self.request.is_overview, selector.text))
+            self.notices.append(
+                Notice.left_out(why, self.request.options.is_overview, selector.text)
+            )
 
-    def hand_over(self, selectors: Sequence[Selector]) -> None:
-        """Gives up selectors, and leaves them to a collector that can stand in."""
+    def decline(self, selectors: Sequence[Selector], warning: Notice) -> None:
+        """Gives up selectors, and passes them to the collector with the next best offer."""
         self.filter.give_up(selectors)
-        self.handed_over += selectors
+        self.request.decline(selectors, warning)
 
     def start_missing(self, pid: int, selectors: Iterable[Selector], since_ns: int) -> None:
         """Notes that a process runs without the selectors' probes, unless recording has stopped."""

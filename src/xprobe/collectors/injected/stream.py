@@ -12,6 +12,7 @@ from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
 from xprobe.agent.presence import has_ring
 from xprobe.agent.ring import Decider, Ring
+from xprobe.collectors.batch import Batch
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.sources.base import CountNotice, SourceSession
@@ -188,9 +189,9 @@ class Stream(Decider):
         """Moves one batch of events, records and losses to the sink. Returns whether more wait."""
         if not is_last:
             self.seen_running_ns = host_monotonic_ns()
-        for lines in self.ring.read(sink.room(), is_last):
+        if batch := Batch(*self.ring.read_batch(sink.room(), is_last)):
             self.has_had_events = True
-            sink.emit_lines(lines.text, lines.events, lines.samples, lines.starts_with_new_shape)
+            sink.emit_batch(batch)
         for source in self._sources:
             source.after_read(self)
         while self.records:
@@ -289,12 +290,12 @@ class Stream(Decider):
 
 def _shared_options(request: Request, sources: Sequence[SourceSession]) -> dict[str, int]:
     """Returns the settings on which the agent and the reader of its ring must agree."""
-    wanted = XP.WANT_TOTALS if request.aggregate else 0
+    wanted = XP.WANT_TOTALS if request.options.aggregate else 0
     for source in sources:
         wanted |= source.wanted_bits()
     default_bytes = max(_RING_BYTES, *(source.ring_bytes() for source in sources))
     return {
-        "chunks": (request.buffer_bytes or default_bytes) // XP.CHUNK_BYTES,
+        "chunks": (request.options.buffer_bytes or default_bytes) // XP.CHUNK_BYTES,
         "wanted": wanted,
         "min_duration_ns": request.min_duration_ns or 0,
     }

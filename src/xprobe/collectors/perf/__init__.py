@@ -8,8 +8,10 @@ Each method below imports what it needs, because every command that records load
 
 from collections.abc import Iterable, Sequence
 
-from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.collectors.options import CollectionOptions
+from xprobe.collectors.protocol import Check, Collector, Listing, Request
 from xprobe.collectors.sampling import sampler_listing
+from xprobe.collectors.session import Session
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process.process import Process
 
@@ -36,8 +38,8 @@ class CpuSampler(Collector):
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing]:
         return sampler_listing("cpu", pattern)
 
-    def overview(self) -> Sequence[str]:
+    def overview(self, options: CollectionOptions, launched: bool) -> Sequence[str]:
         return ["cpu:sample"]
 
-    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
-        return self.overview()
+    def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
+        return ["cpu:sample"]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
-from xprobe.collectors.protocol import Birth
+from xprobe.collectors.session import Birth
 from xprobe.target.process.process import Mapping
 
 _STREAM_HEADER_BYTES = 16

@@ -17,8 +17,10 @@ from xprobe.collectors.perf.jit_names import will_name_python_frames
 from xprobe.collectors.perf.kernel_names import KernelNames
 from xprobe.collectors.perf.records import Decoder, Mapped, Named, Record, Sample
 from xprobe.collectors.perf.unwinding import follow_chain, instruction_address, unwind_copy
-from xprobe.collectors.protocol import Birth, Request, Session
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
+from xprobe.collectors.session import Birth, FinalReport, ProcessListener, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Missed, Notice, Probe
@@ -38,13 +40,15 @@ _COPIED_STACK_BYTES = 32 << 10
 _RING_BYTES_FOR_COPIES = 4 << 20
 
 
-class PerfSession(Session):
+class PerfSession(Session, ProcessListener):
     """Samples all the target processes, and their children, with one perf."""
 
     def __init__(self, request: Request) -> None:
         self._request, self._process = request, request.process
         self._perf = host.find_perf()
-        if request.frequency_hz > (most := host.highest_frequency_hz() or request.frequency_hz):
+        self._frequency_hz = request.options.of(SamplingOptions).frequency_hz
+        most = host.highest_frequency_hz()
+        if most and self._frequency_hz > most:
             raise usage_error(
                 f"This kernel takes at most {most:,} samples a second.",
                 "Lower --frequency, or raise the sysctl kernel.perf_event_max_sample_rate.",
@@ -81,7 +85,7 @@ class PerfSession(Session):
         return notices
 
     def arm(self) -> None:
-        with_kernel = host.may_sample_kernel(self._process, self._request.is_overview)
+        with_kernel = host.may_sample_kernel(self._process, self._request.options.is_overview)
         self._spaces = AddressSpaces(self._request.processes)
         self._resources.callback(self._spaces.close)
         self._follow = lru_cache(_CHAINS_KEPT)(follow_chain)
@@ -102,15 +106,15 @@ class PerfSession(Session):
             self._process.require_alive()
             raise
 
-    def births(self) -> dict[int, Birth]:
+    def take_births(self) -> dict[int, Birth]:
         births, self._births = self._births, {}
         return births
 
-    def admit(self, process: Process) -> None:
+    def on_new_process(self, process: Process) -> None:
         if process.pid not in self._spaces.by_pid:
             self._unseen_children[process.pid] = host_monotonic_ns() - process.age_ns(), None
 
-    def release(self, pid: int) -> None:
+    def on_process_exit(self, pid: int) -> None:
         self._first_pids.discard(pid)
         if pid in self._unseen_children:
             start_ns, _ = self._unseen_children[pid]
@@ -137,20 +141,16 @@ class PerfSession(Session):
     def close(self) -> None:
         self._resources.close()
 
-    def missed(self) -> Sequence[Missed]:
+    def final_report(self) -> FinalReport:
         now_ns = host_monotonic_ns()
-        return [
+        missed = [
             Missed(pid=pid, selectors=["cpu:sample"], start_ns=start_ns, end_ns=end_ns or now_ns)
             for pid, (start_ns, end_ns) in self._unseen_children.items()
         ]
-
-    def failure(self) -> XprobeError | None:
-        return self._failure
-
-    def silences(self) -> Sequence[Notice]:
         # In the overview, the other events show what an idle target did.
         reason = "the target used next to no CPU time. For a short command, raise --frequency"
-        return [] if self._request.is_overview else self._writer.never_fired(reason)
+        never_fired = [] if self._request.options.is_overview else self._writer.never_fired(reason)
+        return FinalReport(never_fired=never_fired, missed=missed, failure=self._failure)
 
     def _start_perf(self, with_kernel: bool) -> PerfChild:
         request = self._request
@@ -158,7 +158,7 @@ class PerfSession(Session):
         living = living or [self._process]
         options = [
             f"--pid={','.join(str(process.pid) for process in living)}",
-            f"--freq={request.frequency_hz}",
+            f"--freq={self._frequency_hz}",
         ]
         if not with_kernel:
             options += ["--all-user", "--user-callchains"]
@@ -171,7 +171,7 @@ class PerfSession(Session):
             options += [f"--call-graph=dwarf,{_COPIED_STACK_BYTES}", "--user-regs=bp,sp,ip"]
         else:
             options += ["--call-graph=fp"]
-        if pages := _ring_pages(request.buffer_bytes, copies_stacks):
+        if pages := _ring_pages(request.options.buffer_bytes, copies_stacks):
             # A ring of that size may be more memory than this user may lock.
             with suppress(XprobeError):
                 return PerfChild(self._perf, [*options, f"--mmap-pages={pages}"])

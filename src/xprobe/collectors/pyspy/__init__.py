@@ -9,8 +9,9 @@ Each method below imports what it needs, because every command that records load
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from xprobe.collectors.protocol import Check, Collector, Listing, Request, Session
+from xprobe.collectors.protocol import Check, Collector, Listing, Request
 from xprobe.collectors.sampling import sampler_listing
+from xprobe.collectors.session import Session
 from xprobe.errors import XprobeError
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.process.process import Process
@@ -27,7 +28,7 @@ class PythonSampler(Collector):
 
         return PySpySession(request)
 
-    def suits(self, process: Process, selectors: Sequence[Selector]) -> bool:
+    def is_of_use_in(self, process: Process, selectors: Sequence[Selector]) -> bool:
         from xprobe.target.runtimes.python import python_version
 
         return bool(python_version(process))

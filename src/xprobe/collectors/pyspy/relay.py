@@ -14,6 +14,7 @@ from xprobe.collectors.protocol import Request
 from xprobe.collectors.pyspy.host import unreadable
 from xprobe.collectors.pyspy.run import RawStack, Run
 from xprobe.collectors.pyspy.threads import Threads, never_ran, spread
+from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sampling.samples import AGENT_THREAD
 from xprobe.collectors.sampling.tools import error_summary
 from xprobe.errors import Code, XprobeError
@@ -51,10 +52,11 @@ class Relay(threading.Thread):
 
     def __init__(self, py_spy: str, request: Request) -> None:
         super().__init__(daemon=True)
-        self._process, self._is_blocking = request.process, request.blocking
+        options = request.options.of(SamplingOptions)
+        self._process, self._is_blocking = request.process, options.blocking
         self._command = [py_spy, "record", f"--pid={self._process.pid}"]
-        self._command += [f"--rate={request.frequency_hz}"]
-        if not request.blocking:
+        self._command += [f"--rate={options.frequency_hz}"]
+        if not options.blocking:
             self._command.append("--nonblocking")
         self._threads = Threads(self._process)
         self._fingerprint: tuple[str, ...] = ()

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Request, Session
+from xprobe.collectors.protocol import Request
 from xprobe.collectors.pyspy import host
 from xprobe.collectors.pyspy.relay import Relay, Taken
+from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.samples import SampleWriter, Stack
 from xprobe.collectors.sampling.target_files import TargetFiles
+from xprobe.collectors.session import FinalReport, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
@@ -29,6 +31,7 @@ class PySpySession(Session):
 
     def __init__(self, request: Request) -> None:
         self._request, self._process = request, request.process
+        self._is_blocking = request.options.of(SamplingOptions).blocking
         self._relay = Relay(host.find_py_spy(), request)
         if not request.launched and not python_version(self._process):
             raise host.not_python(self._process)
@@ -47,7 +50,7 @@ class PySpySession(Session):
             "python:sample are estimates, typically 50 ms off. Each sample's attrs.ts_error_ns is "
             "the most it can be."
         }
-        if self._request.blocking:
+        if self._is_blocking:
             messages[NoticeCode.TARGET_STOPPED] = (
                 "--blocking stops the target for each sample. That slows it, can make its system "
                 "calls fail with EINTR, and wakes sleeping threads, which then get a few samples."
@@ -72,7 +75,7 @@ class PySpySession(Session):
         # These do not count as dropped events: no buffer would have kept them, and the threads may
         # all have been asleep.
         if relay.failed_samples and relay.is_stopping.is_set():
-            remedy = "" if self._request.blocking else " --blocking avoids most of that."
+            remedy = "" if self._is_blocking else " --blocking avoids most of that."
             messages[NoticeCode.STACKS_UNREADABLE] = (
                 f"py-spy lost {counted(relay.failed_samples, 'sample')} to stacks that changed as "
                 f"it read them, so code that makes many short calls has too few.{remedy}"
@@ -122,15 +125,16 @@ class PySpySession(Session):
     def close(self) -> None:
         self._resources.close()
 
-    def failure(self) -> XprobeError | None:
-        if isinstance(self._relay.failure, XprobeError):
-            return self._relay.failure
-        return None if self._relay.has_seen_python else host.not_python(self._process)
-
-    def silences(self) -> Sequence[Notice]:
-        if self._relay.first_started_ns:
-            return self._writer.never_fired("no thread was running whenever py-spy looked")
-        return self._writer.never_fired("the recording ended before py-spy found an interpreter")
+    def final_report(self) -> FinalReport:
+        relay = self._relay
+        failure = relay.failure if isinstance(relay.failure, XprobeError) else None
+        if not failure and not relay.has_seen_python:
+            failure = host.not_python(self._process)
+        if relay.first_started_ns:
+            reason = "no thread was running whenever py-spy looked"
+        else:
+            reason = "the recording ended before py-spy found an interpreter"
+        return FinalReport(never_fired=self._writer.never_fired(reason), failure=failure)
 
     def _write(self, sink: Sink, sample: Taken) -> None:
         frames = tuple(

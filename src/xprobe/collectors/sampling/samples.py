@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.protocol import Request
+from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sink import Sink
 from xprobe.events import Event, Frame, Notice, Probe, StackRecord
 from xprobe.notices import NoticeCode
@@ -45,7 +46,7 @@ class SampleWriter:
             kind="sample",
             name=sampler,
             selectors=[self._selector],
-            frequency_hz=request.frequency_hz,
+            frequency_hz=request.options.of(SamplingOptions).frequency_hz,
         )
 
     def write(self, sink: Sink, ts_ns: int, pid: int, tid: int, stack: Stack, **attrs: int) -> None:

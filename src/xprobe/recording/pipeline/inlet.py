@@ -81,7 +81,7 @@ class Inlet(Sink):
         self._send(batch)
 
     def count_spans(self, count: int) -> None:
-        self._capture.totals.samples += count
+        self._capture.totals.counted += count
 
     def lost(self, count: int) -> None:
         self.flush()

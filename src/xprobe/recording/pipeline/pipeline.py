@@ -1,8 +1,11 @@
 """Builds the pipeline that a recording's options ask for, and drains the sessions into it."""
 
+from collections.abc import Mapping
+
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.registry import blamed_on
+from xprobe.collectors.session import FinalReport
 from xprobe.events import Notice
 from xprobe.kinds import KINDS
 from xprobe.recording.options import Options
@@ -15,16 +18,19 @@ from xprobe.recording.pipeline.sink import CaptureSink
 from xprobe.recording.pipeline.spikes import Spikes
 from xprobe.recording.pipeline.window_filter import WindowFilter
 from xprobe.recording.pipeline.windows import Schedule
-from xprobe.recording.plan import Plan
 from xprobe.recording.processes.family import Family
+from xprobe.recording.sessions import Sessions
 
 
 class Pipeline:
-    """Connects each session of a plan to the capture."""
+    """Connects each session to the capture."""
 
-    def __init__(self, family: Family, options: Options, plan: Plan, writer: CaptureWriter) -> None:
-        self._family, self._options, self._plan, self._writer = family, options, plan, writer
-        self._capture = CaptureSink(writer, options, family.hear)
+    def __init__(
+        self, family: Family, options: Options, sessions: Sessions, writer: CaptureWriter
+    ) -> None:
+        self._family, self._options = family, options
+        self._sessions, self._writer = sessions, writer
+        self._capture = CaptureSink(writer, options, family.on_metadata)
         self.totals = self._capture.totals
         self.schedule: Schedule | None = None
         self._spikes: Spikes | None = None
@@ -32,8 +38,8 @@ class Pipeline:
 
         filters: list[Filter] = []
         if options.samples and not options.query.pair:
-            filters.append(EarlySpanFilter(plan.interval))
-        filters.append(IntervalFilter(plan.interval))
+            filters.append(EarlySpanFilter(sessions.interval))
+        filters.append(IntervalFilter(sessions.interval))
         if options.windows:
             self.schedule = Schedule(options.windows, host_monotonic_ns())
             filters.append(WindowFilter(self.schedule.windows))
@@ -41,7 +47,11 @@ class Pipeline:
         if options.explain and options.recorded_min_duration_ns and options.query.selectors:
             self._spikes = Spikes(options.recorded_min_duration_ns)
             filters.append(self._spikes)
-        if (options.samples or options.max_events) and not options.aggregate and plan.has_many():
+        if (
+            (options.samples or options.max_events)
+            and not options.aggregate
+            and sessions.are_several()
+        ):
             self._cutoff = Cutoff(self._capture.room)
             filters.append(self._cutoff)
         self._chain = Chain(filters, self._capture.write)
@@ -55,7 +65,7 @@ class Pipeline:
 
     def connect(self) -> None:
         """Gives an inlet to each session that has none."""
-        for name, selectors in self._plan.selectors.items():
+        for name, selectors in self._sessions.selectors.items():
             if name not in self._inlets:
                 self._drained_ns[name] = 0
                 self._inlets[name] = Inlet(
@@ -65,12 +75,12 @@ class Pipeline:
     def counts(self) -> tuple[int, int]:
         """Returns the events so far, and those that count to `--samples`, written or waiting."""
         events, counted = self._cutoff.waiting() if self._cutoff else (0, 0)
-        return self.totals.events + events, self.totals.samples + counted
+        return self.totals.events + events, self.totals.counted + counted
 
     def drain(self) -> bool:
         """Drains each session once, and says whether more is waiting."""
         is_busy, now_ns = False, host_monotonic_ns()
-        for name, session in self._plan.sessions.items():
+        for name, session in self._sessions.by_name.items():
             with blamed_on(name):
                 try:
                     has_more = session.drain(self._inlets[name])
@@ -97,15 +107,16 @@ class Pipeline:
             notices += self.schedule.warnings()
         return notices
 
-    def silences(self) -> list[Notice]:
+    def never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
         """Returns the notices about selectors that the user named and that never fired."""
         notices: list[Notice] = []
-        for name, session in self._plan.sessions.items():
-            selectors = self._plan.selectors[name]
+        for name, report in reports.items():
+            selectors = self._sessions.selectors[name]
             named = {selector.text for selector in selectors if not selector.is_context}
             context = {selector.text for selector in selectors} - named
-            own = session.silences()
-            found = self._inlets[name].never_fired() if own is None else own
+            found = report.never_fired
+            if found is None:
+                found = self._inlets[name].never_fired()
             notices += [notice for notice in found if notice.selector not in context]
         return notices
 

@@ -24,7 +24,7 @@ class Totals:
     def __init__(self) -> None:
         self.events = 0
         # These are the events, or the spans in totals, that count towards `--samples`.
-        self.samples = 0
+        self.counted = 0
         self.validated = 0
         self.dropped: Counter[str] = Counter()
 
@@ -47,7 +47,7 @@ class CaptureSink:
         options, totals = self._options, self.totals
         return (
             (options.max_events or UNLIMITED) - totals.events,
-            max((options.samples or UNLIMITED) - totals.samples, 0),
+            max((options.samples or UNLIMITED) - totals.counted, 0),
         )
 
     def write(self, batch: Batch) -> None:
@@ -63,7 +63,7 @@ class CaptureSink:
                     self._write_record(stack)
         self._writer.write(batch.lines)
         self.totals.events += len(batch)
-        self.totals.samples += batch.counted
+        self.totals.counted += batch.counted
         self.collectors_with_events.add(batch.collector)
 
     def describe(self, record: Model) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Session
+from xprobe.collectors.session import Session
 from xprobe.errors import usage_error
 from xprobe.events import Notice, Window
 from xprobe.notices import NoticeCode
@@ -75,7 +75,9 @@ class Schedule:
     def is_over(self) -> bool:
         return self.opening(host_monotonic_ns()) is None
 
-    def keep(self, for_each_session: Callable[[Callable[[Session], None]], None]) -> None:
+    def pause_or_resume(
+        self, for_each_session: Callable[[Callable[[Session], None]], None]
+    ) -> None:
         """Pauses or resumes the sessions, if it is time to, and counts the windows opened late."""
         now_ns = host_monotonic_ns()
         opening_ns = self.opening(now_ns)

@@ -1,1 +1,1 @@
-"""Launches the target, or follows running targets and their children."""
+"""Launches a command, and keeps track of the recorded processes and their children."""

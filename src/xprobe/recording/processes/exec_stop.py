@@ -20,7 +20,10 @@ _SYSCALL_STOP = signal.SIGTRAP | 0x80
 
 
 class ExecStop:
-    """Raises OSError if ptrace is refused. Only the thread that makes it may use it."""
+    """Traces a child from before its exec. Only the thread that makes it may use it.
+
+    Making one raises OSError if ptrace is refused.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid = pid

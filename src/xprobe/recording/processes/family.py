@@ -1,4 +1,4 @@
-"""The processes of one recording, and the records that describe them."""
+"""Keeps the set of processes that one recording covers."""
 
 import os
 import resource
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.protocol import Birth
+from xprobe.collectors.session import Birth
 from xprobe.errors import XprobeError
 from xprobe.events import Model, ProcessRecord, ThreadRecord
-from xprobe.recording.processes.identity import Census
+from xprobe.recording.processes.descriptions import Describer
 from xprobe.recording.processes.image_watch import ImageWatch
 from xprobe.target.process.process import TICK_NS, Process
 
@@ -20,47 +20,55 @@ _MOST_NAMED_THREADS = 1 << 14
 
 @dataclass
 class Member:
+    """Holds one living process of a family, with what watches it for changes."""
+
     process: Process
     images: ImageWatch
-    census: Census
+    describer: Describer
 
 
 class Family:
-    """The targets and, if `follows`, their descendants. Never xprobe itself, which may be one."""
+    """Holds the targets and, if children are followed, their descendants.
 
-    def __init__(self, targets: Sequence[Process], follows: bool) -> None:
-        self.targets, self.follows = list(targets), follows
+    It never includes xprobe itself, which is a descendant when a program records itself. It also
+    queues the `process` and `thread` records that describe its members in the capture.
+    """
+
+    def __init__(self, targets: Sequence[Process], follows_children: bool) -> None:
+        self.targets, self.follows_children = list(targets), follows_children
         self.members: dict[int, Member] = {}
         self._records: list[Model] = []
-        # Of those that a record describes. A member's is in its census, however old it is.
+        # This has the rank of each process that was described lately, even if it has ended.
         self._ranks: Recent[int, int | None] = Recent()
-        # Threads for which a collector has given a better name than the kernel's, with their pids.
+        # This has the pid of each thread for which a collector has a better name than the kernel.
         self._named_by_program: Recent[int | None, int | None] = Recent(_MOST_NAMED_THREADS)
-        if follows or len(targets) > 1:
+        if follows_children or len(targets) > 1:
+            # Each process takes several descriptors.
             _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         for process in targets:
             self._join(process)
-        while any([self.add(pid) for pid in self.strangers()]):  # noqa: C419
-            pass
+        self._add_descendants()
 
     def processes(self) -> list[Process]:
-        return [each.process for each in self.members.values()]
-
-    def first_living_target(self) -> Process:
-        """Or else the first."""
-        return next((each for each in self.targets if not each.has_exited()), self.targets[0])
+        return [member.process for member in self.members.values()]
 
     def descendants(self) -> list[Process]:
-        return [each for each in self.processes() if each not in self.targets]
+        return [process for process in self.processes() if process not in self.targets]
 
-    def strangers(self) -> list[int]:
-        """Children of members that are none themselves."""
-        children = (pid for each in self.processes() if self.follows for pid in each.children())
+    def first_living_target(self) -> Process:
+        """Returns the first target that still runs, or the very first if all have ended."""
+        return next((one for one in self.targets if not one.has_exited()), self.targets[0])
+
+    def untracked_children(self) -> list[int]:
+        """Returns the pids of the members' children that should be members and are not yet."""
+        if not self.follows_children:
+            return []
+        children = (pid for process in self.processes() for pid in process.children())
         return [pid for pid in children if pid not in self.members and pid != os.getpid()]
 
     def add(self, pid: int, birth: Birth | None = None) -> Process | None:
-        """None if it has ended already."""
+        """Makes a process a member. Returns None if it has ended already."""
         with suppress(XprobeError):
             process = Process(pid)
             if not birth or _existed_at(process, birth.ts_ns):
@@ -68,39 +76,48 @@ class Family:
                 return process
         return None
 
-    def note_descent(self, pid: int, parent: int) -> None:
-        """Describes a child by its parent alone, if it ended before more could be read."""
-        if pid not in self._ranks:
-            member = self.members.get(parent)
-            rank = member.census.rank if member else self._ranks.get(parent)
-            self._note([ProcessRecord(pid=pid, parent=parent, rank=rank)])
-
     def remove_ended(self) -> list[int]:
-        ended = [each.pid for each in self.processes() if each.has_exited()]
+        """Removes the members that have ended, and returns their pids."""
+        ended = [process.pid for process in self.processes() if process.has_exited()]
         for pid in ended:
             del self.members[pid]
         return ended
 
-    def hear(self, record: Model) -> None:
-        """Of a record that a collector has written."""
+    def note_parent(self, pid: int, parent: int) -> None:
+        """Describes a child by its parent alone, if it ended before more could be read."""
+        if pid not in self._ranks:
+            member = self.members.get(parent)
+            rank = member.describer.rank if member else self._ranks.get(parent)
+            self._queue([ProcessRecord(pid=pid, parent=parent, rank=rank)])
+
+    def on_metadata(self, record: Model) -> None:
+        """Takes note of a record that a collector has written, so as not to contradict it."""
         if isinstance(record, ThreadRecord):
             self._named_by_program[record.tid] = record.pid
         elif isinstance(record, ProcessRecord):
             self._ranks[record.pid] = record.rank
 
     def describe(self, pid: int, rename: bool = False) -> None:
-        self._note(self.members[pid].census.changes(rename))
+        """Queues records for what has changed in a member. See `Describer.changes`."""
+        self._queue(self.members[pid].describer.changes(rename))
 
     def take_records(self) -> list[Model]:
+        """Returns the queued records, and empties the queue."""
         records, self._records = self._records, []
         return records
 
+    def _add_descendants(self) -> None:
+        while True:
+            generation = [self.add(pid) for pid in self.untracked_children()]
+            if not any(generation):
+                return
+
     def _join(self, process: Process) -> None:
-        census = Census(process, self._named_by_program)
-        self.members[process.pid] = Member(process, ImageWatch(process), census)
+        describer = Describer(process, self._named_by_program)
+        self.members[process.pid] = Member(process, ImageWatch(process), describer)
         self.describe(process.pid)
 
-    def _note(self, records: list[Model]) -> None:
+    def _queue(self, records: list[Model]) -> None:
         self._records += records
         for record in records:
             if isinstance(record, ProcessRecord):
@@ -108,5 +125,5 @@ class Family:
 
 
 def _existed_at(process: Process, ts_ns: int) -> bool:
-    """If xprobe has fallen far behind, a child's pid may be a stranger's by now."""
+    """Says whether a process is that old. If xprobe is far behind, a pid may have been reused."""
     return process.age_ns() + TICK_NS >= host_monotonic_ns() - ts_ns

@@ -1,4 +1,4 @@
-"""Notices when a process has exec'd or loaded a library."""
+"""Notices when a process has run another program or loaded a library."""
 
 import time
 from contextlib import suppress
@@ -6,21 +6,24 @@ from contextlib import suppress
 from xprobe.errors import XprobeError
 from xprobe.target.process.process import Process
 
-# A library that is swapped for one of the same size shows only in the mappings, and reading those
-# takes a lock in the target.
+# A library that is swapped for one of the same size shows only in the mappings. Reading those takes
+# a lock in the target, so it is done only this often, unless the cheaper fingerprint changes.
 _READ_MAPPINGS_S = 1.0
 
 
 class ImageWatch:
-    """Make it before resolving selectors, so that nothing loaded meanwhile goes unseen."""
+    """Watches the code that one process has mapped.
+
+    Make it before resolving selectors, so that nothing that is loaded meanwhile goes unseen.
+    """
 
     def __init__(self, process: Process) -> None:
         self._process = process
         self._fingerprint, self._files = self._read_fingerprint(), self._read_files()
         self._read_at = time.monotonic()
 
-    def has_news(self, *, thorough: bool) -> bool:
-        """Whether its code has changed since this last said so."""
+    def has_changed(self, *, thorough: bool) -> bool:
+        """Says whether the code has changed since the last call. `thorough` reads the mappings."""
         now, fingerprint, files = time.monotonic(), self._read_fingerprint(), self._files
         if thorough or fingerprint != self._fingerprint or now - self._read_at > _READ_MAPPINGS_S:
             files, self._read_at = self._read_files(), now
@@ -29,6 +32,7 @@ class ImageWatch:
         return has_changed
 
     def is_running(self) -> bool:
+        """Says whether the process still has its code, which it loses as it exits."""
         return bool(self._read_fingerprint())
 
     def _read_fingerprint(self) -> tuple[str, ...]:
@@ -38,7 +42,6 @@ class ImageWatch:
 
     def _read_files(self) -> set[tuple[str, int]]:
         with suppress(XprobeError):
-            return {
-                (each.device, each.inode) for each in self._process.mappings() if each.executable
-            }
+            mappings = self._process.mappings()
+            return {(mapping.device, mapping.inode) for mapping in mappings if mapping.executable}
         return set()

@@ -1,4 +1,4 @@
-"""A command that xprobe starts. It behaves as it would if the shell had started it."""
+"""Starts a command so that it behaves as it would if the shell had started it."""
 
 import os
 import signal
@@ -22,7 +22,7 @@ _GRACE_S = 0.5
 
 
 class Command:
-    """Made held before its first instruction. `start` lets it run."""
+    """Holds a new process before its first instruction, until `start` lets it run."""
 
     def __init__(
         self, argv: Sequence[str], environment: dict[bytes, bytes], stdout_to_stderr: bool
@@ -30,12 +30,13 @@ class Command:
         self.has_started = False
         self.environment = environment
         require_privilege_kept(argv[0], environment)
+        # The child waits at the gate until xprobe is tracing it.
         gate, open_gate = os.pipe()
         failure, report_failure = os.pipe()
         pid = os.fork()
         if pid == 0:
             os.close(open_gate)
-            _become(argv, environment, gate, report_failure, stdout_to_stderr)
+            _exec_in_child(argv, environment, gate, report_failure, stdout_to_stderr)
         os.close(gate)
         os.close(report_failure)
         with open(open_gate, "wb", 0) as gate_file, open(failure, "rb", 0) as failure_file:
@@ -61,15 +62,15 @@ class Command:
         self._stop.detach()
 
     def exit_status(self) -> int | None:
-        """As a shell gives it, or None while the command runs."""
+        """Returns the exit status as a shell gives it, or None while the command runs."""
         if not self.process.has_exited():
             return None
         ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
         assert ended
         return ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
 
-    def death(self) -> list[Notice]:
-        """Says so if a signal has killed the command."""
+    def death_warnings(self) -> list[Notice]:
+        """Returns a warning if a signal has killed the command."""
         ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
         if not ended or ended.si_code not in (os.CLD_KILLED, os.CLD_DUMPED):
             return []
@@ -85,7 +86,7 @@ class Command:
     def finish(self, signalled: signal.Signals | None = None) -> int:
         """Waits for the command, passing on the signals that were meant for it.
 
-        One that was never started is killed: it has not run a single instruction.
+        A command that was never started is killed, since it has not run a single instruction.
         """
         if not self.has_started:
             os.kill(self.process.pid, signal.SIGKILL)
@@ -100,28 +101,28 @@ class Command:
 
 
 def _came_from_terminal(number: signal.Signals) -> bool:
-    """Ctrl-C goes to the whole foreground group, so the command has had it already."""
+    """Says whether a signal was Ctrl-C, which has reached the command too, as one of the group."""
     with suppress(OSError), open("/dev/tty", "rb", 0) as terminal:
         return number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """As xprobe received it: Python adds LC_CTYPE to its own in the C locale."""
+    """Returns the environment that xprobe received, without the LC_CTYPE that Python may add."""
     # The single-file xprobe is started with other variables, and has put the user's back.
     if getattr(sys, "frozen", False):
         return dict(os.environb)
     with suppress(OSError):
-        entries = (
-            each.partition(b"=") for each in Path("/proc/self/environ").read_bytes().split(b"\0")
-        )
+        lines = Path("/proc/self/environ").read_bytes().split(b"\0")
+        entries = (line.partition(b"=") for line in lines)
         return {name: value for name, equals, value in entries if name and equals}
     return dict(os.environb)
 
 
-def _become(
+def _exec_in_child(
     argv: Sequence[str], environment: dict[bytes, bytes], gate: int, failure: int, redirect: bool
 ) -> NoReturn:
+    """Runs the command once the pipe `gate` gives a byte. On failure, writes why to `failure`."""
     try:
         # Python ignores these, and an ignored signal stays ignored across exec.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

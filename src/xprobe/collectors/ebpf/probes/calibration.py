@@ -11,6 +11,7 @@ import statistics
 from collections.abc import Collection
 from dataclasses import replace
 
+from xprobe.collectors.batch import Batch
 from xprobe.collectors.ebpf.drain import Drain, library
 from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.layout import XP
@@ -129,8 +130,8 @@ class _Spans(LineSink):
     def room(self) -> tuple[int, int]:
         return 2**63, 2**63
 
-    def emit_lines(self, lines: bytes, events: int, samples: int, new_shape: bool) -> None:
-        for event in map(json.loads, lines.splitlines()):
+    def emit_batch(self, batch: Batch) -> None:
+        for event in map(json.loads, batch.lines.splitlines()):
             if event["phase"] == "begin":
                 self._begins[event["span_id"]] = event["ts_ns"]
                 if self._last_end:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
 from xprobe.collectors.ebpf.probes.cuda_calls import matches_cuda_api
@@ -174,7 +175,11 @@ def _point(
     needs_end = wants(function.selectors) & XP.WANT_END or request.min_duration_ns or found.loops
     # A function with no exit, such as _start, may have no return address to replace.
     can_return = bool(found.exits) or found.incomplete
-    if needs_end and can_return and (not hazard or (request.uretprobe and not found.loops)):
+    if (
+        needs_end
+        and can_return
+        and (not hazard or (request.options.of(EbpfOptions).uretprobe and not found.loops))
+    ):
         probe.returns = "uretprobe"
         probe.reason = "--uretprobe was given" if hazard else "it makes no calls"
         speed = "emulated" if found.entry_is_emulated else "stepped"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
 from xprobe.collectors.ebpf.probes.functions import function_points
@@ -84,7 +85,9 @@ class ImageResolver:
         for process in request.processes[1:]:
             with suppress(XprobeError):  # The process has ended.
                 points += self._search(process, strict=False)
-        may_load_more = self._request.launched or self._request.wait_for_binary
+        may_load_more = (
+            self._request.launched or self._request.options.of(EbpfOptions).wait_for_binary
+        )
         for selector in self._selectors:
             was_found = self._searched[selector] and not _binary_of(selector).is_glob
             if selector not in self._resolved and (was_found or not may_load_more):
@@ -133,7 +136,7 @@ class ImageResolver:
             )
         if not binaries:
             request = self._request
-            has_waited = request.launched or request.wait_for_binary
+            has_waited = request.launched or request.options.of(EbpfOptions).wait_for_binary
             return not_mapped(request.process, self.mapped, _binary_of(selector), has_waited)
         not_found = usdt_not_found if selector.kind == "usdt" else function_not_found
         return not_found(selector, binaries)

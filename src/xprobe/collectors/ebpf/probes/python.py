@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
+from xprobe.collectors.ebpf.kernel.bpf import require_bpf
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
 from xprobe.collectors.ebpf.probes.points import Point, UprobeSite, Value
 from xprobe.collectors.loading import is_starting
-from xprobe.collectors.protocol import Request
+from xprobe.collectors.options import CollectionOptions
+from xprobe.collectors.protocol import Offer, Preference, Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
@@ -26,6 +29,29 @@ def runs_python(process: Process) -> bool:
     with suppress(XprobeError):
         interpreter = find_interpreter(process)
         return interpreter is not None and (interpreter.is_loaded or not is_starting(process))
+    return False
+
+
+def offer_gc(process: Process | None, options: CollectionOptions) -> Offer | None:
+    """Offers to time python:gc by the interpreter's USDT probes, which loads no code into it."""
+    better = Offer(Preference.BETTER, can_aggregate=True)
+    if process is None:
+        # A command's agent also follows it through wrappers, so it is used wherever it may be.
+        return None if options.may_load_code else better
+    if not runs_python(process):
+        # It has nothing to time, and must not stand in the way of the processes that have.
+        return Offer(Preference.FALLBACK, can_aggregate=True)
+    return better if can_time_gc(process) else None
+
+
+def can_time_gc(process: Process) -> bool:
+    """Says whether the process's Python has the probes for collections, and eBPF is usable."""
+    with suppress(XprobeError):
+        interpreter = require_interpreter(process)
+        if interpreter.is_loaded and interpreter.gc_sites():
+            require_bpf()
+            load_bcc()
+            return True
     return False
 
 

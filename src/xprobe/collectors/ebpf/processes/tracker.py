@@ -18,7 +18,8 @@ from xprobe.collectors.ebpf.processes.gaps import CoverageGaps, HoldTimes, probe
 from xprobe.collectors.ebpf.processes.holds import Hold
 from xprobe.collectors.ebpf.processes.loads import LoadWatcher
 from xprobe.collectors.ebpf.resolution import Resolution
-from xprobe.collectors.protocol import Birth, Request
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.session import Birth
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice
 from xprobe.missed import MissedLog

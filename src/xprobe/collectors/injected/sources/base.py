@@ -22,6 +22,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.errors import CodeEnum, XprobeError
 from xprobe.events import Notice, Probe, Summary
@@ -67,7 +68,10 @@ class Source(ABC):
         """Returns its part in a recording. Every source has one, even with no selector."""
 
     def launch_variables(
-        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+        self,
+        selectors: Sequence[Selector],
+        environment: Mapping[bytes, bytes],
+        options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
         """Returns the variables that make a command load the agent for this source's selectors."""
         return {}
@@ -84,7 +88,7 @@ class Source(ABC):
         """Returns the lines of `xprobe list` that match, and notices of what could not be read."""
         return ()
 
-    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+    def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
         """Returns the selectors that `explain` needs. A command yet to start has no `process`."""
         return ()
 
@@ -92,7 +96,7 @@ class Source(ABC):
         """Says whether the agent can keep totals for the selector in place of events."""
         return False
 
-    def when_left_out(self, process: Process) -> Sequence[Notice]:
+    def overview_advice(self, process: Process) -> Sequence[Notice]:
         """Returns advice for a running process whose overview goes without the agent."""
         return ()
 
@@ -171,7 +175,7 @@ class SourceSession(ABC):
         return not self.selectors
 
     def do_without_agent(self, why: XprobeError) -> None:
-        """Hands its selectors over, because the agent cannot be reached."""
+        """Declines its selectors, because the agent cannot be reached."""
         return
 
     def on_connected(self, visit: Visit) -> None:

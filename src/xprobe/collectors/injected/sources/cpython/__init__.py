@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from xprobe.collectors.injected.sources.base import Source, SourceSession
+from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.collectors.registry import attempted_check
 from xprobe.errors import XprobeError
@@ -38,7 +39,10 @@ class CPythonSource(Source):
         return CPythonSession(self, state)
 
     def launch_variables(
-        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+        self,
+        selectors: Sequence[Selector],
+        environment: Mapping[bytes, bytes],
+        options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.python_site import with_agent
 
@@ -76,7 +80,7 @@ class CPythonSource(Source):
                 selector = f"python:{quote(module)}:{quote(qualname)}"
                 yield Listing(selector=selector, kind="python", name=function.name)
 
-    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
+    def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
         return ["python:gc"] if not process or self.is_used_by(process) else []
 
     def can_aggregate(self, selector: Selector) -> bool:

@@ -4,6 +4,7 @@ import marshal
 from collections.abc import Sequence
 
 from xprobe.agent.layout import XP
+from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.protocol import Request
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.runtimes.python_functions import Function
@@ -33,7 +34,10 @@ def encode_config(
         if "." in function.qualname:
             name = function.qualname.rpartition(".")[2]
             qualnames[f"{function.module}:{name}:{function.line}"] = function.qualname
-    included, excluded = request.python.included, request.python.excluded
+    included, excluded = (
+        request.options.of(PythonOptions).included,
+        request.options.of(PythonOptions).excluded,
+    )
     parts = (
         _option_bits(request, selectors, counts_hits),
         tuple(globs),
@@ -50,13 +54,13 @@ def _option_bits(request: Request, selectors: Sequence[Selector], counts_hits: b
     switches = {
         XP.PYTHON_GC: "gc" in kinds,
         XP.PYTHON_ANNOTATIONS: "span" in kinds or "mark" in kinds,
-        XP.PYTHON_ONLY_PROFILED: request.python.only_profiled,
+        XP.PYTHON_ONLY_PROFILED: request.options.of(PythonOptions).only_profiled,
         XP.PYTHON_EVERY_GC: any(selector.is_context for selector in selectors),
-        XP.PYTHON_TOTALS: request.aggregate,
+        XP.PYTHON_TOTALS: request.options.aggregate,
         XP.PYTHON_COUNTS_HITS: counts_hits,
         XP.PYTHON_FROM_START: request.launched,
     }
-    for label in request.python.labels:
+    for label in request.options.of(PythonOptions).labels:
         switches[_LABELS[label]] = True
     return sum(bit for bit, is_on in switches.items() if is_on)
 

@@ -9,7 +9,7 @@ from xprobe.agent.layout import XP
 from xprobe.agent.python_site import why_site_is_skipped
 from xprobe.agent.visit import Visit
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.injected.session import can_use_ebpf
+from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.injected.sources.base import (
     REPLY_S,
     CountNotice,
@@ -137,7 +137,6 @@ class CPythonSession(SourceSession):
                 raise
             self._state.leave_out(self.selectors, error)
             return
-        self._hand_gc_to_usdt(self._interpreter)
         if self._function_selectors():
             self._note_version(self._interpreter.minor)
             self._read_loaded_functions(self._interpreter)
@@ -163,7 +162,7 @@ class CPythonSession(SourceSession):
                     ["cpu:sample shows which code that is."],
                 )
         for function in self._loaded_functions_of(self._function_selectors()):
-            if self._request.python.admits(function.name, function.main_name):
+            if self._request.options.of(PythonOptions).admits(function.name, function.main_name):
                 self._add_to_coverage(stream, function.name, function.main_name, has_run=False)
 
     def on_stopped(self, stream: Stream) -> None:
@@ -283,34 +282,26 @@ class CPythonSession(SourceSession):
 
     def _leaves_out_calls(self) -> bool:
         """Says whether some hooked calls cost time but have no events in the capture."""
-        options = self._request.python
+        options = self._request.options.of(PythonOptions)
         return bool(self._state.leaves_out_events or options.excluded or options.only_profiled)
 
     def _check_command(self, process: Process, interpreter: Interpreter) -> None:
         """Raises if a command that is a Python cannot be hooked, or would not load the agent."""
         if refusal := interpreter.refusal():
             raise refusal
-        if not self._request.may_load_code:
-            self._hand_gc_to_usdt(interpreter)
-        if self.selectors and (reason := why_site_is_skipped(process)):
+        if reason := why_site_is_skipped(process):
             raise XprobeError(
                 Code.COLLECTOR_UNAVAILABLE,
                 f"The command {reason}, and so would not load the agent.",
                 ["Leave that option out, or start the program yourself and give --pid."],
             )
 
-    def _hand_gc_to_usdt(self, interpreter: Interpreter) -> None:
-        """Leaves `python:gc` to eBPF where USDT probes can record it, as that loads nothing."""
-        selectors = [selector for selector in self.selectors if selector.kind == "gc"]
-        if selectors and interpreter.is_loaded and interpreter.gc_sites() and can_use_ebpf():
-            self._state.hand_over(selectors)
-
     def _read_loaded_functions(self, interpreter: Interpreter) -> None:
         """Reads the selected modules' functions, and warns of selectors that match none of them."""
         selectors = self._function_selectors()
         is_old = interpreter.minor < _FIRST_WITH_QUALNAME
         # There, the agent needs the qualified name of any function to apply `--exclude` to it.
-        needs_all = is_old and bool(self._request.python.exclude)
+        needs_all = is_old and bool(self._request.options.of(PythonOptions).exclude)
         scopes = [selector.scope for selector in selectors if selector.scope]
         # Reading every function of a large program takes seconds, and only coverage needs it.
         # A child that goes unrecorded in the meantime cannot wait for that.

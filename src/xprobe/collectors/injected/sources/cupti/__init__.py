@@ -12,6 +12,7 @@ from xprobe.collectors.injected.sources.base import (
     listings,
     pointing_at_agent,
 )
+from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.collectors.registry import attempted_check, failed_check
 from xprobe.errors import XprobeError
@@ -48,7 +49,10 @@ class CuptiSource(Source):
         return CuptiSession(self, state)
 
     def launch_variables(
-        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+        self,
+        selectors: Sequence[Selector],
+        environment: Mapping[bytes, bytes],
+        options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.layout import XP
 
@@ -68,13 +72,20 @@ class CuptiSource(Source):
             texts += [f"cuda:{api}_api:{name}" for name in names]
         return listings(texts, pattern)
 
-    def context(self, process: Process | None, with_gpu: bool) -> Sequence[str]:
-        return _CONTEXT if with_gpu and (not process or self.is_used_by(process)) else ()
+    def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
+        # CUPTI cannot drop the short spans of some selectors and keep those of others.
+        if options.recorded_min_duration_ns:
+            return ()
+        if process is None:
+            return _CONTEXT
+        # CUPTI leaves a lasting cost in a running process, so the user must have asked for it.
+        is_wanted = options.inject or any(selector.is_gpu for selector in options.query.selectors)
+        return _CONTEXT if is_wanted and self.is_used_by(process) else ()
 
     def can_aggregate(self, selector: Selector) -> bool:
         return True
 
-    def when_left_out(self, process: Process) -> Sequence[Notice]:
+    def overview_advice(self, process: Process) -> Sequence[Notice]:
         if not self.is_used_by(process):
             return []
         message = "This is a CUDA process. To add CUDA and NVTX to the overview, give --inject."

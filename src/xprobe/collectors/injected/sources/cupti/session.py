@@ -86,7 +86,7 @@ class CuptiSession(SourceSession):
                 if activity.is_selected_by(selector):
                     bits |= XP.WANT_GPU << gpu_kind
             has_place = selector.device is not None or selector.stream is not None
-            if has_place and self._request.aggregate:
+            if has_place and self._request.options.aggregate:
                 bits |= XP.WANT_TOTALS_BY_PLACE
         return bits
 
@@ -98,7 +98,7 @@ class CuptiSession(SourceSession):
         self._awaits_driver = not use.driver and use.could_load_driver()
         try:
             if not has_agent:
-                if not self._request.may_load_code:
+                if not self._request.options.may_load_code:
                     raise _forbidden()
                 require_glibc(process)
             if self._awaits_driver:
@@ -111,7 +111,7 @@ class CuptiSession(SourceSession):
                 raise
             self._awaits_driver = False
             # The overview of a process that has no CUDA needs no notice about CUDA.
-            if self._request.is_overview and not use.uses_cuda:
+            if self._request.options.is_overview and not use.uses_cuda:
                 self._filter.give_up(self.selectors)
             self._do_without_cupti(error)
 
@@ -155,7 +155,7 @@ class CuptiSession(SourceSession):
 
     def plan_launch(self, process: Process) -> None:
         environment = self._request.environment
-        if not self._request.may_load_code:
+        if not self._request.options.may_load_code:
             self._do_without_cupti(_forbidden())
         elif tool := other_tool(environment, XP.CUDA_VARIABLE):
             self._do_without_cupti(in_use(f"{tool}, by {XP.CUDA_VARIABLE},"))
@@ -165,7 +165,7 @@ class CuptiSession(SourceSession):
         ):
             # A script may yet show its program a driver, so GPU work is not given up.
             self._missing_driver = no_driver()
-            self._hand_calls_to_uprobes(self.selectors, self._missing_driver, is_late=False)
+            self._decline_calls(self.selectors, self._missing_driver, is_late=False)
 
     def is_in_environment(self) -> bool:
         return is_pointing_at_agent(XP.CUDA_VARIABLE, self._request.environment)
@@ -275,10 +275,12 @@ class CuptiSession(SourceSession):
             for selector in self._filter.selectors
             if selector.variant == "range"
         ]
-        if not ranges and request.with_ranges:
+        if not ranges and request.options.by_range:
             ranges = [parse_selector("nvtx:range")]
         if not ranges:
-            needs_launches = has_work and request.with_launches and not request.aggregate
+            needs_launches = (
+                has_work and request.options.has_host_spans and not request.options.aggregate
+            )
             return [_LAUNCHES] if needs_launches else []
         calls = []
         if has_work:
@@ -358,12 +360,12 @@ class CuptiSession(SourceSession):
             if not is_late:
                 raise why
             self._state.failure = why
-        self._hand_calls_to_uprobes(selectors, why, is_late)
+        self._decline_calls(selectors, why, is_late)
 
-    def _hand_calls_to_uprobes(
+    def _decline_calls(
         self, selectors: Sequence[Selector], why: XprobeError, is_late: bool
     ) -> None:
-        """Hands over those of the selectors that are API calls which the user named."""
+        """Declines the API calls that the user named, which uprobes can then time."""
         calls = [
             selector
             for selector in selectors
@@ -371,13 +373,12 @@ class CuptiSession(SourceSession):
         ]
         if not calls:
             return
-        self._state.hand_over(calls)
         message = (
             f"{why.message} CUDA calls are timed by uprobes instead, and have no correlation ids."
         )
         if is_late:
             message += " Calls until they were in place, and those of child processes, are missing."
-        self._state.add_notice(Notice(code=NoticeCode.CUDA_API_BY_UPROBES, message=message))
+        self._state.decline(calls, Notice(code=NoticeCode.CUDA_API_BY_UPROBES, message=message))
 
 
 def _forbidden() -> XprobeError:

@@ -12,6 +12,7 @@ from xprobe.collectors.injected.sources.base import (
     listings,
     pointing_at_agent,
 )
+from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.collectors.registry import attempted_check
 from xprobe.events import Notice
@@ -38,11 +39,18 @@ class NvtxSource(Source):
         return NvtxSession(self, state)
 
     def launch_variables(
-        self, selectors: Sequence[Selector], environment: Mapping[bytes, bytes], with_ranges: bool
+        self,
+        selectors: Sequence[Selector],
+        environment: Mapping[bytes, bytes],
+        options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.layout import XP
 
-        return pointing_at_agent(XP.NVTX_VARIABLE, environment) if selectors or with_ranges else {}
+        return (
+            pointing_at_agent(XP.NVTX_VARIABLE, environment)
+            if selectors or options.by_range
+            else {}
+        )
 
     def target_checks(self, process: Process) -> Iterable[Check]:
         return [attempted_check("target.nvtx", lambda: _describe(process))]
@@ -51,7 +59,7 @@ class NvtxSource(Source):
         found = listings(self.overview, pattern)
         return found if found and self.is_used_by(process) else []
 
-    def when_left_out(self, process: Process) -> Sequence[Notice]:
+    def overview_advice(self, process: Process) -> Sequence[Notice]:
         from xprobe.collectors.injected.sources.nvtx.images import OverviewAdvice
 
         advice = OverviewAdvice()

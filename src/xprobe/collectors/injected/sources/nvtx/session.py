@@ -136,7 +136,7 @@ class NvtxSession(SourceSession):
         return is_pointing_at_agent(XP.NVTX_VARIABLE, self._request.environment)
 
     def on_launched_code(self, process: Process) -> None:
-        if self._request.is_overview and not self.is_wanted:
+        if self._request.options.is_overview and not self.is_wanted:
             self._advice.look_at(process)
 
     def on_metadata(self, stream: Stream, metadata: Metadata) -> None:

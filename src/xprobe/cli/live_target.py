@@ -1,7 +1,9 @@
-"""What the commands that record share: their target and their exit status."""
+"""Gives the commands that record their target, their output file and their exit status."""
 
 import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
@@ -15,16 +17,15 @@ from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Notice
 from xprobe.recording.options import Options
-from xprobe.recording.plan import launch_environment
-from xprobe.recording.processes.identity import output_path
-from xprobe.recording.processes.launch import Command, original_environment
 from xprobe.recording.recorder import Recording, record
+from xprobe.recording.target import attach_to, launch
 from xprobe.render.status import RecordingStatus
+from xprobe.target.process.identity import rank_of
 from xprobe.target.process.process import Process
 
 
-class Live:
-    """A target for the length of a `with` block. A launched command is waited for at its end."""
+class LiveTarget:
+    """Holds a target for the length of a `with` block, and then waits for a launched command."""
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Live:
             )
         if start_time is not None and len(pids) > 1:
             raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
-        if options.builtins and not command:
+        if given.builtins and not command:
             raise usage_error("--builtins is for a command after `--`.", "Leave it out.")
         # A launched command writes to the same terminal, and would tear a status line.
         live = output.is_live and not command
@@ -55,12 +56,12 @@ class Live:
         self.exit_status = 0
         self._recording: Recording | None = None
         self._claim: Claim | None = None
-        self._command = None
         if command:
-            environment = launch_environment(options, original_environment())
-            self._command = Command(command, environment, owns_stdout)
-        self._running = [Process(each, start_time) for each in pids]
-        self.process = self._command.process if self._command else self._running[0]
+            self._target = launch(command, options, stdout_to_stderr=owns_stdout)
+        else:
+            self._target = attach_to([Process(pid, start_time) for pid in pids], options)
+        self._command = self._target.command
+        self.process = self._target.family.targets[0]
 
     def __enter__(self) -> Self:
         return self
@@ -72,7 +73,7 @@ class Live:
         if self._claim:
             os.close(self._claim.fd)
         if isinstance(error, XprobeError) and self.file_warnings:
-            warnings = [each.model_dump(exclude_none=True) for each in self.file_warnings]
+            warnings = [notice.model_dump(exclude_none=True) for notice in self.file_warnings]
             error.details["warnings"] = [*error.details.get("warnings", ()), *warnings]
         if command := self._command:
             if command.has_started and not command.process.has_exited(0.1):
@@ -80,13 +81,13 @@ class Live:
             self.exit_status = command.finish(
                 self._recording.signalled if self._recording else None
             )
-            # The recording worked, so a failure of the command is the news.
+            # If nothing was measured because the command failed, its status says more.
             if isinstance(error, XprobeError) and error.code == Code.NO_MATCHED_SAMPLES:
                 error.exit_status = self.exit_status or error.exit_status
 
     @property
     def file_warnings(self) -> list[Notice]:
-        """What was done to make room for the capture. The terminal has been told already."""
+        """Returns what was done to make room for the capture. It has been printed already."""
         return self._claim.warnings if self._claim else []
 
     def record_to(self, template: str) -> tuple[Recording, str]:
@@ -94,7 +95,7 @@ class Live:
 
         No other xprobe moves or replaces the file until the `with` block ends.
         """
-        path = output_path(template, self.process)
+        path = _output_path(template, self.process)
         recording = self.record(lambda: self._open(path))
         return recording, self._claim.path if self._claim else path
 
@@ -107,10 +108,24 @@ class Live:
         return CaptureWriter(os.dup(self._claim.fd), self._claim.path)
 
     def record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
+        """Records to the capture that `open_capture` opens once everything is armed."""
         try:
-            target = self._command or self._running
-            self._recording = record(target, self.options, open_capture, self.status)
+            self._recording = record(self._target, open_capture, self.status)
         finally:
             self.status.clear()
         quick_exit.enable(self._command.process.pid if self._command else 0)
         return self._recording
+
+
+def _output_path(template: str, process: Process) -> str:
+    """Expands `%h`, `%p`, `%r` and `%%` in what `-o` names. With no rank, `%r` is 0.
+
+    It also makes the folder of such a pattern, since any host or rank may be the first to need it.
+    """
+    values = {"%h": os.uname().nodename, "%p": process.pid, "%r": rank_of(process) or 0, "%%": "%"}
+    path = re.sub("%[hpr%]", lambda found: str(values[found[0]]), template)
+    if path != template:
+        # If this fails, opening the file will say what is wrong.
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+    return path

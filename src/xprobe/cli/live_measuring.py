@@ -1,4 +1,4 @@
-"""Measuring a live target, for `measure` and `demo`."""
+"""Records a live target and analyses the capture, for `measure`, `explain` and `demo`."""
 
 import os
 import shlex
@@ -16,19 +16,19 @@ from xprobe.capture.store import Capture
 from xprobe.capture.writing.claims import claim_unused
 from xprobe.capture.writing.outputs import SCRATCH_LABEL, scratch_file
 from xprobe.capture.writing.writer import CaptureWriter
-from xprobe.cli.live import Live
+from xprobe.cli.live_target import LiveTarget
 from xprobe.collectors.bounded import merge_summaries
 from xprobe.errors import Code, XprobeError
 from xprobe.text import valid_unicode
 
 
 def measure_live(
-    live: Live,
+    live: LiveTarget,
     question: Question,
     file: str | None,
     analyse: Callable[[Capture, Question], MeasureResult] = measure,
 ) -> MeasureResult:
-    """Records to `file`, or to a nameless temporary one, and measures that."""
+    """Records to `file`, or to a nameless temporary one, and analyses that capture."""
     with ExitStack() as stack:
         if file:
             recording, path = live.record_to(file)
@@ -56,7 +56,7 @@ def measure_live(
 
 
 def _keep(scratch: str) -> str | None:
-    """Copies a nameless recording to a new file: here, or else among the temporary files."""
+    """Copies a nameless recording to a new file, in this folder or else in the temporary one."""
     for folder in ("", tempfile.gettempdir()):
         with suppress(XprobeError):
             kept = claim_unused(os.path.join(folder, "capture.jsonl"))

@@ -1,0 +1,122 @@
+"""Merges what the sessions of one collector say, where each session has its own process."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from xprobe.collectors.bounded import add_warnings, merge_summaries
+from xprobe.collectors.session import FinalReport, LiveStatus, Session
+from xprobe.collectors.sink import Sink
+from xprobe.errors import XprobeError
+from xprobe.events import Notice, Probe
+from xprobe.missed import MissedLog
+from xprobe.notices import NoticeCode
+
+# For each session, the texts of the selectors that its process could not take, and why not.
+Refusals = Mapping[Session, Mapping[str, XprobeError]]
+# A session takes these back if the thing is loaded later, so only the footer may keep them.
+PROVISIONAL_WARNINGS = (NoticeCode.PYTHON_NOT_LOADED, NoticeCode.NVTX_NOT_LOADED)
+
+
+def merge_warnings(sessions: Sequence[Session], refusals: Refusals) -> list[Notice]:
+    """Returns each distinct warning once. "Not loaded" is kept only if every process says so."""
+    warnings = {session: session.warnings() for session in sessions}
+
+    def is_true_everywhere(notice: Notice) -> bool:
+        for session, own in warnings.items():
+            agrees = (notice.code, notice.selector) in [(one.code, one.selector) for one in own]
+            if not agrees and notice.selector not in refusals.get(session, ()):
+                return False
+        return True
+
+    distinct: dict[tuple[str, str | None, str], Notice] = {}
+    for own in warnings.values():
+        for notice in own:
+            # Each process may suggest other names for what is not loaded.
+            message = "" if notice.code in PROVISIONAL_WARNINGS else notice.message
+            distinct.setdefault((notice.code, notice.selector, message), notice)
+    return [
+        notice
+        for notice in distinct.values()
+        if notice.code not in PROVISIONAL_WARNINGS or is_true_everywhere(notice)
+    ]
+
+
+def merge_probes(sessions: Iterable[Session]) -> list[Probe]:
+    """Returns each distinct probe once, with the first cost that was measured for it."""
+    distinct: dict[str, Probe] = {}
+    for session in sessions:
+        for probe in session.probes():
+            key = probe.model_dump_json(exclude={"probe_cost_ns", "hit_cost_ns"})
+            if key not in distinct or distinct[key].probe_cost_ns is None:
+                distinct[key] = probe
+    return list(distinct.values())
+
+
+def merge_statuses(sessions: Iterable[Session]) -> LiveStatus:
+    """Returns whether any of the sessions needs injection, and the first injection made."""
+    statuses = [session.live_status() for session in sessions]
+    return LiveStatus(
+        needs_injection=any(status.needs_injection for status in statuses),
+        injection=next((status.injection for status in statuses if status.injection), None),
+    )
+
+
+def merge_reports(sessions: Sequence[Session], refusals: Refusals) -> FinalReport:
+    """Returns one report for all the processes. It has a failure only if every one failed."""
+    by_session = {session: session.final_report() for session in sessions}
+    reports = by_session.values()
+    missed = MissedLog()
+    for report in reports:
+        missed.extend(report.missed)
+    failures = [report.failure for report in reports]
+    return FinalReport(
+        never_fired=_never_fired_anywhere(by_session, refusals),
+        missed=missed.records(),
+        failure=failures[0] if failures and all(failures) else None,
+        summaries=merge_summaries(summary for report in reports for summary in report.summaries),
+        clock_error_ns=max((report.clock_error_ns or 0 for report in reports), default=0) or None,
+    )
+
+
+def _never_fired_anywhere(
+    reports: Mapping[Session, FinalReport], refusals: Refusals
+) -> list[Notice] | None:
+    """Returns the first notice for each selector that fired in none of the processes."""
+    first: dict[str | None, Notice] = {}
+    idle_by_session: list[set[str | None]] = []
+    for session, report in reports.items():
+        if report.never_fired is None:
+            continue
+        for notice in report.never_fired:
+            first.setdefault(notice.selector, notice)
+        texts = {notice.selector for notice in report.never_fired}
+        idle_by_session.append({*texts, *refusals.get(session, ())})
+    if not idle_by_session:
+        return None
+    idle_everywhere = set.intersection(*idle_by_session)
+    return [notice for text, notice in first.items() if text in idle_everywhere]
+
+
+class ClosedSessions(Session):
+    """Keeps what closed sessions said, so that their descriptors and memory can be freed."""
+
+    def __init__(self, sessions: Sequence[Session], refusals: Refusals) -> None:
+        self._probes = merge_probes(sessions)
+        self._status = LiveStatus(injection=merge_statuses(sessions).injection)
+        self._report = merge_reports(sessions, refusals)
+        self._warnings: list[Notice] = []
+        add_warnings(self._warnings, merge_warnings(sessions, refusals))
+
+    def probes(self) -> Sequence[Probe]:
+        return self._probes
+
+    def warnings(self) -> Sequence[Notice]:
+        return self._warnings
+
+    def live_status(self) -> LiveStatus:
+        return self._status
+
+    def final_report(self) -> FinalReport:
+        return self._report
+
+    def drain(self, sink: Sink) -> bool:
+        return False

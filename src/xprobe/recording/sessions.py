@@ -1,0 +1,269 @@
+"""Makes the sessions that a plan calls for, and arms, stops and closes them together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.collectors.protocol import Request
+from xprobe.collectors.registry import blamed_on
+from xprobe.collectors.session import FinalReport, LiveStatus, Session
+from xprobe.errors import Code, XprobeError
+from xprobe.events import Notice, Probe
+from xprobe.notices import NoticeCode
+from xprobe.recording.pipeline.interval import Interval
+from xprobe.recording.plan import Plan
+from xprobe.recording.processes.family import Family
+from xprobe.recording.processes.per_process import PerProcessSession
+from xprobe.selectors import Selector
+
+
+class Sessions:
+    """Holds the sessions of one recording, each under the name of its collector.
+
+    What the user named must be recorded, or the recording fails. A session that has only the
+    overview or context may be left out, with a warning.
+    """
+
+    def __init__(
+        self, plan: Plan, family: Family, environment: Mapping[bytes, bytes] | None = None
+    ) -> None:
+        """Resolves the plan, and touches no process. Only a launched command has `environment`."""
+        self._plan, self._family = plan, family
+        self._is_launched, self._is_overview = environment is not None, plan.options.is_overview
+        self._request = Request(
+            process=family.targets[0],
+            selectors=(),
+            options=plan.options,
+            launched=self._is_launched,
+            environment=environment or {},
+            others=family.targets[1:],
+            descendants=family.descendants(),
+            children=family.follows_children,
+        )
+        self.by_name: dict[str, Session] = {}
+        self.selectors = plan.first_choices()
+        self.start_ns = 0
+        self.interval = Interval()
+        self._has_started = self._has_begun = False
+        self._notices = plan.advice()
+        self._left_out: list[XprobeError] = []
+        # Selectors that a session has given back, by the collector that gets them next.
+        self._declined: dict[str, list[Selector]] = {}
+        self._resolve_all()
+
+    def arm(self) -> None:
+        """Arms and starts every session. Nothing counts until `begin`."""
+        self.start_ns = host_monotonic_ns()
+        self._call_or_leave_out(self._arm)
+        self.arm_fallbacks()
+        self._call_or_leave_out(lambda session: session.start())
+        self._has_started = True
+        self.arm_fallbacks()
+
+    def begin(self) -> None:
+        """Opens the interval in which events count."""
+        if self._must_start_together():
+            now_ns = host_monotonic_ns()
+            self.call_each(lambda session: session.begin(now_ns))
+            self.start_ns = self.interval.first_ns = host_monotonic_ns()
+        self._has_begun = True
+
+    def arm_fallbacks(self) -> None:
+        """Gives new sessions to the selectors that armed sessions have declined."""
+        while self._declined:
+            collector, selectors = self._declined.popitem()
+            try:
+                session = self._arm_fallback(collector, selectors)
+            except XprobeError as error:
+                if not self._may_leave_out(selectors, error):
+                    raise
+                for selector in selectors:
+                    self._notices.append(Notice.left_out(error, self._is_overview, selector.text))
+                continue
+            name = collector
+            while name in self.by_name:
+                name += ".fallback"
+            self.by_name[name], self.selectors[name] = session, selectors
+
+    def stop(self) -> None:
+        """Closes the interval, and then stops the sessions, which can take long."""
+        if self.are_several():
+            self.interval.last_ns = host_monotonic_ns()
+            self.call_each(lambda session: session.suspend())
+        # Sessions inside the target stop first. The target runs faster once the kernel's probes
+        # are out, and would overflow their buffers.
+        inside = [name for name, collector in self._plan.collectors.items() if collector.loads_code]
+        for name in sorted(self.by_name, key=lambda name: name not in inside):
+            with blamed_on(name):
+                self.by_name[name].stop()
+
+    def close(self) -> None:
+        """Closes every session, the last one first, even if one of them fails."""
+        with ExitStack() as stack:
+            for name, session in self.by_name.items():
+                stack.callback(_close, name, session)
+            self.by_name = {}
+
+    def call_each(self, step: Callable[[Session], None]) -> None:
+        for name, session in self.by_name.items():
+            with blamed_on(name):
+                step(session)
+
+    def are_several(self) -> bool:
+        """Says whether events come from more than one session, counting those of each process."""
+        sessions = self.by_name.values()
+        return len(sessions) > 1 or any(isinstance(one, PerProcessSession) for one in sessions)
+
+    def statuses(self) -> list[LiveStatus]:
+        return [session.live_status() for session in self.by_name.values()]
+
+    def final_reports(self) -> dict[str, FinalReport]:
+        return {name: session.final_report() for name, session in self.by_name.items()}
+
+    def probes(self) -> list[Probe]:
+        return [probe for session in self.by_name.values() for probe in session.probes()]
+
+    def warnings(self) -> list[Notice]:
+        notices = list(self._notices)
+        notices += [Notice.left_out(error, self._is_overview) for error in self._left_out]
+        for session in self.by_name.values():
+            notices += session.warnings()
+        return notices
+
+    def named_texts(self) -> list[str]:
+        """Returns the selectors that the user named, or that the overview has."""
+        return self._texts(is_context=False)
+
+    def context_texts(self) -> list[str]:
+        """Returns the context selectors that are really being recorded."""
+        warnings = self.warnings()
+        left_out = {notice.selector for notice in warnings if notice.code == NoticeCode.LEFT_OUT}
+        return [text for text in self._texts(is_context=True) if text not in left_out]
+
+    def denied_permission(self) -> XprobeError | None:
+        """Returns the error of a session that was left out for lack of privilege, if one was."""
+        denials = (error for error in self._left_out if error.code == Code.PERMISSION_DENIED)
+        return next(denials, None)
+
+    def _texts(self, is_context: bool) -> list[str]:
+        selectors = (selector for group in self.selectors.values() for selector in group)
+        return list(dict.fromkeys(one.text for one in selectors if one.is_context == is_context))
+
+    def _resolve_all(self) -> None:
+        """Resolves a session for each collector, passing declined selectors on to the next."""
+
+        def is_final(name: str) -> bool:
+            return not any(map(self._plan.has_second_choice, self.selectors[name]))
+
+        # Those that may decline go first, so that the others are usually resolved only once.
+        waiting = sorted(self.selectors, key=is_final)
+        while waiting:
+            self._resolve_first_choice(waiting.pop(0))
+            while self._declined:
+                name, selectors = self._declined.popitem()
+                self.selectors.setdefault(name, []).extend(selectors)
+                if name not in waiting:
+                    waiting.append(name)
+        self.by_name = {name: self.by_name[name] for name in self.selectors}
+        self._require_a_session()
+
+    def _resolve_first_choice(self, name: str) -> None:
+        if outdated := self.by_name.pop(name, None):
+            _close(name, outdated)
+        try:
+            session = self._resolve(name, replace(self._request, selectors=self.selectors[name]))
+        except XprobeError as error:
+            self._leave_out(name, error)
+            return
+        declined = [selector for group in self._declined.values() for selector in group]
+        if kept := [selector for selector in self.selectors[name] if selector not in declined]:
+            self.by_name[name], self.selectors[name] = session, kept
+        else:
+            _close(name, session)
+            del self.selectors[name]
+
+    def _resolve(self, name: str, request: Request) -> Session:
+        collector = self._plan.collectors[name]
+        request = replace(request, decline=partial(self._on_decline, name))
+        has_one_process = len(request.processes) == 1 and not request.children
+        with blamed_on(name):
+            if has_one_process or collector.takes_many(request):
+                return collector.resolve(request)
+            return PerProcessSession(collector, request)
+
+    def _on_decline(self, name: str, selectors: Sequence[Selector], warning: Notice | None) -> None:
+        """Queues selectors for the next collector, as this may be called in a session's drain."""
+        for selector in selectors:
+            self._declined.setdefault(self._plan.next_choice(selector, name), []).append(selector)
+        if warning:
+            self._notices.append(warning)
+
+    def _arm(self, session: Session) -> None:
+        session.arm()
+        if self._must_start_together():
+            session.suspend()
+
+    def _arm_fallback(self, name: str, selectors: Sequence[Selector]) -> Session:
+        """Returns a session for the present processes, brought to the state of the others."""
+        first, *rest = self._family.processes() or self._family.targets
+        request = replace(
+            self._request,
+            selectors=selectors,
+            launched=False,
+            process=first,
+            others=(),
+            descendants=rest,
+        )
+        session = self._resolve(name, request)
+        with blamed_on(name), ExitStack() as on_failure:
+            on_failure.callback(session.close)
+            session.arm()
+            if not self._has_begun and not self._is_launched:
+                session.suspend()
+            if self._has_started:
+                session.start()
+            on_failure.pop_all()
+        return session
+
+    def _must_start_together(self) -> bool:
+        """Says whether `begin` is needed. A launched command is held until all are armed anyway."""
+        return self.are_several() and not self._is_launched
+
+    def _call_or_leave_out(self, step: Callable[[Session], None]) -> None:
+        for name, session in list(self.by_name.items()):
+            try:
+                with blamed_on(name):
+                    step(session)
+            except XprobeError as error:
+                self._leave_out(name, error)
+                self.by_name.pop(name).close()
+        self._require_a_session()
+
+    def _may_leave_out(self, selectors: Sequence[Selector], error: XprobeError) -> bool:
+        is_optional = self._is_overview or all(selector.is_context for selector in selectors)
+        return is_optional and not error.is_target_gone
+
+    def _leave_out(self, name: str, error: XprobeError) -> None:
+        """Goes on without a collector that has failed, or raises its error if it is needed."""
+        if not self._may_leave_out(self.selectors[name], error):
+            raise error
+        self._left_out.append(error)
+        del self.selectors[name]
+
+    def _require_a_session(self) -> None:
+        if self.by_name:
+            return
+        if self._left_out:
+            raise self.denied_permission() or self._left_out[0]
+        raise XprobeError(
+            Code.COLLECTOR_UNAVAILABLE,
+            "No installed collector has an overview to record.",
+            ["Name a selector with -e, or see `xprobe doctor`."],
+        )
+
+
+def _close(name: str, session: Session) -> None:
+    with blamed_on(name):
+        session.close()
