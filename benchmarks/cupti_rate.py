@@ -17,12 +17,12 @@ def cupti_rate(folder):
     bursts, records = 10, 500_000
     with target.process:
         target.read()
-        target.tell("init")
+        target.send("init")
         with xprobe(target.pid, "cuda:kernel", capture, "-e", "cuda:api:*"):
             for burst in range(bursts):
-                target.tell("flood", records // 2, 2, 1 + burst * records)
-                target.tell("sleep 1000")
-        rate = bursts * records / int(target.tell("ask |stand_in_callback_ns")) * 1e3
+                target.send("flood", records // 2, 2, 1 + burst * records)
+                target.send("sleep 1000")
+        rate = bursts * records / int(target.send("ask |stand_in_callback_ns")) * 1e3
     footer = harness.footer_of(capture)
     lost = footer["dropped"]["agent"]
     assert footer["events"] + lost == 2 * bursts * records

@@ -22,7 +22,7 @@ module = session._program._module
 
 def write_event(context, data, size):
     record = ctypes.cast(data, ctypes.POINTER(xp.record)).contents
-    event = {"kind": "function", "phase": "end" if record.shape else "begin"}
+    event = {"kind": "function", "phase": "end" if record.record_type else "begin"}
     event |= {"ts_ns": record.ts_ns, "pid": record.pid, "tid": record.tid, "name": "leaf_push"}
     output.write(json.dumps(event | {"span_id": record.span_id, "probe": 0}) + "\n")
 

@@ -56,18 +56,18 @@ def from_the_start(options, capture):
 def late_attach_twice(options, capture):
     with running(options.workload) as workload:
         for kernels in (137, 139):
-            workload.tell("kernels 5")
+            workload.send("kernels 5")
             with attached(workload, capture, *WORK):
                 for line in (f"kernels {kernels}", "copies 11", "memset"):
-                    workload.tell(line)
+                    workload.send(line)
             detail = exact_work(capture, kernels)
-        expect("CUDA's last error", workload.tell("error"), 0)
+        expect("CUDA's last error", workload.send("error"), 0)
     return detail
 
 
 def durations_against_events(options, capture):
     with launched(capture, ["cuda:kernel:name~spin"], options.workload) as workload:
-        theirs = median(workload.tell("timed 5000000") for _ in range(11))
+        theirs = median(workload.send("timed 5000000") for _ in range(11))
     (ours,) = xprobe("measure", capture)["measurements"]
     expect("kernels", (ours["name"], ours["count"]), (SPIN, 11))
     figures = f"{ours['latency_ns']['p50']:,} ns against {theirs:,} ns"
@@ -88,7 +88,7 @@ def whole_graphs(capture, is_first_recording=True):
 
 def graph(options, capture):
     with launched(capture, WORK[:2], options.workload) as workload:
-        workload.tell("graphs 37")
+        workload.send("graphs 37")
     return whole_graphs(capture)
 
 
@@ -96,14 +96,14 @@ def graph_attached_twice(options, capture):
     with running(options.workload) as workload:
         for turn in range(2):
             with attached(workload, capture, *WORK[:2]):
-                workload.tell("graphs 37")
+                workload.send("graphs 37")
             detail = whole_graphs(capture, is_first_recording=turn == 0)
     return detail
 
 
 def ranges(options, capture):
     with launched(capture, ["nvtx:range", "cuda:kernel"], options.workload) as workload:
-        workload.tell("ranges 37")
+        workload.send("ranges 37")
     rows = xprobe("measure", capture, "-e", "cuda:kernel", "--by", "range")["measurements"]
     expect(
         "kernels by range",
@@ -117,7 +117,7 @@ def migrations(options, capture):
     with launched(
         capture, ["cuda:page_migration", "cuda:page_fault"], options.workload
     ) as workload:
-        workload.tell("migrations")
+        workload.send("migrations")
     moved = Counter()
     for each in begins(capture, "page_migration"):
         moved[each["attrs"]["direction"]] += each["attrs"]["bytes"]
@@ -127,7 +127,7 @@ def migrations(options, capture):
 
 def slowdowns(workload, capture, *command):
     def typical():
-        return median(workload.tell(*command) for _ in range(5))
+        return median(workload.send(*command) for _ in range(5))
 
     before = typical()
     with attached(workload, capture, *WORK[:2]):
@@ -154,11 +154,11 @@ def torch_command(options):
 
 def pytorch(options, capture):
     with launched(capture, ["nvtx:range", *WORK[:2]], *torch_command(options)) as workload:
-        workload.tell("mixed 37")
+        workload.send("mixed 37")
     rows = xprobe("measure", capture, "-e", "cuda:kernel", "--by", "range")["measurements"]
     ours = {each["name"]: each["count"] for each in rows if each["range"] == "mixed"}
     with running(*torch_command(options)) as workload:
-        theirs = workload.tell("mixed 37 profiled")[1]
+        theirs = workload.send("mixed 37 profiled")[1]
     expect("kernel counts against torch.profiler's", sorted(ours.values()), sorted(theirs.values()))
     expect("the Triton kernel", ours.get("triton_double"), 37)
     # The two demangle with different spacing.
@@ -171,7 +171,7 @@ def explained(options, capture):
         running(*torch_command(options)) as workload,
         attached(workload, capture, "nvtx:range:name~^step$", more=["--explain", "--inject"]),
     ):
-        workload.tell("steps 7")
+        workload.send("steps 7")
     (step,) = xprobe("explain", capture)["measurements"]
     expect("steps", step["count"], 70)
     expect("the slowest ones' causes", {each["cause"] for each in step["slowest"]}, {"gpu_wait"})
@@ -182,7 +182,7 @@ def pytorch_overhead(options, capture):
     with running(*torch_command(options)) as workload:
         before, ours = slowdowns(workload, capture.with_suffix(".jsonl.zst"), "launches", 20_000)
         # Last, as torch.profiler keeps CUPTI.
-        theirs = median(workload.tell("launches 20000 profiled")[0] for _ in range(3))
+        theirs = median(workload.send("launches 20000 profiled")[0] for _ in range(3))
     return f"launch-bound {ours}; torch.profiler {theirs / before - 1:+.1%}"
 
 

@@ -28,7 +28,7 @@ class Workload:
         self._process, self.pid = process, process.pid
         expect("the workload's first line", process.stdout.readline(), "ready\n")
 
-    def tell(self, *words):
+    def send(self, *words):
         print(*words, file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
             raise Failed(f"the workload ended with status {self._process.wait()}")

@@ -280,7 +280,7 @@ def background(reaped):
     def armed(*arguments, **options):
         tracer = Tracer(*arguments, **options)
         reaped.append(tracer.process)
-        tracer.await_said(b"Ctrl-C stops")
+        tracer.await_stderr(b"Ctrl-C stops")
         return tracer
 
     return armed
@@ -322,7 +322,7 @@ def measure_shared(tmp_path_factory):
             assert target.read() == "ready"
             tracer = Tracer("measure", "--pid", target.pid, *options, *arguments)
             stack.callback(_reap, tracer.process)
-            tracer.await_said(b"Ctrl-C stops")
+            tracer.await_stderr(b"Ctrl-C stops")
             checksum = target.finish()
             return tracer.wait().result(), checksum
 

@@ -65,12 +65,12 @@ class Soak:
         if not is_true:
             self.faults.append(claim)
 
-    def tell(self, *words):
-        return {int(pid): Counter(own) for pid, own in json.loads(self.target.tell(*words)).items()}
+    def send(self, *words):
+        return {int(pid): Counter(own) for pid, own in json.loads(self.target.send(*words)).items()}
 
     def run(self, seconds):
         # Its threads' stacks and arenas stay mapped, so it makes them all before anything counts.
-        self.tell("work"), time.sleep(3), self.tell("rest")
+        self.send("work"), time.sleep(3), self.send("rest")
         untouched = self.holdings()
         self.everything(seconds)
         once = self.holdings()
@@ -85,7 +85,7 @@ class Soak:
     def everything(self, seconds):
         print(f"Every collector, with a stand-in for CUDA, for {seconds:.0f} s:")
         before = self.attach(SMALL_BUFFER, *selecting(*COUNTABLE, *UNCOUNTABLE))
-        self.tell("work")
+        self.send("work")
         self.watch(seconds, overflows=3)
         found, footer = self.detach(before)
         silent = {"sample", "sched", "gil"} - {kind for _, kind, _ in found}
@@ -97,7 +97,7 @@ class Soak:
     def spikes(self, seconds):
         print(f"--explain --min-duration 20ms, for {seconds:.0f} s:")
         before = self.attach("-e", UPROBE, "--explain", "--min-duration=20ms")
-        self.tell("doze", DOZES), self.tell("work")
+        self.send("doze", DOZES), self.send("work")
         self.watch(seconds, overflows=0)
         found, _ = self.detach(before)
         spans = sum(n for (_, kind, _), n in found.items() if kind == "function") // 2
@@ -110,7 +110,7 @@ class Soak:
     def countable(self):
         print("Only what the workers can count, in bursts:")
         before = self.attach(SMALL_BUFFER, *selecting(*COUNTABLE))
-        self.overflow(), self.tell("burst", BURST), self.overflow()
+        self.overflow(), self.send("burst", BURST), self.overflow()
         self.balance(*self.detach(before), exact={"agent", "ebpf"})
 
     def attach(self, *options):
@@ -120,7 +120,7 @@ class Soak:
             self.tracer = subprocess.Popen([*command, *options], stderr=stderr)
         wait_until(lambda: b"Ctrl-C" in log.read_bytes() or self.tracer.poll() is not None)
         assert self.tracer.poll() is None, self.last_words()
-        return self.tell("rest")
+        return self.send("rest")
 
     def last_words(self):
         log = (self.folder / "stderr").read_text()
@@ -188,7 +188,7 @@ class Soak:
 
     def detach(self, before):
         """The number of events by pid, kind and name; and the footer."""
-        self.counted = {pid: own - before[pid] for pid, own in self.tell("rest").items()}
+        self.counted = {pid: own - before[pid] for pid, own in self.send("rest").items()}
         self.tracer.send_signal(signal.SIGINT)
         status, found = self.tracer.wait(), Counter()
         with zstandard.open(self.capture, "rt") as lines:

@@ -225,7 +225,7 @@ class Target:
         self.process.stdin.flush()
         return self.read()
 
-    def tell(self, *words):
+    def send(self, *words):
         """Sends one command to a target that takes commands, and returns its answer."""
         self.process.stdin.write(" ".join(map(str, words)).encode())
         return self.step()
@@ -247,7 +247,7 @@ class Tracer:
         self.process = _start_xprobe(words, prefix, env, stderr=PIPE, bufsize=0, **options)
         self._stderr = b""
 
-    def await_said(self, text):
+    def await_stderr(self, text):
         """Waits until the command has printed `text` on standard error."""
         while text not in self._stderr:
             line = self.process.stderr.readline()

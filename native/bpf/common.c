@@ -250,7 +250,7 @@ static __always_inline void aggregate(struct xp_control *settings, struct xp_cou
     add_span_hits(counters, begin, end);
     if (failed)
         __sync_fetch_and_add(&counters->errors, 1);
-    if (end->shape == XP_SHAPE_TAIL_CALL_END)
+    if (end->record_type == XP_RECORD_TAIL_CALL_END)
         __sync_fetch_and_add(&counters->tail_calls, 1);
     if (duration > counters->max_ns)
         counters->max_ns = duration;
@@ -285,16 +285,16 @@ static __always_inline u64 close_span(struct xp_control *settings, const struct 
 static __always_inline void write_whole_span(struct xp_control *settings, struct xp_record *end,
                                              u64 size, u64 begin_ns) {
     u64 end_ns = end->ts_ns;
-    end->shape = XP_SHAPE_END;
+    end->record_type = XP_RECORD_END;
     struct xp_record begin = {.ts_ns = begin_ns, .tid = end->tid, .hits = end->hits};
     u64 write = close_span(settings, &begin, end, false);
     if (settings->mode == XP_MODE_EVENTS)
         write |= wanted(end->slot);
-    end->shape = XP_SHAPE_BEGIN;
+    end->record_type = XP_RECORD_BEGIN;
     end->ts_ns = begin_ns;
     if (write & XP_WANT_BEGIN)
         emit(settings, end, size);
-    end->shape = XP_SHAPE_END;
+    end->record_type = XP_RECORD_END;
     end->ts_ns = end_ns;
     if (write & XP_WANT_END)
         emit(settings, end, size);
@@ -306,7 +306,7 @@ static __always_inline bool close_unmatched(struct xp_control *settings, struct 
     struct xp_counters *counters = slot_counters.lookup(&slot);
     if (counters)
         __sync_fetch_and_add(&counters->unmatched_ends, 1);
-    end->shape = XP_SHAPE_UNMATCHED_END;
+    end->record_type = XP_RECORD_UNMATCHED_END;
     end->span_id = next_span_id();
     return settings->mode == XP_MODE_EVENTS && (wanted(slot) & XP_WANT_END);
 }

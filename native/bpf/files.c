@@ -94,7 +94,7 @@ static __always_inline bool emit_with_file(struct xp_control *settings, struct x
         return false;
     bpf_probe_read_kernel(&mode, sizeof(mode), pointer_at(file, FILE_INODE) + INODE_MODE);
     end->head = *head;
-    end->head.shape = XP_SHAPE_FILE_END;
+    end->head.record_type = XP_RECORD_FILE_END;
     end->result = result;
     end->family = 0;
     read_path(end, file);

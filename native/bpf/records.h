@@ -34,14 +34,14 @@ enum xp_limit {
 };
 
 /* The type of a ring record. The drain has a template for each slot and type. */
-enum xp_shape {
-    XP_SHAPE_BEGIN = 0,
-    XP_SHAPE_END = 1,
-    XP_SHAPE_TAIL_CALL_END = 2,
-    XP_SHAPE_UNMATCHED_END = 3,
-    XP_SHAPE_INSTANT = 4,
-    XP_SHAPE_FILE_END = 5, /* the end of a slow syscall, with its file or peer */
-    XP_SHAPES = 6,
+enum xp_record_type {
+    XP_RECORD_BEGIN = 0,
+    XP_RECORD_END = 1,
+    XP_RECORD_TAIL_CALL_END = 2,
+    XP_RECORD_UNMATCHED_END = 3,
+    XP_RECORD_INSTANT = 4,
+    XP_RECORD_FILE_END = 5, /* the end of a slow syscall, with its file or peer */
+    XP_RECORD_TYPES = 6,
 };
 
 /* A thread's running totals: how many probes it has hit, and what those have cost it. The
@@ -58,7 +58,7 @@ struct xp_record {
     __u32 pid;
     __u32 tid;
     __u32 slot;
-    __u16 shape;
+    __u16 record_type;
     __u16 unreadable;    /* a bit for each USDT argument that has no value */
     struct xp_hits hits; /* the thread's totals before this hit */
 };

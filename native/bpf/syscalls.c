@@ -35,7 +35,7 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     begin.arguments[4] = regs[REG_ARG4];
     begin.arguments[5] = regs[REG_ARG5];
     begin.head.slot = number;
-    begin.head.shape = XP_SHAPE_BEGIN;
+    begin.head.record_type = XP_RECORD_BEGIN;
     begin.head.span_id = next_span_id();
     count_begin(number);
     count_hit(&begin.head, settings->syscall_entry_ns);
@@ -92,7 +92,7 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     if (!open->head.ts_ns)
         return 0;
     end.head.slot = open->head.slot;
-    end.head.shape = XP_SHAPE_END;
+    end.head.record_type = XP_RECORD_END;
     end.head.span_id = open->head.span_id;
     u64 write = close_span(settings, &open->head, &end.head, is_error(end.result));
     u64 want = wanted(end.head.slot);

@@ -7,7 +7,7 @@ enum { PASS_EVENT_ON = 1 };
 /* Writes a record with the first `size` bytes of the tracepoint's fields. `size` is a constant at
  * each call, as the verifier requires. */
 static __always_inline void copy_fields(void *context, u32 size) {
-    struct xp_record head = {.shape = XP_SHAPE_INSTANT};
+    struct xp_record head = {.record_type = XP_RECORD_INSTANT};
     struct xp_control *settings = recording(&head);
     if (!settings)
         return;

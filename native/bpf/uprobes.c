@@ -130,7 +130,7 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
     frame.is_kept = last ? last->is_kept : settings->kept_frames < KEPT_FRAMES;
     frame.borrows = (flags & XP_SITE_SHARES) != 0;
     count_begin(begin->slot);
-    begin->shape = XP_SHAPE_BEGIN;
+    begin->record_type = XP_RECORD_BEGIN;
     begin->span_id = frame.span_id = next_span_id();
     begin->ts_ns = frame.begin_ns = bpf_ktime_get_ns();
     if (last)
@@ -191,10 +191,10 @@ static __always_inline bool leave(const u64 *regs, struct xp_control *settings, 
     /* An exception left this frame behind, and another caller has reached the shared exit. */
     if ((flags & XP_SITE_BORROWED) && frame.return_address != return_address(regs))
         return frame.borrows;
-    end->shape = flags & XP_SITE_TAIL_CALL ? XP_SHAPE_TAIL_CALL_END : XP_SHAPE_END;
+    end->record_type = flags & XP_SITE_TAIL_CALL ? XP_RECORD_TAIL_CALL_END : XP_RECORD_END;
     end->span_id = frame.span_id;
     struct xp_record begin = *end;
-    begin.shape = XP_SHAPE_BEGIN;
+    begin.record_type = XP_RECORD_BEGIN;
     begin.ts_ns = frame.begin_ns;
     begin.tid = frame.tid;
     begin.hits = frame.hits;
@@ -335,7 +335,7 @@ int on_usdt(void *context) {
         return 0;
     record.head.ts_ns = bpf_ktime_get_ns();
     record.head.slot = site->slot;
-    record.head.shape = XP_SHAPE_INSTANT;
+    record.head.record_type = XP_RECORD_INSTANT;
     count_begin(site->slot);
     u64 regs = address_of(context);
     u64 count = site->operand_count;

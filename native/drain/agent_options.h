@@ -20,7 +20,7 @@ struct xp_agent_options {
     __u32 wanted;
     __u32 config_bytes;
     /* Unless this is set, one selection serves for all NVTX ranges, and one for all NVTX marks. */
-    __u32 judges_names;
+    __u32 matches_names;
     /* An NVTX begin costs the first, and an end or a mark the second. With 0, no hits are written.
      */
     __u32 begin_cost_ns;

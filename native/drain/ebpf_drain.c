@@ -63,7 +63,7 @@ void xp_drain_destroy(struct xp_drain *drain) {
 
 static bool write_record(struct xp_writer *writer, const struct xp_record *head, size_t size) {
     struct record record = {
-        .key = (__u64)head->slot * XP_SHAPES + head->shape,
+        .key = (__u64)head->slot * XP_RECORD_TYPES + head->record_type,
         .bytes = head,
         .size = size,
         .fields_at = sizeof(*head),

@@ -12,7 +12,7 @@ XP_EXPORT struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes);
 XP_EXPORT void xp_drain_destroy(struct xp_drain *drain);
 
 /* Writes one batch, and returns nonzero if more is waiting. The key of a record's template is
- * slot * XP_SHAPES + shape. */
+ * slot * XP_RECORD_TYPES + record_type. */
 XP_EXPORT int xp_drain_read(struct xp_drain *drain, struct xp_writer *writer);
 
 /* Calls each empty function of calibration.c, and getpid, `rounds` times. */

@@ -12,7 +12,7 @@ static uint32_t selection_of(struct xp_agent_drain *drain, const struct item *it
     struct xp_chars name = item_name(item);
     bool is_mark = entry->type == XP_ENTRY_MARK;
     uint64_t key = 0;
-    if (drain->options.judges_names)
+    if (drain->options.matches_names)
         key = xp_mix(xp_hash(name.start, name.size) ^ entry->domain);
     return selection_for(drain, key << 2 | is_mark << 1 | 1, entry, name);
 }

@@ -31,7 +31,7 @@ def load_drain() -> ctypes.CDLL:
 def read_layout(name: str) -> tuple[SimpleNamespace, SimpleNamespace]:
     """Returns the constants and the structs of the headers that CMakeLists.txt lists under `name`.
 
-    XP_SHAPE_END becomes `SHAPE_END` of the first, and struct xp_site `site` of the second.
+    XP_RECORD_END becomes `RECORD_END` of the first, and struct xp_site `site` of the second.
     """
     path = native_path(f"layouts/{name}.py")
     layout: dict[str, Any] = {}

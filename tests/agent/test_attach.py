@@ -42,17 +42,17 @@ def test_late_attach_to_stripped_images_says_what_it_lost(
     start, commands, nvtx_plugin, recording, capture
 ):
     target = start(commands)
-    assert target.tell("push 0 open") == "-2"
-    target.tell("start 0 open")
-    target.tell("register 0 early")
-    target.tell("plugin 1", nvtx_plugin("one"))
+    assert target.send("push 0 open") == "-2"
+    target.send("start 0 open")
+    target.send("register 0 early")
+    target.send("plugin 1", nvtx_plugin("one"))
     tracer = recording(target)
-    target.tell("threads 1237 main")
-    assert target.tell("plugin 11", nvtx_plugin("one")) == "0"
-    target.tell("plugin 13", nvtx_plugin("two"))
-    target.tell("registered")
-    target.tell("end")
-    assert int(target.tell("pop")) < 0
+    target.send("threads 1237 main")
+    assert target.send("plugin 11", nvtx_plugin("one")) == "0"
+    target.send("plugin 13", nvtx_plugin("two"))
+    target.send("registered")
+    target.send("end")
+    assert int(target.send("pop")) < 0
     target.finish()
     outcome = tracer.wait()
     result = outcome.result()
@@ -71,15 +71,15 @@ def test_levels_and_names_carry_over_to_the_next_recording(start, commands, reco
     target = start(commands)
     tracer = recording(target)
     assert [
-        target.tell(line)
+        target.send(line)
         for line in ("push 0 first", "register 0 disk", "name_thread 0 worker", "ranges 1 r")
     ] == ["0"] * 4
     assert counts(tracer.stop().result())["first"] == (0, 1, 0)
-    assert (target.tell("variable 0", VARIABLE), target.tell("push 0 between")) == ("0", "1")
+    assert (target.send("variable 0", VARIABLE), target.send("push 0 between")) == ("0", "1")
     assert "xprobe-ring" not in maps_of(target)
     tracer = recording(target, "--no-inject")
-    assert [target.tell(line) for line in ("push 0 second", "pop", "pop", "pop")] == list("2210")
-    target.tell("registered")
+    assert [target.send(line) for line in ("push 0 second", "pop", "pop", "pop")] == list("2210")
+    target.send("registered")
     target.finish()
     outcome = tracer.wait()
     assert counts(outcome.result()) == {"second": (1, 0, 0), "registered": (1, 0, 0)}
@@ -134,9 +134,9 @@ def test_the_remedy_for_late_attach_misses_nothing(start, recording):
 def test_another_tools_callbacks_are_left_alone(start, commands, build, recording):
     tool = build("nvtx_other_tool.c", "-shared", "-fPIC")
     target = start(commands, env=os.environ | {VARIABLE: str(tool)})
-    assert target.tell("push 0 x") == "1237"
+    assert target.send("push 0 x") == "1237"
     tracer = recording(target)
-    assert target.tell("push 0 x") == "1237"
+    assert target.send("push 0 x") == "1237"
     target.finish()
     hints = tracer.wait().error("NO_MATCHED_SAMPLES", 1)["hints"]
     assert any(f"NVTX in {commands} belongs to another tool" in hint for hint in hints)
@@ -167,20 +167,20 @@ def test_a_second_xprobe_is_refused_until_the_first_dies(start, commands, record
     second = ["trace", "--json", "--pid", target.pid, "-e", "nvtx:mark", "-o", tmp_path / "second"]
     assert xprobe(*second).error("AGENT_IN_USE", 1)["details"] == {"other_pid": first.process.pid}
     first.stop(signal.SIGKILL)
-    target.tell("mark 0 finds that xprobe has died")
-    assert target.tell("variable 0", VARIABLE) == "0"
+    target.send("mark 0 finds that xprobe has died")
+    assert target.send("variable 0", VARIABLE) == "0"
     third = recording(target)
-    target.tell("ranges 37 r")
+    target.send("ranges 37 r")
     assert counts(third.stop().result()) == {"r": (37, 0, 0)}
 
 
 def test_children_and_a_new_program_are_not_recorded(start, commands, recording):
     target = start(commands)
     tracer = recording(target)
-    target.tell("ranges 3 parent")
-    assert all(int(target.tell(way, "5 child")) > 0 for way in ("fork", "raw_fork", "spawn"))
-    assert target.tell("exec") == "ready"
-    target.tell("ranges 7 new")
+    target.send("ranges 3 parent")
+    assert all(int(target.send(way, "5 child")) > 0 for way in ("fork", "raw_fork", "spawn"))
+    assert target.send("exec") == "ready"
+    target.send("ranges 7 new")
     result = tracer.stop().result()
     assert counts(result) == {"parent": (3, 0, 0)}
     warning(result, "AGENT_DISCONNECTED")
@@ -191,10 +191,10 @@ def test_only_the_owner_and_root_may_claim_the_agent(start, commands, recording,
     preloadable = shutil.copy(library_path(), public_folder)
     target = start(commands, user=OTHER_USER, group=OTHER_USER)
     tracer = recording(target)
-    target.tell("ranges 37 r")
+    target.send("ranges 37 r")
     assert counts(tracer.stop().result()) == {"r": (37, 0, 0)}
     target = start(commands, user=OTHER_USER, env=os.environ | {VARIABLE: preloadable})
-    target.tell("ranges 1 r")
+    target.send("ranges 1 r")
     address = socket_address(find_listener(Process(target.pid)).socket_id)
 
     def status_for(uid):
@@ -224,9 +224,9 @@ def test_a_container_that_cannot_see_xprobe(start, commands, recording, capture)
     ]
     target = start("unshare", *apart, "sh", "-c", hide, user=0)
     (target.pid,) = children_of(target.pid)
-    target.tell("ranges 1 early")
+    target.send("ranges 1 early")
     tracer = recording(target)
-    target.tell("ranges 37 r")
+    target.send("ranges 37 r")
     assert counts(tracer.stop().result()) == {"r": (37, 0, 0)}
     assert {(each["pid"], each["tid"]) for each in events(capture)} == {(target.pid, target.pid)}
 
@@ -240,7 +240,7 @@ def test_a_root_with_no_proc(start, commands, recording, tmp_path):
     files = set(root.rglob("*"))
     target = start("unshare", "--root", root, commands)
     tracer = recording(target)
-    target.tell("ranges 37 r")
+    target.send("ranges 37 r")
     assert counts(tracer.stop().result()) == {"r": (37, 0, 0)}
     assert set(root.rglob("*")) == files
 
@@ -260,17 +260,17 @@ def test_static_and_musl_programs_are_refused(start, build, capture, flags, comp
 def test_a_static_program_with_the_archive_needs_no_injection(start, build, recording):
     whole = ["-Wl,--whole-archive", str(archive_path()), "-Wl,--no-whole-archive"]
     target = start(build("nvtx_commands.c", "-static", *whole))
-    target.tell("register 0 disk")
+    target.send("register 0 disk")
     tracer = recording(target, "--no-inject", "-e", "nvtx:range:domain=disk")
-    target.tell("registered")
+    target.send("registered")
     assert counts(tracer.stop().result()) == {"registered": (1, 0, 0)}
 
 
 def test_from_nvtx_to_a_syscall_on_one_clock(start, commands, recording):
     target = start(commands)
     tracer = recording(target, "--from", "nvtx:mark", "--to", "syscall:clock_nanosleep")
-    target.tell("mark 0 m")
-    target.tell("sleep 20")
+    target.send("mark 0 m")
+    target.send("sleep 20")
     (found,) = tracer.stop().result()["measurements"]
     assert found["count"] == 1
     assert 20e6 < found["latency_ns"]["min"] < 60e9
@@ -278,17 +278,17 @@ def test_from_nvtx_to_a_syscall_on_one_clock(start, commands, recording):
 
 def test_a_stripped_images_payload_pushes_are_found(start, commands, recording):
     target = start(commands)
-    assert [target.tell(line) for line in ("payload", "pop")] == ["-2", "-2"]
+    assert [target.send(line) for line in ("payload", "pop")] == ["-2", "-2"]
     tracer = recording(target)
-    assert [target.tell(line) for line in ("push 0 outer", "payload", "pop", "pop")] == list("0110")
+    assert [target.send(line) for line in ("push 0 outer", "payload", "pop", "pop")] == list("0110")
     assert counts(tracer.stop().result()) == {"outer": (1, 0, 0), "(unnamed)": (1, 0, 0)}
 
 
 def test_a_program_that_resets_its_environment_is_still_picked_up(start, commands, recording):
     target = start(commands)
     tracer = recording(target)
-    target.tell("clearenv")
-    wait_until(lambda: (target.tell("push 0 r"), target.tell("pop")) == ("0", "0"))
+    target.send("clearenv")
+    wait_until(lambda: (target.send("push 0 r"), target.send("pop")) == ("0", "0"))
     assert counts(tracer.stop().result()) == {"r": (1, 0, 0)}
 
 

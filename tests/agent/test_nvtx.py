@@ -183,13 +183,13 @@ def test_a_full_ring_drops_counts_never_mispairs_and_is_reused(capture, commands
     tracer = background("trace", *options, "--", commands, stdin=PIPE)
     target = Target.of(tracer.process)
     assert target.read() == "ready"
-    target.tell("push 0 outer")
+    target.send("push 0 outer")
     for _ in range(5):
-        target.tell("nests 20000")
-    tracer.await_said(b"dropped")
+        target.send("nests 20000")
+    tracer.await_stderr(b"dropped")
     wait_until(lambda: events_and_losses(capture) == 1 + 5 * 4 * 20000 * 8)
-    target.tell("ranges 37 after")
-    target.tell("pop")
+    target.send("ranges 37 after")
+    target.send("pop")
     target.finish()
     result = measure(capture)
     assert result["capture"]["dropped"] > 0
@@ -292,7 +292,7 @@ def test_processes_that_the_agent_cannot_join_are_unharmed_and_reported(
     shell = f"exec 3<&0; {child.format(sandboxed)} & {child.format('env -i A=1')}; wait"
     options = ["-e", "nvtx:range", "-o", capture]
     tracer = background("trace", *options, "--", "sh", "-c", shell, stdin=PIPE)
-    tracer.await_said(b"has a seccomp filter")
-    tracer.await_said(b"without xprobe's variables")
+    tracer.await_stderr(b"has a seccomp filter")
+    tracer.await_stderr(b"without xprobe's variables")
     outcome = tracer.wait()
     assert (outcome.status, outcome.stdout.count("done 0")) == (0, 2)

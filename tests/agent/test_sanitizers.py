@@ -79,14 +79,14 @@ def test_overflow_reuse_and_a_full_name_table(sanitized, sanitizer, capture):
 @pytest.mark.parametrize("sanitizer", THREADS_FIRST)
 def test_100_arm_cycles_under_load_leave_nothing_behind(sanitized, sanitizer, start):
     target = start(*sanitized("nvtx_commands.c", sanitizer), stderr=subprocess.PIPE)
-    target.tell("ranges 1 first")
-    target.tell("spin 1")
+    target.send("ranges 1 first")
+    target.send("spin 1")
     request = Request.of(Process(target.pid), [parse_selector("nvtx:range")], inject=False)
     for _ in range(100):
         with closing(AttachedSession(request)) as session:
             session.arm()
             session.start()
-            target.tell("ranges 37 cycle")
+            target.send("ranges 37 cycle")
             session.stop()
             tally = Tally()
             while session.drain(tally):
@@ -94,6 +94,6 @@ def test_100_arm_cycles_under_load_leave_nothing_behind(sanitized, sanitizer, st
         assert (tally.events, tally.dropped) == (74, 0)
     assert "xprobe-ring" not in Path(f"/proc/{target.pid}/maps").read_text()
     assert len(os.listdir(f"/proc/{target.pid}/fd")) <= 5
-    target.tell("spin 0")
+    target.send("spin 0")
     target.finish()
     assert target.process.stderr.read() == b""

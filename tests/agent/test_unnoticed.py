@@ -64,8 +64,8 @@ def end_recording(tracer, target, ending):
         tracer.process.kill()
         tracer.process.wait()
     else:
-        target.tell("ranges 1")
-        tracer.await_said(b"Waiting for the command")
+        target.send("ranges 1")
+        tracer.await_stderr(b"Waiting for the command")
 
 
 def status_of(target, field):
@@ -76,7 +76,7 @@ def status_of(target, field):
 def test_a_command_has_one_thread_and_no_descriptor_of_the_agents(noticing, launch, capture):
     tracer, target = launch(noticing)
     before = os.listdir(f"/proc/{target.pid}/fd")
-    assert [target.tell("ranges 37"), target.tell("unshare")] == ["0", "0"]
+    assert [target.send("ranges 37"), target.send("unshare")] == ["0", "0"]
     assert os.listdir(f"/proc/{target.pid}/fd") == before
     assert tracer.wait().status == 0
     assert counts(measure(capture)) == {"r": (37, 0, 0)}
@@ -87,9 +87,9 @@ def test_an_attached_process_has_one_thread_during_and_after(noticing, start, re
     target = start(noticing)
     for ending in (signal.SIGKILL, signal.SIGINT):
         tracer = recording(target)
-        assert [target.tell("ranges 37"), target.tell("unshare")] == ["0", "0"]
+        assert [target.send("ranges 37"), target.send("unshare")] == ["0", "0"]
         outcome = tracer.stop(ending)
-        assert target.tell("unshare") == "0"
+        assert target.send("unshare") == "0"
     assert counts(outcome.result()) == {"r": (37, 0, 0)}
     assert sorted(os.listdir(f"/proc/{target.pid}/fd")) == ["0", "1", "2"]
 
@@ -99,7 +99,7 @@ def test_mlockall_locks_little_more_than_the_ring(noticing, start, launch):
     alone = start(noticing)
     _, recorded = launch(noticing)
     for target in (alone, recorded):
-        assert [target.tell("ranges 1"), target.tell("lock")] == ["0", "0"]
+        assert [target.send("ranges 1"), target.send("lock")] == ["0", "0"]
     assert status_of(recorded, "VmLck") - status_of(alone, "VmLck") < (32 + 8) * 1024
 
 
@@ -123,9 +123,9 @@ def test_a_filter_on_all_threads_meets_no_system_call(noticing, capture):
 def test_a_filter_meets_no_system_call_as_a_recording_ends(noticing, start, recording):
     target = start(noticing)
     tracer = recording(target)
-    assert [target.tell(each) for each in ("ranges 3", "sandbox", "ranges 5")] == ["0"] * 3
+    assert [target.send(each) for each in ("ranges 3", "sandbox", "ranges 5")] == ["0"] * 3
     assert counts(tracer.stop().result()) == {"r": (8, 0, 0)}
-    assert target.tell("ranges 7") == "0"
+    assert target.send("ranges 7") == "0"
     assert status_of(target, "RssShmem") <= 2 * os.sysconf("SC_PAGESIZE") // 1024
     target.finish()
 
@@ -133,19 +133,19 @@ def test_a_filter_meets_no_system_call_as_a_recording_ends(noticing, start, reco
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_afterwards_nothing_grows_and_children_load_nothing(noticing, launch, ending):
     tracer, target = launch(noticing, options=["-e", "nvtx:range", "--samples", "1"])
-    assert [target.tell("unique 10"), target.tell("spawn")] == ["10", "1"]
+    assert [target.send("unique 10"), target.send("spawn")] == ["10", "1"]
     end_recording(tracer, target, ending)
-    assert [target.tell("unique 5000"), target.tell("spawn")] == ["10", "0"]
+    assert [target.send("unique 5000"), target.send("spawn")] == ["10", "0"]
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_filter_that_comes_after_the_end_meets_no_system_call(noticing, launch, ending):
     tracer, target = launch(noticing, options=["-e", "nvtx:range", "--samples", "1"])
-    target.tell("unique 1")
+    target.send("unique 1")
     end_recording(tracer, target, ending)
     # This waits for time itself: the agent trusts xprobe's last check for a filter for 0.1 s.
     time.sleep(0.2)
-    assert [target.tell("sandbox"), target.tell("ranges 3")] == ["0", "0"]
+    assert [target.send("sandbox"), target.send("ranges 3")] == ["0", "0"]
 
 
 @privileged
@@ -155,12 +155,12 @@ def test_a_filter_that_xprobe_may_not_read_keeps_it_from_waking_the_agent(
     without_admin = ["setpriv", "--bounding-set", "-sys_admin"]
     target = start(noticing)
     tracer = recording(target, prefix=without_admin)
-    assert [target.tell("ranges 3"), target.tell("sandbox")] == ["0", "0"]
+    assert [target.send("ranges 3"), target.send("sandbox")] == ["0", "0"]
     assert counts(tracer.stop().result()) == {"r": (3, 0, 0)}
     again = ["trace", "--json", "--pid", target.pid, "-e", "nvtx:range", "-o", capture]
     error = xprobe(*again, prefix=without_admin).error("PERMISSION_DENIED", 4)
     assert "seccomp filter" in error["message"]
-    assert target.tell("ranges 3") == "0"
+    assert target.send("ranges 3") == "0"
 
 
 @privileged
@@ -169,13 +169,13 @@ def test_disarming_allocates_nothing_and_a_lost_name_is_not_replaced_by_an_old_o
 ):
     target = start(noticing)
     tracer = recording(target)
-    target.tell("name_thread 1"), target.tell("setenv")
-    assert target.tell("variables") == "3"
+    target.send("name_thread 1"), target.send("setenv")
+    assert target.send("variables") == "3"
     tracer.stop(signal.SIGKILL)
-    assert [target.tell("ranges_in_allocator 1"), target.tell("variables")] == ["0", "1"]
-    target.tell("name_thread 2")
+    assert [target.send("ranges_in_allocator 1"), target.send("variables")] == ["0", "1"]
+    target.send("name_thread 2")
     tracer = recording(target)
-    target.tell("ranges 1")
+    target.send("ranges 1")
     warning(tracer.stop().result(), "NVTX_LATE_ATTACH")
     assert b"name 1" not in capture.read_bytes()
     assert "xprobe-ring" not in Path(f"/proc/{target.pid}/maps").read_text()
@@ -217,10 +217,10 @@ thread.join()
 def test_afterwards_pythons_nvtx_package_keeps_nothing_and_children_load_nothing(launch, ending):
     options = ["-e", "nvtx:range", "-e", "python:__main__:absent", "--samples", "1"]
     tracer, target = launch(sys.executable, "-c", PYTHON_COMMANDS, options=options)
-    assert target.tell("spawn 1") == "Domain True"
+    assert target.send("spawn 1") == "Domain True"
     end_recording(tracer, target, ending)
-    assert int(target.tell("unique 20000")) < 2000
-    assert target.tell("spawn 1") == "DummyDomain False"
+    assert int(target.send("unique 20000")) < 2000
+    assert target.send("spawn 1") == "DummyDomain False"
 
 
 @privileged
@@ -229,8 +229,8 @@ def test_a_later_child_can_still_be_attached_to(launch, background):
     script = 'echo ready; read -r line; exec "$@"'
     command = ["sh", "-c", script, "sh", sys.executable, "-c", code]
     first, target = launch(*command, options=["-e", "nvtx:range", "--duration", "10ms"])
-    first.await_said(b"Waiting for the command")
-    assert target.tell("go\n") == "None"
+    first.await_stderr(b"Waiting for the command")
+    assert target.send("go\n") == "None"
     second = background("trace", "--json", "--pid", target.pid, "-e", "nvtx:mark", "-o", os.devnull)
     assert [target.step() for _ in range(3)] == ["None"] * 3
     assert second.stop().result()["capture"]["events"] == 3
@@ -256,11 +256,11 @@ def test_python_forks_without_a_warning_of_threads(python_312_or_later, start, r
 
 def test_a_stopped_xprobe_keeps_no_child_waiting(noticing, launch):
     tracer, target = launch(noticing)
-    target.tell("ranges 1")
+    target.send("ranges 1")
     tracer.process.send_signal(signal.SIGSTOP)
     wait_until(lambda: read_status(f"/proc/{tracer.process.pid}/status")["State"][0] == "T")
     # Were each to wait out its patience, the test's own time would run out.
-    assert {target.tell("sandboxed_child 1") for _ in range(50)} == {"0"}
+    assert {target.send("sandboxed_child 1") for _ in range(50)} == {"0"}
     target.process.stdin.close()
     target.process.stdin = None
     tracer.process.send_signal(signal.SIGCONT)
@@ -312,11 +312,11 @@ def test_it_works_beside_a_dormant_agent_of_another_version(commands, start, rec
     flags = ["-D_GNU_SOURCE", "-isystem", NVTX_HEADERS, "-shared", "-fPIC", "-fvisibility=hidden"]
     subprocess.run(["gcc", *flags, *agent_sources(source), "-o", library], check=True)
     target = start(commands, env=os.environ | {VARIABLE: str(library)})
-    target.tell("register 0 disk")
+    target.send("register 0 disk")
     tracer = recording(target)
     # These take the numbers that the other agent's handles have.
-    target.tell("name_thread 0 one"), target.tell("name_thread 0 two")
-    target.tell("ranges 37 r"), target.tell("registered")
+    target.send("name_thread 0 one"), target.send("name_thread 0 two")
+    target.send("ranges 37 r"), target.send("registered")
     result = tracer.stop().result()
     assert counts(result) == {"r": (37, 0, 0), "(name lost)": (1, 0, 0)}
     warning(result, "NVTX_LATE_ATTACH")

@@ -28,7 +28,7 @@ def test_recorders_on_one_name_all_keep_their_captures(reaped, tmp_path, capture
     }
     reaped += [each.process for each in tracers.values()]
     for tracer in tracers.values():
-        tracer.await_said(b"Ctrl-C stops")
+        tracer.await_stderr(b"Ctrl-C stops")
     (tmp_path / "input").write_bytes(whole(spans(5)))
     export = xprobe("export", "--json", tmp_path / "input", "--format", "jsonl", "-o", capture)
     assert "recording to it" in export.error("WRITE_FAILED", 1)["message"]

@@ -256,11 +256,11 @@ def test_what_no_selector_takes_stays_out_of_the_ring(cuda, capture, background)
     feed = Target.of(tracer.process)
     assert feed.read() == "ready"
     for line in ("init", "flood 2 1 1", AWAIT_FLUSH, "base", "kernel 0 5 0 7 1 |wanted_first"):
-        feed.tell(line)
+        feed.send(line)
     # By then xprobe has also seen the flood's names, and has marked them for the agent as unwanted.
     wait_until(lambda: b'"name":"wanted_first"' in capture.read_bytes())
     for line in ("flood 20000 4 10", "base", "kernel 0 5 0 7 1 |wanted"):
-        feed.tell(line)
+        feed.send(line)
     feed.finish()
     result = measure(capture)
     assert counts(result) == {"wanted_first": (1, 0, 0), "wanted": (1, 0, 0)}

@@ -23,7 +23,7 @@ def playing(version):
 
 
 def ask(target, question):
-    return int(target.tell(f"ask |stand_in_{question}"))
+    return int(target.send(f"ask |stand_in_{question}"))
 
 
 def warnings_of(code, cuda, capture, *lines, env=None):
@@ -40,11 +40,11 @@ def refusal(pid, code):
 @privileged
 def test_an_old_cupti_always_gets_a_buffer_and_nothing_grows(cuda, start, recording):
     target = start(cuda.feed, env=os.environ | playing(V12_8))
-    target.tell("init")
+    target.send("init")
     tracer = recording(target, *KERNELS)
     assert ask(target, "growth_in_child") == 0
-    target.tell("flood 2 1 1")
-    target.tell("backlog 1237")
+    target.send("flood 2 1 1")
+    target.send("backlog 1237")
     wait_until(lambda: ask(target, "buffers_held") <= 1024)
     result = tracer.stop().result()
     assert "1,237 CUDA records" in warning(result, "ZERO_TIMESTAMPS")["message"]
@@ -69,7 +69,7 @@ def test_the_first_13_0_is_left_alone_and_calls_go_to_uprobes(cuda, start, recor
     target = start(cuda.workload, env=os.environ | playing(V13_0))
     assert "13.0.85" in refusal(target.pid, "CUPTI_NOT_AVAILABLE")["hints"][0]
     tracer = recording(target, "-e", "cuda:runtime_api:cudaLaunchKernel")
-    target.tell("kernels 37")
+    target.send("kernels 37")
     target.finish()
     result = tracer.wait().result()
     assert counts(result) == {"cudaLaunchKernel": (37, 0, 0)}
@@ -93,8 +93,8 @@ def test_graphs_have_only_ids_that_are_right(cuda, start, recording, capture, ve
     target = start(cuda.workload, env=os.environ | playing(version))
     for expected in (37, later_ids):
         tracer = recording(target, *selecting("cuda:kernel", "cuda:runtime_api:*"))
-        target.tell("graphs 37")
-        target.tell("kernels 11")
+        target.send("graphs 37")
+        target.send("kernels 11")
         result = tracer.stop().result()
         kernels = events(capture, kind="kernel", phase="begin")
         in_graphs = [each for each in kernels if "graph" in each["attrs"]]
@@ -136,11 +136,11 @@ def test_a_tool_that_came_first_is_left_alone(cuda, start, environment, moves):
 @pytest.mark.parametrize("sign", ["clock", "kinds", "callbacks"])
 def test_a_tool_that_comes_later_keeps_what_it_has_set(cuda, start, recording, sign):
     target = start(cuda.feed, env=os.environ | playing(V13_2 if sign == "kinds" else V13_0_1))
-    target.tell("init")
+    target.send("init")
     tracer = recording(target, *selecting("cuda:kernel", "cuda:sync"))
-    target.tell("flood 74 1 1")
+    target.send("flood 74 1 1")
     wait_until(lambda: ask(target, "buffers_held") == 0)
-    target.tell("unfinished")
+    target.send("unfinished")
     its_kinds = ask(target, "rival_arrives")
     if sign == "clock":
         ask(target, "rival_sets_clock")
@@ -185,10 +185,10 @@ def test_nothing_is_kept_once_the_clock_stops_counting_nanoseconds(cuda, capture
 @privileged
 def test_a_forked_child_is_refused_the_cupti_of_its_parent(cuda, start, recording):
     target = start(cuda.feed)
-    target.tell("init")
+    target.send("init")
     tracer = recording(target, *KERNELS)
-    target.tell("flood 2 1 1")
+    target.send("flood 2 1 1")
     tracer.stop().result()
-    child = int(target.tell("continue_in_child"))
+    child = int(target.send("continue_in_child"))
     assert "forked" in refusal(child, "CUPTI_NOT_AVAILABLE")["message"]
     target.finish()

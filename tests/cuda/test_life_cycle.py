@@ -37,7 +37,7 @@ LAUNCHES = ["-e", "cuda:runtime_api:cudaLaunchKernel"]
 
 
 def state_of(target):
-    return int(target.tell("ask |stand_in_state"))
+    return int(target.send("ask |stand_in_state"))
 
 
 def refusal(target, code, *options):
@@ -56,13 +56,13 @@ def assert_by_uprobes(result, capture, count, name="cudaLaunchKernel"):
 @pytest.mark.parametrize("release", [slow("12.9"), "13.0"])
 def test_late_attach_again_and_again_even_after_a_kill(stand_in_for, start, recording, release):
     target = start(stand_in_for(release).feed)
-    target.tell("init")
+    target.send("init")
     for ending in (signal.SIGINT, signal.SIGKILL, signal.SIGINT):
-        target.tell("flood 10 1 1")
+        target.send("flood 10 1 1")
         tracer = recording(
             target, "--from", "cuda:api:*:entry", "--to", "cuda:kernel_start:name~vectorized"
         )
-        assert (target.tell("flood 74 4 1000"), target.tell("fork")) == ("0", "0")
+        assert (target.send("flood 74 4 1000"), target.send("fork")) == ("0", "0")
         outcome = tracer.stop(ending)
         wait_until(lambda: state_of(target) == 0)
         if ending == signal.SIGINT:
@@ -82,7 +82,7 @@ def test_from_a_uprobe_to_a_kernel(cuda, start, recording):
         target, "--from", "uprobe:workload:submit:entry", "--to", "cuda:kernel_start"
     )
     for _ in range(37):
-        target.tell("kernels 1")
+        target.send("kernels 1")
     target.finish()
     (found,) = tracer.wait().result()["measurements"]
     assert (found["count"], found["ambiguous"], found["unmatched_end"]) == (37, 0, 0)
@@ -93,9 +93,9 @@ def test_from_a_uprobe_to_a_kernel(cuda, start, recording):
 def test_page_migrations_wait_for_the_driver_to_start(cuda, start, recording):
     target = start(cuda.feed)
     tracer = recording(target, "-e", "cuda:page_migration")
-    target.tell("init")
+    target.send("init")
     wait_until(lambda: state_of(target) >> 25 & 1)
-    target.tell("rare")
+    target.send("rare")
     assert counts(tracer.stop().result()) == {"Migration DtoD": (1, 0, 0)}
 
 
@@ -152,7 +152,7 @@ def test_another_subscriber_is_left_alone_and_calls_go_to_uprobes(cuda, start, r
     target = start(cuda.workload, env=os.environ | {"STAND_IN_TAKEN": "1"})
     assert "torch.profiler" in refusal(target, "CUPTI_IN_USE")["hints"][0]
     tracer = recording(target, *LAUNCHES, "--samples", "37")
-    target.tell("kernels 50")
+    target.send("kernels 50")
     assert_by_uprobes(tracer.wait().result(), capture, 37)
     target.finish()
 
@@ -171,8 +171,8 @@ def test_a_command_whose_cupti_is_taken_gets_uprobes_late(cuda, background, capt
     )
     target = Target.of(tracer.process)
     assert target.read() == "ready"
-    tracer.await_said(b"by uprobes")
-    target.tell("kernels 37")
+    tracer.await_stderr(b"by uprobes")
+    target.send("kernels 37")
     target.finish()
     assert len(events(capture, name="cudaLaunchKernel")) == 74
 
@@ -182,7 +182,7 @@ def test_no_inject_and_the_users_own_tool(cuda, start, recording, capture):
     target = start(cuda.workload)
     refusal(target, "CUPTI_NOT_AVAILABLE", *KERNELS, "--no-inject")
     tracer = recording(target, "-e", "cuda:api:*", "--no-inject")
-    target.tell("kernels 37")
+    target.send("kernels 37")
     expected = {"cudaLaunchKernel": 37, "cudaDeviceSynchronize": 1, "cuInit": 38}
     assert counts(tracer.stop().result()) == {name: (n, 0, 0) for name, n in expected.items()}
     assert events(capture, name="cuInit")[0]["attrs"] == {"api": "driver"}
@@ -260,7 +260,7 @@ def test_a_real_cupti_with_no_driver(nvcc_program, start, recording, capture, re
     target = start(nvcc_program, env=os.environ | {"LD_PRELOAD": str(real_cupti(release))})
     assert "no working CUDA driver" in refusal(target, "CUPTI_NOT_AVAILABLE")["message"]
     tracer = recording(target, *LAUNCHES)
-    target.tell("kernels 37")
+    target.send("kernels 37")
     target.finish()
     assert_by_uprobes(tracer.wait().result(), capture, 37)
 
@@ -279,10 +279,10 @@ def test_under_sanitizers(stand_in_for, start, recording, sanitized_agent, sanit
         stderr=subprocess.PIPE,
         env=environment,
     )
-    target.tell("init")
+    target.send("init")
     for options in ([], ["--buffer-size", "64K"]):
         tracer = recording(target, *selecting("cuda:kernel", "cuda:api:*"), "--no-inject", *options)
-        target.tell("flood 10000 4 1")
+        target.send("flood 10000 4 1")
         kept = tracer.stop().result()["capture"]
         assert kept["events"] + kept["dropped"] == 80_000
     target.finish()

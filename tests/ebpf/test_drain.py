@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from xprobe.collectors.ebpf.drain import Drain
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.probes.points import Point, Value
+from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
 from xprobe.events import Event, Probe
 from xprobe.target.linux import syscall
 from xprobe.text import decode
@@ -35,7 +35,7 @@ class Lines:
 
 def framed(payload, flags=0, **head):
     """Returns an instant's record as it lies in the kernel's ring."""
-    record = bytes(xp.record(shape=XP.SHAPE_INSTANT, **head)) + payload
+    record = bytes(xp.record(record_type=XP.RECORD_INSTANT, **head)) + payload
     return struct.pack("II", len(record) | flags, 0) + record + bytes(-len(record) % 8)
 
 
@@ -45,7 +45,7 @@ def drained(attrs, *records, name="probe", most=2**63):
     os.ftruncate(ring, 3 * mmap.PAGESIZE + RING_BYTES)
     os.pwrite(ring, struct.pack("Q", len(data)), mmap.PAGESIZE)
     os.pwrite(ring, data, 2 * mmap.PAGESIZE)
-    point, sink = Point(Probe(kind="usdt", name=name), [], 0, attrs=attrs), Lines(most)
+    point, sink = ProbePoint(Probe(kind="usdt", name=name), [], 0, attrs=attrs), Lines(most)
     with closing(Drain(ring, RING_BYTES, 1, {0: point}, lambda *_: False)) as drain:
         while drain.move(sink):
             pass
@@ -56,7 +56,7 @@ def drained(attrs, *records, name="probe", most=2**63):
 @given(st.binary(min_size=8, max_size=8), st.integers(0, 2**63 - 1), st.text())
 def test_integers_of_every_size_and_any_name(raw, ts_ns, name):
     kinds = [(size, signed) for size in (1, 2, 4, 8) for signed in (False, True)]
-    values = [Value(0, size, XP.HOLE_SIGNED if sign else XP.HOLE_UNSIGNED) for size, sign in kinds]
+    values = [PayloadField(0, size, XP.HOLE_SIGNED if sign else XP.HOLE_UNSIGNED) for size, sign in kinds]
     (event,) = drained({"args": values}, framed(raw, ts_ns=ts_ns), name=name)
     expected = [int.from_bytes(raw[:size], "little", signed=sign) for size, sign in kinds]
     assert (event.attrs["args"], event.ts_ns, event.name) == (expected, ts_ns, name)
@@ -65,7 +65,7 @@ def test_integers_of_every_size_and_any_name(raw, ts_ns, name):
 def test_integers_with_every_number_of_digits():
     numbers = [10**power + step for power in range(20) for step in (-1, 0, 1)] + [2**64 - 1]
     records = [framed(struct.pack("Q", number)) for number in numbers]
-    found = drained({"number": Value(0, 8, XP.HOLE_UNSIGNED)}, *records)
+    found = drained({"number": PayloadField(0, 8, XP.HOLE_UNSIGNED)}, *records)
     assert [event.attrs["number"] for event in found] == numbers
 
 
@@ -75,15 +75,15 @@ TRICKY = [b"\xed\xa0\x80", b"\xc0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82", "é€
 @given(st.lists(st.binary(min_size=1, max_size=4) | st.sampled_from(TRICKY), min_size=1))
 def test_any_bytes_become_the_text_that_python_makes_of_them(pieces):
     raw = b"".join(pieces)
-    (event,) = drained({"text": Value(0, len(raw), XP.HOLE_CHARS)}, framed(raw))
+    (event,) = drained({"text": PayloadField(0, len(raw), XP.HOLE_CHARS)}, framed(raw))
     assert event.attrs["text"] == decode(raw.partition(b"\0")[0])
 
 
 def test_what_cannot_be_read_is_null():
     attrs = {
-        "flagged": Value(0, 4, null_if=2),
-        "past_the_end": Value(8, 8),
-        "string_past_the_end": Value(4, 4, XP.HOLE_LOCATED_CHARS),
+        "flagged": PayloadField(0, 4, null_if=2),
+        "past_the_end": PayloadField(8, 8),
+        "string_past_the_end": PayloadField(4, 4, XP.HOLE_LOCATED_CHARS),
     }
     (event,) = drained(attrs, framed(struct.pack("IHH", 1, 6, 500), unreadable=2))
     assert json.dumps(list(event.attrs.values())) == "[null, null, null]"
@@ -106,4 +106,4 @@ def test_a_line_may_be_longer_than_a_whole_batch():
 
 def test_a_template_that_cannot_be_made_is_an_error():
     with pytest.raises(OSError, match="Invalid argument"):
-        drained({"too_wide": Value(0, 9)}, framed(bytes(9)))
+        drained({"too_wide": PayloadField(0, 9)}, framed(bytes(9)))

@@ -140,7 +140,7 @@ def test_missing_command():
 def test_command_outlives_a_bounded_recording(build, background, capture):
     what = ["-e", "uprobe:steady:leaf", "--samples", 50, "-o", capture]
     tracer = background("trace", *what, "--", build("steady.c"), stdin=PIPE)
-    tracer.await_said(b"Waiting for the command")
+    tracer.await_stderr(b"Waiting for the command")
     assert records(capture)[-1]["stop_reason"] == "samples"
     outcome = tracer.wait()
     assert (outcome.status, outcome.stdout) == (0, "ready\ndone 0\n")

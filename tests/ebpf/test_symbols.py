@@ -108,7 +108,7 @@ def test_library_named_shortly_is_probed_once_it_loads(build, plugin, start, bac
     assert "--wait-for-binary" in error["hints"][-1]
     tracer = background("trace", *what, "--wait-for-binary", "-o", capture)
     assert target.step() == "loaded"
-    tracer.await_said(b"probed a moment after")
+    tracer.await_stderr(b"probed a moment after")
     target.finish()
     assert tracer.wait().status == 0
     result = measure(capture, "-e", "uprobe:libplugin.so:plugin_work")
@@ -169,7 +169,7 @@ def test_exec_from_another_thread_is_followed(build, start, background, capture,
     target = start(build("reexec.c"))
     tracer = background("trace", "--pid", target.pid, "-e", "uprobe:reexec:work", "-o", capture)
     assert target.step() == "ready"
-    tracer.await_said(b"called exec")
+    tracer.await_stderr(b"called exec")
     target.finish()
     assert tracer.wait().status == 0
     assert counts(measure(capture)) == {"work": (211, 0, 0)}
@@ -180,7 +180,7 @@ def test_a_library_swapped_for_one_of_the_same_size(build, plugin, start, backgr
     what = ["-e", "uprobe:libplugin:plugin_work", "-o", capture]
     tracer = background("trace", "--pid", target.pid, *what)
     assert target.step() == "swapped"
-    tracer.await_said(b"probed a moment after")
+    tracer.await_stderr(b"probed a moment after")
     target.finish()
     assert tracer.wait().status == 0
     assert counts(measure(capture)) == {"plugin_work": (97, 0, 0)}

@@ -42,7 +42,7 @@ def test_each_planted_stall_is_named(server, background, tmp_path):
     """Whether it is also the `cause` depends on what else runs: `just benchmark` measures it."""
     target, selectors = server
     tracer = background("explain", "--json", "--slowest", 240, "--pid", target.pid, *selectors)
-    stalls = json.loads(target.tell(240, 1))["stalls"]
+    stalls = json.loads(target.send(240, 1))["stalls"]
     result = tracer.stop().result()
     details = {"io": "/journal", "lock": "woken by thread", "gil": "held by thread"}
     details |= {
@@ -72,8 +72,8 @@ def test_only_the_context_of_spikes_is_kept(server, background, capture):
     # A limit puts one more gate between the context and the file.
     options += ["--samples", 10_000]
     tracer = background("trace", "--pid", target.pid, *options)
-    target.tell(500, 0)
-    stalls = json.loads(target.tell(50, 1))["stalls"]
+    target.send(500, 0)
+    stalls = json.loads(target.send(50, 1))["stalls"]
     assert tracer.stop().status == 0
     assert xprobe("check", capture).status == 0
     spans = {}
@@ -108,7 +108,7 @@ def test_samples_count_only_what_was_named(start, build, background, tmp_path):
     tracer = background(
         "explain", "--json", "--pid", target.pid, "-e", "uprobe:stalls:handle", "--samples", 37
     )
-    target.tell(100, 1)
+    target.send(100, 1)
     assert by_name(tracer.wait().result())["handle"]["count"] == 37
 
 
@@ -117,19 +117,19 @@ def test_what_cannot_be_recorded_is_left_out(start, background, tmp_path, find_p
     tracer = background(
         "explain", "--json", "--no-inject", "--pid", target.pid, "-e", "syscall:getppid"
     )
-    target.tell("os.getppid()")
+    target.send("os.getppid()")
     assert "python:gc needs the agent" in warning(tracer.stop().result(), "LEFT_OUT")["message"]
 
 
 def test_scheduling_events(start, recording, capture):
     target = start(sys.executable, TARGETS / "python_app.py")
-    target.tell(
+    target.send(
         "exec import mmap; m = mmap.mmap(-1, 1237 * mmap.PAGESIZE); m.madvise(mmap.MADV_NOHUGEPAGE)"
     )
     tracer = recording(
         target, "-e", "sched:off_cpu", "-e", "sched:run_queue", "-e", "sched:page_fault"
     )
-    target.tell("exec m[:: mmap.PAGESIZE] = bytes(1237); repeat(time.sleep, 37, 0.001)")
+    target.send("exec m[:: mmap.PAGESIZE] = bytes(1237); repeat(time.sleep, 37, 0.001)")
     found = by_name(tracer.stop().result())
     assert 1237 <= found["page_fault"]["count"] < 1400
     assert found["off_cpu"]["count"] == found["run_queue"]["count"]

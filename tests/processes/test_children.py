@@ -76,7 +76,7 @@ def test_a_running_targets_children_are_whole_and_end_as_usual(family, start, re
     target = start(family)
     tracer = recording(target, *BOTH, "--children", "--by", "pid")
     assert tracer_of(target.pid) == 0
-    answers = {way: target.tell(way, 101 + at).split() for at, way in enumerate(WAYS)}
+    answers = {way: target.send(way, 101 + at).split() for at, way in enumerate(WAYS)}
     result = tracer.stop().result()
     assert {way: int(status) for way, (_, status) in answers.items()} == (
         dict.fromkeys(WAYS, 0) | {"crash": signal.SIGKILL}
@@ -93,14 +93,14 @@ def test_kernel_events_follow_children_with_no_hold(family, start, recording):
     target = start(family)
     tracer = recording(target, "-e", "syscall:getppid", "--children", "--by", "pid")
     assert tracer_of(target.pid) == 0
-    children = {int(target.tell("fork", 7).split()[0]): 7 for _ in range(200)}
+    children = {int(target.send("fork", 7).split()[0]): 7 for _ in range(200)}
     assert by_pid(tracer.stop().result(), "getppid") == children
 
 
 def test_children_are_left_alone_unless_asked_for(family, start, recording, capture):
     target = start(family)
     tracer = recording(target, *BOTH)
-    target.tell("fork", 5)
+    target.send("fork", 5)
     assert "--children" in " ".join(tracer.stop().error("NO_MATCHED_SAMPLES", 1)["hints"])
     options = [*BOTH, "--no-children"]
     result = launched(capture, family, "vfork 5", "exec 5", "self 3", options=options).result()
@@ -110,7 +110,7 @@ def test_children_are_left_alone_unless_asked_for(family, start, recording, capt
 def test_another_process_of_the_same_program_gets_no_probe(family, start, recording):
     target, bystander = start(family), start(family)
     tracer = recording(target, *BOTH, "--children")
-    bystander.tell("fork", 9), bystander.tell("self", 9), target.tell("fork", 4)
+    bystander.send("fork", 9), bystander.send("self", 9), target.send("fork", 4)
     assert (is_patched(target, family), is_patched(bystander, family)) == (True, False)
     assert [each["count"] for each in tracer.stop().result()["measurements"]] == [4, 4]
 
@@ -120,7 +120,7 @@ def test_a_stopped_xprobe_stops_nobody_and_misses_nothing(family, start, recordi
     tracer = recording(target, "-e", "uprobe:family:work", "--children")
     tracer.process.send_signal(signal.SIGSTOP)
     for way in ("thread", "fork", "spawn"):
-        assert target.tell(way, 37).endswith(" 0")
+        assert target.send(way, 37).endswith(" 0")
     tracer.process.send_signal(signal.SIGCONT)
     result = tracer.stop().result()
     assert (counts(result), "PROBED_LATE" in codes(result)) == ({"work": (111, 0, 0)}, False)
@@ -142,7 +142,7 @@ def test_a_killed_xprobe_leaves_nothing_in_tracefs(build, start, recording):
     defined = events_on(program)
     assert len(defined) == 2
     tracer.process.kill()
-    assert target.tell("spawn", 3).endswith(" 0")
+    assert target.send("spawn", 3).endswith(" 0")
     wait_until(lambda: not defined & events_on(program))
     assert not is_patched(target, program)
 
@@ -156,7 +156,7 @@ def test_a_child_that_forks_keeps_its_probes(family, background, capture, backen
     assert target.read() == "ready"
     wait_until(lambda: any(each.get("command") == [str(family)] for each in records(capture)))
     for _ in range(100):
-        target.tell("fork", 3), target.tell("self", 1)
+        target.send("fork", 3), target.send("self", 1)
     target.finish()
     assert counts(measure(capture)) == {"work": (400, 0, 0)}
 
@@ -198,7 +198,7 @@ def test_a_set_id_child_is_probed_again_and_called_late(build, background, captu
     target = Target.of(tracer.process)
     assert target.read() == "ready"
     wait_until(lambda: any(each.get("command") == [str(program)] for each in records(capture)))
-    target.tell("self", 30), target.tell("fork", 7)
+    target.send("self", 30), target.send("fork", 7)
     target.finish()
     result = measure(capture)
     assert counts(result) == {"work": (37, 0, 0)}
@@ -209,9 +209,9 @@ def test_a_set_id_child_is_probed_again_and_called_late(build, background, captu
 def test_one_targets_death_does_not_end_the_rest(family, start, recording, capture):
     first, second = start(family), start(family)
     tracer = recording(first, "--pid", second.pid, *BOTH, "--by", "pid")
-    first.tell("self", 11), second.tell("self", 12)
+    first.send("self", 11), second.send("self", 12)
     first.process.kill(), first.process.wait()
-    second.tell("self", 13)
+    second.send("self", 13)
     second.finish()
     assert by_pid(tracer.wait().result(), "work") == {first.pid: 11, second.pid: 25}
     assert records(capture)[0]["pids"] == [first.pid, second.pid]
@@ -234,11 +234,11 @@ def test_a_commands_python_workers(method, python_312_or_later, capture):
 
 def test_running_python_workers_and_a_later_one(python_312_or_later, start, recording, capture):
     target = start(python_312_or_later, WORKERS)
-    early = [int(each) for each in target.tell("start fork").split()]
+    early = [int(each) for each in target.send("start fork").split()]
     tracer = recording(target, "-e", "python:workers:job", "--children", "--by", "pid")
-    target.tell("run 37")
-    late = [int(each) for each in target.tell("start spawn").split()]
-    wait_until(lambda: target.tell("run 1") and {*late} <= {e["pid"] for e in events(capture)})
+    target.send("run 37")
+    late = [int(each) for each in target.send("start spawn").split()]
+    wait_until(lambda: target.send("run 1") and {*late} <= {e["pid"] for e in events(capture)})
     os.kill(early[0], signal.SIGKILL)
     result = tracer.stop().result()
     found = by_pid(result, "workers:job")
@@ -252,9 +252,9 @@ def test_running_python_workers_and_a_later_one(python_312_or_later, start, reco
 
 def test_python_samples_of_each_worker(python_312_or_later, start, recording, capture):
     target = start(python_312_or_later, WORKERS)
-    workers = {int(each) for each in target.tell("start fork").split()}
+    workers = {int(each) for each in target.send("start fork").split()}
     tracer = recording(target, "-e", "python:sample", "--children")
-    wait_until(lambda: target.tell("run 300000") and workers <= {e["pid"] for e in events(capture)})
+    wait_until(lambda: target.send("run 300000") and workers <= {e["pid"] for e in events(capture)})
     tracer.stop().result()
     assert xprobe("check", capture).status == 0
     assert target.finish() == 0
@@ -265,7 +265,7 @@ def test_a_target_that_cannot_be_recorded_is_a_warning(
 ):
     native, target = start(family), start(python_312_or_later, WORKERS)
     tracer = recording(native, "--pid", target.pid, "-e", "python:workers:job")
-    target.tell("self 5")
+    target.send("self 5")
     result = tracer.stop().result()
     assert [each["count"] for each in result["measurements"]] == [5]
     assert str(native.pid) in warning(result, "PROCESS_LEFT_OUT")["message"]
@@ -277,7 +277,7 @@ def test_each_process_keeps_the_selectors_that_it_can_take(
     native, python = start(build("nvtx_commands.c", "-s")), start(python_312_or_later, WORKERS)
     chosen = selecting("python:workers:job", "python:workers:absent", "nvtx:range")
     tracer = recording(native, "--pid", python.pid, *chosen)
-    native.tell("ranges", 37, "step"), python.tell("self 5")
+    native.send("ranges", 37, "step"), python.send("self 5")
     result = tracer.stop().result()
     assert counts(result) == {"step": (37, 0, 0), "workers:job": (5, 0, 0)}
     assert "python:workers:job" in warning(result, "PROCESS_LEFT_OUT")["message"]

@@ -13,7 +13,7 @@ from processes.pipelines import CONTEXT, COUNTED, SmallPipeline, native_batch
 
 from xprobe.collectors import Collector, Request, Session, Sink
 from xprobe.collectors.clock import host_monotonic_ns
-from xprobe.collectors.pyspy.relay import MOST_WAITING, Taken
+from xprobe.collectors.pyspy.relay import MOST_WAITING, RawSample
 from xprobe.collectors.pyspy.session import PySpySession
 from xprobe.collectors.sampling.samples import STACKS_KEPT, SampleWriter, Stack
 from xprobe.collectors.session import FinalReport
@@ -155,7 +155,7 @@ def test_python_samples_that_cannot_be_written_in_time_are_dropped_and_counted()
     with closing(PySpySession(request)) as session:
         session.arm()
         for count in (MOST_WAITING, 37):
-            session._relay.hand_in([Taken(0, 0, 1, (), True)] * count)
+            session._relay.enqueue([RawSample(0, 0, 1, (), True)] * count)
         while session.drain(kept):
             pass
     assert (len(kept.named), kept.dropped) == (MOST_WAITING, 37)
@@ -184,7 +184,7 @@ def test_named_samples_keep_their_stacks_in_a_watch_for_spikes(build, start, bac
     target = start(build("family.c"))
     options = ["-e", "cpu:sample", "--explain", "--min-duration", "1s", "--children"]
     tracer = background("trace", "--pid", target.pid, "-o", capture, *options)
-    wait_until(lambda: target.tell("spin", 100) and events(capture, kind="sample"))
+    wait_until(lambda: target.send("spin", 100) and events(capture, kind="sample"))
     assert tracer.stop().status == 0
     stacks = {each["id"] for each in records(capture) if each["kind"] == "stack"}
     assert {each["attrs"]["stack"] for each in events(capture, kind="sample")} == stacks
@@ -198,7 +198,7 @@ def test_an_unrelated_process_with_a_dead_childs_pid_is_left_alone(
     tracer = recording(target, "-e", "syscall:getppid", "--children")
     tracer.process.send_signal(signal.SIGSTOP)
     wait_until(lambda: status_of(tracer.process.pid, "State") == "T")
-    pid = int(target.tell("fork", 5).split()[0])
+    pid = int(target.send("fork", 5).split()[0])
     # Processes with one pid are told apart by their start times, which count in clock ticks.
     ended_ns, tick_ns = host_monotonic_ns(), 10**9 // os.sysconf("SC_CLK_TCK")
     wait_until(lambda: host_monotonic_ns() > ended_ns + 5 * tick_ns)
@@ -224,8 +224,8 @@ def test_an_exec_that_loses_the_agent_is_reported_even_if_the_process_then_ends(
 ):
     app = start(python_312_or_later, TARGETS / "python_app.py")
     tracer = recording(app, "-e", "python:python_app:fib")
-    app.tell("fib(2)")
-    app.tell("os.execv('/bin/sh', ['sh', '-c', 'echo; read line; echo done 0'])")
+    app.send("fib(2)")
+    app.send("os.execv('/bin/sh', ['sh', '-c', 'echo; read line; echo done 0'])")
     wait_until(lambda: any(each.get("command", [""])[0] == "sh" for each in records(capture)))
     app.finish()
     assert warning(tracer.wait().result(), "AGENT_DISCONNECTED")
@@ -295,7 +295,7 @@ def test_trimming_returns_the_free_pages_between_blocks_in_use():
 @privileged
 def test_two_children_with_one_pid_share_no_span_id(python_312_or_later, start, recording, capture):
     def next_child():
-        pid, born_ns = map(int, target.tell("").split())
+        pid, born_ns = map(int, target.send("").split())
         wait_until(lambda: any(each["ts_ns"] > born_ns for each in events(capture, pid=pid)))
         return pid
 

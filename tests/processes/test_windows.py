@@ -95,7 +95,7 @@ def test_a_span_from_one_window_into_the_next_is_counted_and_not_measured(
     selector, python_312_or_later, start, recording, capture
 ):
     app = start(python_312_or_later, TARGETS / "python_app.py")
-    app.tell("exec('def blocks(): os.read(0, 1)', globals())")
+    app.send("exec('def blocks(): os.read(0, 1)', globals())")
     tracer = recording(app, "-e", selector, "--window", "300ms:700ms:0")
     opened_ns = records(capture)[0]["windows"][0]["start_ns"]
     wait_until(lambda: time.monotonic_ns() > opened_ns)

@@ -27,7 +27,7 @@ def start_app(start):
 
     def started(*command, **options):
         app = start(*command, APP, **options)
-        app.ask = lambda expression: json.loads(app.tell(expression))
+        app.ask = lambda expression: json.loads(app.send(expression))
         return app
 
     return started
@@ -45,7 +45,7 @@ def during(recording):
     def run(app, options, *lines):
         tracer = recording(app, *options)
         for line in lines:
-            assert app.tell(line)
+            assert app.send(line)
         return tracer.stop().result()
 
     return run

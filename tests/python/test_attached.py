@@ -93,7 +93,7 @@ def test_native_threads_are_recorded_or_owned_up_to(app, during, has_monitoring)
 
 
 def test_other_tools_keep_working(app, during, recording, has_monitoring):
-    app.tell("exec lines = []; tracer = lambda frame, *_: lines.append(frame.f_lineno) or tracer")
+    app.send("exec lines = []; tracer = lambda frame, *_: lines.append(frame.f_lineno) or tracer")
     traced = "[sys.settrace(tracer), fib(4), sys.settrace(None), len(lines), lines.clear()][3]"
     expected = app.ask(traced), app.ask("by_cprofile(leaf, 5)")
     tracer = recording(app, *own("fib", "leaf"))
@@ -102,12 +102,12 @@ def test_other_tools_keep_working(app, during, recording, has_monitoring):
     assert calls(result) == {"fib": 9} | ({"leaf": 5} if has_monitoring else {})
     assert ("PYTHON_HOOK_DISPLACED" in codes(result)) != has_monitoring
 
-    app.tell("exec import cProfile; profiler = cProfile.Profile(); profiler.enable()")
+    app.send("exec import cProfile; profiler = cProfile.Profile(); profiler.enable()")
     if has_monitoring:
         assert calls(during(app, own("leaf"), "leaf()")) == {"leaf": 1}
-        app.tell("[sys.monitoring.use_tool_id(each, 'other') for each in (3, 4)]")
+        app.send("[sys.monitoring.use_tool_id(each, 'other') for each in (3, 4)]")
     xprobe("trace", "--json", "--pid", app.pid, *own("leaf")).error("PROFILER_IN_USE", 1)
-    app.tell("repeat(größe, 3)")
+    app.send("repeat(größe, 3)")
     assert app.ask("[s.callcount for s in profiler.getstats() if s.code is größe.__code__]") == [3]
 
 
@@ -141,7 +141,7 @@ def test_list_and_validate_load_nothing(app):
 
 @any_hook
 def test_labels(app, during):
-    app.tell("exec class Loud: __repr__ = lambda self: os._exit(1)")
+    app.send("exec class Loud: __repr__ = lambda self: os._exit(1)")
     lines = "plain(-1, 'x' * 50, Loud())()", "takes(1.5, a=2)", "plain(10**30, b'\\n')()"
     result = during(app, [*own("plain", "takes"), "--label", "args,file"], *lines)
     assert {name.removesuffix(f" ({TARGETS}/python_app.py)") for name in calls(result)} == {
@@ -161,7 +161,7 @@ def test_a_main_module_also_goes_by_its_own_name(start, during, python_312_or_la
 def test_limits_pairs_and_filters(start_app, during, recording, python_312_or_later):
     app = start_app(python_312_or_later)
     tracer = recording(app, *own("leaf"), "--samples", "11")
-    app.tell("repeat(leaf, 100)")
+    app.send("repeat(leaf, 100)")
     assert calls(tracer.wait().result()) == {"leaf": 11}
     pair = ["--from", "python:__main__:leaf:return", "--to", "python:python_app:fib:entry"]
     (paired,) = during(app, pair, "[(leaf(), fib(0)) for _ in range(13)]")["measurements"]
@@ -173,9 +173,9 @@ def test_limits_pairs_and_filters(start_app, during, recording, python_312_or_la
 
 
 def test_a_call_under_way_is_an_unmatched_end(app, recording):
-    app.tell("exec waiting = guarded(); next(waiting)")
+    app.send("exec waiting = guarded(); next(waiting)")
     tracer = recording(app, *own("guarded", "leaf"))
-    app.tell("list(waiting)")
+    app.send("list(waiting)")
     assert counts(tracer.stop().result()) == {
         "__main__:guarded": (0, 0, 1),
         "__main__:leaf": (1, 0, 0),
@@ -190,7 +190,7 @@ def test_a_full_ring_counts_what_it_drops(start_app, during, python_312_or_later
 
 
 def test_deep_recursion_fails_where_it_did(app, recording):
-    app.tell(
+    app.send(
         "exec exec('def down(n):\\n try: return down(n + 1)\\n except RecursionError: return n')"
     )
     depth = app.ask("down(0)")
@@ -210,7 +210,7 @@ def test_aggregate(start_app, background, python_312_or_later):
     options = selecting("python:python_app:fib", "python:*:numbers", "python:gc")
     for _ in range(2):
         tracer = background("measure", "--json", "--aggregate", "--pid", app.pid, *options)
-        app.tell("[fib(20), list(numbers()), gc.collect()]")
+        app.send("[fib(20), list(numbers()), gc.collect()]")
         result = tracer.stop().result()
         found = {name: each[0] for name, each in counts(result).items()}
         assert found == {"__main__:fib": 21_891, "__main__:numbers": 1, "gc": 1}

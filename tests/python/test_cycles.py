@@ -45,7 +45,7 @@ def test_12_cycles_under_load(python, start_app, sanitized_agent):
     app = start_app(*FIXED_LAYOUT, "env", *settings, python, stderr=subprocess.PIPE)
     assert app.ask(f"ctypes.CDLL({str(agent)!r}).xprobe_agent_start()") == 0
     before = app.ask("state()")
-    app.tell(f"exec exec({LOAD!r})")
+    app.send(f"exec exec({LOAD!r})")
     selectors = [parse_selector("python:__main__:*"), parse_selector("python:gc")]
     for cycle in range(12):
         labels = ["args"] if cycle % 2 else []
@@ -54,7 +54,7 @@ def test_12_cycles_under_load(python, start_app, sanitized_agent):
         with closing(AttachedSession(request)) as session:
             session.arm()
             session.start()
-            app.tell("repeat(counted, 37)")
+            app.send("repeat(counted, 37)")
             session.stop()
             tally = Tally()
             while session.drain(tally):

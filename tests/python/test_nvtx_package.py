@@ -38,10 +38,10 @@ def test_nothing_grows_after_a_recording_and_a_held_domain_serves_the_next(start
     program = start(sys.executable, "-c", PROGRAM)
     for number, line in enumerate(["hold(), work(0, 1)", "work(1, 1)"]):
         tracer = recording(program)
-        program.tell(line)
+        program.send(line)
         found = counts(tracer.stop().result())
         assert found == {f"request {number}": (1, 0, 0), f"held {number}": (1, 0, 0)}
-        assert int(program.tell(f"blocks_kept({10_000 * (number + 1)})")) < FEW_BLOCKS
+        assert int(program.send(f"blocks_kept({10_000 * (number + 1)})")) < FEW_BLOCKS
 
 
 @pytest.mark.parametrize("before", [(), ("on_tool_found", "on_end", "on_end", "on_start")])
@@ -49,11 +49,11 @@ def test_a_second_agent_undoes_what_the_first_did(start, before):
     environment = os.environ | {"NVTX_INJECTION64_PATH": str(library_path())}
     program = start(sys.executable, "-W", "error", "-c", PROGRAM, env=environment)
     path, names = AGENT_SOURCE / "nvtx/package.py", "sorted(sys.modules), dir(nvtx.nvtx)"
-    program.tell("hold()")
-    alone = program.tell(names)
-    program.tell(f"run_script('{path}', *{before}, 'on_tool_found', 'on_end')")
+    program.send("hold()")
+    alone = program.send(names)
+    program.send(f"run_script('{path}', *{before}, 'on_tool_found', 'on_end')")
     is_cached = "held.get_registered_string('a') is held.get_registered_string('a')"
-    assert program.tell(is_cached) == "False"
-    program.tell(f"run_script('{path}', 'on_start')")
-    assert program.tell(is_cached) == "True"
-    assert program.tell(names) == alone
+    assert program.send(is_cached) == "False"
+    program.send(f"run_script('{path}', 'on_start')")
+    assert program.send(is_cached) == "True"
+    assert program.send(names) == alone

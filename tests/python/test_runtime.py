@@ -20,7 +20,7 @@ def collections(capture):
 
 
 def check_collections(app, recording, capture):
-    app.tell("gc.collect()")
+    app.send("gc.collect()")
     tracer = recording(app, "-e", "python:gc")
     expected = [
         {"generation": each, "collected": app.ask(f"collect({137 + each}, {each})")}
@@ -76,7 +76,7 @@ def test_waits_in_a_launched_stripped_interpreter(capture):
 def test_a_lock_is_not_the_gil(start_app, recording):
     app = start_app(sys.executable)
     tracer = recording(app, "-e", "python:gil")
-    app.tell("threading.Event().wait(0.05)")
+    app.send("threading.Event().wait(0.05)")
     assert "no thread had to wait" in str(tracer.stop().error("NO_MATCHED_SAMPLES", 1)["hints"])
 
 

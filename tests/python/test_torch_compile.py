@@ -13,7 +13,7 @@ ANNOTATIONS = selecting("span:*", "mark:*")
 
 
 def ask(program, call):
-    return json.loads(program.tell(call))
+    return json.loads(program.send(call))
 
 
 def instants(result):
@@ -36,7 +36,7 @@ def test_a_recording_changes_no_graph_and_sees_eager_code(start, recording):
     tracer = recording(program, *ANNOTATIONS, "-e", "python:__main__:eager")
     assert ask(program, "run()") == alone
     assert ask(program, "build('xprobe')") == alone
-    program.tell("eager(), eager_during_compilation()")
+    program.send("eager(), eager_during_compilation()")
     result = tracer.stop().result()
     assert ask(program, "run()") == alone
     assert counts(result) == {"eager": (2, 0, 0), "__main__:eager": (2, 0, 0)}
@@ -65,7 +65,7 @@ def test_the_nvtx_package_survives_attaching(start, recording):
     tracer = recording(program)
     assert without_repeats(ask(program, "run()")) == alone
     assert without_repeats(ask(program, "build('nvtx')")) == alone
-    program.tell("eager(), eager_during_compilation()")
+    program.send("eager(), eager_during_compilation()")
     found = counts(tracer.stop().result())
     assert without_repeats(ask(program, "run()")) == alone
     assert without_repeats(ask(program, "build('nvtx')")) == alone

@@ -108,7 +108,7 @@ def test_an_nvtx_injection(root, start, reaped):
     tracer = subprocess.Popen(entering(root, "/xprobe", *arguments), stdout=PIPE, stderr=PIPE)
     reaped.append(tracer)
     assert any(b"Ctrl-C stops" in line for line in tracer.stderr)
-    target.tell("push 0 late"), target.tell("pop"), target.finish()
+    target.send("push 0 late"), target.send("pop"), target.finish()
     assert counts(json.load(tracer.stdout)) == {"late": (1, 0, 0)}
 
 

@@ -9,7 +9,7 @@ PYTHON = ("-e", "python:sample", "--frequency", 199)
 
 def work(target, what, ms):
     """The thread that did it, and the range of time in which it did."""
-    tid, began, ended = map(int, target.tell(what, ms).split())
+    tid, began, ended = map(int, target.send(what, ms).split())
     return tid, range(began, ended)
 
 

@@ -150,7 +150,7 @@ def test_a_perf_that_dies_is_an_error_and_the_capture_is_whole(start, spinner, b
     (child,) = children_of(tracer.process.pid)
     wait_until(lambda: work(target, "spin", 50) and b'"instant"' in capture.read_bytes())
     os.kill(child, signal.SIGKILL)
-    tracer.await_said(b"perf stopped")
+    tracer.await_stderr(b"perf stopped")
     tracer.stop().error("COLLECTOR_FAILED", 1)
     assert measure(capture)["capture"]["complete"]
 

@@ -49,7 +49,7 @@ def address_in(environment: Mapping[bytes, bytes]) -> bytes:
     return environment[_LAUNCH]
 
 
-def invitation(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:
+def join_variables(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:
     """Returns the variables to add so that a launched command's agents join the recording.
 
     `variables` are those by which NVTX or CUDA loads a tool, so only a program that uses one of
@@ -78,7 +78,7 @@ def why_unreachable(pid: int, environment: Mapping[bytes, bytes]) -> str | None:
     return None
 
 
-class Rendezvous:
+class AgentServer:
     """Serves the agents that connect, on a thread of its own because their programs are waiting.
 
     Anyone can see the socket's name, so each side proves itself by a secret from the address.

@@ -57,16 +57,16 @@ class Decider(Protocol):
     A domain of "" is the default one.
     """
 
-    def judge(self, entry_type: int, domain: str, name: str) -> int:
+    def match(self, entry_type: int, domain: str, name: str) -> int:
         """Returns the `xp_selection` for the NVTX or Python events with a name."""
 
-    def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
+    def match_gpu_activity(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
         """Returns the `xp_selection` for a GPU activity, and its name as it is to be shown."""
 
-    def meet_thread(self, own_tid: int) -> int:
+    def on_new_thread(self, own_tid: int) -> int:
         """Returns the tid to write for a thread, given the one it has in its own PID namespace."""
 
-    def hear(
+    def on_metadata(
         self, kind: int, identifier: int, identifier_type: int, domain: str, name: str
     ) -> None:
         """Takes an entry that is no event, such as a thread's name."""
@@ -80,10 +80,10 @@ def _callbacks(decider: Decider, guarded: Callable[..., Any]) -> dict[str, Any]:
     """Returns C functions that call a decider, by their names in `struct xp_agent_callbacks`."""
 
     def match_name(entry_type: int, domain: int, domain_size: int, name: int, size: int) -> int:
-        return decider.judge(entry_type, _text(domain, domain_size), _text(name, size))
+        return decider.match(entry_type, _text(domain, domain_size), _text(name, size))
 
     def match_gpu(kind: int, device: int, stream: int, address: int, size: Any) -> int:
-        selection, name = decider.describe(kind, _text(address, size[0]), device, stream)
+        selection, name = decider.match_gpu_activity(kind, _text(address, size[0]), device, stream)
         # A name that demangles to more than there is room for stays as it is.
         if len(shown := name.encode()) <= XP.LONGEST_TEXT:
             ctypes.memmove(address, shown, len(shown))
@@ -99,12 +99,12 @@ def _callbacks(decider: Decider, guarded: Callable[..., Any]) -> dict[str, Any]:
         name: int,
         size: int,
     ) -> None:
-        decider.hear(kind, identifier, id_type, _text(domain, domain_size), _text(name, size))
+        decider.on_metadata(kind, identifier, id_type, _text(domain, domain_size), _text(name, size))
 
     return {
         "match_name": _MATCH_NAME(guarded(match_name)),
         "match_gpu": _MATCH_GPU(guarded(match_gpu)),
-        "on_new_thread": _ON_NEW_THREAD(guarded(decider.meet_thread)),
+        "on_new_thread": _ON_NEW_THREAD(guarded(decider.on_new_thread)),
         "on_metadata": _ON_METADATA(guarded(on_metadata)),
     }
 

@@ -16,7 +16,7 @@ _ATTEMPTS = 3
 _LEAVE_S = 1.5
 
 
-class Visit:
+class AgentConnection:
     """Holds a control channel to the agent, which has a thread only while that is open.
 
     Unless the agent is listening already, connecting borrows a thread to load it or to wake it.
@@ -27,7 +27,7 @@ class Visit:
         self.injection: Injection | None = None
         # These are the borrowed thread's filters, if there was one and they could be read.
         self.seccomp_filters: list[bytes] = []
-        with process.working_on():
+        with process.reporting_exit():
             self.channel, reply = self._connect(timeout_s)
         # This address in the agent's code tells it apart from the agents of other versions.
         self.code_address: int = reply.code_address

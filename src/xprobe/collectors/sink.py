@@ -6,7 +6,7 @@ from xprobe.collectors.batch import Batch
 from xprobe.events import Event, Model
 
 
-class LineSink(Protocol):
+class BatchSink(Protocol):
     """Takes the batches that a native drain writes."""
 
     def room(self) -> tuple[int, int]:
@@ -16,7 +16,7 @@ class LineSink(Protocol):
         """Takes events that native code has written."""
 
 
-class Sink(LineSink, Protocol):
+class Sink(BatchSink, Protocol):
     """Takes one collector's events, and stops taking them at the recording's limits."""
 
     def emit(self, event: Event) -> None:

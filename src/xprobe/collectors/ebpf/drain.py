@@ -8,13 +8,13 @@ from functools import cache
 from xprobe.agent.line_writer import Hole, LineWriter, Output, Template, event_head, hole_for
 from xprobe.collectors.batch import Batch
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.probes.points import Point, Value
-from xprobe.collectors.sink import LineSink
+from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
+from xprobe.collectors.sink import BatchSink
 from xprobe.native import load_drain
 
-_PHASES = {XP.SHAPE_BEGIN: "begin", XP.SHAPE_INSTANT: "instant"}
+_PHASES = {XP.RECORD_BEGIN: "begin", XP.RECORD_INSTANT: "instant"}
 # A slow syscall's end says what its descriptor is, after its return value.
-_FILE_ATTRS = {"file": Value(28, XP.PATH_BYTES, XP.HOLE_CHARS), "peer": Value(8, 20, XP.HOLE_PEER)}
+_FILE_ATTRS = {"file": PayloadField(28, XP.PATH_BYTES, XP.HOLE_CHARS), "peer": PayloadField(8, 20, XP.HOLE_PEER)}
 
 
 @cache
@@ -28,14 +28,14 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
-def phase_of(shape: int) -> str:
-    """Returns the phase of the events that are made of records with an `xp_shape`."""
-    return _PHASES.get(shape, "end")
+def phase_of(record_type: int) -> str:
+    """Returns the phase of the events that are made of records with an `xp_record_type`."""
+    return _PHASES.get(record_type, "end")
 
 
 def _with_holes(value: object) -> object:
-    """Returns a JSON value with a hole for each `Value`, whose offset counts from the payload."""
-    if isinstance(value, Value):
+    """Returns a JSON value with a hole for each `PayloadField`, whose offset counts from the payload."""
+    if isinstance(value, PayloadField):
         return Hole(ctypes.sizeof(xp.record) + value.offset, value.size, value.type, value.null_if)
     if isinstance(value, dict):
         return {key: _with_holes(member) for key, member in value.items()}
@@ -44,9 +44,9 @@ def _with_holes(value: object) -> object:
     return value
 
 
-def _event(point: Point, shape: int) -> dict[str, object]:
-    """Returns the event, with holes, that is made of a point's records of one `xp_shape`."""
-    phase = phase_of(shape)
+def _event(point: ProbePoint, record_type: int) -> dict[str, object]:
+    """Returns the event, with holes, that is made of a point's records of one `xp_record_type`."""
+    phase = phase_of(record_type)
     event = event_head(point.probe.kind, phase, point.probe.name)
     if point.probe.id is not None:
         event["probe"] = point.probe.id
@@ -54,9 +54,9 @@ def _event(point: Point, shape: int) -> dict[str, object]:
         event["probe_hits"] = hole_for(xp.record, "hits.count")
         event["probe_ns"] = hole_for(xp.record, "hits.cost_ns")
     attrs = point.end_attrs if phase == "end" else point.attrs
-    if shape == XP.SHAPE_TAIL_CALL_END:
+    if record_type == XP.RECORD_TAIL_CALL_END:
         attrs = attrs | {"tail_call": True}
-    if shape == XP.SHAPE_FILE_END:
+    if record_type == XP.RECORD_FILE_END:
         attrs = attrs | _FILE_ATTRS
     if attrs:
         event["attrs"] = _with_holes(attrs)
@@ -71,13 +71,13 @@ class Drain:
         ring_fd: int,
         ring_bytes: int,
         slots: int,
-        points: Mapping[int, Point],
-        is_counted: Callable[[Point, int], bool],
+        points: Mapping[int, ProbePoint],
+        is_counted: Callable[[ProbePoint, int], bool],
     ) -> None:
         """Maps the ring, or raises OSError.
 
         `points` is by slot, and may grow. `is_counted` says whether a point's records of one
-        `xp_shape` count towards `--samples`.
+        `xp_record_type` count towards `--samples`.
         """
         self._points, self._is_counted = points, is_counted
         self._output = Output()
@@ -88,7 +88,7 @@ class Drain:
             self._writer.close()
             raise OSError(error, os.strerror(error))
 
-    def move(self, sink: LineSink) -> bool:
+    def move(self, sink: BatchSink) -> bool:
         """Moves one batch, and says whether more is waiting for which the sink has room."""
         self._writer.begin_batch(sink.room())
         has_more = library().xp_drain_read(self._drain, self._writer.address)
@@ -102,10 +102,10 @@ class Drain:
         self._output.close()
 
     def _template_for(self, key: int) -> Template:
-        slot, shape = divmod(key, XP.SHAPES)
+        slot, record_type = divmod(key, XP.RECORD_TYPES)
         point, flags = self._points[slot], 0
-        if self._is_counted(point, shape):
+        if self._is_counted(point, record_type):
             flags |= XP.EVENT_IS_COUNTED
         if all(selector.is_context for selector in point.selectors):
             flags |= XP.EVENT_IS_CONTEXT
-        return Template(_event(point, shape), flags)
+        return Template(_event(point, record_type), flags)

@@ -13,7 +13,7 @@ from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes import calibration
 from xprobe.collectors.ebpf.probes.cuda_calls import label_cuda_call
 from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
-from xprobe.collectors.ebpf.probes.points import Point, wants
+from xprobe.collectors.ebpf.probes.points import ProbePoint, wants
 from xprobe.collectors.ebpf.probes.python import GilLocator, gc_points, runs_python
 from xprobe.collectors.ebpf.probes.sched import sched_points
 from xprobe.collectors.ebpf.probes.syscalls import syscall_points
@@ -46,7 +46,7 @@ class Resolution:
         # The selectors that have not been left out.
         self.selectors = list(request.selectors)
         self.warnings: list[Notice] = []
-        self.points: dict[int, Point] = {}
+        self.points: dict[int, ProbePoint] = {}
         # The cost of a hit by its cost class, once calibration has measured it.
         self.costs: dict[str, int] = {}
         self._next_slot: int = XP.FIXED_SLOTS
@@ -128,7 +128,7 @@ class Resolution:
             names_files=any(point.names_file for point in self.points.values()),
         )
 
-    def new_gc_points(self, process: Process) -> list[Point]:
+    def new_gc_points(self, process: Process) -> list[ProbePoint]:
         """Returns the points for python:gc in this process's interpreter, unless it has them."""
         if not (selectors := self.of_kind("gc")):
             return []
@@ -141,14 +141,14 @@ class Resolution:
         self._interpreters.add(interpreter.image.identity)
         return points
 
-    def add_late(self, program: Program, points: list[Point]) -> None:
+    def add_late(self, program: Program, points: list[ProbePoint]) -> None:
         """Gives slots to points that were found after compiling, and enables them."""
         if self._next_slot + len(points) > program.capacity.slots - calibration.SLOTS:
             raise too_many_probes()
         self._add(points)
         self.enable(program, points)
 
-    def enable(self, program: Program, points: list[Point]) -> None:
+    def enable(self, program: Program, points: list[ProbePoint]) -> None:
         """Turns the points on in the kernel, notes their costs, and attaches any tracepoints."""
         for point in points:
             program.wants[point.slot] = point.wants
@@ -166,7 +166,7 @@ class Resolution:
                     raise attach_error([point], refusal) from None
                 self.drop_point(point, attach_error([point], refusal))
 
-    def drop_point(self, point: Point, why: XprobeError) -> None:
+    def drop_point(self, point: ProbePoint, why: XprobeError) -> None:
         """Removes a point that the kernel refused, with a warning."""
         self.warn(Notice.of(why))
         self.points.pop(point.slot, None)
@@ -226,7 +226,7 @@ class Resolution:
         if not self.of_kind("gil"):
             self.gil = None
 
-    def _add(self, points: Sequence[Point]) -> None:
+    def _add(self, points: Sequence[ProbePoint]) -> None:
         """Adds points, and gives the next free slot to each that has no fixed one."""
         for point in points:
             label_cuda_call(point)

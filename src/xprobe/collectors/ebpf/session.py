@@ -13,7 +13,7 @@ from xprobe.collectors.ebpf.kernel.program import Capacity, Program
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes import calibration
 from xprobe.collectors.ebpf.probes.cuda_calls import as_function
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.processes.tracker import ProcessTracker
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.summaries import explain_missing_events, has_fired, summarise
@@ -204,7 +204,7 @@ class EbpfSession(Session, ProcessListener):
         return notices
 
     @cached_property
-    def _summaries(self) -> dict[Point, Summary]:
+    def _summaries(self) -> dict[ProbePoint, Summary]:
         """Reads each point's counters once. Use it only after `stop`."""
         assert self._program
         points = self._resolution.points.values()
@@ -258,7 +258,7 @@ class EbpfSession(Session, ProcessListener):
             with resolution.leave_out_on_error(resolution.of_kind("gil")):
                 program.attach_gil()
 
-    def _counts(self, point: Point, record_type: int) -> bool:
+    def _counts(self, point: ProbePoint, record_type: int) -> bool:
         """Says whether this point's records of this type count towards `--samples`."""
         if counted := self._counted:
             return counted in point.selectors and counted.matches_phase(phase_of(record_type))
@@ -267,4 +267,4 @@ class EbpfSession(Session, ProcessListener):
         # In the overview, a scheduling span comes with a syscall that is counted already.
         if self._request.options.is_overview and point.probe.kind == "sched":
             return False
-        return record_type not in (XP.SHAPE_BEGIN, XP.SHAPE_UNMATCHED_END)
+        return record_type not in (XP.RECORD_BEGIN, XP.RECORD_UNMATCHED_END)

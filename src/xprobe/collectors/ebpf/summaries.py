@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.probes.syscalls import IN_VDSO
 from xprobe.events import Bucket, Notice, Summary
 from xprobe.notices import NoticeCode
@@ -22,7 +22,7 @@ _WHY_NEVER_FIRED = {
 }
 
 
-def summarise(program: Program, point: Point) -> Summary:
+def summarise(program: Program, point: ProbePoint) -> Summary:
     """Adds up a point's counters over all CPUs. Durations are there only under `--aggregate`."""
     per_cpu = program.read_counters(point.slot)
 
@@ -56,7 +56,7 @@ def has_fired(summary: Summary) -> bool:
 
 
 def explain_missing_events(
-    selector: Selector, summaries: Mapping[Point, Summary], never_loaded: bool
+    selector: Selector, summaries: Mapping[ProbePoint, Summary], never_loaded: bool
 ) -> list[Notice]:
     """Says which of a selector's probes never fired, and how many spans were too short.
 

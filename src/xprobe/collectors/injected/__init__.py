@@ -63,12 +63,12 @@ class AgentCollector(Collector):
         options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.python_site import with_builtins
-        from xprobe.agent.rendezvous import invitation
+        from xprobe.agent.rendezvous import join_variables
 
         # `--builtins` loads no agent, so it needs no selector and works under `--no-inject`.
         variables = with_builtins(environment) if options.of(PythonOptions).builtins else {}
         if selectors and options.may_load_code:
-            variables |= invitation(environment, [])
+            variables |= join_variables(environment, [])
             for source in SOURCES:
                 variables |= source.launch_variables(source.select(selectors), environment, options)
         return variables

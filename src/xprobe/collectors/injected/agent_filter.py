@@ -52,7 +52,7 @@ class AgentFilter:
         return [selector for selector in self.with_companions if selector.matches(key)]
 
     def match(self, selectors: Sequence[Selector], is_instant: bool) -> int:
-        """Marks the selectors as matched, and returns the `xp_verdict` for an event of theirs.
+        """Marks the selectors as matched, and returns the `xp_selection` for an event of theirs.
 
         Its bits say which ends of the event are written, and which count towards `--samples`.
         """

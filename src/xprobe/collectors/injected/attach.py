@@ -9,7 +9,7 @@ from xprobe.agent.injection import require_glibc, require_readable_filters
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
 from xprobe.agent.presence import find_listener, find_listeners, has_agent, require_dormant
-from xprobe.agent.visit import Visit
+from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.session import AgentSession
@@ -34,7 +34,7 @@ class AttachedSession(AgentSession):
         super().__init__(request)
         self._process = request.process
         self._has_agent = has_agent(self._process)
-        self._visit: Visit | None = None
+        self._connection: AgentConnection | None = None
         self._own_stream: Stream | None = None
         self._injection: Injection | None = None
         self._next_poll_at = 0.0
@@ -53,7 +53,7 @@ class AttachedSession(AgentSession):
             return
         try:
             require_dormant(self._process)
-            self._visit = Visit(self._process)
+            self._connection = AgentConnection(self._process)
         except XprobeError as error:
             can_go_on = all(source.can_do_without_agent() for source in self._sources)
             if error.is_target_gone or not can_go_on:
@@ -61,19 +61,19 @@ class AttachedSession(AgentSession):
             for source in self._wanted_sources(last_first=True):
                 source.do_without_agent(error)
             return
-        self._injection = None if self._has_agent else self._visit.injection
+        self._injection = None if self._has_agent else self._connection.injection
         for source in self._wanted_sources(last_first=True):
-            source.on_connected(self._visit)
+            source.on_connected(self._connection)
 
     def start(self) -> None:
-        if not self._visit:
+        if not self._connection:
             return
-        with closing(self._visit) as visit:
-            self._visit = None
-            stream = self._arm_agent(visit.channel)
+        with closing(self._connection) as connection:
+            self._connection = None
+            stream = self._arm_agent(connection.channel)
             for source in self._wanted_sources():
-                source.on_armed(visit, stream)
-            self._after_arming(visit)
+                source.on_armed(connection, stream)
+            self._after_arming(connection)
         # The sources have started one after another, so only from here on are all of them live.
         if not self._is_suspended:
             stream.begin()
@@ -105,8 +105,8 @@ class AttachedSession(AgentSession):
 
     def close(self) -> None:
         super().close()
-        if self._visit:
-            self._visit.close()
+        if self._connection:
+            self._connection.close()
 
     def _needs_injection(self) -> bool:
         return not self._has_agent and bool(self._filter.selectors)
@@ -129,7 +129,7 @@ class AttachedSession(AgentSession):
             raise self._state.failure
         return stream
 
-    def _after_arming(self, visit: Visit) -> None:
+    def _after_arming(self, connection: AgentConnection) -> None:
         """Lets a subclass send requests once every source is live."""
 
     def _polled_streams(self) -> list[Stream]:
@@ -141,7 +141,7 @@ class AttachedSession(AgentSession):
         for stream in self._streams:
             if stream.is_armed() and stream.process:
                 with suppress(XprobeError, OSError):
-                    Visit(stream.process, RECONNECT_S).close()
+                    AgentConnection(stream.process, RECONNECT_S).close()
         self._report_exec()
 
     def _report_exec(self) -> None:

@@ -10,8 +10,8 @@ from contextlib import suppress
 from xprobe.agent.channel import Channel, socket_beside
 from xprobe.agent.injection.seccomp import filters_for_calling
 from xprobe.agent.layout import XP
-from xprobe.agent.rendezvous import Rendezvous, new_address
-from xprobe.agent.visit import Visit
+from xprobe.agent.rendezvous import AgentServer, new_address
+from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.attach import AttachedSession
 from xprobe.collectors.injected.sources.base import REPLY_S
@@ -36,8 +36,8 @@ class ForkingSession(AttachedSession, ForkRecorder):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._clock_offset_ns = monotonic_offset_ns(self._process.pid)
-        self._rendezvous: Rendezvous | None = None
-        # The rendezvous' thread adds to these. It holds the lock while it answers a fork, so that
+        self._server: AgentServer | None = None
+        # The server's thread adds to these. It holds the lock while it answers a fork, so that
         # no fork runs on before it is among them.
         self._arrivals: list[tuple[Stream, Birth]] = []
         self._arrivals_lock = threading.Lock()
@@ -95,22 +95,22 @@ class ForkingSession(AttachedSession, ForkRecorder):
         self._stop_admitting()
         super().close()
 
-    def _after_arming(self, visit: Visit) -> None:
+    def _after_arming(self, connection: AgentConnection) -> None:
         """Invites forks last of all, so that one that joins has every source's hooks already."""
         assert self._lifeline
         # A fork with more seccomp filters than this will not call.
-        most_filters = filters_for_calling(self._process, tuple(visit.seccomp_filters))
+        most_filters = filters_for_calling(self._process, tuple(connection.seccomp_filters))
         if most_filters is None:
             return
         address, listener = new_address(most_filters), socket_beside(self._process)
-        self._rendezvous = Rendezvous(
+        self._server = AgentServer(
             address, self._answer_fork, listener, self._lifeline.promise_answers
         )
-        visit.channel.send(XP.REQUEST_INVITE_FORKS, path=address.decode())
-        visit.channel.reply(REPLY_S)
+        connection.channel.send(XP.REQUEST_INVITE_FORKS, path=address.decode())
+        connection.channel.reply(REPLY_S)
 
     def _answer_fork(self, channel: Channel, request_type: int, proof: int) -> None:
-        """Gives a ring to a fork, which is waiting. It runs on the rendezvous' thread."""
+        """Gives a ring to a fork, which is waiting. It runs on the server's thread."""
         if request_type == XP.REQUEST_JOIN:
             stream, parent = self._new_stream(channel.peer_pid), self._process.pid
             stream.is_fork = True
@@ -124,7 +124,7 @@ class ForkingSession(AttachedSession, ForkRecorder):
         channel.close()
 
     def _admit_forks(self) -> None:
-        """Takes over the forks that the rendezvous' thread has answered, or failed to answer."""
+        """Takes over the forks that the server's thread has answered, or failed to answer."""
         with self._arrivals_lock:
             arrivals, self._arrivals = self._arrivals, []
         for stream, birth in arrivals:
@@ -134,17 +134,17 @@ class ForkingSession(AttachedSession, ForkRecorder):
             self._streams.append(stream)
             for source in self._wanted_sources():
                 source.on_fork(stream)
-        if not self._rendezvous:
+        if not self._server:
             return
-        for pid, called_ns in self._rendezvous.take_unanswered():
+        for pid, called_ns in self._server.take_unanswered():
             # One that is still running is found as any child is, and gets a session of its own.
             if not is_running(pid):
                 start_ns = called_ns - self._clock_offset_ns
                 self._state.add_missed(pid, self._filter.selectors, start_ns, host_monotonic_ns())
 
     def _stop_admitting(self) -> None:
-        if self._rendezvous:
-            self._rendezvous.close()
+        if self._server:
+            self._server.close()
         self._admit_forks()
 
     def _polled_streams(self) -> list[Stream]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from xprobe.agent.channel import Channel
 from xprobe.agent.injection import require_glibc
 from xprobe.agent.lifeline import Lifeline
-from xprobe.agent.rendezvous import Rendezvous, address_in, why_unreachable
+from xprobe.agent.rendezvous import AgentServer, address_in, why_unreachable
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.session import AgentSession
@@ -45,7 +45,7 @@ class LaunchedSession(AgentSession):
                 "loading it.",
                 ["Leave --no-inject out."],
             )
-        self._rendezvous: Rendezvous | None = None
+        self._server: AgentServer | None = None
         self._arrivals: queue.SimpleQueue[Stream] = queue.SimpleQueue()
         self._next_search_at = 0.0
         # These unreachable processes have been looked at, each by its pid and the code it had.
@@ -63,7 +63,7 @@ class LaunchedSession(AgentSession):
     def arm(self) -> None:
         if self._filter.selectors:
             self._lifeline = Lifeline()
-            self._rendezvous = Rendezvous(address_in(self._request.environment), self._answer_agent)
+            self._server = AgentServer(address_in(self._request.environment), self._answer_agent)
 
     def on_new_process(self, process: Process) -> None:
         self._show_code_to_sources(process)
@@ -78,7 +78,7 @@ class LaunchedSession(AgentSession):
 
     def drain(self, sink: Sink) -> bool:
         self._admit_arrivals()
-        if self._rendezvous and self._is_needed() and time.monotonic() >= self._next_search_at:
+        if self._server and self._is_needed() and time.monotonic() >= self._next_search_at:
             self._search_for_unreachable()
         return super().drain(sink)
 
@@ -114,7 +114,7 @@ class LaunchedSession(AgentSession):
     def _answer_agent(self, channel: Channel, request_type: int, proof: int) -> None:
         """Gives a ring to an agent that calls, unless its request is for a source to answer.
 
-        It runs on the rendezvous' thread, while the process waits and so can still be looked at.
+        It runs on the server's thread, while the process waits and so can still be looked at.
         """
         is_child = channel.peer_pid != self._request.process.pid
         if is_child and not self._request.children:
@@ -132,7 +132,7 @@ class LaunchedSession(AgentSession):
         self._arrivals.put(stream)
 
     def _admit_arrivals(self) -> None:
-        """Takes over the processes that the rendezvous' thread has answered, or failed to."""
+        """Takes over the processes that the server's thread has answered, or failed to."""
         self._note_unanswered()
         while not self._arrivals.empty():
             stream = self._arrivals.get()
@@ -143,9 +143,9 @@ class LaunchedSession(AgentSession):
 
     def _note_unanswered(self) -> None:
         """Counts as missed each process whose agent called, and went on without an answer."""
-        if not self._rendezvous:
+        if not self._server:
             return
-        for pid, called_ns in self._rendezvous.take_unanswered():
+        for pid, called_ns in self._server.take_unanswered():
             self._counts["unarmed"] += 1
             start_ns = called_ns - monotonic_offset_ns(pid)
             if is_running(pid):
@@ -154,10 +154,10 @@ class LaunchedSession(AgentSession):
                 self._state.add_missed(pid, self._filter.selectors, start_ns, host_monotonic_ns())
 
     def _stop_admitting(self) -> None:
-        if self._rendezvous:
-            self._rendezvous.close()
+        if self._server:
+            self._server.close()
             self._note_unanswered()
-            self._rendezvous = None
+            self._server = None
         self._admit_arrivals()
 
     def _search_for_unreachable(self) -> None:

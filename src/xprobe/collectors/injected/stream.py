@@ -230,15 +230,15 @@ class Stream(Decider):
         self.ring.close()
         self.process = None
 
-    def judge(self, entry_type: int, domain: str, name: str) -> int:
-        """Returns the `xp_verdict` for the events of one type, domain and name."""
+    def match(self, entry_type: int, domain: str, name: str) -> int:
+        """Returns the `xp_selection` for the events of one type, domain and name."""
         return self._source_by_entry[entry_type].match_entry(entry_type, domain, name)
 
-    def describe(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
-        """Returns the `xp_verdict` for a GPU activity, and the name to show for it."""
+    def match_gpu_activity(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
+        """Returns the `xp_selection` for a GPU activity, and the name to show for it."""
         return self._source_by_entry[XP.ENTRY_GPU].match_activity(kind, name, device, stream)
 
-    def meet_thread(self, own_tid: int) -> int:
+    def on_new_thread(self, own_tid: int) -> int:
         """Returns the tid to write for a new thread, and records its name if it is a child's."""
         tid = self._outer_tid(own_tid)
         if tid is None:
@@ -251,7 +251,7 @@ class Stream(Decider):
             self.records.append(ThreadRecord(pid=self.pid, tid=tid, name=name))
         return tid
 
-    def hear(
+    def on_metadata(
         self, kind: int, identifier: int, identifier_type: int, domain: str, name: str
     ) -> None:
         """Passes an entry that is no event to its source."""

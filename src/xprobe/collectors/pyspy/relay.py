@@ -33,7 +33,7 @@ _MOST_FAILURES = 3
 MOST_WAITING = 4096
 
 
-class Taken(NamedTuple):
+class RawSample(NamedTuple):
     """Holds a sample whose frames have yet to be named."""
 
     # The time is an estimate, which may be off by up to `error_ns`.
@@ -62,7 +62,7 @@ class Relay(threading.Thread):
         self._fingerprint: tuple[str, ...] = ()
         self._version: str | None = None
         self.has_seen_python = self.cannot_tell_idle = False
-        self.samples: deque[Taken] = deque()
+        self.samples: deque[RawSample] = deque()
         self.failed_samples = self.dropped = 0
         self.first_started_ns: int | None = None
         self.failure: Exception | None = None
@@ -79,7 +79,7 @@ class Relay(threading.Thread):
             return bool(self._version)
         return False
 
-    def hand_in(self, samples: list[Taken]) -> None:
+    def enqueue(self, samples: list[RawSample]) -> None:
         """Queues one run's samples in order of time, or drops them if the queue is full."""
         if len(self.samples) < MOST_WAITING:
             self.samples += sorted(samples, key=lambda sample: sample.ts_ns)
@@ -176,8 +176,8 @@ class Relay(threading.Thread):
             times = spread(len(stacks), readings, first_ns, last_ns)
             for ts_ns, stack in zip(times, stacks, strict=True):
                 error_ns = max(ts_ns - first_ns, last_ns - ts_ns)
-                samples.append(Taken(ts_ns, error_ns, tid, stack, has_qualified_names))
-        self.hand_in(samples)
+                samples.append(RawSample(ts_ns, error_ns, tid, stack, has_qualified_names))
+        self.enqueue(samples)
         self._threads.forget_before(last_ns)
         return True
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.pyspy import host
-from xprobe.collectors.pyspy.relay import Relay, Taken
+from xprobe.collectors.pyspy.relay import Relay, RawSample
 from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.samples import SampleWriter, Stack
@@ -136,7 +136,7 @@ class PySpySession(Session):
             reason = "the recording ended before py-spy found an interpreter"
         return FinalReport(never_fired=self._writer.never_fired(reason), failure=failure)
 
-    def _write(self, sink: Sink, sample: Taken) -> None:
+    def _write(self, sink: Sink, sample: RawSample) -> None:
         frames = tuple(
             self._names.frame(name, file, line, sample.has_qualified_names)
             for name, file, line in sample.stack

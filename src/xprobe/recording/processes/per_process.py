@@ -383,7 +383,7 @@ class PerProcessSession(Session, ProcessListener):
         For a new child, `since_ns` is when it appeared, and `texts` are what could fire in it.
         """
         try:
-            with process.working_on():
+            with process.reporting_exit():
                 yield
         except XprobeError as error:
             self._first_error = self._first_error or error

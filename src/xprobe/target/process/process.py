@@ -116,7 +116,7 @@ class Process:
             )
 
     @contextmanager
-    def working_on(self) -> Iterator[None]:
+    def reporting_exit(self) -> Iterator[None]:
         """Raises `TARGET_EXITED` if a system call in the block fails because the process is gone.
 
         A process can exit or exec during any step. Other errors pass through unchanged.

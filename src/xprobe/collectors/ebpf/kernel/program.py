@@ -24,7 +24,7 @@ from xprobe.collectors.ebpf.kernel.maps import Map
 from xprobe.collectors.ebpf.kernel.site_table import SiteTable, StoredSite
 from xprobe.collectors.ebpf.kernel.tracees import NotificationRing, Tracees, namespace_of
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 
@@ -220,13 +220,13 @@ class Program:
         self._attach_raw({"sched_process_exit": "on_tracee_exit", "task_newtask": "on_fork"})
         self.control.follows_children = True
 
-    def attach_tracepoint(self, point: Point) -> None:
+    def attach_tracepoint(self, point: ProbePoint) -> None:
         assert point.tracepoint_id is not None
         name = "on_large_tracepoint" if point.is_large_tracepoint else "on_small_tracepoint"
         program = self.load(name)
         self._links.append(bpf.attach_tracepoint(program, point.tracepoint_id, point.slot))
 
-    def attach_uprobes(self, points: Sequence[Point], pid: int) -> None:
+    def attach_uprobes(self, points: Sequence[ProbePoint], pid: int) -> None:
         """Attaches all or none of `points`, which are of one kind and in one file."""
         file = points[0].file
         assert file
@@ -249,7 +249,7 @@ class Program:
             raise
         self._uprobe_links.setdefault(pid, []).extend(links)
 
-    def sites_of(self, point: Point) -> list[StoredSite]:
+    def sites_of(self, point: ProbePoint) -> list[StoredSite]:
         """Returns a point's sites. They are stored once, however many processes have them."""
         return self._site_table.sites_of(point, self._costs)
 

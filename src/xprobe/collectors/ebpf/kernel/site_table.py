@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xprobe.collectors.ebpf.kernel.bpf import Uprobe
 from xprobe.collectors.ebpf.kernel.maps import Map
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
 from xprobe.errors import Code, XprobeError
 from xprobe.target.code.arch.base import Operand
 
@@ -26,9 +26,9 @@ class SiteTable:
         self._sites, self._operands, self._roles = sites, operands, roles
         self._most_roles = most_roles
         self._sites_used = self._operands_used = self._roles_used = 0
-        self._stored: dict[Point, list[StoredSite]] = {}
+        self._stored: dict[ProbePoint, list[StoredSite]] = {}
 
-    def sites_of(self, point: Point, costs: Mapping[str, int]) -> list[StoredSite]:
+    def sites_of(self, point: ProbePoint, costs: Mapping[str, int]) -> list[StoredSite]:
         """Returns a point's sites, and stores them if this is their first use."""
         if point not in self._stored:
             self._stored[point] = [self._store(site, point.slot, costs) for site in point.sites]

@@ -16,8 +16,8 @@ from xprobe.collectors.ebpf.drain import Drain, library
 from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite
-from xprobe.collectors.sink import LineSink
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
+from xprobe.collectors.sink import BatchSink
 from xprobe.events import Probe
 from xprobe.native import DRAIN_LIBRARY, native_path
 from xprobe.selectors import parse_selector
@@ -57,7 +57,7 @@ def calibrate(
     if points:
         program.attach_uprobes(points, myself.pid)
     if "syscall" in kinds:
-        points.append(Point(Probe(kind="syscall", name="syscall"), [], syscall_numbers()["getpid"]))
+        points.append(ProbePoint(Probe(kind="syscall", name="syscall"), [], syscall_numbers()["getpid"]))
     by_slot = {point.slot: point for point in points}
     capacity, control, spans = program.capacity, program.control, _Spans()
     drain = Drain(program.map_fd("ring"), capacity.ring_bytes, capacity.slots, by_slot, _never)
@@ -86,12 +86,12 @@ def calibrate(
     return costs | {"tracepoint": bare_getpid_ns}
 
 
-def _never(point: Point, record_type: int) -> bool:
+def _never(point: ProbePoint, record_type: int) -> bool:
     """Says that no record counts towards `--samples`."""
     return False
 
 
-def _empty_functions(myself: Process) -> list[Point]:
+def _empty_functions(myself: Process) -> list[ProbePoint]:
     """Returns a point for each empty function of the drain library, named by its cost class."""
     binary = Binary(Image(myself, str(native_path(DRAIN_LIBRARY)), []))
     points = []
@@ -106,7 +106,7 @@ def _empty_functions(myself: Process) -> list[Point]:
             last = body.from_entry(symbol.address)[-1]
             exit = UprobeSite(binary.offset(last.address), XP.SITE_EXIT)
         points.append(
-            Point(Probe(kind="function", name=name), [], file=binary.elf, sites=[entry, exit])
+            ProbePoint(Probe(kind="function", name=name), [], file=binary.elf, sites=[entry, exit])
         )
     return points
 
@@ -118,7 +118,7 @@ def _exit_class(name: str) -> str:
     return "uretprobe" if name.endswith("uretprobe") else "exit"
 
 
-class _Spans(LineSink):
+class _Spans(BatchSink):
     """Collects the times from each begin to its end, and from there to the next begin."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.selectors import ANY, Pattern, Selector
 
 # These match no mangled name: the templates in CUDA's headers call the real function, so each call
@@ -40,7 +40,7 @@ def matches_cuda_api(selector: Selector, symbol: str, path: str) -> bool:
     return bool(api) and selector.variant in ("api", api) and selector.matches_name(symbol)
 
 
-def label_cuda_call(point: Point) -> None:
+def label_cuda_call(point: ProbePoint) -> None:
     """Makes a point's events `gpu_api` ones, if a CUDA selector resolved to it."""
     if any(selector.variant for selector in point.selectors):
         point.probe.kind = "gpu_api"

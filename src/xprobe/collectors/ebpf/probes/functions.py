@@ -17,7 +17,7 @@ from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
 from xprobe.collectors.ebpf.probes.cuda_calls import matches_cuda_api
 from xprobe.collectors.ebpf.probes.function_lookup import Function, find_functions
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite, wants
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, wants
 from xprobe.collectors.ebpf.probes.shared_sites import share_sites
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
@@ -51,7 +51,7 @@ _CAVEATS: dict[str, str] = {
 
 def function_points(
     binary: Binary, selectors: Sequence[Selector], request: Request, warnings: list[Notice]
-) -> list[Point]:
+) -> list[ProbePoint]:
     """Returns a point for each selected function of `binary`, and adds to `warnings`."""
     functions = find_functions(binary, selectors, warnings, accepts=matches_cuda_api)
     analysed = [(function, _analyse(binary, function)) for function in functions]
@@ -150,7 +150,7 @@ def _point(
     hazard: str | None,
     request: Request,
     class_at: Callable[[int], str],
-) -> Point:
+) -> ProbePoint:
     """Builds one function's point.
 
     `hazard` says why a uretprobe would be unsafe, and `class_at` gives the cost class of a probe at
@@ -201,7 +201,7 @@ def _point(
     probe.sites = [Site(role=role, offset=site.offset) for site in sites for role in _roles(site)]
     if any(site.flags & _MAY_WRITE_NOTHING or site.operands for site in sites):
         probe.has_unseen_hits = True
-    return Point(
+    return ProbePoint(
         probe,
         function.selectors,
         base_names=function.base_names,

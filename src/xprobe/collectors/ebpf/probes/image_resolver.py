@@ -7,7 +7,7 @@ from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
 from xprobe.collectors.ebpf.probes.functions import function_points
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.probes.remapping import refuse_if_code_will_move
 from xprobe.collectors.ebpf.probes.usdt import usdt_not_found, usdt_points
 from xprobe.collectors.protocol import Request
@@ -76,7 +76,7 @@ class ImageResolver:
         # The files that were probed in advance, and that no process has been seen to map.
         self._not_loaded: dict[tuple[int, int], Selector] = {}
 
-    def first_points(self) -> list[Point]:
+    def first_points(self) -> list[ProbePoint]:
         """Returns the points that can be found before arming. Raises for a hopeless selector."""
         if not self._selectors:
             return []
@@ -98,11 +98,11 @@ class ImageResolver:
             points += self._foreseen_points(unseen)
         return points
 
-    def new_points(self, process: Process) -> list[Point]:
+    def new_points(self, process: Process) -> list[ProbePoint]:
         """Returns the points in those of the process's images that have not been searched yet."""
         return self._search(process, strict=False) if self._selectors else []
 
-    def points_of_program(self, process: Process, path: str) -> list[Point]:
+    def points_of_program(self, process: Process, path: str) -> list[ProbePoint]:
         """Returns the new points in the file that a process is about to exec."""
         if not (file := file_at(process, path)):
             return []
@@ -146,7 +146,7 @@ class ImageResolver:
         is_mapped = any(image.mappings for image in self._searched[selector].values())
         return not is_path(binary) and (binary.is_glob or not is_mapped)
 
-    def _foreseen_points(self, selectors: list[Selector]) -> list[Point]:
+    def _foreseen_points(self, selectors: list[Selector]) -> list[ProbePoint]:
         """Returns the points in the files that a launched command is likely to map."""
         process = self._request.process
         wanted: dict[tuple[int, int], tuple[Image, list[Selector]]] = {}
@@ -165,7 +165,7 @@ class ImageResolver:
             points += self._points_beforehand(file, selecting)
         return points
 
-    def _points_beforehand(self, file: Image, selectors: list[Selector]) -> list[Point]:
+    def _points_beforehand(self, file: Image, selectors: list[Selector]) -> list[ProbePoint]:
         """Returns the new points in a file that is not mapped yet.
 
         The file may never be mapped, so whatever is wrong with it is ignored.
@@ -184,7 +184,7 @@ class ImageResolver:
         self._resolved.update(selector for point in points for selector in point.selectors)
         return points
 
-    def _search(self, process: Process, strict: bool) -> list[Point]:
+    def _search(self, process: Process, strict: bool) -> list[ProbePoint]:
         """Returns the points in a process's new images. Errors are warnings unless `strict`."""
         if not (mapped := mapped_images(process)) and not strict:
             return []
@@ -227,7 +227,7 @@ class ImageResolver:
         self._searched[selector].setdefault(image.identity, image)
         return is_new
 
-    def _points_in(self, binary: Binary, selectors: list[Selector]) -> list[Point]:
+    def _points_in(self, binary: Binary, selectors: list[Selector]) -> list[ProbePoint]:
         functions = [selector for selector in selectors if selector.kind == "function"]
         points = function_points(binary, functions, self._request, self._warnings)
         points += usdt_points(

@@ -10,7 +10,7 @@ from xprobe.target.code.arch.base import Operand
 
 
 @dataclass(frozen=True)
-class Value:
+class PayloadField:
     """Locates a field in a record's payload. The drain prints it in its place in `attrs`."""
 
     offset: int
@@ -34,11 +34,11 @@ class UprobeSite:
     # The key of a hit's cost in the calibration's results.
     cost_class: str = ""
     # The other functions that use this site, each with the site's flags for that function.
-    borrowers: "tuple[tuple[Point, int], ...]" = ()
+    borrowers: "tuple[tuple[ProbePoint, int], ...]" = ()
 
 
 @dataclass(eq=False)
-class Point:
+class ProbePoint:
     """Holds one probe, with all that is needed to attach it and to print its events."""
 
     # What the capture's header says about it.
@@ -46,7 +46,7 @@ class Point:
     selectors: list[Selector]
     # Its index in the eBPF maps, or -1 until `Resolution` gives it one.
     slot: int = -1
-    # The `attrs` of its begins or instants, and of its ends. They may hold `Value`s.
+    # The `attrs` of its begins or instants, and of its ends. They may hold `PayloadField`s.
     attrs: dict[str, object] = field(default_factory=dict)
     end_attrs: dict[str, object] = field(default_factory=dict)
     # Its names, without the suffix of a compiler's copy. A name has fired if any of its points has.

@@ -9,7 +9,7 @@ from xprobe.collectors.ebpf.kernel.bpf import require_bpf
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite, Value
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, PayloadField
 from xprobe.collectors.loading import is_starting
 from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Offer, Preference, Request
@@ -55,7 +55,7 @@ def can_time_gc(process: Process) -> bool:
     return False
 
 
-def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[Point]:
+def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[ProbePoint]:
     """Returns the one point that times collections, from the probes gc__start and gc__done."""
     binary, sites = Binary(interpreter.image), []
     for site in interpreter.gc_sites():
@@ -75,13 +75,13 @@ def gc_points(interpreter: Interpreter, selectors: Sequence[Selector]) -> list[P
             "Its Python lacks the USDT probes by which the other processes' collections are timed.",
             ["Record it by itself."],
         )
-    attrs: dict[str, object] = {"generation": Value(0, 4, null_if=1)}
+    attrs: dict[str, object] = {"generation": PayloadField(0, 4, null_if=1)}
     return [
-        Point(
+        ProbePoint(
             Probe(kind="gc", name="gc", binary=interpreter.image.label),
             list(selectors),
             attrs=attrs,
-            end_attrs=attrs | {"collected": Value(8, 8, null_if=2)},
+            end_attrs=attrs | {"collected": PayloadField(8, 8, null_if=2)},
             file=binary.elf,
             sites=sites,
         )
@@ -95,8 +95,8 @@ class GilLocator:
     """
 
     def __init__(self, request: Request, selectors: Sequence[Selector]) -> None:
-        holder = {"holder": Value(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
-        self.point = Point(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
+        holder = {"holder": PayloadField(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
+        self.point = ProbePoint(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
         # Why no process's GIL has been found so far.
         self.failure: XprobeError | None = None
         self._has_been_found = False

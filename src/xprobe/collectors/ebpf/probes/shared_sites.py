@@ -8,22 +8,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
 
 
-def share_sites(points: Sequence[Point]) -> None:
+def share_sites(points: Sequence[ProbePoint]) -> None:
     """Keeps each site that several of a binary's functions use on just one of their points.
 
     The other functions become the site's borrowers.
     """
-    users: dict[int, list[tuple[Point, UprobeSite]]] = {}
+    users: dict[int, list[tuple[ProbePoint, UprobeSite]]] = {}
     for point in points:
         for site in point.sites:
             if not site.flags & XP.SITE_URETPROBE:
                 users.setdefault(site.offset, []).append((point, site))
     # What replaces a site, by point and offset. None leaves the probe to another point.
-    changes: dict[Point, dict[int, UprobeSite | None]] = {point: {} for point in points}
-    borrowing: set[Point] = set()
+    changes: dict[ProbePoint, dict[int, UprobeSite | None]] = {point: {} for point in points}
+    borrowing: set[ProbePoint] = set()
     for offset, sharers in users.items():
         borrowers = {point: site.flags for point, site in sharers if not _is_own(site)}
         if len(sharers) == 1 or not borrowers:

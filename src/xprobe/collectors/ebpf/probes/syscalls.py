@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import Point, Value
+from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
@@ -18,7 +18,7 @@ IN_VDSO = {"clock_gettime", "clock_getres", "gettimeofday", "time", "getcpu"}
 _MADE_BY_PROBES = {"uprobe", "uretprobe"}
 
 
-def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> list[Point]:
+def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> list[ProbePoint]:
     """Returns a point for each selected syscall. Raises for a selector that matches none."""
     if not selectors:
         return []
@@ -31,9 +31,9 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
             selector for selector in selectors if _selects(selector, name, number in known)
         ]
         if selecting:
-            point = Point(Probe(kind="syscall", name=name), selecting, number, cost_class="syscall")
-            point.attrs = {"args": [Value(8 * index, 8) for index in range(counts.get(name, 6))]}
-            point.end_attrs = {"ret": Value(0, 8)}
+            point = ProbePoint(Probe(kind="syscall", name=name), selecting, number, cost_class="syscall")
+            point.attrs = {"args": [PayloadField(8 * index, 8) for index in range(counts.get(name, 6))]}
+            point.end_attrs = {"ret": PayloadField(0, 8)}
             point.names_file = name in ON_A_DESCRIPTOR and any(
                 chosen.is_context for chosen in selecting
             )

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import Point, Value
+from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
@@ -96,7 +96,7 @@ def _folders(parent: os.PathLike[str]) -> list[os.DirEntry[str]]:
     return []
 
 
-def tracepoint_points(selectors: Sequence[Selector]) -> list[Point]:
+def tracepoint_points(selectors: Sequence[Selector]) -> list[ProbePoint]:
     """Returns a point for each selected tracepoint. Raises for a selector that matches none."""
     if not selectors:
         return []
@@ -130,10 +130,10 @@ def _not_found(selector: Selector, known: list[tuple[str, str]]) -> XprobeError:
     )
 
 
-def _point(events: Path, category: str, name: str, selectors: list[Selector]) -> Point:
+def _point(events: Path, category: str, name: str, selectors: list[Selector]) -> ProbePoint:
     """Builds a tracepoint's point, with the integer and text fields that its format lists."""
     folder = events / category / name
-    fields: dict[str, Value] = {}
+    fields: dict[str, PayloadField] = {}
     for field in _FIELD.finditer((folder / "format").read_text(errors="replace")):
         offset, size = int(field["offset"]), int(field["size"])
         is_text = (
@@ -144,14 +144,14 @@ def _point(events: Path, category: str, name: str, selectors: list[Selector]) ->
         if "_loc " in field["type"]:
             # A program on a syscall's tracepoint is given its arguments alone.
             if is_text and "__data_loc" in field["type"] and category != "syscalls":
-                fields[field["name"]] = Value(offset, size, XP.HOLE_LOCATED_CHARS)
+                fields[field["name"]] = PayloadField(offset, size, XP.HOLE_LOCATED_CHARS)
         elif field["array"]:
             if is_text and size:
-                fields[field["name"]] = Value(offset, size, XP.HOLE_CHARS)
+                fields[field["name"]] = PayloadField(offset, size, XP.HOLE_CHARS)
         elif size in (1, 2, 4, 8):
             kind = XP.HOLE_SIGNED if field["signed"] == "1" else XP.HOLE_UNSIGNED
-            fields[field["name"]] = Value(offset, size, kind)
-    return Point(
+            fields[field["name"]] = PayloadField(offset, size, kind)
+    return ProbePoint(
         Probe(kind="tracepoint", name=name, scope=category),
         selectors,
         attrs={"category": category, "fields": fields},

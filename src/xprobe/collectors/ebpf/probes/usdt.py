@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite, Value
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, PayloadField
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe, Site
 from xprobe.selectors import Selector
@@ -13,7 +13,7 @@ from xprobe.target.binary.usdt import usdt_sites
 from xprobe.text import close_names, did_you_mean, listing
 
 
-def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
+def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[ProbePoint]:
     """Returns a point for each site of the selected USDT probes.
 
     Sites cannot share a point, as the compiler may give each copy of a probe other argument sizes.
@@ -34,7 +34,7 @@ def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
         arguments = site.arguments(binary.elf, lambda name: binary.symbols.variable(name))
         arguments = arguments[: XP.MAX_USDT_ARGUMENTS]
         values = [
-            Value(
+            PayloadField(
                 8 * at,
                 argument.size,
                 XP.HOLE_SIGNED if argument.signed else XP.HOLE_UNSIGNED,
@@ -58,7 +58,7 @@ def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[Point]:
             sites=[Site(role="usdt", offset=offset)],
         )
         points.append(
-            Point(
+            ProbePoint(
                 probe,
                 selecting,
                 attrs={"provider": site.provider, "args": values},

@@ -14,7 +14,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.ebpf.kernel import bpf
 from xprobe.collectors.ebpf.kernel.btf import inheritance_layout
 from xprobe.collectors.ebpf.kernel.program import Program, close_all
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.processes.inherited import InheritedUprobes
 from xprobe.errors import Code, XprobeError
 from xprobe.target.process.process import Process
@@ -26,7 +26,7 @@ _MOST_EVENTS_OF_ENDED = 4096
 _BLOCKED_AFTER_S, _BLOCKED_POLL_S = 0.2, 0.002
 
 
-def attach_error(points: Sequence[Point], refusal: OSError) -> XprobeError:
+def attach_error(points: Sequence[ProbePoint], refusal: OSError) -> XprobeError:
     """Returns the error for points that the kernel refused to attach."""
     return XprobeError(
         Code.UNSUPPORTED_PROBE_SITE,
@@ -43,13 +43,13 @@ class Attachments:
     """
 
     def __init__(
-        self, program: Program, inherits: bool, drop_point: Callable[[Point, XprobeError], None]
+        self, program: Program, inherits: bool, drop_point: Callable[[ProbePoint, XprobeError], None]
     ) -> None:
         self._program, self._drop_point = program, drop_point
-        self._points: list[Point] = []
+        self._points: list[ProbePoint] = []
         # The points that are not inherited, and by pid, those for which a process has links.
-        self._scoped: list[Point] = []
-        self._linked: dict[int, set[Point]] = {}
+        self._scoped: list[ProbePoint] = []
+        self._linked: dict[int, set[ProbePoint]] = {}
         self._inherited: InheritedUprobes | None = None
         # Why a new child lacks some of the points, if it does.
         self.why_not_inherited: str | None = None
@@ -60,7 +60,7 @@ class Attachments:
         if inherits:
             self._start_inheriting()
 
-    def add(self, points: Iterable[Point], processes: Sequence[Process]) -> None:
+    def add(self, points: Iterable[ProbePoint], processes: Sequence[Process]) -> None:
         """Adds new points. Call `catch_up` for each process afterwards."""
         if not (new := [point for point in points if point.file]):
             return
@@ -73,7 +73,7 @@ class Attachments:
         self._scoped += new
 
     def add_while_held(
-        self, points: Sequence[Point], processes: Sequence[Process], if_blocked: Callable[[], None]
+        self, points: Sequence[ProbePoint], processes: Sequence[Process], if_blocked: Callable[[], None]
     ) -> None:
         """Does `add`, and if that is slow, calls `if_blocked` repeatedly until it is done.
 
@@ -99,7 +99,7 @@ class Attachments:
         control.trace_events = len(self._inherited.events)
         adding.result()
 
-    def link_ahead(self, process: Process, points: Sequence[Point]) -> bool:
+    def link_ahead(self, process: Process, points: Sequence[ProbePoint]) -> bool:
         """Gives a held process links of its own, which count in place of the events being added.
 
         Returns False, and does nothing, if it lacks earlier events too.
@@ -175,11 +175,11 @@ class Attachments:
         """Notes, here and in the kernel, that new children will lack some probes."""
         self.why_not_inherited, self._program.control.children_lack_probes = why, True
 
-    def _first_site(self, point: Point) -> int:
+    def _first_site(self, point: ProbePoint) -> int:
         """Returns the number of a point's first site. Later points have higher numbers."""
         return self._program.sites_of(point)[0].uprobe.cookie
 
-    def _inherit_or_split(self, points: list[Point], processes: Sequence[Process]) -> None:
+    def _inherit_or_split(self, points: list[ProbePoint], processes: Sequence[Process]) -> None:
         """Adds points as inherited uprobes. If the kernel refuses, tries each half by itself."""
         assert self._inherited
         inherited, tracees = self._inherited, self._program.tracees
@@ -201,7 +201,7 @@ class Attachments:
         self._program.control.trace_events = len(inherited.events)
         self.added_ns = host_monotonic_ns()
 
-    def _link(self, process: Process, points: Iterable[Point]) -> None:
+    def _link(self, process: Process, points: Iterable[ProbePoint]) -> None:
         """Gives a process links for those of `points` that it has none for."""
         linked = self._linked.setdefault(process.pid, set())
         lacking = [point for point in points if point not in linked]
@@ -209,7 +209,7 @@ class Attachments:
         for _, group in groupby(lacking, lambda point: (point.file, point.program_name)):
             self._link_or_split(process, list(group))
 
-    def _link_or_split(self, process: Process, points: list[Point]) -> None:
+    def _link_or_split(self, process: Process, points: list[ProbePoint]) -> None:
         """Links points in a process. If the kernel refuses, tries each half by itself."""
         try:
             self._program.attach_uprobes(points, process.pid)
@@ -218,7 +218,7 @@ class Attachments:
             for part in self._halves(points, refusal):
                 self._link_or_split(process, part)
 
-    def _halves(self, points: list[Point], refusal: OSError) -> list[list[Point]]:
+    def _halves(self, points: list[ProbePoint], refusal: OSError) -> list[list[ProbePoint]]:
         """Returns the groups of points to try next, after the kernel has refused `points`.
 
         One refused instruction must not cost a glob its other functions, so a single point of a

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.binary import Binary
-from xprobe.collectors.ebpf.probes.points import Point, UprobeSite
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
 from xprobe.collectors.loading import LOADER
 from xprobe.errors import XprobeError
 from xprobe.events import Probe
@@ -26,7 +26,7 @@ class HookFinder:
         self._seen: dict[tuple[int, int], Image] = {}
         self._hooked_loaders: set[tuple[int, int]] = set()
 
-    def new_points(self, images: Iterable[Image]) -> list[Point]:
+    def new_points(self, images: Iterable[Image]) -> list[ProbePoint]:
         """Returns a point for each hook in those of `images` that have not been seen before."""
         points = []
         for image in images:
@@ -44,7 +44,7 @@ class HookFinder:
             return any(loader.identity in self._hooked_loaders for loader in loaders)
         return False
 
-    def _loader_hook(self, image: Image) -> list[Point]:
+    def _loader_hook(self, image: Image) -> list[ProbePoint]:
         """Returns the hook on the function that a loader calls, for debuggers, around each load."""
         symbols = Symbols(image.elf, exported_only=True)
         hook = _function(symbols, "_dl_debug_state")
@@ -61,15 +61,15 @@ class HookFinder:
         )
         self._hooked_loaders.add(image.identity)
         return [
-            Point(Probe(kind="loader", name=hook.name.name), [], 0, file=image.elf, sites=[site])
+            ProbePoint(Probe(kind="loader", name=hook.name.name), [], 0, file=image.elf, sites=[site])
         ]
 
 
-def _execve_hook(image: Image) -> list[Point]:
+def _execve_hook(image: Image) -> list[ProbePoint]:
     if not (hook := _function(Symbols(image.elf, exported_only=True), "execve")):
         return []
     site = UprobeSite(Binary(image).offset(hook.address), XP.SITE_EXECVE)
-    return [Point(Probe(kind="loader", name="execve"), [], 0, file=image.elf, sites=[site])]
+    return [ProbePoint(Probe(kind="loader", name="execve"), [], 0, file=image.elf, sites=[site])]
 
 
 def _function(symbols: Symbols, name: str) -> Symbol | None:

@@ -18,7 +18,7 @@ from xprobe.collectors.ebpf.kernel import bpf
 from xprobe.collectors.ebpf.kernel.program import Program, close_all
 from xprobe.collectors.ebpf.kernel.trace_events import TraceEvents
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.target.process.process import Process
 
 # Each trace event is copied at every fork, and takes about 0.1 s to remove.
@@ -56,10 +56,10 @@ class InheritedUprobes:
         # Closing an event closes every copy of it, so these outlast the processes that they are on.
         self.events_of_ended: list[int] = []
 
-    def has_room_for(self, points: Sequence[Point]) -> bool:
+    def has_room_for(self, points: Sequence[ProbePoint]) -> bool:
         return len(self.events) + len(self._plan_events(points)) <= _MOST_EVENTS
 
-    def add(self, points: Sequence[Point], processes: Sequence[Process]) -> bool:
+    def add(self, points: Sequence[ProbePoint], processes: Sequence[Process]) -> bool:
         """Attaches all or none of `points`. Returns False if none of the processes is left."""
         with ExitStack() as undo:
             events, links, opened = [], [], []
@@ -124,7 +124,7 @@ class InheritedUprobes:
         return None
 
     def _plan_events(
-        self, points: Sequence[Point]
+        self, points: Sequence[ProbePoint]
     ) -> list[tuple[str, bool, list[tuple[int, bpf.Uprobe]]]]:
         """Groups the points' uprobes into trace events.
 

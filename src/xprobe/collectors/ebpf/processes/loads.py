@@ -7,7 +7,7 @@ from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.kernel.tracees import Notification
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
-from xprobe.collectors.ebpf.probes.points import Point
+from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.processes.gaps import CoverageGaps
 from xprobe.collectors.ebpf.processes.holds import Hold, HoldControl, file_key
 from xprobe.collectors.ebpf.processes.hooks import HookFinder
@@ -43,7 +43,7 @@ class LoadWatcher:
         # The key of each file by its identity, so that no file is looked up twice.
         self._file_keys: dict[tuple[int, int], int] = {}
 
-    def arm(self) -> list[Point]:
+    def arm(self) -> list[ProbePoint]:
         """Starts to watch for files that selectors name. Returns the hooks that this needs."""
         images, process = self._images, self._request.process
         if not self._program.watches_loads:
@@ -62,7 +62,7 @@ class LoadWatcher:
         self._hooks = HookFinder(at_execve=not only_libraries)
         return self._hooks.new_points([*start_up_images(process), *shell_images(process)])
 
-    def new_hooks(self) -> list[Point]:
+    def new_hooks(self) -> list[ProbePoint]:
         """Returns new hooks for the process last searched, which may use another loader."""
         return self._hooks.new_points(self._images.mapped) if self._hooks else []
 
@@ -70,7 +70,7 @@ class LoadWatcher:
         """Says whether the process that was last searched has a hook in its loader."""
         return bool(self._hooks and self._hooks.covers(self._images.mapped))
 
-    def await_hold(self, points: Iterable[Point]) -> None:
+    def await_hold(self, points: Iterable[ProbePoint]) -> None:
         """Counts the files of these points as late, unless a hold shows they had yet to run."""
         self._awaiting_hold |= {os.path.basename(point.probe.binary or "") for point in points}
 

@@ -11,7 +11,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.kernel.tracees import Notification
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import Point, selector_texts
+from xprobe.collectors.ebpf.probes.points import ProbePoint, selector_texts
 from xprobe.collectors.ebpf.probes.python import runs_python
 from xprobe.collectors.ebpf.processes.attachments import Attachments
 from xprobe.collectors.ebpf.processes.gaps import CoverageGaps, HoldTimes, probed_after_loading
@@ -255,7 +255,7 @@ class ProcessTracker:
         self._catch_up_all(process, has_new_points=bool(points))
         self._loads.note_probed(hold)
 
-    def _release_with_links(self, process: Process, hold: Hold, points: list[Point]) -> None:
+    def _release_with_links(self, process: Process, hold: Hold, points: list[ProbePoint]) -> None:
         """Releases each process that is held for `points`, after giving it links of its own.
 
         This runs while another tool blocks the adding of inherited probes: see `add_while_held`.
@@ -287,7 +287,7 @@ class ProcessTracker:
             self.hold_times.others += 1
             self.hold_times.others_ns += hold.duration_ns
 
-    def _points_for_hold(self, process: Process, notification: Notification) -> list[Point]:
+    def _points_for_hold(self, process: Process, notification: Notification) -> list[ProbePoint]:
         """Returns the new points in what a held process has loaded, or is about to exec."""
         images = self._resolution.images
         if notification.kind == XP.NOTIFY_HELD_AT_LOAD:
@@ -325,7 +325,7 @@ class ProcessTracker:
         self._loads.note_probed()
 
     @contextmanager
-    def _adding(self, points: list[Point]) -> Iterator[None]:
+    def _adding(self, points: list[ProbePoint]) -> Iterator[None]:
         """Gives slots to new points, for the block to attach. Either failure is only a warning.
 
         If the maps have no room, `points` is emptied.

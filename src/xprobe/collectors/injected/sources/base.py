@@ -31,7 +31,7 @@ from xprobe.target.process.process import Process
 
 if TYPE_CHECKING:
     from xprobe.agent.channel import Channel
-    from xprobe.agent.visit import Visit
+    from xprobe.agent.connection import AgentConnection
     from xprobe.collectors.injected.state import SessionState
     from xprobe.collectors.injected.stream import Metadata, Stream
 
@@ -178,11 +178,11 @@ class SourceSession(ABC):
         """Declines its selectors, because the agent cannot be reached."""
         return
 
-    def on_connected(self, visit: Visit) -> None:
+    def on_connected(self, connection: AgentConnection) -> None:
         """Sends the requests that must come before the agent has a ring."""
         return
 
-    def on_armed(self, visit: Visit, stream: Stream) -> None:
+    def on_armed(self, connection: AgentConnection, stream: Stream) -> None:
         """Sends the requests that need the ring, and returns once the source is live."""
         return
 
@@ -247,7 +247,7 @@ class SourceSession(ABC):
         return
 
     def match_entry(self, entry_type: int, domain: str, name: str) -> int:
-        """Returns the `xp_verdict` for one of its `event_entries` with this domain and name."""
+        """Returns the `xp_selection` for one of its `event_entries` with this domain and name."""
         kind, is_instant = self.event_entries[entry_type]
         selectors = self._filter.selecting(EventKey(kind, name, facet=domain))
         return self._filter.match(
@@ -255,7 +255,7 @@ class SourceSession(ABC):
         )
 
     def match_activity(self, kind: int, name: str, device: int, stream: int) -> tuple[int, str]:
-        """Returns the `xp_verdict` for an activity on a device, and the name to show for it."""
+        """Returns the `xp_selection` for an activity on a device, and the name to show for it."""
         return 0, name
 
     def on_metadata(self, stream: Stream, metadata: Metadata) -> None:
@@ -321,9 +321,9 @@ def listings(texts: Iterable[str], pattern: Pattern) -> list[Listing]:
 
 def pointing_at_agent(variable: str, environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """Sets the variable by which a runtime loads a tool, unless the user has named a tool there."""
-    from xprobe.agent.rendezvous import invitation
+    from xprobe.agent.rendezvous import join_variables
 
-    added, key = invitation(environment, [variable]), os.fsencode(variable)
+    added, key = join_variables(environment, [variable]), os.fsencode(variable)
     return {key: added[key]} if key in added else {}
 
 

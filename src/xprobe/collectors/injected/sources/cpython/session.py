@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from xprobe.agent.channel import no_answer
 from xprobe.agent.layout import XP
 from xprobe.agent.python_site import why_site_is_skipped
-from xprobe.agent.visit import Visit
+from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.injected.sources.base import (
@@ -141,12 +141,12 @@ class CPythonSession(SourceSession):
             self._note_version(self._interpreter.minor)
             self._read_loaded_functions(self._interpreter)
 
-    def on_armed(self, visit: Visit, stream: Stream) -> None:
+    def on_armed(self, connection: AgentConnection, stream: Stream) -> None:
         """Asks the agent for its hooks, and waits until it has had the GIL to set them."""
         assert self._interpreter
         process = self._request.process
-        visit.channel.send(XP.REQUEST_HOOK_PYTHON, path=self._interpreter.image.path)
-        if not (reply := visit.channel.reply(REPLY_S)) or reply.status != XP.STATUS_DONE:
+        connection.channel.send(XP.REQUEST_HOOK_PYTHON, path=self._interpreter.image.path)
+        if not (reply := connection.channel.reply(REPLY_S)) or reply.status != XP.STATUS_DONE:
             raise no_answer(process)
         deadline = time.monotonic() + _GIL_S
         while not self._has_been_hooked:

@@ -12,7 +12,7 @@ from xprobe.agent.cupti import choose_cupti, explain, failure, in_use, no_driver
 from xprobe.agent.injection import require_glibc
 from xprobe.agent.layout import XP
 from xprobe.agent.rendezvous import other_tool
-from xprobe.agent.visit import Visit
+from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.bounded import Recent, add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.sources.base import (
@@ -121,9 +121,9 @@ class CuptiSession(SourceSession):
     def do_without_agent(self, why: XprobeError) -> None:
         self._do_without_cupti(why)
 
-    def on_connected(self, visit: Visit) -> None:
+    def on_connected(self, connection: AgentConnection) -> None:
         if not self._awaits_driver:
-            self._open_in_target(visit.channel, is_late=False)
+            self._open_in_target(connection.channel, is_late=False)
 
     def on_fork(self, stream: Stream) -> None:
         self._tried_forks.discard(stream.pid)
@@ -141,8 +141,8 @@ class CuptiSession(SourceSession):
             return
         self._awaits_driver = False
         try:
-            with closing(Visit(process)) as visit:
-                self._open_in_target(visit.channel, is_late=True)
+            with closing(AgentConnection(process)) as connection:
+                self._open_in_target(connection.channel, is_late=True)
         except XprobeError as error:
             if not error.is_target_gone:
                 self._do_without_cupti(error, is_late=True)
@@ -306,8 +306,8 @@ class CuptiSession(SourceSession):
             return
         self._tried_forks.add(fork.pid)
         try:
-            with closing(Visit(process)) as visit:
-                _ask_to_open(process, visit.channel, choose_cupti(process))
+            with closing(AgentConnection(process)) as connection:
+                _ask_to_open(process, connection.channel, choose_cupti(process))
         except XprobeError as error:
             if not error.is_target_gone:
                 self._on_failure(fork, error)

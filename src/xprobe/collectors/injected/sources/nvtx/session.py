@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from xprobe.agent.layout import XP
 from xprobe.agent.rendezvous import other_tool
 from xprobe.agent.ring import clock_cost_ns
-from xprobe.agent.visit import Visit
+from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.injected.sources.base import (
     RECONNECT_S,
@@ -80,7 +80,7 @@ class NvtxSession(SourceSession):
         # The reader adds up the cost of the calls whose events it does not write.
         cost = _cost() if self._leaves_out_calls() else _Cost(0, 0)
         return {
-            "judges_names": self._depends_on_names,
+            "matches_names": self._depends_on_names,
             "begin_cost_ns": cost.begin_ns,
             "end_cost_ns": cost.end_ns,
         }
@@ -88,14 +88,14 @@ class NvtxSession(SourceSession):
     def plan_attach(self, process: Process, has_agent: bool) -> None:
         self._images.scan()
 
-    def on_connected(self, visit: Visit) -> None:
+    def on_connected(self, connection: AgentConnection) -> None:
         self._images.scan()
 
-    def on_armed(self, visit: Visit, stream: Stream) -> None:
-        reply = visit.channel.ask(XP.REQUEST_OFFER_NVTX)
+    def on_armed(self, connection: AgentConnection, stream: Stream) -> None:
+        reply = connection.channel.ask(XP.REQUEST_OFFER_NVTX)
         if reply and reply.detail == XP.OFFER_FOREIGN:
             self._state.add_notice(other_tool_notice(f"The process's {XP.NVTX_VARIABLE}"))
-        self._images.adopt(visit.channel, visit.code_address)
+        self._images.adopt(connection.channel, connection.code_address)
 
     def on_fork(self, stream: Stream) -> None:
         self._fork_images.pop(stream.pid, None)
@@ -122,8 +122,8 @@ class NvtxSession(SourceSession):
             if not images.needs_adoption() or not stream.is_armed():
                 return
             try:
-                with closing(Visit(process, RECONNECT_S)) as visit:
-                    images.adopt(visit.channel, visit.code_address)
+                with closing(AgentConnection(process, RECONNECT_S)) as connection:
+                    images.adopt(connection.channel, connection.code_address)
             except XprobeError as error:
                 if not error.is_target_gone:
                     images.give_up(error)
