@@ -10,13 +10,13 @@ default:
 build:
     scripts/setup dev
 
-# Run the tests. Those that trace real processes need root.
+# Run the first tier of tests. Those that trace real processes need root.
 test *arguments:
     scripts/test {{ arguments }}
 
 # Run the tests of both tiers. Do so before you finish a change to native/.
 test-all *arguments:
-    scripts/test --numprocesses 3 --dist loadfile -m 'not pytorch and not cuda_pytorch and not release' {{ arguments }}
+    scripts/test --numprocesses 3 --dist loadfile --no-fork -m 'not pytorch and not cuda_pytorch and not release' {{ arguments }}
 
 # Compile the eBPF programs for x86-64 and arm64 without loading them. Needs no root.
 test-bpf: build
@@ -31,7 +31,7 @@ test-kernels *arguments:
 # Run the Python tests on every supported CPython. Missing ones come from conda-forge. Needs root.
 test-pythons: build
     for version in {{ pythons }} 3.8 3.13t; do scripts/python --install "$version"; done
-    XPROBE_REQUIRE_PRIVILEGED=1 XPROBE_PYTHONS="{{ pythons }}" {{ bin }}/pytest -n 2 tests/python
+    XPROBE_REQUIRE_PRIVILEGED=1 XPROBE_PYTHONS="{{ pythons }}" {{ bin }}/pytest -n 2 -m 'not pytorch' tests/python
 
 # Make the sdist and, from it, the wheel, in dist/.
 wheel: build
@@ -46,7 +46,7 @@ binary: wheel
 # Install the wheel and from git, and run the binary in a bare root file system. Needs root.
 test-release: binary
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m release
-    XPROBE_UNDER_TEST=$PWD/dist/xprobe {{ bin }}/pytest tests/docs tests/cli/test_completion.py
+    XPROBE_UNDER_TEST=$PWD/dist/xprobe {{ bin }}/pytest -m '' tests/docs tests/cli/test_completion.py
 
 # Inject into busy targets 500 times, killing xprobe at random moments. Needs root.
 stress *rounds_and_seed: build
@@ -60,7 +60,7 @@ fuzz *arguments: build
 soak *seconds: build
     {{ bin }}/python tests/soak.py {{ seconds }}
 
-# ruff, mypy, import-linter and clang-format.
+# Run ruff, mypy, import-linter, the layout check and clang-format.
 lint: build
     scripts/lint
 
@@ -94,6 +94,10 @@ benchmark *names: _torch
 
 _torch: build
     {{ bin }}/pip install --quiet --disable-pip-version-check torch==2.13.0
+
+# Rewrite the expected tables of tests/snapshots, after a change to the terminal's output.
+snapshots: build
+    XPROBE_UPDATE_SNAPSHOTS=1 {{ bin }}/pytest tests/snapshots
 
 # Rewrite schemas/ from the models.
 schemas:

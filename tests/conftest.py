@@ -13,7 +13,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from fork_server import ForkServer
 from hypothesis import settings
 
 from xprobe.agent.layout import XP
@@ -22,6 +21,7 @@ from xprobe.collectors.ebpf.kernel.bpf import require_bpf
 from xprobe.errors import XprobeError
 
 import support
+from fork_server import ForkServer
 from stand_in import StandIn
 from support import NVTX_HEADERS, TARGETS, Target, Tracer, agent_sources, sanitizer_flags
 

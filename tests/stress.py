@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from xprobe.agent.presence import has_agent
+from xprobe.agent.detection import has_agent
 from xprobe.cli import main
 from xprobe.target.process.process import Process
 

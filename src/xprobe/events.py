@@ -10,10 +10,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from xprobe.errors import XprobeError
-from xprobe.notices import NoticeCode
-from xprobe.text import counted, valid_unicode
-
 SCHEMA_VERSION = 1
 HOST_CLOCK = "monotonic"
 
@@ -63,47 +59,6 @@ class Notice(Model):
     message: str
     selector: str | None = None
     names: list[str] | None = None
-
-    @classmethod
-    def of(cls, error: XprobeError, selector: str | None = None) -> "Notice":
-        """Turns an error that xprobe can go on from into a warning, with its first hint."""
-        message = " ".join([error.message, *error.hints[:1]])
-        return cls(code=str(error.code), message=valid_unicode(message), selector=selector)
-
-    @classmethod
-    def left_out(
-        cls, error: XprobeError, is_overview: bool, selector: str | None = None
-    ) -> "Notice":
-        """Warns that something which xprobe chose to record by itself could not be recorded."""
-        whole = "the overview" if is_overview else "what explain needs"
-        message = f"Left out of {whole}: {cls.of(error).message}"
-        return cls(code=NoticeCode.LEFT_OUT, message=message, selector=selector)
-
-    @classmethod
-    def process_left_out(cls, pid: int, what: str, why: str) -> "Notice":
-        """Warns that `what` is not recorded in one of the processes."""
-        message = f"{what} is not recorded in process {pid}. {why}"
-        return cls(code=NoticeCode.PROCESS_LEFT_OUT, message=message)
-
-    @classmethod
-    def events_lost(cls, count: int, header: "Header | None", path: str) -> "Notice":
-        """Warns of dropped events, with only the remedies that could have helped that recording."""
-        message = f"Dropped {counted(count, 'event')}, so counts are too low."
-        if header and header.selectors and not header.imported_from:
-            is_sampled = [text.endswith(":sample") for text in header.selectors]
-            remedies = ["Record fewer probes"]
-            if not (header.pair or header.min_duration_ns or all(is_sampled)):
-                remedies.append("keep only slow spans with --min-duration")
-            if any(is_sampled):
-                remedies.append("lower --frequency")
-            if not path.endswith((".zst", ".gz")):
-                remedies.append("write less with -o FILE.zst")
-            message += f" {', '.join(remedies)}, or raise --buffer-size."
-        return cls(code=NoticeCode.EVENTS_DROPPED, message=message)
-
-
-class Headline(Notice):
-    """Marks a warning that is printed before the figures, since they would mislead without it."""
 
 
 class Site(Model):

@@ -11,8 +11,8 @@ import pytest
 
 from xprobe.agent import archive_path, library_path
 from xprobe.agent.channel import Channel, new_socket, socket_address
+from xprobe.agent.detection import find_listener
 from xprobe.agent.layout import XP
-from xprobe.agent.presence import find_listener
 from xprobe.target.process.process import Process
 
 from injecting import in_fork

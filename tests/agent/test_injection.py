@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from xprobe.agent import library_path
+from xprobe.agent.detection import find_listener
 from xprobe.agent.files import entry_path
 from xprobe.agent.injection import inject, injector
 from xprobe.agent.injection.seccomp import forbidden_calls
-from xprobe.agent.presence import find_listener
 from xprobe.errors import XprobeError
 from xprobe.native import native_path
 from xprobe.target.linux import syscall_numbers

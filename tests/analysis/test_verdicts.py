@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from xprobe.analysis.explain.explain import explain
 from xprobe.analysis.explain.segments import Track, stacked
 from xprobe.analysis.measure.measure import Question
-from xprobe.events import Notice
+from xprobe.common_notices import process_left_out_notice
 from xprobe.selectors import Query, parse_selector
 
 from captures import FOOTER, HEADER, jsonl, mark, opened, span, whole
@@ -153,7 +153,7 @@ LACKING = {
     "another process": whole([*WORK, *ELSEWHERE], pid=2, **CONTEXT),
     "a process that was left out": ended(
         [*WORK, *ELSEWHERE],
-        {"warnings": [Notice.process_left_out(1, "What eBPF collects", "It is so.").model_dump()]},
+        {"warnings": [process_left_out_notice(1, "What eBPF collects", "It is so.").model_dump()]},
     ),
     "missed time": ended(WORK, {"missed": [{"pid": 1, "start_ns": 0, "end_ns": 12 * S}]}),
     "armed later": whole(

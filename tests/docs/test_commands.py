@@ -15,11 +15,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from manual import PAGES, ROOT, runnable_commands, split_at_launched_command
 
 from xprobe.cli.commands.schema import schemas
 
 from captures import span, whole
+from manual import PAGES, ROOT, runnable_commands, split_at_launched_command
 from stand_in import StandIn
 from support import TARGETS, Target, xprobe
 

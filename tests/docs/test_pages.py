@@ -4,12 +4,13 @@ import re
 
 import pytest
 import typer
-from manual import PAGES, ROOT, SKILL, shown_commands, split_at_launched_command
 
 from xprobe.cli.app import app
 from xprobe.cli.commands.schema import schemas
 from xprobe.errors import Code
 from xprobe.kinds import KINDS
+
+from manual import PAGES, ROOT, SKILL, shown_commands, split_at_launched_command
 
 
 def prose_of(page):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from xprobe.collectors.ebpf.drain import Drain
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.events import Event, Probe
 from xprobe.target.linux import syscall
 from xprobe.text import decode
@@ -56,7 +56,9 @@ def drained(attrs, *records, name="probe", most=2**63):
 @given(st.binary(min_size=8, max_size=8), st.integers(0, 2**63 - 1), st.text())
 def test_integers_of_every_size_and_any_name(raw, ts_ns, name):
     kinds = [(size, signed) for size in (1, 2, 4, 8) for signed in (False, True)]
-    values = [PayloadField(0, size, XP.HOLE_SIGNED if sign else XP.HOLE_UNSIGNED) for size, sign in kinds]
+    values = [
+        PayloadField(0, size, XP.HOLE_SIGNED if sign else XP.HOLE_UNSIGNED) for size, sign in kinds
+    ]
     (event,) = drained({"args": values}, framed(raw, ts_ns=ts_ns), name=name)
     expected = [int.from_bytes(raw[:size], "little", signed=sign) for size, sign in kinds]
     assert (event.attrs["args"], event.ts_ns, event.name) == (expected, ts_ns, name)

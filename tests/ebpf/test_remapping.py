@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.remapping import refuse_if_code_will_move
 from xprobe.collectors.protocol import Request
 from xprobe.errors import XprobeError
 from xprobe.target.code.arch import architecture
+from xprobe.target.code.binary import Binary
 from xprobe.target.process.images import Image, mapped_images
 from xprobe.target.process.process import Process
 

@@ -6,14 +6,14 @@ import subprocess
 
 from fuzz.mutations import damaged_in_place, refusable, spliced
 
-from xprobe.collectors.ebpf.probes.binary import Binary
-from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
 from xprobe.collectors.ebpf.probes.functions import function_points
 from xprobe.collectors.ebpf.probes.usdt import usdt_points
 from xprobe.collectors.protocol import Request
 from xprobe.selectors import parse_selector
 from xprobe.target.binary.elf import Elf
 from xprobe.target.binary.usdt import UsdtSite
+from xprobe.target.code.binary import Binary
+from xprobe.target.code.function_lookup import function_not_found
 from xprobe.target.process.images import Image
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import Interpreter

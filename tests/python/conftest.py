@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from python_versions import ARE_NAMED, VERSIONS
 
+from python_versions import ARE_NAMED, VERSIONS
 from support import TARGETS
 
 APP = TARGETS / "python_app.py"

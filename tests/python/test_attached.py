@@ -4,8 +4,8 @@ import re
 from collections import Counter
 
 import pytest
-from python_versions import any_hook
 
+from python_versions import any_hook
 from support import TARGETS, by_name, codes, counts, events, selecting, wait_until, warning, xprobe
 
 pytestmark = pytest.mark.privileged

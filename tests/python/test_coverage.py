@@ -1,8 +1,8 @@
 """Which of the selected functions never ran."""
 
 import pytest
-from python_versions import any_hook
 
+from python_versions import any_hook
 from support import TARGETS, measure, script, selecting, slow, xprobe
 
 SHAPE = ["-e", "python:python_app:Shape.*"]

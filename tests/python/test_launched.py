@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from python_versions import any_hook
 
 import xprobe as annotations
 
+from python_versions import any_hook
 from support import TARGETS, counts, events, script, selecting, xprobe
 
 APP, ANNOTATED = TARGETS / "python_app.py", TARGETS / "python_annotated.py"

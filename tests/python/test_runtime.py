@@ -3,11 +3,11 @@
 import sys
 
 import pytest
-from python_versions import any_hook
 
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import require_interpreter
 
+from python_versions import any_hook
 from support import TARGETS, counts, events, script, xprobe
 
 pytestmark = pytest.mark.privileged

@@ -6,7 +6,8 @@
  * 2. List it in agent.c, with any entry point by which its runtime loads the agent.
  * 3. Add its xp_wanted bit, requests and entries to protocol.h, and raise XP_AGENT_VERSION. If it
  *    works in a forked child, add the bit to after_fork_in_child in control/start.c.
- * 4. Write its events between xp_enter and xp_leave, and teach native/drain to read them.
+ * 4. Write its events between xp_enter and xp_leave. src/xprobe/agent/event_templates.py has the
+ *    steps by which they become lines of the capture.
  * 5. Write its half in xprobe. src/xprobe/collectors/injected/sources/base.py has the steps. */
 #ifndef XPROBE_AGENT_SOURCE_H
 #define XPROBE_AGENT_SOURCE_H

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from xprobe.agent.detection import Marker, in_use
 from xprobe.agent.layout import XP, xp
-from xprobe.agent.presence import Marker, in_use
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability, syscall
 from xprobe.target.privileges import permission_denied

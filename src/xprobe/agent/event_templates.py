@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from xprobe.agent.layout import XP, xp
-from xprobe.agent.line_writer import Hole, Template, event_head, hole_for
+from xprobe.line_writer import Hole, Template, event_head, hole_for
 
 _Fields = dict[str, object]
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from xprobe.agent.event_templates import template_for
 from xprobe.agent.layout import XP, xp
-from xprobe.agent.line_writer import LineWriter, Output
+from xprobe.line_writer import LineWriter, Output
 from xprobe.native import load_drain
 from xprobe.target.linux import memfd_create
 from xprobe.text import decode
@@ -99,7 +99,9 @@ def _callbacks(decider: Decider, guarded: Callable[..., Any]) -> dict[str, Any]:
         name: int,
         size: int,
     ) -> None:
-        decider.on_metadata(kind, identifier, id_type, _text(domain, domain_size), _text(name, size))
+        decider.on_metadata(
+            kind, identifier, id_type, _text(domain, domain_size), _text(name, size)
+        )
 
     return {
         "match_name": _MATCH_NAME(guarded(match_name)),

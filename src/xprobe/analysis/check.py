@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from xprobe.analysis.groups import EventGroups
-from xprobe.analysis.measure.results import CaptureQuality
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stacks
 from xprobe.analysis.quality import read_quality
 from xprobe.analysis.relations import Relation, table_of_rows
-from xprobe.capture.statements import Statements
+from xprobe.analysis.results import CaptureQuality
+from xprobe.capture.database import Statements
 from xprobe.capture.store import Capture
 from xprobe.errors import CheckFailed, Code, XprobeError
 from xprobe.events import Model, Notice

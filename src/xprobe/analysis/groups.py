@@ -12,8 +12,7 @@ from functools import cache, cached_property
 
 from xprobe.analysis.relations import new_table, new_view, table_of_rows
 from xprobe.analysis.row_names import row_names
-from xprobe.capture.database import fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 from xprobe.events import HOST_CLOCK, Probe

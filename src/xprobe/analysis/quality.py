@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from xprobe.analysis.measure.results import CaptureQuality
+from xprobe.analysis.results import CaptureQuality
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
+from xprobe.common_notices import events_lost_notice
 from xprobe.events import Notice
 from xprobe.missed import total_ns
 from xprobe.notices import NoticeCode
@@ -80,7 +81,7 @@ def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iter
     """Yields a notice for each way in which the sources are incomplete."""
     if quality.dropped:
         worst = max(sources, key=lambda source: source.dropped)
-        yield Notice.events_lost(quality.dropped, worst.header, worst.label)
+        yield events_lost_notice(quality.dropped, worst.header, worst.label)
     for source in sources:
         if source.is_cut_short:
             message = f"{source.label} is cut short. It was read up to its last whole line."

@@ -8,13 +8,12 @@ import duckdb
 from pydantic_core import from_json, to_jsonable_python
 
 from xprobe.analysis.groups import EventGroups
-from xprobe.analysis.measure.results import CaptureQuality
 from xprobe.analysis.pairing.pairs import with_depth
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stacks
 from xprobe.analysis.quality import read_quality
-from xprobe.capture.database import first_line
-from xprobe.capture.statements import Statements
+from xprobe.analysis.results import CaptureQuality
+from xprobe.capture.database import Statements, first_line
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice

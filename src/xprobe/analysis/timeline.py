@@ -6,7 +6,7 @@ from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.relations import Relation, new_view
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode

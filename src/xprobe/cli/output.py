@@ -58,7 +58,7 @@ class Output:
     ) -> int:
         """Prints a result and returns the exit status. With `failed_check`, the command fails."""
         from xprobe.capture.writing.outputs import writing
-        from xprobe.events import Headline
+        from xprobe.common_notices import Headline
         from xprobe.render.terminal import make_console, print_error, print_warnings
 
         if failed_check:

@@ -1,6 +1,6 @@
 """Defines what the commands that do no analysis print under `--json`."""
 
-from xprobe.analysis.measure.results import CaptureQuality
+from xprobe.analysis.results import CaptureQuality
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.events import Model, Notice, Probe
 from xprobe.results import Result

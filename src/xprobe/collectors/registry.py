@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from importlib.metadata import entry_points
 
 from xprobe.collectors.protocol import Check, Collector, Listing
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.exhaustion import as_exhaustion
@@ -69,7 +70,7 @@ class Registry:
         return checks + [failed_check(error.details["collector"], error) for error in errors]
 
     def catalog(self, process: Process, pattern: Pattern) -> list[Listing | Notice]:
-        entries: list[Listing | Notice] = [Notice.of(error) for error in self._broken]
+        entries: list[Listing | Notice] = [error_notice(error) for error in self._broken]
         for name, collector in self.collectors.items():
             with blamed_on(name):
                 entries += collector.catalog(process, pattern)

@@ -11,6 +11,7 @@ from typing import Protocol
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.session import FinalReport
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Footer, Header, Notice, Summary
 from xprobe.notices import NoticeCode
@@ -135,7 +136,7 @@ class _Recorder:
         except XprobeError as error:
             # What the other collectors gathered is still worth a footer.
             if error.code != Code.WRITE_FAILED:
-                self._warn([Notice.of(error)])
+                self._warn([error_notice(error)])
                 with suppress(XprobeError):
                     self._stop()
                 self._write_footer("error", self._sessions.final_reports().values())
@@ -235,7 +236,7 @@ class _Recorder:
         failures = [*(report.failure for report in reports), self._fallback_failure]
         failure = next(filter(None, failures), None)
         if failure:
-            self._warn([Notice.of(failure)])
+            self._warn([error_notice(failure)])
         elif not self._totals.events:
             # If the rest of the overview gave nothing, the lack of privilege is the real outcome.
             failure = self._sessions.denied_permission()

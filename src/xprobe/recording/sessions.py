@@ -9,6 +9,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.registry import blamed_on
 from xprobe.collectors.session import FinalReport, LiveStatus, Session
+from xprobe.common_notices import left_out_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.notices import NoticeCode
@@ -80,7 +81,7 @@ class Sessions:
                 if not self._may_leave_out(selectors, error):
                     raise
                 for selector in selectors:
-                    self._notices.append(Notice.left_out(error, self._is_overview, selector.text))
+                    self._notices.append(left_out_notice(error, self._is_overview, selector.text))
                 continue
             name = collector
             while name in self.by_name:
@@ -127,7 +128,7 @@ class Sessions:
 
     def warnings(self) -> list[Notice]:
         notices = list(self._notices)
-        notices += [Notice.left_out(error, self._is_overview) for error in self._left_out]
+        notices += [left_out_notice(error, self._is_overview) for error in self._left_out]
         for session in self.by_name.values():
             notices += session.warnings()
         return notices

@@ -7,7 +7,6 @@ from typing import get_args
 from rich.console import Console
 
 from xprobe.analysis.measure.results import (
-    CaptureQuality,
     Coverage,
     InstantCount,
     Key,
@@ -16,6 +15,7 @@ from xprobe.analysis.measure.results import (
     TreeNode,
 )
 from xprobe.analysis.narrowing import short_selector
+from xprobe.analysis.results import CaptureQuality
 from xprobe.events import Model
 from xprobe.render.histogram import print_histogram
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table

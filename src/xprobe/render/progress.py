@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import duckdb
 from rich.console import Console
 
 from xprobe.capture.database import Database
@@ -25,7 +26,8 @@ def query_progress(console: Console, database: Database) -> Iterator[None]:
         elapsed_s = 0.0
         while not done.wait(_TICK_S):
             elapsed_s += _TICK_S
-            with suppress(Exception):  # the database may be closing
+            # The database may be closing, and so may the terminal.
+            with suppress(duckdb.Error, OSError):
                 if elapsed_s >= _QUIET_S and (percent := database.query_progress()) >= 0:
                     filled = round(percent * _WIDTH / 100)
                     bar = full * filled + empty * (_WIDTH - filled)

@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+from xprobe.agent.detection import find_listener, in_use
 from xprobe.agent.injection.arm64 import Arm64State
 from xprobe.agent.injection.errors import LAUNCH_INSTEAD, NotAtSafePoint, injection_failed
 from xprobe.agent.injection.runtime import Runtime
@@ -17,7 +18,6 @@ from xprobe.agent.injection.stub import Stub
 from xprobe.agent.injection.tracee import Memory, Tracee
 from xprobe.agent.injection.transfer import LibraryTransfer
 from xprobe.agent.injection.x86_64 import X86State
-from xprobe.agent.presence import find_listener, in_use
 from xprobe.errors import XprobeError
 from xprobe.events import Injection
 from xprobe.target.linux import MACHINE, Capability, await_thread_exit, read_status, seccomp_filters

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from xprobe.analysis.measure.results import CaptureQuality, Key, Measurement
+from xprobe.analysis.measure.results import Key, Measurement
+from xprobe.analysis.results import CaptureQuality
 from xprobe.events import Model, Notice
 from xprobe.results import Result
 

@@ -11,8 +11,7 @@ from xprobe.analysis.measure.results import QUANTILES, Measurement, nearest_rank
 from xprobe.analysis.measure.statistics import identity
 from xprobe.analysis.quality import distinct
 from xprobe.analysis.relations import table_of_rows
-from xprobe.capture.database import fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError
 

@@ -14,8 +14,8 @@ from xprobe.analysis.explain.segments import Segment, Track, merged, paint
 from xprobe.analysis.explain.subjects import Subject
 from xprobe.analysis.groups import EventGroup, selects_any
 from xprobe.analysis.relations import table_of_rows
+from xprobe.capture.database import Statements
 from xprobe.capture.source import Source
-from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import HOST_CLOCK, ContextRecord, Footer, Header
 from xprobe.kinds import KERNEL_KINDS, KINDS, PYTHON_KINDS, sql_list

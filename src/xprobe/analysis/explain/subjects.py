@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.relations import Relation
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 
 statement = Statements(__file__)
 

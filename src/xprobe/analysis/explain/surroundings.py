@@ -17,8 +17,7 @@ from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stack, Stacks
 from xprobe.analysis.relations import Relation, table_of_rows
-from xprobe.capture.database import fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements, fetch_rows
 from xprobe.events import HOST_CLOCK, BlockedRecord
 from xprobe.kinds import GPU_WORK_KINDS, WAIT_KINDS, kinds_where, sql_list
 from xprobe.text import shorten

@@ -5,7 +5,7 @@ from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.narrowing import selector_for
 from xprobe.analysis.pairing.pairs import Pairs
 from xprobe.analysis.relations import Relation, new_table
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.capture.store import Capture
 
 statement = Statements(__file__)

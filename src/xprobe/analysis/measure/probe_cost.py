@@ -12,7 +12,8 @@ from xprobe.analysis.measure.probe_hits import COLLECTORS, Cost, count_hits, uns
 from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.measure.statistics import Measured
 from xprobe.capture.source import Source
-from xprobe.events import Headline, Notice, Summary
+from xprobe.common_notices import Headline
+from xprobe.events import Notice, Summary
 from xprobe.kinds import kinds_where
 from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing, shorten

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from xprobe.analysis.groups import EventGroup, EventGroups
 from xprobe.analysis.measure.statistics import Measured
 from xprobe.analysis.relations import table_of_rows
+from xprobe.capture.database import Statements
 from xprobe.capture.source import Source
-from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Probe
 from xprobe.kinds import kinds_where, sql_list

@@ -9,6 +9,7 @@ from xprobe.analysis.explain.results import Detail, Verdict
 from xprobe.analysis.gpu.results import Copies, DeviceUse, Gap
 from xprobe.analysis.pairing.policies import Confidence, Policy
 from xprobe.analysis.profiles.results import Profile
+from xprobe.analysis.results import CaptureQuality
 from xprobe.events import Bucket, Model, Notice
 from xprobe.results import Result
 
@@ -163,20 +164,6 @@ class Straggler(Model):
     excess_ns: int
     # What follows "Rank N is the straggler:".
     text: str
-
-
-class CaptureQuality(Model):
-    """Says how much was recorded, and how much is known to be missing."""
-
-    events: int
-    dropped: int
-    complete: bool
-    min_duration_ns: int | None = None
-    skipped_lines: int | None = None
-    # For how long processes that were to be recorded ran unrecorded, added up over them.
-    missed_ns: int | None = None
-    # How far a CUDA event's time may be off the host's clock.
-    clock_error_ns: int | None = None
 
 
 class MeasureResult(Result):

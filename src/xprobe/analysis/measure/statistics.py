@@ -12,8 +12,7 @@ from xprobe.analysis.measure.results import QUANTILES, Instance, Key, Latency, M
 from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
 from xprobe.analysis.pairing.pairs import Pairs, with_depth
 from xprobe.analysis.relations import Relation, new_table, new_view, table_of_rows
-from xprobe.capture.database import Database, fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Database, Statements, fetch_rows
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Bucket
 

@@ -12,8 +12,7 @@ from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import Straggler
 from xprobe.analysis.measure.statistics import Measured
 from xprobe.analysis.relations import table_of_rows
-from xprobe.capture.database import fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements, fetch_rows
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.text import shorten

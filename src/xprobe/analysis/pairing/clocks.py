@@ -2,7 +2,7 @@
 
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.pairing.pairs import Pairs
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.errors import Code, XprobeError
 
 statement = Statements(__file__)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.relations import Relation, new_view, unique_name
-from xprobe.capture.database import Database
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Database, Statements
 
 statement = Statements(__file__)
 

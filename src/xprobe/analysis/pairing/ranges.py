@@ -6,7 +6,7 @@ from xprobe.analysis.groups import EventGroup, EventGroups, id_list
 from xprobe.analysis.pairing.clocks import clocks_differ
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.relations import Relation, new_table
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Boundary

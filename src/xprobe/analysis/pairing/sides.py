@@ -8,8 +8,7 @@ from xprobe.analysis.pairing.pairs import Pairs
 from xprobe.analysis.pairing.policies import are_opposite_ends
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.relations import table_of_rows
-from xprobe.capture.database import Database
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Database, Statements
 from xprobe.events import Notice
 from xprobe.missed import OTHER_PROCESSES
 from xprobe.selectors import Selector

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from xprobe.analysis.groups import EventGroup, EventGroups
 from xprobe.analysis.pairing.pairs import Pairs, PairTable
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 

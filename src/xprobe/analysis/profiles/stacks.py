@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from xprobe.analysis.relations import Relation, new_view, table_of_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Frame, StackRecord
 

@@ -7,7 +7,7 @@ from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.measure.statistics import Measured
 from xprobe.analysis.relations import new_view, table_of_rows
 from xprobe.analysis.report.results import Charts, RankFigures, Timeline
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 from xprobe.events import HOST_CLOCK
 
 statement = Statements(__file__)

@@ -14,6 +14,7 @@ from xprobe.analysis.report.flames import flame_graphs
 from xprobe.analysis.report.results import Charts, RankFigures, Recording, Report
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Header, Notice
 from xprobe.selectors import Query
@@ -42,7 +43,7 @@ def report(capture: Capture) -> Report:
         try:
             explanation = explain(capture, Question(query=Query()), analysis.pairer)
         except XprobeError as error:
-            why_unexplained = Notice.of(error).message
+            why_unexplained = error_notice(error).message
         else:
             explained = [row for row in explanation.measurements if row.verdict]
             result.warnings += explanation.warnings
@@ -84,7 +85,7 @@ def _result(analysis: Analysis) -> MeasureResult:
         return analysis.result()
     except XprobeError as error:
         if error.code == Code.AMBIGUOUS_PAIRING:
-            analysis.warnings.append(Notice.of(error))
+            analysis.warnings.append(error_notice(error))
         elif error.code != Code.NO_MATCHED_SAMPLES:
             raise
         return MeasureResult(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import duckdb
 import msgspec
 
-from xprobe.capture.database import Database
+from xprobe.capture.database import Database, Statements
 from xprobe.capture.embedded import embedded_sources
 from xprobe.capture.importers.chrome_text import TraceText, salvaged_traces
 from xprobe.capture.importers.protocol import Importer, starts_far_from_zero, zero_timestamps
@@ -19,7 +19,6 @@ from xprobe.capture.reading.jsonl import OnBadLine
 from xprobe.capture.reading.plain_text import PlainFile, spooled
 from xprobe.capture.reading.records import LONGEST_LINE
 from xprobe.capture.source import Source
-from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture, Part
 from xprobe.events import Footer, Header, Notice, ProcessRecord, ThreadRecord
 from xprobe.notices import NoticeCode

@@ -30,6 +30,7 @@ def demo(
     """Start a bundled workload, attach to it by pid, measure it and explain it."""
     import subprocess
 
+    from xprobe.common_notices import error_notice
     from xprobe.events import Notice
     from xprobe.native import native_path
 
@@ -47,7 +48,7 @@ def demo(
             result = _explain(output, toy.pid, duration, ["nvtx:range"], with_context=False)
             message = (
                 "Without eBPF, the demo timed NVTX ranges: it shows where the slow ones were slow, "
-                f"but not why. {Notice.of(error).message}"
+                f"but not why. {error_notice(error).message}"
             )
             result.warnings.append(Notice(code=NoticeCode.LEFT_OUT, message=message))
     # A suggested command would name the toy server's pid, which is free again.

@@ -39,7 +39,7 @@ def trace(
     from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_options import recording_options
     from xprobe.cli.results import TracedCapture, TraceResult
-    from xprobe.events import Notice
+    from xprobe.common_notices import events_lost_notice
     from xprobe.missed import total_ns
 
     output = Output(as_json, no_color, non_interactive)
@@ -69,7 +69,7 @@ def trace(
             )
         warnings = recorded.header.warnings + footer.warnings
         if capture.dropped:
-            warnings.append(Notice.events_lost(capture.dropped, recorded.header, path))
+            warnings.append(events_lost_notice(capture.dropped, recorded.header, path))
             live.status.warn(warnings[-1])
         live.status.say(
             f"Wrote {counted(capture.events, 'event')} to {'stdout' if to_stdout else path} "

@@ -4,9 +4,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.tracepoints import tracefs_events, tracepoint_names
 from xprobe.collectors.protocol import Listing
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, quote
@@ -14,6 +14,7 @@ from xprobe.selectors.fields import SEPARATOR
 from xprobe.target.binary.file_names import names_of
 from xprobe.target.binary.names import spelled_words
 from xprobe.target.binary.usdt import usdt_sites
+from xprobe.target.code.binary import Binary
 from xprobe.target.linux import syscall_numbers
 from xprobe.target.process.images import mapped_images
 from xprobe.target.process.process import Process
@@ -44,7 +45,7 @@ def catalog(process: Process, pattern: Pattern) -> Iterator[Listing | Notice]:
             with tracefs_events() as events:
                 yield from _scoped("tracepoint", "tracepoint", tracepoint_names(events), pattern)
         except XprobeError as error:
-            yield Notice.of(error)
+            yield error_notice(error)
 
 
 def _in_images(
@@ -67,7 +68,7 @@ def _in_images(
                 yield from _scoped(f"usdt:{field}", "usdt", probes, pattern)
         except XprobeError as error:
             if error.code != Code.UNSUPPORTED_BINARY:
-                yield Notice.of(error)
+                yield error_notice(error)
 
 
 def _functions(binary: Binary, field: str, pattern: Pattern) -> Iterator[Listing]:

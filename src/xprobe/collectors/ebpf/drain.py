@@ -5,16 +5,19 @@ import os
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from xprobe.agent.line_writer import Hole, LineWriter, Output, Template, event_head, hole_for
 from xprobe.collectors.batch import Batch
 from xprobe.collectors.ebpf.layout import XP, xp
-from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.collectors.sink import BatchSink
+from xprobe.line_writer import Hole, LineWriter, Output, Template, event_head, hole_for
 from xprobe.native import load_drain
 
 _PHASES = {XP.RECORD_BEGIN: "begin", XP.RECORD_INSTANT: "instant"}
 # A slow syscall's end says what its descriptor is, after its return value.
-_FILE_ATTRS = {"file": PayloadField(28, XP.PATH_BYTES, XP.HOLE_CHARS), "peer": PayloadField(8, 20, XP.HOLE_PEER)}
+_FILE_ATTRS = {
+    "file": PayloadField(28, XP.PATH_BYTES, XP.HOLE_CHARS),
+    "peer": PayloadField(8, 20, XP.HOLE_PEER),
+}
 
 
 @cache
@@ -34,7 +37,7 @@ def phase_of(record_type: int) -> str:
 
 
 def _with_holes(value: object) -> object:
-    """Returns a JSON value with a hole for each `PayloadField`, whose offset counts from the payload."""
+    """Returns a JSON value with a hole in place of each field of the record's payload."""
     if isinstance(value, PayloadField):
         return Hole(ctypes.sizeof(xp.record) + value.offset, value.size, value.type, value.null_if)
     if isinstance(value, dict):

@@ -20,6 +20,7 @@ from xprobe.collectors.ebpf.probes.syscalls import syscall_points
 from xprobe.collectors.ebpf.probes.tracepoints import tracepoint_points
 from xprobe.collectors.ebpf.processes.attachments import attach_error
 from xprobe.collectors.protocol import Request
+from xprobe.common_notices import error_notice, left_out_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.notices import NoticeCode
@@ -168,7 +169,7 @@ class Resolution:
 
     def drop_point(self, point: ProbePoint, why: XprobeError) -> None:
         """Removes a point that the kernel refused, with a warning."""
-        self.warn(Notice.of(why))
+        self.warn(error_notice(why))
         self.points.pop(point.slot, None)
 
     def warn(self, notice: Notice) -> None:
@@ -199,7 +200,7 @@ class Resolution:
         except XprobeError as error:
             if error.is_target_gone:
                 raise
-            message = f"Syscalls do not name their files and peers. {Notice.of(error).message}"
+            message = f"Syscalls do not name their files and peers. {error_notice(error).message}"
             self.warn(Notice(code=NoticeCode.LEFT_OUT, message=message))
             for point in self.points.values():
                 point.names_file = False
@@ -219,7 +220,7 @@ class Resolution:
         if not self.selectors:
             raise why
         for selector in selectors:
-            self.warn(Notice.left_out(why, self._request.options.is_overview, selector.text))
+            self.warn(left_out_notice(why, self._request.options.is_overview, selector.text))
         for slot, point in list(self.points.items()):
             if all(user in selectors for user in point.selectors):
                 del self.points[slot]

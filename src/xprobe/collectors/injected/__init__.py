@@ -63,7 +63,7 @@ class AgentCollector(Collector):
         options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
         from xprobe.agent.python_site import with_builtins
-        from xprobe.agent.rendezvous import join_variables
+        from xprobe.agent.server import join_variables
 
         # `--builtins` loads no agent, so it needs no selector and works under `--no-inject`.
         variables = with_builtins(environment) if options.of(PythonOptions).builtins else {}

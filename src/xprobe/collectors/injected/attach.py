@@ -5,11 +5,11 @@ import time
 from contextlib import closing, suppress
 
 from xprobe.agent.channel import Channel, no_answer
+from xprobe.agent.connection import AgentConnection
+from xprobe.agent.detection import find_listener, find_listeners, has_agent, require_dormant
 from xprobe.agent.injection import require_glibc, require_readable_filters
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
-from xprobe.agent.presence import find_listener, find_listeners, has_agent, require_dormant
-from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.session import AgentSession

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from xprobe.agent.detection import find_listener, has_agent
 from xprobe.agent.files import archive_path, library_path
 from xprobe.agent.injection import require_glibc, require_ptrace
-from xprobe.agent.presence import find_listener, has_agent
 from xprobe.collectors.protocol import Check
 from xprobe.collectors.registry import attempted_check
 from xprobe.target.linux import Capability, has_capability

@@ -8,10 +8,10 @@ import threading
 from contextlib import suppress
 
 from xprobe.agent.channel import Channel, socket_beside
+from xprobe.agent.connection import AgentConnection
 from xprobe.agent.injection.seccomp import filters_for_calling
 from xprobe.agent.layout import XP
-from xprobe.agent.rendezvous import AgentServer, new_address
-from xprobe.agent.connection import AgentConnection
+from xprobe.agent.server import AgentServer, new_address
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.attach import AttachedSession
 from xprobe.collectors.injected.sources.base import REPLY_S

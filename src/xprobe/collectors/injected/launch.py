@@ -10,7 +10,7 @@ from contextlib import suppress
 from xprobe.agent.channel import Channel
 from xprobe.agent.injection import require_glibc
 from xprobe.agent.lifeline import Lifeline
-from xprobe.agent.rendezvous import AgentServer, address_in, why_unreachable
+from xprobe.agent.server import AgentServer, address_in, why_unreachable
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.session import AgentSession

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from xprobe.collectors.injected.agent_filter import AgentFilter
 from xprobe.collectors.protocol import Request
+from xprobe.common_notices import left_out_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.missed import MissedLog
@@ -47,7 +48,7 @@ class SessionState:
         self.filter.give_up(selectors)
         for selector in selectors:
             self.notices.append(
-                Notice.left_out(why, self.request.options.is_overview, selector.text)
+                left_out_notice(why, self.request.options.is_overview, selector.text)
             )
 
     def decline(self, selectors: Sequence[Selector], warning: Notice) -> None:

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xprobe.agent.channel import Channel
+from xprobe.agent.detection import has_ring
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
-from xprobe.agent.presence import has_ring
 from xprobe.agent.ring import Decider, Ring
 from xprobe.collectors.batch import Batch
 from xprobe.collectors.bounded import Recent

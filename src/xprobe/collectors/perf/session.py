@@ -22,6 +22,7 @@ from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sampling.samples import AGENT_THREAD, SampleWriter, Stack
 from xprobe.collectors.session import Birth, FinalReport, ProcessListener, Session
 from xprobe.collectors.sink import Sink
+from xprobe.common_notices import error_notice, process_left_out_notice
 from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Missed, Notice, Probe
 from xprobe.notices import NoticeCode
@@ -76,12 +77,12 @@ class PerfSession(Session, ProcessListener):
             message = "The kernel throttled cpu:sample, so samples are missing. Lower --frequency."
             notices.append(self._writer.notice(NoticeCode.SAMPLES_THROTTLED, message))
         if self._failure:
-            notices.append(Notice.of(self._failure))
+            notices.append(error_notice(self._failure))
         # Until its last record has been handled, perf may still report a child's fork.
         if self._stopped_ns is not None and self._child.has_ended and not self._waiting:
             why = "perf did not see it start."
             for pid in sorted(self._unseen_children)[:_MOST_PIDS_WARNED_OF]:
-                notices.append(Notice.process_left_out(pid, "cpu:sample", why))
+                notices.append(process_left_out_notice(pid, "cpu:sample", why))
         return notices
 
     def arm(self) -> None:

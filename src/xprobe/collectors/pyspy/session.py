@@ -7,13 +7,14 @@ from contextlib import ExitStack
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.pyspy import host
-from xprobe.collectors.pyspy.relay import Relay, RawSample
+from xprobe.collectors.pyspy.relay import RawSample, Relay
 from xprobe.collectors.sampling.options import SamplingOptions
 from xprobe.collectors.sampling.python_names import PythonNames
 from xprobe.collectors.sampling.samples import SampleWriter, Stack
 from xprobe.collectors.sampling.target_files import TargetFiles
 from xprobe.collectors.session import FinalReport, Session
 from xprobe.collectors.sink import Sink
+from xprobe.common_notices import error_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.notices import NoticeCode
@@ -82,7 +83,7 @@ class PySpySession(Session):
             )
         notices = [self._writer.notice(code, message) for code, message in messages.items()]
         if isinstance(relay.failure, XprobeError):
-            notices.append(Notice.of(relay.failure))
+            notices.append(error_notice(relay.failure))
         return notices
 
     def arm(self) -> None:

@@ -18,6 +18,7 @@ from xprobe.collectors.session import (
     Session,
 )
 from xprobe.collectors.sink import Sink
+from xprobe.common_notices import error_notice, process_left_out_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.missed import MissedLog
@@ -331,7 +332,7 @@ class PerProcessSession(Session, ProcessListener):
             return
         texts = [selector.text for selector in selectors]
         why = "It must be collected in another way there: record that process by itself."
-        add_warnings(self._notices, [Notice.process_left_out(process.pid, listing(texts), why)])
+        add_warnings(self._notices, [process_left_out_notice(process.pid, listing(texts), why)])
         self._note_left_out(process, texts)
 
     def _useful_in(self, process: Process) -> list[str]:
@@ -421,4 +422,4 @@ class PerProcessSession(Session, ProcessListener):
 
 
 def _left_out(process: Process, what: str, error: XprobeError) -> Notice:
-    return Notice.process_left_out(process.pid, what, Notice.of(error).message)
+    return process_left_out_notice(process.pid, what, error_notice(error).message)

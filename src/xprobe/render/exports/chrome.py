@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pydantic_core import to_json
 
 from xprobe.analysis.timeline import make_timeline, process_names, thread_names
-from xprobe.capture.database import fetch_batches
+from xprobe.capture.database import Statements, fetch_batches
 from xprobe.capture.embedded import embed
-from xprobe.capture.statements import Statements
 from xprobe.capture.store import Capture
 
 statement = Statements(__file__)

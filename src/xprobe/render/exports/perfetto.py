@@ -7,8 +7,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from xprobe.analysis.timeline import Timeline, make_timeline, process_names, thread_names
-from xprobe.capture.database import fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 

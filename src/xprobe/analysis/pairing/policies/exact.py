@@ -5,7 +5,7 @@ from xprobe.analysis.pairing.pairs import Pairs, PairTable
 from xprobe.analysis.pairing.policies import are_span_and_work, not_exact
 from xprobe.analysis.pairing.ranges import can_place_work, place_work
 from xprobe.analysis.pairing.sides import Paired, Side, Sides
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 
 statement = Statements(__file__)
 

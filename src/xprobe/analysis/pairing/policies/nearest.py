@@ -12,8 +12,7 @@ from operator import itemgetter
 from xprobe.analysis.pairing.policies.queues import pair_in_lanes
 from xprobe.analysis.pairing.sides import Paired, Sides
 from xprobe.analysis.relations import Relation
-from xprobe.capture.database import fetch_rows
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.capture.writing.outputs import SCRATCH_LABEL, writing
 from xprobe.errors import Code, XprobeError

@@ -11,7 +11,7 @@ from xprobe.analysis.pairing.pairs import Pairs, store_pairs
 from xprobe.analysis.pairing.policies import are_opposite_ends, no_streams
 from xprobe.analysis.pairing.sides import Overlap, Paired, Sides
 from xprobe.analysis.relations import Relation, new_table
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 
 statement = Statements(__file__)
 

@@ -3,7 +3,7 @@
 from xprobe.analysis.pairing.pairs import store_pairs
 from xprobe.analysis.pairing.sides import Overlap, Paired, Sides
 from xprobe.analysis.pairing.spans import last_in_first_out
-from xprobe.capture.statements import Statements
+from xprobe.capture.database import Statements
 
 statement = Statements(__file__)
 

@@ -15,13 +15,13 @@ from xprobe.collectors.batch import Batch
 from xprobe.collectors.ebpf.drain import Drain, library
 from xprobe.collectors.ebpf.kernel.program import Program
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
 from xprobe.collectors.sink import BatchSink
 from xprobe.events import Probe
 from xprobe.native import DRAIN_LIBRARY, native_path
 from xprobe.selectors import parse_selector
 from xprobe.target.binary.elf import Elf
+from xprobe.target.code.binary import Binary
 from xprobe.target.code.sites import is_emulated_at
 from xprobe.target.linux import syscall_numbers
 from xprobe.target.process.images import Image
@@ -57,7 +57,9 @@ def calibrate(
     if points:
         program.attach_uprobes(points, myself.pid)
     if "syscall" in kinds:
-        points.append(ProbePoint(Probe(kind="syscall", name="syscall"), [], syscall_numbers()["getpid"]))
+        points.append(
+            ProbePoint(Probe(kind="syscall", name="syscall"), [], syscall_numbers()["getpid"])
+        )
     by_slot = {point.slot: point for point in points}
     capacity, control, spans = program.capacity, program.control, _Spans()
     drain = Drain(program.map_fd("ring"), capacity.ring_bytes, capacity.slots, by_slot, _never)

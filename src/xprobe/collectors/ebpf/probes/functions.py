@@ -13,10 +13,8 @@ from functools import cache, partial
 
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.options import EbpfOptions
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
 from xprobe.collectors.ebpf.probes.cuda_calls import matches_cuda_api
-from xprobe.collectors.ebpf.probes.function_lookup import Function, find_functions
 from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, wants
 from xprobe.collectors.ebpf.probes.shared_sites import share_sites
 from xprobe.collectors.protocol import Request
@@ -24,6 +22,8 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
+from xprobe.target.code.binary import Binary
+from xprobe.target.code.function_lookup import Function, find_functions
 from xprobe.target.code.sites import Exit, FunctionSites, find_sites
 from xprobe.target.process.process import Process
 from xprobe.text import listing

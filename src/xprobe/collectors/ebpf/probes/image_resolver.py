@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from xprobe.collectors.ebpf.options import EbpfOptions
-from xprobe.collectors.ebpf.probes.binary import Binary
-from xprobe.collectors.ebpf.probes.function_lookup import function_not_found
 from xprobe.collectors.ebpf.probes.functions import function_points
 from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.probes.remapping import refuse_if_code_will_move
 from xprobe.collectors.ebpf.probes.usdt import usdt_not_found, usdt_points
 from xprobe.collectors.protocol import Request
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.binary.file_names import names_of
+from xprobe.target.code.binary import Binary
+from xprobe.target.code.function_lookup import function_not_found
 from xprobe.target.linux import MACHINE
 from xprobe.target.process.image_lookup import (
     file_at,
@@ -243,4 +244,4 @@ class ImageResolver:
             raise error
         for selector in selectors:
             self._failures[selector] = error
-            self._warnings.append(Notice.of(error, selector.text))
+            self._warnings.append(error_notice(error, selector.text))

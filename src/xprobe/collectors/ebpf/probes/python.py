@@ -7,15 +7,15 @@ from typing import Any
 from xprobe.collectors.ebpf.kernel.bcc_loader import load_bcc
 from xprobe.collectors.ebpf.kernel.bpf import require_bpf
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
-from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint, UprobeSite
 from xprobe.collectors.loading import is_starting
 from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Offer, Preference, Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
+from xprobe.target.code.binary import Binary
 from xprobe.target.process.images import mapped_images
 from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import Interpreter, find_interpreter, require_interpreter
@@ -96,7 +96,9 @@ class GilLocator:
 
     def __init__(self, request: Request, selectors: Sequence[Selector]) -> None:
         holder = {"holder": PayloadField(0, 4, XP.HOLE_UNSIGNED, null_if=1)}
-        self.point = ProbePoint(Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder))
+        self.point = ProbePoint(
+            Probe(kind="gil", name="gil"), list(selectors), end_attrs=dict(holder)
+        )
         # Why no process's GIL has been found so far.
         self.failure: XprobeError | None = None
         self._has_been_found = False

@@ -8,10 +8,10 @@ import os
 import re
 from typing import NamedTuple
 
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.target.binary.elf import Elf
+from xprobe.target.code.binary import Binary
 from xprobe.target.code.libc_calls import Call, LibcCalls, Pointer
 
 _PROT_WRITE, _PROT_EXEC = 2, 4

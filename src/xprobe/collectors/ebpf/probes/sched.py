@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.events import Probe
 from xprobe.selectors import Selector
 
@@ -23,5 +23,7 @@ def sched_points(selectors: Sequence[Selector]) -> list[ProbePoint]:
     for name, (slot, attrs) in _SPANS.items():
         selecting = [selector for selector in selectors if selector.name.matches(name)]
         if selecting:
-            points.append(ProbePoint(Probe(kind="sched", name=name), selecting, slot, end_attrs=attrs))
+            points.append(
+                ProbePoint(Probe(kind="sched", name=name), selecting, slot, end_attrs=attrs)
+            )
     return points

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
@@ -31,8 +31,12 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
             selector for selector in selectors if _selects(selector, name, number in known)
         ]
         if selecting:
-            point = ProbePoint(Probe(kind="syscall", name=name), selecting, number, cost_class="syscall")
-            point.attrs = {"args": [PayloadField(8 * index, 8) for index in range(counts.get(name, 6))]}
+            point = ProbePoint(
+                Probe(kind="syscall", name=name), selecting, number, cost_class="syscall"
+            )
+            point.attrs = {
+                "args": [PayloadField(8 * index, 8) for index in range(counts.get(name, 6))]
+            }
             point.end_attrs = {"ret": PayloadField(0, 8)}
             point.names_file = name in ON_A_DESCRIPTOR and any(
                 chosen.is_context for chosen in selecting

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.points import ProbePoint, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector

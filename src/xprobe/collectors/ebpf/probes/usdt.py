@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
-from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, PayloadField
+from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint, UprobeSite
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe, Site
 from xprobe.selectors import Selector
 from xprobe.target.binary.usdt import usdt_sites
+from xprobe.target.code.binary import Binary
 from xprobe.text import close_names, did_you_mean, listing
 
 

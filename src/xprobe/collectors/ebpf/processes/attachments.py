@@ -43,7 +43,10 @@ class Attachments:
     """
 
     def __init__(
-        self, program: Program, inherits: bool, drop_point: Callable[[ProbePoint, XprobeError], None]
+        self,
+        program: Program,
+        inherits: bool,
+        drop_point: Callable[[ProbePoint, XprobeError], None],
     ) -> None:
         self._program, self._drop_point = program, drop_point
         self._points: list[ProbePoint] = []
@@ -73,7 +76,10 @@ class Attachments:
         self._scoped += new
 
     def add_while_held(
-        self, points: Sequence[ProbePoint], processes: Sequence[Process], if_blocked: Callable[[], None]
+        self,
+        points: Sequence[ProbePoint],
+        processes: Sequence[Process],
+        if_blocked: Callable[[], None],
     ) -> None:
         """Does `add`, and if that is slow, calls `if_blocked` repeatedly until it is done.
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from xprobe.collectors.ebpf.layout import XP
-from xprobe.collectors.ebpf.probes.binary import Binary
 from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
 from xprobe.collectors.loading import LOADER
 from xprobe.errors import XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Pattern
 from xprobe.target.binary.symbols import Symbol, Symbols
+from xprobe.target.code.binary import Binary
 from xprobe.target.process.image_lookup import is_named
 from xprobe.target.process.images import Image
 
@@ -61,7 +61,9 @@ class HookFinder:
         )
         self._hooked_loaders.add(image.identity)
         return [
-            ProbePoint(Probe(kind="loader", name=hook.name.name), [], 0, file=image.elf, sites=[site])
+            ProbePoint(
+                Probe(kind="loader", name=hook.name.name), [], 0, file=image.elf, sites=[site]
+            )
         ]
 
 

@@ -20,6 +20,7 @@ from xprobe.collectors.ebpf.processes.loads import LoadWatcher
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.session import Birth
+from xprobe.common_notices import error_notice, process_left_out_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Missed, Notice
 from xprobe.missed import MissedLog
@@ -333,12 +334,12 @@ class ProcessTracker:
         try:
             self._resolution.add_late(self._program, points)
         except XprobeError as error:
-            self._resolution.warn(Notice.of(error))
+            self._resolution.warn(error_notice(error))
             points.clear()
         try:
             yield
         except XprobeError as error:
-            self._resolution.warn(Notice.of(error))
+            self._resolution.warn(error_notice(error))
 
     def _catch_up_all(self, first: Process, has_new_points: bool) -> None:
         """Catches `first` up, and every other process too if there are new points.
@@ -363,7 +364,7 @@ class ProcessTracker:
 
     def _leave_out(self, process: Process, what: str, why: XprobeError) -> None:
         """Warns that `what` is not recorded in a process, and counts it as missed from now on."""
-        notice = Notice.process_left_out(process.pid, what, Notice.of(why).message)
+        notice = process_left_out_notice(process.pid, what, error_notice(why).message)
         add_warnings(self._resolution.warnings, [notice])
         texts = [selector.text for selector in self._resolution.selectors]
         self._missed.open(process.pid, texts if what == _ALL else [what], host_monotonic_ns())

@@ -321,7 +321,7 @@ def listings(texts: Iterable[str], pattern: Pattern) -> list[Listing]:
 
 def pointing_at_agent(variable: str, environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """Sets the variable by which a runtime loads a tool, unless the user has named a tool there."""
-    from xprobe.agent.rendezvous import join_variables
+    from xprobe.agent.server import join_variables
 
     added, key = join_variables(environment, [variable]), os.fsencode(variable)
     return {key: added[key]} if key in added else {}
@@ -329,6 +329,6 @@ def pointing_at_agent(variable: str, environment: Mapping[bytes, bytes]) -> dict
 
 def is_pointing_at_agent(variable: str, environment: Mapping[bytes, bytes]) -> bool:
     """Says whether the variable by which a runtime loads a tool names the agent."""
-    from xprobe.agent.rendezvous import names_agent
+    from xprobe.agent.server import names_agent
 
     return names_agent(os.fsdecode(environment.get(os.fsencode(variable), b"")))

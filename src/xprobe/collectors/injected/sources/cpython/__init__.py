@@ -10,6 +10,7 @@ from xprobe.collectors.injected.sources.base import Source, SourceSession
 from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Check, Listing
 from xprobe.collectors.registry import attempted_check
+from xprobe.common_notices import error_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.kinds import PYTHON_KINDS
@@ -67,7 +68,7 @@ class CPythonSource(Source):
         try:
             functions = loaded_functions(require_interpreter(process), scope.matches)
         except XprobeError as error:
-            yield Notice.of(error)
+            yield error_notice(error)
             return
         for word in filter(pattern.matches, ("gc", "gil")):
             selector = f"python:{word}"

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from xprobe.agent.channel import no_answer
+from xprobe.agent.connection import AgentConnection
 from xprobe.agent.layout import XP
 from xprobe.agent.python_site import why_site_is_skipped
-from xprobe.agent.connection import AgentConnection
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.injected.sources.base import (
@@ -20,6 +20,7 @@ from xprobe.collectors.injected.sources.base import (
 from xprobe.collectors.injected.sources.cpython.config import encode_config
 from xprobe.collectors.injected.state import SessionState
 from xprobe.collectors.injected.stream import Metadata, Stream, summary_of
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import CoverageRecord, Notice, Probe, Summary
 from xprobe.notices import NoticeCode
@@ -203,7 +204,7 @@ class CPythonSession(SourceSession):
         if self._state.stopped_at is None and stream.process and not stream.has_exited():
             born_ns = host_monotonic_ns() - stream.process.age_ns()
             self._state.start_missing(stream.pid, self.selectors, born_ns)
-        self._state.add_notice(Notice.of(refusal))
+        self._state.add_notice(error_notice(refusal))
 
     def on_metadata(self, stream: Stream, metadata: Metadata) -> None:
         has_run = metadata.entry_type == XP.ENTRY_RAN
@@ -316,7 +317,7 @@ class CPythonSession(SourceSession):
         except XprobeError as error:
             if error.is_target_gone:
                 raise
-            self._notices.append(Notice.of(error))
+            self._notices.append(error_notice(error))
             return
         for selector in selectors:
             if not self._loaded_functions_of([selector]):

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from xprobe.agent.channel import Channel, no_answer
+from xprobe.agent.connection import AgentConnection
 from xprobe.agent.cupti import choose_cupti, explain, failure, in_use, no_driver, unavailable
 from xprobe.agent.injection import require_glibc
 from xprobe.agent.layout import XP
-from xprobe.agent.rendezvous import other_tool
-from xprobe.agent.connection import AgentConnection
+from xprobe.agent.server import other_tool
 from xprobe.collectors.bounded import Recent, add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.sources.base import (
@@ -24,6 +24,7 @@ from xprobe.collectors.injected.sources.base import (
 from xprobe.collectors.injected.sources.cupti.names import ACTIVITIES, event_name, unknown_apis
 from xprobe.collectors.injected.state import SessionState
 from xprobe.collectors.injected.stream import Stream, summary_of
+from xprobe.common_notices import error_notice, process_left_out_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Summary
 from xprobe.kinds import FACETS
@@ -331,7 +332,7 @@ class CuptiSession(SourceSession):
         is_child = stream.pid != self._request.process.pid
         if stream.is_fork:
             texts = listing([selector.text for selector in self.selectors])
-            notice = Notice.process_left_out(stream.pid, texts, Notice.of(why).message)
+            notice = process_left_out_notice(stream.pid, texts, error_notice(why).message)
         elif self._request.launched and (is_child or self._has_started):
             message = (
                 f"A child's CUDA is not recorded. {why.message} With --pid on that process, its "

@@ -5,10 +5,10 @@ from contextlib import closing, suppress
 from functools import cache
 from typing import ClassVar, NamedTuple
 
-from xprobe.agent.layout import XP
-from xprobe.agent.rendezvous import other_tool
-from xprobe.agent.ring import clock_cost_ns
 from xprobe.agent.connection import AgentConnection
+from xprobe.agent.layout import XP
+from xprobe.agent.ring import clock_cost_ns
+from xprobe.agent.server import other_tool
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.injected.sources.base import (
     RECONNECT_S,

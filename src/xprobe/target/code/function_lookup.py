@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from xprobe.collectors.ebpf.probes.binary import Binary
+from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.target.binary.symbols import Symbol
+from xprobe.target.code.binary import Binary
 from xprobe.target.code.ifunc import implementations
 from xprobe.text import did_you_mean, listing
 
@@ -133,7 +134,7 @@ def _behind_ifunc(
         )
         if not selector.name.is_glob:
             raise error
-        warnings.append(Notice.of(error, selector.text))
+        warnings.append(error_notice(error, selector.text))
     elif not selector.name.is_glob:
         probed = "its implementation in use is" if len(addresses) == 1 else "all its variants are"
         message = (

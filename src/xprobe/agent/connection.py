@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from xprobe.agent.channel import Channel, claim, no_answer
+from xprobe.agent.detection import find_listener
 from xprobe.agent.injection import inject
 from xprobe.agent.layout import XP
-from xprobe.agent.presence import find_listener
 from xprobe.errors import XprobeError
 from xprobe.events import Injection
 from xprobe.target.process.process import Process

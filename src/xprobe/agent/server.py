@@ -49,7 +49,9 @@ def address_in(environment: Mapping[bytes, bytes]) -> bytes:
     return environment[_LAUNCH]
 
 
-def join_variables(environment: Mapping[bytes, bytes], variables: Iterable[str]) -> dict[bytes, bytes]:
+def join_variables(
+    environment: Mapping[bytes, bytes], variables: Iterable[str]
+) -> dict[bytes, bytes]:
     """Returns the variables to add so that a launched command's agents join the recording.
 
     `variables` are those by which NVTX or CUDA loads a tool, so only a program that uses one of

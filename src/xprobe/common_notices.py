@@ -1,0 +1,48 @@
+"""Words the warnings that several layers give.
+
+They are not in notices.py, which the command line loads at start-up, before it needs pydantic.
+"""
+
+from xprobe.errors import XprobeError
+from xprobe.events import Header, Notice
+from xprobe.notices import NoticeCode
+from xprobe.text import counted, valid_unicode
+
+
+class Headline(Notice):
+    """Marks a warning that is printed before the figures, since they would mislead without it."""
+
+
+def error_notice(error: XprobeError, selector: str | None = None) -> Notice:
+    """Turns an error that xprobe can go on from into a warning, with its first hint."""
+    message = " ".join([error.message, *error.hints[:1]])
+    return Notice(code=str(error.code), message=valid_unicode(message), selector=selector)
+
+
+def left_out_notice(error: XprobeError, is_overview: bool, selector: str | None = None) -> Notice:
+    """Warns that something which xprobe chose to record by itself could not be recorded."""
+    whole = "the overview" if is_overview else "what explain needs"
+    message = f"Left out of {whole}: {error_notice(error).message}"
+    return Notice(code=NoticeCode.LEFT_OUT, message=message, selector=selector)
+
+
+def process_left_out_notice(pid: int, what: str, why: str) -> Notice:
+    """Warns that `what` is not recorded in one of the processes."""
+    message = f"{what} is not recorded in process {pid}. {why}"
+    return Notice(code=NoticeCode.PROCESS_LEFT_OUT, message=message)
+
+
+def events_lost_notice(count: int, header: Header | None, path: str) -> Notice:
+    """Warns of dropped events, with only the remedies that could have helped that recording."""
+    message = f"Dropped {counted(count, 'event')}, so counts are too low."
+    if header and header.selectors and not header.imported_from:
+        is_sampled = [text.endswith(":sample") for text in header.selectors]
+        remedies = ["Record fewer probes"]
+        if not (header.pair or header.min_duration_ns or all(is_sampled)):
+            remedies.append("keep only slow spans with --min-duration")
+        if any(is_sampled):
+            remedies.append("lower --frequency")
+        if not path.endswith((".zst", ".gz")):
+            remedies.append("write less with -o FILE.zst")
+        message += f" {', '.join(remedies)}, or raise --buffer-size."
+    return Notice(code=NoticeCode.EVENTS_DROPPED, message=message)
