@@ -34,27 +34,28 @@ static void *find_in_agent(const char *name) {
     return loaded ? dlsym(loaded, name) : NULL;
 }
 
-/* NVTX calls this once for each image that uses it. */
+/* Passes NVTX's call on to the agent. NVTX makes it once for each image that uses NVTX. */
 XP_ENTRY_POINT int InitializeInjectionNvtx2(void *get_export_table) {
     int (*initialize)(void *) = find_in_agent("InitializeInjectionNvtx2");
     return initialize ? initialize(get_export_table) : 0;
 }
 
-/* NVTX calls this for each extension. Without it, NVTX would report to the program that a tool is
- * listening. */
+/* Passes on the call that NVTX makes for each extension. Without this function, NVTX would report
+ * to the program that a tool is listening. */
 XP_ENTRY_POINT int InitializeInjectionNvtxExtension(void *module) {
     int (*initialize)(void *) = find_in_agent("InitializeInjectionNvtxExtension");
     return initialize ? initialize(module) : 0;
 }
 
-/* The CUDA driver calls this in cuInit. */
+/* Passes on to the agent the call that the CUDA driver makes in cuInit. */
 XP_ENTRY_POINT int InitializeInjection(void) {
     int (*initialize)(void) = find_in_agent("InitializeInjection");
     return initialize ? initialize() : 1;
 }
 
-/* CPython calls this as it loads the library as a module. It makes no module, since a module's
- * layout is not the same in every build. The importer expects the SystemError that follows. */
+/* Starts the agent as CPython imports this library as a module. The function makes no module, since
+ * a module's layout is not the same in every build. The importer expects the SystemError that
+ * follows. */
 XP_ENTRY_POINT void *PyInit_xprobe_entry(void) {
     void (*start)(const void *) = find_in_agent("xprobe_agent_start_python");
     if (start)

@@ -20,15 +20,15 @@ BPF_F_TABLE("array", u32, u64, wants, SLOTS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_histogram, histograms, HISTOGRAMS, BPF_F_MMAPABLE);
 BPF_TABLE("percpu_array", u32, struct xp_counters, slot_counters, SLOTS);
 BPF_TABLE("percpu_array", u32, u64, span_counter, 1);
-/* The recorded processes, by their pid in the targets' namespace. */
+/* Holds the recorded processes, by their pid in the targets' namespace. */
 BPF_TABLE("hash", u32, struct xp_tracee, tracees, 32768);
-/* New children, by the address of their task. Without BTF, a child's pid can be read only once it
- * runs. */
+/* Holds new children, by the address of their task. Without BTF, a child's pid can be read only
+ * once it runs. */
 BPF_TABLE("hash", u64, struct xp_tracee, newborns, 8192);
 BPF_RINGBUF_OUTPUT(notifications, 1 << 21);
 
 #ifdef COUNTS_HITS
-/* Each thread's totals of probe hits, by kernel thread id. */
+/* Holds each thread's totals of probe hits, by kernel thread id. */
 BPF_TABLE("lru_hash", u32, struct xp_hits, thread_hits, 65536);
 #endif
 
@@ -204,7 +204,8 @@ static __always_inline u64 bucket_of(u64 duration) {
     u64 shift = 0;
 #pragma unroll
     for (u64 step = 32; step; step /= 2) {
-        /* This avoids branches, each of which would double the verifier's work. */
+        /* The shift grows by `step` if `rest` is not 0. This is written without branches, each of
+         * which would double the verifier's work. */
         u64 rest = duration >> (shift + step + XP_BUCKET_BITS);
         asm volatile("" : "+r"(rest));
         shift += (-rest >> 63) * step;

@@ -18,7 +18,8 @@ struct gil_record {
     u64 holder;
 };
 
-/* The start of CPython's struct _gil_runtime_state. The condition follows. */
+/* Mirrors the first fields of CPython's struct _gil_runtime_state. The GIL's condition variable
+ * follows them. */
 struct gil_state {
     u64 interval;
     u64 last_holder;

@@ -11,9 +11,9 @@ static long (*xp_find_vma)(void *task, u64 address, u64 callback, void *data,
 static long (*xp_loop)(u32 times, u64 callback, void *data, u64 flags) = (void *)181;
 static long (*xp_copy_from_task)(void *to, u32 size, u64 from, void *task, u64 flags) = (void *)191;
 
-/* A thread waits for as long as its ticket is here. */
+/* Holds the ticket of each held thread. A thread waits for as long as its ticket is here. */
 BPF_TABLE("hash", u32, u32, holds, 4096);
-/* The files that xprobe has probed, or has found nothing to probe in. */
+/* Lists the files that xprobe has probed, or has found nothing to probe in. */
 BPF_TABLE("lru_hash", u32, u32, checked_files, 16384);
 
 enum {
@@ -35,7 +35,8 @@ static __always_inline u64 callback(enum callback number) {
     return placeholder;
 }
 
-/* The starts of struct r_debug and struct link_map, which loaders keep for debuggers. */
+/* These mirror the first fields of struct r_debug and struct link_map, which loaders keep for
+ * debuggers. */
 struct loader_state {
     u64 version, first_library, hook;
     u32 is_changing, padding;
@@ -45,7 +46,7 @@ struct library {
     u64 bias, name, dynamic_section, next;
 };
 
-/* The state of a walk through the loader's list of libraries. */
+/* Holds the state of a walk through the loader's list of libraries. */
 struct search {
     u64 mapping; /* must be first: callbacks.py puts bpf_find_vma's result here */
     u64 library;
@@ -55,7 +56,7 @@ struct search {
     struct xp_notification notification;
 };
 
-/* The state of a pass over the bytes of a path. */
+/* Holds the state of a pass over the bytes of a path. */
 struct path_scan {
     u64 next;
     u64 name; /* where its last part begins */
@@ -230,7 +231,8 @@ int on_loader(void *context) {
     return 0;
 }
 
-/* Reports a new program that xprobe may want to probe, in case it ends without being held. */
+/* Notifies xprobe that a tracee has begun to run an unchecked program that a selector may name.
+ * xprobe then learns of the program even if the process ends before any hook has held it. */
 int on_program(struct bpf_raw_tracepoint_args *context) {
     struct xp_record record = {};
     struct xp_control *settings = current_settings();

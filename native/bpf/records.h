@@ -33,7 +33,7 @@ enum xp_limit {
     XP_FIXED_SLOTS = 643,
 };
 
-/* The type of a ring record. The drain has a template for each slot and type. */
+/* Gives the type of a ring record. The drain has a template for each slot and type. */
 enum xp_record_type {
     XP_RECORD_BEGIN = 0,
     XP_RECORD_END = 1,
@@ -44,14 +44,14 @@ enum xp_record_type {
     XP_RECORD_TYPES = 6,
 };
 
-/* A thread's running totals: how many probes it has hit, and what those have cost it. The
+/* Holds a thread's running totals: how many probes it has hit, and what those have cost it. The
  * difference between two readings is what lies between them, whether or not that wrote events. */
 struct xp_hits {
     __u64 count;
     __u64 cost_ns;
 };
 
-/* The start of each ring record. Arguments, a return value or a tracepoint's fields follow. */
+/* Starts each ring record. Arguments, a return value or a tracepoint's fields follow. */
 struct xp_record {
     __u64 ts_ns;
     __u64 span_id;
@@ -63,7 +63,7 @@ struct xp_record {
     struct xp_hits hits; /* the thread's totals before this hit */
 };
 
-/* What the programs do with a span. */
+/* Says what the programs do with a span. */
 enum xp_mode {
     XP_MODE_OFF = 0,
     XP_MODE_EVENTS = 1,
@@ -71,13 +71,13 @@ enum xp_mode {
     XP_MODE_AGGREGATE = 3,
 };
 
-/* Up to eight bytes that a file's name must contain, with the last in the lowest place. */
+/* Holds up to eight bytes that a file's name must contain, with the last in the lowest place. */
 struct xp_name_part {
     __u64 bytes;
     __u64 mask;
 };
 
-/* The settings and totals of a recording, in memory that the programs and Python share. */
+/* Holds the settings and totals of a recording, in memory that the programs and Python share. */
 struct xp_control {
     __u32 mode;
     __u32 follows_children;
@@ -119,7 +119,7 @@ enum xp_notification_kind {
     XP_NOTIFY_HELD_AT_EXECVE = 6, /* it is about to run the file at `address` */
 };
 
-/* A report to Python about a tracee, sent through the ring `notifications`. */
+/* Tells Python about a tracee, through the ring `notifications`. */
 struct xp_notification {
     __u64 ts_ns;
     __u32 kind;
@@ -132,7 +132,7 @@ struct xp_notification {
     char name[XP_FILE_NAME_BYTES];
 };
 
-/* A process that is recorded. A child starts with a copy of its parent's. */
+/* Describes a recorded process. A child starts with a copy of its parent's entry. */
 struct xp_tracee {
     __u32 pid; /* as xprobe sees it */
     __u16 has_ended;
@@ -152,7 +152,7 @@ struct xp_tracee {
     __u64 slot;
 };
 
-/* Which records of a slot are written: the values of the map `wants`. */
+/* Says which records of a slot are written. These are the values of the map `wants`. */
 enum xp_want {
     XP_WANT_BEGIN = 1,
     XP_WANT_END = 2,
@@ -160,7 +160,8 @@ enum xp_want {
     XP_WANT_FILE = 8,    /* the syscall's first argument is a descriptor */
 };
 
-/* The counts of one slot on one CPU. All but the first three are kept only when aggregating. */
+/* Holds the counts of one slot on one CPU. All but the first three are kept only when
+ * aggregating. */
 struct xp_counters {
     __u64 begun;
     __u64 unmatched_ends;
@@ -214,7 +215,7 @@ enum xp_site_flag {
     XP_SITE_SHARES = 8192, /* the entry of a function that borrows a shared site */
 };
 
-/* One probed instruction. A hit finds it by the number in its attach cookie. */
+/* Describes one probed instruction. A hit finds it by the number in its attach cookie. */
 struct xp_site {
     __u32 slot;
     __u32 flags;

@@ -11,7 +11,7 @@ struct syscall_end {
     s64 result;
 };
 
-/* Each thread's open syscall, by kernel thread id. An entry is reused in place, and a zero
+/* Holds each thread's open syscall, by kernel thread id. An entry is reused in place, and a zero
  * timestamp means that none is open. */
 BPF_TABLE("lru_hash", u32, struct syscall_begin, open_syscalls, 65536);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
 /* Records function entries and exits, USDT probes, and CPython's collections. */
 
-/* A call is known by where its frame lies, which is right under recursion, threads, exceptions
+/* Identifies a call by where its frame lies, which is right under recursion, threads, exceptions
  * and longjmp. A frame that is abandoned is replaced by the next call there, or ages out. */
 struct frame_key {
     u64 goroutine;
@@ -10,7 +10,7 @@ struct frame_key {
     u32 slot;
 };
 
-/* One call that has begun. */
+/* Describes one call that has begun. */
 struct frame {
     u64 begin_ns; /* 0 once the call has ended */
     u64 span_id;
@@ -43,7 +43,7 @@ struct usdt_record {
 BPF_F_TABLE("array", u32, struct xp_site, sites, SITES, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_operand, operands, OPERANDS, BPF_F_MMAPABLE);
 BPF_TABLE("lru_hash", struct frame_key, struct frame, frames, FRAMES);
-/* The key is that of a frame, with a slot of 0. */
+/* Lists the borrowers at each place on a stack. The key is a frame's, with a slot of 0. */
 BPF_TABLE("lru_hash", struct frame_key, struct borrowers, borrowers, FRAMES);
 /* Maps a site's `shared_id` (upper half) and a borrower's slot to the site's flags for that
  * borrower. */
@@ -177,7 +177,7 @@ static __always_inline void hand_over(struct frame_key *key, bool is_arrival) {
         open->is_handed_over = !is_arrival;
 }
 
-/* Ends the call at `key`, if there is one. Returns whether that was among the borrowers. */
+/* Ends the call at `key`, if there is one. Returns whether that call was among the borrowers. */
 static __always_inline bool leave(const u64 *regs, struct xp_control *settings, u32 flags,
                                   struct frame_key *key, struct xp_record *end) {
     struct frame *open = frames.lookup(key);
@@ -234,7 +234,7 @@ static __always_inline bool run_borrowers(const u64 *regs, struct xp_control *se
     return has_ended;
 }
 
-/* bpf_get_current_task_btf, which older releases of bcc do not declare. */
+/* This is bpf_get_current_task_btf, which older releases of bcc do not declare. */
 static void *(*xp_current_task)(void) = (void *)158;
 
 /* Finds the site of an inherited probe. All the probes of a trace event share one cookie, so each

@@ -15,12 +15,12 @@ enum { INJECTED_PATIENCE_MS = 3000, IN_PROCESS_PATIENCE_MS = 120000 };
 static const struct xp_source *const SOURCES[] = {&xp_nvtx_source, &xp_cupti_source,
                                                   &xp_python_source, NULL};
 
-/* The injected thread calls this. It returns 0 or an errno. */
+/* Starts the agent, on the thread that the injector has made. Returns 0 or an errno. */
 XP_ENTRY_POINT int xprobe_agent_start(void) {
     return xp_start_listening(SOURCES, INJECTED_PATIENCE_MS);
 }
 
-/* A program that records itself calls these two, around the time in which xprobe is to call. */
+/* These two start and end the wait for xprobe's call, in a program that records itself. */
 XP_ENTRY_POINT int xprobe_agent_listen(void) {
     return xp_start_listening(SOURCES, IN_PROCESS_PATIENCE_MS);
 }
@@ -29,7 +29,8 @@ XP_ENTRY_POINT void xprobe_agent_dismiss(void) {
     xp_listener_dismiss();
 }
 
-/* NVTX calls this once for each image that uses it. */
+/* Starts the agent and fills one image's NVTX table. NVTX calls this once for each image that uses
+ * it. */
 XP_ENTRY_POINT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export_table) {
     if (!get_export_table || !xp_start_invited(SOURCES))
         return 0;
@@ -48,14 +49,15 @@ NvtxExtInitializeInjectionFunc_t InitializeInjectionNvtxExtension_fnptr =
     InitializeInjectionNvtxExtension;
 #endif
 
-/* The CUDA driver calls this in cuInit, by CUDA_INJECTION64_PATH. */
+/* Starts the agent and CUPTI. The CUDA driver calls this in cuInit, by CUDA_INJECTION64_PATH. */
 XP_ENTRY_POINT int InitializeInjection(void) {
     if (xp_start_invited(SOURCES))
         xp_cupti_start_with_driver();
     return 1;
 }
 
-/* A launched command's CPython calls this as it starts. `caller` is an address in its code. */
+/* Starts the agent and hooks Python. A launched command's CPython calls this as it starts. `caller`
+ * is an address in its code. */
 XP_ENTRY_POINT void xprobe_agent_start_python(const void *caller) {
     if (xp_start_invited(SOURCES))
         xp_python_start_with_interpreter(caller);

@@ -239,11 +239,12 @@ struct xp_cuda_status {
     __u32 was_displaced;
 };
 
-/* The ring's `python_config` is a marshalled tuple of five parts. The first has these bits. The
- * second has pairs of globs for module and qualified name, as bytes with XP_ANY_* for wildcards.
- * Next come the regex to include and the regex to exclude, each as the bytes of a program of
- * python/regex.h, or as no bytes. The last maps `MODULE:NAME:LINE` to the qualified names of loaded
- * code, for interpreters whose code objects have none. */
+/* Lists the options of the Python source. The Python configuration at the end of the ring is a
+ * marshalled tuple of five parts. The first has these bits. The second has pairs of globs for
+ * module and qualified name, as bytes with XP_ANY_* for wildcards. Next come the regex to include
+ * and the regex to exclude, each as the bytes of a program of python/regex.h, or as no bytes. The
+ * last maps `MODULE:NAME:LINE` to the qualified names of loaded code, for interpreters whose code
+ * objects have none. */
 enum xp_python_option {
     XP_PYTHON_GC = 1,
     XP_PYTHON_ANNOTATIONS = 2,
@@ -347,9 +348,9 @@ enum xp_entry_type {
     XP_ENTRY_RESOURCE = 6,      /* `id` is the identifier, and the category is its type */
     XP_ENTRY_PARTIAL_TABLE = 7, /* `id` counts the slots that the named image lacks */
     XP_ENTRY_GPU = 8,
-    /* The remaining types are Python's. The domain of a function in `__main__` is that module's
-     * other name. The details of a call, a span or a mark are its thread's totals of hits: see
-     * python/hits.h. */
+    /* The remaining types are Python's. For a function in `__main__`, the entry's domain is the
+     * name under which that module would be imported. The details of a call, a span or a mark hold
+     * its thread's running totals of hook hits: see python/hits.h. */
     XP_ENTRY_SELECTED = 9, /* a selected function exists */
     XP_ENTRY_RAN = 10,     /* a selected function has run, even if hidden or too short */
     XP_ENTRY_CALL = 11,    /* both ends of these spans have the name and the span's `id` */

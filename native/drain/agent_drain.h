@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Hands the events in the agent's ring to the writer. Python reads its ctypes from here. */
+/* Hands the events in the agent's ring to the writer. Python's ctypes are made from this header. */
 #ifndef XPROBE_AGENT_DRAIN_H
 #define XPROBE_AGENT_DRAIN_H
 

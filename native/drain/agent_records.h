@@ -8,7 +8,7 @@
 #include "protocol.h"
 #include "writer.h"
 
-/* Each names an optional part of an event. Events with different parts have different templates. */
+/* Lists the optional parts of an event. Events with different parts have different templates. */
 enum xp_part {
     XP_WITH_CUT_NAME = 1,
     XP_WITH_HITS = 2,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Hands the records of a BPF ring to the writer. Python reads its ctypes from here. */
+/* Hands the records of a BPF ring to the writer. Python's ctypes are made from this header. */
 #ifndef XPROBE_EBPF_DRAIN_H
 #define XPROBE_EBPF_DRAIN_H
 
@@ -7,7 +7,8 @@
 
 struct xp_drain;
 
-/* Returns NULL, with errno set, on failure. The ring's descriptor stays the caller's. */
+/* Makes a drain for a BPF ring. Returns NULL, with errno set, on failure. The ring's descriptor
+ * stays the caller's. */
 XP_EXPORT struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes);
 XP_EXPORT void xp_drain_destroy(struct xp_drain *drain);
 

@@ -39,8 +39,8 @@ static inline char *write_below_1e8(char *out, uint32_t value) {
     return write_four_digits(write_below_1e4(out, value / 10000), value % 10000);
 }
 
-/* Most of the drain's time goes here. Groups of digits do not wait for each other's divisions, as
- * the rounds of a loop would. */
+/* Writes a number in decimal. Most of the drain's time goes here. Groups of digits do not wait for
+ * each other's divisions, as the rounds of a loop would. */
 char *json_unsigned(char *out, uint64_t value) {
     enum { EIGHT_DIGITS = 100000000 };
     if (value < EIGHT_DIGITS)

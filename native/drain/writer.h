@@ -86,7 +86,8 @@ typedef void xp_on_new_key(__u64 key);
 
 struct xp_writer;
 
-/* Returns NULL, with errno set, on failure. `expected_keys` only sizes the table of templates. */
+/* Makes a writer. Returns NULL, with errno set, on failure. `expected_keys` only sizes the table of
+ * templates. */
 XP_EXPORT struct xp_writer *xp_writer_create(struct xp_output *output, xp_on_new_key *on_new_key,
                                              __u32 expected_keys);
 XP_EXPORT void xp_writer_destroy(struct xp_writer *writer);

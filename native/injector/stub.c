@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A borrowed thread runs this code to load the agent. xprobe copies .text into the unused end of a
- * page of the target's code, so the file must have no data, and call out only by xp_stub_calls.
+/* Loads the agent, on a thread that xprobe has borrowed from the target. xprobe copies .text into
+ * the unused end of a page of the target's code, so the file must have no data, and call out only
+ * by xp_stub_calls.
  *
  * One write of registers sends the thread here, and it finds its own way back through a signal
  * frame. Nothing depends on xprobe from then on, so xprobe may die at any moment. */
@@ -156,7 +157,8 @@ static inline void finish_call(const struct xp_stub_job *job) {
     *(__u64 *)job->pc = job->pc_after_call;
 }
 
-/* The borrowed thread starts here, and leaves by the frame with its errno and signals as before. */
+/* Runs one injection. The borrowed thread starts here, and leaves by the signal frame, with its
+ * errno and signals as before. */
 void xp_stub_borrow(struct xp_stub_job *job) {
     const struct xp_stub_calls *calls = own_calls();
     /* glibc's signal for setuid must get through, or the thread that sent it would hold a lock. */

@@ -44,7 +44,8 @@ static void add_usual_candidates(void) {
     add_candidate("/dev/shm", own);
 }
 
-/* Prefers a folder that already holds this release, and otherwise unpacks into the first usable. */
+/* Finds a cache folder that holds this release, or else unpacks the release into the first usable
+ * one. Returns whether either worked. */
 static bool find_cache(bool is_chosen, char *cache) {
     struct candidate *end = candidates + candidate_count;
     for (struct candidate *candidate = candidates; candidate < end; candidate++) {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The launcher is the start of the single-file xprobe. It unpacks the rest once, and runs that. */
+/* Declares the parts of the launcher, which is the start of the single-file xprobe. The launcher
+ * unpacks the rest of the file once, and runs that. */
 #ifndef XPROBE_LAUNCHER_H
 #define XPROBE_LAUNCHER_H
 

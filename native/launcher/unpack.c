@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Writes the files beside their place in the cache, and then moves them there in one step. */
+/* Unpacks the release into a draft folder in the cache, and then renames that folder in one
+ * step. */
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -19,7 +20,8 @@ static bool join(char *path, const char *folder, const char *name) {
     return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
 }
 
-/* Checks every file, because cleaners of temporary folders remove only the unused ones. */
+/* Says whether the cache holds the whole release. It checks every file, because cleaners of
+ * temporary folders remove only the unused ones. */
 bool xp_is_unpacked(const char *cache) {
     char release[PATH_MAX], path[PATH_MAX];
     struct stat status;

@@ -64,7 +64,8 @@ static void remove_tree(int parent, const char *name, int depth) {
     close(folder);
 }
 
-/* A pipe that nobody reads must not keep xprobe from ending. */
+/* Writes the text, unless the descriptor stays blocked for 0.1 s. A pipe that nobody reads must not
+ * keep xprobe from ending. */
 static void write_unless_blocked(int fd, const char *text) {
     struct pollfd output = {.fd = fd, .events = POLLOUT};
     if (text && poll(&output, 1, 100) > 0)

@@ -10,12 +10,12 @@ from xprobe.selectors import Selector
 # length of the time has a meaning.
 OTHER_PROCESSES = 0
 _MOST_LISTED = 1000
-# A Python that does any work lives for longer.
+# A Python process that does any work lives for longer than this.
 _BRIEF_NS = 100_000_000
 
 
 def could_fire_in(selector: Selector, lifetime_ns: int) -> bool:
-    """Says whether a selector could have fired in an unknown program that lived so long at most."""
+    """Says whether a selector could have fired in an unknown program that lived this briefly."""
     needs_python = selector.kind in PYTHON_KINDS or selector.variant == "python"
     return lifetime_ns > _BRIEF_NS or not needs_python
 

@@ -17,7 +17,8 @@ enum { SOCKET_ID, OWN_PROOF, THEIR_PROOF, SECCOMP_FILTERS, FIELDS };
 enum { VALUE_BYTES = 12 };
 enum { PATIENCE_MS = 3000, INVITED_PATIENCE_MS = 1000, CUPTI_PATIENCE_MS = 15000, SLICE_MS = 20 };
 
-/* A fork inherits the invitation from its parent. */
+/* Holds the address at which forks are to call an xprobe that has attached, and that xprobe's
+ * lifeline. A fork inherits both from its parent. */
 static struct {
     uint64_t fields[FIELDS];
     const struct xp_lifeline_page *lifeline;

@@ -28,7 +28,8 @@ static struct {
     uint64_t leave_at_ns;
 } *state;
 
-/* A caller has connected, and has yet to prove who it is. It then becomes the controller. */
+/* The listener accepts callers. A caller has connected, and has yet to prove who it is. It then
+ * becomes the controller. */
 static struct xp_socket listener, caller, controller;
 static uint32_t controller_pid, recorder_pid;
 static void *marker;

@@ -16,14 +16,14 @@ struct xp_socket {
 bool xp_socket_is_ours(struct xp_socket socket);
 void xp_socket_close(struct xp_socket *socket);
 
-/* None of these blocks. On failure the inode is 0 and errno is set. */
+/* These three open a socket, without blocking. On failure the inode is 0 and errno is set. */
 struct xp_socket xp_socket_listen(uint64_t id);
 struct xp_socket xp_socket_connect(uint64_t id);
 struct xp_socket xp_socket_accept(struct xp_socket listener);
 
 bool xp_socket_send(struct xp_socket socket, const void *message, size_t size);
-/* Returns false if the peer has gone. Descriptors that came along go into `fds`, which the caller
- * has set to XP_NO_FDS and is to close. With no `fds`, none is accepted. */
+/* Reads one request, and returns false if the peer has gone. Descriptors that came along go into
+ * `fds`, which the caller has set to XP_NO_FDS and is to close. With no `fds`, none is accepted. */
 bool xp_socket_receive(struct xp_socket socket, struct xp_request *request,
                        int fds[XP_REQUEST_FDS]);
 #define XP_NO_FDS {-1, -1}

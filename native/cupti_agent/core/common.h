@@ -28,7 +28,7 @@ static inline void xp_unlock(pthread_mutex_t *const *mutex) {
     pthread_mutex_unlock(*mutex);
 }
 
-/* The first restores errno at the end of its block. The second holds a mutex until then. */
+/* XP_KEEP_ERRNO restores errno at the end of its block. XP_HOLD holds a mutex until then. */
 #define XP_KEEP_ERRNO __attribute__((cleanup(xp_restore_errno))) const int kept_errno = errno
 #define XP_HOLD(mutex)                                                                             \
     __attribute__((cleanup(xp_unlock))) pthread_mutex_t *const held =                              \

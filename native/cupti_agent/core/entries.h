@@ -18,8 +18,8 @@ struct xp_draft {
     struct xp_details details; /* under XP_HAS_DETAILS */
 };
 
-/* Each of these returns false if the entry was dropped. A begin reads the clock last and an end
- * reads it first, so that little of the agent's own time lies between them. */
+/* These two write one entry, and return false if it was dropped. A begin reads the clock last and
+ * an end reads it first, so that little of the agent's own time lies between them. */
 bool xp_write_named(struct xp_writer *writer, const struct xp_draft *draft);
 bool xp_write_end(struct xp_writer *writer, uint16_t type, uint32_t domain, uint64_t id,
                   uint64_t ts_ns);

@@ -5,8 +5,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The raw system call also blocks glibc's signal for cancellation. glibc's signal for setuid must
- * get through, or a thread that calls setuid would wait for this one. */
+/* Blocks signals and disables cancellation, and returns the earlier settings. The raw system call
+ * also blocks glibc's signal for cancellation. glibc's signal for setuid must get through, or a
+ * thread that calls setuid would wait for this one. */
 struct xp_interruptions xp_block_interruptions(void) {
     uint64_t all_but_setuid = ~(UINT64_C(1) << 32);
     struct xp_interruptions before;

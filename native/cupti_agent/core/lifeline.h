@@ -10,8 +10,8 @@
 
 #include "core/common.h"
 
-/* This points at the first word. It is never unmapped, so any thread may read it at any time. A
- * forked child keeps it. */
+/* This points at the mutex's first word. That word is never unmapped, so any thread may read it at
+ * any time. A forked child keeps it. */
 extern const uint32_t *xp_lifeline __attribute__((visibility("hidden")));
 
 static inline bool xp_lifeline_holds(void) {

@@ -38,7 +38,8 @@ void xp_own_thread_end(void) {
     xp_add(&xp_process->own_threads, -1, RELAXED);
 }
 
-/* /proc/self/exe disappears when the main thread leaves. /proc/self/task has two links, and one for
+/* Says whether the main thread has left, and all the remaining threads are the agent's.
+ * /proc/self/exe disappears when the main thread leaves. /proc/self/task has two links, and one for
  * each thread, the main one included even after it has left. Neither call opens a descriptor, which
  * could take a number that the program counts on. */
 bool xp_program_has_left(void) {

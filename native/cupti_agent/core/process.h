@@ -10,8 +10,8 @@
 
 struct xp_recording;
 
-/* This is on a page that the kernel zeroes in a child, however it was forked. A child therefore
- * finds nothing of its parent's here, and starts anew. */
+/* Holds the agent's state in one process. It is on a page that the kernel zeroes in a child,
+ * however it was forked. A child therefore finds nothing of its parent's here, and starts anew. */
 struct xp_process {
     bool is_idle; /* There is no recording, and every source has been disarmed. */
     bool is_started;

@@ -13,8 +13,8 @@ enum { PATIENCE_MS = 1000, CHECK_HOLDS_NS = 100000000, LARGE_BACKLOG_CHUNKS = 20
 
 const struct xp_source *const *xp_sources;
 
-/* There are two, because a thread that is stuck inside one recording may still read it during the
- * next. */
+/* There is room for two recordings, because a thread that is stuck inside one recording may still
+ * read it during the next. */
 static struct xp_recording recordings[2];
 static uint32_t last_epoch;
 

@@ -19,8 +19,8 @@ struct xp_string {
 /* Returns the text's number, which equal texts share. A new text gets 0 if there is no room, or if
  * nothing is recording and the agent is not preloaded, because a dormant agent must not grow. */
 uint32_t xp_registry_add(struct xp_text text);
-/* Does the same for a message. There may be no end of those, so they must leave room for other
- * names. */
+/* Does what xp_registry_add does, for a message. A program may register any number of messages, so
+ * they must leave room for other names. */
 uint32_t xp_registry_add_message(struct xp_text text);
 /* Returns the string with this number, or NULL for 0 and for any number that was never given
  * out. */

@@ -27,7 +27,8 @@ struct xp_thread {
     struct xp_stack stacks[XP_MOST_STACKS];
 };
 
-/* This has the initial-exec model, because the others allocate on a thread's first access. */
+/* This is the calling thread's state. It has the initial-exec model, because the other models
+ * allocate on a thread's first access. */
 extern _Thread_local struct xp_thread *xp_own_thread
     __attribute__((tls_model("initial-exec"), visibility("hidden")));
 

@@ -9,7 +9,7 @@ void xp_buffer_requested(uint8_t **buffer, size_t *size, size_t *most_records);
 void xp_buffer_completed(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
                          size_t used);
 
-/* Buffers are converted only between calls of these two. */
+/* These two start and stop the conversion of buffers. */
 void xp_buffers_start(struct xp_cuda_status *status);
 void xp_buffers_stop(void);
 /* Reads the clocks, and CUPTI's count of what it dropped. */

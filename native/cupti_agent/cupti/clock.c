@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* CUPTI's clock is the wall clock, so the offset is normally constant, and is then kept exactly so.
- * A drift is followed in straight pieces between knots. After a step nothing more is converted,
- * because CUPTI fits the GPU's times to the wall clock itself, and how far the step reaches into
- * those is unknown. */
+/* Tracks the offset between CUPTI's clock and CLOCK_MONOTONIC. CUPTI's clock is the wall clock, so
+ * the offset is normally constant, and is then kept exactly so. A drift is followed in straight
+ * pieces between knots. After a step nothing more is converted, because CUPTI fits the GPU's times
+ * to the wall clock itself, and how far the step reaches into those is unknown. */
 #include "cupti/clock.h"
 
 #include <stdlib.h>

@@ -19,11 +19,12 @@ bool xp_clock_jumps_within(uint64_t start_ns, uint64_t end_ns);
  * has stopped counting nanoseconds. */
 bool xp_clock_is_foreign_time(uint64_t ns);
 
-/* These need no lock. Each says whether a tool has given CUPTI a clock of its own: torch.profiler's
- * counts the CPU's cycles, and stays after it has stopped. The second takes up to a millisecond. */
+/* These two say whether a tool has given CUPTI a clock of its own. torch.profiler's clock counts
+ * the CPU's cycles, and stays after the profiler has stopped. Neither needs a lock. The second
+ * takes up to a millisecond. */
 bool xp_clock_is_foreign(void);
 bool xp_clock_has_foreign_rate(void);
-/* Says whether xp_clock_update has found such a rate. */
+/* Says whether xp_clock_update has found that CUPTI's clock has stopped counting nanoseconds. */
 bool xp_clock_has_changed_rate(void);
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A CUPTI before 12.9 crashes if it is refused a buffer. It gets a new one for as long as malloc
- * has one, because it returns each when it is full. The reserve is for when malloc fails, and for a
- * forked child, which lacks the thread that returns buffers and would therefore grow for ever. */
+/* Lends buffers to CUPTI. A CUPTI before 12.9 crashes if it is refused a buffer. It therefore gets
+ * a new one for as long as malloc succeeds, which is safe because it returns each buffer that is
+ * full. The reserve is for when malloc fails, and for a forked child, which lacks the thread that
+ * returns buffers and would therefore grow for ever. */
 #include "cupti/pool.h"
 
 #include <stdlib.h>
@@ -20,7 +21,8 @@ struct xp_buffer {
     _Alignas(8) uint8_t bytes[BUFFER_BYTES];
 };
 
-/* These outlast a fork, as the loans do that CUPTI remembers. */
+/* The reserve's state outlasts a fork, because the child's CUPTI still holds the buffers that were
+ * lent. */
 static uint8_t *reserve;
 static bool is_reserve_lent[RESERVE_BUFFERS];
 static uint32_t next_in_reserve;

@@ -13,7 +13,7 @@ enum xp_buffer_origin {
 
 /* Sets aside the reserve, if this CUPTI needs one. Returns false if there is no memory for it. */
 bool xp_pool_prepare(void);
-/* Buffers are counted and kept for reuse only between calls of these two. */
+/* These two start and stop counting buffers, and keeping them for reuse. */
 void xp_pool_start(void);
 void xp_pool_stop(void);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The state of CUPTI's life cycle is on the page that a fork wipes, so a child never calls CUPTI. A
- * flush there would wait for threads that the child does not have. */
+/* Runs CUPTI's life cycle. The state of that is on the page that a fork wipes, so a child never
+ * calls CUPTI. A flush there would wait for threads that the child does not have. */
 #include <stdlib.h>
 #include <unistd.h>
 

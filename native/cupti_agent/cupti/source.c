@@ -28,8 +28,8 @@ static void arm(const struct xp_recording *recording) {
     start_ticker_if_collecting();
 }
 
-/* Closing is left to the ticker, since a flush can take long and must not happen inside one of the
- * program's calls. */
+/* Closes CUPTI. A thread of the program leaves that to the ticker, since a flush can take long and
+ * must not happen inside one of the program's calls. */
 static bool disarm(bool may_wait) {
     if (!may_wait && xp_load(&xp_cuda->is_subscribed, RELAXED))
         return false;

@@ -14,7 +14,8 @@ struct xp_pool {
     bool is_started, was_overdrawn;
 };
 
-/* A fork wipes this, so a child finds the locks free and never calls CUPTI. */
+/* Holds the state of CUPTI. A fork wipes it, so a child finds the locks free and never calls
+ * CUPTI. */
 struct xp_cuda_context {
     /* This is held around CUPTI's life cycle, and guards the members below it. */
     pthread_mutex_t lock;

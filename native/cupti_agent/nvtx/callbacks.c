@@ -11,8 +11,8 @@
 #define NARROW(chars) ATTRIBUTES(NVTX_MESSAGE_TYPE_ASCII, ascii, chars)
 #define WIDE(chars) ATTRIBUTES(NVTX_MESSAGE_TYPE_UNICODE, unicode, chars)
 
-/* This is a macro, so that a push does not even build its attributes while the agent is
- * disarmed. */
+/* Opens a range. This is a macro, so that a push does not even build its attributes while the agent
+ * is disarmed. */
 #define PUSH(domain, attributes)                                                                   \
     (xp_only_levels_matter() ? xp_open_level(xp_stack_of(xp_own_thread, xp_number_of(domain)))     \
                              : xp_nvtx_record_push(xp_number_of(domain), attributes))
@@ -160,7 +160,8 @@ static void destroy_resource(nvtxResourceHandle_t resource) {
     xp_retract(xp_number_of(resource));
 }
 
-/* A destroyed domain keeps its name, since another library may have created the same one. */
+/* Ignores a call, such as the one that destroys a domain. A destroyed domain keeps its name, since
+ * another library may have created the same one. */
 static void do_nothing(const void *argument) {
     (void)argument;
 }

@@ -91,8 +91,8 @@ void xp_declare_lateness(void) {
     xp_unpin_recording();
 }
 
-/* Names of threads from an earlier generation are skipped, since a forked child has none of its
- * parent's threads. */
+/* Writes the remembered declarations into a new recording. Names of threads from an earlier
+ * generation are skipped, since a forked child has none of its parent's threads. */
 void xp_declarations_replay(const struct xp_recording *recording) {
     struct xp_writer writer = {.recording = recording};
     recording->ring->was_late = xp_load(&was_late, RELAXED);

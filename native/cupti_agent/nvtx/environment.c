@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* setenv may free the array that another thread's getenv is reading, and unsetenv shifts it. So the
- * agent swaps in a copy. It never frees or reuses one, since the program may take it for its own.
- */
+/* Changes the environment without setenv or unsetenv. setenv may free the array that another
+ * thread's getenv is reading, and unsetenv shifts it. So the agent swaps in a copy. It never frees
+ * or reuses one, since the program may take it for its own. */
 #include "nvtx/environment.h"
 
 #include <stdlib.h>
@@ -9,8 +9,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-/* The value is no path. The loader knows the agent by this name, and a child that inherits the
- * variable finds nothing. */
+/* The value is the agent's soname, not a path. The loader knows the agent by this name, and a child
+ * that inherits the variable finds nothing. */
 static const char SETTING[] = XP_NVTX_VARIABLE "=" XP_SONAME;
 static char **displaced, **copy;
 /* Withdrawing may not allocate, so it uses this array, which has room for what the program adds

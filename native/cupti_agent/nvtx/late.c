@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Every NVTX call reads its slot anew, so filling the slots is enough. xprobe finds the candidates
- * in the image's file. The agent writes only where memory has the whole layout of a table. */
+/* Puts the agent's callbacks into the slots of a table that NVTX has already set up. Every NVTX
+ * call reads its slot anew, so filling the slots is enough. xprobe finds the candidates in the
+ * image's file. The agent writes only where memory has the whole layout of a table. */
 #include "nvtx/late.h"
 
 #include <link.h>

@@ -6,7 +6,8 @@
 
 #include "core/common.h"
 
-/* Each takes the members of an xp_request, and returns an xp_status. */
+/* These two take over an image's core table and its payload table. Each takes the members of an
+ * xp_request, and returns an xp_status. */
 uint32_t xp_nvtx_adopt_core(uint64_t address, uint64_t replaces);
 uint32_t xp_nvtx_adopt_payload(uint64_t address, uint64_t replaces);
 

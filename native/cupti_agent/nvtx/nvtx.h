@@ -15,7 +15,7 @@
 
 typedef const nvtxEventAttributes_t *xp_attributes;
 
-/* events.c defines these, which are the hot path. */
+/* These record marks and ranges, and are the hot path. events.c defines them. */
 void xp_nvtx_mark(nvtxDomainHandle_t domain, xp_attributes attributes);
 nvtxRangeId_t xp_nvtx_start(nvtxDomainHandle_t domain, xp_attributes attributes);
 void xp_nvtx_end(nvtxDomainHandle_t domain, nvtxRangeId_t id);

@@ -84,8 +84,9 @@ bool xp_package_is_enabled(const void *caller) {
     return true;
 }
 
-/* Registering is where the package would grow, so it is disabled here too. The main thread may
- * never come to run the pending call. */
+/* Disables the package if it registers a string after the recording has ended. Registering is where
+ * the package would grow, and the main thread may never run the pending call that would disable
+ * it. */
 void xp_package_note_registration(const void *caller) {
     if (xp_load(&is_enabled, RELAXED) && !should_be_enabled() && is_package_with_gil(caller))
         end_if_over();

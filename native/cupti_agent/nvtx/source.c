@@ -18,7 +18,8 @@ static bool disarm(bool may_wait) {
     return true;
 }
 
-/* A child that goes on recording keeps the variable, for any image that has yet to use NVTX. */
+/* Removes NVTX's variable in a child that does not record. A child that goes on recording keeps it,
+ * for any image that has yet to use NVTX. */
 static void after_fork(void) {
     if (!xp_is_recording())
         xp_environment_withdraw();

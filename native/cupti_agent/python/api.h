@@ -85,7 +85,8 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(void, Py_IncRef, PyObject *)                                                                 \
     X(int, Py_IsInitialized, void)
 
-/* Some versions lack these. Each is called only in the versions that have it. */
+/* Lists the functions that some versions of CPython lack. Each is called only in the versions that
+ * have it. */
 #define XP_PY_VERSIONED_FUNCTIONS(X)                                                               \
     X(int, PyContextVar_Get, PyObject *, PyObject *, PyObject **)                                  \
     X(PyObject *, PyFrame_GetCode, PyObject *)                                                     \
@@ -174,8 +175,8 @@ struct xp_py_builtin {
 #define XP_PY_BUILTIN(function) {{"xprobe_" #function, function, METH_FASTCALL, NULL}, NULL, 0}
 PyObject *xp_py_builtin(struct xp_py_builtin *builtin);
 
-/* This counts from 1. It goes up when an embedded interpreter is finalised, and all its objects
- * go. */
+/* This numbers the interpreter's lives, from 1. It goes up when an embedded interpreter is
+ * finalised, and all its objects go. */
 extern unsigned xp_py_life __attribute__((visibility("hidden")));
 
 #endif

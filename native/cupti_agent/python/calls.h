@@ -6,7 +6,8 @@
 
 #include "python/frames.h"
 
-/* These two handle any call. The inline functions below take a shorter way for the usual ones. */
+/* These two record the start and the finish of any call. The inline functions below take a shorter
+ * way for the usual ones. */
 void xp_call_start_in_full(const void *frame, struct xp_function function, PyObject *code);
 void xp_call_finish_in_full(const void *frame, struct xp_function function, bool is_unwinding,
                             uint64_t end_ns);
@@ -75,7 +76,8 @@ xp_call_finish(const void *frame, struct xp_function function, bool is_unwinding
         xp_call_finish_in_full(frame, function, is_unwinding, end_ns);
 }
 
-/* These two are only for a generator or a coroutine that hides or reveals its callees. */
+/* These two note the resumption and the suspension of a generator or a coroutine that hides or
+ * reveals its callees. */
 void xp_call_resume(const void *frame, struct xp_function function);
 void xp_call_suspend(const void *frame);
 
@@ -83,7 +85,8 @@ void xp_call_suspend(const void *frame);
 void xp_calls_disown(void);
 /* Forgets the calls that are under way, and releases their objects. */
 void xp_calls_forget(void);
-/* Forgets them without touching their objects, after the interpreter has been finalised. */
+/* Forgets the calls that are under way without touching their objects, after the interpreter has
+ * been finalised. */
 void xp_calls_abandon(void);
 
 #endif

@@ -6,7 +6,8 @@
 
 #include "python/functions.h"
 
-/* For these two, `caller` is the frame that is running, or NULL. */
+/* These two record the start and the finish of a Cython function's call. `caller` is the frame that
+ * is running, or NULL. */
 void xp_cython_start(const void *caller, struct xp_function function, PyObject *code);
 void xp_cython_finish(const void *caller, struct xp_function function, PyObject *code,
                       bool is_unwinding);

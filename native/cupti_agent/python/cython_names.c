@@ -36,8 +36,9 @@ static bool is_extension(PyObject *module) {
     return xp_name_add_str(&file, path) && ends_in_part(file.chars, "so");
 }
 
-/* The code object names only its source file, from wherever it was built. So its module is taken to
- * be the loaded extension whose name agrees with the most of that path's end. */
+/* Guesses the module of a Cython function, and adds that to `name`. The code object names only its
+ * source file, from wherever it was built. So its module is taken to be the loaded extension whose
+ * name agrees with the most of that path's end. */
 void xp_cython_add_module(struct xp_name *name, PyObject *code) {
     struct xp_name path = {0}, candidate;
     read_dotted_path(&path, code);

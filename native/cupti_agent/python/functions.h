@@ -30,8 +30,8 @@ extern struct xp_functions {
     PyObject *scope; /* the ContextVar of xprobe.profile and noprofile, once they are in use */
 } xp_functions __attribute__((visibility("hidden")));
 
-/* Sets the rules from the parts of protocol.h's `python_config`. On failure it returns false, with
- * an exception set. */
+/* Sets the rules from the parts of the ring's Python configuration, which protocol.h describes. On
+ * failure it returns false, with an exception set. */
 bool xp_functions_init(PyObject *globs, PyObject *include, PyObject *exclude, PyObject *qualnames);
 void xp_functions_deinit(void);
 /* Forgets the rules without touching their objects, after the interpreter has been finalised. */

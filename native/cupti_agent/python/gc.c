@@ -49,7 +49,8 @@ bool xp_gc_install(void) {
                                                              xp_py_builtin(&callback)));
 }
 
-/* The callback is found by identity, because list.remove would run the other callbacks' __eq__. */
+/* Removes the agent's callback from gc.callbacks. It is found by identity, because list.remove
+ * would run the other callbacks' __eq__. */
 void xp_gc_remove(void) {
     XP_OWNED list = callback.life == xp_py_life ? callbacks : NULL;
     callbacks = NULL;

@@ -57,8 +57,9 @@ static bool hook_threads(bool is_first) {
     return true;
 }
 
-/* A thread that Python starts has its state before the call that starts it returns, and no GIL
- * until after. One that C code starts can be hooked only by a thread that happens to run. */
+/* Hooks the threads that are new, and counts a failure as a missed thread. A thread that Python
+ * starts has its state before the call that starts it returns, and no GIL until after. One that C
+ * code starts can be hooked only by a thread that happens to run. */
 void xp_profile_adopt_threads(void) {
     if (!hook_threads(false)) {
         xp_py.PyErr_Clear();

@@ -15,8 +15,8 @@ enum { WIDEST_TICKS = 500 };
 struct xp_quick_clock xp_quick_clock;
 static bool uses_counter;
 
-/* The counter is used only where the kernel's own clock runs on it, since only there is it known to
- * be steady. */
+/* Forgets the last reading, and decides whether to use the processor's counter. The counter is used
+ * only where the kernel's own clock runs on it, since only there is it known to be steady. */
 void xp_quick_clock_reset(void) {
     static const char path[] = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     char name[8] = "";

@@ -34,7 +34,8 @@ static uint32_t decode(const char *name, uint32_t *characters) {
     return length;
 }
 
-/* A character is in a set if an odd number of its bounds are no greater. */
+/* Says whether a character is in a set. It is if an odd number of the set's bounds are no greater
+ * than the character. */
 static bool is_in_set(const uint32_t *bounds, uint32_t count, uint32_t character) {
     uint32_t low = 0, high = count;
     while (low < high) {

@@ -241,7 +241,8 @@ static int reconcile_on_main_thread(void *unused) {
     return 0;
 }
 
-/* Removing the hooks waits a second at most. If the GIL is not free by then, they go when it is. */
+/* Has the hooks removed, and waits a second at most for that. If the GIL is not free by then, they
+ * are removed once it is. */
 static bool disarm(bool may_wait) {
     xp_store(&xp_python_plan->epoch, 0, SEQ_CST);
     if (!xp_load(&xp_python.epoch, RELAXED) || xp_load(&xp_python_plan->helpers, ACQUIRE))
@@ -256,7 +257,8 @@ static bool disarm(bool may_wait) {
     return true;
 }
 
-/* The reply is sent before the hooks are set, since the wait for the GIL has no bound. */
+/* Starts a helper thread that sets the hooks. The reply is sent before the hooks are set, since the
+ * wait for the GIL has no bound. */
 static bool handle_request(const struct xp_request *request, struct xp_reply *reply) {
     if (request->type != XP_REQUEST_HOOK_PYTHON)
         return false;

@@ -15,7 +15,7 @@ from xprobe.text import decode
 
 _POINTER, _U32, _U64 = ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint64
 _ENDLESS = 2**63
-# So many batches empty the largest ring that is not asked for by size.
+# This many batches are enough to empty the largest ring that xprobe makes without `--buffer-size`.
 _MOST_SKIPPED_BATCHES = 256
 _EXPECTED_TEMPLATES = 256
 # These are the types of the callbacks in native/drain/agent_options.h.
@@ -23,7 +23,7 @@ _MATCH_NAME = ctypes.CFUNCTYPE(_U32, _U32, _POINTER, _U32, _POINTER, _U32)
 _MATCH_GPU = ctypes.CFUNCTYPE(_U32, _U32, _U32, _U32, _POINTER, ctypes.POINTER(_U32))
 _ON_NEW_THREAD = ctypes.CFUNCTYPE(_U32, _U32)
 _ON_METADATA = ctypes.CFUNCTYPE(None, _U32, _U64, _U32, _POINTER, _U32, _POINTER, _U32)
-# All rings share it, since a recording may have thousands and reads one at a time.
+# All rings share one output buffer, since a recording may have thousands and reads one at a time.
 _OUTPUT = Output()
 
 
@@ -117,7 +117,8 @@ class Ring:
     def __init__(self, decider: Decider, suffix: str, config: bytes, **options: int) -> None:
         """Makes a ring, or raises OSError.
 
-        `suffix` is its lifeline's, and `options` are those of `struct xp_agent_options`.
+        `suffix` is the suffix of its lifeline's name, and `options` are those of `struct
+        xp_agent_options`.
         """
         self.chunks = options["chunks"]
         # This is a `struct xp_agent_totals`, as of the last read.

@@ -19,7 +19,8 @@ from xprobe.text import listing, shorten
 statement = Statements(__file__)
 
 _EXAMPLES = 10
-# Each has a file in sql/invariants that selects the source, name, pid and time of what breaks it.
+# Each invariant has a file in sql/invariants, which selects the source, name, pid and time of every
+# event that breaks it.
 _INVARIANTS = {
     "END_BEFORE_BEGIN": "Spans end before they begin.",
     "DUPLICATE_SPAN_ID": "A span_id is on more than one span of its process and kind.",

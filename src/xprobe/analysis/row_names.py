@@ -17,9 +17,10 @@ _COUNTER = re.compile(
     r"(\d{1,19})(?!\d)"
 )
 _HASH_NUMBER = re.compile(r"(#)\d+$")
-# A series needs so many names if each runs once: `step_1` to `step_3` may be a script's stages.
+# Names that each run once form a series only if there are this many: `step_1` to `step_3` may be a
+# script's stages.
 _FEWEST_THAT_RUN_ONCE = 4
-# So many names are a series even if each is repeated, as batches are in each epoch.
+# This many names form a series even if each is repeated, as batches are in each epoch.
 _FEWEST_THAT_REPEAT = 32
 
 

@@ -12,7 +12,7 @@ class DoctorResult(Result):
 
 
 class DiscoveredProcess(Model):
-    """What is null could not be found out."""
+    """Describes one process. A field that could not be found out is null."""
 
     pid: int
     parent: int | None

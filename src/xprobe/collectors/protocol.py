@@ -5,7 +5,8 @@ To add a collector:
 1. Subclass `Collector` in a package of its own, and `Session` from session.py. Import heavy
    modules inside the methods, because every command that records loads every collector.
 2. Register it in the entry-point group `xprobe.collectors` of pyproject.toml, and add it to the
-   import-linter contracts there.
+   import-linter contracts there. Run `just build`, because entry points are read from the
+   installed package.
 3. For a new kind of event, add a row to kinds.py and a selector to selectors/grammar.py.
 4. Keep its own options in its package. See `CollectionOptions`.
 """
@@ -123,17 +124,17 @@ class Collector(Protocol):
     Where a method takes a `process` that may be None, None is a command that has yet to start.
     """
 
-    # It works from inside the target.
+    # The collector works from inside the target.
     loads_code: bool = False
 
     @abstractmethod
     def claims(self, selector: Selector) -> bool:
-        """Says whether it is the usual collector for a selector."""
+        """Says whether this is the usual collector for a selector."""
 
     def offer(
         self, selector: Selector, process: Process | None, options: CollectionOptions
     ) -> Offer | None:
-        """Says how well it could record a selector in a process. None means that it cannot."""
+        """Says how well this collector could record a selector in a process, or None if not."""
         return Offer() if self.claims(selector) else None
 
     @abstractmethod
@@ -154,7 +155,10 @@ class Collector(Protocol):
         environment: Mapping[bytes, bytes],
         options: CollectionOptions,
     ) -> Mapping[bytes, bytes]:
-        """Returns what to add to a command's environment. `selectors` are its own, if any."""
+        """Returns what to add to a command's environment, given this collector's selectors.
+
+        It is called even if there are none.
+        """
         return {}
 
     def overview(self, options: CollectionOptions, launched: bool) -> Sequence[str]:
@@ -170,11 +174,11 @@ class Collector(Protocol):
         return ()
 
     def checks(self, process: Process | None) -> Iterable[Check]:
-        """Returns its lines of `xprobe doctor`, for the host alone if there is no process."""
+        """Returns the lines of `xprobe doctor`, for the host alone if there is no process."""
         return ()
 
     def catalog(self, process: Process, pattern: Pattern) -> Iterable[Listing | Notice]:
-        """Returns its lines of `xprobe list`, and warnings about what it could not read.
+        """Returns the lines of `xprobe list`, and warnings about what could not be read.
 
         A selector is listed if the pattern matches its name or its whole text.
         """

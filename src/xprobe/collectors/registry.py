@@ -78,7 +78,7 @@ class Registry:
 
 
 def attempted_check(name: str, trial: Callable[[], str]) -> Check:
-    """Makes a check by trying the thing. `trial` returns the detail, or raises why it failed."""
+    """Runs `trial`, which returns a detail or raises, and turns the outcome into a check."""
     try:
         return Check(name=name, status="available", detail=trial())
     except XprobeError as error:

@@ -121,7 +121,7 @@ class Session(Protocol):
 
 
 class ProcessListener:
-    """Marks a session that is told when processes start, load code and end."""
+    """Marks a session that is notified when processes start, load code and end."""
 
     def take_births(self) -> Mapping[int, Birth]:
         """Returns the children that the session itself has seen since the last call, by pid."""

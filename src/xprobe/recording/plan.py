@@ -20,7 +20,7 @@ class Plan:
     """
 
     def __init__(self, options: Options, running: Sequence[Process]) -> None:
-        """`running` has the targets and their descendants. It is empty for a command."""
+        """Makes the plan. `running` has the targets and descendants, and is empty for a command."""
         self.options = options
         self._running = running
         # Collectors are asked about each of these, where None stands for the command.

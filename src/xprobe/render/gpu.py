@@ -1,4 +1,4 @@
-"""Prints the GPU part of a first look."""
+"""Prints the summary of GPU work that `measure` shows when no selector is given."""
 
 import shlex
 from collections.abc import Sequence

@@ -63,8 +63,8 @@ _DISPENSABLE = ("mean", "min", "p90", "probe", "unmatched")
 def print_measurements(console: Console, result: MeasureResult, first_look: bool) -> None:
     """Prints a result's main table, its straggler and its instants.
 
-    A first look, which has no selector, is sorted by kind. It labels each row with the selector
-    that narrows to it.
+    If no selector was given, the rows are sorted by kind, and each is labelled with the selector
+    that would pick it.
     """
     measurements = result.measurements
     if result.coverage:

@@ -77,7 +77,8 @@ class Selector:
     device: int | None = None
     stream: int | None = None
     name_regex: re.Pattern[str] | None = None
-    # `--explain` added it. It counts towards no limit, has no minimum duration, and may fail.
+    # `--explain` added this selector. It counts towards no limit, has no minimum duration, and may
+    # fail.
     is_context: bool = False
 
     @property
@@ -90,17 +91,17 @@ class Selector:
 
     @property
     def is_gpu_work(self) -> bool:
-        """Says whether it selects the kernels, copies or memsets that an API call launches."""
+        """Says whether the selector takes kernels, copies or memsets, which API calls launch."""
         return kind_named(self.kind).is_gpu_work
 
     @property
     def is_host_span(self) -> bool:
-        """Says whether it selects a thread's spans in which GPU work could be launched."""
+        """Says whether the selector takes a thread's spans in which GPU work could be launched."""
         return kind_named(self.kind).is_host_span and not self.is_instant
 
     @property
     def has_filters(self) -> bool:
-        """Says whether it leaves out some events of its kind."""
+        """Says whether the selector leaves out some events of its kind."""
         filters = self.name_regex, self.domain, self.direction, self.device, self.stream
         return self.name != ANY or any(value is not None for value in filters)
 
@@ -109,7 +110,10 @@ class Selector:
         return self if self.boundary or self.is_instant else replace(self, boundary=boundary)
 
     def matches(self, key: EventKey) -> bool:
-        """Says whether it selects events with this key. `matches_phase` says which ends."""
+        """Says whether the selector takes events with this key, leaving their phase aside.
+
+        `matches_phase` says whether it takes their begins, their ends or their instants.
+        """
         if not self.matches_filters(key):
             return False
         if key.kind == "python":

@@ -43,7 +43,8 @@ _WAITS = {
     *_RECEIVES,
     *_INTERRUPTED_BY_ANY_HANDLER,
 }
-# These are not waits, but neither an allocator nor glibc's thread list makes them under its lock.
+# These calls are not waits, but they are never made under the lock of an allocator or of glibc's
+# thread list.
 _OTHER_UNLOCKED = {"write", "writev", "sendto", "sendmsg", "pread64", "pwrite64"}
 _OTHER_UNLOCKED |= {"getpid", "getppid", "fsync", "fdatasync", "ioctl", "lseek"}
 

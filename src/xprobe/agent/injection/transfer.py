@@ -1,4 +1,4 @@
-"""Hands the agent's library to the stub through a memfd, and reads back how loading it went.
+"""Hands the agent's library to the stub through a memfd, and reads back whether it loaded.
 
 The stub creates the memfd in the target. stub.h gives the layout of its contents.
 """

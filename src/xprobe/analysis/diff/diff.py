@@ -22,11 +22,12 @@ def diff(
     base_capture: Capture, new_capture: Capture, question: Question, limits: Sequence[Limit]
 ) -> tuple[DiffResult, XprobeError | None]:
     """Returns the result of `diff`, and the error to exit with if a limit does not pass."""
-    # Were only one side filtered, that alone would look like a change.
+    # If only one capture were filtered, that alone would look like a change.
     both = quality_of([*base_capture.sources, *new_capture.sources], 0, question.min_duration_ns)
     question = replace(question, min_duration_ns=both.min_duration_ns)
     base = MeasuredCapture(base_capture, question)
-    # The intervals need single latencies only of the new capture.
+    # The intervals look up individual latencies only in the new capture, so the base's can be
+    # freed.
     base.release_pairs()
     new = MeasuredCapture(new_capture, question)
     _require_latencies(base, new)
@@ -82,5 +83,5 @@ def _differences(new: MeasuredCapture, matched: list[tuple[Row, Row]]) -> list[D
 
 
 def _remaining(side: MeasuredCapture) -> list[Measurement]:
-    """Takes the rows that only one capture has out of it, largest first."""
+    """Removes and returns the rows that only this capture has, largest first."""
     return largest_first([side.rows.pop(key).measurement() for key in list(side.rows)])

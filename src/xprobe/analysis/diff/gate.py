@@ -111,9 +111,7 @@ class _Gate:
     def _beyond_noise(
         self, limit: Limit, matched: list[tuple[Row, Row]], risk: float
     ) -> list[bool]:
-        """Says, for each matched row, whether any test shows a change the way that its metric
-        went.
-        """
+        """Says, for each matched row, whether any test confirms the direction of its change."""
         risk /= self._tests
         evidence = [changes(self._new, matched, metric, risk) for metric in _evidence(limit)]
         found = []
@@ -217,7 +215,8 @@ def _crossing(limit: Limit, name: str, before: float, after: float) -> Crossing 
     if not limit.is_percent:
         value = change.change
     elif change.percent is None:
-        # A change from 0 is beyond any percentage.
+        # A change from 0 has no percentage. It is scaled up so far that it crosses any limit in its
+        # direction.
         value = change.change * 1e18
     else:
         value, shown = change.percent, f"{change.percent:+.1f}%"
@@ -225,9 +224,10 @@ def _crossing(limit: Limit, name: str, before: float, after: float) -> Crossing 
 
 
 def _are_apart(before: Row, after: Row, change: float, risk: float) -> bool:
-    """Says whether every new latency is beyond every base one, and far for the base's spread.
+    """Says whether the two rows' latencies do not overlap, and their means differ beyond chance.
 
-    A regression often widens the spread too, which would hide it from Welch's test.
+    Chance is estimated from the base's spread alone. A regression often widens the spread too,
+    which would hide it from Welch's test.
     """
     if change > 0:
         gap = after.value("min") - before.value("max")

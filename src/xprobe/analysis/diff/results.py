@@ -9,7 +9,7 @@ from xprobe.events import Model, Notice
 from xprobe.results import Result
 
 
-# There are five for each name, and a model would take ten times the memory.
+# Each row has five of these, and a pydantic model would take ten times the memory.
 @dataclass(frozen=True, slots=True)
 class Change:
     """Holds the change of one metric.

@@ -24,7 +24,10 @@ _VARIANCES = "SELECT number, coalesce(var_samp(latency_ns), 0) FROM {instances} 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """Holds a measurement in a fifth of the model's memory, as a capture can have 100,000."""
+    """Holds one measurement compactly, in a fifth of a `Measurement`'s memory.
+
+    A capture can have 100,000 of them.
+    """
 
     number: int
     kind: str
@@ -127,7 +130,7 @@ def _percentile_changes(
 
 
 def _sum_change(before: Row, after: Row, metric: str, risk: float) -> Change:
-    """Returns the change of the count, which is exact, or of the mean or the total."""
+    """Returns the change of a count, a mean or a total. A count's interval has no width."""
     base_value, new_value = before.value(metric), after.value(metric)
     change = new_value - base_value
     half_width = (

@@ -23,8 +23,8 @@ class Cause(NamedTuple):
     tid: int | None = None
 
 
-# Where parts overlap, the time goes to the first, which is the most specific. The last two get
-# what is left over.
+# Where parts overlap, the time goes to the one listed first, which is the most specific. The last
+# two get what is left over.
 _PRECEDENCE = (
     "gil",
     "run_queue",

@@ -39,7 +39,7 @@ _OTHER_COLLECTORS = ("agent", "cpu_sampler", "python_sampler")
 
 
 class ContextGaps:
-    """Says, for each subject, where its context has gaps and why."""
+    """Finds the times at which an instance lacks its context, and the reason for each."""
 
     def __init__(
         self,

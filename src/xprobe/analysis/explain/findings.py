@@ -80,7 +80,10 @@ class PartTime:
 
 @dataclass(frozen=True)
 class Growth:
-    """Holds the time that some instances have beyond the typical one, or without one, all of it."""
+    """Holds the time that some instances spend beyond the typical one.
+
+    With no typical instance, that is all of their time.
+    """
 
     parts: list[PartTime]
     # The time that the shares are of. It includes the parts that are not listed.

@@ -14,7 +14,7 @@ Parts = Counter[str]
 # A part that grows by this share of the median latency has stalled, however much it usually varies.
 # The share is higher for the parts that a busy host stretches.
 _LARGE = dict.fromkeys(PARTS, 0.25) | {"on_cpu": 0.5, "unknown": 0.5, "run_queue": 1.0}
-# Smaller growth is a stall if it is this share of the median, and also so many deviations outside
+# Smaller growth is a stall if it is this share of the median, and also this many deviations outside
 # the part's usual spread. The share is lower for a part that the typical instance hardly has.
 _MODEST = 0.10
 _MODEST_IF_NEW = 0.05
@@ -26,16 +26,17 @@ _SCHEDULED_PARTS = ("run_queue", "io", "lock", "gil", "unknown")
 # These are the most that the scheduler, and a late timer, are taken to add.
 _TIME_SLICES_NS = 25_000_000
 _LATE_TIMER_NS = 2_000_000
-# On a busy host, more work brings more waits for a CPU, up to so many times the work's length.
+# On a busy host, more work brings more waits for a CPU, up to this many times the work's length.
 _WORK_PARTS = ("gc", "page_fault", "on_cpu")
 _MOST_STRETCH = 4
 # An interrupt or a cold cache costs up to this much. Stalls that are as brief count only if they
 # add up to the share below of all the time.
 _INTERRUPT_NS = 50_000
 _MANY_BRIEF_STALLS = 0.25
-# A measurement with no probes and a shorter total than this is unlikely to have suffered either.
+# A measurement with no probes and a shorter total than this is unlikely to have suffered from an
+# interrupt or a cold cache.
 _UNDISTURBED_NS = 5_000_000
-# A steady run has at least so many instances, and nine in ten take at least this share of the
+# A steady run has at least this many instances, and nine in ten take at least this share of the
 # median.
 _FEWEST_FOR_STEADY = 3
 _NEAR_MEDIAN = 0.7
@@ -53,7 +54,10 @@ class Stall(NamedTuple):
 
 
 def growth(own: Parts, typical: Parts) -> dict[str, int]:
-    """Returns how much each part surely grew. What is unknown of either may be any part."""
+    """Returns how much each part surely grew.
+
+    The `unknown` time of either instance could belong to any part.
+    """
     changes = {part: own[part] - typical[part] for part in PARTS if part != "unknown"}
     hidden_ns = max(typical["unknown"] - own["unknown"], 0)
     grown = {part: max(ns - hidden_ns, 0) for part, ns in changes.items()}

@@ -9,7 +9,7 @@ from xprobe.capture.database import Statements
 
 statement = Statements(__file__)
 
-# The verdict is drawn from at most so many of the slowest.
+# The verdict is drawn from at most this many of the slowest instances.
 MOST_SLOW = 1000
 # The tid of a lane that stands for all the threads of its process.
 WHOLE_PROCESS = -1

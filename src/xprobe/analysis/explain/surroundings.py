@@ -1,4 +1,4 @@
-"""Reads what else the threads of the subjects did while those lasted."""
+"""Reads the events that overlap the instances being explained, on those instances' threads."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -125,8 +125,9 @@ class Comparison:
     def _describe(
         self, instance: Instance, subject: Subject, stalls: Mapping[str, Stall], otherwise: str
     ) -> None:
-        """Fills in an instance's breakdown, details and cause, which is `otherwise` with no
-        stall.
+        """Fills in an instance's breakdown, details and cause.
+
+        If the instance has no stall, its cause is `otherwise`.
         """
         own, details = self._parts[subject], self._splitter.details([subject])
         times = growth(own, self._typical) if stalls else _in_parts(own)

@@ -1,4 +1,4 @@
-"""Makes the first look at GPU work: each device's use, its longest gaps, and copy bandwidth."""
+"""Summarises a capture's GPU work: each device's use, its longest gaps, and copy bandwidth."""
 
 from xprobe.analysis.gpu.results import Copies, DeviceUse, Gap
 from xprobe.analysis.groups import EventGroups

@@ -87,7 +87,8 @@ class Analysis:
         self._question = question
         # The groups that -e selects, or with no selector, all but the context of `--explain`.
         self._chosen: list[EventGroup] = []
-        # An ambiguous pairing is raised late, because a report still has the quality to show.
+        # The error for an ambiguous pairing is kept and raised later, because the HTML report can
+        # still show the capture's quality.
         self._refusal: XprobeError | None = None
         self._launched_in = self._place_in_ranges() if "range" in question.by else None
         if question.query.pair:

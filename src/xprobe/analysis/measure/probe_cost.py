@@ -19,7 +19,8 @@ from xprobe.notices import NoticeCode
 from xprobe.text import counted, listing, shorten
 from xprobe.units import format_duration
 
-# The shares of a latency from which the probes' cost gets a notice, and a headline.
+# The probes' cost gets a notice from the first of these shares of a latency, and a headline from
+# the second.
 _NOTABLE_SHARE = 0.25
 _HEADLINE_SHARE = 0.5
 # These spans can have other probes inside them, which a syscall's cannot.

@@ -19,7 +19,8 @@ def pair_sides(sides: Sides, named: Policy | None) -> tuple[Policy, Paired]:
     A policy that is named is always obeyed. With none, this raises AMBIGUOUS_PAIRING rather than
     guess.
     """
-    # The two ends of a span are checked pair by pair when they are measured.
+    # Both sides must be on one clock. Where they are the two ends of the same spans, each pair's
+    # clocks are checked later, when it is measured.
     if not (sides.are_one_span and named in (None, "exact")):
         _require_one_clock(sides)
     if named:

@@ -122,7 +122,7 @@ def unreadable(label: str, error: OSError) -> XprobeError:
 
 
 def _decompressor(magic: bytes) -> Callable[[], Any] | None:
-    """Returns what makes a decompressor for a file that starts so, or None if it is plain."""
+    """Returns a factory of decompressors for a file's first bytes, or None if it is plain."""
     if magic.startswith(_GZIP):
         return partial(zlib.decompressobj, wbits=31)
     # pzstd starts with a skippable frame.
@@ -166,8 +166,8 @@ def _as_utf8(file: PlainFile) -> Iterator[bytes] | None:
         return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
     for mark, encoding in _MARKED_ENCODINGS.items():
         if start.startswith(mark):
-            # The decoder is never told that the text has ended, so it drops a character that was
-            # cut in two, and the file then reads as cut short.
+            # The decoder is never flushed, so it drops a character that was cut in two, and the
+            # file then reads as cut short.
             decoder = codecs.getincrementaldecoder(encoding)("replace")
             return (decoder.decode(chunk).encode() for chunk in chunks)
     return None

@@ -1,1 +1,1 @@
-"""A module for each command. Each imports heavy libraries only when it runs."""
+"""Holds a module for each command. Each imports heavy libraries only when it runs."""

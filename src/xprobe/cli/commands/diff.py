@@ -34,7 +34,7 @@ def diff(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """What changed between two captures."""
+    """Show what changed between two captures."""
     from xprobe.analysis.diff.diff import diff as compare
     from xprobe.analysis.measure.limits import parse_limit
     from xprobe.cli.questions import parse_question, skipping

@@ -26,7 +26,7 @@ def discover(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> None:
-    """The process tree under a process: commands, Python versions, CUDA use and GPUs."""
+    """Show the process tree under a process: commands, Python versions, CUDA use and GPUs."""
     from xprobe.cli.results import DiscoverResult
     from xprobe.events import Notice
     from xprobe.target.process.process import Process

@@ -22,7 +22,7 @@ def doctor(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> None:
-    """What this host can collect, why not, and how to fix it."""
+    """Check what this host can collect, and say how to fix what it cannot."""
     from xprobe.cli.results import DoctorResult
     from xprobe.collectors.registry import Registry
 

@@ -34,7 +34,7 @@ def explain(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """Why the slow ones are slow, from captures or live from a process or a command."""
+    """Say why the slow instances are slow, from captures or live from a process or a command."""
     from xprobe.analysis.explain.explain import explain as explain_capture
     from xprobe.cli.questions import parse_question, skipping
 

@@ -27,7 +27,7 @@ def list_selectors(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> None:
-    """Ready-to-paste selectors for a process."""
+    """List ready-to-paste selectors for a process."""
     from xprobe.cli.results import ListResult
     from xprobe.collectors.registry import Registry
     from xprobe.events import Notice

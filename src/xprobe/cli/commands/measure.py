@@ -48,7 +48,7 @@ def measure(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """Latencies, from captures or live from a process or a command."""
+    """Measure latencies, from captures or live from a process or a command."""
     from xprobe.analysis.measure.limits import parse_limit
     from xprobe.analysis.measure.measure import measure as measure_capture
     from xprobe.capture.writing.outputs import is_stream

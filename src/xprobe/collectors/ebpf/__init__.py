@@ -21,7 +21,7 @@ _OVERVIEW = ("syscall:*", *_SCHED)
 
 
 class EbpfCollector(Collector):
-    """Registers the eBPF collector.
+    """Offers the selectors that eBPF can record, and opens an `EbpfSession` for them.
 
     Each method imports what it needs, because every command that records loads every collector.
     """

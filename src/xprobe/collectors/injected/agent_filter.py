@@ -20,7 +20,7 @@ class AgentFilter:
     """
 
     def __init__(self, selectors: Sequence[Selector], counted: Selector | None) -> None:
-        """`--samples` counts the events of `counted`, or without that, finished spans."""
+        """Takes the selectors. `--samples` counts the events of `counted`, or else whole spans."""
         self.selectors = list(selectors)
         self.unmatched = list(selectors)
         self._counted = counted

@@ -37,8 +37,8 @@ class ForkingSession(AttachedSession, ForkRecorder):
         super().__init__(request)
         self._clock_offset_ns = monotonic_offset_ns(self._process.pid)
         self._server: AgentServer | None = None
-        # The server's thread adds to these. It holds the lock while it answers a fork, so that
-        # no fork runs on before it is among them.
+        # The server's thread adds each fork that it answers to `_arrivals`. It holds the lock
+        # throughout, so the list has a fork by the time that the fork can run on.
         self._arrivals: list[tuple[Stream, Birth]] = []
         self._arrivals_lock = threading.Lock()
         self._births: dict[int, Birth] = {}
@@ -154,7 +154,10 @@ class ForkingSession(AttachedSession, ForkRecorder):
         """Gives no warning, because the new program gets its own session if it needs one."""
 
     def _retire(self, stream: Stream) -> None:
-        """Also counts a brief fork with no events as missed: it may have run a program unseen."""
+        """Closes a stream, and counts a brief fork that had no events as missed.
+
+        Such a fork may have run another program unseen.
+        """
         has_totals = any(stream.summaries(with_histograms=False))
         has_exited = stream.has_exited()
         super()._retire(stream)

@@ -118,7 +118,10 @@ class AgentSession(Session, ProcessListener):
         return self._state.failure
 
     def _wanted_sources(self, last_first: bool = False) -> Iterator[SourceSession]:
-        """Yields each source that is still wanted when its turn comes. See `SOURCES` for order."""
+        """Yields each source that is still wanted when its turn comes.
+
+        The comment on `SOURCES` explains the order.
+        """
         for source in reversed(self._sources) if last_first else self._sources:
             if source.is_wanted:
                 yield source

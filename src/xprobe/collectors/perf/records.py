@@ -133,7 +133,8 @@ class Decoder:
         elif kind == _THROTTLE:
             self.was_throttled = True
         elif kind in (_MMAP2, _COMM, _FORK):
-            # Such a record ends with its time, and then one word for each of these fields.
+            # These three types of record end with their time, and then one word for each of the
+            # following fields that was asked for.
             after_time = self._type & (_ID | _STREAM_ID | _CPU | _IDENTIFIER)
             (ts_ns,) = struct.unpack_from("Q", body, len(body) - 8 - 8 * after_time.bit_count())
             self._round.append((ts_ns, _decode_change(kind, flags, body)))

@@ -29,7 +29,7 @@ _AWAIT_PYTHON_S = 0.005
 # as it took to read the threads' clocks. So each costs about 5% of a CPU.
 _TIME_PER_COST = 20
 _MOST_FAILURES = 3
-# A run's samples are dropped if so many earlier ones have yet to be written.
+# A run's samples are dropped if this many earlier ones have yet to be written.
 MOST_WAITING = 4096
 
 

@@ -30,7 +30,7 @@ class Threads:
         self._read_at_ns: int | None = None
 
     def read(self) -> None:
-        """Takes a reading of every thread."""
+        """Notes how long each thread has run, or waited for a CPU, so far."""
         for tid in self._process.thread_ids():
             task = f"/proc/{self._process.pid}/task/{tid}"
             with suppress(OSError, ValueError):

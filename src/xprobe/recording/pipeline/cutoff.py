@@ -21,12 +21,13 @@ class Cutoff(Filter):
     """Holds the latest events back, and drops those that come after a limit was reached."""
 
     def __init__(self, room: Callable[[], tuple[int, int]]) -> None:
-        """`room` returns how many more events, and counted events, the capture takes."""
+        """Takes `room`, which returns how many more events, and counted events, fit the limits."""
         self._room = room
         # Each batch comes with the time at which it was received.
         self._waiting: deque[tuple[int, Batch]] = deque()
         self._bytes = self._events = self._counted = 0
-        # It ends once a limit is reached, and earlier still as slower collectors catch up.
+        # The interval ends once a limit is reached, and earlier still as slower collectors catch
+        # up.
         self._interval = Interval()
 
     def apply(self, batch: Batch) -> Batch:

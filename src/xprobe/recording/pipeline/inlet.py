@@ -23,7 +23,7 @@ _FIRST_SPAN_ID = 2**51
 
 
 class Inlet(Sink):
-    """Is the sink that one collector's session drains into.
+    """Takes the events that one collector's session drains, and passes them to the filters.
 
     The events of `emit` gather in a batch, so `flush` must be called after each drain.
     """

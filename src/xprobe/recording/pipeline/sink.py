@@ -35,7 +35,7 @@ class CaptureSink:
     def __init__(
         self, writer: CaptureWriter, options: Options, on_record: Callable[[Model], None]
     ) -> None:
-        """`on_record` is called with each record that is no event, before it is written."""
+        """Takes `on_record`, which is called before any record but an event is written."""
         self._writer, self._options, self._on_record = writer, options, on_record
         self.totals = Totals()
         self.collectors_with_events: set[str] = set()

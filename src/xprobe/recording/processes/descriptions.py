@@ -13,7 +13,10 @@ class Describer:
     """Remembers what has been written about one process, so that only changes are written."""
 
     def __init__(self, process: Process, named_by_program: Mapping[int | None, int | None]) -> None:
-        """`named_by_program` has the pid of each thread with a better name than the kernel's."""
+        """Starts with nothing written.
+
+        `named_by_program` has the pid of each thread with a better name than the kernel's.
+        """
         self._process, self._named_by_program = process, named_by_program
         self._command: list[str] | str = []
         self._thread_names: dict[int, str | None] = {}

@@ -125,5 +125,5 @@ class Family:
 
 
 def _existed_at(process: Process, ts_ns: int) -> bool:
-    """Says whether a process is that old. If xprobe is far behind, a pid may have been reused."""
+    """Says whether a process existed at a time. If xprobe lags, its pid may have been reused."""
     return process.age_ns() + TICK_NS >= host_monotonic_ns() - ts_ns

@@ -1,4 +1,4 @@
-"""Merges what the sessions of one collector say, where each session has its own process."""
+"""Merges what the sessions of one collector report, where each session has its own process."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -97,7 +97,7 @@ def _never_fired_anywhere(
 
 
 class ClosedSessions(Session):
-    """Keeps what closed sessions said, so that their descriptors and memory can be freed."""
+    """Keeps the reports of closed sessions, so that their descriptors and memory can be freed."""
 
     def __init__(self, sessions: Sequence[Session], refusals: Refusals) -> None:
         self._probes = merge_probes(sessions)

@@ -79,7 +79,7 @@ class _Helper:
                 self._stop()
                 text = None
             except BaseException:
-                # The helper's answer would be taken for that to the next name.
+                # The helper's answer would be mistaken for the next name's.
                 self._stop()
                 raise
             if not text:

@@ -93,7 +93,7 @@ def _entry_site(
 ) -> Instruction | None:
     """Chooses the instruction for the entry probe.
 
-    It prefers one that the kernel emulates, as long as that runs exactly once for site call.
+    It prefers one that the kernel emulates, as long as that runs exactly once for each call.
     """
     arch = code.arch
     prologue = list(islice(body.straight_from(start), _LONGEST_PROLOGUE))
@@ -155,7 +155,7 @@ class _Walk:
             self.hazard = self.hazard or "its code could not be followed to every return"
 
     def guarded_callees(self) -> dict[int, list[int]]:
-        """Maps site tail callee that is reached only by jumps to its start to those jumps.
+        """Returns the jumps to each tail callee that is reached only by jumps to its start.
 
         A callee is left out unless its start and all those jumps can be probed.
         """

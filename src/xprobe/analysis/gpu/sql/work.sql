@@ -1,6 +1,6 @@
--- Selects each piece of GPU work, with the latest end of all that began before it on its device.
--- Captures of one host that overlap form a `period`, which has the number of the first. What
--- happened between periods, or between windows, is not known.
+-- Selects each piece of GPU work. Its `busy_until_ns` is the latest end of the work that began
+-- before it on its device. Sources of one host that overlap in time form a `period`, which takes
+-- the number of its first source. What happened between periods, or between windows, is not known.
 WITH work AS (
     SELECT source, device, coalesce(clock, '') AS clock, start_group AS group_id, start_ns, end_ns
     FROM {pairs}

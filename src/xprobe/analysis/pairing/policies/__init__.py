@@ -7,6 +7,8 @@ To add one:
 2. Give it a row in table.py. Add its name to `Policy` below, and to `--match` in cli/flags.py.
 3. If it should apply without `--match`, try it in `_pair_as_settled` of ../choice.py, and
    predict it in `expected_policy` below.
+4. Run `just schemas`, since the schemas of results list the policies, and add a row to the table in
+   docs/selectors.md.
 
 This module looks only at selectors. `trace` imports it, so it must not import DuckDB.
 """

@@ -17,7 +17,8 @@ def pair_stack_nested(sides: Sides) -> Paired:
 def pair_if_threads_settle_it(sides: Sides) -> Paired | None:
     """Gives each end the start just before it on its thread. Returns None if that is in doubt.
 
-    It is beyond doubt if no two ends come in a row. The pairs are then those of `stack-nested`.
+    The pairing is beyond doubt if no two ends come in a row. The pairs are then those of
+    `stack-nested`.
     """
     if not sides.end_threads.are_beside_starts:
         return None

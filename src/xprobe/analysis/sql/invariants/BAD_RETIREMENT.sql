@@ -1,3 +1,4 @@
+-- Selects the correlation ids that are retired twice, or before their work has ended.
 WITH retirements AS (
     SELECT source, pid, correlation_id, count(*) AS times, min(ts_ns) AS retired_ns
     FROM event_rows WHERE kind LIKE '%.retired' GROUP BY ALL

@@ -1,3 +1,4 @@
+-- Selects the span ids that are on more than one span of their process and kind.
 SELECT source, min(name), pid, min(ts_ns)
 FROM event_rows
 WHERE span_id IS NOT NULL AND phase != 'instant'

@@ -1,4 +1,5 @@
--- A driver call inside a runtime call rightly shares its id.
+-- Selects the API calls that share a correlation id with a call in which they are not nested. A
+-- driver call inside a runtime call rightly shares its id.
 SELECT source, name, pairs.pid, start_ns
 FROM {pairs} AS pairs
 JOIN event_rows ON line = start_line

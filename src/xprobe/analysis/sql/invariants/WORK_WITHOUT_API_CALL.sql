@@ -1,5 +1,6 @@
--- Ids ascend, so work whose id lies outside those of the recorded calls was launched beyond the
--- edge of the capture or its window. A process with no recorded calls at all has no inside.
+-- Selects the GPU work whose launching call should be in the capture, and is not. Ids ascend, so
+-- work whose id lies outside those of the recorded calls was launched beyond the edge of the
+-- capture or its window. A process with no recorded calls is not checked.
 WITH calls AS (
     SELECT source, pid, correlation_id, ts_ns FROM event_rows
     WHERE kind = 'gpu_api' AND correlation_id > 0

@@ -5,8 +5,8 @@ CREATE OR REPLACE TABLE chrome_numbers AS
 SELECT text, coalesce(try_cast(text AS BIGINT), -row_number() OVER (ORDER BY text)) AS number
 FROM (SELECT pid_text AS text FROM chrome UNION SELECT tid_text FROM chrome);
 
--- A trace does not say which process GPU work belongs to. This finds the one process that makes GPU
--- calls, or the busiest process if none does. It is empty if several make GPU calls.
+-- Finds the one process that makes GPU calls, or the busiest process if none does, because a trace
+-- does not say which process GPU work belongs to. The table is empty if several make GPU calls.
 CREATE OR REPLACE TABLE chrome_main AS
 SELECT pid_text AS main
 FROM chrome
@@ -16,7 +16,8 @@ GROUP BY pid_text
 ORDER BY count(*) FILTER (kind = 'gpu_api') DESC, count(*) DESC, pid_text
 LIMIT 1;
 
--- If several do, GPU work belongs to the only process that has a call with its correlation id.
+-- Maps a correlation id to the only process that has a call with it. This places GPU work where
+-- several processes make GPU calls.
 CREATE OR REPLACE TABLE chrome_callers AS
 SELECT correlation_id, min(pid_text) AS caller
 FROM chrome
@@ -24,7 +25,8 @@ WHERE kind = 'gpu_api' AND NOT EXISTS (FROM chrome_main)
 GROUP BY correlation_id
 HAVING min(pid_text) = max(pid_text);
 
--- If several have such a call, it belongs to the only process that is known to use its device.
+-- Maps a device to the only process that is known to use it. This places GPU work whose correlation
+-- id is on calls of several processes.
 CREATE OR REPLACE TABLE chrome_owners AS
 SELECT device, min(caller) AS owner
 FROM chrome JOIN chrome_callers USING (correlation_id)
@@ -32,11 +34,10 @@ WHERE on_device
 GROUP BY device
 HAVING min(caller) = max(caller);
 
--- This finds the begin of each end. An `E` ends the latest open `B` of its thread. That `B` must also
--- have the same name, unless the thread has an `E` whose name no `B` has. Async events are paired by
--- process, category, id and name.
--- Counting up at each begin and down at each end gives the two the same level, on which they are
--- then next to each other.
+-- Finds the begin of each end. An `E` ends the latest open `B` of its thread. That `B` must also
+-- have the same name, unless the thread has an `E` whose name no `B` has. Async events are paired
+-- by process, category, id and name. Counting up at each begin and down at each end gives the two
+-- the same level, on which they are then next to each other.
 CREATE OR REPLACE TABLE chrome_ends AS
 WITH loosely_named AS (
     SELECT DISTINCT pid_text, tid_text, true AS is_loose

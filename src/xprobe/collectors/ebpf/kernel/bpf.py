@@ -31,7 +31,8 @@ PROGRAM_UPROBE, PROGRAM_TRACEPOINT, PROGRAM_RAW_TRACEPOINT = 2, 5, 17
 PROGRAM_PERF_EVENT = 7
 _PERF_SOFTWARE, _PERF_TRACEPOINT = 1, 2
 _PERF_DUMMY, _PERF_DISABLED = 9, 1
-# PERF_SAMPLE_TID and PERF_SAMPLE_READ. The kernel never swaps inherited events that have them.
+# These are PERF_SAMPLE_TID and PERF_SAMPLE_READ. The kernel never swaps inherited events that have
+# them.
 _NEVER_SWAPPED = 0x12
 # The software events for any fault, a minor one and a major one. sched.c gets the index here as its
 # cookie.

@@ -19,7 +19,7 @@ _HEAD_WORDS = 3
 _EXTRA_WORDS = {1: 1, 3: 3, 14: 1, 17: 1}
 # STRUCT, UNION, ENUM, FUNC_PROTO, DATASEC and ENUM64 have some for each member.
 _MEMBER_WORDS = {4: 3, 5: 3, 6: 2, 13: 2, 15: 3, 19: 3}
-# The same as lists, which are faster to index.
+# These are the same two tables as lists, which are faster to index.
 _FIXED = [_HEAD_WORDS + _EXTRA_WORDS.get(kind, 0) for kind in range(32)]
 _PER_MEMBER = [_MEMBER_WORDS.get(kind, 0) for kind in range(32)]
 _WORDS_AT_ONCE = 10_000
@@ -134,7 +134,8 @@ class _Types:
         header_size, types_at, types_size, strings_at = struct.unpack_from("=4xIIII", btf)
         self._btf, self._strings_at = btf, header_size + strings_at
         self._words = memoryview(btf)[header_size + types_at :][:types_size].cast("I")
-        # The word at which each type starts, by type id (from 1). The last has yet to be parsed.
+        # This gives, by type id (from 1), the index in `_words` at which each type starts. The last
+        # item is where parsing goes on.
         self._starts = array("I", [0, 0])
         self._structures: dict[str, int] = {}
 

@@ -81,7 +81,7 @@ class Attachments:
         processes: Sequence[Process],
         if_blocked: Callable[[], None],
     ) -> None:
-        """Does `add`, and if that is slow, calls `if_blocked` repeatedly until it is done.
+        """Calls `add`, and if that is slow, calls `if_blocked` repeatedly until it is done.
 
         This avoids a deadlock. Trace events have one lock, and a tool that is removing one keeps
         that lock until every sleepable program has returned, including those that hold our
@@ -98,7 +98,8 @@ class Attachments:
             adding = worker.submit(self.add, points, processes)
             timeout_s = _BLOCKED_AFTER_S
             while not wait([adding], timeout_s).done:
-                # Each process that comes to the file is held, since it lacks an event.
+                # Count the pending trace event already. Every process then lacks it, so hold.c
+                # pauses each one that loads the file.
                 control.trace_events = max(control.trace_events, self._events_before + 1)
                 if_blocked()
                 timeout_s = _BLOCKED_POLL_S

@@ -6,13 +6,14 @@ as a `Collector` opens a `Session`. Almost every method has a default that does 
 To add a source:
 
 1. Write its half in the agent. native/cupti_agent/core/source.h has the steps.
-2. In a new module here, subclass `Source`, with its `kinds`, `is_used_by` and `open_session`.
-   Every command that records imports the module, so import anything costly inside the methods.
-3. Subclass `SourceSession`. Give `wanted_bits`, `probes`, `why_never_fired`, and `event_entries`
-   for the entries that the source writes into the ring.
+2. In a new package here, subclass `Source`, with its `kinds`, `is_used_by` and `open_session`.
+   Every command that records imports its __init__.py, so import anything costly inside the methods.
+3. In its session.py, subclass `SourceSession`. Give `wanted_bits`, `probes`, `why_never_fired`, and
+   `event_entries` for the entries that the source writes into the ring.
 4. For `--pid`, check the process in `plan_attach`, and send the agent your requests in `on_armed`.
    For a command, give `Source.launch_variables`, and check the command in `plan_launch`.
 5. Add the source to `SOURCES` in __init__.py.
+6. For a new kind of event, add a row to kinds.py and a selector to selectors/grammar.py.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ RECONNECT_S = 0.9
 class Source(ABC):
     """Describes one source. It has no state, and loads nothing into any process."""
 
-    # It records the events of these kinds.
+    # The source records events of these kinds.
     kinds: ClassVar[Sequence[str]]
     # These selectors are recorded when the user names none.
     overview: ClassVar[Sequence[str]] = ()
@@ -65,7 +66,7 @@ class Source(ABC):
 
     @abstractmethod
     def open_session(self, state: SessionState) -> SourceSession:
-        """Returns its part in a recording. Every source has one, even with no selector."""
+        """Opens the source's session. Every recording has one, even with no selector for it."""
 
     def launch_variables(
         self,
@@ -125,7 +126,7 @@ class SourceSession(ABC):
 
     # The ring's entries that are this source's events, by `xp_entry_type`.
     event_entries: ClassVar[Mapping[int, EventEntry]] = {}
-    # Its other types of entry, which go to `on_metadata` or `match_activity`.
+    # The source's other types of entry go to `on_metadata` or `match_activity`.
     other_entries: ClassVar[Sequence[int]] = ()
     # The agent may take this long to arm the source, if that is longer than usual.
     arm_timeout_s: ClassVar[float] = 0.0
@@ -138,15 +139,15 @@ class SourceSession(ABC):
 
     @property
     def selectors(self) -> list[Selector]:
-        """Lists its selectors that have not been given up."""
+        """Lists the source's selectors that have not been given up."""
         return self.source.select(self._filter.selectors)
 
     @property
     def is_wanted(self) -> bool:
-        """Says whether it is to record anything, for its own selectors or for another source."""
+        """Says whether the source is to record anything, for itself or for another source."""
         return bool(self.source.select(self._filter.with_companions))
 
-    # What it asks of the agent. A launched command or a fork asks on another thread.
+    # What the source asks of the agent. For a command or a fork, these run on another thread.
 
     @abstractmethod
     def wanted_bits(self) -> int:

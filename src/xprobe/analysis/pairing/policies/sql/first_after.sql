@@ -1,5 +1,6 @@
--- Start number i takes the first end that is neither before it nor taken: if r(i) ends precede it,
--- that is number max(r(i) + 1, taken(i - 1) + 1), which unrolls to i + max(r(k) + 1 - k) for k <= i.
+-- Selects each start, with the number of the end that it takes under first-after. Start number i
+-- takes the first end that is neither before it nor taken: if r(i) ends precede it, that is number
+-- max(r(i) + 1, taken(i - 1) + 1), which unrolls to i + max(r(k) + 1 - k) for k <= i.
 SELECT
     *,
     starts_so_far + max(ends_so_far + 1 - starts_so_far) OVER so_far AS taken,

@@ -22,4 +22,5 @@ levelled AS (
 SELECT group_id, source, pid, tid, ts_ns, line, correlation_id
 FROM ({events}) ANTI JOIN repeated USING (source, pid, correlation_id)
 UNION ALL
-SELECT * EXCLUDE (phase, level) FROM levelled WHERE {condition} AND level <= (phase = 'begin')::INTEGER
+SELECT * EXCLUDE (phase, level) FROM levelled
+WHERE {condition} AND level <= if(phase = 'begin', 1, 0)

@@ -20,7 +20,7 @@ def encode_config(
     needing_qualnames: Sequence[Function],
     counts_hits: bool,
 ) -> bytes:
-    """Returns the ring's `python_config`.
+    """Returns the Python configuration, which the agent reads from the end of the ring.
 
     `needing_qualnames` are the loaded functions of an interpreter whose code objects do not know
     their qualified names. With `counts_hits`, the agent adds up the time that its hooks take.

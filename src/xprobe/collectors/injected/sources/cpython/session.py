@@ -1,4 +1,4 @@
-"""Does CPython's part in one recording."""
+"""Hooks CPython through the agent for one recording, and reports what came of that."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -301,7 +301,8 @@ class CPythonSession(SourceSession):
         """Reads the selected modules' functions, and warns of selectors that match none of them."""
         selectors = self._function_selectors()
         is_old = interpreter.minor < _FIRST_WITH_QUALNAME
-        # There, the agent needs the qualified name of any function to apply `--exclude` to it.
+        # Before 3.11, the agent needs the qualified name of any function to apply `--exclude` to
+        # it.
         needs_all = is_old and bool(self._request.options.of(PythonOptions).exclude)
         scopes = [selector.scope for selector in selectors if selector.scope]
         # Reading every function of a large program takes seconds, and only coverage needs it.

@@ -1,4 +1,4 @@
-"""Does CUPTI's part in one recording."""
+"""Starts CUPTI through the agent for one recording, and reports what came of that."""
 
 import re
 import threading

@@ -91,8 +91,9 @@ class NvtxImages:
 
     def adopt(self, channel: Channel, agent_address: int) -> None:
         """Has the agent fill the tables that started with no tool, or with another release's."""
-        # After these replies, Python's nvtx package must ask for a tool again. At the first call
-        # that holds even if its table is this agent's: it was disabled when an earlier xprobe left.
+        # After these replies, Python's nvtx package must ask for a tool again. On the first call of
+        # this method, it must do so even if the table is this agent's already: the package was
+        # disabled when an earlier xprobe left.
         needing_refresh = [XP.STATUS_DONE]
         if self._agent_address is None:
             needing_refresh.append(XP.STATUS_ALREADY_OURS)

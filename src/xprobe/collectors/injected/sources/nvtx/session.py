@@ -1,4 +1,4 @@
-"""Does NVTX's part in one recording."""
+"""Connects NVTX to the agent for one recording, and reports what came of that."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
