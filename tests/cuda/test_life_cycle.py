@@ -255,6 +255,15 @@ def test_a_real_nvcc_program_is_counted_exactly(nvcc_program, capture):
 
 
 @privileged
+def test_a_fall_back_takes_neither_events_nor_warnings_from_the_rest(nvcc_program, capture):
+    selectors = ["cuda:api:cudaMemcpy", "cuda:api:cudaMaloc", f"uprobe:{nvcc_program}:cudaMemcpy"]
+    result = launched(capture, nvcc_program, "copies 11", options=selecting(*selectors)).result()
+    counted = {(row["kind"], row["name"]): row["count"] for row in result["measurements"]}
+    assert counted == {("gpu_api", "cudaMemcpy"): 22, ("function", "cudaMemcpy"): 22}
+    assert "cudaMalloc" in warning(result, "UNKNOWN_CUDA_API")["message"]
+
+
+@privileged
 @pytest.mark.parametrize("release", [each if each == "13.0" else slow(each) for each in RELEASES])
 def test_a_real_cupti_with_no_driver(nvcc_program, start, recording, capture, release):
     target = start(nvcc_program, env=os.environ | {"LD_PRELOAD": str(real_cupti(release))})

@@ -74,7 +74,7 @@ class ForgedRing:
         self.stream.arm(self)
         self._bytes_at = ((CHUNKS_AT + chunks * CHUNK_HEAD) // XP.CHUNK_BYTES + 1) * XP.CHUNK_BYTES
         self.totals_at = self._bytes_at + size
-        totals_bytes = XP.MOST_TOTALS * ctypes.sizeof(xp.total) if request.aggregate else 0
+        totals_bytes = XP.MOST_TOTALS * ctypes.sizeof(xp.total) if request.options.aggregate else 0
         assert len(self.memory) == self.totals_at + totals_bytes
         self._next_name, self._tickets, self.next_chunk = 4, 0, 0
         self.written = []

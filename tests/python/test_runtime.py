@@ -1,6 +1,7 @@
 """Collections, and waits for the GIL."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from xprobe.target.process.process import Process
 from xprobe.target.runtimes.python import require_interpreter
 
 from python_versions import any_hook
-from support import TARGETS, counts, events, script, xprobe
+from support import TARGETS, counts, events, script, warning, xprobe
 
 pytestmark = pytest.mark.privileged
 # Debian's is static and stripped, and has USDT probes.
@@ -41,8 +42,36 @@ def test_collections_by_usdt_load_nothing(start_app, recording, capture, lacking
     if not require_interpreter(Process(app.pid)).gc_sites():
         lacking(f"{SYSTEM_PYTHON} has no USDT probes")
     check_collections(app, recording, capture)
-    with open(f"/proc/{app.pid}/maps") as maps:
-        assert "xprobe" not in maps.read()
+    assert not has_agent(app)
+
+
+def has_agent(app):
+    return "xprobe" in Path(f"/proc/{app.pid}/maps").read_text()
+
+
+@pytest.fixture
+def with_and_without_usdt(start_app, find_python, lacking):
+    apps = [start_app(SYSTEM_PYTHON), start_app(find_python("3.13"))]
+    if [bool(require_interpreter(Process(app.pid)).gc_sites()) for app in apps] != [True, False]:
+        lacking("needs one Python with USDT probes, and one without")
+    return apps
+
+
+@pytest.mark.parametrize(
+    "options", [["-e", "python:gc", "--no-inject"], ["-e", "syscall:read", "--explain"]]
+)
+def test_a_python_without_usdt_brings_the_agent_into_no_other(
+    with_and_without_usdt, background, capture, options
+):
+    probed, other = with_and_without_usdt
+    tracer = background(
+        "trace", "--json", "-o", capture, "--pid", other.pid, "--pid", probed.pid, *options
+    )
+    probed.ask("collect(137, 2)")
+    assert str(other.pid) in warning(tracer.stop().result(), "PROCESS_LEFT_OUT")["message"]
+    assert {event["pid"] for event in events(capture, kind="gc")} == {probed.pid}
+    assert not has_agent(probed)
+    assert not has_agent(other)
 
 
 def check_waits(capture, waiter):

@@ -105,14 +105,13 @@ def test_a_command_gets_the_variables_of_its_first_choices(planned):
 
 
 @pytest.mark.parametrize("processes", [[OWN], [OWN, PARENT]])
-def test_what_is_declined_at_once_joins_the_next_collectors_one_session(planned, processes):
+def test_what_is_declined_at_once_goes_to_the_next_collector(planned, processes):
     usual = Offering({"x": Preference.USUAL}, declines="x")
     fallback = Offering({"x": Preference.FALLBACK, "y": Preference.USUAL})
-    with resolved(planned("yx", processes, a=fallback, b=usual), *processes) as sessions:
-        assert names(sessions.selectors) == {"a": ["y", "x"]}
-        assert list(sessions.by_name) == ["a"]
+    with resolved(planned("xy", processes, a=fallback, b=usual), *processes) as sessions:
+        assert names(sessions.selectors) == {"b": ["x"], "a": ["y"], "a.fallback": ["x"]}
+        assert sessions.named_texts() == ["span:x", "span:y"]
         assert sessions.warnings() == [DECLINED]
-    assert len(fallback.sessions) == len(processes)
 
 
 def test_what_is_declined_later_gets_a_session_that_has_caught_up(planned):

@@ -35,7 +35,8 @@ class Plan:
             if options.aggregate:
                 offers = {name: offer for name, offer in offers.items() if offer.can_aggregate}
             if offers:
-                self._ranking[selector.text] = list(offers)
+                # Context may repeat a named selector. One collector must then record both.
+                self._ranking.setdefault(selector.text, list(offers))
                 self._selectors.append(selector)
             elif not options.is_overview:
                 raise usage_error(
@@ -61,9 +62,6 @@ class Plan:
         if later := names[names.index(declined_by) + 1 :]:
             return later[0]
         raise self._registry.no_collector_for(selector)
-
-    def has_second_choice(self, selector: Selector) -> bool:
-        return len(self._ranking[selector.text]) > 1
 
     def launch_environment(self, inherited: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """Returns a command's environment, with the variables that the collectors need in it."""

@@ -52,7 +52,8 @@ class Sessions:
         self._left_out: list[XprobeError] = []
         # Selectors that a session has given back, by the collector that gets them next.
         self._declined: dict[str, list[Selector]] = {}
-        self._resolve_all()
+        self._resolve_first_choices()
+        self._add_fallbacks(self._resolve_fallback)
 
     def arm(self) -> None:
         """Arms and starts every session. Nothing counts until `begin`."""
@@ -73,20 +74,7 @@ class Sessions:
 
     def arm_fallbacks(self) -> None:
         """Gives new sessions to the selectors that armed sessions have declined."""
-        while self._declined:
-            collector, selectors = self._declined.popitem()
-            try:
-                session = self._arm_fallback(collector, selectors)
-            except XprobeError as error:
-                if not self._may_leave_out(selectors, error):
-                    raise
-                for selector in selectors:
-                    self._notices.append(left_out_notice(error, self._is_overview, selector.text))
-                continue
-            name = collector
-            while name in self.by_name:
-                name += ".fallback"
-            self.by_name[name], self.selectors[name] = session, selectors
+        self._add_fallbacks(self._arm_fallback)
 
     def stop(self) -> None:
         """Closes the interval, and then stops the sessions, which can take long."""
@@ -152,38 +140,38 @@ class Sessions:
         selectors = (selector for group in self.selectors.values() for selector in group)
         return list(dict.fromkeys(one.text for one in selectors if one.is_context == is_context))
 
-    def _resolve_all(self) -> None:
-        """Resolves a session for each collector, passing declined selectors on to the next."""
-
-        def is_final(name: str) -> bool:
-            return not any(map(self._plan.has_second_choice, self.selectors[name]))
-
-        # Those that may decline go first, so that the others are usually resolved only once.
-        waiting = sorted(self.selectors, key=is_final)
-        while waiting:
-            self._resolve_first_choice(waiting.pop(0))
-            while self._declined:
-                name, selectors = self._declined.popitem()
-                self.selectors.setdefault(name, []).extend(selectors)
-                if name not in waiting:
-                    waiting.append(name)
-        self.by_name = {name: self.by_name[name] for name in self.selectors}
+    def _resolve_first_choices(self) -> None:
+        for name, selectors in list(self.selectors.items()):
+            try:
+                request = replace(self._request, selectors=selectors)
+                self.by_name[name] = self._resolve(name, request)
+            except XprobeError as error:
+                self._leave_out(name, error)
         self._require_a_session()
 
-    def _resolve_first_choice(self, name: str) -> None:
-        if outdated := self.by_name.pop(name, None):
-            _close(name, outdated)
-        try:
-            session = self._resolve(name, replace(self._request, selectors=self.selectors[name]))
-        except XprobeError as error:
-            self._leave_out(name, error)
-            return
-        declined = [selector for group in self._declined.values() for selector in group]
-        if kept := [selector for selector in self.selectors[name] if selector not in declined]:
-            self.by_name[name], self.selectors[name] = session, kept
-        else:
-            _close(name, session)
-            del self.selectors[name]
+    def _add_fallbacks(self, make: Callable[[str, Sequence[Selector]], Session]) -> None:
+        """Gives the declined selectors to new sessions, which `make` returns.
+
+        They join no session that exists. A fall-back may probe the very code that another selector
+        does, and each must get its own events.
+        """
+        while self._declined:
+            collector, selectors = self._declined.popitem()
+            try:
+                session = make(collector, selectors)
+            except XprobeError as error:
+                if not self._may_leave_out(selectors, error):
+                    raise
+                for selector in selectors:
+                    self._notices.append(left_out_notice(error, self._is_overview, selector.text))
+                continue
+            name = f"{collector}.fallback"
+            while name in self.by_name:
+                name += ".fallback"
+            self.by_name[name], self.selectors[name] = session, selectors
+
+    def _resolve_fallback(self, name: str, selectors: Sequence[Selector]) -> Session:
+        return self._resolve(name, replace(self._request, selectors=selectors))
 
     def _resolve(self, name: str, request: Request) -> Session:
         collector = self._plan.collectors[name]

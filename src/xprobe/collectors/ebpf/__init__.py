@@ -40,7 +40,7 @@ class EbpfCollector(Collector):
         if selector.kind == "gc":
             from xprobe.collectors.ebpf.probes.python import offer_gc
 
-            return offer_gc(process, options)
+            return offer_gc(selector, process, options)
         return None
 
     def resolve(self, request: Request) -> Session:

@@ -57,7 +57,7 @@ class Resolution:
         self._add(tracepoint_points(self.of_kind("tracepoint")))
         self._add(self.images.first_points())
         with self.leave_out_on_error(self.of_kind("gc")):
-            self._add(self.new_gc_points(request.process))
+            self._add(self._first_gc_points())
         self._add(sched_points(self.of_kind("sched")))
         self.gil: GilLocator | None = None
         if waits := self.of_kind("gil"):
@@ -204,6 +204,15 @@ class Resolution:
             self.warn(Notice(code=NoticeCode.LEFT_OUT, message=message))
             for point in self.points.values():
                 point.names_file = False
+
+    def _first_gc_points(self) -> list[ProbePoint]:
+        try:
+            return self.new_gc_points(self._request.process)
+        except XprobeError:
+            # Another process may have the probes. This one gets a warning when it is armed.
+            if len(self._request.processes) == 1:
+                raise
+            return []
 
     def _mean_cost(self, classes: Sequence[str]) -> int | None:
         costs = [self.costs[name] for name in classes if name in self.costs]

@@ -32,16 +32,22 @@ def runs_python(process: Process) -> bool:
     return False
 
 
-def offer_gc(process: Process | None, options: CollectionOptions) -> Offer | None:
+def offer_gc(
+    selector: Selector, process: Process | None, options: CollectionOptions
+) -> Offer | None:
     """Offers to time python:gc by the interpreter's USDT probes, which loads no code into it."""
     better = Offer(Preference.BETTER, can_aggregate=True)
     if process is None:
-        # A command's agent also follows it through wrappers, so it is used wherever it may be.
+        # The agent also reaches a Python that the command starts later, so it is used if allowed.
         return None if options.may_load_code else better
-    if not runs_python(process):
-        # It has nothing to time, and must not stand in the way of the processes that have.
-        return Offer(Preference.FALLBACK, can_aggregate=True)
-    return better if can_time_gc(process) else None
+    if runs_python(process):
+        if can_time_gc(process):
+            return better
+        # The user asked for this Python's collections too, and only the agent can time them.
+        if options.may_load_code and not selector.is_context:
+            return None
+    # Going without this process's collections is better than loading the agent into all the rest.
+    return Offer(Preference.FALLBACK, can_aggregate=True)
 
 
 def can_time_gc(process: Process) -> bool:

@@ -80,6 +80,8 @@ class ProcessTracker:
         self._attachments.add(points, self._running())
         self._catch_up(target)
         self._locate_gil(target)
+        # The target's points are resolved already, so this can only warn.
+        self._new_gc_points(target)
         for process in self._running()[1:]:
             with self._leave_out_on_error(process):
                 self._catch_up(process)
@@ -302,10 +304,7 @@ class ProcessTracker:
         resolution, noticed_ns = self._resolution, host_monotonic_ns()
         self._locate_gil(process)
         points = resolution.images.new_points(process)
-        gc_points = []
-        if resolution.of_kind("gc") and runs_python(process):
-            with self._leave_out_on_error(process, "python:gc"):
-                gc_points = resolution.new_gc_points(process)
+        gc_points = self._new_gc_points(process)
         will_be_held = self._loads.will_be_held()
         hooks = self._loads.new_hooks()
         new = points + gc_points
@@ -324,6 +323,13 @@ class ProcessTracker:
             if late:
                 resolution.warn(probed_after_loading(point.probe.binary or "" for point in late))
         self._loads.note_probed()
+
+    def _new_gc_points(self, process: Process) -> list[ProbePoint]:
+        """Returns the points for a new interpreter's collections, or warns that it has none."""
+        if self._resolution.of_kind("gc") and runs_python(process):
+            with self._leave_out_on_error(process, "python:gc"):
+                return self._resolution.new_gc_points(process)
+        return []
 
     @contextmanager
     def _adding(self, points: list[ProbePoint]) -> Iterator[None]:
