@@ -20,7 +20,6 @@ from xprobe.cli.commands.schema import schemas
 
 from captures import span, whole
 from manual import PAGES, ROOT, runnable_commands, split_at_launched_command
-from stand_in import StandIn
 from support import TARGETS, Target, xprobe
 
 SCHEMAS = schemas()
@@ -54,10 +53,10 @@ def examples():
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory, build):
+def world(tmp_path_factory, build, cuda):
     """Yields a folder with the files that the examples name, and the pids of their targets."""
     folder = tmp_path_factory.mktemp("manual")
-    for name in ("app", "run", "cuda"):
+    for name in ("app", "run"):
         (folder / name).mkdir()
     for name in ("app/server.py", "app.py", "train.py"):
         shutil.copy(TARGETS / "manual_server.py", folder / name)
@@ -71,7 +70,6 @@ def world(tmp_path_factory, build):
     assert not xprobe("export", "steps", "--format=chrome", "-o", "trace.json", cwd=folder).status
     with closing(sqlite3.connect(folder / "report.sqlite")) as database:
         database.executescript(NSYS)
-    cuda = StandIn("13.0", folder / "cuda").build()
     targets = {
         "4242": Target(sys.executable, "-c", "import app.server as s; s.serve()", cwd=folder),
         "4243": Target(cuda.workload),
