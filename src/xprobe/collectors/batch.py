@@ -123,11 +123,12 @@ class Batch:
         """Returns a batch of the events that a mask selects."""
         if len(mask) != len(self):
             raise ValueError("A mask needs one byte for each event.")
-        count = len(mask) - mask.count(0)
-        if count == len(self):
+        # Most masks are all or nothing, and searching is much faster than counting.
+        if 0 not in mask:
             return self
-        if not count:
+        if 1 not in mask:
             return Batch(collector=self.collector)
+        count = len(mask) - mask.count(0)
         lines = bytearray(_library().xp_batch_selected_bytes(self.index, len(self), mask))
         index = bytearray(count * ENTRY_BYTES)
         _library().xp_batch_select(

@@ -36,6 +36,8 @@ class IntervalFilter(Filter):
         self._interval = interval
 
     def apply(self, batch: Batch) -> Batch:
+        if self._interval == Interval():
+            return batch
         return batch.where(self._interval.mask(batch))
 
 

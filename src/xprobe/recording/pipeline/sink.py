@@ -92,18 +92,22 @@ class CaptureSink:
 
         Events that were made in Python have been validated already.
         """
-        is_from_python = batch.flagged(XP.EVENT_IS_FROM_PYTHON)
-        chosen = native = batch.where(inverted(is_from_python))
-        if not self._options.strict:
-            mask = bytearray(native.flagged(XP.EVENT_IS_FIRST_OF_TEMPLATE))
-            # These are spread over the batch. A fixed stride could pick only the ends of spans.
+        native = batch.where(inverted(batch.flagged(XP.EVENT_IS_FROM_PYTHON)))
+        if self._options.strict:
+            lines = native.lines.splitlines()
+        else:
+            lines = native.where(native.flagged(XP.EVENT_IS_FIRST_OF_TEMPLATE)).lines.splitlines()
             due = (self.totals.events % _VALIDATE_EVERY + len(native)) // _VALIDATE_EVERY
-            for number in range(due):
-                mask[len(native) * (2 * number + 1) // (2 * due)] = 1
-            chosen = native.where(bytes(mask))
-        for line in chosen.lines.splitlines():
+            lines += _spread_over(native.lines, due)
+        for line in lines:
             _require_valid(line, batch.collector)
-        self.totals.validated += is_from_python.count(1) + len(chosen)
+        self.totals.validated += len(batch) - len(native) + min(len(lines), len(native))
+
+
+def _spread_over(lines: bytes, count: int) -> list[bytes]:
+    """Picks lines at even distances in bytes. A fixed stride could pick only the ends of spans."""
+    places = (len(lines) * (2 * number + 1) // (2 * count) for number in range(count))
+    return [lines[lines.rfind(b"\n", 0, at) + 1 : lines.find(b"\n", at)] for at in places]
 
 
 def _require_valid(line: bytes, collector: str) -> None:
