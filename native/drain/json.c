@@ -100,10 +100,35 @@ static char *escape(char *out, const char *prefix, unsigned char byte) {
     return out;
 }
 
+/* Says whether all eight bytes of a word are ASCII that JSON takes as it is. Subtracting from every
+ * byte at once sets the top bit of one that is below a space, or that `^` has made zero. */
+static bool needs_no_escape(uint64_t word) {
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    uint64_t controls = word - ' ' * ones;
+    uint64_t quotes = (word ^ '"' * ones) - ones, backslashes = (word ^ '\\' * ones) - ones;
+    return !((word | controls | quotes | backslashes) & 0x80 * ones);
+}
+
+/* Copies the plain start of a string, eight bytes at a time, and returns how many it copied. Each
+ * byte is read once, because the target may be changing it. */
+static size_t copy_plain_words(char *out, const volatile unsigned char *chars, size_t size) {
+    typedef uint64_t unaligned_word __attribute__((aligned(1), may_alias));
+    size_t at = 0;
+    for (; size - at >= sizeof(uint64_t); at += sizeof(uint64_t)) {
+        uint64_t word = *(const volatile unaligned_word *)(chars + at);
+        if (!needs_no_escape(word))
+            break;
+        memcpy(out + at, &word, sizeof(word));
+    }
+    return at;
+}
+
 char *json_string(char *out, const volatile unsigned char *chars, size_t size) {
     *out++ = '"';
+    size_t plain = copy_plain_words(out, chars, size);
+    out += plain;
     unsigned char byte;
-    for (size_t at = 0, length; at < size && (byte = chars[at]); at += length ? length : 1) {
+    for (size_t at = plain, length; at < size && (byte = chars[at]); at += length ? length : 1) {
         length = byte < 0x80 ? 0 : copy_utf8(out, byte, chars + at, size - at);
         if (length) {
             out += length;

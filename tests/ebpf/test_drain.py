@@ -81,6 +81,17 @@ def test_any_bytes_become_the_text_that_python_makes_of_them(pieces):
     assert event.attrs["text"] == decode(raw.partition(b"\0")[0])
 
 
+def test_every_byte_at_every_place_among_plain_text():
+    texts = [
+        b"a" * at + bytes([byte]) + b"~" * (18 - at) for byte in range(256) for at in range(19)
+    ]
+    for first in range(0, len(texts), 500):
+        some = texts[first : first + 500]
+        found = drained({"text": PayloadField(0, 19, XP.HOLE_CHARS)}, *map(framed, some))
+        expected = [decode(text.partition(b"\0")[0]) for text in some]
+        assert [event.attrs["text"] for event in found] == expected
+
+
 def test_what_cannot_be_read_is_null():
     attrs = {
         "flagged": PayloadField(0, 4, null_if=2),
