@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 
 from xprobe.analysis.check import BadLines, check
-from xprobe.analysis.measure.measure import Question, measure
+from xprobe.analysis.measure.measure import measure
+from xprobe.analysis.measure.question import Question
 from xprobe.capture.reading.reader import read_captures
 from xprobe.selectors import Query, parse_selector
 

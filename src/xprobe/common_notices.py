@@ -7,6 +7,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Header, Notice
 from xprobe.notices import NoticeCode
 from xprobe.text import counted, valid_unicode
+from xprobe.values import Value
 
 
 class Headline(Notice):
@@ -46,3 +47,17 @@ def events_lost_notice(count: int, header: Header | None, path: str) -> Notice:
             remedies.append("write less with -o FILE.zst")
         message += f" {', '.join(remedies)}, or raise --buffer-size."
     return Notice(code=NoticeCode.EVENTS_DROPPED, message=message)
+
+
+class ValueMissing(Notice):
+    """Says that a value has no meaning for any event of a selector. `names` has its name."""
+
+    @classmethod
+    def of(cls, selector: str, value: Value, reason: str) -> "ValueMissing":
+        """Makes the notice. `reason` is whole sentences, with close names or what would work."""
+        return cls(
+            code=NoticeCode.VALUE_MISSING,
+            message=f"{value.text} cannot be read from {selector}. {reason}",
+            selector=selector,
+            names=[value.name],
+        )

@@ -90,6 +90,8 @@ class Probe(Model):
     # The probe may be hit without writing an event.
     has_unseen_hits: bool | None = None
     frequency_hz: Int64 | None = None
+    # These name the values that are read from its events.
+    values: list[str] | None = None
 
 
 class Bucket(Model):
@@ -145,6 +147,10 @@ class Pair(Model):
     start: str
     end: str
     match: str | None = None
+    # These name the values of `--key` and `--to-key`.
+    key: str | None = None
+    to_key: str | None = None
+    across_processes: bool | None = None
 
 
 class ClockPair(Model):
@@ -196,6 +202,12 @@ class Header(Model):
     # `--explain` added these selectors to those of the user.
     context: list[str] | None = None
     pair: Pair | None = None
+    # Beside a pair, these selectors were given with `-e`.
+    spans: list[str] | None = None
+    # This gives the expression of each value and key, by its name in `attrs.values`.
+    values: dict[str, str] | None = None
+    # Instances that fail these conditions may have been left out, and are never measured.
+    where: list[str] | None = None
     min_duration_ns: Int64 | None = None
     start_ns: Int64 | None = None
     injection: Injection | None = None

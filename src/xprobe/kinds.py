@@ -34,19 +34,28 @@ class Kind:
     has_free_names: bool = False
     # The facet is the one key of `attrs` that a selector can filter on.
     facet: str | None = None
+    # Its collector reads `--value` expressions of this language. Any kind takes `attrs.NAME`.
+    value_language: Literal["native", "python"] | None = None
 
 
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("function", "kernel", is_host_span=True, can_enclose=True),
-        Kind("usdt", "kernel", is_instant=True),
-        Kind("syscall", "kernel", is_host_span=True, is_wait=True),
+        Kind("function", "kernel", is_host_span=True, can_enclose=True, value_language="native"),
+        Kind("usdt", "kernel", is_instant=True, value_language="native"),
+        Kind("syscall", "kernel", is_host_span=True, is_wait=True, value_language="native"),
         Kind("tracepoint", "kernel", is_instant=True),
         Kind("sched", "kernel", is_wait=True),
         Kind("gil", "kernel", is_wait=True),
         Kind("sample", "sampler", is_instant=True, facet="sampler"),
-        Kind("python", "interpreter", is_host_span=True, can_enclose=True, facet="main"),
+        Kind(
+            "python",
+            "interpreter",
+            is_host_span=True,
+            can_enclose=True,
+            facet="main",
+            value_language="python",
+        ),
         Kind("gc", "interpreter", is_host_span=True, is_wait=True),
         Kind("span", "interpreter", is_host_span=True, can_enclose=True, has_free_names=True),
         Kind("mark", "interpreter", is_instant=True, has_free_names=True),

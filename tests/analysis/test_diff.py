@@ -7,7 +7,7 @@ import pytest
 from xprobe.analysis.diff.diff import diff
 from xprobe.analysis.diff.significance import margin, matching_ranks
 from xprobe.analysis.measure.limits import parse_limit
-from xprobe.analysis.measure.measure import Question
+from xprobe.analysis.measure.question import Question
 from xprobe.selectors import Query, parse_selector
 
 from captures import mark, opened, span, spans, whole

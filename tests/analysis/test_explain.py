@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from xprobe.analysis.explain.explain import explain
 from xprobe.analysis.explain.segments import paint
-from xprobe.analysis.measure.measure import Question
+from xprobe.analysis.measure.question import Question
 from xprobe.errors import XprobeError
 from xprobe.selectors import Query, parse_selector
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from xprobe.analysis.explain.explain import explain
 from xprobe.analysis.explain.segments import Track, stacked
-from xprobe.analysis.measure.measure import Question
+from xprobe.analysis.measure.question import Question
 from xprobe.common_notices import process_left_out_notice
 from xprobe.selectors import Query, parse_selector
 

@@ -26,7 +26,8 @@ from fuzz.mutations import (
 from fuzz.samples import CAPTURE, KINETO
 
 from xprobe.analysis.check import BadLines, check
-from xprobe.analysis.measure.measure import Question, measure
+from xprobe.analysis.measure.measure import measure
+from xprobe.analysis.measure.question import Question
 from xprobe.capture.database import EVENT_COLUMNS
 from xprobe.capture.reading.records import BadLine, parse_record
 from xprobe.errors import XprobeError

@@ -1,6 +1,8 @@
 """Declares the flags that several commands share, and parses their values."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +13,9 @@ from xprobe.units import parse_duration
 
 if TYPE_CHECKING:
     from xprobe.target.process.process import Process
+
+# A comma inside quotes, as in attrs["a,b"], ends no key.
+_BY_KEY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 
 def completing(*words: str) -> Callable[[str], list[str]]:
@@ -115,7 +120,7 @@ By = Annotated[
     typer.Option(
         "--by",
         metavar="KEY",
-        help="Split by name, pid, tid, rank, device, stream, depth or range.",
+        help="Split by name, pid, tid, rank, device, stream, depth, range or a value's name.",
         autocompletion=completing(
             "name", "pid", "tid", "rank", "device", "stream", "depth", "range"
         ),
@@ -126,16 +131,21 @@ By = Annotated[
 def parse_query(
     events: list[str] | None, start: str | None, end: str | None, match: str | None
 ) -> Query:
-    """Turns `-e`, or `--from` and `--to`, into a query."""
-    if events and (start is not None or end is not None):
-        raise usage_error("-e cannot be used with --from and --to.", "Give one or the other.")
+    """Turns `-e`, `--from` and `--to` into a query."""
+    spans = tuple(dict.fromkeys(map(parse_selector, events or ())))
     if (start is None) != (end is None):
         raise usage_error("--from and --to go together.", "For the length of a span, use -e.")
     if start is not None and end is not None:
-        return Query.between(start, end)
+        return replace(Query.between(start, end), spans=spans)
     if events and match not in (None, "exact"):
         raise usage_error("--match pairs --from with --to.", "Spans from -e are always exact.")
-    return Query(tuple(dict.fromkeys(map(parse_selector, events or ()))))
+    return Query(spans)
+
+
+def split_by(by: list[str] | None) -> tuple[str, ...]:
+    """Returns the keys of `--by`, which may be repeated, and may list several with commas."""
+    keys = (key for text in by or () for key in _BY_KEY.findall(text) or [text])
+    return tuple(dict.fromkeys(key.strip() for key in keys))
 
 
 def optional_duration(text: str | None) -> int | None:

@@ -9,7 +9,8 @@ from contextlib import ExitStack, suppress
 
 from xprobe import quick_exit
 from xprobe.analysis.measure.aggregates import measure_summaries, under_row_names
-from xprobe.analysis.measure.measure import Question, measure
+from xprobe.analysis.measure.measure import measure
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import MeasureResult
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture

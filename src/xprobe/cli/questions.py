@@ -6,11 +6,11 @@ from typing import Any, get_args
 from rich.console import Console
 
 from xprobe.analysis.measure.limits import Limit, check_limits
-from xprobe.analysis.measure.measure import Question
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import Key, MeasureResult
 from xprobe.analysis.pairing.policies import parse_policy
 from xprobe.capture.reading.jsonl import OnBadLine
-from xprobe.cli.flags import optional_duration
+from xprobe.cli.flags import optional_duration, split_by
 from xprobe.cli.output import Output
 from xprobe.errors import usage_error
 from xprobe.render.gpu import print_gpu
@@ -28,10 +28,9 @@ def parse_question(
     **more: Any,
 ) -> Question:
     """Checks the flags that say what to measure. `more` has other fields of `Question`."""
-    # `--by` may be repeated, and each may list several keys.
-    keys: Any = tuple(dict.fromkeys(key.strip() for text in by or () for key in text.split(",")))
-    if unknown := [key for key in keys if key not in get_args(Key)]:
-        raise usage_error(f"Cannot split by {unknown[0]!r}.", f"Use {', '.join(get_args(Key))}.")
+    # A value that the user has named comes before a built-in key of that name.
+    built_in = set(get_args(Key)) - {value.name for value in query.values}
+    keys: Any = tuple(key for key in split_by(by) if key in built_in)
     if query.pair and ("depth" in keys or more.get("tree")):
         raise usage_error(
             "--tree and --by depth are for spans, not for --from and --to.", "Use -e."
@@ -47,6 +46,7 @@ def parse_question(
         policy=None if match is None else parse_policy(match),
         same_thread=same_thread,
         by=keys,
+        by_values=tuple(key for key in split_by(by) if key not in built_in),
         min_duration_ns=optional_duration(min_duration),
         **more,
     )

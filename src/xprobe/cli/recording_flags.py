@@ -1,10 +1,7 @@
 """Declares the flags that every command that records has."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -127,24 +124,3 @@ class RecordingFlags:
             raise usage_error(
                 f"Capture files cannot be used with {given[0]}.", "It is for recording."
             )
-
-
-def with_recording_flags(command: Callable[..., int]) -> Callable[..., int]:
-    """Shows typer the fields of `RecordingFlags` in place of a command's parameter `recording`.
-
-    typer has no groups of options of its own.
-    """
-    group = inspect.signature(RecordingFlags).parameters
-    parameters = []
-    for name, own in inspect.signature(command).parameters.items():
-        for parameter in group.values() if name == "recording" else [own]:
-            parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
-
-    @functools.wraps(command)
-    def run(**values: Any) -> int:
-        recording = RecordingFlags(**{name: values.pop(name) for name in group})
-        return command(recording=recording, **values)
-
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run

@@ -1,8 +1,11 @@
 """Checks the recording flags, and turns them into a recording's options."""
 
+from collections.abc import Sequence
+
 from xprobe.analysis.pairing.policies import expected_policy
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.recording_flags import RecordingFlags
+from xprobe.cli.value_flags import require_recordable
 from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.sampling.options import DEFAULT_FREQUENCY_HZ, SamplingOptions
@@ -21,10 +24,12 @@ def recording_options(
     *,
     aggregate: bool = False,
     by_range: bool = False,
+    by_values: Sequence[str] = (),
 ) -> Options:
     """Returns the options for a recording, or raises a usage error."""
     # A policy that cannot work is refused now, and not after the recording.
     expected_policy(query, match)
+    require_recordable(query, by_values)
     duration_ns = optional_duration(given.duration)
     bounds = {"duration": duration_ns, "samples": given.samples, "max-events": given.max_events}
     for flag, bound in bounds.items():

@@ -21,7 +21,7 @@ from xprobe.text import valid_unicode
 def make_header(
     family: Family, options: Options, sessions: Sessions, windows: list[Window] | None
 ) -> Header:
-    host, pair, targets = os.uname(), options.query.pair, family.targets
+    host, query, targets = os.uname(), options.query, family.targets
     first = family.first_living_target()
     warnings = sessions.warnings()
     return Header(
@@ -37,7 +37,10 @@ def make_header(
         windows=windows,
         selectors=sessions.named_texts(),
         context=sessions.context_texts() if options.explain else None,
-        pair=Pair(start=pair[0].text, end=pair[1].text, match=options.match) if pair else None,
+        pair=_pair(options),
+        spans=[one.text for one in query.spans] if query.pair and query.spans else None,
+        values={value.name: value.text for value in query.values_and_keys} or None,
+        where=[condition.text for condition in query.where] or None,
         min_duration_ns=options.min_duration_ns,
         start_ns=sessions.start_ns,
         injection=merge_statuses(sessions.by_name.values()).injection,
@@ -87,6 +90,17 @@ def missed_times(sessions: Sessions, reports: Collection[FinalReport]) -> list[M
             texts = [text for text in named if text in missed.selectors]
             log.add(missed.pid, texts, start_ns, end_ns)
     return log.records()
+
+
+def _pair(options: Options) -> Pair | None:
+    if not options.query.pair:
+        return None
+    start, end = options.query.pair
+    pair = Pair(start=start.text, end=end.text, match=options.match)
+    if key := options.query.key:
+        pair.key, pair.to_key = key.start.name, key.end.name
+        pair.across_processes = key.across_processes or None
+    return pair
 
 
 def _without_sites(probes: list[Probe]) -> list[Probe]:

@@ -97,16 +97,25 @@ class Plan:
         ]
 
     def _other_ends(self) -> list[Selector]:
-        """Returns the other end of a span that is paired with the GPU work launched inside it."""
-        pair = self.options.query.pair or ()
-        if self.options.match not in (None, "exact") or not any(side.is_gpu_work for side in pair):
-            return []
-        return [
-            replace(side, boundary="begin" if side.boundary == "end" else "end")
-            for side in pair
+        """Returns the other ends of spans of which one end is selected, but both are needed.
+
+        That is so for a span that is paired with the GPU work launched inside it, and for one with
+        a value that is read at its other end.
+        """
+        query = self.options.query
+        pair = query.pair or ()
+        is_exact = self.options.match in (None, "exact") and not query.key
+        encloses_work = is_exact and any(side.is_gpu_work for side in pair)
+        other_ends = []
+        for selector in query.selectors:
             # An offset may be inside a function, where nothing returns.
-            if side.is_host_span and side.offset is None
-        ]
+            if not (selector.boundary and selector.is_host_span and selector.offset is None):
+                continue
+            is_end = selector.boundary == "end"
+            lacks_value = any(one.needs_return != is_end for one in query.values_for(selector))
+            if lacks_value or (encloses_work and selector in pair):
+                other_ends.append(replace(selector, boundary="begin" if is_end else "end"))
+        return other_ends
 
     def _context(self) -> list[Selector]:
         """Returns the selectors that `explain` needs in any of the processes."""

@@ -13,6 +13,7 @@ from xprobe.common_notices import left_out_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.notices import NoticeCode
+from xprobe.recording.missing_values import require_values
 from xprobe.recording.pipeline.interval import Interval
 from xprobe.recording.plan import Plan
 from xprobe.recording.processes.family import Family
@@ -54,6 +55,11 @@ class Sessions:
         self._declined: dict[str, list[Selector]] = {}
         self._resolve_first_choices()
         self._add_fallbacks(self._resolve_fallback)
+        try:
+            require_values(plan.options.query, self.warnings())
+        except XprobeError:
+            self.close()
+            raise
 
     def arm(self) -> None:
         """Arms and starts every session. Nothing counts until `begin`."""

@@ -10,12 +10,13 @@ from xprobe.selectors.matching import (
     Selector,
     without_operator_ids,
 )
-from xprobe.selectors.query import Query
+from xprobe.selectors.query import PairKey, Query
 
 __all__ = [
     "ANY",
     "Boundary",
     "EventKey",
+    "PairKey",
     "Pattern",
     "Query",
     "Selector",

@@ -10,9 +10,9 @@ from typing import Any
 
 from xprobe.errors import Code, XprobeError
 from xprobe.kinds import DEVICE_KINDS
+from xprobe.regexes import compile_regex
 from xprobe.selectors.fields import Fields, Malformed, split_fields
 from xprobe.selectors.matching import Pattern, Selector
-from xprobe.selectors.regexes import compile_regex
 from xprobe.text import valid_unicode
 
 # These are keyword arguments of `Selector`.

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from xprobe.events import Event
 from xprobe.kinds import FACETS, kind_named
-from xprobe.selectors.regexes import is_found
+from xprobe.regexes import is_found
 
 Boundary = Literal["begin", "end"]
 # PyTorch's `emit_nvtx` numbers an operator by adding these to its name. Its `sizes` are kept.

@@ -7,7 +7,7 @@ from xprobe.analysis.diff.gate import check_changes
 from xprobe.analysis.diff.results import Difference, DiffResult
 from xprobe.analysis.diff.sides import MeasuredCapture, Row, changes
 from xprobe.analysis.measure.limits import Limit
-from xprobe.analysis.measure.measure import Question
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.measure.statistics import largest_first
 from xprobe.analysis.quality import quality_of

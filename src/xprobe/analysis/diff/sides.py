@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from xprobe.analysis.diff.results import Change
 from xprobe.analysis.diff.significance import margin, matching_ranks
 from xprobe.analysis.measure.limits import METRICS, value_of
-from xprobe.analysis.measure.measure import Analysis, Question
+from xprobe.analysis.measure.measure import Analysis
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import QUANTILES, Measurement, nearest_rank
 from xprobe.analysis.measure.statistics import identity
 from xprobe.analysis.quality import distinct

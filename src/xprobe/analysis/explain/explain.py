@@ -11,7 +11,8 @@ from xprobe.analysis.explain.recorded import Recorded
 from xprobe.analysis.explain.subjects import Subject, choose_subjects
 from xprobe.analysis.explain.surroundings import Surroundings
 from xprobe.analysis.explain.verdict import Comparison
-from xprobe.analysis.measure.measure import Analysis, Question
+from xprobe.analysis.measure.measure import Analysis
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import Measurement, MeasureResult
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.quality import distinct

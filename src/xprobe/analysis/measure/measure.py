@@ -1,17 +1,18 @@
 """Implements `measure`: answers a question about a capture with latencies."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xprobe.analysis.gpu.summary import LAUNCH, summarise_gpu
 from xprobe.analysis.groups import EventGroup, EventGroups, selects_any
 from xprobe.analysis.measure.caveats import measurement_warnings, nothing_matched
 from xprobe.analysis.measure.coverage import coverage
 from xprobe.analysis.measure.probe_cost import assess_probe_cost
+from xprobe.analysis.measure.question import Question
+from xprobe.analysis.measure.recorded_pair import as_recorded
 from xprobe.analysis.measure.results import (
     GpuOverview,
     InstantCount,
-    Key,
     Measurement,
     MeasureResult,
 )
@@ -21,7 +22,6 @@ from xprobe.analysis.measure.tree import call_tree
 from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.pairing.choice import pair_sides
 from xprobe.analysis.pairing.pairs import Pairs, PairTable
-from xprobe.analysis.pairing.policies import Policy, parse_policy
 from xprobe.analysis.pairing.policies.table import POLICIES
 from xprobe.analysis.pairing.ranges import place_work
 from xprobe.analysis.pairing.sides import Side, Sides
@@ -36,20 +36,6 @@ from xprobe.kinds import GPU_WORK_KINDS
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, Selector
 from xprobe.text import listing
-
-
-@dataclass(frozen=True, kw_only=True)
-class Question:
-    """Holds what the user asks of a capture: the selectors, and the flags that go with them."""
-
-    query: Query
-    policy: Policy | None = None
-    same_thread: bool = False
-    by: tuple[Key, ...] = ()
-    tree: bool = False
-    coverage: bool = False
-    min_duration_ns: int | None = None
-    slowest: int = 5
 
 
 def measure(capture: Capture, question: Question) -> MeasureResult:
@@ -83,7 +69,7 @@ class Analysis:
         )
         question = replace(question, min_duration_ns=self.quality.min_duration_ns)
         if not (question.query.selectors or question.tree or "depth" in question.by):
-            question = _as_recorded(capture, question)
+            question = as_recorded(capture, question)
         self._question = question
         # The groups that -e selects, or with no selector, all but the context of `--explain`.
         self._chosen: list[EventGroup] = []
@@ -223,7 +209,7 @@ class Analysis:
         start, end = (Side(self.groups, selector) for selector in question.query.pair)
         if not start.count or not end.count:
             return self._measure_nothing()
-        sides = Sides(self.pairer, start, end, question.same_thread)
+        sides = Sides(self.pairer, start, end, question.same_thread, question.query.key)
         try:
             policy, paired = pair_sides(sides, question.policy)
         except XprobeError as error:
@@ -317,18 +303,6 @@ def _instant_selector(group: EventGroup) -> str | None:
     if group.kind == "sample":
         return sample_selector(group.name)
     return selector_of_row(group.kind, group.row_name, group.name, is_instant=True)
-
-
-def _as_recorded(capture: Capture, question: Question) -> Question:
-    """Fills in `--from` and `--to` if every capture was recorded for the same ones.
-
-    Such captures hold nothing else to measure.
-    """
-    pairs = [source.header.pair if source.header else None for source in capture.sources]
-    if not (pair := pairs[0]) or any(other != pair for other in pairs):
-        return question
-    policy = question.policy or (parse_policy(pair.match) if pair.match else None)
-    return replace(question, query=Query.between(pair.start, pair.end), policy=policy)
 
 
 def _as_selected(group: EventGroup, selectors: Sequence[Selector]) -> EventGroup:

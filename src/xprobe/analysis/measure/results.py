@@ -1,7 +1,7 @@
 """Defines the result of `measure`, to which `explain` adds."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -56,6 +56,8 @@ class Instance(Model):
     latency_ns: int
     # Its full name, where that has a number that its row's name lacks.
     name: str | None = None
+    # All its values, by name.
+    values: dict[str, Any] | None = None
     # `explain` adds the rest. The breakdown has every one of PARTS, and adds up to the latency.
     breakdown_ns: dict[str, int] | None = None
     cause: str | None = None
@@ -81,6 +83,9 @@ class Measurement(Model):
     stream: int | None = None
     depth: int | None = None
     range: str | None = None
+    values: dict[str, Any] | None = None
+    # The row gathers the instances of all the values for which there was no row left.
+    rest: bool | None = None
     match: Policy
     confidence: Confidence
     count: int

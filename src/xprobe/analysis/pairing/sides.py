@@ -11,7 +11,7 @@ from xprobe.analysis.relations import table_of_rows
 from xprobe.capture.database import Database, Statements
 from xprobe.events import Notice
 from xprobe.missed import OTHER_PROCESSES
-from xprobe.selectors import Selector
+from xprobe.selectors import PairKey, Selector
 
 statement = Statements(__file__)
 
@@ -51,6 +51,7 @@ class Sides:
     start: Side
     end: Side
     same_thread: bool
+    key: PairKey | None = None
 
     @property
     def groups(self) -> EventGroups:

@@ -3,7 +3,8 @@
 import shlex
 
 from xprobe.analysis.explain.explain import can_explain, explain
-from xprobe.analysis.measure.measure import Analysis, Question
+from xprobe.analysis.measure.measure import Analysis
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import MeasureResult, Straggler
 from xprobe.analysis.measure.statistics import largest_first
 from xprobe.analysis.measure.straggler import find_straggler

@@ -72,7 +72,7 @@ def _explain(
     output: Output, pid: int, duration: str | None, selectors: list[str], with_context: bool
 ) -> "MeasureResult":
     from xprobe.analysis.explain.explain import explain
-    from xprobe.analysis.measure.measure import Question
+    from xprobe.analysis.measure.question import Question
     from xprobe.cli.live_measuring import measure_live
     from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_flags import RecordingFlags

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from xprobe.cli import flags
+from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
+from xprobe.cli.value_flags import ValueFlags
 
 FailIf = Annotated[
     list[str] | None,
@@ -17,6 +19,7 @@ FailIf = Annotated[
 ]
 
 
+@with_flag_groups
 def diff(
     context: typer.Context,
     base: Annotated[str, typer.Argument(metavar="BASE", help="The capture from before.")],
@@ -30,6 +33,8 @@ def diff(
     min_duration: flags.MinDuration = None,
     fail_if: FailIf = None,
     skip_invalid: flags.SkipInvalid = False,
+    *,
+    values: ValueFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
@@ -42,7 +47,7 @@ def diff(
 
     flags.refuse_command(context)
     output = Output(as_json, no_color, non_interactive)
-    query = flags.parse_query(events, start, end, match)
+    query = values.added_to(flags.parse_query(events, start, end, match), flags.split_by(by))
     question = parse_question(query, match, same_thread, by, min_duration, slowest=0)
     limits = [parse_limit(text, of_change=True) for text in fail_if or ()]
     on_bad_line = skipping(skip_invalid)

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 import typer
 
 from xprobe.cli import flags
+from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
-from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
+from xprobe.cli.recording_flags import RecordingFlags
+from xprobe.cli.value_flags import ValueFlags
 from xprobe.errors import usage_error
 
 if TYPE_CHECKING:
     from xprobe.analysis.measure.results import MeasureResult
 
 
-@with_recording_flags
+@with_flag_groups
 def explain(
     context: typer.Context,
     files: flags.FilesUnlessLive = None,
@@ -29,6 +31,7 @@ def explain(
     slowest: flags.Slowest = 5,
     file: flags.Keep = None,
     *,
+    values: ValueFlags,
     recording: RecordingFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
@@ -39,7 +42,7 @@ def explain(
     from xprobe.cli.questions import parse_question, skipping
 
     output = Output(as_json, no_color, non_interactive)
-    query = flags.parse_query(events, start, end, match)
+    query = values.added_to(flags.parse_query(events, start, end, match), flags.split_by(by))
     question = parse_question(query, match, same_thread, by, min_duration, slowest=slowest)
     if files:
         recording.refuse({"a command": context.obj, "-o": file})
@@ -57,7 +60,9 @@ def explain(
             "Say what to explain, with -e or with --from and --to.",
             "`xprobe measure -e cpu:sample` and `xprobe list` print selectors.",
         )
-    options = recording_options(query, match, min_duration, replace(recording, explain=True))
+    options = recording_options(
+        query, match, min_duration, replace(recording, explain=True), by_values=question.by_values
+    )
     with LiveTarget(
         output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:

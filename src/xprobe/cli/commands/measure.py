@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 from xprobe.cli import flags
+from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
-from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
+from xprobe.cli.recording_flags import RecordingFlags
+from xprobe.cli.value_flags import ValueFlags
 from xprobe.errors import usage_error
 
 Aggregate = Annotated[
@@ -24,7 +26,7 @@ FailIf = Annotated[
 ]
 
 
-@with_recording_flags
+@with_flag_groups
 def measure(
     context: typer.Context,
     files: flags.FilesUnlessLive = None,
@@ -43,6 +45,7 @@ def measure(
     aggregate: Aggregate = False,
     file: flags.Keep = None,
     *,
+    values: ValueFlags,
     recording: RecordingFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
@@ -55,7 +58,7 @@ def measure(
     from xprobe.cli.questions import parse_question, show, skipping
 
     output = Output(as_json, no_color, non_interactive)
-    query = flags.parse_query(events, start, end, match)
+    query = values.added_to(flags.parse_query(events, start, end, match), flags.split_by(by))
     question = parse_question(
         query, match, same_thread, by, min_duration, tree=tree, coverage=coverage, slowest=slowest
     )
@@ -82,7 +85,13 @@ def measure(
     if file and is_stream(file):
         raise usage_error("measure reads its capture back, so -o must be a regular file.")
     options = recording_options(
-        query, match, min_duration, recording, aggregate=aggregate, by_range="range" in question.by
+        query,
+        match,
+        min_duration,
+        recording,
+        aggregate=aggregate,
+        by_range="range" in question.by,
+        by_values=question.by_values,
     )
     with LiveTarget(
         output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False

@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 from xprobe.cli import flags
+from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
-from xprobe.cli.recording_flags import RecordingFlags, with_recording_flags
+from xprobe.cli.recording_flags import RecordingFlags
+from xprobe.cli.value_flags import ValueFlags
 from xprobe.errors import usage_error
 from xprobe.text import counted, valid_unicode
 from xprobe.units import format_duration
@@ -19,7 +21,7 @@ OutputFile = Annotated[
 ]
 
 
-@with_recording_flags
+@with_flag_groups
 def trace(
     context: typer.Context,
     events: flags.Events = None,
@@ -28,6 +30,7 @@ def trace(
     match: flags.Match = None,
     file: OutputFile = "capture.jsonl",
     *,
+    values: ValueFlags,
     recording: RecordingFlags,
     min_duration: flags.MinDuration = None,
     as_json: flags.Json = False,
@@ -46,7 +49,7 @@ def trace(
     to_stdout = is_stdout(file)
     if as_json and to_stdout:
         raise usage_error("-o - and --json both want standard output.", "Give -o a file.")
-    query = flags.parse_query(events, start, end, match)
+    query = values.added_to(flags.parse_query(events, start, end, match))
     options = recording_options(query, match, min_duration, recording)
     owns_stdout = as_json or to_stdout
     with LiveTarget(

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 import typer
 
 from xprobe.cli import flags
+from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
+from xprobe.cli.value_flags import ValueFlags, require_recordable
 from xprobe.text import listing
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from xprobe.cli.results import ValidateResult
 
 
+@with_flag_groups
 def validate(
     context: typer.Context,
     pid: flags.Pid = None,
@@ -26,10 +29,12 @@ def validate(
     uretprobe: flags.Uretprobe = False,
     wait_for_binary: flags.WaitForBinary = False,
     start_time: flags.StartTime = None,
+    *,
+    values: ValueFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
-) -> None:
+) -> int:
     """Resolve selectors without touching the process: probe sites and match policy."""
     from xprobe.analysis.pairing.policies import expected_policy
     from xprobe.cli.results import ValidateResult
@@ -38,7 +43,8 @@ def validate(
     from xprobe.recording.sessions import Sessions
     from xprobe.recording.target import attach_to
 
-    query = flags.parse_query(events, start, end, match)
+    query = values.added_to(flags.parse_query(events, start, end, match))
+    require_recordable(query)
     policy = expected_policy(query, match)
     process = flags.running_process(context, pid, start_time)
     ebpf = EbpfOptions(uretprobe=uretprobe, wait_for_binary=wait_for_binary)
@@ -54,7 +60,7 @@ def validate(
             warnings=sessions.warnings(),
         )
     output = Output(as_json, no_color, non_interactive)
-    output.result(result, lambda console: _print(console, result), result.warnings)
+    return output.result(result, lambda console: _print(console, result), result.warnings)
 
 
 def _print(console: "Console", result: "ValidateResult") -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xprobe.errors import usage_error
+from xprobe.regexes import compile_regex
 from xprobe.selectors import Selector
 from xprobe.selectors.linear_regex import LinearRegex, Unsupported
-from xprobe.selectors.regexes import compile_regex
 from xprobe.text import shorten
 
 _LABELS = ("file", "line", "args")

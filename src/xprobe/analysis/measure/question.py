@@ -1,0 +1,23 @@
+"""Defines `Question`: what the user asks of a capture."""
+
+from dataclasses import dataclass
+
+from xprobe.analysis.measure.results import Key
+from xprobe.analysis.pairing.policies import Policy
+from xprobe.selectors import Query
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """Holds what the user asks of a capture: the selectors, and the flags that go with them."""
+
+    query: Query
+    policy: Policy | None = None
+    same_thread: bool = False
+    by: tuple[Key, ...] = ()
+    # These are the names of the values that `--by` splits by.
+    by_values: tuple[str, ...] = ()
+    tree: bool = False
+    coverage: bool = False
+    min_duration_ns: int | None = None
+    slowest: int = 5

@@ -1,0 +1,111 @@
+"""Declares `--value`, `--where` and the flags of keys, and adds what they say to a query."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import typer
+
+from xprobe.errors import usage_error
+from xprobe.selectors import PairKey, Query
+from xprobe.text import close_names, did_you_mean, valid_unicode
+from xprobe.values import Value, parse_condition, parse_value
+from xprobe.values.limits import MOST_VALUES
+
+Values = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--value",
+        metavar="NAME=EXPR",
+        help="Read a value from each event: 'cmd=str(arg0)', 'shape=x.shape'. Repeatable.",
+    ),
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--where",
+        metavar="CONDITION",
+        help="Keep only instances whose value passes: 'size > 100'. Repeatable.",
+    ),
+]
+Key = Annotated[
+    str | None,
+    typer.Option("--key", metavar="EXPR", help="Pair --from with --to where this value is equal."),
+]
+ToKey = Annotated[
+    str | None,
+    typer.Option("--to-key", metavar="EXPR", help="The key of --to, if it is spelt differently."),
+]
+AcrossProcesses = Annotated[
+    bool, typer.Option("--across-processes", help="Keys also pair between processes of one host.")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueFlags:
+    """Holds the flags as they were given."""
+
+    value: Values = None
+    where: Where = None
+    key: Key = None
+    to_key: ToKey = None
+    across_processes: AcrossProcesses = False
+
+    def added_to(self, query: Query, by: Sequence[str] = ()) -> Query:
+        """Returns the query with these values, conditions and keys. `by` has the keys of `--by`."""
+        values: dict[str, Value] = {}
+        for text in self.value or ():
+            value = parse_value(valid_unicode(text))
+            if values.setdefault(value.name, value) != value:
+                raise usage_error(f"There are two values named {value.name}.", "Rename one.")
+        where = tuple(map(parse_condition, self.where or ()))
+        # `--by` and `--where` take a part of `attrs` directly, with no `--value` for it.
+        for name in (*by, *(condition.name for condition in where)):
+            if name.startswith(("attrs.", "attrs[")):
+                values.setdefault(name, Value.unnamed(name))
+        key = self._pair_key(query, values)
+        query = replace(query, values=tuple(values.values()), where=where, key=key)
+        if len(query.values_and_keys) > MOST_VALUES:
+            raise usage_error(
+                f"An event can have at most {MOST_VALUES} values, keys included.", "Leave some out."
+            )
+        return query
+
+    def _pair_key(self, query: Query, values: dict[str, Value]) -> PairKey | None:
+        if self.key is None:
+            if self.to_key is not None or self.across_processes:
+                raise usage_error("--to-key and --across-processes go with --key.", "Add --key.")
+            return None
+        if not query.pair:
+            raise usage_error("--key pairs --from with --to.", "Add --from and --to.")
+        texts = self.key, self.key if self.to_key is None else self.to_key
+        start, end = (values.get(text) or Value.unnamed(valid_unicode(text)) for text in texts)
+        return PairKey(start, end, self.across_processes)
+
+
+def require_recordable(query: Query, by_values: Iterable[str] = ()) -> None:
+    """Raises a usage error unless a recording could have every value that the flags refer to.
+
+    This goes by the form of each expression. The collectors check the names in it.
+    """
+    names = [value.name for value in query.values_and_keys]
+    for name in (*by_values, *(condition.name for condition in query.where)):
+        if name not in names:
+            raise usage_error(
+                f"There is no value named {name!r}.",
+                *did_you_mean(close_names(name, names)),
+                f"Record it with --value {name if name.isidentifier() else 'NAME'}=EXPR.",
+            )
+    wanted = [(value, query.selectors) for value in query.values]
+    if query.pair and query.key:
+        wanted += [(query.key.start, query.pair[:1]), (query.key.end, query.pair[1:])]
+    for value, selectors in wanted:
+        if not value.attrs_path and not any(value.suits(one.kind) for one in selectors):
+            texts = ", ".join(selector.text for selector in selectors) or "the overview"
+            raise usage_error(
+                f"{value.text} has no meaning for {texts}.",
+                "Native functions, USDT probes and syscalls take arg0, str(arg1), *(arg0 + 8) or "
+                "job->id.",
+                'Python functions take x.shape, scope["path"] or len(items).',
+                "Any event takes attrs.NAME.",
+            )

@@ -1,0 +1,29 @@
+"""Refuses a recording in which a value could be read from no event, before anything is armed."""
+
+from collections.abc import Sequence
+
+from xprobe.common_notices import ValueMissing
+from xprobe.errors import usage_error
+from xprobe.events import Notice
+from xprobe.selectors import Query
+
+
+def require_values(query: Query, warnings: Sequence[Notice]) -> None:
+    """Raises if every selector lacks some value, or if either side of a pair lacks its key.
+
+    One value may suit the selectors of several collectors, so no collector can decide this alone.
+    """
+    missing = {
+        (notice.selector, name): notice
+        for notice in warnings
+        if isinstance(notice, ValueMissing)
+        for name in notice.names or ()
+    }
+    needs = [(value, query.selectors) for value in query.values]
+    if query.pair and query.key:
+        needs += [(query.key.start, query.pair[:1]), (query.key.end, query.pair[1:])]
+    for value, selectors in needs:
+        wanted = [(one.text, value.name) for one in selectors if value.suits(one.kind)]
+        if wanted and all(place in missing for place in wanted):
+            first, *others = (missing[place] for place in wanted)
+            raise usage_error(first.message, *(other.message for other in others))
