@@ -53,11 +53,18 @@ class FunctionSites:
 
 
 def find_sites(
-    code: Disassembly, body: Part, start: int, cold: Sequence[Part] = ()
+    code: Disassembly,
+    body: Part,
+    start: int,
+    cold: Sequence[Part] = (),
+    reads_arguments: bool = False,
 ) -> FunctionSites | None:
-    """Returns a function's sites, or None if no instruction near `start` can take a probe."""
+    """Returns a function's sites, or None if no instruction near `start` can take a probe.
+
+    With `reads_arguments`, the entry site comes before any argument's register is overwritten.
+    """
     walk = _Walk(code, body, start, cold)
-    entry = _entry_site(code, body, start, walk.jump_targets)
+    entry = _entry_site(code, body, start, walk.jump_targets, reads_arguments)
     if entry is None:
         return None
     hazard = walk.hazard
@@ -89,7 +96,7 @@ def is_emulated_at(elf: Elf, address: int) -> bool:
 
 
 def _entry_site(
-    code: Disassembly, body: Part, start: int, jump_targets: Collection[int]
+    code: Disassembly, body: Part, start: int, jump_targets: Collection[int], reads_arguments: bool
 ) -> Instruction | None:
     """Chooses the instruction for the entry probe.
 
@@ -110,6 +117,12 @@ def _entry_site(
             break
         candidates.append(instruction)
         if instruction.flow is not Flow.NEXT or not arch.keeps_frame(instruction):
+            break
+        # Go passes arguments in more registers than C does.
+        if reads_arguments and any(
+            code.elf.is_go or written.place in arch.argument_registers
+            for written in arch.assignments(instruction)
+        ):
             break
     for index, site in enumerate(candidates):
         equivalent = all(arch.can_skip(skipped, site) for skipped in candidates[:index])
