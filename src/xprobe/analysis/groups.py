@@ -106,6 +106,13 @@ class EventGroups:
     def selected_by(self, selector: Selector) -> list[EventGroup]:
         return [group for group in self.all if _selects(selector, group.key, group.probe)]
 
+    def is_context(self, group: EventGroup) -> bool:
+        """Says whether a group was recorded only because of `--explain`."""
+        header = self.capture.sources[group.source].header
+        if not header or not header.context:
+            return False
+        return selects_any(header.context, group) and not selects_any(header.selectors, group)
+
     def probe_cost_ns(self, groups: Iterable[EventGroup]) -> int | None:
         """Returns the most that the probe of any of these groups adds to its own span."""
         costs = [

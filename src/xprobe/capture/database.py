@@ -161,6 +161,14 @@ def create_table(
     )
 
 
+def text_literal(text: str) -> str:
+    """Returns SQL for a string, for a view or a fragment, where nothing can be bound.
+
+    The string is spelt in hexadecimal, so none of its text becomes SQL.
+    """
+    return f"decode(from_hex('{text.encode(errors='backslashreplace').hex()}'))"
+
+
 class Statements:
     """Loads statements by name from the folder `sql` beside a module.
 

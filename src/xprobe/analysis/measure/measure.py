@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from xprobe.analysis.gpu.summary import LAUNCH, summarise_gpu
-from xprobe.analysis.groups import EventGroup, EventGroups, selects_any
+from xprobe.analysis.groups import EventGroup, EventGroups
 from xprobe.analysis.measure.caveats import measurement_warnings, nothing_matched
 from xprobe.analysis.measure.coverage import coverage
 from xprobe.analysis.measure.probe_cost import assess_probe_cost
@@ -148,7 +148,7 @@ class Analysis:
     def _choose(self, selectors: Sequence[Selector]) -> list[EventGroup]:
         """Returns the groups to measure, and warns of selectors that find nothing or too little."""
         if not selectors:
-            return [group for group in self.groups.all if not self._is_context(group)]
+            return [group for group in self.groups.all if not self.groups.is_context(group)]
         chosen: dict[int, EventGroup] = {}
         never_fired = {
             notice.selector
@@ -164,7 +164,7 @@ class Analysis:
                     Notice(code=NoticeCode.NO_EVENTS, message=message, selector=selector.text)
                 )
         syscalls = (group for group in chosen.values() if group.kind == "syscall")
-        if names := sorted({group.name for group in syscalls if self._is_context(group)}):
+        if names := sorted({group.name for group in syscalls if self.groups.is_context(group)}):
             message = (
                 f"{listing(names)} was recorded only to explain other spans, without its calls of "
                 "under 10 µs."
@@ -173,13 +173,6 @@ class Analysis:
                 Notice(code=NoticeCode.SPANS_FILTERED, message=message, names=names)
             )
         return list(chosen.values())
-
-    def _is_context(self, group: EventGroup) -> bool:
-        """Says whether a group was recorded only because of `--explain`."""
-        header = self._capture.sources[group.source].header
-        if not header or not header.context:
-            return False
-        return selects_any(header.context, group) and not selects_any(header.selectors, group)
 
     def _measure_spans(self) -> Measured:
         """Measures the chosen spans, with a row for each kind and name."""
