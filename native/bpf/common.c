@@ -14,6 +14,15 @@
 static u64 (*xp_get_attach_cookie)(void *context) = (void *)174;
 #define bpf_get_attach_cookie xp_get_attach_cookie
 
+/* Identifies a call by where its frame lies, which is right under recursion, threads, exceptions
+ * and longjmp. A frame that is abandoned is replaced by the next call there, or ages out. */
+struct frame_key {
+    u64 goroutine;
+    u64 stack;
+    u32 pid;
+    u32 slot;
+};
+
 BPF_RINGBUF_OUTPUT(ring, RING_BYTES);
 BPF_F_TABLE("array", u32, struct xp_control, control, 1, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, u64, wants, SLOTS, BPF_F_MMAPABLE);

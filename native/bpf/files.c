@@ -82,7 +82,7 @@ static __always_inline void read_path(struct file_end *end, void *file) {
 /* Writes a syscall's end with what `fd` refers to. Returns false, and writes nothing, if the
  * descriptor is not open. */
 static __always_inline bool emit_with_file(struct xp_control *settings, struct xp_record *head,
-                                           s64 result, u32 fd) {
+                                           s64 result, u32 fd, struct value_buffer *values) {
     enum { TYPE = 0170000, SOCKET = 0140000, FIFO = 0010000 };
     u32 zero = 0, count = 0;
     u16 mode = 0;
@@ -102,14 +102,14 @@ static __always_inline bool emit_with_file(struct xp_control *settings, struct x
         read_peer(end, file);
     else if ((mode & TYPE) == FIFO && !end->path[0])
         __builtin_memcpy(end->path, "pipe", 5);
-    emit(settings, end, __builtin_offsetof(struct file_end, overflow));
+    emit_with_values(settings, end, __builtin_offsetof(struct file_end, overflow), values);
     return true;
 }
 
 #else
 
 static __always_inline bool emit_with_file(struct xp_control *settings, struct xp_record *head,
-                                           s64 result, u32 fd) {
+                                           s64 result, u32 fd, struct value_buffer *values) {
     return false;
 }
 

@@ -31,6 +31,11 @@ enum xp_limit {
     XP_SLOT_RUN_QUEUE = 641,
     XP_SLOT_PAGE_FAULT = 642,
     XP_FIXED_SLOTS = 643,
+    /* These two are as in values/limits.py. */
+    XP_MOST_VALUES = 8,
+    XP_LONGEST_VALUE_BYTES = 1024,
+    /* Each end of a span takes at most this many steps to read its values. */
+    XP_MOST_STEPS = 96,
 };
 
 /* Gives the type of a ring record. The drain has a template for each slot and type. */
@@ -51,14 +56,16 @@ struct xp_hits {
     __u64 cost_ns;
 };
 
-/* Starts each ring record. Arguments, a return value or a tracepoint's fields follow. */
+/* Starts each ring record. Arguments, a return value or a tracepoint's fields follow, and then any
+ * values. */
 struct xp_record {
     __u64 ts_ns;
     __u64 span_id;
     __u32 pid;
     __u32 tid;
     __u32 slot;
-    __u16 record_type;
+    __u8 record_type;
+    __u8 values_at;      /* where its `struct xp_values` is, in words, or 0 if it has none */
     __u16 unreadable;    /* a bit for each USDT argument that has no value */
     struct xp_hits hits; /* the thread's totals before this hit */
 };
@@ -89,6 +96,7 @@ struct xp_control {
     __u64 span_limit;
     __u64 spans; /* counted only if there is a span_limit */
     __u64 kept_frames;
+    __u64 kept_buffers;
     __u64 unfollowed; /* children for which there was no room */
     __u64 resumed_ns; /* when this window began; earlier begins do not count */
     __u64 lost;
@@ -160,12 +168,13 @@ enum xp_want {
     XP_WANT_FILE = 8,    /* the syscall's first argument is a descriptor */
 };
 
-/* Holds the counts of one slot on one CPU. All but the first three are kept only when
+/* Holds the counts of one slot on one CPU. All but the first four are kept only when
  * aggregating. */
 struct xp_counters {
     __u64 begun;
     __u64 unmatched_ends;
     __u64 too_short;
+    __u64 left_out; /* by `--where` */
     __u64 spans;
     __u64 tail_calls;
     __u64 errors;
@@ -226,6 +235,89 @@ struct xp_site {
     /* An indirect jump stays in its function if it lands in either part. Relative to the site. */
     __s64 part_start[2];
     __u64 part_size[2];
+};
+
+/* Says whether a value was read. After the first two, it is null. */
+enum xp_value_state {
+    XP_VALUE_READ = 0,
+    XP_VALUE_CUT = 1,
+    XP_VALUE_NULL_POINTER = 2,
+    XP_VALUE_BAD_ADDRESS = 3, /* or one whose page is not resident */
+    XP_VALUE_NEGATIVE_LENGTH = 4,
+    XP_VALUE_TAIL_CALL = 5,
+    XP_VALUE_NO_BEGIN = 6,
+    XP_VALUE_EVICTED = 7,
+    XP_VALUE_STATES = 8,
+};
+
+/* Starts the values of a record. Each value of the recording then has a cell of eight bytes, and
+ * the text of the strings comes last. A string's cell is as XP_HOLE_LOCATED_BYTES describes. */
+struct xp_values {
+    __u8 states[XP_MOST_VALUES];
+};
+
+/* Holds the drain's counts of the values that it wrote cut or null, by number and state. */
+struct xp_value_counts {
+    __u64 on_begins[XP_MOST_VALUES][XP_VALUE_STATES]; /* and on instants */
+    __u64 on_ends[XP_MOST_VALUES][XP_VALUE_STATES];
+};
+
+/* Numbers the words that steps read and write. They start with struct pt_regs at a function's
+ * entry, or with the arguments of a syscall or a USDT probe. */
+enum xp_word {
+    XP_WORD_RETURNED = 40,
+    XP_WORD_ZERO = 41,
+    XP_WORD_RESULT = 42,
+    XP_WORD_LENGTH = 43,
+    XP_WORD_SAVED = 44, /* from here on, stack arguments that the end of the call needs */
+    XP_WORDS = 64,
+};
+
+/* Says what a step does. "The sum" is the word `source` plus `offset`. */
+enum xp_action {
+    XP_STEP_STOP = 0,
+    /* Sets the word `target` to the `size` bytes at the sum. */
+    XP_STEP_LOAD = 1,
+    /* Sets `target` and the value's cell to some of the sum's bits. */
+    XP_STEP_EXTRACT = 2,
+    /* Reads the string at the sum, up to a NUL or for `size` bytes. */
+    XP_STEP_STRING = 3,
+    /* Reads as many bytes at the sum as XP_WORD_LENGTH says. */
+    XP_STEP_BYTES = 4,
+    /* Compares the string, from `offset`, with the bytes of `literal` that `extent` masks, and its
+     * length with `size`. XP_WORD_RESULT is 0 if nothing has differed since an offset of 0. */
+    XP_STEP_COMPARE = 5,
+    /* Leaves the span out if the value is null, or unless XP_WORD_RESULT is from `literal` to
+     * `literal + extent`. With `is_negated`, it must be outside that range. */
+    XP_STEP_REQUIRE = 6,
+    /* If the value was at a bad address, leaves it to the steps that have `is_second_try`. */
+    XP_STEP_POSTPONE = 7,
+};
+
+/* Describes one step towards a value. A step that fails makes the value null. */
+struct xp_step {
+    __u64 offset;
+    __u64 literal;
+    __u64 extent;
+    __u16 size;
+    __u8 action;
+    __u8 value; /* its number in the recording */
+    __u8 source;
+    __u8 target;
+    __u8 bits_above;  /* those that XP_STEP_EXTRACT keeps */
+    __u8 bits_unused; /* 64, less the number that it keeps */
+    __u8 is_signed;
+    __u8 is_negated;
+    __u8 is_second_try;
+};
+
+/* Says how the values of one slot are read. */
+struct xp_reading {
+    __u32 begin_step; /* where each end's list starts in the map `steps`; 0 is the empty one */
+    __u32 end_step;
+    __u64 states_if_evicted; /* a `struct xp_values` */
+    __u8 is_held;            /* the end needs the words or the values of the begin */
+    __u8 is_deferred;        /* the end has a condition, for which the begin must wait */
 };
 
 #endif

@@ -4,7 +4,10 @@
 struct syscall_begin {
     struct xp_record head;
     u64 arguments[6];
+    u64 fate; /* an `enum fate`, which is no part of the record */
 };
+
+enum { BEGIN_BYTES = __builtin_offsetof(struct syscall_begin, fate) };
 
 struct syscall_end {
     struct xp_record head;
@@ -42,13 +45,19 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
 
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
+    struct frame_key key = thread_key();
+    struct value_buffer *values = open_begin_values(settings, &key, number);
+    set_words(values, begin.arguments, 6, 0);
+    begin.fate = read_begin_values(values, &begin.head);
     begin.head.ts_ns = bpf_ktime_get_ns();
+    count_reading(values, &begin.head);
     if (open)
         *open = begin;
     else
         open_syscalls.update(&thread, &begin);
-    if (settings->mode == XP_MODE_EVENTS && (want & XP_WANT_BEGIN))
-        emit(settings, &begin, sizeof(begin));
+    if (begin.fate == FATE_USUAL && settings->mode == XP_MODE_EVENTS && (want & XP_WANT_BEGIN))
+        emit_with_values(settings, &begin, BEGIN_BYTES, values);
+    close_values(values, &key);
     return 0;
 }
 
@@ -64,8 +73,9 @@ static __always_inline void end_unmatched(struct xp_control *settings, const u64
     if ((number == SYS_CLONE || number == SYS_CLONE3) && end->result == 0)
         return;
     end->head.slot = number;
+    struct frame_key key = thread_key();
     if (close_unmatched(settings, &end->head))
-        emit(settings, end, sizeof(*end));
+        emit_unmatched(settings, &end->head, sizeof(*end), &key, end->result);
 }
 
 /* Says whether a result is an errno. The kernel's own codes from -512 to -516 mean "restart", and
@@ -89,6 +99,8 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
         end_unmatched(settings, (const u64 *)context->args[0], &end);
         return 0;
     }
+    if (is_left_out(open->fate))
+        open->head.ts_ns = 0;
     if (!open->head.ts_ns)
         return 0;
     end.head.slot = open->head.slot;
@@ -99,12 +111,16 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     bool is_notable = end.head.ts_ns - open->head.ts_ns >= XP_NOTABLE_SYSCALL_NS;
     if (want & XP_WANT_CONTEXT && !is_notable)
         write = 0;
+    struct frame_key key = thread_key();
+    struct value_buffer *values = open_end_values(settings, &key, &end.head);
+    write = read_span_values(values, settings, &end.head, end.result, open->fate, write);
     if (write & XP_WANT_BEGIN)
-        emit(settings, open, sizeof(*open));
+        emit_with_values(settings, open, BEGIN_BYTES, values);
     if (write & XP_WANT_END &&
         !(names_files && want & XP_WANT_FILE && is_notable &&
-          emit_with_file(settings, &end.head, end.result, open->arguments[0])))
-        emit(settings, &end, sizeof(end));
+          emit_with_file(settings, &end.head, end.result, open->arguments[0], values)))
+        emit_with_values(settings, &end, sizeof(end), values);
+    close_values(values, &key);
     open->head.ts_ns = 0;
     return 0;
 }

@@ -1,15 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
 /* Records function entries and exits, USDT probes, and CPython's collections. */
 
-/* Identifies a call by where its frame lies, which is right under recursion, threads, exceptions
- * and longjmp. A frame that is abandoned is replaced by the next call there, or ages out. */
-struct frame_key {
-    u64 goroutine;
-    u64 stack;
-    u32 pid;
-    u32 slot;
-};
-
 /* Describes one call that has begun. */
 struct frame {
     u64 begin_ns; /* 0 once the call has ended */
@@ -20,6 +11,7 @@ struct frame {
     u8 is_kept;        /* its map entry is reused, not deleted, when the call ends */
     u8 is_handed_over; /* it has just jumped to a function that it tail-calls */
     u8 borrows;        /* it is listed in the map `borrowers` */
+    u8 fate;           /* an `enum fate` */
 };
 
 /* A function *borrows* the exits of the functions that it tail-calls. Such a site has one probe,
@@ -120,7 +112,7 @@ static __always_inline void add_borrower(struct frame_key place) {
 /* Begins a call, unless the function has only looped back to its entry site. */
 static __always_inline void enter(const u64 *regs, struct xp_control *settings, u32 flags,
                                   struct frame_key *key, struct xp_record *begin) {
-    struct frame frame = {.hits = begin->hits, .tid = begin->tid};
+    struct frame frame = {.tid = begin->tid};
     struct frame *last = frames.lookup(key);
     if (flags & (XP_SITE_BORROWS | XP_SITE_LOOPS))
         frame.return_address = return_address(regs);
@@ -132,15 +124,22 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
     count_begin(begin->slot);
     begin->record_type = XP_RECORD_BEGIN;
     begin->span_id = frame.span_id = next_span_id();
+    struct value_buffer *values = open_begin_values(settings, key, begin->slot);
+    set_words(values, regs, REGS, 0);
+    frame.fate = read_begin_values(values, begin);
     begin->ts_ns = frame.begin_ns = bpf_ktime_get_ns();
+    count_reading(values, begin);
+    frame.hits = begin->hits;
     if (last)
         *last = frame;
     else if (!frames.update(key, &frame) && frame.is_kept)
         __sync_fetch_and_add(&settings->kept_frames, 1);
     if (frame.borrows)
         add_borrower(*key);
-    if (settings->mode == XP_MODE_EVENTS && (wanted(begin->slot) & XP_WANT_BEGIN))
-        emit(settings, begin, sizeof(*begin));
+    if (frame.fate == FATE_USUAL && settings->mode == XP_MODE_EVENTS &&
+        (wanted(begin->slot) & XP_WANT_BEGIN))
+        emit_with_values(settings, begin, sizeof(*begin), values);
+    close_values(values, key);
 }
 
 /* Says whether an indirect jump stays inside its function. A switch and an indirect tail call are
@@ -183,13 +182,15 @@ static __always_inline bool leave(const u64 *regs, struct xp_control *settings, 
     struct frame *open = frames.lookup(key);
     if (!open || open->begin_ns <= settings->resumed_ns) {
         if (!(flags & (XP_SITE_BORROWED | XP_SITE_TAIL_CALL)) && close_unmatched(settings, end))
-            emit(settings, end, sizeof(*end));
+            emit_unmatched(settings, end, sizeof(*end), key, regs[REG_RESULT]);
         return false;
     }
     struct frame frame = *open;
     release(key, open);
     /* An exception left this frame behind, and another caller has reached the shared exit. */
     if ((flags & XP_SITE_BORROWED) && frame.return_address != return_address(regs))
+        return frame.borrows;
+    if (is_left_out(frame.fate))
         return frame.borrows;
     end->record_type = flags & XP_SITE_TAIL_CALL ? XP_RECORD_TAIL_CALL_END : XP_RECORD_END;
     end->span_id = frame.span_id;
@@ -199,10 +200,13 @@ static __always_inline bool leave(const u64 *regs, struct xp_control *settings, 
     begin.tid = frame.tid;
     begin.hits = frame.hits;
     u64 write = close_span(settings, &begin, end, false);
+    struct value_buffer *values = open_end_values(settings, key, end);
+    write = read_span_values(values, settings, end, regs[REG_RESULT], frame.fate, write);
     if (write & XP_WANT_BEGIN)
-        emit(settings, &begin, sizeof(begin));
+        emit_with_values(settings, &begin, sizeof(begin), values);
     if (write & XP_WANT_END)
-        emit(settings, end, sizeof(*end));
+        emit_with_values(settings, end, sizeof(*end), values);
+    close_values(values, key);
     return frame.borrows;
 }
 
@@ -326,6 +330,21 @@ int on_function(void *context) {
     return 0;
 }
 
+/* Writes a USDT probe's instant, if its values pass. Returns false if it has no values. */
+static __always_inline bool emit_usdt_with_values(struct xp_control *settings,
+                                                  struct usdt_record *record) {
+    struct frame_key key = thread_key();
+    struct value_buffer *values = open_begin_values(settings, &key, record->head.slot);
+    if (!values)
+        return false;
+    set_words(values, record->arguments, XP_MAX_USDT_ARGUMENTS, record->head.unreadable);
+    if (read_begin_values(values, &record->head) == FATE_USUAL)
+        emit_with_values(settings, record, sizeof(*record), values);
+    count_reading(values, NULL);
+    close_values(values, &key);
+    return true;
+}
+
 /* Writes an instant with a USDT probe's arguments. */
 int on_usdt(void *context) {
     struct usdt_record record = {};
@@ -348,6 +367,8 @@ int on_usdt(void *context) {
         if (!read_operand(regs, site->first_operand + index, &record.arguments[index]))
             record.head.unreadable |= 1 << index;
     }
+    if (emit_usdt_with_values(settings, &record))
+        return 0;
     u64 size = sizeof(record.head) + count * sizeof(u64);
     asm volatile("" : "+r"(size));
     if (size <= sizeof(record))

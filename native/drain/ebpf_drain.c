@@ -20,27 +20,36 @@ _Static_assert(IS_AS_IN_HEAD(ts_ns) && IS_AS_IN_HEAD(span_id) && IS_AS_IN_HEAD(p
                "a record starts with the writer's head");
 _Static_assert((int)XP_LARGE_TRACEPOINT_BYTES <= XP_LONGEST_LOCATED_CHARS,
                "the writer takes any string of a tracepoint");
+_Static_assert((int)XP_LONGEST_VALUE_BYTES <= XP_LONGEST_LOCATED_CHARS,
+               "the writer takes any string that is a value");
+
+/* No record is longer than this. */
+enum { LONGEST_RECORD_BYTES = (XP_MOST_VALUES + 1) * XP_LONGEST_VALUE_BYTES };
 
 struct xp_drain {
     size_t page_bytes;
     size_t ring_bytes;
     unsigned long *consumed;
     unsigned long *produced; /* It is on the page before the data. */
+    struct xp_value_counts *counts;
 };
 
-/* Returns how much of the producer's side to map. The kernel repeats the data after its end, so one
- * more page lets any record be read in a piece. The whole repeat would double xprobe's resident
+/* Returns how much of the producer's side to map. The kernel repeats the data after its end, so a
+ * little more lets any record be read in a piece. The whole repeat would double xprobe's resident
  * size. */
 static size_t producer_bytes(const struct xp_drain *drain) {
-    return drain->ring_bytes + 2 * drain->page_bytes;
+    size_t repeated =
+        drain->ring_bytes < LONGEST_RECORD_BYTES ? drain->ring_bytes : LONGEST_RECORD_BYTES;
+    return drain->page_bytes + drain->ring_bytes + repeated;
 }
 
-struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes) {
+struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes, struct xp_value_counts *counts) {
     struct xp_drain *drain = calloc(1, sizeof(*drain));
     if (!drain)
         return NULL;
     drain->page_bytes = (size_t)sysconf(_SC_PAGESIZE);
     drain->ring_bytes = ring_bytes;
+    drain->counts = counts;
     drain->consumed = mmap(NULL, drain->page_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, ring_fd, 0);
     drain->produced =
         mmap(NULL, producer_bytes(drain), PROT_READ, MAP_SHARED, ring_fd, (off_t)drain->page_bytes);
@@ -61,7 +70,25 @@ void xp_drain_destroy(struct xp_drain *drain) {
     free(drain);
 }
 
-static bool write_record(struct xp_writer *writer, const struct xp_record *head, size_t size) {
+/* Tells the writer where a record's values are and which are null, and counts those. */
+static void add_values(struct xp_value_counts *counts, struct record *record) {
+    const struct xp_record *head = record->bytes;
+    const struct xp_values *values = (const void *)((const __u64 *)head + head->values_at);
+    bool is_end = head->record_type != XP_RECORD_BEGIN && head->record_type != XP_RECORD_INSTANT;
+    record->key |= (__u64)head->values_at << 32;
+    record->fields_at = head->values_at * sizeof(__u64);
+    for (int value = 0; value < XP_MOST_VALUES; value++) {
+        __u8 state = values->states[value] % XP_VALUE_STATES;
+        if (state == XP_VALUE_READ)
+            continue;
+        (is_end ? counts->on_ends : counts->on_begins)[value][state]++;
+        if (state != XP_VALUE_CUT)
+            record->unreadable |= (__u32)XP_FIRST_VALUE_IS_NULL << value;
+    }
+}
+
+static bool write_record(struct xp_drain *drain, struct xp_writer *writer,
+                         const struct xp_record *head, size_t size) {
     struct record record = {
         .key = (__u64)head->slot * XP_RECORD_TYPES + head->record_type,
         .bytes = head,
@@ -69,6 +96,8 @@ static bool write_record(struct xp_writer *writer, const struct xp_record *head,
         .fields_at = sizeof(*head),
         .unreadable = head->unreadable,
     };
+    if (head->values_at)
+        add_values(drain->counts, &record);
     return writer_write(writer, &record);
 }
 
@@ -86,7 +115,7 @@ int xp_drain_read(struct xp_drain *drain, struct xp_writer *writer) {
         size_t size = framing & ~RING_DISCARDED;
         if (!(framing & RING_DISCARDED)) {
             const struct xp_record *head = (const void *)(framed + RING_HEADER_BYTES);
-            if (writer_is_full(writer) || !write_record(writer, head, size)) {
+            if (writer_is_full(writer) || !write_record(drain, writer, head, size)) {
                 has_more = true;
                 break;
             }

@@ -5,15 +5,20 @@
 
 #include "writer.h"
 
+/* The writer finds a value null by this bit of `unreadable`, shifted left by the value's number. */
+enum { XP_FIRST_VALUE_IS_NULL = 1 << 16 };
+
 struct xp_drain;
+struct xp_value_counts;
 
 /* Makes a drain for a BPF ring. Returns NULL, with errno set, on failure. The ring's descriptor
- * stays the caller's. */
-XP_EXPORT struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes);
+ * stays the caller's, and so does `counts`. */
+XP_EXPORT struct xp_drain *xp_drain_create(int ring_fd, __u64 ring_bytes,
+                                           struct xp_value_counts *counts);
 XP_EXPORT void xp_drain_destroy(struct xp_drain *drain);
 
 /* Writes one batch, and returns nonzero if more is waiting. The key of a record's template is
- * slot * XP_RECORD_TYPES + record_type. */
+ * slot * XP_RECORD_TYPES + record_type, with its `values_at` in the upper half. */
 XP_EXPORT int xp_drain_read(struct xp_drain *drain, struct xp_writer *writer);
 
 /* Calls each empty function of calibration.c, and getpid, `rounds` times. */

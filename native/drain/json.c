@@ -71,12 +71,17 @@ char *json_real(char *out, double value, bool is_single) {
     return stpcpy(out + strlen(out), strpbrk(out, ".e") ? "" : ".0");
 }
 
+/* Returns the length of the multi-byte character that a byte starts, or 0 if it starts none. */
+static size_t utf8_length(unsigned char lead) {
+    return lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
+}
+
 /* Copies the multi-byte character that `lead` starts, and returns its length: 0 if it is not valid
  * UTF-8. */
 static size_t copy_utf8(char *out, unsigned char lead, const volatile unsigned char *chars,
                         size_t size) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
+    size_t length = utf8_length(lead);
     if (length == 0 || length > size)
         return 0;
     uint32_t point = lead & (0x7fu >> length);
@@ -123,12 +128,15 @@ static size_t copy_plain_words(char *out, const volatile unsigned char *chars, s
     return at;
 }
 
-char *json_string(char *out, const volatile unsigned char *chars, size_t size) {
-    *out++ = '"';
+/* Writes what goes between the quotes of a string. */
+static inline char *write_chars(char *out, const volatile unsigned char *chars, size_t size,
+                                bool ends_at_nul) {
     size_t plain = copy_plain_words(out, chars, size);
     out += plain;
-    unsigned char byte;
-    for (size_t at = plain, length; at < size && (byte = chars[at]); at += length ? length : 1) {
+    for (size_t at = plain, length; at < size; at += length ? length : 1) {
+        unsigned char byte = chars[at];
+        if (!byte && ends_at_nul)
+            break;
         length = byte < 0x80 ? 0 : copy_utf8(out, byte, chars + at, size - at);
         if (length) {
             out += length;
@@ -142,6 +150,27 @@ char *json_string(char *out, const volatile unsigned char *chars, size_t size) {
             *out++ = (char)byte;
         }
     }
-    *out++ = '"';
     return out;
+}
+
+char *json_string(char *out, const volatile unsigned char *chars, size_t size) {
+    *out = '"';
+    out = write_chars(out + 1, chars, size, true);
+    return PUT(out, "\"");
+}
+
+/* Returns the size of a text without its last character, if that lacks some of its bytes. */
+static size_t without_split_character(const unsigned char *chars, size_t size) {
+    for (size_t present = 1; present < 4 && present <= size; present++) {
+        unsigned char byte = chars[size - present];
+        if ((byte & 0xc0) != 0x80)
+            return utf8_length(byte) > present ? size - present : size;
+    }
+    return size;
+}
+
+char *json_bytes(char *out, const unsigned char *chars, size_t size, bool is_cut) {
+    *out = '"';
+    out = write_chars(out + 1, chars, is_cut ? without_split_character(chars, size) : size, false);
+    return is_cut ? PUT(out, "…\"") : PUT(out, "\"");
 }

@@ -12,6 +12,8 @@
 
 /* These are the most bytes that a value, or one byte of a string, can take. */
 enum { JSON_INTEGER_MAX = 20, JSON_REAL_MAX = 32, JSON_BYTES_PER_CHAR_MAX = 6 };
+/* A string's quotes, and the mark of a cut, take this many. */
+enum { JSON_CUT_MAX = sizeof("\"…\"") };
 
 char *json_unsigned(char *out, uint64_t value);
 char *json_signed(char *out, int64_t value);
@@ -23,5 +25,8 @@ char *json_real(char *out, double value, bool is_single);
  * xprobe.text.decode. Each byte is written as it was checked, even if the target changes it
  * meanwhile. */
 char *json_string(char *out, const volatile unsigned char *chars, size_t size);
+/* Writes a string like json_string, but with any NULs in it. If it is only the start of a longer
+ * one, it ends with "…", in place of a character that the cut has split. */
+char *json_bytes(char *out, const unsigned char *chars, size_t size, bool is_cut);
 
 #endif

@@ -91,6 +91,9 @@ static size_t longest_value(const struct xp_hole *hole) {
         return sizeof("null") + (size_t)hole->size * JSON_BYTES_PER_CHAR_MAX;
     case XP_HOLE_LOCATED_CHARS:
         return hole->size == 4 ? 2 + XP_LONGEST_LOCATED_CHARS * JSON_BYTES_PER_CHAR_MAX : 0;
+    case XP_HOLE_LOCATED_BYTES:
+        return hole->size == 8 ? JSON_CUT_MAX + XP_LONGEST_LOCATED_CHARS * JSON_BYTES_PER_CHAR_MAX
+                               : 0;
     case XP_HOLE_PEER:
         return hole->size == PEER_BYTES ? sizeof("\"[]:65535\"") + INET6_ADDRSTRLEN : 0;
     case XP_HOLE_TEXT:
@@ -175,11 +178,14 @@ static char *write_peer(char *out, const unsigned char *bytes) {
     return out + sprintf(out, family == AF_INET ? "\"%s:%d\"" : "\"[%s]:%d\"", address, port);
 }
 
-static char *write_located_chars(char *out, const struct record *record, uint64_t location) {
-    size_t start = record->fields_at + (location & 0xffff), length = location >> 16;
+static char *write_located(char *out, const struct record *record, uint64_t location,
+                           bool ends_at_nul) {
+    size_t start = record->fields_at + (location & 0xffff), length = location >> 16 & 0xffff;
     if (length > XP_LONGEST_LOCATED_CHARS || start + length > record->size)
         return PUT(out, "null");
-    return json_string(out, (const unsigned char *)record->bytes + start, length);
+    const unsigned char *chars = (const unsigned char *)record->bytes + start;
+    return ends_at_nul ? json_string(out, chars, length)
+                       : json_bytes(out, chars, length, location >> 32);
 }
 
 static char *write_text(char *out, const unsigned char *bytes, bool is_escaped) {
@@ -209,7 +215,9 @@ static char *write_value(char *out, const struct xp_hole *hole, const struct rec
     case XP_HOLE_CHARS:
         return json_string(out, bytes, hole->size);
     case XP_HOLE_LOCATED_CHARS:
-        return write_located_chars(out, record, read_unsigned(bytes, hole->size));
+        return write_located(out, record, read_unsigned(bytes, hole->size), true);
+    case XP_HOLE_LOCATED_BYTES:
+        return write_located(out, record, read_unsigned(bytes, hole->size), false);
     case XP_HOLE_PEER:
         return write_peer(out, bytes);
     default:

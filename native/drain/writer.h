@@ -13,7 +13,7 @@
 
 enum {
     XP_LONGEST_HOLE_TEXT = 65536,    /* A longer XP_HOLE_TEXT is cut. */
-    XP_LONGEST_LOCATED_CHARS = 1024, /* A longer XP_HOLE_LOCATED_CHARS is null. */
+    XP_LONGEST_LOCATED_CHARS = 1024, /* A longer located text is null. */
 };
 
 /* Every record starts with these fields, which also go into the index. */
@@ -45,6 +45,9 @@ enum xp_hole_type {
     /* These two are a struct xp_chars, which the drain has made. No target may choose a pointer. */
     XP_HOLE_TEXT = 8,
     XP_HOLE_ESCAPED_TEXT = 9, /* It is what json_string has made of a text, and is only copied. */
+    /* An offset into the fields and a length, 16 bits each, then 32 bits that say whether the text
+     * was cut. A NUL does not end it. */
+    XP_HOLE_LOCATED_BYTES = 10,
 };
 
 struct xp_hole {
@@ -52,7 +55,7 @@ struct xp_hole {
     __u16 offset;   /* Where the value lies in the record. */
     __u16 size;
     __u16 type;
-    __u16 null_if; /* The value is null if the record has any of these bits in `unreadable`. */
+    __u32 null_if; /* The value is null if the record has any of these bits in `unreadable`. */
 };
 
 struct xp_template {
@@ -101,8 +104,8 @@ struct record {
     __u64 key;         /* It chooses the template. Each drain numbers its keys in its own way. */
     const void *bytes; /* They start with a struct xp_event_head. */
     size_t size;       /* A hole that lies beyond this is null. */
-    size_t fields_at;  /* A tracepoint's fields start here. */
-    __u16 unreadable;
+    size_t fields_at;  /* A tracepoint's fields, or the values, start here. */
+    __u32 unreadable;
     __u8 flags; /* The event has these xp_event_flags, besides its template's. */
 };
 

@@ -13,11 +13,12 @@ from xprobe.collectors.ebpf.kernel.maps import Map
 from xprobe.collectors.ebpf.layout import xp
 from xprobe.errors import XprobeError
 
-SOURCES = ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c", "gil.c", "sched.c", "family.c"]
+SOURCES = ["values.c", "uprobes.c", "files.c", "syscalls.c", "tracepoints.c"]
+SOURCES += ["gil.c", "sched.c", "family.c"]
 SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "ROLES", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
 NESTED = dict.fromkeys(("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE"), 8)
 WITH_BTF = NESTED | file_layout() | exit_layout() | inheritance_layout() | hold_layout()
-WITH_BTF |= {"COUNTS_HITS": 1}
+WITH_BTF |= {"COUNTS_HITS": 1, "VALUES": 8, "VALUE_BUFFERS": 2, "STEPS": 2}
 
 
 def compiler_errors(sources, definitions, machine):
@@ -39,7 +40,7 @@ def needs_bcc(lacking):
 
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
-@pytest.mark.parametrize("definitions", [{}, WITH_BTF], ids=["plain", "with BTF"])
+@pytest.mark.parametrize("definitions", [{}, WITH_BTF], ids=["plain", "with BTF and values"])
 def test_programs_compile(machine, definitions):
     sources = [*SOURCES, "hold.c"] if "MAPPING_FILE" in definitions else SOURCES
     assert compiler_errors(sources, definitions, machine) == ""

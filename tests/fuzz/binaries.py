@@ -8,8 +8,9 @@ from fuzz.mutations import damaged_in_place, refusable, spliced
 
 from xprobe.collectors.ebpf.probes.functions import function_points
 from xprobe.collectors.ebpf.probes.usdt import usdt_points
+from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Request
-from xprobe.selectors import parse_selector
+from xprobe.selectors import Query, parse_selector
 from xprobe.target.binary.elf import Elf
 from xprobe.target.binary.usdt import UsdtSite
 from xprobe.target.code.binary import Binary
@@ -66,7 +67,10 @@ def inspect(image, offset=0):
             selector = parse_selector(f"uprobe:a:{name}")
             _require_inside(function_points(binary, [selector], request, []), image.elf)
     with refusable():
-        _require_inside(usdt_points(binary, [parse_selector("usdt:a:*:*")]), image.elf)
+        _require_inside(
+            usdt_points(binary, [parse_selector("usdt:a:*:*")], CollectionOptions(query=Query())),
+            image.elf,
+        )
     with refusable():
         raise function_not_found(parse_selector("uprobe:a:mian"), [binary])
 

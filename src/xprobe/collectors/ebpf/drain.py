@@ -8,6 +8,7 @@ from functools import cache
 from xprobe.collectors.batch import Batch
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
+from xprobe.collectors.ebpf.values.steps import Reading
 from xprobe.collectors.sink import BatchSink
 from xprobe.line_writer import Hole, LineWriter, Output, Template, event_head, hole_for
 from xprobe.native import load_drain
@@ -25,7 +26,7 @@ def library() -> ctypes.CDLL:
     """Returns the native drain, with the types of the functions for the BPF ring."""
     loaded, pointer = load_drain(), ctypes.c_void_p
     loaded.xp_drain_create.restype = pointer
-    loaded.xp_drain_create.argtypes = [ctypes.c_int, ctypes.c_uint64]
+    loaded.xp_drain_create.argtypes = [ctypes.c_int, ctypes.c_uint64, pointer]
     loaded.xp_drain_destroy.argtypes = [pointer]
     loaded.xp_drain_read.argtypes = [pointer, pointer]
     return loaded
@@ -47,7 +48,19 @@ def _with_holes(value: object) -> object:
     return value
 
 
-def _event(point: ProbePoint, record_type: int) -> dict[str, object]:
+def _value_holes(reading: Reading, is_end: bool, values_at: int) -> dict[str, Hole | None]:
+    """Returns the `attrs.values` of one end, for records with that `values_at`."""
+    first_cell = 8 * values_at + ctypes.sizeof(xp.values)
+    holes: dict[str, Hole | None] = {}
+    for cell in reading.cells:
+        if cell.value.needs_return == is_end:
+            null_if = XP.FIRST_VALUE_IS_NULL << cell.number
+            hole = Hole(first_cell + 8 * cell.number, cell.size, cell.hole_type, null_if)
+            holes[cell.value.name] = hole if values_at else None
+    return holes
+
+
+def _event(point: ProbePoint, record_type: int, values_at: int) -> dict[str, object]:
     """Returns the event, with holes, that is made of a point's records of one `xp_record_type`."""
     phase = phase_of(record_type)
     event = event_head(point.probe.kind, phase, point.probe.name)
@@ -61,6 +74,8 @@ def _event(point: ProbePoint, record_type: int) -> dict[str, object]:
         attrs = attrs | {"tail_call": True}
     if record_type == XP.RECORD_FILE_END:
         attrs = attrs | _FILE_ATTRS
+    if point.reading and (values := _value_holes(point.reading, phase == "end", values_at)):
+        attrs = attrs | {"values": values}
     if attrs:
         event["attrs"] = _with_holes(attrs)
     return event
@@ -85,7 +100,10 @@ class Drain:
         self._points, self._is_counted = points, is_counted
         self._output = Output()
         self._writer = LineWriter(self._output, self._template_for, expected_keys=slots)
-        self._drain = library().xp_drain_create(ring_fd, ring_bytes)
+        self.value_counts = xp.value_counts()
+        self._drain = library().xp_drain_create(
+            ring_fd, ring_bytes, ctypes.byref(self.value_counts)
+        )
         if not self._drain:
             error = ctypes.get_errno()
             self._writer.close()
@@ -105,10 +123,11 @@ class Drain:
         self._output.close()
 
     def _template_for(self, key: int) -> Template:
+        values_at, key = divmod(key, 1 << 32)
         slot, record_type = divmod(key, XP.RECORD_TYPES)
         point, flags = self._points[slot], 0
         if self._is_counted(point, record_type):
             flags |= XP.EVENT_IS_COUNTED
         if all(selector.is_context for selector in point.selectors):
             flags |= XP.EVENT_IS_CONTEXT
-        return Template(_event(point, record_type), flags)
+        return Template(_event(point, record_type, values_at), flags)

@@ -16,9 +16,11 @@ from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.probes.points import ProbePoint, wants
 from xprobe.collectors.ebpf.probes.python import GilLocator, gc_points, runs_python
 from xprobe.collectors.ebpf.probes.sched import sched_points
-from xprobe.collectors.ebpf.probes.syscalls import syscall_points
+from xprobe.collectors.ebpf.probes.syscalls import assign_syscall_values, syscall_points
 from xprobe.collectors.ebpf.probes.tracepoints import tracepoint_points
 from xprobe.collectors.ebpf.processes.attachments import attach_error
+from xprobe.collectors.ebpf.values.assignment import native_values, values_of
+from xprobe.collectors.ebpf.values.notices import missing_values
 from xprobe.collectors.protocol import Request
 from xprobe.common_notices import error_notice, left_out_notice
 from xprobe.errors import XprobeError
@@ -53,7 +55,9 @@ class Resolution:
         self._next_slot: int = XP.FIXED_SLOTS
         self._interpreters: set[tuple[int, int]] = set()
         self.images = ImageResolver(request, self.of_kind("function", "usdt"), self.warnings)
-        self._add(syscall_points(self.of_kind("syscall")))
+        syscalls = syscall_points(self.of_kind("syscall"))
+        assign_syscall_values(syscalls, request.options)
+        self._add(syscalls)
         self._add(tracepoint_points(self.of_kind("tracepoint")))
         self._add(self.images.first_points())
         with self.leave_out_on_error(self.of_kind("gc")):
@@ -84,17 +88,7 @@ class Resolution:
     def probes(self) -> list[Probe]:
         """Returns the probes to list in the capture's header."""
         # A syscall glob is listed once, not once for each of hundreds of names.
-        syscalls = [
-            Probe(
-                kind="syscall",
-                name=selector.name.text,
-                selectors=[selector.text],
-                probe_cost_ns=self.costs.get("syscall"),
-                hit_cost_ns=self._mean_cost(("syscall", "syscall_exit")),
-                has_unseen_hits=self._leaves_out_events([selector]) or None,
-            )
-            for selector in self.of_kind("syscall")
-        ]
+        syscalls = [self._syscall_probe(selector) for selector in self.of_kind("syscall")]
         probes = (point.probe for point in self.points.values())
         return syscalls + [probe for probe in probes if probe.kind != "syscall"]
 
@@ -117,6 +111,8 @@ class Resolution:
         else:
             ring_bytes = _UPROBE_RING_BYTES
         sites = [site for point in self.points.values() for site in point.sites]
+        readings = [point.reading for point in self.points.values() if point.reading]
+        reads_values = values_of(self.selectors, request.options.query)
         return Capacity(
             ring_bytes=1 << (ring_bytes - 1).bit_length(),
             slots=self._next_slot + _SPARE_SLOTS + calibration.SLOTS,
@@ -127,6 +123,8 @@ class Resolution:
             counts_hits=bool(self.uprobes or request.options.counted),
             histograms=request.options.aggregate,
             names_files=any(point.names_file for point in self.points.values()),
+            values=len(native_values(request.options.query)) if reads_values else 0,
+            steps=sum(len(one.at_begin + one.at_end) + 2 for one in readings) + _SPARE_SITES,
         )
 
     def new_gc_points(self, process: Process) -> list[ProbePoint]:
@@ -152,12 +150,15 @@ class Resolution:
     def enable(self, program: Program, points: list[ProbePoint]) -> None:
         """Turns the points on in the kernel, notes their costs, and attaches any tracepoints."""
         for point in points:
+            program.set_reading(point)
             program.wants[point.slot] = point.wants
             point.probe.probe_cost_ns = self.costs.get(point.cost_class or "")
             point.probe.hit_cost_ns = self._mean_cost(point.hit_classes)
             if point.probe.kind in _KINDS_WITH_HITS:
                 point.writes_hits = program.capacity.counts_hits
-            if point.probe.returns and self._leaves_out_events(point.selectors):
+            if point.has_conditions or (
+                point.probe.returns and self._leaves_out_events(point.selectors)
+            ):
                 point.probe.has_unseen_hits = True
             try:
                 if point.tracepoint_id is not None:
@@ -205,6 +206,34 @@ class Resolution:
             for point in self.points.values():
                 point.names_file = False
 
+    def _syscall_probe(self, selector: Selector) -> Probe:
+        points = self._points_of(selector)
+        read = {name for point in points for name in point.probe.values or ()}
+        wanted = values_of([selector], self._request.options.query)
+        is_filtered = any(point.has_conditions for point in points)
+        return Probe(
+            kind="syscall",
+            name=selector.name.text,
+            selectors=[selector.text],
+            probe_cost_ns=self.costs.get("syscall"),
+            hit_cost_ns=self._mean_cost(("syscall", "syscall_exit")),
+            has_unseen_hits=self._leaves_out_events([selector]) or is_filtered or None,
+            values=[value.name for value in wanted if value.name in read] or None,
+        )
+
+    def _points_of(self, selector: Selector) -> list[ProbePoint]:
+        return [point for point in self.points.values() if selector in point.selectors]
+
+    def _warn_of_missing_values(self, new: Sequence[ProbePoint]) -> None:
+        """Warns of the values that new points lack, once for each selector and value."""
+        warned = [(notice.code, notice.selector, notice.names) for notice in self.warnings]
+        selectors = (selector for point in new if point.refusals for selector in point.selectors)
+        for selector in dict.fromkeys(selectors):
+            points = self._points_of(selector)
+            for notice in missing_values(selector, points, self._request.options.query):
+                if (notice.code, notice.selector, notice.names) not in warned:
+                    self.warn(notice)
+
     def _first_gc_points(self) -> list[ProbePoint]:
         try:
             return self.new_gc_points(self._request.process)
@@ -244,3 +273,4 @@ class Resolution:
                 point.slot, point.probe.id = self._next_slot, self._next_slot - XP.FIXED_SLOTS
                 self._next_slot += 1
             self.points[point.slot] = point
+        self._warn_of_missing_values(points)

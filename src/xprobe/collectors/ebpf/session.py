@@ -17,6 +17,7 @@ from xprobe.collectors.ebpf.probes.points import ProbePoint
 from xprobe.collectors.ebpf.processes.tracker import ProcessTracker
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.summaries import explain_missing_events, has_fired, summarise
+from xprobe.collectors.ebpf.values.notices import left_out_by_where, null_and_cut_values
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.session import Birth, FinalReport, LiveStatus, ProcessListener, Session
 from xprobe.collectors.sink import Sink
@@ -162,6 +163,7 @@ class EbpfSession(Session, ProcessListener):
         )
 
     def final_report(self) -> FinalReport:
+        self._warn_about_values()
         return FinalReport(
             never_fired=self._never_fired(),
             missed=self._processes.missed() if self._processes else (),
@@ -184,6 +186,19 @@ class EbpfSession(Session, ProcessListener):
     def on_new_code(self, process: Process) -> None:
         assert self._processes
         self._processes.images_changed(process)
+
+    def _warn_about_values(self) -> None:
+        """Says how many values were null or cut, and how many spans `--where` left out."""
+        if not (self._program and self._drain):
+            return
+        left_out = {
+            point: sum(counters.left_out for counters in self._program.read_counters(point.slot))
+            for point in self._resolution.points.values()
+            if point.has_conditions
+        }
+        counts, query = self._drain.value_counts, self._request.options.query
+        for notice in (*null_and_cut_values(counts, query), *left_out_by_where(left_out)):
+            self._resolution.warn(notice)
 
     def _never_fired(self) -> Sequence[Notice]:
         resolution = self._resolution

@@ -110,7 +110,7 @@ def _load(name: str, program: callbacks.Linked, kind: ProgramType, log_address: 
         kind.flags,
         *name_words,
         kind.attach_type,
-        *_function_info(program.callback_starts),
+        *_function_info(program),
     ]
     # The verifier gives up with EAGAIN when a signal arrives.
     for _ in range(_LOAD_ATTEMPTS - 1):
@@ -119,17 +119,18 @@ def _load(name: str, program: callbacks.Linked, kind: ProgramType, log_address: 
     return _bpf(_PROGRAM_LOAD, _LOAD_LAYOUT, *fields)
 
 
-def _function_info(callback_starts: list[int]) -> list[int | bytes]:
+def _function_info(program: callbacks.Linked) -> list[int | bytes]:
     """Returns the fields `prog_btf_fd`, `func_info_rec_size`, `func_info` and `func_info_cnt`."""
-    if not callback_starts:
+    if not program.functions:
         return [0, 0, 0, 0]
-    records = [struct.pack("II", start, callbacks.FUNCTION_TYPE) for start in [0, *callback_starts]]
-    return [_callback_btf(), len(records[0]), b"".join(records), len(records)]
+    records = [struct.pack("II", *one) for one in [(0, callbacks.STATIC_TYPE), *program.functions]]
+    return [_function_btf(program.argument_bytes), len(records[0]), b"".join(records), len(records)]
 
 
 @cache
-def _callback_btf() -> int:
-    return _bpf(_BTF_LOAD, "QQI", callbacks.BTF, 0, len(callbacks.BTF))
+def _function_btf(argument_bytes: int) -> int:
+    btf = callbacks.btf(argument_bytes)
+    return _bpf(_BTF_LOAD, "QQI", btf, 0, len(btf))
 
 
 def _load_empty_program(attach_type: int, flags: int = 0) -> int:

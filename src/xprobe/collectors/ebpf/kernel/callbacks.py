@@ -1,7 +1,8 @@
-"""Links a compiled program with the functions that it asks the kernel to call back.
+"""Links a compiled program with the functions that it calls, or asks the kernel to call back.
 
-bcc compiles each function by itself, and knows nothing of callbacks. So `callback` in hold.c leaves
-a placeholder constant where a function's address belongs, and this module replaces it.
+bcc compiles each function by itself, and knows nothing of either. So `callback` in hold.c leaves a
+placeholder constant where a function's address belongs, and `take_steps` in values.c calls a helper
+that does not exist. This module replaces both.
 """
 
 import struct
@@ -27,40 +28,65 @@ _PLACEHOLDER = 0x78706362
 _WIDE_LOAD = struct.Struct("<BBhi4xI")
 _WIDE_LOAD_OPCODE, _SLOT_BYTES = 0x18, 8
 _SOURCE_IS_FUNCTION = 4 << 4
+# The upper half of the number that values.c calls. The lower half is the size of the argument.
+_TAKE_STEPS, _TAKE_STEPS_MARK = "call_take_steps", 0x7870
+_CALL_OPCODE, _CALLS_FUNCTION = 0x85, 1 << 4
+# These are parts of programs, and are never loaded by themselves.
+FUNCTIONS = (*PROLOGUES, _TAKE_STEPS)
+# The numbers of two types in `btf`.
+STATIC_TYPE, _GLOBAL_TYPE = 3, 7
 
 
 class Linked(NamedTuple):
-    """Holds a program's instructions, with those of its callbacks appended."""
+    """Holds a program's instructions, with those of its functions appended."""
 
     instructions: bytes
-    # The index of each callback's first instruction.
-    callback_starts: list[int]
+    # The index of each function's first instruction, and its type in `btf`.
+    functions: list[tuple[int, int]]
+    # The global function takes a pointer to this many bytes.
+    argument_bytes: int = 0
 
 
 def link(name: str, compiled: Callable[[str], bytes]) -> Linked:
-    """Appends the callbacks that a program uses, and points its placeholders at them.
+    """Appends the functions that a program uses, and points its placeholders at them.
 
     `compiled` returns the instructions of the function that it is given the name of.
     """
     code = bytearray(compiled(name))
-    starts: dict[int, int] = {}
-    slot = 0
+    functions: dict[str, tuple[int, int]] = {}
+    slot = argument_bytes = 0
+
+    def distance_to(function: str, function_type: int) -> int:
+        if function not in functions:
+            functions[function] = len(code) // _SLOT_BYTES, function_type
+            code.extend(PROLOGUES.get(function, b"") + compiled(function))
+        return functions[function][0] - slot - 1
+
     while slot * _SLOT_BYTES + _WIDE_LOAD.size <= len(code):
         opcode, registers, _, number, mark = _WIDE_LOAD.unpack_from(code, slot * _SLOT_BYTES)
         if opcode == _WIDE_LOAD_OPCODE and mark == _PLACEHOLDER:
-            if number not in starts:
-                starts[number] = len(code) // _SLOT_BYTES
-                callback, prologue = list(PROLOGUES.items())[number]
-                code += prologue + compiled(callback)
-            fields = opcode, registers | _SOURCE_IS_FUNCTION, 0, starts[number] - slot - 1, 0
+            distance = distance_to(list(PROLOGUES)[number], STATIC_TYPE)
+            fields = opcode, registers | _SOURCE_IS_FUNCTION, 0, distance, 0
             _WIDE_LOAD.pack_into(code, slot * _SLOT_BYTES, *fields)
+        elif opcode == _CALL_OPCODE and number >> 16 == _TAKE_STEPS_MARK:
+            argument_bytes, distance = number & 0xFFFF, distance_to(_TAKE_STEPS, _GLOBAL_TYPE)
+            _INSTRUCTION.pack_into(code, slot * _SLOT_BYTES, opcode, _CALLS_FUNCTION, 0, distance)
         slot += 1
-    return Linked(bytes(code), list(starts.values()))
+    return Linked(bytes(code), list(functions.values()), argument_bytes)
 
 
-# The verifier takes callbacks only with BTF that calls each a static function. This has three
-# types: int, a prototype `int (void)`, and a static function `f` that stands for all of them.
-_TEXTS = b"\0int\0f\0"
-_TYPES = struct.pack("10I", 1, 1 << 24, 4, 32, 0, 13 << 24, 1, 5, 12 << 24, 2)
-_HEADER = struct.pack("HBB5I", 0xEB9F, 1, 0, 24, 0, len(_TYPES), len(_TYPES), len(_TEXTS))
-BTF, FUNCTION_TYPE = _HEADER + _TYPES + _TEXTS, 3
+def btf(argument_bytes: int) -> bytes:
+    """Returns the types without which the verifier takes no function. Each is named `f`."""
+    texts, int_name, name = b"\0int\0f\0", 1, 5
+    types = [
+        (int_name, 1 << 24, 4, 32),  # 1: int
+        (0, 13 << 24, 1),  # 2: int (void)
+        (name, 12 << 24, 2),  # 3: a static function of that type, which stands for any
+        (name, 4 << 24, argument_bytes),  # 4: a struct of that size
+        (0, 2 << 24, 4),  # 5: a pointer to it
+        (0, 13 << 24 | 1, 1, name, 5),  # 6: int (struct f *f)
+        (name, 12 << 24 | 1, 6),  # 7: a global function of that type
+    ]
+    packed = b"".join(struct.pack(f"{len(words)}I", *words) for words in types)
+    header = struct.pack("HBB5I", 0xEB9F, 1, 0, 24, 0, len(packed), len(packed), len(texts))
+    return header + packed + texts

@@ -22,6 +22,7 @@ from xprobe.collectors.ebpf.kernel.btf import (
 )
 from xprobe.collectors.ebpf.kernel.maps import Map
 from xprobe.collectors.ebpf.kernel.site_table import SiteTable, StoredSite
+from xprobe.collectors.ebpf.kernel.step_table import StepTable
 from xprobe.collectors.ebpf.kernel.tracees import NotificationRing, Tracees, namespace_of
 from xprobe.collectors.ebpf.layout import XP, xp
 from xprobe.collectors.ebpf.probes.points import ProbePoint
@@ -55,6 +56,8 @@ _PROGRAM_TYPES = {
     "on_large_tracepoint": bpf.PROGRAM_TRACEPOINT,
     "on_fault": bpf.PROGRAM_PERF_EVENT,
 }
+# So many calls can keep their values until they end. Each value takes 1 KiB.
+_MOST_VALUE_BUFFERS, _MOST_HELD_VALUES = 16384, 65536
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,9 @@ class Capacity:
     counts_hits: bool
     histograms: bool
     names_files: bool
+    # How many values the recording reads, and how many steps those may take in all.
+    values: int
+    steps: int
 
 
 def close_all(links: list[int]) -> None:
@@ -121,6 +127,14 @@ def _sources_and_definitions(
         sources.insert(0, "files.c")
         if capacity.names_files:
             definitions |= file_layout()
+    sources.insert(0, "values.c")
+    if capacity.values:
+        buffers = min(_MOST_VALUE_BUFFERS, _MOST_HELD_VALUES // capacity.values)
+        definitions |= {
+            "VALUES": capacity.values,
+            "VALUE_BUFFERS": buffers,
+            "STEPS": capacity.steps,
+        }
     if "uprobes.c" in sources:
         if request.children:
             definitions |= inheritance_layout()
@@ -162,6 +176,11 @@ class Program:
                 Map(self.map_fd("roles"), key_type=ctypes.c_uint64),
                 capacity.roles,
             )
+        if capacity.values:
+            self._step_table = StepTable(
+                self._mapped_array("readings", xp.reading, capacity.slots),
+                self._mapped_array("steps", xp.step, capacity.steps),
+            )
         self.notifications = NotificationRing(self.map_fd("notifications"))
         self.tracees = Tracees(Map(self.map_fd("tracees")), self.notifications, self.control)
         if not bpf.uses_uprobe_multi():
@@ -179,6 +198,11 @@ class Program:
         self.control.syscall_exit_ns = costs.get("syscall_exit", 0)
         self.control.other_syscall_ns = costs.get("other_syscall", 0)
         self.control.tracepoint_ns = costs.get("tracepoint", 0)
+
+    def set_reading(self, point: ProbePoint) -> None:
+        """Has the programs read a point's values, if it has any."""
+        if point.reading:
+            self._step_table.store(point.slot, point.reading)
 
     def load_file_lookup(self) -> None:
         """Loads the program that names a syscall's file, for `attach_syscalls` to use."""
@@ -267,7 +291,7 @@ class Program:
         """Loads every program that a recording could use, whether or not this one needs it."""
         for name in program_names(self._module):
             is_usable = name != "on_loader" or bpf.has_sleepable_uprobes()
-            if is_usable and name not in callbacks.PROLOGUES:
+            if is_usable and name not in callbacks.FUNCTIONS:
                 self.load(name)
 
     def read_counters(self, slot: int) -> Sequence[Any]:

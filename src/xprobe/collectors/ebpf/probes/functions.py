@@ -17,6 +17,7 @@ from xprobe.collectors.ebpf.probes.calibration import cost_class_at
 from xprobe.collectors.ebpf.probes.cuda_calls import matches_cuda_api
 from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite, wants
 from xprobe.collectors.ebpf.probes.shared_sites import share_sites
+from xprobe.collectors.ebpf.values.assignment import assign_values, find_recipes
 from xprobe.collectors.protocol import Request
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice, Probe, Site, SiteRole
@@ -26,6 +27,7 @@ from xprobe.target.code.binary import Binary
 from xprobe.target.code.function_lookup import Function, find_functions
 from xprobe.target.code.sites import Exit, FunctionSites, find_sites
 from xprobe.target.process.process import Process
+from xprobe.target.values.compiler import function_recipe
 from xprobe.text import listing
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE)
@@ -54,7 +56,18 @@ def function_points(
 ) -> list[ProbePoint]:
     """Returns a point for each selected function of `binary`, and adds to `warnings`."""
     functions = find_functions(binary, selectors, warnings, accepts=matches_cuda_api)
-    analysed = [(function, _analyse(binary, function)) for function in functions]
+    recipes = {
+        function.address: find_recipes(
+            function.selectors,
+            request.options.query,
+            partial(function_recipe, binary=binary, function=function),
+        )
+        for function in functions
+    }
+    analysed = [
+        (function, _analyse(binary, function, recipes[function.address].read_arguments))
+        for function in functions
+    ]
     process_hazard = _process_hazard(request) if functions else None
     # A command that has yet to run has no handlers to look at, but C++ can throw from one.
     faults_are_handled = bool(functions) and (
@@ -85,6 +98,7 @@ def function_points(
         if not hazard and function.address in unsafe_tail_callees:
             hazard = "another probed function returns through it"
         point = _point(binary, function, sites, hazard, request, class_at)
+        assign_values(point, recipes[function.address], request.options)
         points.append(point)
         if point.probe.returns == "uretprobe" and hazard:
             caveats[NoticeCode.UNSAFE_URETPROBE].append(function.name)
@@ -101,14 +115,14 @@ def function_points(
     return points
 
 
-def _analyse(binary: Binary, function: Function) -> FunctionSites | None:
+def _analyse(binary: Binary, function: Function, reads_arguments: bool) -> FunctionSites | None:
     """Returns the function's entry and exits, or None if its code cannot take a probe."""
     if function.is_interior:
         return FunctionSites(function.address, entry_is_emulated=False)
     code = binary.code
     body = code.part_at(function.address, function.size)
     cold = [part for symbol in function.cold if (part := code.part_at(symbol.address, symbol.size))]
-    return find_sites(code, body, function.address, cold) if body else None
+    return find_sites(code, body, function.address, cold, reads_arguments) if body else None
 
 
 def _refuse_if_named(function: Function, reason: str) -> None:

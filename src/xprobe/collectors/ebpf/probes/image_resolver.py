@@ -231,9 +231,8 @@ class ImageResolver:
     def _points_in(self, binary: Binary, selectors: list[Selector]) -> list[ProbePoint]:
         functions = [selector for selector in selectors if selector.kind == "function"]
         points = function_points(binary, functions, self._request, self._warnings)
-        points += usdt_points(
-            binary, [selector for selector in selectors if selector.kind == "usdt"]
-        )
+        probes = [selector for selector in selectors if selector.kind == "usdt"]
+        points += usdt_points(binary, probes, self._request.options)
         if points:
             refuse_if_code_will_move(binary, self._request)
         return points

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.values.steps import Reading
 from xprobe.events import Probe
 from xprobe.selectors import Selector
 from xprobe.target.binary.elf import Elf
 from xprobe.target.code.arch.base import Operand
+from xprobe.values import Value
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class ProbePoint:
     is_large_tracepoint: bool = False
     # Whether it is a syscall whose descriptor is looked up, to name the file or peer.
     names_file: bool = False
+    # How its values are read, if it has any, and why it lacks others that its selectors ask for.
+    reading: Reading | None = None
+    refusals: dict[Value, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.base_names = self.base_names or {self.probe.name}
@@ -71,6 +76,11 @@ class ProbePoint:
     def program_name(self) -> str:
         """Returns the name of the eBPF program that its uprobes run."""
         return "on_function" if self.probe.kind == "gpu_api" else f"on_{self.probe.kind}"
+
+    @property
+    def has_conditions(self) -> bool:
+        """Says whether the kernel leaves out those of its events that fail `--where`."""
+        return self.reading is not None and self.reading.has_conditions
 
     @property
     def wants(self) -> int:

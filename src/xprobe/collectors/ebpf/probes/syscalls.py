@@ -1,21 +1,33 @@
 """Resolves `syscall:` selectors."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
+from xprobe.collectors.ebpf.values.assignment import assign_values, find_recipes
+from xprobe.collectors.options import CollectionOptions
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe
 from xprobe.selectors import Selector
 from xprobe.syscall_kinds import ON_A_DESCRIPTOR
 from xprobe.target.linux import MACHINE, syscall_numbers
+from xprobe.target.values.compiler import syscall_recipe
 from xprobe.text import close_names, did_you_mean
 
 # glibc answers these in user space, so the kernel seldom sees them.
 IN_VDSO = {"clock_gettime", "clock_getres", "gettimeofday", "time", "getcpu"}
 # The kernel's own probes make these, not the target.
 _MADE_BY_PROBES = {"uprobe", "uretprobe"}
+# These syscalls read a path or a buffer at their first or second argument, and leave it as it was.
+# They page it in, so what could not be read at their entry can be at their exit.
+_INPUTS = (
+    "access chdir chmod chown creat link lstat mkdir open readlink rename rmdir stat statfs "
+    "symlink symlinkat truncate unlink",
+    "faccessat faccessat2 fchmodat fchownat link linkat mkdirat newfstatat openat openat2 pwrite64 "
+    "readlinkat rename renameat renameat2 sendto statx symlink unlinkat utimensat write",
+)
 
 
 def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> list[ProbePoint]:
@@ -54,6 +66,19 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
                 {"selector": selector.text},
             )
     return points
+
+
+def assign_syscall_values(points: Sequence[ProbePoint], options: CollectionOptions) -> None:
+    """Gives each syscall's point the values that its selectors ask for."""
+    if not (points and options.query.values_and_keys):
+        return
+    counts = _argument_counts()
+    for point in points:
+        name = point.probe.name
+        recipe_for = partial(syscall_recipe, syscall=name, argument_count=counts.get(name, 6))
+        recipes = find_recipes(point.selectors, options.query, recipe_for)
+        inputs = [number for number, names in enumerate(_INPUTS) if name in names.split()]
+        assign_values(point, recipes, options, inputs)
 
 
 def _selects(selector: Selector, name: str, is_known: bool) -> bool:

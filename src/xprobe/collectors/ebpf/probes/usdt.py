@@ -1,19 +1,25 @@
 """Resolves `usdt:` selectors in one binary."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from xprobe.collectors.ebpf.layout import XP
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
 from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint, UprobeSite
+from xprobe.collectors.ebpf.values.assignment import assign_values, find_recipes
+from xprobe.collectors.options import CollectionOptions
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Probe, Site
 from xprobe.selectors import Selector
 from xprobe.target.binary.usdt import usdt_sites
 from xprobe.target.code.binary import Binary
+from xprobe.target.values.compiler import usdt_recipe
 from xprobe.text import close_names, did_you_mean, listing
 
 
-def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[ProbePoint]:
+def usdt_points(
+    binary: Binary, selectors: Sequence[Selector], options: CollectionOptions
+) -> list[ProbePoint]:
     """Returns a point for each site of the selected USDT probes.
 
     Sites cannot share a point, as the compiler may give each copy of a probe other argument sizes.
@@ -57,17 +63,18 @@ def usdt_points(binary: Binary, selectors: Sequence[Selector]) -> list[ProbePoin
             offset=offset,
             sites=[Site(role="usdt", offset=offset)],
         )
-        points.append(
-            ProbePoint(
-                probe,
-                selecting,
-                attrs={"provider": site.provider, "args": values},
-                cost_class=cost_class,
-                hit_classes=(cost_class,),
-                file=binary.elf,
-                sites=[uprobe],
-            )
+        point = ProbePoint(
+            probe,
+            selecting,
+            attrs={"provider": site.provider, "args": values},
+            cost_class=cost_class,
+            hit_classes=(cost_class,),
+            file=binary.elf,
+            sites=[uprobe],
         )
+        recipe_for = partial(usdt_recipe, arguments=arguments)
+        assign_values(point, find_recipes(selecting, options.query, recipe_for), options)
+        points.append(point)
     return points
 
 
