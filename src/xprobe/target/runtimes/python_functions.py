@@ -1,8 +1,10 @@
 """Lists the Python functions that a process has loaded, by walking its modules from outside."""
 
 import os
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from xprobe.errors import Code, XprobeError
 from xprobe.target.linux import Capability
@@ -15,6 +17,8 @@ from xprobe.target.runtimes.python_objects import Objects
 _MODULE_DICT, _CLASS_DICT, _DICT_OFFSET, _OWN_FIELDS = 16, 264, 288, 16
 # CO_OPTIMIZED is set in the code of a function, and not in that of a class or a module.
 _OPTIMIZED = 1
+# These are CO_VARARGS and CO_VARKEYWORDS.
+_STARRED = 4, 8
 _DEEPEST = 16
 
 
@@ -25,6 +29,7 @@ class Function:
     line: int
     # For a function of `__main__`, this is the name under which the module would be imported.
     main_name: str | None
+    parameters: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -42,18 +47,27 @@ class _Layout:
     attributes: int = 88
     code_flags: int = 48
     code_line: int = 68
+    # Three counts start here: of positional, positional-only and keyword-only parameters.
+    code_counts: int = 52
+    code_local_names: int = 96
     code_constants: int = 24
     code_name: int = 120
     code_qualname: int | None = 128
 
 
 _LAYOUT_3_10 = _Layout(
-    code_flags=36, code_line=40, code_constants=56, code_name=112, code_qualname=None
+    code_flags=36,
+    code_line=40,
+    code_counts=16,
+    code_local_names=72,
+    code_constants=56,
+    code_name=112,
+    code_qualname=None,
 )
 _LAYOUTS = {
     9: replace(_LAYOUT_3_10, globals=24, qualname=104, code=16, closure=48, attributes=72),
     10: _LAYOUT_3_10,
-    11: _Layout(code_line=72),
+    11: _Layout(code_line=72, code_counts=56),
 }
 
 
@@ -83,6 +97,8 @@ class _Walk:
         # This maps a wanted module's globals to its name, and its second name if it is `__main__`.
         self._modules: dict[int, tuple[str, str | None]] = {}
         self._found: dict[int, Function] = {}
+        # Functions share the strings of their parameters' names.
+        self._parameter_name = cache(objects.text)
 
     def run(self, runtime: range) -> list[Function]:
         objects = self._objects
@@ -176,9 +192,18 @@ class _Walk:
         is_function = objects.word(code + layout.code_flags, 4) & _OPTIMIZED
         if is_function and qualname and not qualname.endswith(">"):
             line = objects.word(code + layout.code_line, 4)
-            self._found[code] = Function(names[0], qualname, line, names[1])
+            self._found[code] = Function(names[0], qualname, line, names[1], self._parameters(code))
         for constant in objects.items(objects.word(code + layout.code_constants)):
             if objects.kind_of(constant) == "Code":
                 name = objects.text(objects.word(constant + layout.code_name))
                 inner = f"{qualname}{'.<locals>.' if is_function else '.'}{name}"
                 self._add_code(constant, names, inner, depth + 1)
+
+    def _parameters(self, code: int) -> tuple[str, ...]:
+        """Returns the names of a function's parameters, which are the first of its locals."""
+        objects, layout = self._objects, self._layout
+        positional, _, keyword = struct.unpack("<3I", objects.read(code + layout.code_counts, 12))
+        flags = objects.word(code + layout.code_flags, 4)
+        count = positional + keyword + sum(bool(flags & flag) for flag in _STARRED)
+        names = objects.items(objects.word(code + layout.code_local_names))
+        return tuple(map(self._parameter_name, names[:count]))
