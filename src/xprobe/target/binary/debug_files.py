@@ -1,10 +1,11 @@
-"""Finds the separate file that holds a stripped binary's symbols."""
+"""Finds the separate files that hold a stripped binary's symbols and DWARF."""
 
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 
 from xprobe.errors import XprobeError
 from xprobe.target.binary.elf import Elf
@@ -14,25 +15,47 @@ from xprobe.target.process.images import Image
 _DEBUG_ROOT = "/usr/lib/debug"
 
 
-def find_debug_file(image: Image) -> Elf | None:
+def _has_symbols(elf: Elf) -> bool:
+    return elf.section(".symtab") is not None
+
+
+def find_debug_file(image: Image, is_of_use: Callable[[Elf], bool] = _has_symbols) -> Elf | None:
     """Returns the image's debug file, from the target's file system or else from xprobe's.
 
     A file that belongs to another build is skipped.
     """
     link = image.elf.contents(image.elf.section(".gnu_debuglink"))
-    for root in (image.process.root, None):
-        for path in _candidates(image, os.fsdecode(link.partition(b"\0")[0])):
-            with suppress(OSError, XprobeError):
-                debug = Elf(open_regular(path, root), path)
-                if debug.section(".symtab") and _is_same_build(image.elf, debug, link):
-                    return debug
+    paths = list(_candidates(image, os.fsdecode(link.partition(b"\0")[0])))
+    return _first(
+        image, paths, lambda debug: is_of_use(debug) and _is_same_build(image.elf, debug, link)
+    )
+
+
+def find_shared_debug_file(image: Image, debug: Elf) -> Elf | None:
+    """Returns the file to which dwz has moved the DWARF that `debug` shares with others."""
+    name, _, build_id = debug.contents(debug.section(".gnu_debugaltlink")).partition(b"\0")
+    linked = os.path.join(os.path.dirname(debug.label), os.fsdecode(name))
+    paths = [linked, _path_by_build_id(build_id.hex())]
+    return _first(image, paths, lambda shared: shared.build_id == build_id.hex())
+
+
+def _first(image: Image, paths: Iterable[str], accepts: Callable[[Elf], bool]) -> Elf | None:
+    """Returns the first acceptable file, looking in the target's root and then in xprobe's."""
+    for root, path in product((image.process.root, None), paths):
+        with suppress(OSError, XprobeError):
+            if accepts(elf := Elf(open_regular(path, root), path)):
+                return elf
     return None
+
+
+def _path_by_build_id(build_id: str) -> str:
+    return f"{_DEBUG_ROOT}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
 
 
 def _candidates(image: Image, linked_name: str) -> Iterator[str]:
     """Yields the conventional paths of a debug file: by build id, and then by .gnu_debuglink."""
     if build_id := image.elf.build_id:
-        yield f"{_DEBUG_ROOT}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+        yield _path_by_build_id(build_id)
     if name := os.path.basename(linked_name):
         folder = os.path.dirname(image.path)
         yield from (

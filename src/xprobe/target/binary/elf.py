@@ -21,8 +21,9 @@ _NOTE_BUILD_ID = 3
 # Linux reads no more at once, and Python would allocate all that a sparse file claims.
 _LONGEST_READ = 2**31
 _SEGMENT_EXECUTABLE, _SEGMENT_WRITABLE = 1, 2
+_SECTION_COMPRESSED = 0x800
 # pyelftools checks little of what it reads, so a damaged file raises more than its own errors.
-_DAMAGE_ERRORS = (
+DAMAGE_ERRORS = (
     ELFError,
     DWARFError,
     ConstructError,
@@ -46,6 +47,7 @@ class Section:
     offset: int
     size: int
     link: int
+    is_compressed: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Elf:
         """Turns the errors that parsing a damaged file raises into `UNSUPPORTED_BINARY`."""
         try:
             yield
-        except _DAMAGE_ERRORS as error:
+        except DAMAGE_ERRORS as error:
             raise self.unreadable(str(error)) from None
 
     def unreadable(self, reason: str) -> XprobeError:
@@ -212,6 +214,7 @@ def _section(parsed: Any) -> Section:
         offset=parsed["sh_offset"],
         size=parsed["sh_size"],
         link=parsed["sh_link"],
+        is_compressed=bool(parsed["sh_flags"] & _SECTION_COMPRESSED),
     )
 
 

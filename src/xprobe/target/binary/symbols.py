@@ -20,7 +20,7 @@ _ENTRY = struct.Struct("<IBBHQQ")
 _ADDRESS_FIELD = 8
 # An entry's `info` has the symbol's type in its low four bits, and its binding in the rest.
 _OBJECT, _FUNCTION, _IFUNC = 1, 2, 10
-_WEAK = 2
+_LOCAL, _WEAK = 0, 2
 _HIDDEN_VERSION = 0x8000
 _VERSION_BYTES = 20
 # Names may share their bytes, but no linker's are this many times the size of their tables.
@@ -37,6 +37,12 @@ class Symbol:
     size: int
     is_ifunc: bool = False
     is_weak: bool = False
+    is_local: bool = False
+
+
+def _symbol(name: FunctionName, address: int, size: int, info: int) -> Symbol:
+    binding = info >> 4
+    return Symbol(name, address, size, info & 15 == _IFUNC, binding == _WEAK, binding == _LOCAL)
 
 
 class _Table:
@@ -64,7 +70,7 @@ class _Table:
                 if name and all(word in name for word in words):
                     stem, mark, version = decode(name).partition("@")
                     named = FunctionName(stem, self.versions.get(index, mark + version))
-                    yield Symbol(named, address, size, info & 15 == _IFUNC, info >> 4 == _WEAK)
+                    yield _symbol(named, address, size, info)
 
     def functions_at(self, address: int) -> Iterator[Symbol]:
         """Yields the plain functions that start at `address`, without their versions."""
@@ -76,7 +82,7 @@ class _Table:
             )
             name = decode(self.names[name_offset : self.names.find(b"\0", name_offset)])
             if (stem := name.partition("@")[0]) and info & 15 == _FUNCTION:
-                yield Symbol(FunctionName(stem), address, size, is_weak=info >> 4 == _WEAK)
+                yield _symbol(FunctionName(stem), address, size, info)
 
     def _candidate_indexes(self, words: list[bytes]) -> Iterable[int]:
         """Returns the indexes of the entries whose names may contain all the words."""
@@ -195,6 +201,10 @@ class Symbols:
         Unlike `starting_at`, it leaves out IFUNCs and versions, and may repeat a name.
         """
         return [symbol for table in self._tables for symbol in table.functions_at(address)]
+
+    def is_global_function(self, address: int) -> bool:
+        """Says whether code that the compiler never saw could call the function at `address`."""
+        return any(not symbol.is_local for symbol in self.aliases_at(address))
 
     def starting_at(self, address: int) -> list[Symbol]:
         """Returns the functions that start at `address`. It reads every name if there is one."""

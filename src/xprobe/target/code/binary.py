@@ -5,11 +5,12 @@ from functools import cached_property
 from xprobe.target.binary.debug_files import find_debug_file
 from xprobe.target.binary.symbols import Symbols
 from xprobe.target.code.disassembly import Disassembly
+from xprobe.target.dwarf.debug_info import DebugInfo
 from xprobe.target.process.images import Image
 
 
 class Binary:
-    """Reads an image's symbols and code on first use, and frees them with this object."""
+    """Reads an image's symbols, code and DWARF on first use, and frees them with this object."""
 
     def __init__(self, image: Image) -> None:
         self.image = image
@@ -24,6 +25,10 @@ class Binary:
     @cached_property
     def code(self) -> Disassembly:
         return Disassembly(self.elf, self.symbols)
+
+    @cached_property
+    def debug_info(self) -> DebugInfo:
+        return DebugInfo(self.image)
 
     def offset(self, address: int) -> int:
         """Returns the file offset of an address. The two differ in most executables."""

@@ -186,6 +186,9 @@ class Arm64(Architecture):
                 return start - 4 if code[at - 8 : at - 4] == _BTI_C else start
         return None
 
+    def register_word(self, register: str) -> int | None:
+        return _word(register)
+
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
         if re.fullmatch(rf"#?{NUMBER}", text):
             return Operand(int(text.lstrip("#"), 0))

@@ -127,6 +127,9 @@ class Architecture(Protocol):
     def stub_at(self, slot: int, code: bytes, address: int) -> int | None:
         """Searches a piece of a PLT for the start of the stub that jumps through a GOT slot."""
 
+    def register_word(self, register: str) -> int | None:
+        """Returns the word of the kernel's struct pt_regs that holds a register."""
+
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
         """Parses the operand of a USDT argument. Returns None if its value cannot be read.
 

@@ -267,6 +267,9 @@ class X86_64(Architecture):
                 return address + len(before) - len(start[0])
         return None
 
+    def register_word(self, register: str) -> int | None:
+        return _word(register)
+
     def usdt_operand(self, text: str, locate: Callable[[str], int | None]) -> Operand | None:
         if re.fullmatch(rf"\${NUMBER}", text):
             return Operand(int(text[1:], 0))
