@@ -29,7 +29,6 @@ BAD_USAGE = [
         "INVALID_CORRELATION_POLICY",
     ),
     (["list"], "INVALID_USAGE"),
-    (["measure", "x", "--by", "colour"], "INVALID_USAGE"),
     (["measure", "x", "--fail-if", "p99>500"], "INVALID_USAGE"),
     (["measure", "x", "--fail-if", "p99>+10%"], "INVALID_USAGE"),
     (["diff", "x", "y", "--fail-if", "p99>2ms"], "INVALID_USAGE"),

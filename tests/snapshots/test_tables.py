@@ -94,6 +94,34 @@ def gpu_work():
     return whole(records)
 
 
+def queries(scan_ns=4 * MS):
+    """Returns a capture of queries whose texts are long, hostile, or look like something else."""
+    scan = (
+        "SELECT orders.id, sum(lines.price)\nFROM orders JOIN lines ON lines.order_id = orders.id "
+    )
+    scan += "WHERE " + " OR ".join(f"lines.product = {1000 + n}" for n in range(30))
+    texts = [
+        scan,
+        "\x1b[2J[red]COMMIT\u202e",
+        "表の検索" * 12,
+        "null",
+        None,
+        "12",
+        12,
+        "",
+        "(the rest)",
+    ]
+    records = []
+    for index in range(90):
+        text = texts[index % 9]
+        length = (scan_ns if text == scan else 100 * US) + jitter(index, 40 * US)
+        values = {"query": text, "user": f"customer_{index % 2}", "shape": [8, 128], "id": index}
+        begin, end = span(index * 100 * MS, length, "exec_simple_query")
+        records += [begin | {"attrs": {"values": values}}, end]
+        records.append(mark("received", begin["ts_ns"], attrs={"values": values}))
+    return whole(records, selectors=["span:*", "mark:*"], context=CONTEXT)
+
+
 COMMANDS = {
     "first-look": "measure requests.jsonl",
     "spans": "measure requests.jsonl -e span:*",
@@ -104,6 +132,12 @@ COMMANDS = {
     "hot-spots": "measure samples.jsonl",
     "gpu": "measure gpu.jsonl",
     "diff": "diff requests.jsonl slower.jsonl",
+    "pair-and-spans": "measure requests.jsonl --from mark:received --to mark:answered -e span:*",
+    "values": "measure queries.jsonl -e span:* --where id>=9",
+    "by-value": "measure queries.jsonl -e span:* -e mark:* --by query",
+    "by-many-values": "measure queries.jsonl -e span:* --by query,user,shape,id --where id<3",
+    "explain-values": "explain queries.jsonl -e span:* --by user --slowest 2",
+    "diff-values": "diff queries.jsonl scans.jsonl -e span:* --by query --where query~^[Sn]",
 }
 
 
@@ -114,6 +148,8 @@ def folder(tmp_path_factory):
         "slower": requests(parse_ns=350 * US, helper="render_template"),
         "samples": stack_samples(),
         "gpu": gpu_work(),
+        "queries": queries(),
+        "scans": queries(scan_ns=6 * MS),
     }
     captures |= {f"rank{rank}": training_rank(rank) for rank in range(3)}
     path = tmp_path_factory.mktemp("snapshots")

@@ -10,6 +10,9 @@ class CaptureQuality(Model):
     dropped: int
     complete: bool
     min_duration_ns: int | None = None
+    # The conditions that instances had to pass, and how many in the capture did not.
+    where: list[str] | None = None
+    left_out: int | None = None
     skipped_lines: int | None = None
     # For how long processes that were to be recorded ran unrecorded, added up over them.
     missed_ns: int | None = None

@@ -33,8 +33,15 @@ def parse_question(
     keys: Any = tuple(key for key in split_by(by) if key in built_in)
     if query.pair and ("depth" in keys or more.get("tree")):
         raise usage_error(
-            "--tree and --by depth are for spans, not for --from and --to.", "Use -e."
+            "--tree and --by depth are for spans, not for --from and --to.", "Use -e alone."
         )
+    by_values = tuple(key for key in split_by(by) if key not in built_in)
+    for flag in ("tree", "coverage"):
+        if more.get(flag) and (by_values or query.where):
+            raise usage_error(
+                f"--{flag} is of all the calls: it takes no --where, and no value in --by.",
+                f"Leave out --{flag}, or those.",
+            )
     for selector in query.spans:
         if selector.boundary:
             raise usage_error(
@@ -46,7 +53,7 @@ def parse_question(
         policy=None if match is None else parse_policy(match),
         same_thread=same_thread,
         by=keys,
-        by_values=tuple(key for key in split_by(by) if key not in built_in),
+        by_values=by_values,
         min_duration_ns=optional_duration(min_duration),
         **more,
     )

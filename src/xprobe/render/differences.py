@@ -1,11 +1,14 @@
 """Prints the result of `diff` as tables."""
 
+from collections.abc import Sequence
+
 from rich.console import Console
 
-from xprobe.analysis.diff.results import Change, DiffResult
+from xprobe.analysis.diff.results import Change, Difference, DiffResult
 from xprobe.analysis.measure.limits import format_value
 from xprobe.render.measurements import MOST_ROWS, key_columns, print_figures
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.values import Labels, print_filter
 from xprobe.text import shorten
 
 # The most rows that are shown of those that only one capture has.
@@ -36,21 +39,31 @@ def _change_and_interval(change: Change) -> str:
     return f"{relative(change.change)}{star} [{relative(change.low)}, {relative(change.high)}]"
 
 
+def _print_changes(console: Console, shown: Sequence[Difference]) -> None:
+    keys = key_columns(shown)
+    titles = [*keys, "count", "p50", "p99", "total"]
+    # Each row takes two lines: the figures, and below them the changes.
+    lines = []
+    for index, row in enumerate(shown):
+        cells = [*(column[index] for column in keys.values()), _count(row.count)]
+        times = row.p50_ns, row.p99_ns, row.total_ns
+        lines.append(cells + [_values("time", change) for change in times])
+        lines.append([""] * len(cells) + [_change_and_interval(change) for change in times])
+    width = sum(max(map(len, column)) + 2 for column in zip(titles, *lines, strict=True))
+    several_kinds = len({row.kind for row in shown}) > 1
+    names = [(f"{row.kind} " if several_kinds else "") + shorten(row.name, 60) for row in shown]
+    labels = Labels.of("name", names, shown, room=console.width - width)
+    rows = []
+    for index, texts in enumerate(zip(*labels.columns, strict=True)):
+        rows.append([*texts, *lines[2 * index]])
+        rows.append([""] * len(texts) + lines[2 * index + 1])
+    print_table(console, [*labels.titles, *titles], rows, text_columns=range(len(labels.titles)))
+
+
 def print_differences(console: Console, result: DiffResult) -> None:
+    print_filter(console, result.base_capture, result.new_capture)
     if shown := result.changes[:MOST_ROWS]:
-        keys = key_columns(shown)
-        several_kinds = len({row.kind for row in shown}) > 1
-        rows = []
-        for index, row in enumerate(shown):
-            name = shorten(row.name, 60)
-            if several_kinds:
-                name = f"{row.kind} {name}"
-            labels = [name, *(column[index] for column in keys.values()), _count(row.count)]
-            times = row.p50_ns, row.p99_ns, row.total_ns
-            # Each row takes two lines: the values, and below them the changes.
-            rows.append(labels + [_values("time", change) for change in times])
-            rows.append([""] * len(labels) + [_change_and_interval(change) for change in times])
-        print_table(console, ["name", *keys, "count", "p50", "p99", "total"], rows)
+        _print_changes(console, shown)
         print_rest(console, len(result.changes) - MOST_ROWS)
         legend = (
             "Largest change in total first. [ ] is the 95% interval, and * means it excludes 0."

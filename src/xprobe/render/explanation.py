@@ -6,6 +6,7 @@ from xprobe.analysis.explain.results import PARTS, Finding, Verdict
 from xprobe.analysis.measure.results import Instance, Measurement, MeasureResult
 from xprobe.render.measurements import MOST_ROWS, duration, print_figures, print_quality
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.values import print_filter, print_instance_values
 from xprobe.text import shorten
 from xprobe.units import format_duration
 
@@ -17,11 +18,16 @@ _NAMES_OF_PARTS = ("page faults", "waiting for a CPU", "waiting for the GIL")
 
 
 def print_explanation(console: Console, result: MeasureResult, most: int = _MOST_EXPLAINED) -> None:
-    """Prints the table of latencies, and then the verdicts on the `most` largest rows."""
+    """Prints the table of latencies, and then the verdicts on the `most` largest rows.
+
+    The rows of a pair come before those of spans.
+    """
+    print_filter(console, result.capture)
     print_figures(console, result.measurements[:MOST_ROWS])
     print_rest(console, len(result.measurements) - MOST_ROWS)
     print_quality(console, result.capture)
     explained = [measurement for measurement in result.measurements if measurement.verdict]
+    explained.sort(key=lambda measurement: not measurement.from_selector)
     for measurement in explained[:most]:
         assert measurement.verdict
         keys = ("rank", "pid", "tid", "depth")
@@ -31,7 +37,8 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
             if key in measurement.model_fields_set
         )
         print_heading(
-            console, f"Where the slowest of {shorten(measurement.name)}{where} spent their time"
+            console,
+            f"Where the slowest of {shorten(measurement.label, 160)}{where} spent their time",
         )
         _print_instances(console, measurement)
         _print_verdict(console, measurement.verdict)
@@ -58,6 +65,11 @@ def _print_instances(console: Console, measurement: Measurement) -> None:
         for title, times, cause in rows
     ]
     print_table(console, ["", "latency", *parts, "cause"], cells, (len(parts) + 2,))
+    # The heading has the values that all the instances share.
+    for instance in measurement.slowest:
+        if instance.values and instance.values.keys() - (measurement.values or {}).keys():
+            print_line(console, f"{format_duration(instance.latency_ns)}, tid {instance.tid}:")
+            print_instance_values(console, instance.values)
 
 
 def _cause(instance: Instance) -> str:

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Callable, Sequence
+from heapq import nlargest
 from typing import get_args
 
 from rich.console import Console
 
 from xprobe.analysis.measure.results import (
     Coverage,
+    Instance,
     InstantCount,
     Key,
     Measurement,
@@ -19,6 +21,7 @@ from xprobe.analysis.results import CaptureQuality
 from xprobe.events import Model
 from xprobe.render.histogram import print_histogram
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.values import Labels, print_filter, print_instance_values
 from xprobe.text import counted, shorten
 from xprobe.units import format_duration
 
@@ -26,6 +29,7 @@ MOST_ROWS = 40
 _ROWS_PER_KIND = 8
 _TREE_ROWS = 200
 _NAME_WIDTH = 24
+_SLOWEST_SHOWN = 3
 
 
 def duration(nanoseconds: float | None) -> str:
@@ -67,24 +71,29 @@ def print_measurements(console: Console, result: MeasureResult, first_look: bool
     that would pick it.
     """
     measurements = result.measurements
+    print_filter(console, result.capture)
     if result.coverage:
         _print_coverage(console, result.coverage)
     elif result.tree is not None:
         _print_tree(console, result.tree)
     elif first_look and len(measurements) > 1:
         _print_by_kind(console, measurements)
+        _print_slowest_of_all(console, measurements)
     elif measurements:
         print_figures(console, measurements[:MOST_ROWS])
         print_rest(console, len(measurements) - MOST_ROWS)
         if len(measurements) == 1:
             _print_detail(console, measurements[0], first_look)
+        else:
+            _print_slowest_of_all(console, measurements)
     if straggler := result.straggler:
         console.print()
         heading = plain(f"Rank {straggler.rank} is the straggler: ", "bold")
         print_line(console, heading, straggler.text)
     # Samples are shown as hot spots.
     if instants := [row for row in result.instants if row.kind != "sample"]:
-        _print_instants(console, instants, _ROWS_PER_KIND if first_look else MOST_ROWS)
+        is_brief = first_look and not any(row.values for row in instants)
+        _print_instants(console, instants, _ROWS_PER_KIND if is_brief else MOST_ROWS)
 
 
 def print_quality(console: Console, capture: CaptureQuality) -> None:
@@ -117,15 +126,24 @@ def print_figures(
     """
     cells = {title: [cell(row) for row in rows] for title, cell in _COLUMNS.items()}
     cells = key_columns(rows) | {title: column for title, column in cells.items() if any(column)}
-    names = selectors or _names(rows)
+    essential = {title: column for title, column in cells.items() if title not in _DISPENSABLE}
+    title, names = ("selector", selectors) if selectors else ("name", _names(rows))
+    labels = Labels.of(title, names, rows, room=console.width - _width(essential))
     # Names longer than this fold, which is better than giving up more columns.
-    most_width = 2 * _NAME_WIDTH if selectors else _NAME_WIDTH
-    room = console.width - min(max(map(len, names)), most_width)
+    room = console.width - labels.width(2 * _NAME_WIDTH if selectors else _NAME_WIDTH)
     for title in _DISPENSABLE:
-        if sum(max(map(len, [key, *column])) + 2 for key, column in cells.items()) > room:
+        if _width(cells) > room:
             cells.pop(title, None)
-    titles = ["selector" if selectors else "name", *cells]
-    print_table(console, titles, zip(names, *cells.values(), strict=True))
+    print_table(
+        console,
+        [*labels.titles, *cells],
+        zip(*labels.columns, *cells.values(), strict=True),
+        text_columns=range(len(labels.titles)),
+    )
+
+
+def _width(cells: dict[str, list[str]]) -> int:
+    return sum(max(map(len, [title, *column])) + 2 for title, column in cells.items())
 
 
 def _names(rows: Sequence[Measurement]) -> list[str]:
@@ -168,25 +186,48 @@ def _print_detail(console: Console, measurement: Measurement, first_look: bool) 
     if first_look and measurement.selector:
         print_line(console, f"selector: {shlex.quote(measurement.selector)}")
     print_line(console, f"match: {measurement.match} (confidence: {measurement.confidence})")
-    for instance in measurement.slowest[:3]:
-        where = f"pid {instance.pid}, tid {instance.tid}, at {instance.start_ns} ns"
-        if instance.name:
-            where = f"{shorten(instance.name, 60)}, {where}"
-        print_line(
-            console, f"slowest: {format_duration(instance.latency_ns)} ", plain(where, "dim")
-        )
+    for instance in measurement.slowest[:_SLOWEST_SHOWN]:
+        _print_instance(console, instance, instance.name)
+
+
+def _print_slowest_of_all(console: Console, measurements: Sequence[Measurement]) -> None:
+    """Prints the slowest of the instances that have values, whichever rows they are in."""
+    with_values = (
+        (instance, instance.name or row.name)
+        for row in measurements
+        for instance in row.slowest
+        if instance.values
+    )
+    if slowest := nlargest(_SLOWEST_SHOWN, with_values, key=lambda found: found[0].latency_ns):
+        print_heading(console, "The slowest instances that have values")
+        for instance, name in slowest:
+            _print_instance(console, instance, name)
+
+
+def _print_instance(console: Console, instance: Instance, name: str | None) -> None:
+    where = f"pid {instance.pid}, tid {instance.tid}, at {instance.start_ns} ns"
+    if name:
+        where = f"{shorten(name, 60)}, {where}"
+    print_line(console, f"slowest: {format_duration(instance.latency_ns)} ", plain(where, "dim"))
+    if instance.values:
+        print_instance_values(console, instance.values)
 
 
 def _print_instants(console: Console, instants: list[InstantCount], most: int) -> None:
     print_heading(console, "Instants, which have no duration: time two with --from and --to")
-    rows = [
-        (
-            shlex.quote(instant.selector) if instant.selector else f"{instant.kind} {instant.name}",
-            f"{instant.count:,}",
-        )
-        for instant in instants[:most]
+    shown = instants[:most]
+    selectors = [
+        shlex.quote(instant.selector) if instant.selector else f"{instant.kind} {instant.name}"
+        for instant in shown
     ]
-    print_table(console, ["selector", "count"], rows)
+    counts = [f"{instant.count:,}" for instant in shown]
+    labels = Labels.of("selector", selectors, shown, console.width - _width({"count": counts}))
+    print_table(
+        console,
+        [*labels.titles, "count"],
+        zip(*labels.columns, counts, strict=True),
+        text_columns=range(len(labels.titles)),
+    )
     print_rest(console, len(instants) - most)
 
 

@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from xprobe.errors import usage_error
@@ -34,7 +34,7 @@ class Condition:
     name: str
     operator: str
     # The literal is a number, a string, a boolean, a list or None.
-    literal: Any
+    literal: Any = field(hash=False)
     # This is the literal as it was written, without quotes. A string value is compared with it.
     literal_text: str
     regex: re.Pattern[str] | None = None

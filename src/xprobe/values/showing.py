@@ -6,6 +6,8 @@ from typing import Any
 
 from xprobe.text import printable, shorten
 
+# This stands for the values that got no row of their own. No value is shown like it.
+REST = "(the rest)"
 _LONGEST_NAME = 40
 
 

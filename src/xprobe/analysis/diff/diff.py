@@ -11,6 +11,7 @@ from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.measure.statistics import largest_first
 from xprobe.analysis.quality import quality_of
+from xprobe.analysis.values.selection import recorded_conditions
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 
@@ -23,13 +24,16 @@ def diff(
 ) -> tuple[DiffResult, XprobeError | None]:
     """Returns the result of `diff`, and the error to exit with if a limit does not pass."""
     # If only one capture were filtered, that alone would look like a change.
-    both = quality_of([*base_capture.sources, *new_capture.sources], 0, question.min_duration_ns)
-    question = replace(question, min_duration_ns=both.min_duration_ns)
-    base = MeasuredCapture(base_capture, question)
+    sources = [*base_capture.sources, *new_capture.sources]
+    both = quality_of(sources, 0, question.min_duration_ns)
+    recorded = [condition for source in sources for condition in recorded_conditions(source)]
+    query = replace(question.query, where=(*question.query.where, *recorded))
+    question = replace(question, query=query, min_duration_ns=both.min_duration_ns)
+    base = _measured("base", base_capture, question)
     # The intervals look up individual latencies only in the new capture, so the base's can be
     # freed.
     base.release_pairs()
-    new = MeasuredCapture(new_capture, question)
+    new = _measured("new", new_capture, question)
     _require_latencies(base, new)
     failure, gate_warnings = check_changes(base, new, question.query.spans, limits)
     warnings = [
@@ -48,6 +52,16 @@ def diff(
         warnings=warnings + gate_warnings,
     )
     return result, failure
+
+
+def _measured(label: str, capture: Capture, question: Question) -> MeasuredCapture:
+    """Measures one capture. If the flags do not fit it, the error says which it is."""
+    try:
+        return MeasuredCapture(capture, question)
+    except XprobeError as error:
+        if error.code == Code.INVALID_USAGE:
+            error.message = f"{label}: {error.message}"
+        raise
 
 
 def _require_latencies(base: MeasuredCapture, new: MeasuredCapture) -> None:
@@ -78,7 +92,7 @@ def _differences(new: MeasuredCapture, matched: list[tuple[Row, Row]]) -> list[D
     differences.reverse()
     return sorted(
         differences,
-        key=lambda difference: (-abs(difference.total_ns.change), difference.kind, difference.name),
+        key=lambda row: (-abs(row.total_ns.change), row.kind, row.name, str(row.values)),
     )
 
 

@@ -55,6 +55,7 @@ class _Gate:
         self._base, self._new, self._selectors = base, new, selectors
         # Each row that both captures have, from the base and from the new one.
         self._matched = [(row, new.rows[key]) for key, row in base.rows.items() if key in new.rows]
+        self._has_spans = any(row.kind != "pair" for row, _ in self._matched)
         self._of_latency = [limit for limit in limits if limit.metric != "count"]
         # The rows are named in the table's order, since a message has room for only a few.
         self._matched.sort(key=lambda rows: -abs(rows[1].value("total") - rows[0].value("total")))
@@ -63,7 +64,7 @@ class _Gate:
         self._largest_ns = max((_total_ns(*rows) for rows in self._matched), default=0)
         self._crossed: list[Crossing] = []
         self._doubtful: list[tuple[Crossing, Row, Row]] = []
-        self._noise: list[str] = []
+        self._noise: list[Row] = []
         for limit in limits:
             if limit.metric == "count":
                 self._check_counts(limit)
@@ -76,15 +77,16 @@ class _Gate:
         )
 
     def warnings(self) -> list[Notice]:
-        names = list(dict.fromkeys(self._noise))
-        message = f"Past a limit, but by no more than noise could explain: {listing(names)}."
+        names = list(dict.fromkeys(row.name for row in self._noise))
+        labels = list(dict.fromkeys(row.label for row in self._noise))
+        message = f"Past a limit, but by no more than noise could explain: {listing(labels)}."
         return [Notice(code=NoticeCode.WITHIN_NOISE, message=message, names=names)] if names else []
 
     def _check_counts(self, limit: Limit) -> None:
         for key, row in (self._base.rows | self._new.rows).items():
             before = self._base.rows[key].count if key in self._base.rows else 0
             after = self._new.rows[key].count if key in self._new.rows else 0
-            if before != after and (crossing := _crossing(limit, row.name, before, after)):
+            if before != after and (crossing := _crossing(limit, row, before, after)):
                 self._crossed.append(crossing)
 
     def _check_latencies(self, limit: Limit) -> None:
@@ -92,7 +94,7 @@ class _Gate:
         past = [
             (crossing, before, after)
             for before, after in self._matched
-            if (crossing := _crossing(limit, after.name, before.value(metric), after.value(metric)))
+            if (crossing := _crossing(limit, after, before.value(metric), after.value(metric)))
         ]
         matched = [(before, after) for _, before, after in past]
         proofs = self._beyond_noise(limit, matched, _RISK_OF_TRIPPING)
@@ -106,7 +108,7 @@ class _Gate:
             elif (is_likely or is_thin) and not self._is_minor(before, after):
                 self._doubtful.append((crossing, before, after))
             else:
-                self._noise.append(after.name)
+                self._noise.append(after)
 
     def _beyond_noise(
         self, limit: Limit, matched: list[tuple[Row, Row]], risk: float
@@ -123,7 +125,14 @@ class _Gate:
 
     def _is_minor(self, before: Row, after: Row) -> bool:
         is_small = _total_ns(before, after) < _MINOR_SHARE * self._largest_ns
-        return is_small and not is_named(after.kind, after.name, self._selectors)
+        return is_small and not self._is_named(after)
+
+    def _is_named(self, row: Row) -> bool:
+        """Says whether a row was asked for by itself. A value is one of many, as with a glob."""
+        is_pair_beside_spans = row.kind == "pair" and self._has_spans
+        return not row.values and (
+            is_pair_beside_spans or is_named(row.kind, row.name, self._selectors)
+        )
 
     def _nothing_to_check(self) -> XprobeError | None:
         """Returns an error if the captures, or any selector, have no row in common to compare."""
@@ -139,12 +148,15 @@ class _Gate:
             if is_in_base and not any(_takes(selector, row) for row, _ in self._matched):
                 reason = f"no name that {selector.text} selects is in both captures"
                 return cannot_check(self._of_latency, reason)
+        has_pair = any(row.kind == "pair" for row in self._base.rows.values())
+        if has_pair and not any(row.kind == "pair" for row, _ in self._matched):
+            return cannot_check(self._of_latency, "no row of the pair is in both captures")
         return None
 
     def _too_few_instances(self) -> XprobeError | None:
         """Returns an error if a row that matters has too few instances to pass or fail."""
         phrases = [
-            f"{crossing.limit.text} is crossed by {shorten(crossing.name, 60)} "
+            f"{crossing.limit.text} is crossed by {crossing.label} "
             f"at {crossing.shown}, but {_counts(before, after)} cannot tell that from noise"
             for crossing, before, after in self._doubtful
         ]
@@ -152,7 +164,7 @@ class _Gate:
         if self._of_latency and not phrases:
             thin = self._thin_rows_that_matter()
             phrases = [
-                f"{shorten(after.name, 60)} has only {_counts(before, after)}"
+                f"{shorten(after.label, 100)} has only {_counts(before, after)}"
                 for before, after in thin
             ]
             names = [after.name for _, after in thin]
@@ -186,10 +198,12 @@ class _Gate:
             for selector in self._selectors
             if not any(_takes(selector, row) for row in checked)
         ]
+        is_pair_checked = any(row.kind == "pair" for row in checked)
         return [
             (before, after)
             for before, after in thin
-            if is_named(after.kind, after.name, self._selectors)
+            if self._is_named(after)
+            or (after.kind == "pair" and not is_pair_checked)
             or any(_takes(selector, after) for selector in unchecked)
         ]
 
@@ -208,7 +222,7 @@ def _evidence(limit: Limit) -> list[str]:
     return [limit.metric, "max"] if is_tail else [limit.metric]
 
 
-def _crossing(limit: Limit, name: str, before: float, after: float) -> Crossing | None:
+def _crossing(limit: Limit, row: Row, before: float, after: float) -> Crossing | None:
     """Returns a crossing if the change from `before` to `after` is past a limit."""
     change = Change.of(before, after, None, None)
     shown = format_value(limit.metric, change.change)
@@ -220,7 +234,9 @@ def _crossing(limit: Limit, name: str, before: float, after: float) -> Crossing 
         value = change.change * 1e18
     else:
         value, shown = change.percent, f"{change.percent:+.1f}%"
-    return Crossing(limit, name, value, shown) if limit.is_crossed_by(value) else None
+    return (
+        Crossing(limit, row.name, value, shown, row.values) if limit.is_crossed_by(value) else None
+    )
 
 
 def _are_apart(before: Row, after: Row, change: float, risk: float) -> bool:

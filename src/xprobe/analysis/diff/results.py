@@ -1,7 +1,7 @@
 """Defines the result of `diff`."""
 
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 from xprobe.analysis.measure.results import Key, Measurement
 from xprobe.analysis.results import CaptureQuality
@@ -50,6 +50,7 @@ class Difference(Model):
     stream: int | None = None
     depth: int | None = None
     range: str | None = None
+    values: dict[str, Any] | None = None
     count: Change
     mean_ns: Change
     p50_ns: Change
@@ -58,7 +59,9 @@ class Difference(Model):
 
     @classmethod
     def of(cls, measurement: Measurement, changes: dict[str, Change]) -> "Difference":
-        keys = measurement.model_dump(include={"kind", *get_args(Key)}, exclude_unset=True)
+        keys = measurement.model_dump(
+            include={"kind", "values", *get_args(Key)}, exclude_unset=True
+        )
         named = {key if key == "count" else f"{key}_ns": change for key, change in changes.items()}
         return cls.model_validate(keys | named)
 

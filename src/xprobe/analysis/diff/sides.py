@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from xprobe.analysis.diff.results import Change
 from xprobe.analysis.diff.significance import margin, matching_ranks
 from xprobe.analysis.measure.limits import METRICS, value_of
 from xprobe.analysis.measure.measure import Analysis
 from xprobe.analysis.measure.question import Question
-from xprobe.analysis.measure.results import QUANTILES, Measurement, nearest_rank
+from xprobe.analysis.measure.results import QUANTILES, Measurement, nearest_rank, row_label
 from xprobe.analysis.measure.statistics import identity
 from xprobe.analysis.quality import distinct
 from xprobe.analysis.relations import table_of_rows
 from xprobe.capture.database import Statements, fetch_rows
 from xprobe.capture.store import Capture
-from xprobe.errors import XprobeError
+from xprobe.errors import XprobeError, usage_error
+from xprobe.values.limits import MOST_GROUPS
 
 statement = Statements(__file__)
 
@@ -35,18 +37,24 @@ class Row:
     name: str
     count: int
     variance: float
-    _values: tuple[float, ...]
+    # Its values of `--by`.
+    values: dict[str, Any] | None
+    _figures: tuple[float, ...]
     _json: str
 
     @classmethod
     def of(cls, number: int, measurement: Measurement, variance: float) -> "Row":
-        values = tuple(value_of(measurement, metric) or 0 for metric in METRICS)
+        figures = tuple(value_of(measurement, metric) or 0 for metric in METRICS)
         packed = measurement.model_dump_json(exclude_unset=True)
         kind, name, count = measurement.kind, measurement.name, measurement.count
-        return cls(number, kind, name, count, variance, values, packed)
+        return cls(number, kind, name, count, variance, measurement.values, figures, packed)
 
     def value(self, metric: str) -> float:
-        return self._values[METRICS.index(metric)]
+        return self._figures[METRICS.index(metric)]
+
+    @property
+    def label(self) -> str:
+        return row_label(self.name, self.values, is_rest=False)
 
     def measurement(self) -> Measurement:
         return Measurement.model_validate_json(self._json)
@@ -64,7 +72,9 @@ class MeasuredCapture:
             analysis.require_latencies()
         except XprobeError as error:
             self.why_empty = error
-        self._pairer, self._measured = analysis.pairer, analysis.measured
+        self._analysis, self._measured = analysis, analysis.measured
+        if any(row.rest for row in self._measured.by_number.values()):
+            raise _too_many_values()
         query = _VARIANCES.format(instances=self._measured.instances)
         variances = dict(fetch_rows(self._database, query))
         self.rows: dict[tuple[object, ...], Row] = {}
@@ -76,8 +86,8 @@ class MeasuredCapture:
 
     def release_pairs(self) -> None:
         """Frees the pairs behind the rows. `order_statistics` cannot be called afterwards."""
-        self._measured.pairs.release(self._database)
-        self._pairer.release()
+        self._analysis.release_pairs()
+        self._analysis.pairer.release()
 
     def order_statistics(self, wanted: set[tuple[int, int]]) -> dict[tuple[int, int], int]:
         """Looks up latencies, each by the number of its row and its rank in it, from 1."""
@@ -91,6 +101,17 @@ class MeasuredCapture:
         )
         rows = fetch_rows(self._database, query)
         return {(number, rank): value for number, rank, value in rows}
+
+
+def _too_many_values() -> XprobeError:
+    """Returns the error for a capture in which some values got no row of their own.
+
+    Such a value may have a row in the other capture, and would look new or vanished.
+    """
+    return usage_error(
+        f"--by makes more than {MOST_GROUPS:,} rows, which is more than diff compares.",
+        "Narrow them with --where, or split by a coarser value.",
+    )
 
 
 def changes(

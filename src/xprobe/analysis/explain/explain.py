@@ -20,7 +20,7 @@ from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
-from xprobe.selectors import Query, parse_selector
+from xprobe.selectors import Selector, parse_selector
 from xprobe.text import counted, listing
 from xprobe.units import format_duration
 
@@ -44,18 +44,21 @@ def explain(
     A `pairer` that is given saves pairing spans again.
     """
     if not question.query.selectors:
-        question = replace(question, query=_default_query(capture))
+        question = replace(question, query=replace(question.query, spans=_default_spans(capture)))
     # `--min-duration` applies afterwards, as the typical instance is among those that it drops.
     least_ns = question.min_duration_ns or -(2**63)
     analysis = Analysis(capture, replace(question, min_duration_ns=None), pairer)
     analysis.require_latencies()
     groups, measured = analysis.groups, analysis.measured
-    largest = sorted(measured.by_number.items(), key=lambda item: -item[1].latency_ns.total)
+    # The instances of many values together have no typical one.
+    largest = [(number, row) for number, row in measured.by_number.items() if not row.rest]
+    # The pair is what was asked about most, so it is explained however many spans are larger.
+    largest.sort(key=lambda item: (not item[1].from_selector, -item[1].latency_ns.total))
     chosen = {number: row for number, row in largest[:_MOST_MEASUREMENTS] if row.count}
     subjects = choose_subjects(groups, measured.instances, chosen, question.slowest)
     result = analysis.result()
     # The pairs of `--from` and `--to` can make room for the context. Spans stay with the pairer.
-    measured.pairs.release(capture.database)
+    analysis.release_pairs()
 
     all_subjects = [subject for own in subjects.values() for subject in own]
     surroundings = Surroundings(analysis.pairer, all_subjects)
@@ -97,12 +100,12 @@ def _has_steps(capture: Capture) -> bool:
     return bool(capture.database.execute(steps).fetchone())
 
 
-def _default_query(capture: Capture) -> Query:
-    """Returns what to explain when no selector is given."""
+def _default_spans(capture: Capture) -> tuple[Selector, ...]:
+    """Returns what to explain when no selector is given. None at all means what was recorded."""
     if _has_steps(capture):
-        return Query((parse_selector(_STEPS),))
+        return (parse_selector(_STEPS),)
     if any(source.header and source.header.selectors for source in capture.sources):
-        return Query()
+        return ()
     raise usage_error(
         "Say what to explain, with -e or with --from and --to.",
         "`xprobe measure FILE` prints a selector for each span of a capture.",
@@ -170,5 +173,7 @@ def _caveats(
         )
         yield Notice(code=NoticeCode.NO_TYPICAL_INSTANCE, message=message)
     if measured > _MOST_MEASUREMENTS:
-        message = f"Only the {_MOST_MEASUREMENTS} largest are explained. Name others with -e."
+        message = (
+            f"Only the {_MOST_MEASUREMENTS} largest are explained. Name others with -e or --where."
+        )
         yield Notice(code=NoticeCode.NOT_ALL_EXPLAINED, message=message)

@@ -26,8 +26,8 @@ class Recorded:
     def of(cls, source: Source, groups: Sequence[EventGroup]) -> "Recorded":
         header = source.header or Header()
         texts, labels = {*(header.context or ())}, set()
-        if header.min_duration_ns and not header.pair:
-            # If the user selected these too, their short spans are filtered out like any other's.
+        if (header.min_duration_ns or header.where) and not header.pair:
+            # If the user selected these too, some of their spans are filtered out like any other's.
             texts -= {"sched:off_cpu", "python:gil"}.intersection(header.selectors)
         else:
             texts |= {*header.selectors}

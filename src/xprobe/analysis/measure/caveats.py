@@ -10,7 +10,7 @@ from xprobe.analysis.pairing.policies import are_span_and_work
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
-from xprobe.selectors import Query, parse_selector
+from xprobe.selectors import Query, Selector, parse_selector
 from xprobe.text import counted, listing
 
 
@@ -27,6 +27,7 @@ def _warn_about(
 def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice]:
     """Yields a notice for each flaw that any of the measurements has, such as unmatched events."""
     about = partial(_warn_about, measurements)
+    ended = {row.name for row in measurements if row.kind == "function" and row.count}
     yield from _unmatched_of_pair([row for row in measurements if row.kind == "pair"])
     yield from about(
         NoticeCode.UNMATCHED_EVENTS,
@@ -36,7 +37,7 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     )
     yield from about(
         NoticeCode.NO_EXIT_MATCHED,
-        lambda row: row.kind == "function" and not row.count and row.unmatched_start > 1,
+        lambda row: row.kind == "function" and row.name not in ended and row.unmatched_start > 1,
         "No call of {names} was seen to end. If it does return, it leaves by a way that xprobe "
         "cannot match to its entry, as code does that pops its own arguments.",
     )
@@ -83,39 +84,72 @@ def _unmatched_of_pair(rows: Sequence[Measurement]) -> Iterator[Notice]:
             f"{counted(starts, 'event')} of {start.text} and {ends:,} of {end.text} had no "
             "partner, and so no latency."
         )
-        if first.match not in ("exact", "next") and starts >= sum(row.count for row in rows) > 0:
+        if (
+            first.match not in ("exact", "next", "key")
+            and starts >= sum(row.count for row in rows) > 0
+        ):
             message += " If one end serves all the starts before it, use --match next."
     yield Notice(code=NoticeCode.UNMATCHED_EVENTS, message=message, names=[first.name])
 
 
+def pair_name(pair: tuple[Selector, Selector]) -> str:
+    return f"{pair[0].text} -> {pair[1].text}"
+
+
+def pair_without_latency(groups: EventGroups, pair: tuple[Selector, Selector]) -> Notice:
+    """Returns the notice that a pair gave no latency. It has the pair's name, and no selector."""
+    matched = " and ".join(_matched(selector, _count(groups, selector)) for selector in pair)
+    message = f"There is no latency from --from to --to: {matched}."
+    return Notice(code=NoticeCode.NO_EVENTS, message=message, names=[pair_name(pair)])
+
+
+def pairs_without_latency(warnings: Sequence[Notice]) -> list[str]:
+    """Returns the name of the pair, if `pair_without_latency` is among some notices."""
+    of_pair = (notice for notice in warnings if notice.code == NoticeCode.NO_EVENTS)
+    return [name for notice in of_pair for name in notice.names or ()]
+
+
+def _count(groups: EventGroups, selector: Selector) -> int:
+    return sum(group.count(selector) for group in groups.selected_by(selector))
+
+
+def _matched(selector: Selector, count: int) -> str:
+    return f"{selector.text} matched {counted(count, 'event')}"
+
+
 def nothing_matched(
-    groups: EventGroups, query: Query, same_thread: bool, warnings: list[Notice]
+    groups: EventGroups,
+    query: Query,
+    same_thread: bool,
+    warnings: list[Notice],
+    is_filtered_out: bool,
 ) -> XprobeError:
     """Returns the error for a query that gave no latency, with what the capture holds instead."""
     hints = []
     held: Counter[str] = Counter()
     for group in groups.all:
         held[f"{group.kind} {group.row_name}"] += group.events
-    counts = [
-        sum(group.count(selector) for group in groups.selected_by(selector))
-        for selector in query.selectors
-    ]
-    matched = [
-        f"{selector.text} matched {counted(count, 'event')}"
-        for selector, count in zip(query.selectors, counts, strict=True)
-    ]
+    counts = [_count(groups, selector) for selector in query.selectors]
+    matched = map(_matched, query.selectors, counts)
     details: dict[str, object] = {"holds": dict(held.most_common(1000))}
     if query.pair:
         details |= {"from_events": counts[0], "to_events": counts[1]}
-        if all(counts) and same_thread:
+    # If `--where` left out all the pairs, then the pairing is not at fault.
+    if query.pair and all(counts[:2]) and not is_filtered_out:
+        if same_thread:
             hints.append("With --same-thread, events pair only within one thread.")
-        if all(counts) and are_span_and_work(*query.pair):
+        if are_span_and_work(*query.pair):
             hints.append(
                 "Work pairs with a span only if the span's own thread launched it meanwhile. "
                 "PyTorch launches the backward pass from another thread. A coroutine's span, or "
                 "a range from nvtxRangeStart, has no thread of its own."
             )
-        elif all(counts):
+        elif query.key and not query.key.across_processes:
+            hints.append(
+                "No start is followed by an end with an equal key in its process. For keys that "
+                "pass between processes, add --across-processes."
+            )
+        elif not query.key:
             hints.append(
                 "Events pair only within one process. By id, they pair only within one "
                 "capture; by time, also across captures that share a host and a boot."

@@ -2,11 +2,19 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
-from xprobe.analysis.measure.results import QUANTILES, Measurement, MeasureResult
+from xprobe.analysis.measure.caveats import pairs_without_latency
+from xprobe.analysis.measure.results import (
+    QUANTILES,
+    InstantCount,
+    Measurement,
+    MeasureResult,
+    row_label,
+)
 from xprobe.errors import CheckFailed, Code, XprobeError, usage_error
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
@@ -18,6 +26,9 @@ from xprobe.units import format_duration, parse_duration
 CHANGE_METRICS = ("count", "mean", *QUANTILES, "total")
 METRICS = (*CHANGE_METRICS, "min", "max")
 _GAVE_NOTHING = (NoticeCode.NO_EVENTS, NoticeCode.PROBE_NEVER_FIRED)
+_CHECK_SELECTORS = (
+    "Check the selectors against `xprobe measure FILE`, which shows what a file holds."
+)
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
@@ -44,6 +55,12 @@ class Crossing:
     value: float
     # The value as people read it.
     shown: str
+    # The row's values of `--by`.
+    values: dict[str, Any] | None = None
+
+    @property
+    def label(self) -> str:
+        return row_label(shorten(self.name, 60), self.values, is_rest=False)
 
 
 def parse_limit(text: str, of_change: bool) -> Limit:
@@ -95,25 +112,34 @@ def check_limits(
     """
     if not limits:
         return None
-    rows = [(row.kind, row.name) for row in result.measurements if row.count]
+    rows = {(row.kind, row.name) for row in result.measurements if row.count}
     without_latency = selectors_without_latency(selectors, rows, result.warnings)
-    counts = [(instant.name, instant.count) for instant in result.instants]
-    counts += [
-        (notice.selector, 0)
+    silent = [
+        notice.selector
         for notice in result.warnings
         if notice.code in _GAVE_NOTHING and notice.selector
         # The capture may have been recorded with more than is asked about now.
         if not selectors or any(notice.selector == selector.text for selector in selectors)
     ]
+    silent += pairs_without_latency(result.warnings)
+    # An end whose begin is missing has no values. The row of such ends stands for no value.
+    judged = [
+        row
+        for row in result.measurements
+        if not row.rest and (row.count or not row.values or (row.kind, row.name) not in rows)
+    ]
     crossed = []
     for limit in limits:
-        values = [(row.name, value_of(row, limit.metric)) for row in result.measurements]
+        figures = [(row.name, row.values, value_of(row, limit.metric)) for row in judged]
         if limit.metric == "count":
-            values += counts
+            figures += [
+                (row.name, row.values, row.count) for row in result.instants if not row.rest
+            ]
+            figures += [(name, None, 0) for name in silent]
         crossed += [
-            Crossing(limit, name, value, format_value(limit.metric, value))
-            for name, value in values
-            if value is not None and limit.is_crossed_by(value)
+            Crossing(limit, name, figure, format_value(limit.metric, figure), values)
+            for name, values, figure in figures
+            if figure is not None and limit.is_crossed_by(figure)
         ]
     without_latency += [
         row.name
@@ -124,11 +150,32 @@ def check_limits(
     of_latency = [limit for limit in limits if limit.metric != "count"]
     if crossed:
         return limits_crossed(crossed)
+    rests = [row for row in (*result.measurements, *result.instants) if row.rest]
+    if hidden := [limit for limit in limits if any(_may_hide(row, limit) for row in rests)]:
+        return cannot_check(
+            hidden,
+            "a value that was gathered in (the rest) may cross it",
+            "Narrow the values with --where, or split by a coarser value.",
+        )
     if not rows:
         return cannot_check(of_latency, "no latency was measured")
     if without_latency:
         return cannot_check(of_latency, f"{listing(without_latency)} has no latency")
     return None
+
+
+def _may_hide(rest: Measurement | InstantCount, limit: Limit) -> bool:
+    """Says whether any one of the values that a row gathers could be past a limit."""
+    if limit.metric == "count":
+        least, most = 1, rest.count
+    elif isinstance(rest, Measurement):
+        latency = rest.latency_ns
+        least, most = latency.min or 0, latency.max or 0
+        if limit.metric == "total":
+            most = max(most, latency.total)
+    else:
+        return False
+    return rest.count > 0 and (limit.is_crossed_by(least) or limit.is_crossed_by(most))
 
 
 def is_named(kind: str, name: str, selectors: Sequence[Selector]) -> bool:
@@ -140,14 +187,14 @@ def is_named(kind: str, name: str, selectors: Sequence[Selector]) -> bool:
 
 
 def selectors_without_latency(
-    selectors: Sequence[Selector], rows: Sequence[tuple[str, str]], warnings: Sequence[Notice]
+    selectors: Sequence[Selector], rows: Collection[tuple[str, str]], warnings: Sequence[Notice]
 ) -> list[str]:
-    """Lists the selectors of spans that gave no measurement.
+    """Lists the selectors of spans that gave no measurement, and the pair if it gave none.
 
     `rows` has the kind and name of each measurement.
     """
     warned_of = {notice.selector for notice in warnings if notice.code in _GAVE_NOTHING}
-    return [
+    return pairs_without_latency(warnings) + [
         selector.text
         for selector in selectors
         if selector.text in warned_of and not selector.is_instant
@@ -156,10 +203,11 @@ def selectors_without_latency(
     ]
 
 
-def cannot_check(limits: Sequence[Limit], reason: str) -> XprobeError | None:
+def cannot_check(
+    limits: Sequence[Limit], reason: str, hint: str = _CHECK_SELECTORS
+) -> XprobeError | None:
     """Returns the error for limits that have nothing to apply to, which must not pass."""
     message = f"Cannot judge {listing([limit.text for limit in limits])}: {reason}."
-    hint = "Check the selectors against `xprobe measure FILE`, which shows what a file holds."
     return XprobeError(Code.NO_MATCHED_SAMPLES, message, [hint]) if limits else None
 
 
@@ -168,11 +216,11 @@ def limits_crossed(crossed: Sequence[Crossing]) -> CheckFailed | None:
     if not crossed:
         return None
     phrases = [
-        f"{crossing.limit.text} by {shorten(crossing.name, 60)} at {crossing.shown}"
-        for crossing in crossed
+        f"{crossing.limit.text} by {crossing.label} at {crossing.shown}" for crossing in crossed
     ]
     details = [
         {"limit": crossing.limit.text, "name": crossing.name, "value": crossing.value}
+        | ({"values": crossing.values} if crossing.values else {})
         for crossing in crossed
     ]
     return CheckFailed(

@@ -41,7 +41,7 @@ class ProbeAdvice:
         out.
         """
         if measurement.from_selector and measurement.to_selector:
-            if all(header.pair and not header.context for header in self._headers):
+            if all(one.pair and not one.context and not one.spans for one in self._headers):
                 return None
             return shlex.join(
                 ["--from", measurement.from_selector, "--to", measurement.to_selector]

@@ -133,15 +133,16 @@ def _warnings(probed: Sequence[_Costed], advice: ProbeAdvice) -> Iterator[Notice
     if mostly := [row for row in probed if row.share > _HEADLINE_SHARE]:
         names = _names(mostly)
         message = (
-            f"Most of the latency of {listing(names)} is the probes' own cost: "
+            f"Most of the latency of {_labels(mostly)} is the probes' own cost: "
             f"{_figures(mostly[0], len(mostly) > 1)}. {advise(mostly)}"
         )
         yield Headline(code=NoticeCode.PROBE_COST, message=message, names=names)
     if notable := [row for row in probed if _NOTABLE_SHARE <= row.share <= _HEADLINE_SHARE]:
         names = _names(notable)
         message = (
-            f"A quarter or more of the latency of {listing(names)} is the probes' own cost, which "
-            f"is never subtracted: {_figures(notable[0], len(notable) > 1)}. {advise(notable)}"
+            f"A quarter or more of the latency of {_labels(notable)} is the probes' own cost, "
+            f"which is never subtracted: {_figures(notable[0], len(notable) > 1)}. "
+            f"{advise(notable)}"
         )
         yield Notice(code=NoticeCode.PROBE_COST, message=message, names=names)
     uncounted = [
@@ -164,6 +165,11 @@ def _names(costed: Sequence[_Costed]) -> list[str]:
     return list(dict.fromkeys(row.measurement.name for row in costed))
 
 
+def _labels(costed: Sequence[_Costed]) -> str:
+    """Lists rows with their values, as the calls with other values may be far longer."""
+    return listing(list(dict.fromkeys(row.measurement.label for row in costed)))
+
+
 def _figures(costed: _Costed, is_one_of_several: bool) -> str:
     """Words a cost beside the median or the mean latency, whichever shows it better."""
     measurement, cost = costed.measurement, costed.cost
@@ -177,7 +183,7 @@ def _figures(costed: _Costed, is_one_of_several: bool) -> str:
     part = "about all" if cost_ns >= latency_ns else f"{about} {format_duration(cost_ns)}"
     text = f"{part} of a {which} of {format_duration(latency_ns)}"
     if is_one_of_several:
-        text += f" for {shorten(measurement.name)}"
+        text += f" for {shorten(measurement.label)}"
     if which == "median" and cost.typical_hits > _OWN_HITS:
         text += f", from {counted(cost.typical_hits, 'probe hit')}"
     return text

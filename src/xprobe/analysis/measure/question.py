@@ -17,6 +17,8 @@ class Question:
     by: tuple[Key, ...] = ()
     # These are the names of the values that `--by` splits by.
     by_values: tuple[str, ...] = ()
+    # Beside a pair, every whole span is measured too, as if `-e` selected them all.
+    all_spans: bool = False
     tree: bool = False
     coverage: bool = False
     min_duration_ns: int | None = None

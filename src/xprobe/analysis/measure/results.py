@@ -12,6 +12,8 @@ from xprobe.analysis.profiles.results import Profile
 from xprobe.analysis.results import CaptureQuality
 from xprobe.events import Bucket, Model, Notice
 from xprobe.results import Result
+from xprobe.text import shorten
+from xprobe.values.showing import REST, show_values
 
 # The keys of `--by`.
 Key = Literal["name", "pid", "tid", "rank", "device", "stream", "depth", "range"]
@@ -45,6 +47,13 @@ class Latency:
 def nearest_rank(count: int, thousandths: int) -> int:
     """Returns the rank of a quantile among `count` sorted values, counted from 1."""
     return -(-count * thousandths // 1000)
+
+
+def row_label(name: str, values: dict[str, Any] | None, is_rest: bool | None) -> str:
+    """Returns what a message calls a row: its name, with its values if `--by` gave it any."""
+    if is_rest:
+        return f"{shorten(name, 60)} {REST}"
+    return f"{shorten(name, 60)} ({show_values(values, 40)})" if values else name
 
 
 class Instance(Model):
@@ -110,14 +119,25 @@ class Measurement(Model):
     typical_ns: dict[str, int] | None = None
     verdict: Verdict | None = None
 
+    @property
+    def label(self) -> str:
+        return row_label(self.name, self.values, self.rest)
+
 
 class InstantCount(Model):
     """Counts the events of one name that have no duration."""
 
     kind: str
     name: str
+    # As in a measurement.
+    values: dict[str, Any] | None = None
+    rest: bool | None = None
     count: int
     selector: str | None
+
+    @property
+    def label(self) -> str:
+        return row_label(self.name, self.values, self.rest)
 
 
 class TreeNode(Model):

@@ -1,7 +1,8 @@
 """Computes measurements from pairs: counts, percentiles, the slowest instances and a histogram."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -10,11 +11,12 @@ import duckdb
 from xprobe.analysis.groups import EventGroup, EventGroups
 from xprobe.analysis.measure.results import QUANTILES, Instance, Key, Latency, Measurement
 from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
-from xprobe.analysis.pairing.pairs import Pairs, with_depth
+from xprobe.analysis.pairing.pairs import Pairs
 from xprobe.analysis.relations import Relation, new_table, new_view, table_of_rows
+from xprobe.analysis.values.rows import split_by_values
 from xprobe.capture.database import Database, Statements, fetch_rows
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Bucket
+from xprobe.events import Bucket, Notice
 
 statement = Statements(__file__)
 
@@ -42,6 +44,10 @@ LEFT JOIN (
     AND placed.ts_ns = coalesce(end_ns, start_ns)"""
 
 
+# Given a relation of instances, it returns all their values, by `start_line` and `end_line`.
+ValuesOf = Callable[[Relation], Mapping[tuple[int, int], dict[str, Any]]]
+
+
 @dataclass(frozen=True)
 class BaseRow:
     """Describes one row of a result before `--by` splits it."""
@@ -61,6 +67,20 @@ class Measured:
     # The pairs that were measured, with their `latency_ns` and the `number` of their measurement.
     # An unmatched event is among them, with no latency.
     instances: Relation
+    notices: list[Notice] = field(default_factory=list)
+
+    def beside(self, database: Database, other: "Measured") -> "Measured":
+        """Returns these measurements together with others, which have other numbers."""
+        pairs = new_view(
+            database, "pairs", f"FROM {self.pairs} UNION ALL BY NAME FROM {other.pairs}"
+        )
+        instances = f"FROM {self.instances} UNION ALL BY NAME FROM {other.instances}"
+        return Measured(
+            self.by_number | other.by_number,
+            Pairs(pairs.name, self.pairs.table),
+            new_view(database, "instances", instances),
+            self.notices + other.notices,
+        )
 
 
 def summarise(
@@ -69,40 +89,53 @@ def summarise(
     rows: Sequence[BaseRow],
     *,
     by: Sequence[Key] = (),
+    by_values: Mapping[str, str] | None = None,
     launched_in: Relation | None = None,
     min_duration_ns: int | None = None,
     slowest: int,
+    values_of: ValuesOf | None = None,
+    numbers_taken: int = 0,
 ) -> Measured:
-    """Makes a measurement for each row, and for each value of the keys `by`.
+    """Makes a measurement for each row, and for each value of the keys `by` and of `by_values`.
 
-    The key `range` needs `launched_in`, from `place_work`.
+    The key `range` needs `launched_in`, from `place_work`, and `depth` needs pairs with that
+    column. `by_values` maps the name of a value to its column. The measurements are numbered from
+    after `numbers_taken`.
     """
     database = groups.capture.database
     keyed = _keyed_pairs(groups, pairs, rows, by, launched_in, min_duration_ns)
-    figures = _figures(database, keyed, slowest)
+    split = None
+    if by_values:
+        split = split_by_values(database, keyed, "measurement", by_values, weight="latency_ns")
+        keyed = new_view(
+            database,
+            "keyed",
+            "SELECT * REPLACE (struct_pack(measurement, value_row) AS measurement) "
+            f"FROM {split.instances}",
+        )
+    figures = _figures(database, keyed, slowest, numbers_taken)
     instances = new_view(
         database,
         "instances",
         f"SELECT * EXCLUDE (measurement) FROM {keyed} "
         f"JOIN (SELECT number, measurement FROM {figures}) USING (measurement)",
     )
-    query = statement("slowest", keyed=keyed, figures=figures, groups=groups.table, slowest=slowest)
-    slowest_of = _instances_by_number(fetch_rows(database, query))
+    slowest_of = _slowest(groups, keyed, figures, slowest, values_of)
     measurements = {}
     for number, key, *columns in fetch_rows(database, f"FROM {figures}"):
-        if by:
-            base = key.pop("base")
-            fields = rows[base].fields | key
-        else:
-            fields = rows[key].fields
-        measurements[number] = _measurement(fields, slowest_of.get(number, []), *columns)
+        of_values = split.fields(key["value_row"]) if split else {}
+        keys = key["measurement"] if split else key
+        fields = rows[keys.pop("base")].fields | keys if by else rows[keys].fields
+        measurements[number] = _measurement(
+            fields | of_values, slowest_of.get(number, []), *columns
+        )
     if len(measurements) == 1:
         buckets = database.execute(statement("histogram", keyed=keyed)).fetchall()
-        measurements[1].histogram = [
+        measurements[numbers_taken + 1].histogram = [
             Bucket(from_ns=start, to_ns=start + width, count=count)
             for start, width, count in buckets
         ]
-    return Measured(measurements, pairs, instances)
+    return Measured(measurements, pairs, instances, list(split.notices("time")) if split else [])
 
 
 def largest_first(measurements: Iterable[Measurement]) -> list[Measurement]:
@@ -112,7 +145,10 @@ def largest_first(measurements: Iterable[Measurement]) -> list[Measurement]:
 def identity(measurement: Measurement) -> tuple[object, ...]:
     """Returns a measurement's kind and keys, which find the same row in another capture."""
     fields: tuple[object, ...] = _IDENTITY(measurement)
-    return fields
+    if "values" not in measurement.model_fields_set:
+        return fields
+    # As text, a list can be a key, and 1 is not the same as true.
+    return *fields, json.dumps(measurement.values, sort_keys=True)
 
 
 def _keyed_pairs(
@@ -137,7 +173,7 @@ def _keyed_pairs(
         joins += _RANGE_JOIN.format(launched_in=launched_in)
     query = statement(
         "keyed",
-        pairs=with_depth(groups, pairs) if "depth" in by else pairs,
+        pairs=pairs,
         bases=bases,
         key=key,
         joins=joins,
@@ -146,9 +182,15 @@ def _keyed_pairs(
     return new_view(database, "keyed", query)
 
 
-def _figures(database: Database, keyed: Relation, slowest: int) -> Relation:
+def _figures(database: Database, keyed: Relation, slowest: int, numbers_taken: int) -> Relation:
     quantiles = ", ".join(f"0.{thousandths}" for thousandths in QUANTILES.values())
-    query = statement("figures", keyed=keyed, quantiles=quantiles, slowest=max(slowest, 1))
+    query = statement(
+        "figures",
+        keyed=keyed,
+        quantiles=quantiles,
+        slowest=max(slowest, 1),
+        numbers_taken=numbers_taken,
+    )
     try:
         return new_table(database, "figures", query)
     except duckdb.OutOfRangeException:
@@ -159,14 +201,30 @@ def _figures(database: Database, keyed: Relation, slowest: int) -> Relation:
         ) from None
 
 
-def _instances_by_number(rows: Iterable[Any]) -> dict[int, list[Instance]]:
-    """Turns the rows of sql/slowest.sql into instances, by the number of their measurement."""
+def _slowest(
+    groups: EventGroups,
+    keyed: Relation,
+    figures: Relation,
+    slowest: int,
+    values_of: ValuesOf | None,
+) -> dict[int, list[Instance]]:
+    """Returns the slowest instances, by the number of their measurement."""
+    if not slowest:
+        return {}
+    database = groups.capture.database
+    query = statement("slowest", keyed=keyed, figures=figures, groups=groups.table, slowest=slowest)
+    table = new_table(database, "slowest", query)
+    values = values_of(table) if values_of else {}
     instances: dict[int, list[Instance]] = {}
-    for number, pid, tid, start_ns, latency_ns, numbered_name in rows:
+    for row in fetch_rows(database, f"FROM {table}"):
+        number, pid, tid, start_ns, latency_ns, numbered_name, start_line, end_line = row
         instance = Instance(pid=pid, tid=tid, start_ns=start_ns, latency_ns=latency_ns)
         if numbered_name:
             instance.name = numbered_name
+        if own := values.get((start_line, end_line)):
+            instance.values = own
         instances.setdefault(number, []).append(instance)
+    table.release(database)
     return instances
 
 

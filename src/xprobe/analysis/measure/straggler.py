@@ -118,8 +118,14 @@ class _Outlier:
         return 0 if _STEP.match(self.name.rpartition(":")[2]) else 1
 
 
-def find_straggler(groups: EventGroups, measured: Measured) -> Straggler | Notice:
+def find_straggler(
+    groups: EventGroups, measured: Measured, is_filtered: bool = False
+) -> Straggler | Notice:
     """Returns the straggler, or a notice that says why none is named."""
+    if is_filtered:
+        return _no_straggler(
+            "--where leaves out some of each rank's time, so their totals do not say who is late"
+        )
     spans = _times_by_span(groups, measured)
     # A span is shared if at least two ranks ran it often enough to compare.
     shared = {}

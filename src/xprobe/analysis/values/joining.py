@@ -63,7 +63,9 @@ def pairs_with_values(
 ) -> str:
     """Returns a query for the pairs of `--from` and `--to`, with their values."""
     start, end = (
-        _values_of_side(pairer, selector, columns, f"SELECT {line} FROM {pairs}" if are_few else None)
+        _values_of_side(
+            pairer, selector, columns, f"SELECT {line} FROM {pairs}" if are_few else None
+        )
         for selector, line in zip(selectors, ("start_line", "end_line"), strict=True)
     )
     return _joined(pairs, start, end, columns)

@@ -132,7 +132,9 @@ class ValueLookup:
         hints = did_you_mean(close_names(text, [*other_names, *names, *attrs]))
         if other_names:
             hints.append(f"The built-in keys are {', '.join(other_names)}.")
-        shown = [name if texts.get(name, name) == name else f"{name}={texts[name]}" for name in names]
+        shown = [
+            name if texts.get(name, name) == name else f"{name}={texts[name]}" for name in names
+        ]
         if shown:
             hints.append(f"The capture's values are {listing(shown, _NAMES_SHOWN)}.")
         if attrs:

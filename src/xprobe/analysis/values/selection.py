@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from xprobe.analysis.groups import EventGroup, id_list
 from xprobe.analysis.pairing.pairs import Pairs
@@ -14,6 +16,7 @@ from xprobe.analysis.values.joining import (
     spans_with_values,
 )
 from xprobe.analysis.values.lookup import StoredValue, ValueLookup, decode_value
+from xprobe.capture.database import fetch_rows
 from xprobe.capture.source import Source
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
@@ -71,6 +74,15 @@ class ValueSelection:
         self._having: dict[str, set[int]] = {column: set() for column in self._columns}
         self._examples: dict[str, list[str]] = {}
         self._notices: list[Notice] = []
+        self._tables: list[Relation] = []
+        # The groups of spans or instants that had instances, and those of which any passed.
+        self._tested_groups: set[int] = set()
+        self._passed_groups: set[int] = set()
+
+    @property
+    def is_idle(self) -> bool:
+        """Says whether there is nothing to test and no value to add."""
+        return not self._columns
 
     @property
     def conditions(self) -> list[str]:
@@ -78,11 +90,8 @@ class ValueSelection:
         return list(dict.fromkeys(test.condition.text for test in self._tests))
 
     def of_spans(self, spans: Pairs, chosen: Sequence[EventGroup]) -> Pairs:
-        """Returns the spans that pass, of those in the `chosen` groups.
-
-        With nothing to test or to add, it returns `spans` as they are.
-        """
-        if not self._columns:
+        """Returns the spans that pass, of those in the `chosen` groups; or if idle, all of them."""
+        if self.is_idle:
             return spans
         own = f"(SELECT * FROM {spans} WHERE {_OWN_GROUP} IN ({id_list(chosen)}))"
         query = spans_with_values(self._groups, own, self._columns)
@@ -91,7 +100,7 @@ class ValueSelection:
 
     def of_pairs(self, pairs: Pairs, selectors: tuple[Selector, Selector]) -> Pairs:
         """Does what `of_spans` does, for the pairs of `--from` and `--to`."""
-        if not self._columns:
+        if self.is_idle:
             return pairs
         query = pairs_with_values(self._pairer, pairs, selectors, self._columns)
         having: dict[str, set[int]] = {column: set() for column in self._columns}
@@ -103,12 +112,40 @@ class ValueSelection:
     def of_instants(self, chosen: Sequence[EventGroup]) -> Relation | None:
         """Returns the `group_id` and `line` of the instants that pass, of those in some groups.
 
-        With nothing to test or to add, it returns None.
+        If idle, it returns None.
         """
-        if not self._columns:
+        if self.is_idle:
             return None
         query = instants_with_values(self._groups, chosen, self._columns)
         return self._select(query, "group_id", "true", self._having)
+
+    def all_values(
+        self, few: Relation, pair: tuple[Selector, Selector] | None = None
+    ) -> dict[tuple[int, int], dict[str, Any]]:
+        """Returns all the values of a few spans, or of a few pairs, by the lines of their ends."""
+        if not self._all_values:
+            return {}
+        columns = {"all_values": self._all_values}
+        if pair:
+            query = pairs_with_values(self._pairer, few, pair, columns, are_few=True)
+        else:
+            query = spans_with_values(self._groups, few, columns, are_few=True)
+        # Values come in the order in which they were named, whichever end has them.
+        names = [*self.by_columns, *self.lookup.recorded_names]
+        found = {}
+        for start_line, end_line, text in fetch_rows(
+            self._database, f"SELECT start_line, end_line, all_values FROM ({query})"
+        ):
+            if isinstance(values := decode_value(text), dict):
+                found[start_line, end_line] = {
+                    name: values[name] for name in (*names, *values) if name in values
+                }
+        return found
+
+    def release(self) -> None:
+        """Frees the rows of all the relations that it has returned."""
+        while self._tables:
+            self._tables.pop().release(self._database)
 
     def notices(self, selected: Sequence[tuple[str, Sequence[EventGroup]]] = ()) -> list[Notice]:
         """Says what was left out so far, and which selectors lack a value.
@@ -118,9 +155,17 @@ class ValueSelection:
         notices = list(self._notices)
         for text, groups in selected:
             notices += self._missing(text, groups, self._having)
+            ids = {group.id for group in groups}
+            if ids & self._tested_groups and not ids & self._passed_groups:
+                message = f"No instance of {text} passes --where."
+                notices.append(Notice(code=NoticeCode.NO_EVENTS, message=message, selector=text))
         if self._tests:
             notices.append(self._filter_notice())
         return notices
+
+    @cached_property
+    def _all_values(self) -> StoredValue | None:
+        return self.lookup.all_values()
 
     def _column(self, value: StoredValue) -> str:
         """Returns the name of the column for a value."""
@@ -151,7 +196,10 @@ class ValueSelection:
         instance. The groups that have each value are added to `having`.
         """
         rows = new_table(self._database, "valued", query)
-        verdict = " AND ".join(self._verdict(rows, group_id, test) for test in self._tests) or "true"
+        self._tables.append(rows)
+        verdict = (
+            " AND ".join(self._verdict(rows, group_id, test) for test in self._tests) or "true"
+        )
         counts = self._database.execute(
             f"SELECT {group_id}, count(*) FILTER ({is_whole}), "
             f"count(*) FILTER ({is_whole} AND {verdict}), "
@@ -160,13 +208,16 @@ class ValueSelection:
         for group, instances, kept, *present in counts.fetchall():
             self.kept += kept
             self.left_out += instances - kept
+            if having is self._having and instances:
+                self._tested_groups.add(group)
+                if kept:
+                    self._passed_groups.add(group)
             for column, count in zip(self._columns, present, strict=True):
                 if count:
                     having[column].add(group)
         if not self.kept:
             self._note_examples(rows)
-        view = new_view(self._database, "selected", f"SELECT * FROM {rows} WHERE {verdict}")
-        return Relation(view.name, rows.table)
+        return new_view(self._database, "selected", f"SELECT * FROM {rows} WHERE {verdict}")
 
     def _verdict(self, rows: Relation, group_id: str, test: _Test) -> str:
         """Returns SQL that says whether a row passes a test, or is exempt from it."""
@@ -199,7 +250,9 @@ class ValueSelection:
             if not groups or any(group.id in having[column] for group in groups):
                 continue
             is_dropped = any(
-                test.column == column and not test.condition.holds(None) and self._binds(test, groups)
+                test.column == column
+                and not test.condition.holds(None)
+                and self._binds(test, groups)
                 for test in self._tests
             )
             is_split = column in self.by_columns.values()
@@ -211,7 +264,10 @@ class ValueSelection:
             if attrs := self.lookup.attrs_names(condition, self._groups.events.name):
                 message += f" They have {listing(attrs)}."
             yield Notice(
-                code=NoticeCode.VALUE_MISSING, message=message, selector=selector, names=[value.name]
+                code=NoticeCode.VALUE_MISSING,
+                message=message,
+                selector=selector,
+                names=[value.name],
             )
 
     def _binds(self, test: _Test, groups: Sequence[EventGroup]) -> bool:
@@ -223,22 +279,25 @@ class ValueSelection:
     def _was_told(self, selector: str, name: str) -> bool:
         """Says whether the recording itself gave the reason why a selector lacks a value."""
         return any(
-            (notice.code, notice.selector, notice.names) == (NoticeCode.VALUE_MISSING, selector, [name])
+            (notice.code, notice.selector, notice.names)
+            == (NoticeCode.VALUE_MISSING, selector, [name])
             for source in self._sources
             for notice in source.warnings
         )
 
     def _filter_notice(self) -> Notice:
         conditions = " and ".join(shorten(text) for text in self.conditions)
-        message = (
-            f"Only instances with {conditions} count: {self.kept:,} of "
-            f"{counted(self.kept + self.left_out, 'instance')} in the capture passed, and "
-            f"{self.left_out:,} did not."
-        )
+        message = f"Only instances with {conditions} count."
         filtered = [source.label for source in self._sources if recorded_conditions(source)]
-        if filtered:
-            which = "It was" if len(filtered) == len(self._sources) else f"Only {listing(filtered)} was"
-            message += f" {which} recorded with --where, which may have left out more, uncounted."
+        if self.left_out or not filtered:
+            message += (
+                f" Of {counted(self.kept + self.left_out, 'instance')} in the capture, "
+                f"{self.kept:,} passed and {self.left_out:,} did not."
+            )
+        if len(filtered) == len(self._sources):
+            message += " It was recorded with --where, so others may never have been written."
+        elif filtered:
+            message += f" Only {listing(filtered)} was recorded with --where, and may lack others."
         if not self.kept:
             for name, shown in self._examples.items():
                 message += f" The commonest values of {shorten(name)} are {', '.join(shown)}."

@@ -4,6 +4,7 @@ Any table or column may be absent. The export also holds its author's environmen
 nothing is taken from a table that is not named here.
 """
 
+import math
 import re
 import sqlite3
 import struct
@@ -38,6 +39,8 @@ _MIGRATIONS = {11: "HtoD", 12: "DtoH", 13: "DtoD"}
 # This is the `eventClass` of a driver call, and the rest are values of NVTX's `eventType`.
 _DRIVER_CLASS = 1
 _NVTX_MARKS, _NVTX_RANGES, _NVTX_DOMAIN = (34, 65), (59, 60, 70, 71), 75
+# At most one of these columns holds an NVTX event's payload.
+_PAYLOADS = ("uint64Value", "int64Value", "uint32Value", "int32Value", "doubleValue", "floatValue")
 _WHOLE_GRAPHS = Notice(
     code=NoticeCode.WHOLE_GRAPHS,
     message="Each launch of a CUDA graph is one kernel here, with any idle time inside it. "
@@ -84,6 +87,17 @@ def _connect(path: str) -> sqlite3.Connection:
 def _ids(packed: int | None) -> tuple[int, int]:
     """Returns the pid and the tid from a `globalTid` or `globalPid`, where each has 24 bits."""
     return ((packed or 0) >> 24) & 0xFFFFFF, (packed or 0) & 0xFFFFFF
+
+
+def _nvtx_details(row: _Row) -> _Row:
+    """Returns those of an NVTX event's category, colour and payload that it has."""
+    details = {key: row[key] for key in ("category", "color") if isinstance(row.get(key), int)}
+    for column in _PAYLOADS:
+        payload = row.get(column)
+        if isinstance(payload, int | float) and math.isfinite(payload):
+            # SQLite has only signed integers.
+            details["payload"] = payload % 2**64 if column == "uint64Value" else payload
+    return details
 
 
 class _Export:
@@ -221,9 +235,9 @@ class _Export:
             fields: _Row = {"kind": "nvtx", "name": text(row), "pid": pid, "tid": tid}
             event_type = row.get("eventType", _NVTX_RANGES[0] if row.get("end") else _NVTX_MARKS[0])
             if event_type in _NVTX_RANGES:
-                yield from self._span(row, {"domain": domain}, {}, **fields)
+                yield from self._span(row, {"domain": domain}, _nvtx_details(row), **fields)
             elif event_type in _NVTX_MARKS and self._is_measured(row["start"]):
-                attrs = {"domain": domain} if domain else None
+                attrs = _nvtx_details(row) | ({"domain": domain} if domain else {}) or None
                 yield Event(
                     phase="instant", ts_ns=row["start"], clock=_CLOCK, attrs=attrs, **fields
                 )

@@ -3,7 +3,9 @@
 WITH ranked AS (
     SELECT
         *,
-        row_number() OVER (PARTITION BY number ORDER BY latency_ns DESC, start_ns, pid, tid) AS place,
+        row_number() OVER (
+            PARTITION BY number ORDER BY latency_ns DESC, start_ns, pid, tid, start_line, end_line
+        ) AS place,
         count(*) OVER (PARTITION BY number) AS total
     FROM {instances}
     WHERE number IN ({numbers}) AND latency_ns IS NOT NULL

@@ -1,7 +1,7 @@
 -- Numbers the measurements, and computes the figures that `_measurement` in statistics.py reads.
 -- With decimal fractions, quantile_disc is the exact nearest rank.
 SELECT
-    row_number() OVER () AS number,
+    {numbers_taken} + row_number() OVER () AS number,
     *
 FROM (
     SELECT
