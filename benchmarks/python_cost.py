@@ -4,6 +4,7 @@ import json
 import math
 import os
 import subprocess
+import sys
 import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,39 @@ def python_calls(folder):
         ratio = median(ours) / median(theirs)
         figures = f"{median(ours):.0f} ns against {median(theirs):.0f} ns"
         report(f"Python {version}: {figures}", f"{ratio:.2f}x", verdict(ratio, most))
+
+
+def python_value_cost(folder):
+    """CPU time that one value adds to a recorded call."""
+    capture = folder / "capture.jsonl"
+    expressions = {
+        "an int": "number",
+        "a string": "text",
+        "an attribute": "request.user",
+        "a key of an attribute": 'request.scope["path"]',
+        "a result": "ret",
+        "a tensor's shape": "tensor.shape",
+    }
+    for python in dict.fromkeys([find_python("3.13"), sys.executable]):
+        with running(python, "python_arguments.py") as process:
+            version, has_torch = json.loads(process.stdout.readline())
+
+            def ns_a_call(*options):
+                with xprobe(process.pid, "python:__main__:handle", capture, *options):
+                    least = least_ns(process, "calls", repeats=15, pause_s=0.03)
+                footer = footer_of(capture)
+                assert not any(footer["dropped"].values())
+                assert "VALUE_" not in json.dumps(footer["warnings"])
+                return least
+
+            for what, expression in expressions.items():
+                if "tensor" in expression and not has_torch:
+                    report(f"Python {version}, {what}", "skipped", "(it has no PyTorch)")
+                    continue
+                added = median(
+                    ns_a_call("--value", f"v={expression}") - ns_a_call() for _ in range(3)
+                )
+                report(f"Python {version}, {what}", f"{added:.0f} ns", verdict(added, 100))
 
 
 def python_unselected(folder):
@@ -122,4 +156,4 @@ def python_servers(folder):
                 )
 
 
-BENCHMARKS = python_calls, python_unselected, python_annotations, python_servers
+BENCHMARKS = python_calls, python_value_cost, python_unselected, python_annotations, python_servers

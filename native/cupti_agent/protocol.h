@@ -12,7 +12,7 @@
 
 #define XP_LIBRARY_NAME "libxprobe_agent.so"
 #define XP_ENTRY_NAME "libxprobe_entry.so"
-#define XP_SONAME "libxprobe_agent.so.3"
+#define XP_SONAME "libxprobe_agent.so.4"
 #define XP_THREAD_NAME "xprobe-agent"
 /* An agent's socket is named by this prefix and an id in hexadecimal. So is a launching
  * xprobe's. */
@@ -30,7 +30,7 @@
 #define XP_PYTHON_ANNOTATIONS_MODULE "xprobe._annotations"
 
 enum {
-    XP_AGENT_VERSION = 3,
+    XP_AGENT_VERSION = 4,
     XP_CHUNK_BYTES = 4096,
     XP_CHUNK_WORDS = 4096, /* 64 chunks a word, for a ring of up to 1 GiB */
     XP_NAME_SLOTS = 65536,
@@ -240,11 +240,12 @@ struct xp_cuda_status {
 };
 
 /* Lists the options of the Python source. The Python configuration at the end of the ring is a
- * marshalled tuple of five parts. The first has these bits. The second has pairs of globs for
- * module and qualified name, as bytes with XP_ANY_* for wildcards. Next come the regex to include
+ * marshalled tuple of six parts. The first has these bits. The second has three items for each
+ * selector: the globs for module and qualified name, as bytes with XP_ANY_* for wildcards, and a
+ * mask of the values that it wants. Next come the regex to include
  * and the regex to exclude, each as the bytes of a program of python/regex.h, or as no bytes. The
- * last maps `MODULE:NAME:LINE` to the qualified names of loaded code, for interpreters whose code
- * objects have none. */
+ * fifth maps `MODULE:NAME:LINE` to the qualified names of loaded code, for interpreters whose code
+ * objects have none. The last has the values: see xp_step. */
 enum xp_python_option {
     XP_PYTHON_GC = 1,
     XP_PYTHON_ANNOTATIONS = 2,
@@ -264,6 +265,72 @@ enum {
     XP_OLDEST_PYTHON = 9,
     XP_NEWEST_PYTHON = 15,
     XP_FIRST_WITH_MONITORING = 12,
+};
+
+enum {
+    XP_MOST_VALUES = 8,
+    XP_MOST_STEPS = 50,
+    XP_MOST_CONDITIONS = 4, /* on one value */
+    XP_LONGEST_STRING = 1024,
+    XP_MOST_ITEMS = 512, /* in one value, at any depth */
+    XP_DEEPEST_LIST = 5, /* a list this deep is cut before its first item */
+    XP_LONGEST_VALUE = 30720,
+    XP_LONGEST_VALUES = XP_MOST_VALUES * (2 + XP_LONGEST_VALUE), /* with their heads */
+};
+
+/* A value is configured as a tuple of a parameter's name, or None for the result, its steps and its
+ * conditions. A step is a tuple of one of these and its name, key or index. */
+enum xp_step {
+    XP_STEP_ATTRIBUTE = 0,
+    XP_STEP_ITEM = 1,
+    XP_STEP_LENGTH = 2,
+};
+
+/* A condition is a tuple of those of these bits for which it holds, the float to compare a number
+ * with, or NaN, and the bytes to compare a text with, or None. */
+enum xp_ordering {
+    XP_IS_LESS = 1,
+    XP_IS_EQUAL = 2,
+    XP_IS_GREATER = 4,
+};
+
+/* Says why a value's item is not all of the value. From XP_WHY_NO_RESULT on, the item is null. */
+enum xp_why {
+    XP_WHY_CUT = 1,
+    XP_WHY_OBJECT = 2, /* only its identity is recorded */
+    XP_WHY_NO_RESULT = 3,
+    XP_WHY_NO_FRAME = 4, /* the function is Cython's */
+    XP_WHY_NO_ATTRIBUTE = 5,
+    XP_WHY_NO_ITEM = 6,
+    XP_WHY_PROPERTY = 7,
+    XP_WHY_OWN_CODE = 8,   /* the class has its own __getattribute__, __getitem__ or __len__ */
+    XP_WHY_NOT_STORED = 9, /* __getattr__, or a special tensor, would have to work it out */
+    XP_WHY_UNSUITED = 10,  /* the object has no length, or takes no such index */
+    XP_WHY_TOO_LARGE = 11,
+    XP_WHYS = 12,
+};
+
+/* In an entry, each value is this head and one item. The values come in the order of their
+ * indexes. */
+struct xp_value_head {
+    __u8 index;
+    __u8 why;
+};
+
+/* An item starts with one of these bytes. Nothing in it is aligned. */
+enum xp_item_tag {
+    XP_ITEM_NULL = 0,
+    XP_ITEM_FALSE = 1,
+    XP_ITEM_TRUE = 2,
+    XP_ITEM_SIGNED = 3, /* these three go on with 64 bits */
+    XP_ITEM_UNSIGNED = 4,
+    XP_ITEM_REAL = 5,
+    XP_ITEM_TEXT = 6, /* these two go on with a 16-bit size, and that many bytes */
+    XP_ITEM_CUT_TEXT = 7,
+    XP_ITEM_OBJECT = 8, /* it goes on with a 64-bit address, and a text item for its type */
+    XP_ITEM_LIST = 9,   /* it goes on with items, up to an XP_ITEM_END */
+    XP_ITEM_CUT = 10,   /* it stands for what a list had no room for */
+    XP_ITEM_END = 11,
 };
 
 enum xp_python_state {
@@ -286,6 +353,7 @@ struct xp_python_status {
     __u64 cost_ns;        /* the span of an empty function */
     __u64 hit_cost_ns;    /* half of all that the hooks add to a call */
     __u64 too_short;
+    __u64 left_out;   /* calls that failed a condition */
     __u8 detail[128]; /* the interpreter's version, or the exception's type */
 };
 
@@ -353,11 +421,19 @@ enum xp_entry_type {
      * its thread's running totals of hook hits: see python/hits.h. */
     XP_ENTRY_SELECTED = 9, /* a selected function exists */
     XP_ENTRY_RAN = 10,     /* a selected function has run, even if hidden or too short */
-    XP_ENTRY_CALL = 11,    /* both ends of these spans have the name and the span's `id` */
-    XP_ENTRY_GC = 12,      /* the category is the generation, and the payload what it collected */
-    XP_ENTRY_SPAN = 13,
-    XP_ENTRY_PYTHON_MARK = 14,
-    XP_ENTRY_TYPES = 15,
+    /* This gives a selected function's name, and a line for each parameter, if values are wanted.
+     * `id` is the mask of the values that it has. */
+    XP_ENTRY_PARAMETERS = 11,
+    /* This describes the first object at which a value fell short for some reason. `id` has a byte
+     * each for the value's index, the xp_why and the step. The text has a line for the object's
+     * type, and then lines of `.ATTRIBUTE` and `[KEY`. `!ATTRIBUTE` is a dict that has the last
+     * name in the expression as a key. */
+    XP_ENTRY_OUTLINE = 12,
+    XP_ENTRY_CALL = 13, /* both ends of these spans have the name and the span's `id` */
+    XP_ENTRY_GC = 14,   /* the category is the generation, and the payload what it collected */
+    XP_ENTRY_SPAN = 15,
+    XP_ENTRY_PYTHON_MARK = 16,
+    XP_ENTRY_TYPES = 17,
 };
 
 enum xp_entry_flag {
@@ -368,10 +444,12 @@ enum xp_entry_flag {
     XP_HAS_GPU = 16, /* a struct xp_gpu stands in place of the details */
     XP_IS_END = 32,
     XP_IS_ASYNC = 64,
+    XP_HAS_VALUES = 128,
 };
 
 /* An entry is followed by its details, if any, and then by its name if that is not interned. The
- * whole is padded to 8 bytes. */
+ * whole is padded to 8 bytes. Any values follow, as a 32-bit size and that many bytes, padded too.
+ */
 struct xp_entry {
     __u16 type;
     __u16 flags;
@@ -429,6 +507,10 @@ static inline __u32 xp_entry_bytes(__u32 flags, __u32 text_bytes) {
                     : flags & XP_HAS_DETAILS ? sizeof(struct xp_details)
                                              : 0;
     return sizeof(struct xp_entry) + details + ((text_bytes + 7) & ~7u);
+}
+
+static inline __u32 xp_values_bytes(__u32 size) {
+    return (sizeof(size) + size + 7) & ~7u;
 }
 
 #endif

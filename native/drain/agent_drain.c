@@ -144,6 +144,7 @@ int xp_agent_read(struct xp_agent_drain *drain, __u64 first_ns, int is_last,
         .damaged = drain->chunks.damaged,
         .was_late = ring->was_late,
     };
+    memcpy(totals->shortfalls, drain->shortfalls, sizeof(totals->shortfalls));
     return !is_done;
 }
 

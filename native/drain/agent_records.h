@@ -31,8 +31,10 @@ enum xp_part {
 struct xp_template_key {
     __u8 entry_type;
     __u8 phase;
-    __u8 subtype; /* It is an xp_payload_type for NVTX, and an xp_gpu_kind for the GPU. */
-    __u8 code;    /* It is the cause of a page migration, or the access of a page fault. */
+    /* It is an xp_payload_type for NVTX, an xp_gpu_kind for the GPU, and a mask of values for
+     * Python. */
+    __u8 subtype;
+    __u8 code; /* It is the cause of a page migration, or the access of a page fault. */
     __u32 parts;
 };
 
@@ -58,6 +60,7 @@ struct xp_python_record {
     struct xp_hit_totals hits;
     __u64 collected;
     __u32 generation;
+    struct xp_chars values[XP_MOST_VALUES]; /* These are JSON. */
 };
 
 struct xp_gpu_record {

@@ -41,6 +41,7 @@ struct xp_agent_drain {
     uint32_t early_count, partial_tables;
     uint64_t last_span_id;
     uint64_t ends_of_dropped, stray_ends, names_lost, names_cut, too_short;
+    uint64_t shortfalls[XP_MOST_VALUES][XP_WHYS];
     /* The first half is indexed by the agent's thread number, the second by a CUDA call's tid. */
     struct cached_tid tids[2 * XP_MOST_THREADS];
     struct cached_selection selections[SELECTION_SLOTS];

@@ -128,6 +128,15 @@ static uint32_t parse(struct chunks *chunks, const char *bytes, uint32_t left, s
         memcpy(&item->details, bytes + sizeof(*entry), sizeof(item->details));
     struct xp_chars text = {bytes + xp_entry_bytes(entry->flags, 0), entry->text_bytes};
     item->name = text.size ? text : chunks_name(chunks, entry->name);
+    item->values = (struct xp_chars){0};
+    if (entry->flags & XP_HAS_VALUES) {
+        uint32_t values =
+            left - size >= sizeof(values) ? *(const volatile uint32_t *)(bytes + size) : 0;
+        if (values > XP_LONGEST_VALUES || xp_values_bytes(values) > left - size)
+            return 0;
+        item->values = (struct xp_chars){bytes + size + sizeof(values), values};
+        size += xp_values_bytes(values);
+    }
     item->thread = chunks->current.thread;
     item->tid = chunks->current.tid;
     return size;

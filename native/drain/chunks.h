@@ -20,6 +20,7 @@ struct item {
     struct xp_details details;
     const struct xp_gpu *gpu;
     struct xp_chars name;
+    struct xp_chars values; /* These are still in the ring, and only their size is checked. */
     uint32_t thread;
     uint32_t tid;
     struct xp_hit_totals hits; /* take_nvtx sets this to the totals before the entry. */

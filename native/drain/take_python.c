@@ -2,6 +2,7 @@
 #include "take_python.h"
 
 #include "core/hash.h"
+#include "take_values.h"
 
 static uint32_t selection_of(struct xp_agent_drain *drain, const struct xp_entry *entry,
                              struct xp_chars name) {
@@ -47,5 +48,7 @@ void take_python(struct xp_agent_drain *drain, const struct item *item) {
         key.parts |= XP_WITH_DOMAIN;
         record.main = chunks_name(&drain->chunks, entry->domain);
     }
+    if (item->values.size && entry->type == XP_ENTRY_CALL)
+        key.subtype = take_values(drain, item->values, record.values);
     write_event(drain, key, selection, &record, sizeof(record));
 }

@@ -5,6 +5,7 @@ import mmap
 import os
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 from fuzz.mutations import require_json
 
@@ -19,6 +20,7 @@ from xprobe.collectors.sink import Sink
 from xprobe.events import Event, Loss
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process
+from xprobe.values import parse_value
 
 CHUNKS_AT = ctypes.sizeof(xp.ring)
 CHUNK_HEAD = ctypes.sizeof(xp.chunk)
@@ -63,10 +65,12 @@ class Checker(Sink):
 class ForgedRing:
     """Writes into a stream's ring. It gets the ring as an agent does, by being the channel."""
 
-    def __init__(self, *selectors, chunks=128, **options):
+    def __init__(self, *selectors, chunks=128, values=(), **options):
         selectors = [*map(parse_selector, selectors)]
         size = chunks * XP.CHUNK_BYTES
         request = Request.of(Process(os.getpid()), selectors, buffer_bytes=size, **options)
+        query = replace(request.options.query, values=tuple(map(parse_value, values)))
+        request = replace(request, options=replace(request.options, query=query))
         self._lifeline = Lifeline()
         state = SessionState(request)
         self.sources = [source.open_session(state) for source in SOURCES]
@@ -141,11 +145,19 @@ class ForgedRing:
             thread.join()
 
 
-def entry(kind, text=b"", details=b"", flags=0, **fields):
+def entry(kind, text=b"", details=b"", flags=0, values=b"", **fields):
     """Returns the bytes of one entry of the ring."""
     if kind == XP.ENTRY_GPU:
         flags |= XP.HAS_GPU
     elif details:
         flags |= XP.HAS_DETAILS
+    if values:
+        flags |= XP.HAS_VALUES
+        values = len(values).to_bytes(4, "little") + values + bytes(-(len(values) + 4) % 8)
     head = xp.entry(type=kind, flags=flags, text_bytes=len(text), **fields)
-    return bytes(head) + bytes(details) + text + bytes(-len(text) % 8)
+    return bytes(head) + bytes(details) + text + bytes(-len(text) % 8) + values
+
+
+def text_item(text, tag=XP.ITEM_TEXT):
+    """Returns the bytes of an item of a value that is a text."""
+    return bytes([tag]) + len(text).to_bytes(2, "little") + text

@@ -4,7 +4,7 @@ import ctypes
 from contextlib import nullcontext
 from pathlib import Path
 
-from fuzz.forged_ring import Checker, ForgedRing, entry
+from fuzz.forged_ring import Checker, ForgedRing, entry, text_item
 from fuzz.mutations import EDGES, damaged_in_place, few, refusable, require_json, spliced
 from fuzz.sanitized import build_drain
 from fuzz.texts import SYMBOL_PIECES, SYMBOLS
@@ -23,6 +23,8 @@ SELECTORS = [
     *("cuda:page_fault", "python:*:*", "python:gc", "span:*", "mark:*"),
 ]
 NAMES = [b"a", b"m:f", b"Memcpy HtoD", "é€😀".encode() * 9, b'"\\\n\0', b"\xed\xa0\x80\xf0\x9f"]
+VALUES = ["a=x", "b=ret.name", 'c=len(x["k"][0])', *(f"v{number}=y" for number in range(5))]
+NAMES += [b"m:f\nx\n\x1b", b"T\n.a\n!b\n[k\n\n"]
 LONGEST = b"\x01" * XP.LONGEST_TEXT
 
 
@@ -39,6 +41,7 @@ def ring(folder):
         selectors = random.sample(SELECTORS, random.choice((3, len(SELECTORS))))
         chunks, least_ns = random.choice((100, 128)), random.choice((None, None, 5))
         options = {"min_duration_ns": least_ns, "aggregate": random.random() < 0.5}
+        options["values"] = VALUES[: random.choice((0, 3, XP.MOST_VALUES))]
         with ForgedRing(*selectors, chunks=chunks, **options) as forged:
             sink = Checker(random.choice((1, 7, 2**62, 2**62)))
             names = [0, *(forged.intern(_name(random)) for _ in range(5))]
@@ -89,7 +92,9 @@ def _fill(random, forged, names):
 
 
 def _entry(random, names):
-    kind = random.choice([*range(XP.ENTRY_TYPES), *range(XP.ENTRY_MARK), *[XP.ENTRY_GPU] * 3])
+    kind = random.choice(
+        [*range(XP.ENTRY_TYPES), *range(XP.ENTRY_MARK), *[XP.ENTRY_GPU, XP.ENTRY_CALL] * 3]
+    )
     details = b""
     if kind == XP.ENTRY_GPU:
         details = _filled(random, xp.gpu, kind=random.randrange(XP.GPU_KINDS))
@@ -101,16 +106,45 @@ def _entry(random, names):
         _name(random) if random.random() < 0.3 else b"",
         details,
         flags=random.getrandbits(7) & ~(XP.HAS_GPU | XP.HAS_DETAILS),
+        values=_values(random) if kind == XP.ENTRY_CALL or random.random() < 0.1 else b"",
         name=random.choice(names),
         domain=random.choice([0, 0, 0, *names[:3]]),
         ts_ns=random.choice((random.randrange(20), 2**62 - 1)),
-        id=random.randrange(2) | random.randrange(3) << 32,
+        id=_outline_id(random)
+        if kind == XP.ENTRY_OUTLINE
+        else random.randrange(2) | random.randrange(3) << 32,
     )
+
+
+def _outline_id(random):
+    return random.randrange(4) | random.randrange(XP.WHYS + 1) << 8 | random.randrange(5) << 16
+
+
+def _values(random):
+    indexes = sorted(random.sample(range(XP.MOST_VALUES + 1), random.choice((0, 1, 1, 2, 8))))
+    heads = [bytes([index, random.randrange(XP.WHYS + 1)]) for index in indexes]
+    return b"".join(head + _item(random, 0) for head in heads)
+
+
+def _item(random, depth):
+    tag = random.randrange(XP.ITEM_END)
+    word = (random.choice([*EDGES, random.getrandbits(64)]) % 2**64).to_bytes(8, "little")
+    if tag in (XP.ITEM_SIGNED, XP.ITEM_UNSIGNED, XP.ITEM_REAL):
+        return bytes([tag]) + word
+    if tag in (XP.ITEM_TEXT, XP.ITEM_CUT_TEXT):
+        return text_item(_name(random)[: XP.LONGEST_STRING + random.randrange(2)], tag)
+    if tag == XP.ITEM_OBJECT:
+        return bytes([tag]) + word + text_item(random.choice(NAMES))
+    if tag == XP.ITEM_LIST:
+        items = (_item(random, depth + 1) for _ in range(random.randrange(8 - depth)))
+        return bytes([tag, *b"".join(items), XP.ITEM_END])
+    return bytes([tag])
 
 
 def _conclude(stream, sources):
     """Does with a stream what a session does at its end."""
-    for notice in [*count_notices(stream.totals(), sources), *stream.warnings]:
+    own = [notice for source in sources for notice in source.warnings()]
+    for notice in [*count_notices(stream.totals(), sources), *stream.warnings, *own]:
         notice.line()
     with refusable():
         if failure := refusal_in(stream.ring.python_status()):

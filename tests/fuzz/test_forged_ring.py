@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from fuzz.forged_ring import Checker, ForgedRing, entry
+from fuzz.forged_ring import Checker, ForgedRing, entry, text_item
 
 from xprobe.agent import ring as ring_module
 from xprobe.agent.event_templates import template_for
@@ -87,7 +87,7 @@ def test_any_nonzero_flag_means_that_a_gpu_time_is_aligned(monkeypatch):
 def test_a_forged_code_or_payload_type_makes_no_template_of_its_own(monkeypatch):
     keys = []
     monkeypatch.setattr(
-        ring_module, "template_for", lambda key: keys.append(key) or template_for(key)
+        ring_module, "template_for", lambda *key: keys.append(key) or template_for(*key)
     )
     with ForgedRing("nvtx:mark", "cuda:page_fault") as ring:
         codes = range(100, 337)
@@ -95,3 +95,45 @@ def test_a_forged_code_or_payload_type_makes_no_template_of_its_own(monkeypatch)
         faults = [xp.gpu(kind=XP.GPU_FAULT, code=code) for code in codes]
         ring.add_many([entry(XP.ENTRY_GPU, b"fault", details) for details in faults])
         assert (len(ring.drain(Checker()).events), len(keys)) == (3 * 237, 3)
+
+
+def call_with(values):
+    return entry(XP.ENTRY_CALL, b"m:f", values=values)
+
+
+def list_item(items):
+    return bytes([XP.ITEM_LIST, *items, XP.ITEM_END])
+
+
+def test_the_values_that_make_the_most_json_still_fit():
+    names = [f"v{index}" for index in range(XP.MOST_VALUES)]
+    falses = XP.LONGEST_VALUE - 2
+    item = list_item([XP.ITEM_FALSE] * falses)
+    with ForgedRing("python:*:*", values=[f"{name}=x" for name in names]) as ring:
+        ring.add_chunk(call_with(b"".join(bytes([index, 0]) + item for index in range(len(names)))))
+        (event,) = ring.drain(Checker()).events
+        assert event.attrs["values"] == {name: [False] * falses for name in names}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        bytes([1, 0, XP.ITEM_TRUE]),
+        bytes([0, XP.WHYS, XP.ITEM_TRUE]),
+        bytes([0, 0, XP.ITEM_TRUE] * 2),
+        bytes([0, 0, XP.ITEM_END]),
+        bytes([0, 0, XP.ITEM_SIGNED, 1]),
+        bytes([0, 0, XP.ITEM_LIST]),
+        bytes([0, 0, *[XP.ITEM_LIST] * 6, *[XP.ITEM_END] * 6]),
+        bytes(2) + text_item(b"abc")[:-1],
+        bytes(2) + text_item(b"a" * (XP.LONGEST_STRING + 1)),
+        bytes(2) + list_item([XP.ITEM_NULL] * XP.LONGEST_VALUE),
+    ],
+    ids=len,
+)
+def test_values_that_make_no_sense_are_left_out_and_counted(values):
+    with ForgedRing("python:*:*", values=["x=x"]) as ring:
+        ring.add_chunk(call_with(values) + call_with(bytes([0, 0, XP.ITEM_TRUE])))
+        found = [event.attrs for event in ring.drain(Checker()).events]
+        assert [bool(attrs) for attrs in found] == [False, True]
+        assert ring.stream.totals()["damaged"] == 1

@@ -3,8 +3,15 @@
 #ifndef XPROBE_AGENT_ENTRIES_H
 #define XPROBE_AGENT_ENTRIES_H
 
+#include <string.h>
+
 #include "core/clock.h"
 #include "core/registry.h"
+
+struct xp_bytes {
+    const char *start;
+    uint32_t size;
+};
 
 /* Describes an entry that is yet to be written. */
 struct xp_draft {
@@ -16,7 +23,13 @@ struct xp_draft {
     uint64_t id;
     uint64_t ts_ns;            /* 0 to read the clock as the entry is written */
     struct xp_details details; /* under XP_HAS_DETAILS */
+    struct xp_bytes values;
 };
+
+/* Copies an entry's values to where they go, which is after the rest of it. */
+static inline void xp_put_values(char *out, struct xp_bytes values) {
+    memcpy(mempcpy(out, &values.size, sizeof(values.size)), values.start, values.size);
+}
 
 /* These two write one entry, and return false if it was dropped. A begin reads the clock last and
  * an end reads it first, so that little of the agent's own time lies between them. */

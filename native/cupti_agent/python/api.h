@@ -26,22 +26,27 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
 
 #define XP_PY_FUNCTIONS(X)                                                                         \
     X(int, PyArg_ParseTuple, PyObject *, const char *, ...)                                        \
+    X(PyObject *, PyBool_FromLong, long)                                                           \
+    X(char *, PyByteArray_AsString, PyObject *)                                                    \
     X(char *, PyBytes_AsString, PyObject *)                                                        \
     X(PyObject *, PyBytes_FromStringAndSize, const char *, ssize_t)                                \
     X(ssize_t, PyBytes_Size, PyObject *)                                                           \
     X(PyObject *, PyCFunction_NewEx, PyMethodDef *, PyObject *, PyObject *)                        \
-    X(void, PyDict_Clear, PyObject *)                                                              \
     X(PyObject *, PyDict_GetItem, PyObject *, PyObject *)                                          \
     X(PyObject *, PyDict_GetItemString, PyObject *, const char *)                                  \
+    X(PyObject *, PyDict_GetItemWithError, PyObject *, PyObject *)                                 \
     X(int, PyDict_Next, PyObject *, ssize_t *, PyObject **, PyObject **)                           \
     X(int, PyDict_SetItem, PyObject *, PyObject *, PyObject *)                                     \
     X(int, PyDict_SetItemString, PyObject *, const char *, PyObject *)                             \
+    X(ssize_t, PyDict_Size, PyObject *)                                                            \
     X(void, PyErr_Clear, void)                                                                     \
     X(int, PyErr_ExceptionMatches, PyObject *)                                                     \
     X(PyObject *, PyErr_Occurred, void)                                                            \
+    X(void, PyErr_SetInterrupt, void)                                                              \
     X(PyObject *, PyEval_GetFrame, void)                                                           \
     X(PyObject *, PyEval_GetGlobals, void)                                                         \
-    X(void, PyErr_SetInterrupt, void)                                                              \
+    X(PyObject *, PyFloat_FromDouble, double)                                                      \
+    X(PyObject *, PyFunction_GetCode, PyObject *)                                                  \
     X(int, PyGILState_Check, void)                                                                 \
     X(int, PyGILState_Ensure, void)                                                                \
     X(void, PyGILState_Release, int)                                                               \
@@ -49,7 +54,11 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(void *, PyInterpreterState_Main, void)                                                       \
     X(PyThreadState *, PyInterpreterState_ThreadHead, void *)                                      \
     X(long, PyLong_AsLong, PyObject *)                                                             \
+    X(long long, PyLong_AsLongLongAndOverflow, PyObject *, int *)                                  \
+    X(unsigned long long, PyLong_AsUnsignedLongLongMask, PyObject *)                               \
     X(void *, PyLong_AsVoidPtr, PyObject *)                                                        \
+    X(PyObject *, PyLong_FromLongLong, long long)                                                  \
+    X(PyObject *, PyLong_FromUnsignedLongLong, unsigned long long)                                 \
     X(PyObject *, PyLong_FromVoidPtr, const void *)                                                \
     X(PyObject *, PyMarshal_ReadObjectFromString, const char *, ssize_t)                           \
     X(PyObject *, PyModule_GetFilenameObject, PyObject *)                                          \
@@ -61,9 +70,9 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(ssize_t, PyObject_Size, PyObject *)                                                          \
     X(int, PyRun_SimpleStringFlags, const char *, void *)                                          \
     X(PyObject *, PyRun_StringFlags, const char *, int, PyObject *, PyObject *, void *)            \
+    X(int, PySequence_DelItem, PyObject *, ssize_t)                                                \
     X(PyObject *, PySequence_GetItem, PyObject *, ssize_t)                                         \
     X(PyObject *, PySequence_GetSlice, PyObject *, ssize_t, ssize_t)                               \
-    X(int, PySequence_DelItem, PyObject *, ssize_t)                                                \
     X(PyObject *, PySys_GetObject, const char *)                                                   \
     X(int, PySys_SetObject, const char *, PyObject *)                                              \
     X(void, PyThreadState_Clear, PyThreadState *)                                                  \
@@ -73,9 +82,14 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyThreadState *, PyThreadState_Next, PyThreadState *)                                        \
     X(PyObject *, PyTuple_GetItem, PyObject *, ssize_t)                                            \
     X(ssize_t, PyTuple_Size, PyObject *)                                                           \
+    X(int, PyType_IsSubtype, const void *, const void *)                                           \
     X(PyObject *, PyUnicode_AsEncodedString, PyObject *, const char *, const char *)               \
+    X(const char *, PyUnicode_AsUTF8AndSize, PyObject *, ssize_t *)                                \
+    X(int, PyUnicode_Compare, PyObject *, PyObject *)                                              \
     X(PyObject *, PyUnicode_DecodeUTF8, const char *, ssize_t, const char *)                       \
     X(PyObject *, PyUnicode_InternFromString, const char *)                                        \
+    X(void, PyUnicode_InternInPlace, PyObject **)                                                  \
+    X(uint32_t, PyUnicode_ReadChar, PyObject *, ssize_t)                                           \
     X(PyObject *, PyWeakref_NewRef, PyObject *, PyObject *)                                        \
     X(int, Py_AddPendingCall, int (*)(void *), void *)                                             \
     X(int, Py_AtExit, void (*)(void))                                                              \
@@ -91,25 +105,42 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(int, PyContextVar_Get, PyObject *, PyObject *, PyObject **)                                  \
     X(PyObject *, PyFrame_GetCode, PyObject *)                                                     \
     X(PyObject *, PyFrame_GetGenerator, PyObject *)                                                \
-    X(PyObject *, PyFrame_GetVar, PyObject *, PyObject *)                                          \
     X(PyObject *, PyThreadState_GetFrame, PyThreadState *)                                         \
     X(uint64_t, PyThreadState_GetID, PyThreadState *)                                              \
     X(int, PyUnstable_Code_GetExtra, PyObject *, ssize_t, void **)                                 \
     X(int, PyUnstable_Code_SetExtra, PyObject *, ssize_t, void *)                                  \
     X(ssize_t, PyUnstable_Eval_RequestCodeExtraIndex, void *)                                      \
-    X(int, _PyEval_SetProfile, PyThreadState *, xp_py_profiler *, PyObject *)
+    X(int, _PyEval_SetProfile, PyThreadState *, xp_py_profiler *, PyObject *)                      \
+    X(size_t, _PyLong_NumBits, PyObject *)                                                         \
+    X(PyObject *, _PyObject_GenericGetAttrWithDict, PyObject *, PyObject *, PyObject *, int)       \
+    X(PyObject **, _PyObject_GetDictPtr, PyObject *)                                               \
+    X(PyObject *, _PyType_Lookup, void *, PyObject *)
 
 #define XP_PY_OBJECTS(X)                                                                           \
     X(PyBool_Type)                                                                                 \
+    X(PyByteArray_Type)                                                                            \
     X(PyBytes_Type)                                                                                \
     X(PyCFunction_Type)                                                                            \
+    X(PyCell_Type)                                                                                 \
     X(PyCode_Type)                                                                                 \
     X(PyDict_Type)                                                                                 \
+    X(PyExc_KeyboardInterrupt)                                                                     \
     X(PyFloat_Type)                                                                                \
+    X(PyFrozenSet_Type)                                                                            \
+    X(PyFunction_Type)                                                                             \
+    X(PyGetSetDescr_Type)                                                                          \
+    X(PyList_Type)                                                                                 \
     X(PyLong_Type)                                                                                 \
+    X(PyMemberDescr_Type)                                                                          \
+    X(PyMethodDescr_Type)                                                                          \
+    X(PyModule_Type)                                                                               \
+    X(PyObject_GenericGetAttr)                                                                     \
+    X(PySet_Type)                                                                                  \
     X(PyTuple_Type)                                                                                \
+    X(PyType_Type)                                                                                 \
     X(PyUnicode_Type)                                                                              \
-    X(PyExc_KeyboardInterrupt) X(_Py_NoneStruct)
+    X(PyWrapperDescr_Type)                                                                         \
+    X(_Py_NoneStruct)
 
 #define XP_PY_FUNCTION_MEMBER(result, name, ...) result (*name)(__VA_ARGS__);
 #define XP_PY_OBJECT_MEMBER(name) void *name;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "python/calls.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "python/calibration.h"
@@ -57,14 +58,23 @@ static void give_up_rule(const struct xp_call *call) {
         xp_own_thread->ruling_frame = call->outer_ruling_frame;
 }
 
+static void free_values(struct xp_call *call) {
+    free((void *)call->span.values.start);
+}
+
+static inline bool holds_anything(const struct xp_call *call) {
+    return call->label || call->watcher || call->span.values.size;
+}
+
 static void release(struct xp_call *call) {
+    free_values(call);
     xp_py.Py_DecRef(call->label);
     xp_py.Py_DecRef(call->watcher);
 }
 
 /* Returns the function's name with its arguments, as bytes. The arguments go before any file
  * name. */
-static PyObject *label_of(struct xp_function function, PyObject *code) {
+static PyObject *label_of(struct xp_function function, PyObject *code, const void *frame) {
     const struct xp_string *plain = xp_registry_get(function.name);
     struct xp_name whole = {0}, place = {0};
     memcpy(whole.chars, plain->chars, whole.bytes = plain->bytes);
@@ -73,7 +83,7 @@ static PyObject *label_of(struct xp_function function, PyObject *code) {
         xp_name_add(&place, file);
         whole.bytes = (uint32_t)(file - whole.chars);
     }
-    xp_name_add_arguments(&whole, code);
+    xp_name_add_arguments(&whole, code, frame);
     xp_name_add(&whole, place.chars);
     PyObject *label = xp_py.PyBytes_FromStringAndSize(whole.chars, whole.bytes);
     xp_py.PyErr_Clear();
@@ -84,7 +94,7 @@ static PyObject *on_generator_freed(PyObject *frame, PyObject *const *arguments,
     const struct xp_call *call =
         xp_python_is_live(false) ? xp_frames_find(xp_py.PyLong_AsVoidPtr(frame)) : NULL;
     if (call && count == 1 && call->watcher == arguments[0])
-        xp_call_finish(call->frame, call->function, true);
+        xp_call_finish(call->frame, call->function, (struct xp_ending){0});
     return xp_py_keep(xp_py._Py_NoneStruct);
 }
 
@@ -102,6 +112,49 @@ static PyObject *watch_generator(const void *frame) {
     return watcher;
 }
 
+/* Begins a call's span. If the begin is not written until the end, its values are kept till then.
+ */
+static void begin(struct xp_call *call, struct xp_bytes values) {
+    struct xp_draft draft = draft_of(call->function, call->label);
+    char *copy = NULL;
+    if (values.size && xp_python.min_duration_ns) {
+        XP_KEEP_ERRNO;
+        if (!(copy = malloc(values.size)))
+            return xp_count_drop();
+        memcpy(copy, values.start, values.size);
+    }
+    draft.values = values;
+    call->span = xp_python_begin(&draft);
+    if (copy)
+        call->span.values = (struct xp_bytes){copy, values.size};
+}
+
+/* Reads the values that a call has at its start. Returns false if --where leaves it out. */
+static inline bool read_values(struct xp_call *call, PyObject *code, struct xp_bytes *values) {
+    struct xp_binding binding = xp_values_binding(code);
+    call->values_at_return = binding.at_return;
+    return !binding.at_start || xp_values_read_start(&binding, call->frame, values);
+}
+
+/* Notes the start of a call that is hidden, and so has no events to be counted by. */
+static void count_hidden(struct xp_thread *thread) {
+    xp_hit_costs.are_counted = true;
+    xp_hits_add(thread, xp_hit_costs.begin_ns);
+}
+
+void xp_call_start_with_values(const void *frame, struct xp_function function, PyObject *code) {
+    struct xp_call *call = xp_frames_add(frame);
+    struct xp_bytes values = {0};
+    if (!XP_LIKELY(call && !call->function.flags))
+        return xp_call_start_in_full(frame, function, code);
+    call->function = function;
+    if (!read_values(call, code, &values))
+        count_hidden(xp_own_thread);
+    else if (!xp_call_write_quickly(function, 0, call->span.id = ++xp_python.last_span_id, 0,
+                                    values))
+        begin(call, values);
+}
+
 void xp_call_start_in_full(const void *frame, struct xp_function function, PyObject *code) {
     struct xp_thread *thread = xp_this_thread();
     bool is_shown = function.flags & XP_FUNCTION_SELECTED &&
@@ -109,7 +162,7 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
     struct xp_call fresh = {.frame = frame, .function = function};
     bool has_frame = !(function.flags & XP_FUNCTION_CYTHON);
     if (is_shown && has_frame && function.name && xp_python.options & XP_LABEL_ARGS)
-        fresh.label = label_of(function, code);
+        fresh.label = label_of(function, code, frame);
     if (is_shown && has_frame && function.flags & XP_FUNCTION_RESUMABLE &&
         xp_py.minor >= XP_FIRST_WITH_MONITORING)
         fresh.watcher = watch_generator(frame);
@@ -119,42 +172,52 @@ void xp_call_start_in_full(const void *frame, struct xp_function function, PyObj
             xp_count_drop();
         return release(&fresh);
     }
-    if (call->label || call->watcher) /* The end of the frame's last call was never seen. */
+    if (holds_anything(call)) /* The end of the frame's last call was never seen. */
         release(call);
     *call = fresh;
     if (function.flags & XP_FUNCTION_RULES)
         take_rule(thread, call);
+    struct xp_bytes values = {0};
+    if (is_shown && xp_values_are_wanted)
+        is_shown = read_values(call, code, &values);
     if (is_shown && XP_LIKELY(function.name)) {
-        struct xp_draft draft = draft_of(function, call->label);
-        call->span = xp_python_begin(&draft);
+        begin(call, values);
     } else if (function.flags & XP_FUNCTION_CALIBRATES) {
         call->span.start_ns = xp_quick_now_ns();
     } else if (is_shown) {
         xp_count_drop();
     } else {
-        /* A call that is hidden has no events to be counted by. */
-        xp_hit_costs.are_counted = true;
-        xp_hits_add(thread, xp_hit_costs.begin_ns);
+        count_hidden(thread);
     }
 }
 
+static inline struct xp_bytes read_result(unsigned wanted, struct xp_function function,
+                                          struct xp_ending ending) {
+    return wanted
+               ? xp_values_read_return(wanted, ending.result, function.flags & XP_FUNCTION_CYTHON)
+               : (struct xp_bytes){0};
+}
+
 /* Writes the end of a call that was under way before the hooks were set. */
-static void end_unmatched(struct xp_function function, bool is_unwinding, uint64_t end_ns) {
+static void end_unmatched(struct xp_function function, struct xp_ending ending, uint64_t end_ns) {
     /* A generator that is unwinding may have been ended just before, as it was freed. */
     if (!function.name || xp_python.options & XP_PYTHON_FROM_START || xp_python.min_duration_ns ||
-        (is_unwinding && function.flags & XP_FUNCTION_RESUMABLE) || is_hidden(xp_own_thread))
+        (!ending.result && function.flags & XP_FUNCTION_RESUMABLE) || is_hidden(xp_own_thread))
         return;
     struct xp_draft draft = draft_of(function, NULL);
+    if (xp_values_are_wanted && ending.code)
+        draft.values = read_result(xp_values_binding(ending.code).at_return, function, ending);
     xp_python_end(&draft, (struct xp_python_span){.id = ++xp_python.last_span_id}, end_ns);
 }
 
-void xp_call_finish_in_full(const void *frame, struct xp_function function, bool is_unwinding,
+void xp_call_finish_in_full(const void *frame, struct xp_function function, struct xp_ending ending,
                             uint64_t end_ns) {
     struct xp_call *call = xp_frames_find(frame);
     if (!XP_LIKELY(call))
-        return end_unmatched(function, is_unwinding, end_ns);
+        return end_unmatched(function, ending, end_ns);
     if (XP_LIKELY(call->span.id)) {
         struct xp_draft draft = draft_of(call->function, call->label);
+        draft.values = read_result(call->values_at_return, function, ending);
         xp_python_end(&draft, call->span, end_ns);
     } else if (function.flags & XP_FUNCTION_CALIBRATES) {
         xp_calibration_note_span(end_ns - call->span.start_ns);
@@ -163,7 +226,7 @@ void xp_call_finish_in_full(const void *frame, struct xp_function function, bool
     }
     if (function.flags & XP_FUNCTION_RULES)
         give_up_rule(call);
-    if (call->label || call->watcher)
+    if (holds_anything(call))
         release(call);
     xp_frames_remove(call);
 }
@@ -195,5 +258,5 @@ void xp_calls_forget(void) {
 }
 
 void xp_calls_abandon(void) {
-    xp_frames_clear(NULL);
+    xp_frames_clear(free_values);
 }

@@ -35,13 +35,14 @@ void xp_cython_start(const void *caller, struct xp_function function, PyObject *
 }
 
 void xp_cython_finish(const void *caller, struct xp_function function, PyObject *code,
-                      bool is_unwinding) {
+                      PyObject *result) {
+    const struct xp_ending ending = {code, result};
     if (function.flags & XP_FUNCTION_RESUMABLE)
-        return xp_call_finish(xp_cython_generator(code), function, is_unwinding);
+        return xp_call_finish(xp_cython_generator(code), function, ending);
     const void *key = calls_under(caller, code);
     struct xp_call *open = xp_frames_find(key);
     uint32_t depth = open ? open->depth-- : 0;
     if (depth == 1)
         xp_frames_remove(open);
-    xp_call_finish(key_of(key, depth), function, is_unwinding);
+    xp_call_finish(key_of(key, depth), function, ending);
 }

@@ -10,7 +10,7 @@
  * is running, or NULL. */
 void xp_cython_start(const void *caller, struct xp_function function, PyObject *code);
 void xp_cython_finish(const void *caller, struct xp_function function, PyObject *code,
-                      bool is_unwinding);
+                      PyObject *result);
 /* Returns a key that stands for the frame of the generator or coroutine that is running. */
 const void *xp_cython_generator(PyObject *code);
 

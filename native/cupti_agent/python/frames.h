@@ -13,6 +13,7 @@ struct xp_call {
     struct xp_python_span span; /* with no id, nothing is written */
     PyObject *label;            /* bytes: its name with its arguments */
     PyObject *watcher;          /* a weak reference to its generator */
+    uint8_t values_at_return;
     /* These two are for a function that hides or reveals its callees. */
     uint64_t rules_since_ns;
     const void *outer_ruling_frame;

@@ -8,9 +8,12 @@
 #include "python/regex.h"
 #include "python/spans.h"
 #include "python/text.h"
+#include "python/values/values.h"
 
 enum { ROUNDS = (1 << 13) - 1, DEEPEST_NESTING = 16, FIRST_WITH_QUALNAME = 11 };
 enum { GLOBS, INCLUDE, EXCLUDE, QUALNAMES };
+/* These are the items that the rule GLOBS has for each selector. */
+enum { SCOPE, NAME, VALUES, SELECTOR_ITEMS };
 /* nvtx/package.py gives itself this name. */
 static const char NVTX_PACKAGE_MODULE[] = "xprobe._nvtx";
 
@@ -78,20 +81,34 @@ static bool glob_matches(const char *glob, const char *text) {
     return !*glob;
 }
 
-/* Says whether a selector matches the function, or with no `qualname`, could match any in the
- * module. */
+/* Says whether the selector that starts at `index` matches the function, or with no `qualname`,
+ * could match any in the module. */
+static bool selects(PyObject *globs, ssize_t index, const struct module *module,
+                    const char *qualname) {
+    const char *scope = xp_py.PyBytes_AsString(xp_py.PyTuple_GetItem(globs, index + SCOPE));
+    const char *name = xp_py.PyBytes_AsString(xp_py.PyTuple_GetItem(globs, index + NAME));
+    bool is_in_scope = glob_matches(scope, module->name.chars) ||
+                       (module->main_name.bytes && glob_matches(scope, module->main_name.chars));
+    return is_in_scope && (!qualname || glob_matches(name, qualname));
+}
+
+/* Says whether any selector does. */
 static bool is_selected(const struct module *module, const char *qualname) {
     PyObject *globs = xp_py.PyTuple_GetItem(module->rules, GLOBS);
-    for (ssize_t index = 0; index + 1 < xp_py.PyTuple_Size(globs); index += 2) {
-        const char *scope = xp_py.PyBytes_AsString(xp_py.PyTuple_GetItem(globs, index));
-        const char *name = xp_py.PyBytes_AsString(xp_py.PyTuple_GetItem(globs, index + 1));
-        bool is_in_scope =
-            glob_matches(scope, module->name.chars) ||
-            (module->main_name.bytes && glob_matches(scope, module->main_name.chars));
-        if (is_in_scope && (!qualname || glob_matches(name, qualname)))
+    for (ssize_t index = 0; index + VALUES < xp_py.PyTuple_Size(globs); index += SELECTOR_ITEMS)
+        if (selects(globs, index, module, qualname))
             return true;
-    }
     return false;
+}
+
+/* Returns the mask of the values that the function's selectors want. */
+static unsigned wanted_values(const struct module *module, const char *qualname) {
+    PyObject *globs = xp_py.PyTuple_GetItem(module->rules, GLOBS);
+    unsigned wanted = 0;
+    for (ssize_t index = 0; index + VALUES < xp_py.PyTuple_Size(globs); index += SELECTOR_ITEMS)
+        if (selects(globs, index, module, qualname))
+            wanted |= (unsigned)xp_py.PyLong_AsLong(xp_py.PyTuple_GetItem(globs, index + VALUES));
+    return wanted;
 }
 
 static void join(struct xp_name *whole, const struct xp_name *module, const char *qualname) {
@@ -268,6 +285,26 @@ static void name_function(struct xp_function *function, const struct module *mod
         function->main_name = xp_registry_add(xp_name_text(&module->main_name));
 }
 
+/* Finds a function's values, and reports its parameters, by which xprobe tells whether any selected
+ * function has a value. */
+static void bind_values(const struct module *module, PyObject *code, const char *qualname,
+                        bool is_cython) {
+    struct xp_name whole;
+    XP_OWNED parameters = xp_parameter_names(code);
+    join(&whole, &module->name, qualname);
+    for (ssize_t index = 0; parameters && index < xp_py.PyTuple_Size(parameters); index++) {
+        xp_name_add(&whole, "\n");
+        xp_name_add_str(&whole, xp_py.PyTuple_GetItem(parameters, index));
+    }
+    uint32_t main_name =
+        module->main_name.bytes ? xp_registry_add(xp_name_text(&module->main_name)) : 0;
+    unsigned found = xp_values_bind(code, parameters, wanted_values(module, qualname), is_cython);
+    xp_python_write(&(struct xp_draft){.type = XP_ENTRY_PARAMETERS,
+                                       .domain = main_name,
+                                       .id = found,
+                                       .text = xp_name_text(&whole)});
+}
+
 static struct xp_function classify(PyObject *code, PyObject *rules) {
     struct xp_function function = {0};
     struct module module;
@@ -306,6 +343,8 @@ static struct xp_function classify(PyObject *code, PyObject *rules) {
     if (is_chosen && rule != XP_FUNCTION_HIDES) {
         function.flags |= XP_FUNCTION_SELECTED;
         name_function(&function, &module, code, qualname.chars, is_by_runs);
+        if (xp_values_are_wanted)
+            bind_values(&module, code, qualname.chars, is_cython);
     }
     if (function.flags && is_resumable && !is_by_runs)
         function.flags |= XP_FUNCTION_RESUMABLE;

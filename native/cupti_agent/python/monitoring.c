@@ -51,11 +51,12 @@ enum event { START, RETURN, UNWIND, RESUME, THROW, YIELD };
 
 /* Handles an event of a Cython function. It never asks for an event to be disabled, because Cython
  * would apply the answer for a yield to the return. */
-static PyObject *on_cython(enum event event, struct xp_function function, PyObject *code) {
+static PyObject *on_cython(enum event event, struct xp_function function, PyObject *code,
+                           PyObject *result) {
     if (event == START)
         xp_cython_start(current_frame(), function, code);
     else if (event == RETURN || event == UNWIND)
-        xp_cython_finish(current_frame(), function, code, event == UNWIND);
+        xp_cython_finish(current_frame(), function, code, result);
     else if (event == YIELD)
         xp_call_suspend(xp_cython_generator(code));
     return xp_py._Py_NoneStruct;
@@ -73,14 +74,15 @@ on(enum event event, PyObject *const *arguments, ssize_t count) {
     struct xp_function function = xp_function_of(arguments[0]);
     if (function.flags & XP_FUNCTION_UNCLASSIFIED)
         return xp_py._Py_NoneStruct;
+    PyObject *result = event == RETURN && count > 2 ? arguments[2] : NULL;
     if (function.flags & XP_FUNCTION_CYTHON)
-        return on_cython(event, function, arguments[0]);
+        return on_cython(event, function, arguments[0], result);
     if (!(event >= RESUME ? function.flags & XP_FUNCTION_RULES : function.flags))
         return event == UNWIND || event == THROW ? xp_py._Py_NoneStruct : xp_py_keep(disable);
     if (event == START)
         xp_call_start(current_frame(), function, arguments[0]);
     else if (event == RETURN || event == UNWIND)
-        xp_call_finish(current_frame(), function, event == UNWIND);
+        xp_call_finish(current_frame(), function, (struct xp_ending){arguments[0], result});
     else if (event == YIELD)
         xp_call_suspend(current_frame());
     else

@@ -95,7 +95,7 @@ static void on_resumable(PyObject *frame, PyObject *code, struct xp_function fun
                          PyObject *value) {
     bool rules = function.flags & XP_FUNCTION_RULES;
     if (what == RETURN && (!value || (last_instruction(frame, code) & 0xff) == RETURN_VALUE))
-        xp_call_finish(frame, function, !value);
+        xp_call_finish(frame, function, (struct xp_ending){code, value});
     else if (what == RETURN && rules)
         xp_call_suspend(frame);
     else if (what == CALL && last_instruction(frame, code) == (xp_py.minor == 11 ? RESUME : -1))
@@ -134,13 +134,13 @@ static int on_event(PyObject *self, PyObject *frame, int what, PyObject *value) 
     else if (function.flags & XP_FUNCTION_CYTHON && what == CALL)
         xp_cython_start(xp_py.PyEval_GetFrame(), function, code);
     else if (function.flags & XP_FUNCTION_CYTHON)
-        xp_cython_finish(xp_py.PyEval_GetFrame(), function, code, !value);
+        xp_cython_finish(xp_py.PyEval_GetFrame(), function, code, value);
     else if (function.flags & XP_FUNCTION_RESUMABLE)
         on_resumable(frame, code, function, what, value);
     else if (what == CALL)
         xp_call_start(frame, function, code);
     else
-        xp_call_finish(frame, function, !value);
+        xp_call_finish(frame, function, (struct xp_ending){code, value});
     return 0;
 }
 

@@ -16,6 +16,7 @@
 #include "python/profile.h"
 #include "python/quick_clock.h"
 #include "python/state.h"
+#include "python/values/values.h"
 
 enum { UNHOOK_MS = 1000, START_UP_MS = 3000 };
 
@@ -66,25 +67,28 @@ static void unhook(void) {
     xp_annotations_remove();
     xp_calls_forget();
     xp_functions_deinit();
+    xp_values_deinit();
     xp_py.PyErr_Clear();
 }
 
 static enum xp_python_state hook(struct config config) {
     XP_OWNED parsed = xp_py.PyMarshal_ReadObjectFromString(config.bytes, (ssize_t)config.size);
-    PyObject *globs, *include, *exclude, *qualnames;
-    if (!parsed || !xp_py.PyArg_ParseTuple(parsed, "IOOOO", &xp_python.options, &globs, &include,
-                                           &exclude, &qualnames))
+    PyObject *globs, *include, *exclude, *qualnames, *values;
+    if (!parsed || !xp_py.PyArg_ParseTuple(parsed, "IOOOOO", &xp_python.options, &globs, &include,
+                                           &exclude, &qualnames, &values))
         return XP_PYTHON_FAILED;
     /* Under any minimum duration a span is held until its end, which totals need too. */
     xp_python.min_duration_ns =
         config.min_duration_ns ? config.min_duration_ns : !!(xp_python.options & XP_PYTHON_TOTALS);
     if (xp_py.PyTuple_Size(globs) > 0) {
+        enum xp_python_state state = xp_values_init(values);
+        if (state != XP_PYTHON_HOOKED)
+            return state;
         if (!xp_calibrate_unhooked() || !xp_functions_init(globs, include, exclude, qualnames))
             return XP_PYTHON_FAILED;
         has_call_hooks = true;
-        enum xp_python_state state = xp_py.minor >= XP_FIRST_WITH_MONITORING
-                                         ? xp_monitoring_install()
-                                         : xp_profile_install();
+        state = xp_py.minor >= XP_FIRST_WITH_MONITORING ? xp_monitoring_install()
+                                                        : xp_profile_install();
         if (state != XP_PYTHON_HOOKED)
             return state;
     }
@@ -105,6 +109,7 @@ static void forget_interpreter(void) {
     xp_python.epoch = has_call_hooks = 0;
     xp_calls_abandon();
     xp_functions_abandon();
+    xp_values_abandon();
 }
 
 /* Removes the hooks of any other recording, and sets those of the recording with this epoch, if

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "python/values/parameters.h"
+
 enum { LONGEST_STRING = 40, MOST_ARGUMENTS = 12 };
 
 void xp_name_add(struct xp_name *name, const char *chars) {
@@ -47,30 +49,20 @@ static void add_value(struct xp_name *name, PyObject *value) {
     xp_name_add(name, ">");
 }
 
-void xp_name_add_arguments(struct xp_name *name, PyObject *code) {
-    long flags = xp_py_number(code, "co_flags");
-    long count = xp_py_number(code, "co_argcount") + xp_py_number(code, "co_kwonlyargcount") +
-                 !!(flags & CO_VARARGS) + !!(flags & CO_VARKEYWORDS);
-    XP_OWNED names = xp_py_attribute(code, "co_varnames");
-    PyObject *frame = xp_py.PyEval_GetFrame();
-    if (!names || !frame || !(flags & CO_OPTIMIZED))
+void xp_name_add_arguments(struct xp_name *name, PyObject *code, const void *frame) {
+    XP_OWNED names = xp_parameter_names(code);
+    if (!names || !(xp_py_number(code, "co_flags") & CO_OPTIMIZED))
         return;
-    XP_OWNED snapshot = xp_py.PyFrame_GetVar ? NULL : xp_py_attribute(frame, "f_locals");
+    ssize_t count = xp_py.PyTuple_Size(names);
     xp_name_add(name, "(");
-    for (long index = 0; index < count && index < MOST_ARGUMENTS; index++) {
-        PyObject *key = xp_py.PyTuple_GetItem(names, index);
-        XP_OWNED value = !key                   ? NULL
-                         : xp_py.PyFrame_GetVar ? xp_py.PyFrame_GetVar(frame, key)
-                         : snapshot             ? xp_py_keep(xp_py.PyDict_GetItem(snapshot, key))
-                                                : NULL;
-        xp_py.PyErr_Clear();
+    for (ssize_t index = 0; index < count && index < MOST_ARGUMENTS; index++) {
+        struct xp_slot slot;
+        bool is_found = xp_parameter_slot(code, names, index, &slot);
+        XP_OWNED value = xp_py_keep(is_found ? xp_parameter(frame, slot) : NULL);
         xp_name_add(name, index ? ", " : "");
-        xp_name_add_str(name, key);
+        xp_name_add_str(name, xp_py.PyTuple_GetItem(names, index));
         xp_name_add(name, "=");
         add_value(name, value);
     }
     xp_name_add(name, count > MOST_ARGUMENTS ? ", …)" : ")");
-    /* Clear the snapshot, or it would keep alive what the function deletes. */
-    if (xp_py_is(snapshot, xp_py.PyDict_Type))
-        xp_py.PyDict_Clear(snapshot);
 }

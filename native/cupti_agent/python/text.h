@@ -17,7 +17,7 @@ void xp_name_add(struct xp_name *name, const char *chars);
 bool xp_name_add_str(struct xp_name *name, PyObject *str);
 bool xp_name_add_attribute(struct xp_name *name, PyObject *object, const char *attribute);
 /* Adds the arguments of the call that is starting, such as `(a=1, b=<Tensor>)`. */
-void xp_name_add_arguments(struct xp_name *name, PyObject *code);
+void xp_name_add_arguments(struct xp_name *name, PyObject *code, const void *frame);
 
 static inline struct xp_text xp_name_text(const struct xp_name *name) {
     return (struct xp_text){.chars = name->chars, .bytes = name->bytes};

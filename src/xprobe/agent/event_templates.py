@@ -10,7 +10,7 @@ To add a source, or a value to a source's events:
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -50,11 +50,17 @@ _python = partial(hole_for, xp.python_record)
 _gpu = partial(hole_for, xp.gpu_record)
 
 
-def template_for(packed_key: int) -> Template:
+def template_for(value_names: Sequence[str], packed_key: int) -> Template:
     """Returns the template for the bytes of a `struct xp_template_key`."""
     key_bytes = packed_key.to_bytes(ctypes.sizeof(xp.template_key), "little")
     key = xp.template_key.from_buffer_copy(key_bytes)
     event, attrs = _SOURCES[key.entry_type](key)
+    if key.entry_type == XP.ENTRY_CALL and key.subtype:
+        attrs["values"] = {
+            name: replace(_python(f"values.{index}"), type=XP.HOLE_ESCAPED_TEXT)
+            for index, name in enumerate(value_names)
+            if key.subtype >> index & 1
+        }
     if attrs:
         event["attrs"] = attrs
     return Template(event)

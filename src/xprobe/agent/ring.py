@@ -2,8 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, Protocol
 
 from xprobe.agent.event_templates import template_for
@@ -114,11 +114,18 @@ def _callbacks(decider: Decider, guarded: Callable[..., Any]) -> dict[str, Any]:
 class Ring:
     """Owns the shared memory between one agent and xprobe."""
 
-    def __init__(self, decider: Decider, suffix: str, config: bytes, **options: int) -> None:
+    def __init__(
+        self,
+        decider: Decider,
+        suffix: str,
+        config: bytes,
+        value_names: Sequence[str],
+        **options: int,
+    ) -> None:
         """Makes a ring, or raises OSError.
 
-        `suffix` is the suffix of its lifeline's name, and `options` are those of `struct
-        xp_agent_options`.
+        `suffix` is the suffix of its lifeline's name. `value_names` are those of the values that
+        Python calls can have, and `options` are those of `struct xp_agent_options`.
         """
         self.chunks = options["chunks"]
         # This is a `struct xp_agent_totals`, as of the last read.
@@ -127,13 +134,15 @@ class Ring:
         self._first_ns = 0
         self.fd = memfd_create(f"{XP.RING_PREFIX}:{suffix}")
         self.inode = os.fstat(self.fd).st_ino
-        self._writer = LineWriter(_OUTPUT, template_for, _EXPECTED_TEMPLATES)
+        self._writer = LineWriter(_OUTPUT, partial(template_for, value_names), _EXPECTED_TEMPLATES)
         # Native code holds only the addresses of these, so they must be kept alive here.
         self._callbacks = _callbacks(decider, self._writer.guarded)
         addresses = {name: ctypes.cast(call, _POINTER) for name, call in self._callbacks.items()}
         self._drain = _library().xp_agent_create(
             self.fd,
-            ctypes.byref(xp.agent_options(config_bytes=len(config), **options)),
+            ctypes.byref(
+                xp.agent_options(config_bytes=len(config), value_count=len(value_names), **options)
+            ),
             ctypes.byref(xp.agent_callbacks(**addresses)),
             self._writer.address,
         )

@@ -124,6 +124,7 @@ class Stream(Decider):
             self,
             lifeline.suffix,
             config,
+            [name for source in sources for name in source.value_names()],
             pid=pid,
             first_span_id=next(_FIRST_SPAN_IDS),
             clock_offset_ns=monotonic_offset_ns(pid),

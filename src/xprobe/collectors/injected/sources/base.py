@@ -161,6 +161,10 @@ class SourceSession(ABC):
         """Returns its fields of `struct xp_agent_options`, for the native reader of the ring."""
         return {}
 
+    def value_names(self) -> Sequence[str]:
+        """Returns the names of the values that its entries can have, by their indexes there."""
+        return ()
+
     def agent_config(self) -> bytes:
         """Returns the bytes that the agent finds at the end of the ring."""
         return b""

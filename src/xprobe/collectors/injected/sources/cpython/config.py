@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from xprobe.agent.layout import XP
 from xprobe.collectors.injected.options import PythonOptions
+from xprobe.collectors.injected.sources.cpython.values import encode_values, mask_of
 from xprobe.collectors.protocol import Request
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.runtimes.python_functions import Function
@@ -25,10 +26,12 @@ def encode_config(
     `needing_qualnames` are the loaded functions of an interpreter whose code objects do not know
     their qualified names. With `counts_hits`, the agent adds up the time that its hooks take.
     """
-    globs = []
+    query = request.options.query
+    globs: list[bytes | int] = []
     for selector in selectors:
         if selector.kind == "python":
             globs += [_encode_glob(part) for part in (selector.scope, selector.name) if part]
+            globs.append(mask_of(query, selector))
     qualnames = {}
     for function in needing_qualnames:
         if "." in function.qualname:
@@ -44,6 +47,7 @@ def encode_config(
         included.program if included else b"",
         excluded.program if excluded else b"",
         qualnames,
+        encode_values(query),
     )
     return marshal.dumps(parts, _MARSHAL_VERSION)
 

@@ -18,6 +18,7 @@ from xprobe.collectors.injected.sources.base import (
     SourceSession,
 )
 from xprobe.collectors.injected.sources.cpython.config import encode_config
+from xprobe.collectors.injected.sources.cpython.value_report import ValueReport
 from xprobe.collectors.injected.state import SessionState
 from xprobe.collectors.injected.stream import Metadata, Stream, summary_of
 from xprobe.common_notices import error_notice
@@ -93,12 +94,13 @@ class CPythonSession(SourceSession):
         XP.ENTRY_SPAN: EventEntry("span"),
         XP.ENTRY_PYTHON_MARK: EventEntry("mark", is_instant=True),
     }
-    other_entries = (XP.ENTRY_SELECTED, XP.ENTRY_RAN)
+    other_entries = (XP.ENTRY_SELECTED, XP.ENTRY_RAN, XP.ENTRY_PARAMETERS, XP.ENTRY_OUTLINE)
 
     def __init__(self, source: Source, state: SessionState) -> None:
         super().__init__(source, state)
         self._config: bytes | None = None
         self._notices: list[Notice] = []
+        self._values = ValueReport(self._request.options.query)
         # Each stream's unfinished coverage records are kept by the other name of `__main__`.
         self._coverage: dict[Stream, dict[str | None, CoverageRecord]] = {}
         # These two are read from an attached process.
@@ -116,6 +118,9 @@ class CPythonSession(SourceSession):
 
     def ring_bytes(self) -> int:
         return _RING_BYTES if self._function_selectors() else 0
+
+    def value_names(self) -> Sequence[str]:
+        return [value.name for value in self._values.values]
 
     def agent_config(self) -> bytes:
         if not self.selectors:
@@ -207,8 +212,13 @@ class CPythonSession(SourceSession):
         self._state.add_notice(error_notice(refusal))
 
     def on_metadata(self, stream: Stream, metadata: Metadata) -> None:
-        has_run = metadata.entry_type == XP.ENTRY_RAN
-        self._add_to_coverage(stream, metadata.name, metadata.domain or None, has_run)
+        if metadata.entry_type == XP.ENTRY_OUTLINE:
+            self._values.add_outline(metadata.identifier, metadata.name)
+        elif metadata.entry_type == XP.ENTRY_PARAMETERS:
+            self._take_parameters(metadata)
+        else:
+            has_run = metadata.entry_type == XP.ENTRY_RAN
+            self._add_to_coverage(stream, metadata.name, metadata.domain or None, has_run)
 
     def after_read(self, stream: Stream) -> None:
         stream.records += self._coverage.pop(stream, {}).values()
@@ -251,6 +261,7 @@ class CPythonSession(SourceSession):
                 probe_cost_ns=self._cost_ns if is_function else None,
                 hit_cost_ns=self._hit_cost_ns if is_function else None,
                 has_unseen_hits=(is_function and has_unseen_hits) or None,
+                values=self._values.names_for(selector) or None,
             )
 
     def warnings(self) -> Iterator[Notice]:
@@ -259,13 +270,16 @@ class CPythonSession(SourceSession):
             # A function that has run was loaded after all.
             if notice.code != NoticeCode.PYTHON_NOT_LOADED or notice.selector in unmatched:
                 yield notice
+        for selector in self._function_selectors():
+            yield from self._values.missing(selector)
 
     def counts(self, stream: Stream) -> Mapping[str, int]:
         status = stream.ring.python_status()
-        return {field: getattr(status, field) for field in _STATUS_NOTICES}
+        counts = {field: getattr(status, field) for field in _STATUS_NOTICES}
+        return counts | self._values.counts(stream.ring.totals, status)
 
     def count_notices(self) -> Mapping[str, CountNotice]:
-        return _STATUS_NOTICES
+        return _STATUS_NOTICES | self._values.count_notices()
 
     def why_never_reached(self) -> str | None:
         if not self._request.launched or self._has_been_hooked:
@@ -284,7 +298,8 @@ class CPythonSession(SourceSession):
     def _leaves_out_calls(self) -> bool:
         """Says whether some hooked calls cost time but have no events in the capture."""
         options = self._request.options.of(PythonOptions)
-        return bool(self._state.leaves_out_events or options.excluded or options.only_profiled)
+        is_filtered = options.excluded or options.only_profiled or self._values.conditions
+        return bool(self._state.leaves_out_events or is_filtered)
 
     def _check_command(self, process: Process, interpreter: Interpreter) -> None:
         """Raises if a command that is a Python cannot be hooked, or would not load the agent."""
@@ -321,8 +336,22 @@ class CPythonSession(SourceSession):
             self._notices.append(error_notice(error))
             return
         for selector in selectors:
-            if not self._loaded_functions_of([selector]):
+            if not (functions := self._loaded_functions_of([selector])):
                 self._notices.append(_not_loaded(selector, self._loaded))
+            # A late child has had only some of its functions read, so it may have others.
+            if self._values.values and not self._request.is_late:
+                for function in functions:
+                    self._values.add_function(selector, function.parameters)
+
+    def _take_parameters(self, metadata: Metadata) -> None:
+        """Notes a selected function that has run, and the values that it has."""
+        name, *parameters = metadata.name.split("\n")
+        for selector in self._function_selectors():
+            if selector.matches_function(name, metadata.domain or None):
+                self._values.add_function(selector, parameters, metadata.identifier)
+        if self._values.conditions:
+            # Its selectors have fired, even if none of its calls passes the conditions.
+            self.match_entry(XP.ENTRY_CALL, metadata.domain, name)
 
     def _loaded_functions_of(self, selectors: Sequence[Selector]) -> list[Function]:
         """Returns the functions that were loaded before the recording, and that are selected."""

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Reads an attribute as Python would, as long as it is stored and no code has to work it out. */
+#ifndef XPROBE_AGENT_PYTHON_VALUES_ATTRIBUTES_H
+#define XPROBE_AGENT_PYTHON_VALUES_ATTRIBUTES_H
+
+#include "python/values/objects.h"
+
+/* `name` must be an exact str. */
+struct xp_found xp_attribute(PyObject *object, PyObject *name);
+/* Returns the class enum.Enum if the object is a member of an enumeration, or else NULL. */
+struct xp_type *xp_enum_base(const PyObject *object);
+
+#endif

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "python/values/encoding.h"
+
+#include <stdlib.h>
+
+#include "python/values/arrays.h"
+#include "python/values/attributes.h"
+#include "python/values/items.h"
+
+enum {
+    LONGEST_TYPE_NAME = 100,
+    /* CPython may be set to refuse to print an int of more than 640 digits. */
+    MOST_INT_BITS = 2048,
+    /* A set that has been emptied keeps its table, however large that was. */
+    MOST_SET_SLOTS = 32 * XP_MOST_ITEMS,
+    /* This is room for any item but a list, and for cutting and closing the lists around it. */
+    RESERVE = XP_LONGEST_STRING + 64,
+};
+
+struct encoder {
+    char *out;
+    const char *full; /* a list takes no item that would start after this */
+    int items, depth;
+    enum xp_why why;
+};
+
+static void encode(struct encoder *encoder, PyObject *object);
+
+static inline void put_tag(struct encoder *encoder, enum xp_item_tag tag) {
+    *encoder->out++ = (char)tag;
+}
+
+static inline void put_word(struct encoder *encoder, enum xp_item_tag tag, const void *word) {
+    put_tag(encoder, tag);
+    encoder->out = mempcpy(encoder->out, word, sizeof(uint64_t));
+}
+
+/* Starts a text, and returns where its bytes go. */
+static inline char *begin_text(const struct encoder *encoder) {
+    return encoder->out + 1 + sizeof(uint16_t);
+}
+
+static inline void end_text(struct encoder *encoder, char *end, bool is_cut) {
+    uint16_t bytes = (uint16_t)(end - begin_text(encoder));
+    put_tag(encoder, is_cut ? XP_ITEM_CUT_TEXT : XP_ITEM_TEXT);
+    memcpy(encoder->out, &bytes, sizeof(bytes));
+    encoder->out = end;
+    if (is_cut)
+        encoder->why = XP_WHY_CUT;
+}
+
+static inline void put_text(struct encoder *encoder, const char *chars, size_t bytes) {
+    bool is_cut = bytes > XP_LONGEST_STRING;
+    end_text(encoder, mempcpy(begin_text(encoder), chars, is_cut ? XP_LONGEST_STRING : bytes),
+             is_cut);
+}
+
+/* Writes a str as UTF-8. A lone surrogate gets three bytes too, which xprobe shows as escapes. */
+static void encode_str(struct encoder *encoder, PyObject *str) {
+    static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
+    const char *ascii = xp_ascii_of(str);
+    if (XP_LIKELY(ascii))
+        return put_text(encoder, ascii, (size_t)xp_size_of(str));
+    char *out = begin_text(encoder), *end = out + XP_LONGEST_STRING;
+    ssize_t index = 0;
+    for (; index < xp_size_of(str); index++) {
+        uint32_t point = xp_py.PyUnicode_ReadChar(str, index);
+        int bytes = 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+        if (bytes > end - out)
+            break;
+        for (int at = bytes - 1; at > 0; at--, point >>= 6)
+            out[at] = (char)(0x80 | (point & 0x3f));
+        out[0] = (char)(leads[bytes] | point);
+        out += bytes;
+    }
+    end_text(encoder, out, index < xp_size_of(str));
+}
+
+/* Writes an int. One that does not fit in 64 bits is written as the text of its digits. */
+static void encode_int(struct encoder *encoder, PyObject *number) {
+    int overflow;
+    long long value = xp_py.PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (number->type == xp_py.PyBool_Type)
+        return put_tag(encoder, value ? XP_ITEM_TRUE : XP_ITEM_FALSE);
+    if (XP_LIKELY(!overflow))
+        return put_word(encoder, XP_ITEM_SIGNED, &value);
+    size_t bits = xp_py._PyLong_NumBits(number);
+    if (overflow > 0 && bits == 64)
+        return put_word(encoder, XP_ITEM_UNSIGNED,
+                        &(uint64_t){xp_py.PyLong_AsUnsignedLongLongMask(number)});
+    const struct xp_type *plain = xp_py.PyLong_Type;
+    XP_OWNED digits = bits <= MOST_INT_BITS ? xp_found_new(plain->repr(number)).object : NULL;
+    if (digits)
+        return encode_str(encoder, digits);
+    put_tag(encoder, encoder->depth ? XP_ITEM_CUT : XP_ITEM_NULL);
+    encoder->why = encoder->depth ? XP_WHY_CUT : XP_WHY_TOO_LARGE;
+}
+
+static void begin_list(struct encoder *encoder) {
+    put_tag(encoder, XP_ITEM_LIST);
+    encoder->depth++;
+}
+
+static void end_list(struct encoder *encoder, bool is_cut) {
+    if (is_cut) {
+        put_tag(encoder, XP_ITEM_CUT);
+        encoder->why = XP_WHY_CUT;
+    }
+    put_tag(encoder, XP_ITEM_END);
+    encoder->depth--;
+}
+
+/* Counts another item of a list, and says whether the limits allow it. */
+static bool takes_item(struct encoder *encoder) {
+    return encoder->depth < XP_DEEPEST_LIST && encoder->out <= encoder->full &&
+           encoder->items++ < XP_MOST_ITEMS;
+}
+
+static void encode_sequence(struct encoder *encoder, PyObject *sequence,
+                            const struct xp_sequence_slots *slots) {
+    ssize_t index = 0, length = slots->length(sequence);
+    begin_list(encoder);
+    for (; index < length && takes_item(encoder); index++) {
+        XP_OWNED item = slots->item(sequence, index);
+        encode(encoder, item);
+    }
+    end_list(encoder, index < length);
+}
+
+struct set_entry {
+    PyObject *key;
+    ssize_t hash; /* -1 if the key has been removed */
+};
+
+struct set {
+    PyObject head;
+    ssize_t filled, used, mask;
+    const struct set_entry *table;
+};
+
+/* Orders the items of a set: strs first, then ints, and then the others by their hashes. */
+static int by_order(const void *one, const void *other) {
+    const struct set_entry *left = one, *right = other;
+    const unsigned long kinds = XP_TYPE_IS_STR | XP_TYPE_IS_INT;
+    unsigned long kind = xp_type_of(left->key)->flags & kinds;
+    unsigned long other_kind = xp_type_of(right->key)->flags & kinds;
+    if (kind != other_kind)
+        return kind > other_kind ? -1 : 1;
+    if (kind == XP_TYPE_IS_STR)
+        return xp_py.PyUnicode_Compare(left->key, right->key);
+    if (kind == XP_TYPE_IS_INT)
+        return xp_compare_ints(left->key, XP_LESS, right->key) ? -1 : 1;
+    return (left->hash > right->hash) - (left->hash < right->hash);
+}
+
+/* Writes a set in order, since equal sets can have their items in different places. */
+static void encode_set(struct encoder *encoder, const struct set *set) {
+    /* These are too big for a thread's stack. The GIL guards them. */
+    static struct set_entry entries_by_depth[XP_DEEPEST_LIST][XP_MOST_ITEMS];
+    struct set_entry *entries = entries_by_depth[encoder->depth];
+    ssize_t count = 0, index = 0;
+    for (ssize_t at = 0; at <= set->mask && at < MOST_SET_SLOTS && count < XP_MOST_ITEMS; at++)
+        if (set->table[at].key && set->table[at].hash != -1)
+            entries[count++] = set->table[at];
+    XP_KEEP_ERRNO;
+    qsort(entries, (size_t)count, sizeof(*entries), by_order);
+    begin_list(encoder);
+    for (; index < count && takes_item(encoder); index++)
+        encode(encoder, entries[index].key);
+    end_list(encoder, index < set->used);
+}
+
+static char *put_type_name(char *out, const PyObject *object) {
+    const char *name = xp_short_name(object->type);
+    return mempcpy(out, name, strnlen(name, LONGEST_TYPE_NAME));
+}
+
+/* Writes a member of an enumeration as `Colour.RED`. Returns false for any other object. */
+static bool encode_enum(struct encoder *encoder, PyObject *object) {
+    XP_OWNED name =
+        xp_enum_base(object) ? xp_attribute(object, xp_known_names._name_).object : NULL;
+    const char *chars = name && xp_has_flag(name, XP_TYPE_IS_STR) ? xp_ascii_of(name) : NULL;
+    if (!chars || xp_size_of(name) >= XP_LONGEST_STRING - LONGEST_TYPE_NAME)
+        return false;
+    char *out = put_type_name(begin_text(encoder), object);
+    *out++ = '.';
+    end_text(encoder, mempcpy(out, chars, (size_t)xp_size_of(name)), false);
+    return true;
+}
+
+static void encode_identity(struct encoder *encoder, const PyObject *object) {
+    put_word(encoder, XP_ITEM_OBJECT, &object);
+    end_text(encoder, put_type_name(begin_text(encoder), object), false);
+    if (!encoder->depth)
+        encoder->why = XP_WHY_OBJECT;
+}
+
+/* Writes anything but an int or a str. */
+static void encode_other(struct encoder *encoder, PyObject *object) {
+    const struct xp_type *sequence = xp_sequence_base(object);
+    if (sequence)
+        return encode_sequence(encoder, object, sequence->as_sequence);
+    if (xp_has_flag(object, XP_TYPE_IS_BYTES))
+        return put_text(encoder, xp_py.PyBytes_AsString(object), (size_t)xp_size_of(object));
+    if (xp_is_instance(object, xp_py.PyFloat_Type))
+        return put_word(encoder, XP_ITEM_REAL, object + 1);
+    if (xp_is_instance(object, xp_py.PyByteArray_Type))
+        return put_text(encoder, xp_py.PyByteArray_AsString(object), (size_t)xp_size_of(object));
+    if (xp_is_instance(object, xp_py.PySet_Type) || xp_is_instance(object, xp_py.PyFrozenSet_Type))
+        return encode_set(encoder, (const struct set *)object);
+    XP_OWNED scalar = xp_array_scalar(object);
+    if (scalar)
+        encode(encoder, scalar);
+    else if (!encode_enum(encoder, object))
+        encode_identity(encoder, object);
+}
+
+static void encode(struct encoder *encoder, PyObject *object) {
+    if (!object || object == xp_py._Py_NoneStruct)
+        put_tag(encoder, XP_ITEM_NULL);
+    else if (xp_has_flag(object, XP_TYPE_IS_INT))
+        encode_int(encoder, object);
+    else if (xp_has_flag(object, XP_TYPE_IS_STR))
+        encode_str(encoder, object);
+    else
+        encode_other(encoder, object);
+}
+
+char *xp_encode(char *out, struct xp_found found, enum xp_why *why) {
+    struct encoder encoder = {.out = out, .full = out + XP_LONGEST_VALUE - RESERVE};
+    if (found.object || found.why) {
+        encode(&encoder, found.object);
+    } else {
+        int index = 0;
+        begin_list(&encoder);
+        for (; index < found.dimensions && takes_item(&encoder); index++)
+            put_word(&encoder, XP_ITEM_SIGNED, &found.sizes[index]);
+        end_list(&encoder, index < found.dimensions);
+    }
+    *why = found.why ? found.why : encoder.why;
+    return encoder.out;
+}

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Looks into types, strings and dicts without running any of the program's code.
+ *
+ * Nothing in this folder that reads a value may call a slot that Python code could have filled, let
+ * the GIL go, or allocate an object that the collector tracks, since that could start a collection
+ * and so run finalisers. Everything here needs the GIL. */
+#ifndef XPROBE_AGENT_PYTHON_VALUES_OBJECTS_H
+#define XPROBE_AGENT_PYTHON_VALUES_OBJECTS_H
+
+#include <string.h>
+
+#include "python/api.h"
+
+struct xp_sequence_slots {
+    ssize_t (*length)(PyObject *);
+    void *concat, *repeat;
+    PyObject *(*item)(PyObject *, ssize_t);
+};
+
+/* This is the start of PyTypeObject, which extensions fill in, and which therefore never moves. */
+struct xp_type {
+    PyObject head;
+    ssize_t size;
+    const char *name;
+    ssize_t basic_size, item_size;
+    void *dealloc, *vectorcall_offset, *getattr, *setattr, *as_async;
+    PyObject *(*repr)(PyObject *);
+    void *as_number;
+    struct xp_sequence_slots *as_sequence;
+    void *as_mapping, *hash, *call, *str, *getattro, *setattro, *as_buffer;
+    unsigned long flags;
+    void *doc, *traverse, *clear;
+    PyObject *(*richcompare)(PyObject *, PyObject *, int);
+    void *weaklist_offset, *iter, *iternext;
+    void *methods, *members, *getset;
+    struct xp_type *base;
+    PyObject *dict;
+    PyObject *(*descr_get)(PyObject *, PyObject *, struct xp_type *);
+    void *descr_set;
+    ssize_t dict_offset;
+    void *init, *alloc, *new, *free, *is_gc;
+    PyObject *bases, *mro;
+};
+
+enum xp_type_flag {
+    XP_TYPE_MANAGES_DICT = 1 << 4, /* from 3.11 */
+    XP_TYPE_IS_ON_HEAP = 1 << 9,
+    XP_TYPE_IS_INT = 1 << 24,
+    XP_TYPE_IS_LIST = 1 << 25,
+    XP_TYPE_IS_TUPLE = 1 << 26,
+    XP_TYPE_IS_BYTES = 1 << 27,
+    XP_TYPE_IS_STR = 1 << 28,
+    XP_TYPE_IS_DICT = 1 << 29,
+    XP_TYPE_IS_TYPE = 1u << 31,
+};
+
+/* Holds what an expression has led to so far. It is one of three things. */
+struct xp_found {
+    PyObject *object; /* a new reference */
+    /* With no object, these are the shape of an array, for which a tuple cannot be allocated. */
+    const int64_t *sizes;
+    int dimensions;
+    enum xp_why why; /* unless this is 0, there is neither */
+};
+
+static inline struct xp_found xp_not_found(enum xp_why why) {
+    return (struct xp_found){.why = why};
+}
+
+/* Takes over a new reference. It is NULL only if there was no memory for a number or a str. */
+static inline struct xp_found xp_found_new(PyObject *object) {
+    if (!XP_LIKELY(object))
+        xp_py.PyErr_Clear();
+    return (struct xp_found){.object = object, .why = object ? 0 : XP_WHY_TOO_LARGE};
+}
+
+/* These are the interned names that are looked up in types. */
+#define XP_KNOWN_NAMES(X)                                                                          \
+    X(__getattr__) X(__getattribute__) X(__getitem__) X(__init__) X(__len__) X(_name_) X(_value_)
+#define XP_KNOWN_NAME_MEMBER(name) PyObject *name;
+extern struct xp_known_names {
+    XP_KNOWN_NAMES(XP_KNOWN_NAME_MEMBER)
+} xp_known_names __attribute__((visibility("hidden")));
+
+/* Learns how this interpreter lays out its objects. Returns false if that is not as expected. */
+bool xp_objects_init(void);
+
+static inline struct xp_type *xp_type_of(const PyObject *object) {
+    return object->type;
+}
+
+static inline bool xp_has_flag(const PyObject *object, unsigned long flags) {
+    return xp_type_of(object)->flags & flags;
+}
+
+static inline bool xp_is_instance(const PyObject *object, const void *type) {
+    return object->type == type || xp_py.PyType_IsSubtype(object->type, type);
+}
+
+/* Returns the size of a list, a tuple or bytes, or the length of a str. */
+static inline ssize_t xp_size_of(const PyObject *object) {
+    return *(const ssize_t *)(object + 1);
+}
+
+/* Says whether a type has this name, and comes from C. A class statement can give any name. */
+bool xp_is_native_type(const struct xp_type *type, const char *name);
+/* Returns the name of a type without its module. */
+const char *xp_short_name(const struct xp_type *type);
+/* Returns the type that defined a descriptor that is written in C. */
+static inline struct xp_type *xp_owner_of(const PyObject *descriptor) {
+    return xp_py_field(descriptor, sizeof(PyObject));
+}
+
+/* Returns the characters of a str that is all ASCII, or else NULL. Asking CPython for the UTF-8 of
+ * any other str would store a copy in it. */
+static inline const char *xp_ascii_of(PyObject *str) {
+    enum { STATE = 32, IS_ASCII = 1 << 6 };
+    bool is_ascii = ((const unsigned char *)str)[STATE] & IS_ASCII;
+    return is_ascii ? xp_py.PyUnicode_AsUTF8AndSize(str, NULL) : NULL;
+}
+
+enum xp_comparison { XP_LESS = 0, XP_EQUAL = 2 };
+/* Compares two ints as plain ones, whatever their classes. */
+bool xp_compare_ints(PyObject *left, enum xp_comparison comparison, PyObject *right);
+
+/* Looks for an exact str or int among a dict's keys. No key's __eq__ runs, nor __missing__. */
+struct xp_found xp_dict_item(PyObject *dict, PyObject *key);
+/* Returns an object's __dict__, or NULL if it has none so far. Asking CPython for it would create
+ * it, and make the object's attributes slower for good. */
+PyObject *xp_instance_dict(PyObject *object);
+
+#endif

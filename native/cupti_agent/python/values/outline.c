@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "python/values/outline.h"
+
+#include "python/values/attributes.h"
+
+enum { LONGEST_NAME = 100, MOST_NAMES_TRIED = 2000 };
+
+static struct {
+    char chars[4096];
+    uint32_t bytes;
+    int names_tried;
+} outline;
+
+static void add_line(const char *prefix, const char *name) {
+    size_t bytes = strnlen(name, LONGEST_NAME);
+    if (outline.bytes + strlen(prefix) + bytes + 1 >= sizeof(outline.chars))
+        return;
+    char *end = mempcpy(stpcpy(outline.chars + outline.bytes, prefix), name, bytes);
+    *end++ = '\n';
+    outline.bytes = (uint32_t)(end - outline.chars);
+}
+
+static const char *plain_name(PyObject *name) {
+    return xp_py_is(name, xp_py.PyUnicode_Type) ? xp_ascii_of(name) : NULL;
+}
+
+/* Adds an attribute, if the object has it and it can be read. */
+static void try_attribute(PyObject *object, PyObject *name, PyObject *wanted) {
+    const char *chars = plain_name(name);
+    struct xp_found found = chars ? xp_attribute(object, name) : xp_not_found(XP_WHY_NO_ATTRIBUTE);
+    XP_OWNED value = found.object;
+    if (found.why)
+        return;
+    bool is_dict = value && xp_has_flag(value, XP_TYPE_IS_DICT);
+    XP_OWNED item = is_dict && wanted ? xp_dict_item(value, wanted).object : NULL;
+    if (item || strncmp(chars, "__", 2))
+        add_line(item ? "!" : ".", chars);
+}
+
+static bool next_key(PyObject *dict, ssize_t *place, PyObject **key) {
+    return dict && outline.names_tried++ < MOST_NAMES_TRIED &&
+           xp_py.PyDict_Next(dict, place, key, NULL);
+}
+
+static void try_keys(PyObject *object, PyObject *dict, PyObject *wanted) {
+    PyObject *key;
+    for (ssize_t place = 0; next_key(dict, &place, &key);)
+        try_attribute(object, key, wanted);
+}
+
+/* Tries the names that a class's __init__ uses. An object that keeps its values without a dict has
+ * no list of their names that could be read without making that dict. */
+static void try_names_in_init(PyObject *object, struct xp_type *type, PyObject *wanted) {
+    PyObject *init = xp_py._PyType_Lookup(type, xp_known_names.__init__);
+    if (!xp_py_is(init, xp_py.PyFunction_Type))
+        return;
+    XP_OWNED names = xp_py_attribute(xp_py.PyFunction_GetCode(init), "co_names");
+    for (ssize_t index = 0; names && index < xp_size_of(names); index++)
+        try_attribute(object, xp_py.PyTuple_GetItem(names, index), wanted);
+}
+
+static void add_attributes(PyObject *object, PyObject *wanted) {
+    PyObject *dict = xp_instance_dict(object), *classes = xp_type_of(object)->mro;
+    try_keys(object, dict, wanted);
+    for (ssize_t index = 0; classes && index < xp_size_of(classes); index++) {
+        struct xp_type *type = (struct xp_type *)xp_py.PyTuple_GetItem(classes, index);
+        if (!dict)
+            try_names_in_init(object, type, wanted);
+        try_keys(object, type->dict, wanted);
+    }
+}
+
+struct xp_text xp_outline(PyObject *object, PyObject *wanted) {
+    PyObject *key;
+    outline.bytes = 0;
+    outline.names_tried = 0;
+    add_line("", object ? xp_short_name(object->type) : "tuple");
+    if (object)
+        add_attributes(object, wanted);
+    if (object && xp_has_flag(object, XP_TYPE_IS_DICT))
+        for (ssize_t place = 0; next_key(object, &place, &key);)
+            if (plain_name(key))
+                add_line("[", plain_name(key));
+    return (struct xp_text){.chars = outline.chars, .bytes = outline.bytes};
+}
