@@ -22,6 +22,22 @@ EVENTS = """COPY (
     FROM (SELECT range AS i, range // 2 AS span FROM range({events}))
 ) TO '{path}' (FORMAT json)"""
 
+# One thread enqueues jobs, and four complete them out of order. Each job's address is read at the
+# entry of both functions, and is used again by a later job.
+JOBS = """COPY (
+    SELECT 'function' AS kind, if(is_end, 'end', 'begin') AS phase,
+        81234000000 + job * 10000 + is_end::INTEGER * (100 + hash(i) % 9000)::BIGINT
+            + is_complete::INTEGER * (500 + hash(job) % 90000)::BIGINT AS ts_ns,
+        4242 AS pid, if(is_complete, 4243 + job % 4, 4242) AS tid,
+        if(is_complete, 'complete', 'enqueue') AS name, i // 2 + 1 AS span_id,
+        is_complete::INTEGER AS probe,
+        if(is_end, NULL, {{'values': {{'arg0': 94558432100000 + job % 1000 * 32}}}}) AS attrs
+    FROM (
+        SELECT range AS i, range // 4 AS job, range % 4 >= 2 AS is_complete, range % 2 = 1 AS is_end
+        FROM range({events})
+    )
+) TO '{path}' (FORMAT json)"""
+
 # Reads every field once, and keeps nothing.
 BARE_SCAN = """import sys, duckdb
 duckdb.execute("SET enable_progress_bar = false")
@@ -53,9 +69,9 @@ def in_turns(*commands, rounds=ROUNDS):
     ]
 
 
-def written(path, events):
+def written(path, events, shape=EVENTS):
     script = "import sys, duckdb; duckdb.execute(sys.argv[1])"
-    run(sys.executable, "-c", script, EVENTS.format(events=events, path=path))
+    run(sys.executable, "-c", script, shape.format(events=events, path=path))
     os.sync()
     return path
 
@@ -79,6 +95,23 @@ def large_captures(folder):
     ratio = seconds / 10 / ours
     report(f"50 M: {seconds:.1f} s; time for each event", f"{ratio:.2f}×", verdict(ratio, 1.3))
     report("50 M: peak MiB", f"{megabytes:.0f}", verdict(megabytes, 2048))
+
+
+def keyed_pairs(folder):
+    """`--key` on 5 M events against plain `measure`, and against that on a tenth of them."""
+    large = written(folder / "large.jsonl", 5_000_000, JOBS)
+    small = written(folder / "small.jsonl", 500_000, JOBS)
+    keyed = [XPROBE, "measure", "--json", "--key", "arg0", "--from", "uprobe:pool:enqueue", "--to"]
+    # The key of an exit is on the entry of its span, so those two must be paired first.
+    ends = {"entry": "uprobe:pool:complete:entry", "exit": "uprobe:pool:complete"}
+    for name, end in ends.items():
+        (plain, _, spans), (ours, megabytes, pairs), (tenth, _, _) = in_turns(
+            [XPROBE, "measure", "--json", large], [*keyed, end, large], [*keyed, end, small]
+        )
+        assert (spans_in(spans), spans_in(pairs)) == (2_500_000, 1_250_000)
+        figures = f"to the {name}: {ours:.2f} s and {megabytes:.0f} MiB, against {plain:.2f} s"
+        report(figures, f"{ours / plain:.2f}×", verdict(ours / plain, 1.3))
+        report(f"a tenth: {tenth:.2f} s", f"{ours / tenth:.1f}×", verdict(ours / tenth, 12))
 
 
 def write_pytorch_trace(path, megabytes):
@@ -155,4 +188,4 @@ def pytorch_trace(folder):
     )
 
 
-BENCHMARKS = [large_captures, pytorch_trace]
+BENCHMARKS = [large_captures, keyed_pairs, pytorch_trace]

@@ -49,7 +49,8 @@ def requests(events, has_own_names=False, seed=0):
 def backlog(events):
     """Every start comes before every end."""
     for at in range(events):
-        yield event("mark", "instant", at, "sent" if at < events // 2 else "done")
+        name, job = "sent" if at < events // 2 else "done", at % (events // 2)
+        yield event("mark", "instant", at, name, attrs={"job": f"job {job}", "queue": 1})
 
 
 def recursion(events):
@@ -112,6 +113,9 @@ def policy_scaling(folder):
         },
     )
     marks = {f"backlog, {policy}": pair("mark:sent", "mark:done", policy) for policy in by_order}
+    by_key = [*pair("mark:sent", "mark:done", "key"), "--key"]
+    marks["backlog, key"] = [*by_key, "attrs.job"]
+    marks["backlog, one key for all"] = [*by_key, "attrs.queue"]
     report_growth(folder, backlog, marks)
 
 

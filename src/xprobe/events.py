@@ -147,6 +147,7 @@ class Pair(Model):
     start: str
     end: str
     match: str | None = None
+    same_thread: bool | None = None
     # These name the values of `--key` and `--to-key`.
     key: str | None = None
     to_key: str | None = None

@@ -14,6 +14,8 @@ from xprobe.units import parse_duration
 if TYPE_CHECKING:
     from xprobe.target.process.process import Process
 
+# `--by` takes these beside the names of values.
+BUILT_IN_KEYS = ("name", "pid", "tid", "rank", "device", "stream", "depth", "range")
 # A comma inside quotes, as in attrs["a,b"], ends no key.
 _BY_KEY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
@@ -59,7 +61,7 @@ Match = Annotated[
         metavar="POLICY",
         help="How to pair them. Default: as the capture settles it, or an error.",
         autocompletion=completing(
-            "exact", "stack-nested", "stream-order", "first-after", "nearest", "next"
+            "exact", "key", "stack-nested", "stream-order", "first-after", "nearest", "next"
         ),
     ),
 ]
@@ -121,9 +123,7 @@ By = Annotated[
         "--by",
         metavar="KEY",
         help="Split by name, pid, tid, rank, device, stream, depth, range or a value's name.",
-        autocompletion=completing(
-            "name", "pid", "tid", "rank", "device", "stream", "depth", "range"
-        ),
+        autocompletion=completing(*BUILT_IN_KEYS),
     ),
 ]
 

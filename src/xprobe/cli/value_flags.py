@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from xprobe.errors import usage_error
+from xprobe.analysis.pairing.policies import key_without_pair
+from xprobe.cli.flags import BUILT_IN_KEYS
+from xprobe.errors import XprobeError, usage_error
 from xprobe.selectors import PairKey, Query
 from xprobe.text import close_names, did_you_mean, valid_unicode
 from xprobe.values import Value, parse_condition, parse_value
@@ -76,8 +78,9 @@ class ValueFlags:
             if self.to_key is not None or self.across_processes:
                 raise usage_error("--to-key and --across-processes go with --key.", "Add --key.")
             return None
-        if not query.pair:
-            raise usage_error("--key pairs --from with --to.", "Add --from and --to.")
+        # With no selector at all, a file may have been recorded for a pair.
+        if query.spans and not query.pair:
+            raise key_without_pair()
         texts = self.key, self.key if self.to_key is None else self.to_key
         start, end = (values.get(text) or Value.unnamed(valid_unicode(text)) for text in texts)
         return PairKey(start, end, self.across_processes)
@@ -88,14 +91,16 @@ def require_recordable(query: Query, by_values: Iterable[str] = ()) -> None:
 
     This goes by the form of each expression. The collectors check the names in it.
     """
+    if query.key and not query.pair:
+        raise key_without_pair()
     names = [value.name for value in query.values_and_keys]
-    for name in (*by_values, *(condition.name for condition in query.where)):
+    for name in by_values:
         if name not in names:
-            raise usage_error(
-                f"There is no value named {name!r}.",
-                *did_you_mean(close_names(name, names)),
-                f"Record it with --value {name if name.isidentifier() else 'NAME'}=EXPR.",
-            )
+            built_in = f"The built-in keys are {', '.join(BUILT_IN_KEYS)}."
+            raise _no_such_value(name, [*BUILT_IN_KEYS, *names], built_in)
+    for condition in query.where:
+        if condition.name not in names:
+            raise _no_such_value(condition.name, names)
     wanted = [(value, query.selectors) for value in query.values]
     if query.pair and query.key:
         wanted += [(query.key.start, query.pair[:1]), (query.key.end, query.pair[1:])]
@@ -109,3 +114,12 @@ def require_recordable(query: Query, by_values: Iterable[str] = ()) -> None:
                 'Python functions take x.shape, scope["path"] or len(items).',
                 "Any event takes attrs.NAME.",
             )
+
+
+def _no_such_value(name: str, known: Sequence[str], *more_hints: str) -> XprobeError:
+    return usage_error(
+        f"There is no value named {name!r}.",
+        *did_you_mean(close_names(name, known)),
+        f"Record it with --value {name if name.isidentifier() else 'NAME'}=EXPR.",
+        *more_hints,
+    )

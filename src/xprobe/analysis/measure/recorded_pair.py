@@ -2,20 +2,59 @@
 
 from dataclasses import replace
 
+from xprobe.analysis.groups import recorded_selector
 from xprobe.analysis.measure.question import Question
-from xprobe.analysis.pairing.policies import parse_policy
+from xprobe.analysis.pairing.policies import key_without_pair, parse_policy
 from xprobe.capture.store import Capture
-from xprobe.selectors import Query
+from xprobe.events import Pair
+from xprobe.selectors import PairKey, Query, Selector
+from xprobe.values import Value
 
 
 def as_recorded(capture: Capture, question: Question) -> Question:
-    """Fills in `--from` and `--to` if every capture was recorded for the same ones.
+    """Completes a question with the pair that every capture was recorded for, if there is one.
 
-    Such captures hold nothing else to measure.
+    With no selector, the question becomes that of the recording. With the same `--from` and `--to`,
+    it gets the recorded key. What the user says of a key or a policy always stands.
     """
+    query = question.query
+    recorded = recorded_pair(capture)
+    if recorded and not (query.selectors or question.tree or "depth" in question.by):
+        pair = Query.between(recorded.start, recorded.end).pair
+        query = replace(query, pair=pair, spans=_recorded_spans(capture))
+        if not (question.policy or query.key):
+            policy = parse_policy(recorded.match) if recorded.match else None
+            same_thread = question.same_thread or bool(recorded.same_thread)
+            question = replace(question, policy=policy, same_thread=same_thread)
+    if query.key and not query.pair:
+        raise key_without_pair()
+    wants_key = not query.key and question.policy in (None, "key")
+    if recorded and wants_key and _is_same_pair(query, recorded):
+        query = replace(query, key=_recorded_key(recorded))
+    return replace(question, query=query)
+
+
+def recorded_pair(capture: Capture) -> Pair | None:
+    """Returns the pair in the headers, if they all have the same one."""
     pairs = [source.header.pair if source.header else None for source in capture.sources]
-    if not (pair := pairs[0]) or any(other != pair for other in pairs):
-        return question
-    policy = question.policy or (parse_policy(pair.match) if pair.match else None)
-    query = replace(question.query, pair=Query.between(pair.start, pair.end).pair)
-    return replace(question, query=query, policy=policy)
+    return pairs[0] if all(pair == pairs[0] for pair in pairs) else None
+
+
+def _recorded_spans(capture: Capture) -> tuple[Selector, ...]:
+    """Returns the selectors that were given with `-e` beside the pair."""
+    headers = (source.header for source in capture.sources if source.header)
+    texts = dict.fromkeys(text for header in headers for text in header.spans or ())
+    selectors = filter(None, map(recorded_selector, texts))
+    return tuple(selector for selector in selectors if not selector.boundary)
+
+
+def _is_same_pair(query: Query, recorded: Pair) -> bool:
+    texts = [selector.text for selector in query.pair or ()]
+    return texts == [recorded.start, recorded.end]
+
+
+def _recorded_key(recorded: Pair) -> PairKey | None:
+    if recorded.key is None:
+        return None
+    start, end = Value.unnamed(recorded.key), Value.unnamed(recorded.to_key or recorded.key)
+    return PairKey(start, end, bool(recorded.across_processes))

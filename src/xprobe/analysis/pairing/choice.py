@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from xprobe.analysis.pairing.clocks import clocks_differ
-from xprobe.analysis.pairing.policies import Policy, are_span_and_work
+from xprobe.analysis.pairing.key_advice import is_settled_by_key, new_key_hint, recorded_key_hint
+from xprobe.analysis.pairing.policies import Policy, are_span_and_work, pairs_by_key
 from xprobe.analysis.pairing.policies.exact import can_pair_exactly
+from xprobe.analysis.pairing.policies.key_notices import key_is_no_identity
 from xprobe.analysis.pairing.policies.stack_nested import pair_if_threads_settle_it
 from xprobe.analysis.pairing.policies.table import POLICIES
 from xprobe.analysis.pairing.sides import Overlap, Paired, Sides
@@ -19,6 +21,9 @@ def pair_sides(sides: Sides, named: Policy | None) -> tuple[Policy, Paired]:
     A policy that is named is always obeyed. With none, this raises AMBIGUOUS_PAIRING rather than
     guess.
     """
+    if pairs_by_key(sides.key, named):
+        _require_one_clock(sides)
+        return "key", _pair_by_key(sides, is_named=named is not None)
     # Both sides must be on one clock. Where they are the two ends of the same spans, each pair's
     # clocks are checked later, when it is measured.
     if not (sides.are_one_span and named in (None, "exact")):
@@ -31,6 +36,22 @@ def pair_sides(sides: Sides, named: Policy | None) -> tuple[Policy, Paired]:
         notices = _notices_about_order(sides, policy, paired.overlap)
         paired = replace(paired, notices=paired.notices + notices)
     return policy, paired
+
+
+def _pair_by_key(sides: Sides, is_named: bool) -> Paired:
+    """Pairs by key. Unless `--match` names the policy, it refuses a key that is no identity."""
+    paired = POLICIES["key"].pair(sides)
+    assert sides.key
+    assert paired.overlap
+    if is_named or paired.overlap.is_rare:
+        return paired
+    paired.pairs.release(sides.database)
+    hints = []
+    if _same_thread_can_help(sides) and is_settled_by_key(replace(sides, same_thread=True)):
+        hints.append("If each pair stays on one thread, add --same-thread: then few overlap.")
+    if hint := recorded_key_hint(sides):
+        hints.append(hint)
+    raise key_is_no_identity(sides.key, paired.overlap.overlapping, paired.overlap.pairs, hints)
 
 
 def _pair_as_settled(sides: Sides) -> tuple[Policy, Paired]:
@@ -88,7 +109,8 @@ def _ambiguous_pairing(sides: Sides, overlap: Overlap) -> XprobeError:
     Its hints propose a flag only where the capture shows that the flag can help.
     """
     start, end = sides.start, sides.end
-    hints = []
+    key_hint = recorded_key_hint(sides) or new_key_hint(sides)
+    hints = [key_hint] if key_hint else []
     if _same_thread_can_help(sides) and _is_settled_by_same_thread(sides):
         hints.append("If each pair stays on one thread, add --same-thread: then few overlap.")
     if sides.end_threads.are_beside_starts:
@@ -105,7 +127,7 @@ def _ambiguous_pairing(sides: Sides, overlap: Overlap) -> XprobeError:
             "span's ends or the calls that launched the work. Record it again with this --from "
             "and --to.",
         )
-    elif not end.selector.is_gpu_work:
+    elif not (key_hint or end.selector.is_gpu_work):
         hints.append(
             "Otherwise only an id can tell. With -e, time a span that covers both events: a "
             "function, or a range from nvtxRangeStart, which may end on another thread."

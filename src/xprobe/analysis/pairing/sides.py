@@ -87,7 +87,7 @@ class Sides:
             start=self.start.condition,
             end=self.end.condition,
         )
-        if not (rows := self._missed_times()):
+        if not (rows := self.missed_times()):
             return events
         columns = {"source": "INTEGER", "pid": "BIGINT", "first_ns": "BIGINT", "last_ns": "BIGINT"}
         missed = table_of_rows(self.database, "missed_times", columns, rows)
@@ -103,7 +103,7 @@ class Sides:
         ((ends, beside_starts, most),) = self.database.execute(query).fetchall()
         return EndThreads(are_beside_starts=2 * beside_starts > ends, most_in_a_process=most)
 
-    def _missed_times(self) -> list[tuple[int, int, int, int]]:
+    def missed_times(self) -> list[tuple[int, int, int, int]]:
         """Lists the source, pid, start and end of each time when a side's kind went unrecorded."""
         kinds = {self.start.selector.kind, self.end.selector.kind}
         rows = []
@@ -142,5 +142,5 @@ class Paired:
 
     pairs: Pairs
     notices: list[Notice] = field(default_factory=list)
-    # Only a policy that goes by order has this.
+    # Only a policy that goes by order or by key has this.
     overlap: Overlap | None = None

@@ -15,12 +15,12 @@ This module looks only at selectors. `trace` imports it, so it must not import D
 
 from typing import Literal, get_args
 
-from xprobe.errors import Code, XprobeError
+from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.kinds import KERNEL_KINDS
-from xprobe.selectors import Query, Selector
+from xprobe.selectors import PairKey, Query, Selector
 from xprobe.text import close_names, did_you_mean
 
-Policy = Literal["exact", "stack-nested", "stream-order", "first-after", "nearest", "next"]
+Policy = Literal["exact", "key", "stack-nested", "stream-order", "first-after", "nearest", "next"]
 Confidence = Literal["exact", "high", "heuristic"]
 
 # The kernel's probes see no CUDA call, so their events have no correlation id or stream.
@@ -48,6 +48,8 @@ def expected_policy(query: Query, match: str | None) -> Policy:
     policy = None if match is None else parse_policy(match)
     if not query.pair:
         return "exact"
+    if pairs_by_key(query.key, policy):
+        return "key"
     start, end = query.pair
     same_name = start.name.matches(end.name.text) or end.name.matches(start.name.text)
     is_one_span = same_name and are_opposite_ends(start, end)
@@ -67,6 +69,23 @@ def expected_policy(query: Query, match: str | None) -> Policy:
     return "stack-nested"
 
 
+def pairs_by_key(key: PairKey | None, policy: Policy | None) -> bool:
+    """Says whether the policy is `key`. Raises if `--key` and `--match` disagree about that."""
+    if key and policy not in (None, "key"):
+        raise XprobeError(
+            Code.INVALID_CORRELATION_POLICY,
+            f"--key pairs by equal values, and --match {policy} pairs in another way.",
+            ["Leave one of them out."],
+        )
+    if policy == "key" and not key:
+        raise XprobeError(
+            Code.INVALID_CORRELATION_POLICY,
+            "--match key needs a key.",
+            ["Name a value that a start and its end share, as in --key arg0 or --key request.id."],
+        )
+    return key is not None
+
+
 def are_span_and_work(start: Selector, end: Selector) -> bool:
     """Says whether one selector takes host spans and the other GPU work, in either order."""
     return (start.is_host_span and end.is_gpu_work) or (start.is_gpu_work and end.is_host_span)
@@ -75,6 +94,11 @@ def are_span_and_work(start: Selector, end: Selector) -> bool:
 def are_opposite_ends(start: Selector, end: Selector) -> bool:
     """Says whether the selectors take the begins and the ends of one kind of span."""
     return start.kind == end.kind and (start.boundary, end.boundary) == ("begin", "end")
+
+
+def key_without_pair() -> XprobeError:
+    """Returns the error for `--key` where there is nothing to pair."""
+    return usage_error("--key pairs --from with --to.", "Add --from and --to.")
 
 
 def not_exact(start: Selector, end: Selector) -> XprobeError:

@@ -11,7 +11,7 @@ CREATE TABLE {table} (
     end_tid BIGINT,
     end_ns BIGINT,
     end_line BIGINT,
-    -- The span id or correlation id by which the row was paired, or NULL if it went by order.
+    -- The span id, correlation id or integer key by which the row was paired, or else NULL.
     key UBIGINT,
     -- The start may well belong to another end.
     ambiguous BOOLEAN DEFAULT false,
