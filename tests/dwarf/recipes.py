@@ -12,6 +12,10 @@ from xprobe.target.values.recipe import Argument, Constant, Register
 from xprobe.target.values.refusal import ValueRefused
 from xprobe.values.expressions import parse_expression
 
+from support import TARGETS
+
+JOBS = "jobs.c", TARGETS / "jobs_queue.c", TARGETS / "jobs_other.c"
+
 
 class Program:
     def __init__(self, path, pid=None):

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from dwarf.recipes import Program
-from dwarf.test_recipes import FIELDS, JOBS, read_all
+from dwarf.recipes import JOBS, Program
+from dwarf.test_recipes import FIELDS, read_all
 
 from xprobe.target.process.process import Process
 

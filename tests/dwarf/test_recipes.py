@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from dwarf.recipes import Program, short
+from dwarf.recipes import JOBS, Program, short
 
 from xprobe.target.binary.usdt import Argument
 from xprobe.target.code.arch.base import Operand
@@ -19,7 +19,6 @@ from support import TARGETS, slow
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86-64's registers")
 
-JOBS = "jobs.c", TARGETS / "jobs_queue.c", TARGETS / "jobs_other.c"
 FIELDS = {
     "job": "u64 rdi",
     "count": "i32 rsi",
@@ -102,6 +101,15 @@ def test_floats_structs_and_a_hidden_result_move_the_parameters(jobs):
 def test_a_parameter_is_what_the_caller_passed(jobs):
     assert jobs.read("overwrite", "second") == "i64 rsi"
     assert jobs.read("overwrite", "first") in ("i64 rdi", f"first {NOT_AT_ENTRY.reason}.")
+
+
+def test_a_transparent_union_takes_a_register(jobs):
+    assert jobs.read("reach", "port") == "i32 rsi"
+
+
+def test_identical_functions_keep_their_own_names(optimised):
+    assert optimised.read("twin", "left->y") == "i32 [rdi+4]:4"
+    assert optimised.read("other_twin", "right->y") == "i32 [rdi+4]:4"
 
 
 def test_a_declared_struct_is_found_in_another_unit(jobs):

@@ -1,6 +1,8 @@
 /* Calls functions whose parameters and fields have many types. Link it with jobs_queue.c. */
+#define _GNU_SOURCE
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/socket.h>
 
 #include "target.h"
 
@@ -74,6 +76,20 @@ static __attribute__((noinline)) long trimmed(long unused, long fixed, long kept
 /* gcc passes the field in place of the pointer. */
 static __attribute__((noinline)) long split(const struct point *at, long extra) {
     return at->y * extra;
+}
+
+/* DWARF gives this union a size and no members. */
+PROBED void reach(__CONST_SOCKADDR_ARG address, int port) {
+    sum += port;
+}
+
+/* gcc finds these two alike, and gives the second no address in DWARF. */
+__attribute__((used)) long twin(struct point *left) {
+    return 3 * left->x;
+}
+
+__attribute__((used)) long other_twin(struct point *right) {
+    return 3 * right->x;
 }
 
 #ifdef __x86_64__

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from xprobe.target.binary.debug_files import find_debug_file, find_shared_debug_file
 from xprobe.target.binary.elf import DAMAGE_ERRORS, Elf
+from xprobe.target.binary.names import FunctionName
 from xprobe.target.dwarf.address_lists import code_ranges
 from xprobe.target.dwarf.forms import Cursor
 from xprobe.target.dwarf.sections import DamagedDebugInfo, NoDebugInfo, has_dwarf
@@ -25,7 +26,7 @@ class DebugInfo:
 
     def __init__(self, image: Image) -> None:
         self._image = image
-        self._functions: dict[Unit, dict[int, list[Entry]]] = {}
+        self._functions: dict[Unit, dict[int | None, list[Entry]]] = {}
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -38,25 +39,35 @@ class DebugInfo:
             message = f"The debug information in {label} is damaged: {reason}."
             raise DamagedDebugInfo(message) from None
 
-    @property
-    def exists(self) -> bool:
-        return self._elf is not None
-
     @cached_property
     def types(self) -> Types:
         return Types(self._file)
 
-    def functions_at(self, address: int) -> list[Entry]:
-        """Returns the entries of the function that starts at an address. Folded ones share it."""
+    def function_at(self, address: int, name: FunctionName | None) -> Entry | None:
+        """Returns the entry of the function that starts at an address.
+
+        Identical functions may have been folded into one, and `name` then chooses among them.
+        """
         unit = _unit_at(self._listed_spans, address) or _unit_at(self._other_spans, address)
-        if unit and {"dwo_name", "GNU_dwo_name"} & unit.root.attributes.keys():
+        if unit is None:
+            return None
+        if {"dwo_name", "GNU_dwo_name"} & unit.root.attributes.keys():
             raise NoDebugInfo(
                 f"The debug information of {self._image.label} is in .dwo files, which xprobe does "
                 "not read. Build it without -gsplit-dwarf."
             )
-        if unit and unit not in self._functions:
+        if unit not in self._functions:
             self._functions[unit] = _functions_by_start(unit)
-        return self._functions[unit].get(address, []) if unit else []
+        starting = self._functions[unit].get(address, [])
+        if name:
+            for entry in starting:
+                if _has_symbol(entry, name) or name.qualified.endswith(f"::{entry.name}"):
+                    return entry
+            # gcc gives no address to a function that it has found to be like another.
+            for entry in self._functions[unit].get(None, []):
+                if _has_symbol(entry, name):
+                    return entry
+        return starting[0] if starting else None
 
     @cached_property
     def _elf(self) -> Elf | None:
@@ -130,11 +141,17 @@ def _unit_at(spans: list[_Span], address: int) -> Unit | None:
     return spans[index][2] if index >= 0 and address < spans[index][1] else None
 
 
-def _functions_by_start(unit: Unit) -> dict[int, list[Entry]]:
-    functions: dict[int, list[Entry]] = {}
+def _functions_by_start(unit: Unit) -> dict[int | None, list[Entry]]:
+    """Returns the functions that a unit defines. Those that have no code are under None."""
+    functions: dict[int | None, list[Entry]] = {}
     for offset, _, abbreviation in unit.descendants(unit.root):
-        if abbreviation.tag == "subprogram" and abbreviation.names & {"low_pc", "ranges"}:
+        if abbreviation.tag == "subprogram" and "declaration" not in abbreviation.names:
             entry = unit.entry(offset)
-            for addresses in code_ranges(entry):
-                functions.setdefault(addresses.start, []).append(entry)
+            starts: list[int | None] = [addresses.start for addresses in code_ranges(entry)]
+            for start in starts or [None]:
+                functions.setdefault(start, []).append(entry)
     return functions
+
+
+def _has_symbol(function: Entry, name: FunctionName) -> bool:
+    return name.stem == (function.holder_of("linkage_name").text("linkage_name") or function.name)

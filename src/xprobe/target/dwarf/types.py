@@ -148,6 +148,11 @@ class Type:
         return self.kind == "integer" and self.name == "char" and self.size == 1
 
     @property
+    def is_union(self) -> bool:
+        entry = self._bare._entry
+        return entry is not None and entry.tag == "union_type"
+
+    @property
     def is_vector(self) -> bool:
         entry = self._bare._entry
         return entry is not None and "GNU_vector" in entry.attributes

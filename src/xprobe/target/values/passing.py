@@ -201,7 +201,12 @@ def _scalars(outer: Type, bit_offset: int = 0) -> Iterator[_Scalar]:
     """Yields the numbers and pointers that a small type consists of."""
     if outer.kind in ("void", "other") or outer.is_vector or outer.size > _MOST_REGISTER_BYTES:
         raise _Unclear
-    if outer.kind == "record":
+    if outer.kind == "record" and outer.size > 1 and not outer.own_fields:
+        # gcc leaves out the members of a transparent union, such as the address of `connect`.
+        if not outer.is_union or outer.size != 8:
+            raise _Unclear
+        yield _Scalar(bit_offset, 64, is_real=False)
+    elif outer.kind == "record":
         for field in outer.own_fields:
             if field.bit_offset is None:
                 raise _Unclear

@@ -66,17 +66,13 @@ def is_clone(name: FunctionName | None) -> bool:
 
 def signature_at(binary: Binary, address: int, name: FunctionName | None) -> Signature:
     """Returns the signature of the function at an address. Call it inside `DebugInfo.reading`."""
-    entries = binary.debug_info.functions_at(address)
-    # Identical functions may have been folded into one.
-    entries = sorted(
-        entries, key=lambda entry: not name or (entry.name or "") not in name.qualified
-    )
-    if not entries or not _has_types(entries[0]):
+    entry = binary.debug_info.function_at(address, name)
+    if entry is None or not _has_types(entry):
         raise NoDebugInfo(
             f"The debug information of {binary.image.label} does not describe this function's "
             "parameters. Build its source with -g."
         )
-    return _Function(binary, entries[0], address, name).signature()
+    return _Function(binary, entry, address, name).signature()
 
 
 def _has_types(function: Entry) -> bool:
