@@ -150,7 +150,8 @@ def check_limits(
     of_latency = [limit for limit in limits if limit.metric != "count"]
     if crossed:
         return limits_crossed(crossed)
-    rests = [row for row in (*result.measurements, *result.instants) if row.rest]
+    every_row: list[Measurement | InstantCount] = [*result.measurements, *result.instants]
+    rests = [row for row in every_row if row.rest]
     if hidden := [limit for limit in limits if any(_may_hide(row, limit) for row in rests)]:
         return cannot_check(
             hidden,
