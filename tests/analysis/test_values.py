@@ -161,6 +161,15 @@ def test_a_pair_has_the_values_of_both_spans_and_the_start_wins():
     assert result["capture"]["left_out"] == 3
 
 
+def test_an_end_whose_id_is_repeated_does_not_take_the_value_of_another_call():
+    function = {"kind": "function", "name": "take"}
+    whole_call = call(1, 5, begin={"v": 7}, start=10, **function)
+    _, lone_end = call(1, 5, start=30, **function)
+    data = whole([mark("put", 0), *whole_call, mark("put", 20), lone_end])
+    rows = run(data, None, ("mark:put", "uprobe:*:take"), by=["v"])["measurements"]
+    assert counts(rows) == {"7": 1, "null": 1}
+
+
 def test_an_unreadable_value_of_the_start_is_not_replaced_by_that_of_the_end():
     events = call(0, 5, "put", {"v": None}) + call(1, 5, "take", {"v": 7}, start=50)
     (row,) = run(whole(events), None, PAIR, by=["v"])["measurements"]

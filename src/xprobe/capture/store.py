@@ -143,10 +143,12 @@ class Capture:
             changes.append(f"coalesce({table}.new::{_STORED[column]}, {column}) AS {column}")
             joins.append(f"LEFT JOIN {table} ON {table}.old = {column}::VARCHAR")
         rows = f"SELECT event_rows.* REPLACE ({', '.join(changes)}) FROM event_rows"
+        self.replace_events(f"{rows} {' '.join(joins)}")
+
+    def replace_events(self, query: str) -> None:
+        """Makes `event_rows` hold the rows of a query that has all its columns, and may read it."""
         path = self.folder / f"{next(self._numbers)}.parquet"
-        self.database.execute(
-            f"COPY ({rows} {' '.join(joins)} ORDER BY line) TO '{path}' ({_PARQUET})"
-        )
+        self.database.execute(f"COPY ({query} ORDER BY line) TO '{path}' ({_PARQUET})")
         self.database.execute(f"CREATE OR REPLACE VIEW event_rows AS FROM read_parquet('{path}')")
 
     def _window_start_sql(self) -> str:

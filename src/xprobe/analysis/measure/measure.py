@@ -72,8 +72,7 @@ class Analysis:
         self, capture: Capture, question: Question, pairer: SpanPairer | None = None
     ) -> None:
         self._capture = capture
-        if not (question.query.selectors or question.tree or "depth" in question.by):
-            question = as_recorded(capture, question)
+        question = as_recorded(capture, question)
         query = question.query
         self.pairer = pairer or SpanPairer(EventGroups(capture, query.selectors))
         self.groups = self.pairer.groups

@@ -10,6 +10,7 @@ from xprobe.analysis.groups import EventGroup, EventGroups, id_list
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.relations import Relation
 from xprobe.analysis.values.lookup import StoredValue
+from xprobe.kinds import kind_named
 from xprobe.selectors import Selector
 
 # The values to add, by the name of the column for each.
@@ -27,6 +28,8 @@ def events_with_values(pairer: SpanPairer, selector: Selector, columns: Columns)
     events = _selected_events(pairer.groups, selector)
     if not _is_on_other_end(pairer.groups, selector, columns):
         return f"SELECT *, {_reading(columns)} FROM ({events})"
+    if joined := _joined_by_span_id(pairer.groups, selector, events, columns, are_few=False):
+        return joined
     values = _values_of_side(pairer, selector, columns, lines=None)
     return f"SELECT * FROM ({events}) LEFT JOIN ({values}) USING (line)"
 
@@ -94,6 +97,8 @@ def _values_of_side(
         events += f" AND line IN ({lines})"
     if not _is_on_other_end(groups, selector, columns):
         return _values_by_line(events, columns)
+    if joined := _joined_by_span_id(groups, selector, events, columns, are_few=bool(lines)):
+        return f"SELECT line, {', '.join(columns)} FROM ({joined})"
     chosen = groups.selected_by(selector)
     spans, _ = pairer.pair(chosen)
     selects = [_values_by_line(f"{events} AND phase = 'instant'", columns)]
@@ -105,6 +110,40 @@ def _values_of_side(
             valued = spans_with_values(groups, f"({own})", columns, are_few=bool(lines))
             selects.append(f"SELECT {side}_line, {', '.join(columns)} FROM ({valued})")
     return " UNION ALL ".join(f"({select})" for select in selects)
+
+
+def _joined_by_span_id(
+    groups: EventGroups, selector: Selector, events: str, columns: Columns, are_few: bool
+) -> str | None:
+    """Returns a query for one end of some spans, with the values of both, if ids alone find those.
+
+    That takes far less time than pairing the spans. It holds for the kinds whose collectors read
+    values, as they write both ends of a span in one group, unless an id is missing or repeated.
+    """
+    chosen = groups.selected_by(selector)
+    if not (selector.boundary and kind_named(selector.kind).value_language):
+        return None
+    if any(group.without_span_id or not group.begins or not group.ends for group in chosen):
+        return None
+    both = f"SELECT * FROM {groups.events} WHERE group_id IN ({id_list(chosen)})"
+    if are_few:
+        both += f" AND span_id IN (SELECT span_id FROM ({events}))"
+    repeats = f"SELECT count(*) - count(DISTINCT hash(id_scope, pid, span_id, phase)) FROM ({both})"
+    if groups.capture.database.execute(repeats).fetchall()[0][0]:
+        return None
+    others = f"{both} AND phase = '{_OTHER_END[selector.boundary]}'"
+    begins, ends = ("own", "other") if selector.boundary == "begin" else ("other", "own")
+    values = ", ".join(
+        f"{value.either(f'{begins}.{column}', f'{ends}.{column}')} AS {column}"
+        for column, value in columns.items()
+    )
+    return (
+        f"SELECT own.* REPLACE ({values}) "
+        f"FROM (SELECT *, {_reading(columns)} FROM ({events})) AS own "
+        f"LEFT JOIN (SELECT *, {_reading(columns)} FROM ({others})) AS other "
+        f"ON own.id_scope = other.id_scope AND own.pid = other.pid AND own.span_id = other.span_id "
+        f"AND {begins}.ts_ns <= {ends}.ts_ns"
+    )
 
 
 def _selected_events(groups: EventGroups, selector: Selector) -> str:

@@ -5,7 +5,7 @@ WITH described AS (
     SELECT
         chrome.*,
         coalesce(begin_row, chrome.rowid) AS span_id,
-        coalesce(begin_name, name, '') AS span_name,
+        coalesce(xprobe ->> 'name', begin_name, name, '') AS span_name,
         coalesce(try_cast(xprobe ->> 'pid' AS BIGINT), pids.number, 0) AS pid,
         coalesce(try_cast(xprobe ->> 'tid' AS BIGINT), if(on_device, 0, tids.number)) AS tid,
         -- The attributes that selectors filter on go on both ends of a span.

@@ -19,6 +19,8 @@ WITH events AS (
         ph NOT IN ('s', 't', 'f', 'T', 'p', 'C', 'P', 'N', 'O', 'D', 'v', 'V', 'c', '(', ')', '='),
         name IS NOT NULL OR ts IS NOT NULL
     )
+    -- An export draws its pairs from events that it also holds.
+    AND cat IS DISTINCT FROM 'xprobe.pair'
 ),
 kinded AS (
     SELECT
