@@ -211,7 +211,7 @@ def test_cpp(tmp_path, lacking, command):
     if not shutil.which(command.split()[0]):
         lacking(f"needs {command.split()[0]}")
     sources = TARGETS / "shapes.cpp", TARGETS / "shapes_impl.cpp"
-    flags = ["-g", "-std=c++17", "-D_GLIBCXX_EXTERN_TEMPLATE=0", "-w", "-o", tmp_path / "shapes"]
+    flags = ["-g", "-std=c++17", "-w", "-o", tmp_path / "shapes"]
     subprocess.run([*command.split(), *sources, *flags], check=True)
     program = Program(tmp_path / "shapes")
     expected = {
@@ -234,9 +234,10 @@ def test_cpp(tmp_path, lacking, command):
     assert program.read("_ZN5ShapeC2Ei", "sides") == "i32 rdx"
     assert program.read("guarded", "guard.level") == "i32 [rsi+0]:4"
     assert program.read("guarded", "after") == "i32 rdx"
+    count = f"count {NOT_AT_ENTRY.reason}." if command == "clang++ -O0" else "i16 rsi"
+    assert program.read("ignore", "count") == program.read("ignore_in_c", "count") == count
     assert program.read("greet", "view") == "string rdx of u64 rsi"
-    if command.startswith("g++"):  # clang leaves std::string to the library's debug information.
-        assert program.read("greet", "name") == "string [rdi+0]:8 of u64 [rdi+8]:8"
+    assert program.read("greet", "name") == "string [rdi+0]:8 of u64 [rdi+8]:8"
     assert program.read("paint", "impl->width") == "i32 [rdi+8]:4"
     assert program.read("paint", "brush->colour") == "i16 [rsi+8]:2"
     assert program.read("pack", "first") == "i32 rdi"

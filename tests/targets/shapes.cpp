@@ -45,6 +45,14 @@ Guard guarded(Guard guard, int after) {
     return sum += after, guard;
 }
 
+// Without optimisation, clang's DWARF leaves out the first parameter of these two.
+void ignore(std::string unused, short count) {
+    sum += count;
+}
+extern "C" void ignore_in_c(std::string unused, short count) {
+    sum += count;
+}
+
 void greet(const std::string &name, std::string_view view) {
     sum += name.size() + view.size();
 }

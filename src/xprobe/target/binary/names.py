@@ -68,6 +68,14 @@ class FunctionName:
         return self.stem if self.signature == self.stem else _split_signature(self.signature)[0]
 
     @property
+    def parameter_count(self) -> int | None:
+        """Returns how many parameters a C++ symbol spells out, or None for any other symbol."""
+        arguments = _without_qualifiers(_split_signature(self.signature)[1])[1:-1]
+        if self.signature == self.qualified:
+            return None
+        return sum(each.strip() not in ("", "...") for each in _masked(arguments).split(","))
+
+    @property
     def name(self) -> str:
         """Returns the name that the function's events have.
 

@@ -16,6 +16,7 @@ from xprobe.target.dwarf.types import Types
 from xprobe.target.dwarf.units import DwarfFile, Entry, Unit
 from xprobe.target.process.images import Image
 
+_MOST_SEARCHES = 20
 _ADDRESS_AND_LENGTH = struct.Struct("<QQ")
 # A list of these, in order, says which unit has the code at an address.
 _Span = tuple[int, int, Unit]
@@ -26,6 +27,7 @@ class DebugInfo:
 
     def __init__(self, image: Image) -> None:
         self._image = image
+        self._searches = 0
         self._functions: dict[Unit, dict[int | None, list[Entry]]] = {}
 
     @contextmanager
@@ -48,7 +50,7 @@ class DebugInfo:
 
         Identical functions may have been folded into one, and `name` then chooses among them.
         """
-        unit = _unit_at(self._listed_spans, address) or _unit_at(self._other_spans, address)
+        unit = _unit_at(self._listed_spans, address) or self._unlisted_unit_at(address)
         if unit is None:
             return None
         if {"dwo_name", "GNU_dwo_name"} & unit.root.attributes.keys():
@@ -110,6 +112,27 @@ class DebugInfo:
                 spans.append((address, address + length, unit))
             cursor.at = end
         return _in_order(spans)
+
+    def _unlisted_unit_at(self, address: int) -> Unit | None:
+        """Finds the unit of a function without .debug_aranges.
+
+        Reading the ranges of all units can take seconds. For the first few functions, it is quicker
+        to try the first unit that has the bytes of the address.
+        """
+        self._searches += 1
+        unit = self._unit_mentioning(address) if self._searches <= _MOST_SEARCHES else None
+        if unit and any(address in addresses for addresses in code_ranges(unit.root)):
+            return unit
+        return _unit_at(self._other_spans, address)
+
+    def _unit_mentioning(self, address: int) -> Unit | None:
+        file, needle = self._file, address.to_bytes(8, "little")
+        # From DWARF 5 on, a unit may keep its addresses in a table of its own.
+        if (in_table := file.sections["addr"].find(needle)) >= 0:
+            bases = {base: unit for unit in file.units if (base := unit.root.number("addr_base"))}
+            return bases.get(max((base for base in bases if base <= in_table), default=0))
+        in_unit = file.sections["info"].find(needle)
+        return file.unit_around(in_unit) if in_unit >= 0 else None
 
     @cached_property
     def _other_spans(self) -> list[_Span]:

@@ -4,7 +4,6 @@ Walking every unit would take minutes. So each is searched for the bytes with wh
 definition starts, and only a unit that has them is walked.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -36,11 +35,12 @@ def definitions_of(declaration: Entry, file: DwarfFile) -> Iterator[Entry]:
             continue
         for offset in _possible_definitions(unit, name):
             likeness = _likeness(unit, offset)
-            if likeness is None or likeness in seen or offset not in unit.scopes:
+            if likeness is None or likeness in seen:
                 continue
             seen.add(likeness)
             entry = unit.entry(offset)
-            if (entry.name, entry.scope_names) == (declaration.name, scope_names):
+            is_named = entry.name == declaration.name
+            if is_named and offset in unit.scopes and entry.scope_names == scope_names:
                 yield entry
 
 
@@ -101,15 +101,20 @@ class _Name:
 
 def _possible_definitions(unit: Unit, name: _Name) -> Iterator[int]:
     """Yields each offset at which the unit's bytes look like the start of the name's definition."""
+    # For each form of the name, this has the codes that can start a definition, by their distance.
+    starts: dict[str, dict[int, tuple[bytes, ...]]] = {}
     for code, abbreviation in unit.abbreviations.items():
-        if abbreviation.tag not in RECORD_TAGS or "byte_size" not in abbreviation.names:
-            continue
-        if position := abbreviation.name_position:
-            before, form = position
-            for spelling in name.spellings(unit, form):
-                start = re.escape(_leb128(code)) + b".{%d}" % before + re.escape(spelling)
-                matches = re.compile(start, re.DOTALL).finditer(unit.data, unit.start, unit.end)
-                yield from (found.start() for found in matches)
+        is_definition = abbreviation.tag in RECORD_TAGS and "byte_size" in abbreviation.names
+        if is_definition and abbreviation.name_position:
+            before, form = abbreviation.name_position
+            codes, distance = starts.setdefault(form, {}), before + len(_leb128(code))
+            codes[distance] = (*codes.get(distance, ()), _leb128(code))
+    for form, codes in starts.items():
+        for spelling in name.spellings(unit, form):
+            for at in find_all(unit.data, spelling, unit.start, unit.end):
+                for distance, possible in codes.items():
+                    if unit.data.startswith(possible, at - distance):
+                        yield at - distance
 
 
 def _likeness(unit: Unit, offset: int) -> tuple[object, ...] | None:
@@ -118,7 +123,10 @@ def _likeness(unit: Unit, offset: int) -> tuple[object, ...] | None:
         entry = unit.entry(offset)
         first = next(entry.children(), entry)
         if first.tag in _CHILD_TAGS:
-            return entry.name, entry.number("byte_size"), entry.number("decl_line"), first.name
+            # Following the references makes chance bytes fail.
+            first_type = first.reference("type")
+            line, size = entry.number("decl_line"), entry.number("byte_size")
+            return entry.name, line, size, first.name, first_type and first_type.tag
     return None
 
 

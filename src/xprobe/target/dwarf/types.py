@@ -39,6 +39,7 @@ _KINDS_BY_TAG: dict[str, Kind] = {
 _KINDS_BY_ENCODING: dict[int | None, Kind] = {2: "boolean", 3: "complex", 4: "real"}
 _KINDS_BY_ENCODING |= dict.fromkeys([5, 6, 7, 8, 16], "integer")
 _SIGNED_ENCODINGS = (5, 6)
+_STD_STRING = "basic_string<char, std::char_traits<char>, std::allocator<char> >"
 _OP_PLUS_UCONST = b"\x23"
 _PASS_BY_REFERENCE = 4
 _DEFAULTED_IN_CLASS = 1
@@ -60,8 +61,9 @@ class Types:
     """Makes one `Type` for each entry of a program."""
 
     def __init__(self, file: DwarfFile) -> None:
-        self.file = file
+        self._file = file
         self._made: dict[object, Type] = {}
+        self._definitions: dict[tuple[str | None, ...], list[Type]] = {}
 
     def of(self, entry: Entry) -> "Type":
         """Returns the type of a parameter or a member, or the one that another type is built on."""
@@ -72,6 +74,13 @@ class Types:
         if key not in self._made:
             self._made[key] = Type(self, entry and (entry.reference("signature") or entry))
         return self._made[key]
+
+    def definitions(self, declaration: Entry) -> "list[Type]":
+        """Returns the types that define a declared record. It searches once for each name."""
+        key = (*declaration.scope_names, declaration.name)
+        if key not in self._definitions:
+            self._definitions[key] = list(map(self.at, definitions_of(declaration, self._file)))
+        return self._definitions[key]
 
 
 class Type:
@@ -148,6 +157,16 @@ class Type:
         return self.kind == "integer" and self.name == "char" and self.size == 1
 
     @property
+    def is_std_string(self) -> bool:
+        """Says whether it is libstdc++'s `std::string`, which clang declares and never defines."""
+        entry = self._bare._entry
+        return (
+            entry is not None
+            and entry.name == _STD_STRING
+            and entry.scope_names == ["std", "__cxx11"]
+        )
+
+    @property
     def is_union(self) -> bool:
         entry = self._bare._entry
         return entry is not None and entry.tag == "union_type"
@@ -215,6 +234,8 @@ class Type:
         """Says whether C++ passes the address of a copy, as it must for a non-trivial class."""
         if self.kind == "array":
             return self.target.is_passed_by_reference
+        if self.is_std_string:
+            return True
         entry = self._definition
         if entry is None or self.kind != "record":
             return False
@@ -245,7 +266,7 @@ class Type:
         entry = self._entry
         if entry is None or self.kind != "record" or "declaration" not in entry.attributes:
             return entry
-        found = [self._types.at(each) for each in definitions_of(entry, self._types.file)]
+        found = self._types.definitions(entry)
         layouts = {
             (each.size, *((field.name, field.bit_offset) for field in each.own_fields))
             for each in found

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from xprobe.target.dwarf.types import Type
 from xprobe.target.values import words
@@ -22,12 +21,11 @@ from xprobe.values.expressions import (
     String,
 )
 
-# These are the strings that know their length: the start of a type's name, and the paths of its
+# These are the strings that know their length: a type's name up to any comma, and the fields of its
 # pointer and its length. They are those of libstdc++, libc++, Go and Rust.
 _COUNTED_STRINGS = (
-    ("basic_string<char,", "_M_dataplus._M_p", "_M_string_length"),
-    ("basic_string_view<char,", "_M_str", "_M_len"),
-    ("basic_string_view<char,", "__data_", "__size_"),
+    ("basic_string_view<char", "_M_str", "_M_len"),
+    ("basic_string_view<char", "__data_", "__size_"),
     ("string", "str", "len"),
     ("&str", "data_ptr", "length"),
 )
@@ -123,9 +121,7 @@ def recipe_of(term: Term) -> Recipe:
 def member_of(base: Typed, name: str) -> Typed:
     """Returns a field of a record, or of the one that a pointer leads to, after `.` or `->`."""
     text = f"{base.text}{'->' if base.type.kind == 'pointer' else '.'}{name}"
-    record = base
-    if base.type.kind == "pointer":
-        record = Typed(text, base.type.target, Memory(_bits(base)))
+    record = _pointee(base) if base.type.kind == "pointer" else base
     if record.type.kind != "record":
         raise base.refusal("which has no fields", "Read by an offset, as in *(E + 8).")
     fields = record.type.fields
@@ -174,36 +170,36 @@ def _dereferenced(base: Term) -> Term:
 
 def past_reference(term: Typed) -> Typed:
     """Returns what a C++ reference refers to, and anything else as it is."""
-    if term.type.kind != "reference":
-        return term
-    return Typed(term.text, term.type.target, Memory(_bits(term)))
+    return _pointee(term) if term.type.kind == "reference" else term
+
+
+def _pointee(pointer: Typed) -> Typed:
+    return Typed(pointer.text, pointer.type.target, Memory(_bits(pointer)))
 
 
 def _string(term: Term) -> Recipe:
     if isinstance(term, Word):
         return Recipe("string", words.as_address(term))
-    if counted := _counted_string(term):
+    if counted := _counted_string(_pointee(term) if term.type.kind == "pointer" else term):
         return counted
-    if term.type.kind == "pointer" and _counted_paths(term.type.target):
-        return _string(_item(term, 0))
     size = term.type.size if term.type.kind == "array" else 0
     return Recipe("string", words.as_address(_integer(term)), most_bytes=size if size > 1 else None)
 
 
-def _counted_paths(checked: Type) -> list[list[str]] | None:
-    """Returns the paths of the pointer and the length, if the type is a string that has both."""
-    for start, *texts in _COUNTED_STRINGS if checked.kind == "record" else ():
-        paths = [text.split(".") for text in texts]
-        if (checked.name or "").startswith(start) and all(p[0] in checked.fields for p in paths):
-            return paths
-    return None
-
-
 def _counted_string(term: Typed) -> Recipe | None:
-    if not (paths := _counted_paths(term.type)):
+    """Returns the recipe of a string that knows its length, or None for any other type."""
+    if term.type.kind != "record":
         return None
-    pointer, length = (_integer(reduce(member_of, path, term)) for path in paths)
-    return Recipe("string", words.as_address(pointer), length)
+    if term.type.is_std_string:
+        # Its ABI puts the pointer first, and the length second.
+        address = address_of(term.place, term.bit_offset, term.text)
+        pointer, length = words.loaded(address), words.loaded(words.plus(address, 8))
+        return Recipe("string", words.as_address(pointer), replace(length, is_signed=False))
+    for name, *fields in _COUNTED_STRINGS:
+        if name == (term.type.name or "").partition(",")[0] and fields[0] in term.type.fields:
+            pointer, length = (_integer(member_of(term, field)) for field in fields)
+            return Recipe("string", words.as_address(pointer), length)
+    return None
 
 
 def _integer(term: Term) -> Word:

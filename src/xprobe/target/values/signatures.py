@@ -30,7 +30,8 @@ from xprobe.target.values.places import (
     in_word,
     read,
 )
-from xprobe.target.values.recipe import Constant, Returned, Word
+from xprobe.target.values.prologues import registers_read_first
+from xprobe.target.values.recipe import Constant, Register, Returned, Word
 
 MAY_BE_DROPPED = Nowhere(
     "may have been optimised out, as the compiler knows all calls of this function. If a caller "
@@ -88,7 +89,7 @@ class _Function:
         self, binary: Binary, entry: Entry, address: int, name: FunctionName | None
     ) -> None:
         self._binary, self._entry, self._address = binary, entry, address
-        self._machine = binary.elf.machine
+        self._machine, self._name = binary.elf.machine, name
         self._types = binary.debug_info.types
         self._locations = Locations(entry, address, self._machine, convention_of(binary, name))
         self._language = entry.unit.root.number("language")
@@ -116,6 +117,7 @@ class _Function:
     def _places(self, types: list[Type], result: Type) -> list[Place]:
         stated = self._trusted_statements()
         conventional = parameter_places(self._machine, types[: self._kept(types, result)], result)
+        conventional = conventional[: self._before_any_omission(conventional)]
         if any(map(_disagree, stated, conventional)):
             # It has another convention, such as ms_abi. Of gcc's locations, only those in a list
             # are sure to hold at the entry.
@@ -152,6 +154,25 @@ class _Function:
                 return 0
             return len(list(takewhile(_is_small_scalar, types)))
         return len(types) if self._language in _C_FAMILY and not self._may_be_changed else 0
+
+    def _before_any_omission(self, conventional: list[Place]) -> int:
+        """Returns how many of the first parameters surely follow none that DWARF leaves out.
+
+        Without optimisation, clang leaves out an unused struct that is passed by its address.
+        """
+        if self._is_gcc or self._is_optimised:
+            return len(conventional)
+        spelled = self._name.parameter_count if self._name else None
+        if spelled is not None:
+            hidden = sum(
+                "artificial" in each.holder_of("artificial").attributes for each in self._parameters
+            )
+            return len(conventional) if hidden + spelled == len(self._parameters) else hidden
+        used = registers_read_first(self._binary.code, self._address)
+        for at, place in enumerate(conventional):
+            if place != self._stated[at] and not _registers_of(place) <= used:
+                return at
+        return len(conventional)
 
     def _may_be_left_unset(self, at: int, passed: Type, conventional: Place) -> bool:
         """Says whether a parameter may be unused, in which case LLVM's callers pass anything."""
@@ -244,6 +265,14 @@ def _is_constant(place: Place) -> bool:
         isinstance(piece.source, Word) and isinstance(piece.source.start, Constant)
         for piece in place.pieces
     )
+
+
+def _registers_of(place: Place) -> set[str]:
+    """Returns the argument registers that hold a parameter or its address."""
+    words = [place.address] if isinstance(place, Memory) else []
+    if isinstance(place, Pieces):
+        words = [piece.source for piece in place.pieces if isinstance(piece.source, Word)]
+    return {word.start.name for word in words if isinstance(word.start, Register)} - {"rsp", "sp"}
 
 
 def _disagree(stated: Place, conventional: Place) -> bool:
