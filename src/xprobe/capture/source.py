@@ -71,6 +71,11 @@ class Source:
         return self.is_finished and not self.missed
 
     @property
+    def is_filtered_by_value(self) -> bool:
+        """Says whether `--where` may have kept events from being written."""
+        return bool(self.header and self.header.where and not self.header.pair)
+
+    @property
     def missed(self) -> list[Missed]:
         return (self.footer and self.footer.missed) or []
 

@@ -1,7 +1,7 @@
 """Prints the result of `measure` as tables."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from heapq import nlargest
 from typing import get_args
 
@@ -167,14 +167,18 @@ def _print_by_kind(console: Console, measurements: Sequence[Measurement]) -> Non
             console.print()
         print_line(console, plain(kind, "bold"))
         names = {row.name for row in rows}
-        selectors = [
-            shlex.quote(short_selector(row.selector, kind, row.name, names))
-            if row.selector
-            else row.name
-            for row in rows[:most]
-        ]
+        selectors = [_selecting(row, names) for row in rows[:most]]
         print_figures(console, rows[:most], selectors)
         print_rest(console, len(rows) - most)
+
+
+def _selecting(row: Measurement, names: Collection[str]) -> str:
+    """Returns the words that would pick a row out of those with these names."""
+    if row.from_selector and row.to_selector:
+        return shlex.join(["--from", row.from_selector, "--to", row.to_selector])
+    if row.selector:
+        return shlex.quote(short_selector(row.selector, row.kind, row.name, names))
+    return row.name
 
 
 def _print_detail(console: Console, measurement: Measurement, first_look: bool) -> None:

@@ -12,8 +12,10 @@ from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.measure.statistics import largest_first
 from xprobe.analysis.quality import quality_of
 from xprobe.analysis.values.selection import recorded_conditions
+from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
-from xprobe.errors import Code, XprobeError
+from xprobe.errors import Code, XprobeError, usage_error
+from xprobe.selectors import Query
 
 _RISK = 0.05
 _REPORTED = ("count", "mean", "p50", "p99", "total")
@@ -26,8 +28,7 @@ def diff(
     # If only one capture were filtered, that alone would look like a change.
     sources = [*base_capture.sources, *new_capture.sources]
     both = quality_of(sources, 0, question.min_duration_ns)
-    recorded = [condition for source in sources for condition in recorded_conditions(source)]
-    query = replace(question.query, where=(*question.query.where, *recorded))
+    query = _with_all_conditions(question.query, sources)
     question = replace(question, query=query, min_duration_ns=both.min_duration_ns)
     base = _measured("base", base_capture, question)
     # The intervals look up individual latencies only in the new capture, so the base's can be
@@ -52,6 +53,23 @@ def diff(
         warnings=warnings + gate_warnings,
     )
     return result, failure
+
+
+def _with_all_conditions(query: Query, sources: Sequence[Source]) -> Query:
+    """Adds to a query the conditions that only some of the sources were recorded with."""
+    own = [recorded_conditions(source) for source in sources]
+    every = dict.fromkeys(condition for conditions in own for condition in conditions)
+    unshared = [one for one in every if not all(one in conditions for conditions in own)]
+    headers = [source.header for source in sources if source.header]
+    for value in query.values:
+        is_tested = any(condition.name == value.name for condition in unshared)
+        if is_tested and all((one.values or {}).get(value.name) != value.text for one in headers):
+            raise usage_error(
+                f"One capture was recorded with --where on {value.name}, to which --value gives "
+                "another meaning.",
+                "Give the value another name.",
+            )
+    return replace(query, where=(*query.where, *unshared))
 
 
 def _measured(label: str, capture: Capture, question: Question) -> MeasuredCapture:

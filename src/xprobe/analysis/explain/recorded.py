@@ -26,7 +26,7 @@ class Recorded:
     def of(cls, source: Source, groups: Sequence[EventGroup]) -> "Recorded":
         header = source.header or Header()
         texts, labels = {*(header.context or ())}, set()
-        if (header.min_duration_ns or header.where) and not header.pair:
+        if source.is_filtered_by_value or (header.min_duration_ns and not header.pair):
             # If the user selected these too, some of their spans are filtered out like any other's.
             texts -= {"sched:off_cpu", "python:gil"}.intersection(header.selectors)
         else:

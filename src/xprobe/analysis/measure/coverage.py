@@ -63,7 +63,7 @@ def _native_functions(source: Source, selectors: Sequence[Selector]) -> Iterator
     out, a function ran unless the footer, which has the kernel's counts, says that it never fired.
     """
     header, footer = source.header, source.footer
-    is_filtered = header and (header.min_duration_ns or header.where)
+    is_filtered = source.is_filtered_by_value or (header and header.min_duration_ns)
     is_partial = bool(footer and (source.dropped or is_filtered))
     never_fired = never_fired_names([source])
     for probe in source.probes:

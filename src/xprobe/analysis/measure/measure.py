@@ -42,7 +42,7 @@ from xprobe.analysis.values.selection import ValueSelection
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.events import Notice
-from xprobe.kinds import GPU_WORK_KINDS
+from xprobe.kinds import GPU_WORK_KINDS, kind_named
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, Selector
 from xprobe.text import listing
@@ -282,8 +282,16 @@ class Analysis:
                 raise
             self._refusal = error
             return self._measure_nothing()
-        self.warnings += paired.notices
         groups = start.groups + end.groups
+        goes_by_order = policy not in ("exact", "key")
+        if (
+            goes_by_order
+            and not question.policy
+            and (error := _lacks_partners(self.groups, groups))
+        ):
+            self._refusal = error
+            return self._measure_nothing()
+        self.warnings += paired.notices
         labels = list(_by_row(groups))
         # Beside the rows of spans, the pair's row must not be named like one of those.
         is_alone = not question.query.spans and not question.all_spans
@@ -358,6 +366,25 @@ def _recorded_selectors(capture: Capture) -> list[Selector]:
         text for source in capture.sources if source.header for text in source.header.selectors
     )
     return [selector for text in dict.fromkeys(texts) if (selector := recorded_selector(text))]
+
+
+def _lacks_partners(groups: EventGroups, sides: Sequence[EventGroup]) -> XprobeError | None:
+    """Returns the error for pairing by order, if a recording may have left out some of the ends."""
+    sources = groups.capture.sources
+    for group in sides:
+        source = sources[group.source]
+        if source.is_filtered_by_value and kind_named(group.kind).value_language:
+            return XprobeError(
+                Code.AMBIGUOUS_PAIRING,
+                f"{source.label} was recorded with --where, so a start may lack its own end and "
+                "would take another's.",
+                [
+                    "Record with --from and --to, which keeps every event and filters the pairs.",
+                    "If both have a value that identifies them, pair by it with --key.",
+                    "To pair by order all the same, name a policy with --match.",
+                ],
+            )
+    return None
 
 
 def _no_tree(conditions: Sequence[str]) -> XprobeError:

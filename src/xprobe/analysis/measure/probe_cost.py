@@ -2,6 +2,7 @@
 it.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -133,15 +134,15 @@ def _warnings(probed: Sequence[_Costed], advice: ProbeAdvice) -> Iterator[Notice
     if mostly := [row for row in probed if row.share > _HEADLINE_SHARE]:
         names = _names(mostly)
         message = (
-            f"Most of the latency of {_labels(mostly)} is the probes' own cost: "
+            f"Most of the latency of {_labels(mostly, probed)} is the probes' own cost: "
             f"{_figures(mostly[0], len(mostly) > 1)}. {advise(mostly)}"
         )
         yield Headline(code=NoticeCode.PROBE_COST, message=message, names=names)
     if notable := [row for row in probed if _NOTABLE_SHARE <= row.share <= _HEADLINE_SHARE]:
         names = _names(notable)
         message = (
-            f"A quarter or more of the latency of {_labels(notable)} is the probes' own cost, "
-            f"which is never subtracted: {_figures(notable[0], len(notable) > 1)}. "
+            f"A quarter or more of the latency of {_labels(notable, probed)} is the probes' own "
+            f"cost, which is never subtracted: {_figures(notable[0], len(notable) > 1)}. "
             f"{advise(notable)}"
         )
         yield Notice(code=NoticeCode.PROBE_COST, message=message, names=names)
@@ -165,9 +166,12 @@ def _names(costed: Sequence[_Costed]) -> list[str]:
     return list(dict.fromkeys(row.measurement.name for row in costed))
 
 
-def _labels(costed: Sequence[_Costed]) -> str:
-    """Lists rows with their values, as the calls with other values may be far longer."""
-    return listing(list(dict.fromkeys(row.measurement.label for row in costed)))
+def _labels(some: Sequence[_Costed], every: Sequence[_Costed]) -> str:
+    """Lists some rows, with their values where other rows of that name are not among them."""
+    others = Counter(row.measurement.name for row in every)
+    others.subtract(row.measurement.name for row in some)
+    rows = (row.measurement for row in some)
+    return listing(list(dict.fromkeys(row.label if others[row.name] else row.name for row in rows)))
 
 
 def _figures(costed: _Costed, is_one_of_several: bool) -> str:

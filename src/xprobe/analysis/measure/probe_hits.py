@@ -55,11 +55,10 @@ def unseen_collectors(source: Source) -> set[str]:
     """Returns the collectors whose hits cannot be counted from their events."""
     probes = [probe for probe in source.probes if probe.kind in COLLECTORS]
     # A hit that `--where` leaves out at the source writes no event.
-    is_filtered = bool(source.header and source.header.where and not source.header.pair)
     return {
         COLLECTORS[probe.kind]
         for probe in probes
-        if probe.has_unseen_hits or (is_filtered and probe.values)
+        if probe.has_unseen_hits or (source.is_filtered_by_value and probe.values)
     }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json
@@ -14,6 +15,7 @@ from xprobe.capture.store import Capture
 from xprobe.errors import XprobeError, usage_error
 from xprobe.text import close_names, did_you_mean, listing, shorten
 from xprobe.values import Value
+from xprobe.values.limits import MOST_VALUES
 
 # The keys and indexes that lead to something in an event's `attrs`.
 _Path = tuple[int | str, ...]
@@ -80,7 +82,7 @@ class ValueLookup:
         names = [
             name
             for recorded in self._recorded
-            for name, text in recorded.items()
+            for name, text in islice(recorded.items(), MOST_VALUES)
             if _attrs_path(text)
         ]
         others = [self.find(name) for name in dict.fromkeys([*names, *self._defined])]

@@ -408,6 +408,16 @@ def test_the_probes_of_calls_that_are_left_out_still_count_in_the_cost():
     assert run(whole(events[:2], **header))["measurements"][0]["probe_cost_ns"] is None
 
 
+def test_a_warning_of_probe_cost_names_the_values_that_it_is_true_of():
+    probes = [{"kind": "function", "name": "work", "id": 1, "probe_cost_ns": 90, "hit_cost_ns": 9}]
+    fields = {"kind": "function", "probe": 1}
+    events = call(0, 100, begin={"v": "quick"}, **fields) + call(
+        1, MS, begin={"v": "long"}, **fields
+    )
+    (message,) = messages(run(whole(events, probes=probes), by=["v"]), "PROBE_COST")
+    assert message.startswith("Most of the latency of work (v=quick) is the probes' own cost")
+
+
 @pytest.mark.parametrize("flag", ["tree", "coverage"])
 def test_what_is_of_all_calls_refuses_values(flag):
     for flags in ({"by": ["v"]}, {"where": ["v > 1"]}):
@@ -434,6 +444,24 @@ def test_diff_applies_the_condition_of_either_header_to_both():
     with pytest.raises(XprobeError) as caught:
         compare(whole(call(0, 5)), new, WORK)
     assert caught.value.message == "base: The capture has no value 'v'."
+
+
+def test_diff_refuses_a_new_meaning_for_a_name_that_one_header_tests():
+    base = whole(calls(range(9)), values={"v": "arg0"})
+    new = whole(calls(range(5, 9)), values={"v": "arg0"}, where=["v > 4"])
+    with pytest.raises(XprobeError, match="another meaning"):
+        compare(base, new, WORK, value=["v=attrs.values"])
+
+
+def test_events_that_were_filtered_while_recording_are_not_paired_by_order():
+    ends = [
+        mark(name, ts_ns, attrs={"values": {"v": 1}}) | {"kind": "usdt"}
+        for name, ts_ns in (("put", 0), ("take", 900))
+    ]
+    header, pair = {"values": {"v": "arg0"}, "where": ["v == 1"]}, ("usdt:*:*:put", "usdt:*:*:take")
+    assert refusal(whole(ends, **header), None, pair).code == "AMBIGUOUS_PAIRING"
+    unfiltered = whole(ends, **header, pair={"start": pair[0], "end": pair[1]})
+    assert run(unfiltered)["measurements"][0]["count"] == 1
 
 
 def mixed_requests():
