@@ -3,11 +3,18 @@
 They are not in notices.py, which the command line loads at start-up, before it needs pydantic.
 """
 
+from collections.abc import Iterable
+
+from pydantic import Field
+
 from xprobe.errors import XprobeError
-from xprobe.events import Header, Notice
+from xprobe.events import Header, Notice, Probe
 from xprobe.notices import NoticeCode
 from xprobe.text import counted, valid_unicode
 from xprobe.values import Value
+
+# This stands for the path of a recording that `--aggregate` has kept in no file.
+AGGREGATED = "the recording"
 
 
 class Headline(Notice):
@@ -43,10 +50,24 @@ def events_lost_notice(count: int, header: Header | None, path: str) -> Notice:
             remedies.append("keep only slow spans with --min-duration")
         if any(is_sampled):
             remedies.append("lower --frequency")
-        if not path.endswith((".zst", ".gz")):
+        if path != AGGREGATED and not path.endswith((".zst", ".gz")):
             remedies.append("write less with -o FILE.zst")
         message += f" {', '.join(remedies)}, or raise --buffer-size."
     return Notice(code=NoticeCode.EVENTS_DROPPED, message=message)
+
+
+class Tally(Notice):
+    """Reports a count. Those of several processes are added up, if they say the same otherwise."""
+
+    # `{}` in the text stands for the count and its noun.
+    text: str = Field(exclude=True)
+    noun: str = Field(exclude=True)
+    count: int = Field(exclude=True)
+
+    @classmethod
+    def of(cls, code: str, text: str, noun: str, count: int) -> "Tally":
+        message = text.replace("{}", counted(count, noun), 1)
+        return cls(code=code, message=message, text=text, noun=noun, count=count)
 
 
 class ValueMissing(Notice):
@@ -60,4 +81,13 @@ class ValueMissing(Notice):
             message=f"{value.text} cannot be read from {selector}. {reason}",
             selector=selector,
             names=[value.name],
+        )
+
+    def is_belied_by(self, probes: Iterable[Probe]) -> bool:
+        """Says whether the value is read from some code that the selector has resolved to."""
+        return any(
+            self.selector in probe.selectors
+            and set(self.names or ()) & set(probe.values or ())
+            and (probe.symbols or probe.id is not None)
+            for probe in probes
         )

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 from xprobe.common_notices import ValueMissing
 from xprobe.errors import usage_error
-from xprobe.events import Notice
+from xprobe.events import Notice, Probe
 from xprobe.selectors import Query
 
 
-def require_values(query: Query, warnings: Sequence[Notice]) -> None:
+def require_values(query: Query, warnings: Sequence[Notice], probes: Sequence[Probe]) -> None:
     """Raises if every selector lacks some value, or if either side of a pair lacks its key.
 
-    One value may suit the selectors of several collectors, so no collector can decide this alone.
+    One value may suit the selectors of several collectors, or be in only some processes, so no
+    session can decide this alone.
     """
     missing = {
         (notice.selector, name): notice
         for notice in warnings
-        if isinstance(notice, ValueMissing)
+        if isinstance(notice, ValueMissing) and not notice.is_belied_by(probes)
         for name in notice.names or ()
     }
     needs = [(value, query.selectors) for value in query.values]

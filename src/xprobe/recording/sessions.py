@@ -56,7 +56,7 @@ class Sessions:
         self._resolve_first_choices()
         self._add_fallbacks(self._resolve_fallback)
         try:
-            require_values(plan.options.query, self.warnings())
+            require_values(plan.options.query, self.warnings(), self.probes())
         except XprobeError:
             self.close()
             raise

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.session import FinalReport, LiveStatus, Session
 from xprobe.collectors.sink import Sink
+from xprobe.common_notices import Tally, ValueMissing
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.missed import MissedLog
@@ -17,7 +18,10 @@ PROVISIONAL_WARNINGS = (NoticeCode.PYTHON_NOT_LOADED, NoticeCode.NVTX_NOT_LOADED
 
 
 def merge_warnings(sessions: Sequence[Session], refusals: Refusals) -> list[Notice]:
-    """Returns each distinct warning once. "Not loaded" is kept only if every process says so."""
+    """Returns each distinct warning once. "Not loaded" is kept only if every process says so.
+
+    Counts are added up, and a value that only some processes lack is reported as just that.
+    """
     warnings = {session: session.warnings() for session in sessions}
 
     def is_true_everywhere(notice: Notice) -> bool:
@@ -28,16 +32,33 @@ def merge_warnings(sessions: Sequence[Session], refusals: Refusals) -> list[Noti
         return True
 
     distinct: dict[tuple[str, str | None, str], Notice] = {}
+    tallies: dict[tuple[str, str, str], int] = {}
     for own in warnings.values():
         for notice in own:
+            if isinstance(notice, Tally):
+                key = notice.code, notice.text, notice.noun
+                tallies[key] = tallies.get(key, 0) + notice.count
+                continue
             # Each process may suggest other names for what is not loaded.
             message = "" if notice.code in PROVISIONAL_WARNINGS else notice.message
+            if isinstance(notice, ValueMissing):
+                message = str(notice.names)
             distinct.setdefault((notice.code, notice.selector, message), notice)
-    return [
-        notice
+    kept = [
+        _allowing_for_others(notice, sessions)
         for notice in distinct.values()
         if notice.code not in PROVISIONAL_WARNINGS or is_true_everywhere(notice)
     ]
+    return kept + [Tally.of(*key, count) for key, count in tallies.items()]
+
+
+def _allowing_for_others(notice: Notice, sessions: Sequence[Session]) -> Notice:
+    """Softens "cannot be read" where another process does have the value."""
+    probes = (probe for session in sessions for probe in session.probes())
+    if not (isinstance(notice, ValueMissing) and notice.is_belied_by(probes)):
+        return notice
+    message = f"In some processes, {notice.message}"
+    return Notice(code=notice.code, message=message, selector=notice.selector, names=notice.names)
 
 
 def merge_probes(sessions: Iterable[Session]) -> list[Probe]:

@@ -18,7 +18,7 @@ from xprobe.collectors.session import (
     Session,
 )
 from xprobe.collectors.sink import Sink
-from xprobe.common_notices import error_notice, process_left_out_notice
+from xprobe.common_notices import Tally, error_notice, process_left_out_notice
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.missed import MissedLog
@@ -71,9 +71,12 @@ class PerProcessSession(Session, ProcessListener):
     def warnings(self) -> Sequence[Notice]:
         notices = list(self._notices)
         add_warnings(notices, self._failed_children.values())
-        notices += merging.merge_warnings(self._all(), self._refusals)
+        merged = merging.merge_warnings(self._all(), self._refusals)
         if self._is_stopped:
-            notices += self._late_children_warning()
+            notices += merged + self._late_children_warning()
+        else:
+            # A count is not final until every process has given its own.
+            notices += [notice for notice in merged if not isinstance(notice, Tally)]
         return list({notice.line(): notice for notice in notices}.values())
 
     def live_status(self) -> LiveStatus:
