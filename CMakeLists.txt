@@ -28,7 +28,7 @@ add_library(cuda12_layout OBJECT native/cupti_agent/cupti/layout.c)
 target_include_directories(cuda12_layout SYSTEM PRIVATE
   ${NVIDIA_WHEELS}/cuda_cupti/include ${NVIDIA_WHEELS}/cuda_runtime/include ${cuda13_headers})
 
-file(GLOB drain_sources CONFIGURE_DEPENDS native/drain/*.c)
+file(GLOB_RECURSE drain_sources CONFIGURE_DEPENDS native/drain/*.c)
 add_library(xprobe_drain SHARED ${drain_sources} native/cupti_agent/python/regex.c)
 target_include_directories(xprobe_drain PRIVATE native/bpf)
 
@@ -99,3 +99,5 @@ add_layout(agent native/cupti_agent/protocol.h native/drain/agent_drain.h native
 add_layout(ebpf native/bpf/records.h native/drain/ebpf_drain.h)
 add_layout(regex native/cupti_agent/python/regex.h)
 add_layout(batch native/drain/batch.h native/drain/windows.h native/drain/writer.h)
+add_layout(instances native/drain/instances/aggregator.h
+  native/drain/instances/where_filter.h)

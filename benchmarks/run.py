@@ -5,8 +5,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import aggregating
+
 import agent_cost
 import cupti_rate
+import debug_info
 import explaining
 import python_cost
 import reading
@@ -16,8 +19,8 @@ import starting
 import tracing
 
 MODULES = (
-    *(tracing, agent_cost, python_cost, explaining, cupti_rate, sampling),
-    *(reading, scaling, starting),
+    *(tracing, agent_cost, python_cost, explaining, cupti_rate, aggregating, sampling),
+    *(reading, scaling, starting, debug_info),
 )
 BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 

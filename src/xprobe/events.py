@@ -119,6 +119,17 @@ class Bucket(Model):
         ]
 
 
+class SlowInstance(Model):
+    """Describes one of the slowest instances in a summary."""
+
+    pid: int
+    tid: int
+    start_ns: int
+    latency_ns: int
+    name: str
+    values: dict[str, Any]
+
+
 class Summary(Model):
     """Holds the totals of one probe's spans, which are kept in place of their events."""
 
@@ -139,6 +150,28 @@ class Summary(Model):
     # These add up, over all the spans, the collector's probe hits between each begin and its end.
     probe_hits: int | None = None
     probe_ns: int | None = None
+    # Only xprobe's own aggregator gives the rest. A summary of `--from` to `--to` has the kind and
+    # the name of its ends under `--by name`, and otherwise empty ones.
+    is_pair: bool = False
+    # These are its built-in keys of `--by`, and its values.
+    keys: dict[str, int | None] = Field(default_factory=dict)
+    values: dict[str, Any] = Field(default_factory=dict)
+    # It gathers the names or the groups for which there was no row left.
+    rest: bool = False
+    instants: int = 0
+    ambiguous: int = 0
+    slowest: list[SlowInstance] = Field(default_factory=list)
+
+
+class PairCounts(Model):
+    """Says how pairing by key went under `--aggregate`, before `--where` and `--min-duration`."""
+
+    pairs: int = 0
+    ambiguous: int = 0
+    starts_without_key: int = 0
+    ends_without_key: int = 0
+    # These are the kinds and the names of the events on both sides.
+    names: list[tuple[str, str]] = []
 
 
 class Pair(Model):

@@ -22,6 +22,9 @@ _HASH_NUMBER = re.compile(r"(#)\d+$")
 _FEWEST_THAT_RUN_ONCE = 4
 # This many names form a series even if each is repeated, as batches are in each epoch.
 _FEWEST_THAT_REPEAT = 32
+# While they come one by one, this many names form a series, however often each may yet run.
+_FEWEST_BEYOND_DOUBT = 1024
+_MOST_NAMES_REMEMBERED = 20_000
 
 
 def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[Label, str]:
@@ -54,6 +57,47 @@ def row_names(runs: Mapping[Label, int], selectors: Sequence[Selector]) -> dict[
     return shared
 
 
+class SeriesFinder:
+    """Does what `row_names` does, for a recording that cannot keep all its names until the end.
+
+    The names of a series share a row from when there are enough of them to tell.
+    """
+
+    def __init__(self, selectors: Sequence[Selector]) -> None:
+        self._selectors = selectors
+        # These are by the name that the row of each family would have.
+        self._families: dict[Label, set[str]] = {}
+        self._series: set[Label] = set()
+        self._remembered = 0
+
+    def row_name(self, kind: str, name: str) -> str:
+        """Returns the name of a series that is known by now, or else the name itself."""
+        if not kind_named(kind).has_free_names:
+            return name
+        shared = _numbered_by_pytorch({(kind, name): 1}).get((kind, name)) or _starred(name)
+        is_open = shared != name and (kind, shared) not in self._series
+        if is_open and self._remembered < _MOST_NAMES_REMEMBERED:
+            self._add((kind, shared), name)
+        return shared if (kind, shared) in self._series else name
+
+    def _add(self, family: Label, name: str) -> None:
+        names = self._families.setdefault(family, set())
+        if name in names:
+            return
+        names.add(name)
+        self._remembered += 1
+        if runs := {_FEWEST_THAT_REPEAT: 2, _FEWEST_BEYOND_DOUBT: 1}.get(len(names)):
+            labels = [(family[0], member) for member in names]
+            if len(row_names(dict.fromkeys(labels, runs), self._selectors)) == len(labels):
+                self._series.add(family)
+                self._remembered -= len(self._families.pop(family))
+
+
+def _starred(name: str) -> str:
+    """Returns a name with `*` for each number that may be a counter's."""
+    return name if "*" in name else _HASH_NUMBER.sub(r"\1*", _COUNTER.sub(r"\1*", name))
+
+
 def _numbered_by_pytorch(runs: Mapping[Label, int]) -> dict[Label, str]:
     """Maps PyTorch's steps, and its operators with sequence numbers, to their rows."""
     shared = {}
@@ -73,8 +117,7 @@ def _counters(runs: Mapping[Label, int]) -> dict[Label, str]:
     """
     families: dict[Label, list[str]] = {}
     for kind, name in runs:
-        starred = _HASH_NUMBER.sub(r"\1*", _COUNTER.sub(r"\1*", name))
-        if starred != name and "*" not in name:
+        if (starred := _starred(name)) != name:
             families.setdefault((kind, starred), []).append(name)
     return {
         (kind, name): starred

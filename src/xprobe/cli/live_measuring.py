@@ -12,15 +12,49 @@ from xprobe.analysis.measure.aggregates import measure_summaries, under_row_name
 from xprobe.analysis.measure.measure import measure
 from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import MeasureResult
+from xprobe.analysis.row_names import SeriesFinder
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.capture.writing.claims import claim_unused
 from xprobe.capture.writing.outputs import SCRATCH_LABEL, scratch_file
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.cli.live_target import LiveTarget
+from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.collectors.bounded import merge_summaries
-from xprobe.errors import Code, XprobeError
+from xprobe.common_notices import AGGREGATED
+from xprobe.errors import Code, XprobeError, usage_error
+from xprobe.recording.options import Grouping
 from xprobe.text import valid_unicode
+
+
+def grouping_for(question: Question, given: RecordingFlags, file: str | None) -> Grouping:
+    """Returns what `--aggregate` must keep apart, or raises if the flags call for events."""
+    flags = {
+        "--by depth": "depth" in question.by,
+        "--by range": "range" in question.by,
+        "--tree": question.tree,
+        "--coverage": question.coverage,
+        "--explain": given.explain,
+        "--window": given.window,
+        "--max-events": given.max_events,
+        "-o": file,
+    }
+    if refused := [flag for flag, is_given in flags.items() if is_given]:
+        raise usage_error(
+            f"--aggregate keeps no events, and so it takes no {' or '.join(refused)}.",
+            "Leave one of them out.",
+        )
+    if question.query.pair and not question.query.key:
+        raise usage_error(
+            "--aggregate keeps no events, and so it pairs --from with --to only by a key.",
+            "Add --key with a value that both have, as in --key arg0, or leave --aggregate out.",
+        )
+    return Grouping(
+        by=question.by,
+        by_values=question.by_values,
+        slowest=question.slowest,
+        row_name=SeriesFinder(question.query.selectors).row_name,
+    )
 
 
 def measure_live(
@@ -31,7 +65,10 @@ def measure_live(
 ) -> MeasureResult:
     """Records to `file`, or to a nameless temporary one, and analyses that capture."""
     with ExitStack() as stack:
-        if file:
+        if live.options.aggregate:
+            path = os.devnull
+            recording = live.record(lambda: CaptureWriter.to_stream(os.devnull))
+        elif file:
             recording, path = live.record_to(file)
         else:
             scratch = stack.enter_context(scratch_file())
@@ -39,9 +76,10 @@ def measure_live(
             recording = live.record(lambda: CaptureWriter(os.dup(scratch), SCRATCH_LABEL))
         try:
             if live.options.aggregate:
-                source = Source("the recording", recording.header, recording.footer)
+                source = Source(AGGREGATED, recording.header, recording.footer)
                 summaries = under_row_names(recording.summaries, question.query.selectors)
-                return measure_summaries(merge_summaries(summaries), source)
+                merged = merge_summaries(summaries)
+                return measure_summaries(merged, recording.pair_counts, source, question)
             with live.output.read([path], None) as capture:
                 result = analyse(capture, question)
             if live.output.as_json:
@@ -51,7 +89,7 @@ def measure_live(
             # With other results, a selector that never resolved is among their warnings.
             if recording.failure and error.code == Code.NO_MATCHED_SAMPLES:
                 raise recording.failure from None
-            if error.code == Code.AMBIGUOUS_PAIRING:
+            if error.code == Code.AMBIGUOUS_PAIRING and not live.options.aggregate:
                 _say_where_kept(error, path if file else _keep(path))
             raise
 

@@ -10,7 +10,7 @@ from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.sampling.options import DEFAULT_FREQUENCY_HZ, SamplingOptions
 from xprobe.errors import usage_error
-from xprobe.recording.options import Options
+from xprobe.recording.options import Grouping, Options
 from xprobe.recording.pipeline.windows import parse_windows
 from xprobe.selectors import Query
 from xprobe.units import parse_size
@@ -22,11 +22,15 @@ def recording_options(
     min_duration: str | None,
     given: RecordingFlags,
     *,
-    aggregate: bool = False,
+    aggregate: Grouping | None = None,
+    same_thread: bool = False,
     by_range: bool = False,
     by_values: Sequence[str] = (),
 ) -> Options:
-    """Returns the options for a recording, or raises a usage error."""
+    """Returns the options for a recording, or raises a usage error.
+
+    With `--aggregate`, `aggregate` says what it is to keep apart.
+    """
     # A policy that cannot work is refused now, and not after the recording.
     expected_policy(query, match)
     require_recordable(query, by_values)
@@ -41,11 +45,13 @@ def recording_options(
     return Options(
         query=query,
         match=match,
+        same_thread=same_thread,
         duration_ns=duration_ns,
         samples=given.samples,
         max_events=given.max_events,
         min_duration_ns=optional_duration(min_duration),
-        aggregate=aggregate,
+        aggregate=bool(aggregate),
+        grouping=aggregate or Grouping(),
         strict=given.strict,
         buffer_bytes=buffer_bytes,
         inject=given.inject,

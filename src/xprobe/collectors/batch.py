@@ -109,6 +109,12 @@ class Batch:
         """Masks the events that have an `xp_event_flag`."""
         return self._flags.translate(_flag_table(flag))
 
+    def without_flag(self, flag: int) -> "Batch":
+        """Returns a batch in which no event has an `xp_event_flag`."""
+        index, cleared = bytearray(self.index), bytes(flags & ~flag for flags in range(256))
+        index[xp.index_entry.flags.offset :: ENTRY_BYTES] = self._flags.translate(cleared)
+        return replace(self, index=bytes(index))
+
     def having(self, name: str, values: Container[int]) -> Mask:
         """Masks the events whose index entry has one of `values` in the field `name`."""
         return bytes(map(values.__contains__, self.column(name)))

@@ -1,5 +1,6 @@
 """Bounds the memory of a recording, which may see any number of processes and threads."""
 
+import json
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import TypeVar
@@ -10,7 +11,11 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 _MOST_WARNINGS_PER_CODE = 16
-_ADDED_UP = ("begun", "count", "too_short", "unmatched_end", "tail_calls", "total_ns")
+_IDENTITY = ("kind", "name", "is_pair", "keys", "values", "rest")
+_ADDED_UP = (
+    *("begun", "count", "instants", "too_short", "unmatched_end"),
+    *("ambiguous", "tail_calls", "total_ns"),
+)
 
 
 class Recent(OrderedDict[Key, Value]):
@@ -43,10 +48,12 @@ def add_warnings(kept: list[Notice], notices: Iterable[Notice]) -> None:
 
 
 def merge_summaries(summaries: Iterable[Summary]) -> list[Summary]:
-    """Adds up the summaries that have the same kind and name."""
-    named: dict[tuple[str, str], list[Summary]] = {}
+    """Adds up the summaries that have the same kind, name and group."""
+    named: dict[str, list[Summary]] = {}
     for summary in summaries:
-        named.setdefault((summary.kind, summary.name), []).append(summary)
+        # JSON keeps 1 and true apart, and can spell a list.
+        identity = json.dumps([getattr(summary, field) for field in _IDENTITY])
+        named.setdefault(identity, []).append(summary)
     return [_merged(same) if len(same) > 1 else same[0] for same in named.values()]
 
 
@@ -60,10 +67,10 @@ def _merged(same: list[Summary]) -> Summary:
     costs = [part.probe_cost_ns for part in same if part.probe_cost_ns is not None]
     counted = [part for part in same if part.count]
     has_hits = all(part.probe_ns is not None for part in counted)
+    fields = {field: getattr(same[0], field) for field in _IDENTITY}
+    fields.update((field, sum(getattr(part, field) for part in same)) for field in _ADDED_UP)
     return Summary(
-        kind=same[0].kind,
-        name=same[0].name,
-        **{field: sum(getattr(part, field) for part in same) for field in _ADDED_UP},
+        **fields,
         errors=sum(errors) if errors else None,
         min_ns=min((part.min_ns for part in counted), default=0),
         max_ns=max(part.max_ns for part in same),
@@ -74,4 +81,8 @@ def _merged(same: list[Summary]) -> Summary:
         probe_cost_ns=max(costs, default=None),
         probe_hits=sum(part.probe_hits or 0 for part in counted) if has_hits else None,
         probe_ns=sum(part.probe_ns or 0 for part in counted) if has_hits else None,
+        slowest=sorted(
+            (slow for part in same for slow in part.slowest),
+            key=lambda slow: (-slow.latency_ns, slow.start_ns, slow.pid, slow.tid),
+        ),
     )

@@ -18,7 +18,10 @@ class CollectionOptions:
 
     query: Query
     min_duration_ns: int | None = None
+    # Collectors keep totals, and write no events.
     aggregate: bool = False
+    # `--aggregate` asks for more than that can give. Collectors write events, and xprobe adds up.
+    aggregate_events: bool = False
     samples: int | None = None
     buffer_bytes: int | None = None
     # True for --inject, False for --no-inject, and None for neither.
@@ -42,6 +45,11 @@ class CollectionOptions:
     @property
     def may_load_code(self) -> bool:
         return self.inject is not False
+
+    @property
+    def may_discard_events(self) -> bool:
+        """Says whether xprobe may keep no trace of events that a collector has written."""
+        return self.aggregate_events or bool(self.query.where_at_source)
 
     @property
     def recorded_min_duration_ns(self) -> int | None:

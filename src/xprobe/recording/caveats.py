@@ -6,6 +6,7 @@ from xprobe.collectors.session import NeverReached
 from xprobe.events import Missed, Notice
 from xprobe.missed import total_ns
 from xprobe.notices import NoticeCode
+from xprobe.recording.options import Options
 from xprobe.recording.processes.family import Family
 from xprobe.text import listing
 from xprobe.units import format_duration
@@ -36,6 +37,18 @@ def children_not_followed(family: Family) -> list[Notice]:
         "add --children."
     )
     return [Notice(code=NoticeCode.CHILDREN_NOT_FOLLOWED, message=message)]
+
+
+def samples_ignore_where(options: Options) -> list[Notice]:
+    """Warns where `--samples` cannot count only what passes `--where`."""
+    query = options.query
+    if not (options.samples and query.where and query.pair and not query.key):
+        return []
+    message = (
+        f"--samples counts every {query.pair[1].text}, so fewer pairs may pass --where. Only with "
+        "--key are pairs known while recording."
+    )
+    return [Notice(code=NoticeCode.WHERE_FILTER, message=message)]
 
 
 def children_outlived() -> Notice:

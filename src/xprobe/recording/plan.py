@@ -9,7 +9,11 @@ from xprobe.errors import XprobeError, usage_error
 from xprobe.events import Notice
 from xprobe.recording.options import Options
 from xprobe.selectors import Selector, parse_selector
+from xprobe.selectors.matching import Boundary
 from xprobe.target.process.process import Process
+
+# The offers for each selector, by the names of their collectors, best first.
+_Offered = dict[Selector, dict[str, Offer]]
 
 
 class Plan:
@@ -30,20 +34,15 @@ class Plan:
         # a selector, which has the same text.
         self._ranking: dict[str, list[str]] = {}
         self._selectors: list[Selector] = []
-        for selector in self._choose_selectors():
-            offers = self._ranked_offers(selector)
-            if options.aggregate:
-                offers = {name: offer for name, offer in offers.items() if offer.can_aggregate}
-            if offers:
-                # Context may repeat a named selector. One collector must then record both.
-                self._ranking.setdefault(selector.text, list(offers))
-                self._selectors.append(selector)
-            elif not options.is_overview:
-                raise usage_error(
-                    f"--aggregate cannot summarise {selector.text}.",
-                    "Use it with uprobe:, syscall:, cuda:, span: and Python spans, or leave it "
-                    "out.",
-                )
+        # These are recorded only for the sake of a selector that the user named.
+        self.other_ends = self._other_ends()
+        offered = {selector: self._ranked_offers(selector) for selector in self._choose_selectors()}
+        if options.aggregate:
+            offered = self._choose_how_to_aggregate(offered)
+        for selector, offers in offered.items():
+            # Context may repeat a named selector. One collector must then record both.
+            self._ranking.setdefault(selector.text, list(offers))
+            self._selectors.append(selector)
 
     @property
     def collectors(self) -> Mapping[str, Collector]:
@@ -84,10 +83,35 @@ class Plan:
         ]
 
     def _choose_selectors(self) -> list[Selector]:
-        selectors = [*(self.options.query.selectors or self._overview()), *self._other_ends()]
+        selectors = [*(self.options.query.selectors or self._overview()), *self.other_ends]
         if self.options.explain:
             selectors += self._context()
         return selectors
+
+    def _choose_how_to_aggregate(self, offered: _Offered) -> _Offered:
+        """Settles in `options` who adds up for `--aggregate`, and returns the offers that suit.
+
+        The collectors do, if they all can and one total for each name will do. That costs least.
+        """
+        options, query = self.options, self.options.query
+        for selector in query.spans:
+            if selector.is_instant:
+                raise usage_error(
+                    f"--aggregate cannot summarise {selector.text}, whose events have no length.",
+                    "Use it with spans, or with --from, --to and --key, or leave it out.",
+                )
+        at_source = {
+            selector: able
+            for selector, offers in offered.items()
+            if (able := {name: offer for name, offer in offers.items() if offer.can_aggregate})
+        }
+        needs_events = query.pair or query.values or set(options.grouping.by) - {"name"}
+        if not needs_events and all(selector in at_source for selector in query.spans):
+            return at_source
+        self.options = replace(options, aggregate=False, aggregate_events=True)
+        if options.is_overview:
+            return {one: offers for one, offers in offered.items() if not one.is_instant}
+        return offered
 
     def _overview(self) -> list[Selector]:
         return [
@@ -109,13 +133,12 @@ class Plan:
         other_ends = []
         for selector in query.selectors:
             # An offset may be inside a function, where nothing returns.
-            if not (selector.boundary and selector.is_host_span and selector.offset is None):
-                continue
-            is_end = selector.boundary == "end"
-            lacks_value = any(one.needs_return != is_end for one in query.values_for(selector))
-            if lacks_value or (encloses_work and selector in pair):
-                other_ends.append(replace(selector, boundary="begin" if is_end else "end"))
-        return other_ends
+            is_one_end = selector.boundary and selector.offset is None
+            is_around_work = encloses_work and selector in pair and selector.is_host_span
+            if is_one_end and (is_around_work or self.options.on_other_end(selector)):
+                other: Boundary = "begin" if selector.boundary == "end" else "end"
+                other_ends.append(replace(selector, boundary=other))
+        return [selector for selector in other_ends if selector not in query.selectors]
 
     def _context(self) -> list[Selector]:
         """Returns the selectors that `explain` needs in any of the processes."""

@@ -13,7 +13,7 @@ from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.session import FinalReport
 from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Footer, Header, Notice, Summary
+from xprobe.events import Footer, Header, Notice, PairCounts, Summary
 from xprobe.notices import NoticeCode
 from xprobe.recording import caveats
 from xprobe.recording.framing import make_footer, make_header, missed_times
@@ -53,7 +53,9 @@ class Recording:
     header: Header
     footer: Footer
     duration_ns: int
+    # `--aggregate` has kept these in place of events.
     summaries: list[Summary]
+    pair_counts: PairCounts
     # The signal that ended it, if one did.
     signalled: signal.Signals | None
     # Why a selector could not be recorded after all. The capture is still complete.
@@ -81,8 +83,11 @@ def record(
         family.first_living_target().require_alive()
         if signals.received and command:
             raise KeyboardInterrupt
-        with closing(open_capture()) as writer:
-            return _Recorder(target, sessions, watcher, signals, writer, observer).run()
+        with (
+            closing(open_capture()) as writer,
+            closing(_Recorder(target, sessions, watcher, signals, writer, observer)) as recorder,
+        ):
+            return recorder.run()
 
 
 class _Timer:
@@ -128,6 +133,7 @@ class _Recorder:
         self._writer.flush()
         self._observer.armed(self._header)
         self._pass_on_warnings()
+        self._warn(caveats.samples_ignore_where(self._options))
         started_ns = time.monotonic_ns()
         try:
             if self._command:
@@ -144,6 +150,9 @@ class _Recorder:
         duration_ns = time.monotonic_ns() - started_ns
         self._stop()
         return self._finish(reason, duration_ns)
+
+    def close(self) -> None:
+        self._pipeline.close()
 
     def _collect(self, started_ns: int) -> str:
         """Drains the sessions until the recording must end, and returns the reason."""
@@ -246,12 +255,17 @@ class _Recorder:
                 self._warn([caveats.children_outlived()])
             if not self._signals.received:
                 self._warn(self._command.death_warnings())
-        summaries = merge_summaries(summary for report in reports for summary in report.summaries)
+        summaries, pair_counts = [], PairCounts()
+        if aggregates := self._pipeline.aggregates:
+            summaries, pair_counts = aggregates.summaries, aggregates.pair_counts
+        elif self._options.aggregate:
+            summaries = [summary for report in reports for summary in report.summaries]
         return Recording(
             header=self._header,
             footer=self._write_footer(reason, reports),
             duration_ns=duration_ns,
-            summaries=summaries if self._options.aggregate else [],
+            summaries=merge_summaries(summaries),
+            pair_counts=pair_counts,
             signalled=self._signals.received,
             failure=failure,
         )

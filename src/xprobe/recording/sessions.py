@@ -46,6 +46,7 @@ class Sessions:
         )
         self.by_name: dict[str, Session] = {}
         self.selectors = plan.first_choices()
+        self.other_ends = plan.other_ends
         self.start_ns = 0
         self.interval = Interval()
         self._has_started = self._has_begun = False

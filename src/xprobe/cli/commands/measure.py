@@ -12,7 +12,7 @@ from xprobe.cli.value_flags import ValueFlags
 from xprobe.errors import usage_error
 
 Aggregate = Annotated[
-    bool, typer.Option("--aggregate", help="Keep summaries at the source, in place of events.")
+    bool, typer.Option("--aggregate", help="Keep totals in bounded memory, in place of events.")
 ]
 Tree = Annotated[bool, typer.Option("--tree", help="Show the call tree, with self time.")]
 Coverage = Annotated[
@@ -69,19 +69,11 @@ def measure(
             result = measure_capture(capture, question)
         return show(output, question, result, limits)
 
-    from xprobe.cli.live_measuring import measure_live
+    from xprobe.cli.live_measuring import grouping_for, measure_live
     from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_options import recording_options
 
     recording.require_target(context.obj)
-    needs_events = query.pair or file or recording.max_events or tree or coverage
-    if aggregate and (needs_events or set(question.by) - {"name"}):
-        raise usage_error(
-            "--aggregate keeps no events: it takes no --from, "
-            "--by, --tree, --coverage, -o or --max-events."
-        )
-    if aggregate and (recording.explain or recording.window):
-        raise usage_error("--aggregate keeps no events, and so nothing for --explain or --window.")
     if file and is_stream(file):
         raise usage_error("measure reads its capture back, so -o must be a regular file.")
     options = recording_options(
@@ -89,7 +81,8 @@ def measure(
         match,
         min_duration,
         recording,
-        aggregate=aggregate,
+        aggregate=grouping_for(question, recording, file) if aggregate else None,
+        same_thread=same_thread,
         by_range="range" in question.by,
         by_values=question.by_values,
     )

@@ -15,7 +15,7 @@ LONGEST_DELAY_NS = 400_000_000
 
 
 class Filter(ABC):
-    """Decides which events go on towards the capture. It reads a batch's index, never its lines."""
+    """Decides which events go on towards the capture. Most read only a batch's index."""
 
     @abstractmethod
     def apply(self, batch: Batch) -> Batch:
@@ -28,6 +28,10 @@ class Filter(ABC):
         that no more events will come.
         """
         return ()
+
+    def close(self) -> None:
+        """Frees native memory, if it has any."""
+        return
 
 
 class Chain:
@@ -44,6 +48,10 @@ class Chain:
         for position, holder in enumerate(self._filters):
             for batch in holder.release(drained_ns, is_last):
                 self._send_through(self._filters[position + 1 :], batch)
+
+    def close(self) -> None:
+        for step in self._filters:
+            step.close()
 
     def _send_through(self, filters: Sequence[Filter], batch: Batch) -> None:
         for step in filters:

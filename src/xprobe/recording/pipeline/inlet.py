@@ -37,12 +37,15 @@ class Inlet(Sink):
         capture: CaptureSink,
         cutoff: Cutoff | None,
     ) -> None:
+        """Takes the `selectors` that are to be reported if they match no event."""
         self._collector, self._selectors, self._options = collector, selectors, options
         self._chain, self._capture, self._cutoff = chain, capture, cutoff
         self._unfired = list(selectors)
         self._pending = BatchBuilder()
         self._span_ids = _SpanIds()
-        self._needs_span_ids = bool(options.windows or options.samples or options.min_duration_ns)
+        self._needs_span_ids = options.may_discard_events or bool(
+            options.windows or options.samples or options.min_duration_ns
+        )
         capture.totals.dropped[collector] = 0
 
     def room(self) -> tuple[int, int]:
@@ -101,6 +104,8 @@ class Inlet(Sink):
     def never_fired(self) -> list[Notice]:
         """Returns a notice for each selector that matched no event, or for all if none was kept."""
         has_events = self._collector in self._capture.collectors_with_events
+        # Events that fail `--where` have fired all the same.
+        has_events = has_events or bool(self._options.query.where)
         return [
             Notice(
                 code=NoticeCode.PROBE_NEVER_FIRED,

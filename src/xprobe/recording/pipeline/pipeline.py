@@ -1,6 +1,7 @@
 """Builds the pipeline that a recording's options ask for, and drains the sessions into it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.collectors.clock import host_monotonic_ns
@@ -8,10 +9,13 @@ from xprobe.collectors.registry import blamed_on
 from xprobe.collectors.session import FinalReport
 from xprobe.events import Notice
 from xprobe.kinds import KINDS
-from xprobe.recording.options import Options
+from xprobe.recording.instances.aggregator import Aggregates, Aggregator
+from xprobe.recording.instances.pair_cutoff import PairCutoff
+from xprobe.recording.instances.where_filter import WhereFilter
+from xprobe.recording.options import Grouping, Options
 from xprobe.recording.pipeline.blocked_threads import BlockedThreads
 from xprobe.recording.pipeline.cutoff import Cutoff
-from xprobe.recording.pipeline.filters import Chain, Filter
+from xprobe.recording.pipeline.filters import LONGEST_DELAY_NS, Chain, Filter
 from xprobe.recording.pipeline.inlet import Inlet
 from xprobe.recording.pipeline.interval import EarlySpanFilter, IntervalFilter
 from xprobe.recording.pipeline.sink import CaptureSink
@@ -30,7 +34,11 @@ class Pipeline:
     ) -> None:
         self._family, self._options = family, options
         self._sessions, self._writer = sessions, writer
-        self._capture = CaptureSink(writer, options, family.on_metadata)
+        self._aggregator = (
+            Aggregator(options, sessions.probes) if options.aggregate_events else None
+        )
+        self.aggregates: Aggregates | None = None
+        self._capture = CaptureSink(writer, options, family.on_metadata, self._aggregator)
         self.totals = self._capture.totals
         self.schedule: Schedule | None = None
         self._spikes: Spikes | None = None
@@ -43,22 +51,33 @@ class Pipeline:
         if options.windows:
             self.schedule = Schedule(options.windows, host_monotonic_ns())
             filters.append(WindowFilter(self.schedule.windows))
+        # The aggregator applies the conditions itself, but only after the events were counted.
+        if options.query.where_at_source and (options.samples or not self._aggregator):
+            filters.append(WhereFilter(options.query))
         # An overview's syscalls and samples are no context, and there is no span to keep it for.
         if options.explain and options.recorded_min_duration_ns and options.query.selectors:
             self._spikes = Spikes(options.recorded_min_duration_ns)
             filters.append(self._spikes)
-        if (
+        # These pair by key as the events come, and so must know of losses.
+        self._pairers = [self._aggregator] if self._aggregator and options.query.key else []
+        if options.samples and options.query.key and options.query.where:
+            self._pairers.append(Aggregator(replace(options, grouping=Grouping()), sessions.probes))
+            self._cutoff = PairCutoff(self._capture.room, self._pairers[-1])
+        elif (
             (options.samples or options.max_events)
             and not options.aggregate
             and sessions.are_several()
         ):
             self._cutoff = Cutoff(self._capture.room)
+        if self._cutoff:
             filters.append(self._cutoff)
         self._chain = Chain(filters, self._capture.write)
 
         self._inlets: dict[str, Inlet] = {}
         # This is when each session last had nothing more waiting.
         self._drained_ns: dict[str, int] = {}
+        # The last round of drains began at this time.
+        self._round_ns = sessions.start_ns
         has_plugin = any(selector.kind not in KINDS for selector in options.query.selectors)
         self._blocked = BlockedThreads() if options.explain and has_plugin else None
         self.connect()
@@ -68,8 +87,9 @@ class Pipeline:
         for name, selectors in self._sessions.selectors.items():
             if name not in self._inlets:
                 self._drained_ns[name] = 0
+                wanted = [one for one in selectors if one not in self._sessions.other_ends]
                 self._inlets[name] = Inlet(
-                    name, selectors, self._options, self._chain, self._capture, self._cutoff
+                    name, wanted, self._options, self._chain, self._capture, self._cutoff
                 )
 
     def counts(self) -> tuple[int, int]:
@@ -80,6 +100,7 @@ class Pipeline:
     def drain(self) -> bool:
         """Drains each session once, and says whether more is waiting."""
         is_busy, now_ns = False, host_monotonic_ns()
+        dropped = self.totals.dropped.total()
         for name, session in self._sessions.by_name.items():
             with blamed_on(name):
                 try:
@@ -90,7 +111,14 @@ class Pipeline:
                 is_busy = True
             else:
                 self._drained_ns[name] = now_ns
-        self._chain.release(min(self._drained_ns.values(), default=now_ns))
+        drained_ns = min(self._drained_ns.values(), default=now_ns)
+        if self.totals.dropped.total() > dropped:
+            self._note_loss()
+        self._round_ns = now_ns
+        self._chain.release(drained_ns)
+        if self._aggregator:
+            arrived_ns = self._cutoff.released_ns() if self._cutoff else drained_ns
+            self._aggregator.advance(arrived_ns - LONGEST_DELAY_NS)
         self._describe_context()
         return is_busy
 
@@ -105,7 +133,15 @@ class Pipeline:
             notices += self._spikes.warnings()
         if self.schedule:
             notices += self.schedule.warnings()
+        if self._aggregator:
+            self.aggregates = self._aggregator.finish(self._family.ranks)
+            notices += self.aggregates.warnings
         return notices
+
+    def close(self) -> None:
+        self._chain.close()
+        if self._aggregator:
+            self._aggregator.close()
 
     def never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
         """Returns the notices about selectors that the user named and that never fired."""
@@ -119,6 +155,14 @@ class Pipeline:
                 found = self._inlets[name].never_fired()
             notices += [notice for notice in found if notice.selector not in context]
         return notices
+
+    def _note_loss(self) -> None:
+        """Tells those who pair that events were dropped since the round of drains before this."""
+        # An event is dropped as it happens, unless it comes from a GPU's buffers.
+        is_delayed = any(side.is_gpu for side in self._options.query.pair or ())
+        first_ns = self._round_ns - (LONGEST_DELAY_NS if is_delayed else 0)
+        for pairer in self._pairers:
+            pairer.note_loss(first_ns, host_monotonic_ns())
 
     def _describe_context(self, is_last: bool = False) -> None:
         """Writes the records that give `explain` what the events alone do not."""

@@ -11,6 +11,7 @@ from xprobe.collectors.batch import XP, Batch, inverted
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Loss, Model, StackRecord, first_fault
+from xprobe.recording.instances.aggregator import Aggregator
 from xprobe.recording.options import Options
 from xprobe.text import decode
 
@@ -33,9 +34,17 @@ class CaptureSink:
     """Writes every collector's events and records to the capture."""
 
     def __init__(
-        self, writer: CaptureWriter, options: Options, on_record: Callable[[Model], None]
+        self,
+        writer: CaptureWriter,
+        options: Options,
+        on_record: Callable[[Model], None],
+        aggregator: Aggregator | None = None,
     ) -> None:
-        """Takes `on_record`, which is called before any record but an event is written."""
+        """Takes `on_record`, which is called before any record but an event is written.
+
+        If there is an aggregator, it gets the events in place of the capture.
+        """
+        self._aggregator = aggregator
         self._writer, self._options, self._on_record = writer, options, on_record
         self.totals = Totals()
         self.collectors_with_events: set[str] = set()
@@ -61,7 +70,10 @@ class CaptureSink:
             for stack_id in dict.fromkeys(batch.column("stack")):
                 if stack := self._unwritten_stacks.pop(stack_id, None):
                     self._write_record(stack)
-        self._writer.write(batch.lines)
+        if self._aggregator:
+            self._aggregator.add(batch)
+        else:
+            self._writer.write(batch.lines)
         self.totals.events += len(batch)
         self.totals.counted += batch.counted
         self.collectors_with_events.add(batch.collector)

@@ -14,6 +14,7 @@ from xprobe.events import Model, ProcessRecord, ThreadRecord
 from xprobe.recording.processes.descriptions import Describer
 from xprobe.recording.processes.image_watch import ImageWatch
 from xprobe.target.process.process import TICK_NS, Process
+from xprobe.values.limits import MOST_GROUPS
 
 _MOST_NAMED_THREADS = 1 << 14
 
@@ -40,6 +41,8 @@ class Family:
         self._records: list[Model] = []
         # This has the rank of each process that was described lately, even if it has ended.
         self._ranks: Recent[int, int | None] = Recent()
+        # These are the first processes that have a rank, as many as `--aggregate` has rows for.
+        self.ranks: dict[int, int] = {}
         # This has the pid of each thread for which a collector has a better name than the kernel.
         self._named_by_program: Recent[int | None, int | None] = Recent(_MOST_NAMED_THREADS)
         if follows_children or len(targets) > 1:
@@ -95,7 +98,7 @@ class Family:
         if isinstance(record, ThreadRecord):
             self._named_by_program[record.tid] = record.pid
         elif isinstance(record, ProcessRecord):
-            self._ranks[record.pid] = record.rank
+            self._note_rank(record)
 
     def describe(self, pid: int, rename: bool = False) -> None:
         """Queues records for what has changed in a member. See `Describer.changes`."""
@@ -121,7 +124,12 @@ class Family:
         self._records += records
         for record in records:
             if isinstance(record, ProcessRecord):
-                self._ranks[record.pid] = record.rank
+                self._note_rank(record)
+
+    def _note_rank(self, record: ProcessRecord) -> None:
+        self._ranks[record.pid] = record.rank
+        if record.rank is not None and len(self.ranks) < MOST_GROUPS:
+            self.ranks[record.pid] = record.rank
 
 
 def _existed_at(process: Process, ts_ns: int) -> bool:

@@ -1,0 +1,297 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "keys.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A string that was cut ends with this. See values/limits.py. */
+static const char CUT[] = "\xe2\x80\xa6";
+
+/* Holds the open start of a key, or else only the suspicion that several were in flight. */
+struct open_key {
+    struct entry entry;
+    struct side start;
+    int64_t start_bytes;
+    /* A start was displaced. If an end now finds no start, the displaced one was still in flight,
+     * and so the pairs since then are ambiguous. They are counted in the row of the last of them.
+     */
+    bool is_suspect;
+    uint64_t pairs_since, counted_since;
+    struct xp_row *last_row;
+};
+
+static bool is_before(const struct waiting *one, const struct waiting *other) {
+    if (one->ts_ns != other->ts_ns)
+        return one->ts_ns < other->ts_ns;
+    return one->span && other->span ? one->order < other->order : !one->span && other->span;
+}
+
+static bool enqueue(struct keys *keys, struct waiting event) {
+    if (keys->queue_size == keys->queue_capacity) {
+        size_t capacity = 2 * keys->queue_capacity + 1024;
+        struct waiting *queue = realloc(keys->queue, capacity * sizeof(*queue));
+        if (!queue) {
+            keys->key.is_out_of_memory = true;
+            return false;
+        }
+        keys->queue = queue;
+        keys->queue_capacity = capacity;
+    }
+    size_t at = keys->queue_size++;
+    for (; at && is_before(&event, &keys->queue[(at - 1) / 2]); at = (at - 1) / 2)
+        keys->queue[at] = keys->queue[(at - 1) / 2];
+    keys->queue[at] = event;
+    keys->queue_bytes += event.bytes;
+    return true;
+}
+
+static struct waiting dequeue(struct keys *keys) {
+    struct waiting *queue = keys->queue, first = queue[0], last = queue[--keys->queue_size];
+    size_t at = 0;
+    for (size_t child; (child = 2 * at + 1) < keys->queue_size; at = child) {
+        if (child + 1 < keys->queue_size && is_before(&queue[child + 1], &queue[child]))
+            child++;
+        if (!is_before(&queue[child], &last))
+            break;
+        queue[at] = queue[child];
+    }
+    queue[at] = last;
+    keys->queue_bytes -= first.bytes;
+    return first;
+}
+
+void keys_add(struct keys *keys, struct waiting event) {
+    event.order = keys->arrivals++;
+    event.bytes = (uint32_t)(sizeof(event) + span_bytes(event.span));
+    if (enqueue(keys, event))
+        event.span->references++;
+}
+
+void keys_note_loss(struct keys *keys, int64_t first_ns, int64_t last_ns) {
+    uint64_t length_ns = (uint64_t)last_ns - (uint64_t)first_ns;
+    enqueue(keys, (struct waiting){.ts_ns = first_ns, .order = length_ns});
+}
+
+static void count_unmatched(struct keys *keys, struct side side, bool is_start) {
+    struct instance instance = {.is_pair = true};
+    *(is_start ? &instance.start : &instance.end) = side;
+    rows_add(keys->rows, &instance);
+}
+
+static void close_start(struct keys *keys, struct open_key *key) {
+    span_release(key->start.span);
+    table_charge(&keys->open, &key->entry, -key->start_bytes);
+    key->start = (struct side){0};
+    key->start_bytes = 0;
+}
+
+/* Forgets the oldest key, and says whether that left a start unmatched. */
+static bool forget_oldest(struct keys *keys) {
+    struct open_key *key = (struct open_key *)keys->open.oldest;
+    bool has_start = key->start.span;
+    if (has_start)
+        count_unmatched(keys, key->start, true);
+    close_start(keys, key);
+    table_remove(&keys->open, &key->entry);
+    return has_start;
+}
+
+/* Gives up every open start, and those that come up to a time. They are added to `count`. */
+static void go_blind(struct keys *keys, int64_t until_ns, __u64 *count) {
+    while (keys->open.oldest)
+        *count += forget_oldest(keys);
+    if (!keys->blind_count || until_ns > keys->blind_until_ns) {
+        keys->blind_until_ns = until_ns;
+        keys->blind_count = count;
+    }
+}
+
+static void take_start(struct keys *keys, struct side start) {
+    if (keys->blind_count && start.note->ts_ns <= keys->blind_until_ns) {
+        ++*keys->blind_count;
+        count_unmatched(keys, start, true);
+        return;
+    }
+    struct open_key *key = table_find(&keys->open, buffer_text(&keys->key));
+    if (key) {
+        table_renew(&keys->open, &key->entry);
+    } else if (!(key = table_add(&keys->open, buffer_text(&keys->key), sizeof(*key)))) {
+        keys->key.is_out_of_memory = true;
+        return;
+    }
+    if (key->start.span) {
+        key->is_suspect = true;
+        key->pairs_since = key->counted_since = 0;
+        /* Only an event that has come later than any should can be before the open start. */
+        if (start.note->ts_ns < key->start.note->ts_ns) {
+            count_unmatched(keys, start, true);
+            return;
+        }
+        count_unmatched(keys, key->start, true);
+        close_start(keys, key);
+    }
+    start.span->references++;
+    key->start = start;
+    key->start_bytes = (int64_t)span_bytes(start.span);
+    table_charge(&keys->open, &key->entry, key->start_bytes);
+    while (keys->open.bytes > keys->keying.most_open_bytes)
+        keys->counts.too_many_open += forget_oldest(keys);
+}
+
+/* Notes that a wanted pair needs an event, and also its span's end if that has a value. */
+static void note_need(struct xp_progress *progress, struct side side) {
+    const struct note *end = side.span->end;
+    const struct note *last = end && end->field_ends[XP_VALUE_FIELDS - 1] ? end : side.note;
+    if (last->ts_ns > progress->last_ns)
+        progress->last_ns = last->ts_ns;
+}
+
+static void take_end(struct keys *keys, struct side end) {
+    struct open_key *key = table_find(&keys->open, buffer_text(&keys->key));
+    if (!key || (key->start.span && end.note->ts_ns < key->start.note->ts_ns)) {
+        count_unmatched(keys, end, false);
+        return;
+    }
+    if (!key->start.span) {
+        count_unmatched(keys, end, false);
+        keys->counts.ambiguous += key->pairs_since;
+        if (key->last_row)
+            key->last_row->ambiguous += key->counted_since;
+        table_remove(&keys->open, &key->entry);
+        return;
+    }
+    struct instance pair = {key->start, end, .is_pair = true};
+    struct xp_row *row = rows_add(keys->rows, &pair);
+    keys->counts.pairs++;
+    key->pairs_since++;
+    if (row) {
+        key->last_row = row;
+        key->counted_since++;
+    }
+    if (row && keys->progress.pairs < keys->keying.wanted_pairs) {
+        keys->progress.pairs++;
+        note_need(&keys->progress, key->start);
+        note_need(&keys->progress, end);
+    }
+    close_start(keys, key);
+    if (!key->is_suspect)
+        table_remove(&keys->open, &key->entry);
+}
+
+/* Puts into `keys->key` what must be equal for two events to pair. Returns false if the value is no
+ * key, because it is null or was cut. */
+static bool make_key(struct keys *keys, const struct note *note, struct text value) {
+    struct buffer *key = &keys->key;
+    int64_t scope[] = {keys->keying.across_processes ? 0 : note->pid,
+                       keys->keying.same_thread ? note->tid : 0};
+    key->size = 0;
+    buffer_add(key, scope, sizeof(scope));
+    __int128 integer;
+    if (is_null(value))
+        return false;
+    if (read_integer(value, &integer) && integer >= INT64_MIN && integer <= UINT64_MAX) {
+        uint64_t word = (uint64_t)integer;
+        buffer_add(key, "w", 1);
+        buffer_add(key, &word, sizeof(word));
+    } else if (is_string(value)) {
+        buffer_add(key, "s", 1);
+        add_unescaped(key, value);
+        size_t size = strlen(CUT);
+        if (key->is_out_of_memory || memcmp(key->start + key->size - size, CUT, size) == 0)
+            return false;
+    } else {
+        buffer_add(key, "j", 1);
+        buffer_add(key, value.start, value.size);
+    }
+    return !key->is_out_of_memory;
+}
+
+/* Takes an event under the key that `make_key` has made, if it made one. */
+static void take_key(struct keys *keys, struct side side, bool is_start, bool has_key) {
+    if (!has_key) {
+        ++*(is_start ? &keys->counts.starts_without_key : &keys->counts.ends_without_key);
+        count_unmatched(keys, side, is_start);
+    } else if (is_start) {
+        take_start(keys, side);
+    } else {
+        take_end(keys, side);
+    }
+}
+
+/* Takes an event once for each distinct item of a list. An empty list is no key. */
+static void take_items(struct keys *keys, struct side side, bool is_start, struct text list) {
+    struct table seen = {0};
+    for (struct text item; take_item(&list, &item);) {
+        bool has_key = make_key(keys, side.note, item);
+        if (keys->key.is_out_of_memory || table_find(&seen, buffer_text(&keys->key)))
+            continue;
+        if (!table_add(&seen, buffer_text(&keys->key), sizeof(struct entry)))
+            keys->key.is_out_of_memory = true;
+        take_key(keys, side, is_start, has_key);
+    }
+    if (!seen.count)
+        take_key(keys, side, is_start, false);
+    table_clear(&seen);
+}
+
+static void take_event(struct keys *keys, const struct waiting *event) {
+    struct span *span = event->span;
+    struct side side = {span, event->is_span_end ? span->end : span->begin};
+    bool is_start = event->is_start;
+    struct text value =
+        span_field(span, (int)(is_start ? keys->keying.start_field : keys->keying.end_field));
+    if (value.size && value.start[0] == '[')
+        take_items(keys, side, is_start, value);
+    else
+        take_key(keys, side, is_start, make_key(keys, side.note, value));
+}
+
+/* Says whether an event is a begin that lacks a value, which its end may yet bring. */
+static bool awaits_values(const struct waiting *event) {
+    if (!event->span || event->is_span_end || !event->span->is_open)
+        return false;
+    for (uint32_t bits = event->awaited_fields; bits; bits &= bits - 1)
+        if (!note_field(event->span->begin, __builtin_ctz(bits)).size)
+            return true;
+    return false;
+}
+
+void keys_advance(struct keys *keys, int64_t complete_ns) {
+    keys->progress.paired_ns = complete_ns;
+    while (keys->queue_size) {
+        bool is_early = keys->queue->ts_ns > complete_ns, awaits = awaits_values(keys->queue);
+        if ((is_early || awaits) && keys->queue_bytes <= keys->keying.most_waiting_bytes) {
+            if (!is_early)
+                keys->progress.paired_ns = keys->queue->ts_ns;
+            return;
+        }
+        struct waiting event = dequeue(keys);
+        if (!event.span) {
+            int64_t last_ns = (int64_t)((uint64_t)event.ts_ns + event.order);
+            go_blind(keys, last_ns, &keys->counts.across_losses);
+            continue;
+        }
+        /* Earlier events may still be on their way, which is as bad as if they were lost. */
+        if (is_early)
+            go_blind(keys, event.ts_ns, &keys->counts.too_many_waiting);
+        event.span->was_hurried |= awaits;
+        take_event(keys, &event);
+        span_release(event.span);
+    }
+}
+
+void keys_finish(struct keys *keys) {
+    keys_advance(keys, INT64_MAX);
+    while (keys->open.oldest)
+        forget_oldest(keys);
+}
+
+void keys_deinit(struct keys *keys) {
+    for (size_t at = 0; at < keys->queue_size; at++)
+        span_release(keys->queue[at].span);
+    for (struct entry *entry = keys->open.oldest; entry; entry = entry->newer)
+        span_release(((struct open_key *)entry)->start.span);
+    table_clear(&keys->open);
+    free(keys->queue);
+    free(keys->key.start);
+}

@@ -1,0 +1,123 @@
+"""`--aggregate`, `--where` and `--samples` on real processes."""
+
+from collections import Counter
+
+import pytest
+
+from support import by_name, codes, counts, events, measure, records, slow, warning, xprobe
+
+POST, DELIVER = "uprobe:sorting_office:post", "uprobe:sorting_office:deliver"
+PAIR = ["--from", POST, "--to", f"{DELIVER}:entry", "--key", "arg0"]
+TOWNS = ["Oslo", "Bergen", "Tromsø"]
+DELIVERED = [parcel for parcel in range(1237) if parcel % 100]
+
+
+@pytest.fixture(scope="module")
+def office(build):
+    return build("sorting_office.c")
+
+
+def launch(command, *arguments):
+    return xprobe(command, "--json", *arguments, input=b"\n")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--by", "depth"],
+        ["--by", "range"],
+        ["--tree"],
+        ["--window", "1s:1s:1"],
+        ["-o", "capture.jsonl"],
+        ["-e", "nvtx:mark"],
+    ],
+    ids=" ".join,
+)
+def test_what_needs_events_is_refused(flags):
+    outcome = launch("measure", "--aggregate", "-e", "nvtx:range", *flags, "--", "true")
+    assert (
+        flags[-1 if flags[0] in ("--by", "-e") else 0]
+        in (outcome.error("INVALID_USAGE", 2)["message"])
+    )
+
+
+def test_a_pair_with_no_key_is_refused():
+    outcome = launch("measure", "--aggregate", *PAIR[:4], "--", "true")
+    assert "--key" in outcome.error("INVALID_USAGE", 2)["hints"][0]
+
+
+def test_nvtx_ranges_of_both_sorts(office):
+    result = launch("measure", "--aggregate", "-e", "nvtx:range", "--", office).result()
+    expected = {"Oslo": 413, "Bergen": 412, "Tromsø": 412, "round": len(DELIVERED)}
+    assert counts(result) == {name: (count, 0, 0) for name, count in expected.items()}
+    for row in result["measurements"]:
+        assert row["approximate"]
+        assert row["slowest"][0]["latency_ns"] == row["latency_ns"]["max"]
+
+
+def test_nvtx_ranges_by_process_with_a_filter_and_a_limit(office):
+    what = ["-e", "nvtx:range:name~^Berg", "--by", "pid", "--samples", 137]
+    result = launch("measure", "--aggregate", *what, "--", office, "fork").result()
+    (row,) = result["measurements"]
+    assert (row["name"], row["count"], row["pid"]) == ("Bergen", 137, row["slowest"][0]["pid"])
+
+
+@pytest.mark.privileged
+def test_a_pair_between_processes_by_one_value_and_where_another(office):
+    town = ["--value", "town=str(arg1)"]
+    what = [*PAIR, "--across-processes", *town, "--by", "town", "--where", "arg0 >= 37"]
+    result = launch("measure", "--aggregate", *what, "--", office, "fork").result()
+    rows = {row["values"]["town"]: row for row in result["measurements"]}
+    passing = Counter(TOWNS[parcel % 3] for parcel in DELIVERED if parcel >= 37)
+    assert {town: row["count"] for town, row in rows.items()} == passing
+    assert [row["unmatched_start"] for row in rows.values()] == [4, 4, 4]
+    for town, row in rows.items():
+        assert (row["kind"], row["match"], row["unmatched_end"]) == ("pair", "key", 0)
+        assert TOWNS[row["slowest"][0]["values"]["arg0"] % 3] == town
+
+
+@pytest.mark.privileged
+@pytest.mark.parametrize("mode", [[], slow(["--aggregate"])], ids=["events", "aggregate"])
+def test_samples_counts_what_passes_a_condition_that_no_collector_applies(office, capture, mode):
+    what = ["-e", POST, "--value", "town=str(arg1)", "--where", "town ~ ^B.*n$", "--samples", 137]
+    result = launch("measure", *(mode or ["-o", capture]), *what, "--", office).result()
+    assert by_name(result)["post"]["count"] == 137
+    assert "PROBE_NEVER_FIRED" not in codes(result)
+    if not mode:
+        begins = events(capture, phase="begin")
+        assert [begin["attrs"]["values"]["town"] for begin in begins] == ["Bergen"] * 137
+        assert len(events(capture, phase="end")) == 137
+
+
+@pytest.mark.privileged
+@pytest.mark.parametrize("mode", [[], slow(["--aggregate"])], ids=["events", "aggregate"])
+def test_samples_counts_the_keyed_pairs_that_pass(office, mode):
+    what = [*PAIR, "--value", "town=str(arg1)", "--where", "town == Oslo", "--samples", 137]
+    (row,) = launch("measure", *mode, *what, "--", office).result()["measurements"]
+    assert row["count"] == 137
+
+
+@pytest.mark.privileged
+def test_a_selector_beside_the_pair_is_written_once_and_only_the_ends_count(office, capture):
+    beside = ["-e", POST, "-e", DELIVER, "--min-duration", "1ns", "--samples", 137]
+    traced = launch("trace", "-o", capture, *PAIR, *beside, "--", office).result()
+    assert traced["stop_reason"] == "samples"
+    assert sorted(probe["name"] for probe in _probes(capture)) == ["deliver", "post"]
+    identities = [(event["span_id"], event["phase"]) for event in events(capture)]
+    assert len(identities) == len(set(identities))
+    assert len(events(capture, name="deliver", phase="begin")) == 137
+    rows = by_name(measure(capture))
+    assert rows[f"{POST} -> {DELIVER}:entry"]["count"] == 137
+    assert rows["post"]["count"] >= 137
+
+
+def _probes(capture):
+    header, *_, footer = records(capture)
+    return header["probes"] + footer["probes"]
+
+
+def test_samples_says_so_where_it_cannot_count_what_passes(office):
+    pair = ["--from", "nvtx:range:name~Oslo", "--to", "nvtx:range:name~Oslo"]
+    what = [*pair, "--where", "attrs.async == true", "--samples", 137]
+    result = launch("measure", *what, "--", office).result()
+    assert "--samples counts every" in warning(result, "WHERE_FILTER")["message"]
