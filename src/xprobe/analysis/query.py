@@ -1,4 +1,4 @@
-"""Implements `query`, which runs the user's SQL over `events`, `spans`, `stacks` and `frames`."""
+"""Implements `query`, which runs the user's SQL over the views of sql/public_views.sql."""
 
 import math
 import re
@@ -7,22 +7,25 @@ from typing import Any
 import duckdb
 from pydantic_core import from_json, to_jsonable_python
 
-from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.excerpt.excerpt import NO_VALUES, Excerpt
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.pairing.pairs import with_depth
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stacks
 from xprobe.analysis.quality import read_quality
 from xprobe.analysis.results import CaptureQuality
+from xprobe.analysis.values.lookup import StoredValue, ValueLookup
 from xprobe.capture.database import Statements, first_line
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.results import Result
+from xprobe.selectors import Query
 
 statement = Statements(__file__)
 
 _HINT = (
-    "The views are `events`, `spans`, `stacks` and `frames`. "
+    "The views are `events`, `spans`, `stacks` and `frames`, and with --from and --to, `pairs`. "
     "`--sql 'DESCRIBE spans'` lists a view's columns."
 )
 # Python has no faithful type for these SQL types, or needs another package, so they become text.
@@ -36,11 +39,18 @@ class QueryResult(Result):
     warnings: list[Notice]
 
 
-def query(capture: Capture, sql: str) -> QueryResult:
+def query(capture: Capture, sql: str, question: Question | None = None) -> QueryResult:
     """Runs the user's SQL, after locking the database away from all other files."""
-    database, groups = capture.database, EventGroups(capture)
-    quality, warnings = read_quality(capture, groups.event_count)
-    warnings += _create_public_views(groups, sql)
+    database, question = capture.database, question or Question(query=Query())
+    excerpt = Excerpt(capture, question)
+    values = ValueLookup(capture, question.query.values).all_values() or NO_VALUES
+    pairs = excerpt.shown_pairs() if "pairs" in sql.lower() else None
+    excerpt.narrow()
+    pairer = excerpt.current_pairer()
+    quality, warnings = read_quality(capture, pairer.groups.event_count)
+    warnings += _create_public_views(pairer, values, sql)
+    if pairs:
+        database.execute(statement("public_pairs", pairs=pairs))
     # From here on nothing else can be read, written or downloaded.
     database.execute("SET allowed_directories = $1", [[f"{capture.folder}/"]])
     database.execute("SET enable_external_access = false; SET lock_configuration = true")
@@ -61,25 +71,30 @@ def query(capture: Capture, sql: str) -> QueryResult:
     except (duckdb.OutOfMemoryException, duckdb.InterruptException):
         raise
     except duckdb.Error as error:
+        if excerpt.refusal and isinstance(error, duckdb.CatalogException):
+            raise excerpt.refusal from None
         # DuckDB proposes close names in the lines that follow its message.
         more = [line for line in str(error).splitlines()[1:3] if line.startswith(("Cand", "Did"))]
         raise XprobeError(Code.INVALID_QUERY, first_line(error), [*more, _HINT]) from None
     return QueryResult(columns=columns, rows=rows, capture=quality, warnings=warnings)
 
 
-def _create_public_views(groups: EventGroups, sql: str) -> list[Notice]:
+def _create_public_views(pairer: SpanPairer, values: StoredValue, sql: str) -> list[Notice]:
     """Creates the views that the user's SQL may read, and returns notices about their spans.
 
     Pairing spans and listing stacks are most of the work, so a view that the SQL does not mention
     is left empty.
     """
-    spans, notices = SpanPairer(groups).pair(groups.all if "spans" in sql.lower() else [])
+    groups = pairer.groups
+    spans, notices = pairer.pair(groups.all if "spans" in sql.lower() else [])
     mentions_stacks = bool(re.search("(?i)stacks|frames", sql))
     stacks, frames = Stacks(groups.capture).public_tables(with_rows=mentions_stacks)
     views = statement(
         "public_views",
         pairs=with_depth(groups, spans),
         groups=groups.table,
+        event_values=values.sql,
+        span_values=values.either("begins.all_values", "ends.all_values"),
         stacks=stacks,
         frames=frames,
     )

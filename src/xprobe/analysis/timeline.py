@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
-from xprobe.analysis.groups import EventGroups
+from xprobe.analysis.excerpt.excerpt import Excerpt
+from xprobe.analysis.excerpt.labels import Labels
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
-from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.relations import Relation, new_view
+from xprobe.analysis.values.lookup import ValueLookup
 from xprobe.capture.database import Statements
 from xprobe.capture.store import Capture
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
+from xprobe.text import counted
 
 statement = Statements(__file__)
 
@@ -25,12 +28,20 @@ class Timeline:
     items: Relation
     # The rows of sql/launches.sql: an arrow from each API call to its GPU work.
     launches: Relation
+    # The rows of sql/timeline_pairs.sql, if there is a `--from` and a `--to`.
+    pairs: Relation | None
     warnings: list[Notice]
 
 
-def make_timeline(capture: Capture) -> Timeline:
-    groups = EventGroups(capture)
-    spans, warnings = SpanPairer(groups).pair_all()
+def make_timeline(capture: Capture, question: Question) -> Timeline:
+    """Narrows a capture to what a question selects, and returns the timeline of that."""
+    excerpt = Excerpt(capture, question)
+    labels = Labels(ValueLookup(capture, question.query.values), question.by_values)
+    shown_pairs = excerpt.shown_pairs()
+    excerpt.narrow()
+    pairer = excerpt.current_pairer()
+    groups = pairer.groups
+    spans, warnings = pairer.pair_all()
     hosts = capture.hosts
     if len({(hosts[group.source], group.clock) for group in groups.all}) > 1:
         require_one_clock_per_pair(groups, spans)
@@ -38,10 +49,23 @@ def make_timeline(capture: Capture) -> Timeline:
             "The timeline holds several clocks or hosts. Compare durations across them, not times."
         )
         warnings.append(Notice(code=NoticeCode.SEVERAL_CLOCKS, message=message))
-    query = statement("timeline", pairs=spans, pids_per_source=_PIDS_PER_SOURCE)
+    query = statement(
+        "timeline", pairs=spans, labels=labels.of_events(pairer), pids_per_source=_PIDS_PER_SOURCE
+    )
     items = new_view(capture.database, "timeline", query)
     launches = new_view(capture.database, "launches", statement("launches", timeline=items))
-    return Timeline(items, launches, warnings)
+    pairs = shown_pairs and _drawn_pairs(capture, shown_pairs, warnings)
+    return Timeline(items, launches, pairs, warnings)
+
+
+def _drawn_pairs(capture: Capture, shown_pairs: Relation, warnings: list[Notice]) -> Relation:
+    """Returns the pairs that can be slices, and warns of those that cannot."""
+    backwards = f"SELECT count(*) FROM {shown_pairs} WHERE end_ns < start_ns"
+    if count := capture.database.execute(backwards).fetchall()[0][0]:
+        message = f"The timeline lacks {counted(count, 'pair')} whose end came first."
+        warnings.append(Notice(code=NoticeCode.NEGATIVE_LATENCIES, message=message))
+    query = statement("timeline_pairs", pairs=shown_pairs, pids_per_source=_PIDS_PER_SOURCE)
+    return new_view(capture.database, "timeline_pairs", query)
 
 
 def process_names(capture: Capture) -> dict[int, str]:

@@ -8,9 +8,18 @@ import shlex
 from collections.abc import Sequence
 
 from xprobe.masking.commands import MAY_HOLD_SECRET, mask_command, mask_json, mask_text
+from xprobe.masking.names import is_secret_value
 from xprobe.masking.patterns import MASK
 
-__all__ = ["MASK", "MAY_HOLD_SECRET", "mask_command", "mask_json", "mask_text", "suggested_command"]
+__all__ = [
+    "MASK",
+    "MAY_HOLD_SECRET",
+    "is_secret_value",
+    "mask_command",
+    "mask_json",
+    "mask_text",
+    "suggested_command",
+]
 
 
 def suggested_command(words: Sequence[str], keep_secrets: bool = False) -> str:

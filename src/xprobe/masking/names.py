@@ -68,6 +68,14 @@ def is_secret(name: str, value: str, is_argument: bool) -> bool:
     return name != "key" and looks_random(value)
 
 
+def is_secret_value(name: str, value: str) -> bool:
+    """Says whether what `--value` read is a secret, given its name or its expression.
+
+    The user picked it out, so a name such as `token` is enough. A `key` is mostly that of a table.
+    """
+    return is_secret(name, value, is_argument=not name.lower().rstrip("\"'])").endswith("key"))
+
+
 def may_name_secret(name: str) -> bool:
     return _secrecy(name) is not _Secrecy.NONE
 

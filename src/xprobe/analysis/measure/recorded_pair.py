@@ -1,10 +1,11 @@
 """Recalls the pair that captures were recorded for, so that it need not be typed again."""
 
 from dataclasses import replace
+from typing import get_args
 
 from xprobe.analysis.groups import recorded_selector
 from xprobe.analysis.measure.question import Question
-from xprobe.analysis.pairing.policies import key_without_pair, parse_policy
+from xprobe.analysis.pairing.policies import Policy, key_without_pair, parse_policy
 from xprobe.capture.store import Capture
 from xprobe.events import Pair
 from xprobe.selectors import PairKey, Query, Selector
@@ -18,7 +19,7 @@ def as_recorded(capture: Capture, question: Question) -> Question:
     it gets the recorded key. What the user says of a key or a policy always stands.
     """
     query = question.query
-    recorded = recorded_pair(capture)
+    recorded = _recorded_pair(capture)
     if recorded and not (query.selectors or question.tree or "depth" in question.by):
         pair = Query.between(recorded.start, recorded.end).pair
         query = replace(query, pair=pair, spans=_recorded_spans(capture))
@@ -34,10 +35,13 @@ def as_recorded(capture: Capture, question: Question) -> Question:
     return replace(question, query=query)
 
 
-def recorded_pair(capture: Capture) -> Pair | None:
-    """Returns the pair in the headers, if they all have the same one."""
+def _recorded_pair(capture: Capture) -> Pair | None:
+    """Returns the pair in the headers, if they all have the same one and this release knows it."""
     pairs = [source.header.pair if source.header else None for source in capture.sources]
-    return pairs[0] if all(pair == pairs[0] for pair in pairs) else None
+    if not (pair := pairs[0]) or any(other != pair for other in pairs):
+        return None
+    has_selectors = recorded_selector(pair.start) and recorded_selector(pair.end)
+    return pair if has_selectors and pair.match in (None, *get_args(Policy)) else None
 
 
 def _recorded_spans(capture: Capture) -> tuple[Selector, ...]:

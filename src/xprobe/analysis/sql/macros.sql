@@ -15,3 +15,6 @@ END)::TINYINT;
 CREATE MACRO IF NOT EXISTS is_off_thread(outcome, tid, kind, device) AS outcome = 3 OR (tid = 0 AND (
     device IS NOT NULL OR is_on_device(kind)
 ));
+
+-- Gives the members of a JSON object. Anything else has none.
+CREATE MACRO IF NOT EXISTS as_map(object) AS coalesce(try_cast(object AS MAP(VARCHAR, JSON)), MAP {{}});

@@ -9,10 +9,13 @@ WITH items AS (
 )
 SELECT
     first.* EXCLUDE (facet), duration_ns, last.attrs AS end_attrs,
+    -- This follows the name where it is shown.
+    nullif(labels.label, '') AS label,
     -- Captures may share pids; the timeline keeps them apart.
     first.pid + first.source::BIGINT * {pids_per_source} AS track_pid,
     first.tid = 0 AND first.device IS NOT NULL AS on_device,
     first.correlation_id > 0 AND is_gpu_work(first.kind) AS is_launched
 FROM items
 JOIN event_rows AS first USING (line)
+LEFT JOIN ({labels}) AS labels USING (line)
 LEFT JOIN event_rows AS last ON last.line = end_line

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xprobe.cli import flags
+from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
+from xprobe.cli.value_flags import ValueFlags
 from xprobe.text import valid_unicode
 
 if TYPE_CHECKING:
@@ -17,23 +19,33 @@ if TYPE_CHECKING:
 _MOST_ROWS = 1000
 
 
+@with_flag_groups
 def query(
     context: typer.Context,
     files: flags.Files,
     sql: Annotated[str, typer.Option("--sql", metavar="SQL", help="In DuckDB's dialect.")],
+    events: flags.Events = None,
+    start: flags.From = None,
+    end: flags.To = None,
+    match: flags.Match = None,
+    same_thread: flags.SameThread = False,
     skip_invalid: flags.SkipInvalid = False,
+    *,
+    values: ValueFlags,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """Run SQL over the views events, spans, stacks and frames."""
+    """Run SQL over the views events, spans, pairs, stacks and frames."""
     from xprobe.analysis.query import query as run_query
-    from xprobe.cli.questions import skipping
+    from xprobe.cli.questions import parse_question, skipping
 
     flags.refuse_command(context)
+    selected = values.added_to(flags.parse_query(events, start, end, match))
+    question = parse_question(selected, match, same_thread, None, None)
     output = Output(as_json, no_color, non_interactive)
     with output.read(files, skipping(skip_invalid)) as capture:
-        result = run_query(capture, valid_unicode(sql))
+        result = run_query(capture, valid_unicode(sql), question)
     return output.result(result, lambda console: _print(console, result), result.warnings)
 
 

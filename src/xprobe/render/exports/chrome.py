@@ -1,19 +1,21 @@
-"""Exports Chrome's trace JSON, with an arrow from each launch to its GPU work."""
+"""Exports Chrome's trace JSON, with arrows to GPU work, and an async slice for each pair."""
 
 from collections.abc import Iterator
 
 from pydantic_core import to_json
 
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.timeline import make_timeline, process_names, thread_names
 from xprobe.capture.database import Statements, fetch_batches
 from xprobe.capture.embedded import embed
 from xprobe.capture.store import Capture
+from xprobe.render.exports import EVERYTHING
 
 statement = Statements(__file__)
 
 
-def chunks(capture: Capture) -> Iterator[bytes]:
-    timeline = make_timeline(capture)
+def chunks(capture: Capture, question: Question = EVERYTHING) -> Iterator[bytes]:
+    timeline = make_timeline(capture, question)
     capture.warnings += timeline.warnings
     yield b'{"displayTimeUnit":"ns","xprobe":%s,"traceEvents":[' % embed(capture)
     names = [("process_name", pid, 0, name) for pid, name in process_names(capture).items()]
@@ -25,6 +27,8 @@ def chunks(capture: Capture) -> Iterator[bytes]:
         )
         separator = b",\n"
     query = statement("chrome", timeline=timeline.items, launches=timeline.launches)
+    if timeline.pairs:
+        query += f"UNION ALL ({statement('chrome_pairs', pairs=timeline.pairs)})"
     for rows in fetch_batches(capture.database, query):
         yield separator + ",\n".join([line for (line,) in rows]).encode()
         separator = b",\n"

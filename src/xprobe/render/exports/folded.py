@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from xprobe.analysis.profiles.flames import Paths, flames
+from xprobe.analysis.excerpt.stacks import selected_flames
+from xprobe.analysis.measure.question import Question
+from xprobe.analysis.profiles.flames import Paths
 from xprobe.capture.store import Capture
+from xprobe.render.exports import EVERYTHING
 from xprobe.text import printable
 
 
-def chunks(capture: Capture) -> Iterator[bytes]:
-    paths, found = flames(capture)
+def chunks(capture: Capture, question: Question = EVERYTHING) -> Iterator[bytes]:
+    paths, found = selected_flames(capture, question)
     weights: dict[str | None, Counter[int]] = {}
     for flame in found:
         own = weights.setdefault(flame.sampler, Counter())

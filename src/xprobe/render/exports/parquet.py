@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 
+from xprobe.analysis.excerpt.excerpt import Excerpt
+from xprobe.analysis.measure.question import Question
 from xprobe.capture.database import EVENT_COLUMNS
 from xprobe.capture.embedded import embed
 from xprobe.capture.importers.parquet import METADATA_KEY
 from xprobe.capture.reading.plain_text import CHUNK
 from xprobe.capture.store import Capture
+from xprobe.render.exports import EVERYTHING
 
 
-def chunks(capture: Capture) -> Iterator[bytes]:
+def chunks(capture: Capture, question: Question = EVERYTHING) -> Iterator[bytes]:
+    Excerpt(capture, question).narrow()
     # COPY takes no parameters here, and hexadecimal cannot be mistaken for SQL.
     metadata = f"{{{METADATA_KEY}: decode(from_hex('{embed(capture).hex()}'))}}"
     path = capture.folder / "export.parquet"

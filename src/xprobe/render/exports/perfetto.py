@@ -1,27 +1,33 @@
 """Exports Perfetto's protobuf, as track events."""
 
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from itertools import count, groupby
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from xprobe.analysis.measure.question import Question
+from xprobe.analysis.relations import Relation
 from xprobe.analysis.timeline import Timeline, make_timeline, process_names, thread_names
 from xprobe.capture.database import Statements, fetch_rows
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
+from xprobe.render.exports import EVERYTHING
 
 statement = Statements(__file__)
 
 # These are Perfetto's types of track event.
 _BEGIN, _END, _INSTANT = 1, 2, 3
 _PACKETS_PER_CHUNK = 10_000
+_PAIRS = """SELECT track_pid, name, label, start_ns, end_ns, args FROM {pairs}
+ORDER BY track_pid, start_ns, end_ns, start_line"""
 
 # This lists the end time and the end's attrs of each slice that is open, outermost first.
 _OpenSlices = list[tuple[int, str | None]]
 
 
-def chunks(capture: Capture) -> Iterator[bytes]:
+def chunks(capture: Capture, question: Question = EVERYTHING) -> Iterator[bytes]:
     try:
         from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
     except ImportError:
@@ -30,7 +36,7 @@ def chunks(capture: Capture) -> Iterator[bytes]:
             "Writing Perfetto's format needs its Python package.",
             ["Run `pip install perfetto` in xprobe's environment, or use --format chrome."],
         ) from None
-    timeline = make_timeline(capture)
+    timeline = make_timeline(capture, question)
     capture.warnings += timeline.warnings
     return _Writer(capture, Trace()).chunks(timeline)
 
@@ -60,7 +66,29 @@ class _Writer:
                     yield self._take()
             for track, stack in lanes:
                 self._close(track, stack, 2**63)
+        if timeline.pairs:
+            yield from self._pair_chunks(timeline.pairs)
         yield self._take()
+
+    def _pair_chunks(self, pairs: Relation) -> Iterator[bytes]:
+        """Adds each pair as a slice on a track of its process. Pairs that overlap go apart."""
+        rows = fetch_rows(self._capture.database, _PAIRS.format(pairs=pairs))
+        for pid, own in groupby(rows, key=lambda row: row[0]):
+            # This heap has each track, by the time from which it is free.
+            tracks: list[tuple[int, int]] = []
+            for _, name, label, start_ns, end_ns, args in own:
+                if tracks and tracks[0][0] <= start_ns:
+                    _, track = heappop(tracks)
+                else:
+                    descriptor = self._track_in_process(pid)
+                    descriptor.name, track = name, descriptor.uuid
+                heappush(tracks, (end_ns, track))
+                event = self._event(track, _BEGIN, start_ns, args)
+                event.name = name + label
+                event.categories.append("pair")
+                self._event(track, _END, end_ns, None)
+                if len(self._trace.packet) >= _PACKETS_PER_CHUNK:
+                    yield self._take()
 
     def _add(
         self, place: tuple[Any, ...], lanes: list[Any], kind: str, name: str, phase: str, *rest: Any
@@ -102,35 +130,40 @@ class _Writer:
         if not isinstance(values, dict):
             return event
         for key, value in values.items():
-            if type(value) is int and -(2**63) <= value < 2**63:
-                event.debug_annotations.add(name=key, int_value=value)
+            if key == "values" and isinstance(value, dict):
+                # As entries, those of a span's begin and those of its end are shown together.
+                entries = event.debug_annotations.add(name=key).dict_entries
+                for name, item in value.items():
+                    _annotate(entries, name, item)
             else:
-                text = value if isinstance(value, str) else to_json(value).decode()
-                event.debug_annotations.add(name=key, string_value=text)
+                _annotate(event.debug_annotations, key, value)
         return event
 
     def _track(self, lane: int, pid: int, tid: int, device: int | None, stream: int | None) -> int:
         """Describes a new track for a place, and returns its id. `lane` counts the place's
         tracks.
         """
-        # Perfetto's own descriptors of processes and threads take only positive 32-bit ids.
-        fits = 0 < pid < 2**31
-        if pid not in self._processes:
-            process = self._descriptor()
-            self._processes[pid] = process.uuid
-            process.name = self._process_names.get(pid, f"pid {pid}")
-            if fits:
-                process.process.pid, process.process.process_name = pid, process.name
-        track = self._descriptor()
-        track.parent_uuid = self._processes[pid]
+        track = self._track_in_process(pid)
         name = self._thread_names.get((pid, tid), f"thread {tid}")
         if device is not None:
             track.name = f"GPU {device}" + ("" if stream is None else f" stream {stream}")
-        elif lane == 0 and fits and 0 < tid < 2**31:
+        elif lane == 0 and _fits(pid) and _fits(tid):
             track.thread.pid, track.thread.tid, track.thread.thread_name = pid, tid, name
         else:
             track.name = name
         return int(track.uuid)
+
+    def _track_in_process(self, pid: int) -> Any:
+        """Returns the descriptor of a new track under a process."""
+        if pid not in self._processes:
+            process = self._descriptor()
+            self._processes[pid] = process.uuid
+            process.name = self._process_names.get(pid, f"pid {pid}")
+            if _fits(pid):
+                process.process.pid, process.process.process_name = pid, process.name
+        track = self._descriptor()
+        track.parent_uuid = self._processes[pid]
+        return track
 
     def _descriptor(self) -> Any:
         descriptor = self._trace.packet.add(trusted_packet_sequence_id=1).track_descriptor
@@ -144,3 +177,16 @@ class _Writer:
         data: bytes = self._trace.SerializeToString()
         self._trace = type(self._trace)()
         return data
+
+
+def _fits(number: int) -> bool:
+    """Says whether Perfetto's own descriptors of processes and threads take a number as an id."""
+    return 0 < number < 2**31
+
+
+def _annotate(annotations: Any, name: str, value: Any) -> None:
+    if type(value) is int and -(2**63) <= value < 2**63:
+        annotations.add(name=name, int_value=value)
+    else:
+        text = value if isinstance(value, str) else to_json(value).decode()
+        annotations.add(name=name, string_value=text)

@@ -5,15 +5,18 @@ from functools import lru_cache
 
 from pydantic_core import to_json
 
-from xprobe.analysis.profiles.flames import Paths, flames
+from xprobe.analysis.excerpt.stacks import selected_flames
+from xprobe.analysis.measure.question import Question
+from xprobe.analysis.profiles.flames import Paths
 from xprobe.analysis.profiles.stacks import Function
 from xprobe.capture.store import Capture
+from xprobe.render.exports import EVERYTHING
 
 _SCHEMA = b"https://www.speedscope.app/file-format-schema.json"
 
 
-def chunks(capture: Capture) -> Iterator[bytes]:
-    paths, found = flames(capture)
+def chunks(capture: Capture, question: Question = EVERYTHING) -> Iterator[bytes]:
+    paths, found = selected_flames(capture, question)
     functions: dict[Function, int] = {}
 
     @lru_cache(1 << 12)

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+from xprobe.analysis.measure.question import Question
 from xprobe.analysis.report.report import report
 from xprobe.capture.store import Capture
+from xprobe.render.exports import EVERYTHING
 from xprobe.render.exports.html.data import page_data
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -28,7 +30,7 @@ _SCRIPTS = (
 )
 
 
-def chunks(capture: Capture) -> Iterator[bytes]:
+def chunks(capture: Capture, question: Question = EVERYTHING) -> Iterator[bytes]:
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     page = Template(_asset("page.html")).substitute(
@@ -36,7 +38,7 @@ def chunks(capture: Capture) -> Iterator[bytes]:
         style_hash=_policy_hash(style),
         script=script,
         script_hash=_policy_hash(script),
-        data=page_data(report(capture)),
+        data=page_data(report(capture, question)),
     )
     yield page.encode()
 

@@ -9,6 +9,7 @@ from xprobe.analysis.explain.results import PARTS
 from xprobe.analysis.report.results import Report
 from xprobe.events import Model
 from xprobe.text import printable, shorten
+from xprobe.values.showing import show_values
 
 _LONGEST_TEXT = 600
 _MOST_FLAME_GRAPHS = 4
@@ -87,13 +88,18 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Model):
         value = value.model_dump(exclude_none=True)
     if isinstance(value, dict):
-        # A timestamp can have more digits than a JavaScript number holds.
-        return {
-            key: str(item) if key == "start_ns" else _plain(item) for key, item in value.items()
-        }
+        return {key: _plain(_shown(key, item)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return shorten(printable(value), _LONGEST_TEXT) if isinstance(value, str) else value
+
+
+def _shown(field: str, value: Any) -> Any:
+    """Turns the fields into text that can have more digits than a JavaScript number holds."""
+    if field == "values":
+        # The values share the room for one text, so that a long one hides no other.
+        return show_values(value, max(_LONGEST_TEXT // max(len(value), 1) - 20, 20))
+    return str(value) if field == "start_ns" else value
 
 
 def _script_json(value: object) -> str:

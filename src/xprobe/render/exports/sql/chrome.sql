@@ -7,13 +7,19 @@ WITH placed AS (
         if(on_device, 100_000_000 + dense_rank() OVER (ORDER BY on_device DESC, device, stream), tid)
             AS track_tid,
         ',"pid":' || track_pid || ',"tid":' || track_tid AS place,
-        ',"ts":' || (ts_ns::DECIMAL(25, 0) * 0.001) AS time
+        ',"ts":' || (ts_ns::DECIMAL(25, 0) * 0.001) AS time,
+        -- A viewer shows only `args`, so the values that were read at a span's end go there too.
+        CASE WHEN contains(end_attrs, '"values"') AND json_type(end_attrs, '/values') = 'OBJECT'
+        THEN to_json(map_concat(as_map(attrs), MAP {{'values': to_json(map_concat(
+            as_map(end_attrs -> 'values'), as_map(attrs -> 'values')
+        ))}})) ELSE attrs END AS args
     FROM {timeline}
 )
 SELECT concat(
     '{{"ph":', if(duration_ns IS NULL, '"i","s":"t"', '"X"'), ',"cat":', to_json(kind),
-    ',"name":', to_json(name), place, time, ',"dur":' || (duration_ns::DECIMAL(25, 0) * 0.001),
-    ',"args":' || attrs, ',"xprobe":{{"kind":', to_json(kind),
+    ',"name":', to_json(concat(name, label)), place, time, ',"dur":' || (duration_ns::DECIMAL(25, 0) * 0.001),
+    ',"args":' || args, ',"xprobe":{{"kind":', to_json(kind),
+    if(label IS NULL, NULL, ',"name":' || to_json(name)),
     ',"phase":' || to_json(if(duration_ns IS NULL, phase, NULL)),
     ',"source":' || nullif(source, 0), ',"pid":' || if(source > 0, pid, NULL), ',"probe":' || probe,
     ',"tid":' || if(on_device, tid, NULL), ',"clock":', to_json(coalesce(clock, 'monotonic')),

@@ -6,7 +6,7 @@ WITH flows AS (
 )
 SELECT
     track_pid, tid, if(on_device, device, NULL) AS gpu, if(on_device, stream, NULL) AS gpu_stream,
-    kind, name, phase, ts_ns, duration_ns, attrs, end_attrs, flow_ids, coalesce(is_launched, false)
+    kind, concat(name, label), phase, ts_ns, duration_ns, attrs, end_attrs, flow_ids, coalesce(is_launched, false)
 FROM {timeline}
 LEFT JOIN flows USING (line)
 ORDER BY track_pid, tid, gpu, gpu_stream, ts_ns, duration_ns DESC NULLS LAST, line

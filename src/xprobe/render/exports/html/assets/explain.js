@@ -35,7 +35,8 @@ function findingItem({ text, details, instances, mean_ns }) {
   return html("li", {}, `${text}.`, details.slice(1, 3).map(more));
 }
 
-function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
+function explanationOf(measurement) {
+  const { slowest, typical_ns, verdict, latency_ns } = measurement;
   // The slowest five may differ from the typical one only by jitter.
   const slow = slowest.filter((instance) => instance.breakdown_ns && instance.stalled !== false);
   const breakdowns = [typical_ns ?? {}, ...slow.map((instance) => instance.breakdown_ns)];
@@ -49,7 +50,7 @@ function explanationOf({ name, slowest, typical_ns, verdict, latency_ns }) {
   return html(
     "div",
     { class: "card" },
-    html("h3", {}, name),
+    html("h3", {}, labelOf(measurement)),
     html("h4", {}, `Verdict: ${verdict.text}.`),
     html("ul", { class: "findings" }, findings.map(findingItem)),
     legend(parts.map((part) => [partColor(part), part])),
@@ -70,7 +71,7 @@ function explainSection() {
     return section("explain", title, note(why_unexplained ?? advice));
   }
   const body = html("div", {}, explained.shown.slice(0, 1).map(explanationOf));
-  const names = { ...explained.shown.map((row) => row.name) };
+  const names = { ...explained.shown.map(labelOf) };
   const show = (at) => refill(body, explanationOf(explained.shown[at]));
   return section(
     "explain",

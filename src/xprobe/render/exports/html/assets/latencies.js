@@ -15,13 +15,14 @@ function latencyColumns() {
 }
 
 function whereItRan(instance) {
-  return `pid ${instance.pid}, tid ${instance.tid}, at ${instance.start_ns} ns`;
+  const place = `pid ${instance.pid}, tid ${instance.tid}, at ${instance.start_ns} ns`;
+  return instance.values ? `${instance.values} · ${place}` : place;
 }
 
 function detailsOf(measurement) {
   const { measurements, charts } = report;
   const found = charts.shown[measurements.shown.indexOf(measurement)];
-  const heading = html("h3", {}, measurement.name);
+  const heading = html("h3", {}, labelOf(measurement));
   if (!measurement.count) return [heading, note("None of these had both ends, so there is no latency.")];
   const slowest = (instance) => html("li", {}, html("b", {}, duration(instance.latency_ns)), " ", whereItRan(instance));
   return [
@@ -58,10 +59,10 @@ function latenciesSection() {
     };
     return html("button", { title: name, "aria-pressed": row === chosen, on: { click } }, name);
   };
-  const names = [nameColumn((row) => row.name, chooser), textColumn("kind", (row) => row.kind)];
+  const names = [nameColumn((row) => row.name, chooser), splitColumn(), textColumn("kind", (row) => row.kind)];
   const table = new Table([...names, ...latencyColumns()], rows, "total");
   const filter = (text) =>
-    table.setRows(rows.filter((row) => `${row.kind} ${row.name}`.toLowerCase().includes(text)));
+    table.setRows(rows.filter((row) => `${row.kind} ${labelOf(row)}`.toLowerCase().includes(text)));
   return section(
     "latencies",
     "Latencies",
@@ -81,6 +82,7 @@ function instantsSection() {
   if (!instants.count) return null;
   const columns = [
     nameColumn((row) => row.name),
+    splitColumn(),
     textColumn("kind", (row) => row.kind),
     figureColumn("count", (row) => row.count, number),
   ];

@@ -10,6 +10,7 @@ function qualitySection() {
     fact(quality.complete ? "complete" : "not complete", "capture", !quality.complete),
     quality.skipped_lines && fact(number(quality.skipped_lines), "invalid lines skipped", true),
     quality.min_duration_ns && fact(duration(quality.min_duration_ns), "shortest kept", true),
+    quality.where && fact(quality.where.join(" and "), "is true of all that is shown", true),
     quality.clock_error_ns && fact(duration(quality.clock_error_ns), "CUDA clock error, at most"),
   ];
   const columns = [

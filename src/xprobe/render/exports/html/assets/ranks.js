@@ -35,6 +35,7 @@ function rankTable(key) {
     );
   const columns = [
     nameColumn((row) => row.name),
+    splitColumn(),
     textColumn("kind", (row) => row.kind),
     figureColumn("highest ÷ middle", (row) => row.ratio, (ratio) => `${ratio.toFixed(2)}×`),
     ...ranks.shown.map(rankColumn),

@@ -12,6 +12,22 @@ function nameColumn(value, show = (name) => html("span", { title: name }, name))
   return { ...textColumn("name", value, show), class: "name" };
 }
 
+const BUILT_IN_KEYS = ["pid", "tid", "rank", "device", "stream", "depth", "range"];
+
+// Returns what `--by` made a row for, or undefined if it split nothing.
+function splitOf(row) {
+  const keys = BUILT_IN_KEYS.filter((key) => key in row).map((key) => `${key}=${row[key]}`);
+  return [...keys, row.rest ? "all other values" : row.values].filter(Boolean).join(", ") || undefined;
+}
+
+function labelOf(row) {
+  return splitOf(row) ? `${row.name} (${splitOf(row)})` : row.name;
+}
+
+function splitColumn() {
+  return { ...nameColumn(splitOf), title: "by", class: "split" };
+}
+
 function figureColumn(title, value, show = duration) {
   return { title, value, show, class: "figure" };
 }
