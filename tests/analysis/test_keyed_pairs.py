@@ -178,6 +178,27 @@ def test_a_key_that_only_threads_share_proposes_same_thread():
     assert figures(measured(events, same_thread=True)) == ([10] * 10, 0, 0, 0)
 
 
+def test_a_key_that_is_handed_on_before_the_end_returns_proposes_its_entry():
+    events = []
+    for job in range(6):
+        attrs, at = {"values": {"id": job // 2}}, 100 * (job // 2) + 20 * (job % 2)
+        events.append(keyed("a", at, job // 2))
+        events.append(event("begin", at + 10, "free", span_id=job, attrs=attrs))
+        events.append(event("end", at + 40, "free", span_id=job))
+    assert ":entry" in refusal(events, between=("mark:a", "span:free"))
+    assert figures(measured(events, between=("mark:a", "span:free:entry"))) == ([10] * 6, 0, 0, 0)
+
+
+@pytest.mark.parametrize("span_ids", [(1, 2), (1, 1), (None, None)])
+def test_the_exit_of_a_function_has_the_key_of_its_own_entry(span_ids):
+    events = [keyed("a", 0, 5), keyed("a", 1, 6)]
+    for at, key, span_id in zip((10, 30), (6, 5), span_ids, strict=True):
+        fields = {"kind": "function", "span_id": span_id}
+        events.append(event("begin", at, "done", **fields, attrs={"values": {"id": key}}))
+        events.append(event("end", at + 2, "done", **fields))
+    assert figures(measured(events, between=("mark:a", "uprobe:app:done"))) == ([11, 32], 0, 0, 0)
+
+
 def around_a_gap(keys):
     """Returns two true pairs, and between them a start and an end with nothing from 3 s to 6 s."""
     first, second, third = keys

@@ -3,7 +3,12 @@
 from dataclasses import replace
 
 from xprobe.analysis.pairing.clocks import clocks_differ
-from xprobe.analysis.pairing.key_advice import is_settled_by_key, new_key_hint, recorded_key_hint
+from xprobe.analysis.pairing.key_advice import (
+    early_end_hint,
+    is_settled_by_key,
+    new_key_hint,
+    recorded_key_hint,
+)
 from xprobe.analysis.pairing.policies import Policy, are_span_and_work, pairs_by_key
 from xprobe.analysis.pairing.policies.exact import can_pair_exactly
 from xprobe.analysis.pairing.policies.key_notices import key_is_no_identity
@@ -49,8 +54,7 @@ def _pair_by_key(sides: Sides, is_named: bool) -> Paired:
     hints = []
     if _same_thread_can_help(sides) and is_settled_by_key(replace(sides, same_thread=True)):
         hints.append("If each pair stays on one thread, add --same-thread: then few overlap.")
-    if hint := recorded_key_hint(sides):
-        hints.append(hint)
+    hints += filter(None, [early_end_hint(sides), recorded_key_hint(sides)])
     raise key_is_no_identity(sides.key, paired.overlap.overlapping, paired.overlap.pairs, hints)
 
 

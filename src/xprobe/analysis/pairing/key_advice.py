@@ -26,6 +26,16 @@ def recorded_key_hint(sides: Sides) -> str | None:
     return None
 
 
+def early_end_hint(sides: Sides) -> str | None:
+    """Proposes the entry of `--to`, if its key is handed on before it returns, as by `free`."""
+    if sides.end.selector.boundary != "end":
+        return None
+    entries = Side(sides.groups, replace(sides.end.selector, boundary="begin"))
+    if not entries.count or not is_settled_by_key(replace(sides, end=entries)):
+        return None
+    return "The key is used again before --to returns. End the pair at its entry, with :entry."
+
+
 def new_key_hint(sides: Sides) -> str | None:
     """Says how to record a key, if the collectors of both sides can read one."""
     start, end = _example(sides.start), _example(sides.end)

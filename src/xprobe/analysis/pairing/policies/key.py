@@ -40,7 +40,9 @@ def pair_by_key(sides: Sides) -> Paired:
     lane_sql = _lane(sides)
     items, lane = _items(sides, lane_sql), list(lane_sql)
     table, counts = _pair_items(sides, items, lane)
-    notices = keys_missing(sides.key, counts.starts_without_key, counts.ends_without_key)
+    notices = keys_missing(
+        sides.key, counts.starts_without_key, counts.ends_without_key, has_pairs=counts.pairs > 0
+    )
     # A gap may hide one instance's end and the next one's start. With keys that are used only once,
     # that cannot make a false pair.
     if counts.has_reused_keys and (gaps := gaps_in_recording(sides)):

@@ -9,7 +9,7 @@ from xprobe.selectors import PairKey
 from xprobe.text import counted, shorten
 
 
-def keys_missing(key: PairKey, starts: int, ends: int) -> list[Notice]:
+def keys_missing(key: PairKey, starts: int, ends: int, has_pairs: bool = True) -> list[Notice]:
     """Warns of the starts and the ends that had no usable key, if there were any."""
     if not starts and not ends:
         return []
@@ -17,7 +17,7 @@ def keys_missing(key: PairKey, starts: int, ends: int) -> list[Notice]:
         f"The key {_named(key)} was missing, null, empty or cut for {counted(starts, 'start')} and "
         f"{counted(ends, 'end')}. Those pair with nothing."
     )
-    if not starts and key.start == key.end:
+    if not has_pairs and key.start == key.end:
         message += " If the end spells its key differently, give it with --to-key."
     return [Notice(code=NoticeCode.KEYS_MISSING, message=message, names=_names(key))]
 
