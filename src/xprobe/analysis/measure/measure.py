@@ -284,13 +284,10 @@ class Analysis:
             return self._measure_nothing()
         groups = start.groups + end.groups
         goes_by_order = policy not in ("exact", "key")
-        if (
-            goes_by_order
-            and not question.policy
-            and (error := _lacks_partners(self.groups, groups))
-        ):
-            self._refusal = error
-            return self._measure_nothing()
+        if goes_by_order and not question.policy:
+            self._refusal = _lacks_partners(self.groups, groups)
+            if self._refusal:
+                return self._measure_nothing()
         self.warnings += paired.notices
         labels = list(_by_row(groups))
         # Beside the rows of spans, the pair's row must not be named like one of those.
