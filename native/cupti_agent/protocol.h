@@ -426,8 +426,8 @@ enum xp_entry_type {
     XP_ENTRY_PARAMETERS = 11,
     /* This describes the first object at which a value fell short for some reason. `id` has a byte
      * each for the value's index, the xp_why and the step. The text has a line for the object's
-     * type, and then lines of `.ATTRIBUTE` and `[KEY`. `!ATTRIBUTE` is a dict that has the last
-     * name in the expression as a key. */
+     * type, and then lines of `.ATTRIBUTE` and `[KEY`. An attribute has `!` in place of its dot if
+     * it is a dict with the next name in the expression as a key, and `?` if with the last. */
     XP_ENTRY_OUTLINE = 12,
     XP_ENTRY_CALL = 13, /* both ends of these spans have the name and the span's `id` */
     XP_ENTRY_GC = 14,   /* the category is the generation, and the payload what it collected */

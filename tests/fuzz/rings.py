@@ -24,7 +24,7 @@ SELECTORS = [
 ]
 NAMES = [b"a", b"m:f", b"Memcpy HtoD", "é€😀".encode() * 9, b'"\\\n\0', b"\xed\xa0\x80\xf0\x9f"]
 VALUES = ["a=x", "b=ret.name", 'c=len(x["k"][0])', *(f"v{number}=y" for number in range(5))]
-NAMES += [b"m:f\nx\n\x1b", b"T\n.a\n!b\n[k\n\n"]
+NAMES += [b"m:f\nx\n\x1b", b"T\n.a\n!b\n?c\n[k\n\n"]
 LONGEST = b"\x01" * XP.LONGEST_TEXT
 
 

@@ -9,6 +9,7 @@ static struct {
     char chars[4096];
     uint32_t bytes;
     int names_tried;
+    PyObject *next_name, *last_name;
 } outline;
 
 static void add_line(const char *prefix, const char *name) {
@@ -24,17 +25,25 @@ static const char *plain_name(PyObject *name) {
     return xp_py_is(name, xp_py.PyUnicode_Type) ? xp_ascii_of(name) : NULL;
 }
 
+static bool has_key(PyObject *object, PyObject *key) {
+    bool is_dict = object && xp_has_flag(object, XP_TYPE_IS_DICT);
+    XP_OWNED item = is_dict && key ? xp_dict_item(object, key).object : NULL;
+    return item;
+}
+
 /* Adds an attribute, if the object has it and it can be read. */
-static void try_attribute(PyObject *object, PyObject *name, PyObject *wanted) {
+static void try_attribute(PyObject *object, PyObject *name) {
     const char *chars = plain_name(name);
     struct xp_found found = chars ? xp_attribute(object, name) : xp_not_found(XP_WHY_NO_ATTRIBUTE);
     XP_OWNED value = found.object;
     if (found.why)
         return;
-    bool is_dict = value && xp_has_flag(value, XP_TYPE_IS_DICT);
-    XP_OWNED item = is_dict && wanted ? xp_dict_item(value, wanted).object : NULL;
-    if (item || strncmp(chars, "__", 2))
-        add_line(item ? "!" : ".", chars);
+    if (has_key(value, outline.next_name))
+        add_line("!", chars);
+    else if (has_key(value, outline.last_name))
+        add_line("?", chars);
+    else if (strncmp(chars, "__", 2))
+        add_line(".", chars);
 }
 
 static bool next_key(PyObject *dict, ssize_t *place, PyObject **key) {
@@ -42,41 +51,43 @@ static bool next_key(PyObject *dict, ssize_t *place, PyObject **key) {
            xp_py.PyDict_Next(dict, place, key, NULL);
 }
 
-static void try_keys(PyObject *object, PyObject *dict, PyObject *wanted) {
+static void try_keys(PyObject *object, PyObject *dict) {
     PyObject *key;
     for (ssize_t place = 0; next_key(dict, &place, &key);)
-        try_attribute(object, key, wanted);
+        try_attribute(object, key);
 }
 
 /* Tries the names that a class's __init__ uses. An object that keeps its values without a dict has
  * no list of their names that could be read without making that dict. */
-static void try_names_in_init(PyObject *object, struct xp_type *type, PyObject *wanted) {
+static void try_names_in_init(PyObject *object, struct xp_type *type) {
     PyObject *init = xp_py._PyType_Lookup(type, xp_known_names.__init__);
     if (!xp_py_is(init, xp_py.PyFunction_Type))
         return;
     XP_OWNED names = xp_py_attribute(xp_py.PyFunction_GetCode(init), "co_names");
     for (ssize_t index = 0; names && index < xp_size_of(names); index++)
-        try_attribute(object, xp_py.PyTuple_GetItem(names, index), wanted);
+        try_attribute(object, xp_py.PyTuple_GetItem(names, index));
 }
 
-static void add_attributes(PyObject *object, PyObject *wanted) {
+static void add_attributes(PyObject *object) {
     PyObject *dict = xp_instance_dict(object), *classes = xp_type_of(object)->mro;
-    try_keys(object, dict, wanted);
+    try_keys(object, dict);
     for (ssize_t index = 0; classes && index < xp_size_of(classes); index++) {
         struct xp_type *type = (struct xp_type *)xp_py.PyTuple_GetItem(classes, index);
         if (!dict)
-            try_names_in_init(object, type, wanted);
-        try_keys(object, type->dict, wanted);
+            try_names_in_init(object, type);
+        try_keys(object, type->dict);
     }
 }
 
-struct xp_text xp_outline(PyObject *object, PyObject *wanted) {
+struct xp_text xp_outline(PyObject *object, PyObject *next_name, PyObject *last_name) {
     PyObject *key;
     outline.bytes = 0;
     outline.names_tried = 0;
+    outline.next_name = next_name;
+    outline.last_name = last_name;
     add_line("", object ? xp_short_name(object->type) : "tuple");
     if (object)
-        add_attributes(object, wanted);
+        add_attributes(object);
     if (object && xp_has_flag(object, XP_TYPE_IS_DICT))
         for (ssize_t place = 0; next_key(object, &place, &key);)
             if (plain_name(key))

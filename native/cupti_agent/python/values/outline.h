@@ -6,8 +6,8 @@
 #include "core/text.h"
 #include "python/values/objects.h"
 
-/* Returns the text of an XP_ENTRY_OUTLINE, which is valid until the next call. `wanted` is the str
- * to look for in the dicts that the object has, or NULL. */
-struct xp_text xp_outline(PyObject *object, PyObject *wanted);
+/* Returns the text of an XP_ENTRY_OUTLINE, which is valid until the next call. The names are the
+ * first and the last str in the rest of the expression, or NULL. */
+struct xp_text xp_outline(PyObject *object, PyObject *next_name, PyObject *last_name);
 
 #endif

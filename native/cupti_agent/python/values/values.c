@@ -144,13 +144,15 @@ static __attribute__((noinline)) void outline(unsigned index, enum xp_why why, i
     value->outlined_epoch = xp_python.epoch;
     if (value->outlined & 1u << why)
         return;
-    PyObject *last_name = NULL;
-    for (int later = step; later < value->step_count; later++)
+    PyObject *next_name = NULL, *last_name = NULL;
+    for (int later = step; later < value->step_count; later++) {
         if (xp_py_is(value->steps[later].operand, xp_py.PyUnicode_Type))
             last_name = value->steps[later].operand;
+        next_name = next_name ? next_name : last_name;
+    }
     xp_python_write(&(struct xp_draft){.type = XP_ENTRY_OUTLINE,
                                        .id = index | why << 8 | (unsigned)step << 16,
-                                       .text = xp_outline(object, last_name)});
+                                       .text = xp_outline(object, next_name, last_name)});
     /* It is not tried again if the ring was full, since it takes a while. */
     value->outlined |= 1u << why;
 }

@@ -26,10 +26,15 @@ class Outline:
     def __init__(self, value: Value, position: int, text: str) -> None:
         """Takes the position of the step that could not be taken from the object."""
         self._type, *lines = (printable(shorten(line)) for line in text.split("\n"))
-        self._attributes = list(dict.fromkeys(line[1:] for line in lines if line[:1] in (".", "!")))
-        self._holders = list(dict.fromkeys(line[1:] for line in lines if line[:1] == "!"))
+
+        def names(*marks: str) -> list[str]:
+            return list(dict.fromkeys(line[1:] for line in lines if line.startswith(marks)))
+
+        self._attributes = names(".", "!", "?")
+        # These attributes are dicts that have the next name, or the last, as a key.
+        self._with_next, self._with_last = names("!"), names("?")
         # A key may be a secret, so only one that is close to the user's own is ever shown.
-        self._keys = [line[1:] for line in lines if line[:1] == "["]
+        self._keys = names("[")
         steps = steps_of(value)
         self._path = _follow(root_of(value), steps[:position])
         self._rest = steps[position:]
@@ -75,10 +80,10 @@ class Outline:
         named = [at for at, step in enumerate(self._rest) if isinstance(step.operand, str)]
         if not named:
             return
-        last = Step(XP.STEP_ITEM, self._rest[named[-1]].operand)
-        for holder in self._holders:
-            steps = [Step(XP.STEP_ATTRIBUTE, holder), last, *self._rest[named[-1] + 1 :]]
-            yield _follow(self._path, steps)
+        for holders, at in ((self._with_next, named[0]), (self._with_last, named[-1])):
+            rest = [Step(XP.STEP_ITEM, self._rest[at].operand), *self._rest[at + 1 :]]
+            for holder in holders:
+                yield _follow(self._path, [Step(XP.STEP_ATTRIBUTE, holder), *rest])
         if named[0] != 0:
             return
         wanted, *later = self._rest
