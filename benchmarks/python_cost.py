@@ -8,7 +8,7 @@ import sys
 import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from statistics import median
 
@@ -16,6 +16,7 @@ from harness import HERE, PIPE, XPROBE, footer_of, report, verdict, xprobe
 
 FIB_CALLS = 92_735
 ROUNDS = 5
+VALUE_ROUNDS = 40
 
 
 def find_python(version):
@@ -62,35 +63,51 @@ def python_calls(folder):
 
 def python_value_cost(folder):
     """CPU time that one value adds to a recorded call."""
-    capture = folder / "capture.jsonl"
-    expressions = {
-        "an int": "number",
-        "a string": "text",
-        "an attribute": "request.user",
-        "a key of an attribute": 'request.scope["path"]',
-        "a result": "ret",
-        "a tensor's shape": "tensor.shape",
-    }
     for python in dict.fromkeys([find_python("3.13"), sys.executable]):
-        with running(python, "python_arguments.py") as process:
-            version, has_torch = json.loads(process.stdout.readline())
+        with ExitStack() as stack:
+            version, rows = _time_values(stack, python, folder)
+        for capture in folder.glob("values-*.jsonl"):
+            footer = footer_of(capture)
+            assert not any(footer["dropped"].values())
+            assert "VALUE_" not in json.dumps(footer["warnings"])
+        for what, (plain, valued) in rows.items():
+            added = valued - plain
+            report(
+                f"Python {version}, {what}, on top of {plain} ns",
+                f"{added} ns",
+                verdict(added, 100),
+            )
 
-            def ns_a_call(*options):
-                with xprobe(process.pid, "python:__main__:handle", capture, *options):
-                    least = least_ns(process, "calls", repeats=15, pause_s=0.03)
-                footer = footer_of(capture)
-                assert not any(footer["dropped"].values())
-                assert "VALUE_" not in json.dumps(footer["warnings"])
-                return least
 
-            for what, expression in expressions.items():
-                if "tensor" in expression and not has_torch:
-                    report(f"Python {version}, {what}", "skipped", "(it has no PyTorch)")
-                    continue
-                added = median(
-                    ns_a_call("--value", f"v={expression}") - ns_a_call() for _ in range(3)
-                )
-                report(f"Python {version}, {what}", f"{added:.0f} ns", verdict(added, 100))
+def _time_values(stack, python, folder):
+    """Returns the version, and the least time of a call without and with each value.
+
+    Three processes are recorded at once and take turns: one with no value, one in which each
+    function has one, and one with the result.
+    """
+    programs = [stack.enter_context(running(python, "python_arguments.py")) for _ in range(3)]
+    (version, has_torch), *_ = [json.loads(each.stdout.readline()) for each in programs]
+    plain, at_start, at_return = programs
+    cases = {
+        "an int": (at_start, "with_number", "number"),
+        "a string": (at_start, "with_text", "text"),
+        "an attribute": (at_start, "with_attribute", "owner.user"),
+        "a key of an attribute": (at_start, "with_key", 'request.scope["path"]'),
+        "a result": (at_return, "with_number", "ret"),
+    }
+    if has_torch:
+        cases["a tensor's shape"] = at_start, "with_tensor", "tensor.shape"
+    for number, program in enumerate(programs):
+        own = [expression for owner, _, expression in cases.values() if owner is program]
+        options = [f"--value=v{index}={expression}" for index, expression in enumerate(own)]
+        capture = folder / f"values-{number}.jsonl"
+        stack.enter_context(xprobe(program.pid, "python:__main__:with_*", capture, *options))
+    times = {what: ([], []) for what in cases}
+    for _ in range(VALUE_ROUNDS):
+        for what, (owner, function, _) in cases.items():
+            for program, kept in zip((plain, owner), times[what], strict=True):
+                kept.append(least_ns(program, function, repeats=1, pause_s=0.005))
+    return version, {what: tuple(map(min, both)) for what, both in times.items()}
 
 
 def python_unselected(folder):
