@@ -60,6 +60,10 @@ struct xp_python_record {
     struct xp_hit_totals hits;
     __u64 collected;
     __u32 generation;
+};
+
+struct xp_call_record {
+    struct xp_python_record python;
     struct xp_chars values[XP_MOST_VALUES]; /* These are JSON. */
 };
 

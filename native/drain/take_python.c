@@ -48,7 +48,11 @@ void take_python(struct xp_agent_drain *drain, const struct item *item) {
         key.parts |= XP_WITH_DOMAIN;
         record.main = chunks_name(&drain->chunks, entry->domain);
     }
-    if (item->values.size && entry->type == XP_ENTRY_CALL)
-        key.subtype = take_values(drain, item->values, record.values);
-    write_event(drain, key, selection, &record, sizeof(record));
+    if (!item->values.size || entry->type != XP_ENTRY_CALL)
+        return write_event(drain, key, selection, &record, sizeof(record));
+    /* The template has holes only for the values that are filled in. */
+    struct xp_call_record call;
+    call.python = record;
+    key.subtype = take_values(drain, item->values, call.values);
+    write_event(drain, key, selection, &call, sizeof(call));
 }

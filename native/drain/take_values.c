@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "take_values.h"
 
+#include "core/common.h"
 #include "json.h"
 
 #define CUT "…"
@@ -30,7 +31,7 @@ static char *write_characters(char *out, struct input *input) {
     unsigned char text[XP_LONGEST_STRING];
     uint16_t size;
     if (!take_bytes(input, &size, sizeof(size)) || size > sizeof(text) ||
-        !take_bytes(input, text, size))
+        !take_bytes(input, text, xp_any_size(size)))
         return NULL;
     for (size_t at = 0;; at++) {
         size_t length = strnlen((const char *)text + at, size - at);

@@ -20,6 +20,13 @@
 #define xp_swap_if(place, expected, value)                                                         \
     __atomic_compare_exchange_n(place, expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)
 
+/* Hides what the compiler knows of a size. For a copy with a known bound, GCC would use a string
+ * instruction, which takes longer to start than a short memcpy takes in all. */
+static inline size_t xp_any_size(size_t size) {
+    __asm__("" : "+r"(size));
+    return size;
+}
+
 static inline void xp_restore_errno(const int *saved) {
     errno = *saved;
 }

@@ -41,9 +41,9 @@ bool xp_write_named(struct xp_writer *writer, const struct xp_draft *draft) {
     uint16_t flags = draft->flags | (text.is_cut ? XP_NAME_IS_CUT : 0);
     uint32_t text_bytes = name ? 0 : text.bytes, bytes = xp_entry_bytes(flags, text_bytes);
     uint32_t values_at = bytes;
-    if (draft->values.size) {
+    if (draft->values && draft->values->size) {
         flags |= XP_HAS_VALUES;
-        bytes += xp_values_bytes(draft->values.size);
+        bytes += xp_values_bytes(draft->values->size);
     }
     struct xp_entry *entry = xp_ring_reserve(writer, bytes);
     if (!entry)
@@ -53,8 +53,8 @@ bool xp_write_named(struct xp_writer *writer, const struct xp_draft *draft) {
         memcpy(entry + 1, &draft->details, sizeof(draft->details));
     if (text_bytes)
         xp_text_copy((char *)entry + xp_entry_bytes(flags, 0), text);
-    if (draft->values.size)
-        xp_put_values((char *)entry + values_at, draft->values);
+    if (flags & XP_HAS_VALUES)
+        xp_put_values((char *)entry + values_at, *draft->values);
     entry->ts_ns = draft->ts_ns ? draft->ts_ns : xp_now_ns();
     xp_ring_commit(writer, bytes);
     return true;

@@ -21,9 +21,9 @@ struct xp_draft {
     struct xp_string *registered; /* the name; if this is NULL, `text` is the name */
     struct xp_text text;
     uint64_t id;
-    uint64_t ts_ns;            /* 0 to read the clock as the entry is written */
-    struct xp_details details; /* under XP_HAS_DETAILS */
-    struct xp_bytes values;
+    uint64_t ts_ns;                /* 0 to read the clock as the entry is written */
+    struct xp_details details;     /* under XP_HAS_DETAILS */
+    const struct xp_bytes *values; /* or NULL */
 };
 
 /* Copies an entry's values to where they go, which is after the rest of it. */

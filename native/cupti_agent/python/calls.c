@@ -59,11 +59,11 @@ static void give_up_rule(const struct xp_call *call) {
 }
 
 static void free_values(struct xp_call *call) {
-    free((void *)call->span.values.start);
+    free(call->span.values);
 }
 
 static inline bool holds_anything(const struct xp_call *call) {
-    return call->label || call->watcher || call->span.values.size;
+    return call->label || call->watcher || call->span.values;
 }
 
 static void release(struct xp_call *call) {
@@ -112,28 +112,32 @@ static PyObject *watch_generator(const void *frame) {
     return watcher;
 }
 
+/* Returns a copy of values in one allocation, or NULL. */
+static struct xp_bytes *copy_of(struct xp_bytes values) {
+    XP_KEEP_ERRNO;
+    struct xp_bytes *copy = malloc(sizeof(*copy) + values.size);
+    if (copy)
+        *copy = (struct xp_bytes){memcpy(copy + 1, values.start, values.size), values.size};
+    return copy;
+}
+
 /* Begins a call's span. If the begin is not written until the end, its values are kept till then.
  */
-static void begin(struct xp_call *call, struct xp_bytes values) {
+static inline void begin(struct xp_call *call, struct xp_bytes values) {
     struct xp_draft draft = draft_of(call->function, call->label);
-    char *copy = NULL;
-    if (values.size && xp_python.min_duration_ns) {
-        XP_KEEP_ERRNO;
-        if (!(copy = malloc(values.size)))
-            return xp_count_drop();
-        memcpy(copy, values.start, values.size);
-    }
-    draft.values = values;
+    struct xp_bytes *copy = NULL;
+    if (values.size && xp_python.min_duration_ns && !(copy = copy_of(values)))
+        return xp_count_drop();
+    draft.values = &values;
     call->span = xp_python_begin(&draft);
-    if (copy)
-        call->span.values = (struct xp_bytes){copy, values.size};
+    call->span.values = copy;
 }
 
 /* Reads the values that a call has at its start. Returns false if --where leaves it out. */
 static inline bool read_values(struct xp_call *call, PyObject *code, struct xp_bytes *values) {
-    struct xp_binding binding = xp_values_binding(code);
-    call->values_at_return = binding.at_return;
-    return !binding.at_start || xp_values_read_start(&binding, call->frame, values);
+    const struct xp_binding *binding = xp_values_binding(code);
+    call->values_at_return = binding->at_return;
+    return !binding->at_start || xp_values_read_start(binding, call->frame, values);
 }
 
 /* Notes the start of a call that is hidden, and so has no events to be counted by. */
@@ -205,9 +209,21 @@ static void end_unmatched(struct xp_function function, struct xp_ending ending, 
         (!ending.result && function.flags & XP_FUNCTION_RESUMABLE) || is_hidden(xp_own_thread))
         return;
     struct xp_draft draft = draft_of(function, NULL);
-    if (xp_values_are_wanted && ending.code)
-        draft.values = read_result(xp_values_binding(ending.code).at_return, function, ending);
+    unsigned wanted =
+        xp_values_are_wanted && ending.code ? xp_values_binding(ending.code)->at_return : 0;
+    const struct xp_bytes values = read_result(wanted, function, ending);
+    draft.values = &values;
     xp_python_end(&draft, (struct xp_python_span){.id = ++xp_python.last_span_id}, end_ns);
+}
+
+static inline void end(const struct xp_call *call, struct xp_ending ending, uint64_t end_ns) {
+    const struct xp_bytes values = read_result(call->values_at_return, call->function, ending);
+    if (values.size && xp_call_ends_as_usual(call) &&
+        xp_call_write_quickly(call->function, XP_IS_END, call->span.id, end_ns, values))
+        return;
+    struct xp_draft draft = draft_of(call->function, call->label);
+    draft.values = &values;
+    xp_python_end(&draft, call->span, end_ns);
 }
 
 void xp_call_finish_in_full(const void *frame, struct xp_function function, struct xp_ending ending,
@@ -216,9 +232,7 @@ void xp_call_finish_in_full(const void *frame, struct xp_function function, stru
     if (!XP_LIKELY(call))
         return end_unmatched(function, ending, end_ns);
     if (XP_LIKELY(call->span.id)) {
-        struct xp_draft draft = draft_of(call->function, call->label);
-        draft.values = read_result(call->values_at_return, function, ending);
-        xp_python_end(&draft, call->span, end_ns);
+        end(call, ending, end_ns);
     } else if (function.flags & XP_FUNCTION_CALIBRATES) {
         xp_calibration_note_span(end_ns - call->span.start_ns);
     } else {

@@ -80,13 +80,16 @@ xp_call_start(const void *frame, struct xp_function function, PyObject *code) {
     xp_call_start_in_full(frame, function, code);
 }
 
+static inline bool xp_call_ends_as_usual(const struct xp_call *call) {
+    return call->function.flags == XP_FUNCTION_SELECTED && call->span.id && !call->label &&
+           !call->span.start_ns && !call->span.is_dropped && !xp_hit_costs.are_counted;
+}
+
 static inline __attribute__((always_inline)) void
 xp_call_finish(const void *frame, struct xp_function function, struct xp_ending ending) {
     uint64_t end_ns = function.flags & XP_FUNCTION_HIDES ? 0 : xp_quick_now_ns();
     struct xp_call *call = xp_frames_find(frame);
-    if (XP_LIKELY(call && call->function.flags == XP_FUNCTION_SELECTED && call->span.id &&
-                  !call->label && !call->span.start_ns && !call->span.is_dropped &&
-                  !call->values_at_return && !xp_hit_costs.are_counted &&
+    if (XP_LIKELY(call && xp_call_ends_as_usual(call) && !call->values_at_return &&
                   xp_call_write_quickly(call->function, XP_IS_END, call->span.id, end_ns,
                                         (struct xp_bytes){0})))
         xp_frames_remove(call);

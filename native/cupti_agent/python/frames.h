@@ -54,7 +54,8 @@ static inline struct xp_call *xp_frames_add(const void *frame) {
         return xp_frames_find(frame);
     struct xp_call *call = xp_frames_slot(frame);
     if (XP_LIKELY(!call->frame)) {
-        *call = (struct xp_call){.frame = frame};
+        memset(call, 0, xp_any_size(sizeof(*call)));
+        call->frame = frame;
         xp_frames.count++;
     }
     return call;

@@ -41,11 +41,12 @@ void xp_python_end(struct xp_draft *draft, struct xp_python_span span, uint64_t 
     if (xp_python.options & XP_PYTHON_TOTALS)
         return add_to_total(draft, end_ns - span.start_ns, span.hits, hits);
     if (span.start_ns) {
-        struct xp_draft begin = *draft;
-        begin.ts_ns = span.start_ns;
-        begin.values = span.values;
-        xp_hits_write(&begin, span.hits);
-        span.is_dropped = !xp_python_write(&begin);
+        const struct xp_bytes *at_end = draft->values;
+        draft->ts_ns = span.start_ns;
+        draft->values = span.values;
+        xp_hits_write(draft, span.hits);
+        span.is_dropped = !xp_python_write(draft);
+        draft->values = at_end;
     }
     xp_hits_write(draft, hits);
     draft->flags |= XP_IS_END;

@@ -24,7 +24,7 @@ struct xp_python_span {
     uint64_t start_ns; /* only if its begin is still to be written */
     struct xp_hit_totals hits;
     bool is_dropped;
-    struct xp_bytes values; /* of a begin that is still to be written; the caller owns them */
+    struct xp_bytes *values; /* of a begin that is still to be written; the caller owns them */
 };
 
 static inline struct xp_python_span xp_python_begin(struct xp_draft *draft) {

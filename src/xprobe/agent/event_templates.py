@@ -57,7 +57,7 @@ def template_for(value_names: Sequence[str], packed_key: int) -> Template:
     event, attrs = _SOURCES[key.entry_type](key)
     if key.entry_type == XP.ENTRY_CALL and key.subtype:
         attrs["values"] = {
-            name: replace(_python(f"values.{index}"), type=XP.HOLE_ESCAPED_TEXT)
+            name: replace(hole_for(xp.call_record, f"values.{index}"), type=XP.HOLE_ESCAPED_TEXT)
             for index, name in enumerate(value_names)
             if key.subtype >> index & 1
         }

@@ -103,7 +103,7 @@ static struct xp_found shape_of(const struct tensor *tensor) {
         elements *= (uint64_t)sizes[index];
     if (elements != (uint64_t)tensor->elements)
         return xp_not_found(XP_WHY_NOT_STORED);
-    return (struct xp_found){.sizes = sizes, .dimensions = dimensions};
+    return xp_found_shape(sizes, dimensions);
 }
 
 static struct xp_found found_text(const char *text) {
@@ -133,8 +133,7 @@ struct xp_found xp_array_attribute(PyObject *object, const struct xp_type *base,
     const struct numpy_array *array = base == array_base ? (const void *)object : NULL;
     const struct tensor *tensor = array ? NULL : tensor_of(object);
     struct xp_found shape =
-        array ? (struct xp_found){.sizes = array->sizes, .dimensions = array->dimensions}
-              : shape_of(tensor);
+        array ? xp_found_shape(array->sizes, array->dimensions) : shape_of(tensor);
     if (strcmp(name, "shape") == 0)
         return shape;
     if (strcmp(name, "ndim") == 0)

@@ -51,7 +51,8 @@ static inline void end_text(struct encoder *encoder, char *end, bool is_cut) {
 
 static inline void put_text(struct encoder *encoder, const char *chars, size_t bytes) {
     bool is_cut = bytes > XP_LONGEST_STRING;
-    end_text(encoder, mempcpy(begin_text(encoder), chars, is_cut ? XP_LONGEST_STRING : bytes),
+    end_text(encoder,
+             mempcpy(begin_text(encoder), chars, xp_any_size(is_cut ? XP_LONGEST_STRING : bytes)),
              is_cut);
 }
 
@@ -178,7 +179,7 @@ static char *put_type_name(char *out, const PyObject *object) {
 /* Writes a member of an enumeration as `Colour.RED`. Returns false for any other object. */
 static bool encode_enum(struct encoder *encoder, PyObject *object) {
     XP_OWNED name =
-        xp_enum_base(object) ? xp_attribute(object, xp_known_names._name_).object : NULL;
+        xp_enum_base(object) ? xp_object_in(xp_attribute(object, xp_known_names._name_)) : NULL;
     const char *chars = name && xp_has_flag(name, XP_TYPE_IS_STR) ? xp_ascii_of(name) : NULL;
     if (!chars || xp_size_of(name) >= XP_LONGEST_STRING - LONGEST_TYPE_NAME)
         return false;
@@ -228,7 +229,7 @@ static void encode(struct encoder *encoder, PyObject *object) {
 
 char *xp_encode(char *out, struct xp_found found, enum xp_why *why) {
     struct encoder encoder = {.out = out, .full = out + XP_LONGEST_VALUE - RESERVE};
-    if (found.object || found.why) {
+    if (!found.is_shape) {
         encode(&encoder, found.object);
     } else {
         int index = 0;

@@ -43,7 +43,7 @@ static ssize_t position_of(PyObject *index, ssize_t length) {
 }
 
 struct xp_found xp_item(struct xp_found container, PyObject *key) {
-    PyObject *object = container.object;
+    PyObject *object = xp_object_in(container);
     const struct xp_type *type = object ? xp_type_of(object) : NULL;
     if (object && type != xp_py.PyDict_Type && !is_sequence(type)) {
         const PyObject *method = xp_py._PyType_Lookup(object->type, xp_known_names.__getitem__);
@@ -68,7 +68,7 @@ static struct xp_found found_length(ssize_t length) {
 }
 
 struct xp_found xp_length(struct xp_found container) {
-    PyObject *object = container.object;
+    PyObject *object = xp_object_in(container);
     if (!object)
         return found_length(container.dimensions);
     const struct xp_type *type = xp_type_of(object);

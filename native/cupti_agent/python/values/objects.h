@@ -54,14 +54,25 @@ enum xp_type_flag {
     XP_TYPE_IS_TYPE = 1u << 31,
 };
 
-/* Holds what an expression has led to so far. It is one of three things. */
+/* Holds what an expression has led to so far. It is small enough to be returned in registers. */
 struct xp_found {
-    PyObject *object; /* a new reference */
-    /* With no object, these are the shape of an array, for which a tuple cannot be allocated. */
-    const int64_t *sizes;
+    union {
+        PyObject *object;     /* a new reference */
+        const int64_t *sizes; /* of an array's shape, for which a tuple cannot be allocated */
+    };
+    uint16_t why; /* an xp_why; unless it is 0, the pointer is NULL */
+    uint16_t is_shape;
     int dimensions;
-    enum xp_why why; /* unless this is 0, there is neither */
 };
+
+static inline struct xp_found xp_found_shape(const int64_t *sizes, int dimensions) {
+    return (struct xp_found){.sizes = sizes, .is_shape = true, .dimensions = dimensions};
+}
+
+/* Returns the object that was found, or NULL for a shape and for nothing. */
+static inline PyObject *xp_object_in(struct xp_found found) {
+    return found.is_shape ? NULL : found.object;
+}
 
 static inline struct xp_found xp_not_found(enum xp_why why) {
     return (struct xp_found){.why = why};

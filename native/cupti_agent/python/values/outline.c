@@ -35,7 +35,7 @@ static bool has_key(PyObject *object, PyObject *key) {
 static void try_attribute(PyObject *object, PyObject *name) {
     const char *chars = plain_name(name);
     struct xp_found found = chars ? xp_attribute(object, name) : xp_not_found(XP_WHY_NO_ATTRIBUTE);
-    XP_OWNED value = found.object;
+    XP_OWNED value = xp_object_in(found);
     if (found.why)
         return;
     if (has_key(value, outline.next_name))

@@ -104,18 +104,18 @@ static ssize_t position_of(PyObject *parameter, PyObject *parameters) {
 }
 
 unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted, bool is_cython) {
-    struct xp_binding binding;
-    memset(&binding, 0, sizeof(binding));
-    binding.is_cython = is_cython;
+    struct xp_binding binding = {.is_cython = is_cython};
     for (unsigned index = 0; index < value_count; index++) {
         PyObject *parameter = values[index].parameter;
         bool is_result = parameter == xp_py._Py_NoneStruct;
         ssize_t position = is_result || !parameters ? -1 : position_of(parameter, parameters);
-        if (is_result)
+        struct xp_slot slot;
+        if (is_result) {
             binding.at_return |= wanted & 1 << index;
-        else if (position >= 0 &&
-                 xp_parameter_slot(code, parameters, position, &binding.slots[index]))
+        } else if (position >= 0 && xp_parameter_slot(code, parameters, position, &slot)) {
             binding.at_start |= wanted & 1 << index;
+            binding.slots[index] = slot;
+        }
     }
     /* Few bindings differ, so the registry keeps them, and the code needs only a number. */
     uintptr_t number =
@@ -125,13 +125,11 @@ unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted, b
     return binding.at_start | binding.at_return;
 }
 
-struct xp_binding xp_values_binding(PyObject *code) {
-    struct xp_binding binding = {0};
+const struct xp_binding *xp_values_binding(PyObject *code) {
+    static const struct xp_binding none;
     void *number = NULL;
     xp_py.PyUnstable_Code_GetExtra(code, extra_index, &number);
-    if (XP_LIKELY(number))
-        memcpy(&binding, xp_registry_at((uint32_t)(uintptr_t)number)->chars, sizeof(binding));
-    return binding;
+    return number ? (const void *)xp_registry_at((uint32_t)(uintptr_t)number)->chars : &none;
 }
 
 /* Tells xprobe about the object at which a value first fell short for some reason. `step` is the
@@ -162,8 +160,8 @@ static inline struct xp_found take_step(struct xp_found from, const struct step 
         return xp_item(from, step->operand);
     if (step->type == XP_STEP_LENGTH)
         return xp_length(from);
-    return from.object ? xp_attribute(from.object, step->operand)
-                       : xp_not_found(XP_WHY_NO_ATTRIBUTE);
+    return xp_object_in(from) ? xp_attribute(from.object, step->operand)
+                              : xp_not_found(XP_WHY_NO_ATTRIBUTE);
 }
 
 /* Writes a value's head and its item, and returns their end. If there is no `root` to start from,
@@ -175,11 +173,11 @@ static char *write_value(char *out, unsigned index, PyObject *root, enum xp_why 
     for (int step = 0; step < value->step_count && !found.why; step++) {
         struct xp_found next = take_step(found, &value->steps[step]);
         if (next.why)
-            outline(index, next.why, step, found.object);
+            outline(index, next.why, step, xp_object_in(found));
         /* Whatever has parts is also held by the program, and so outlives this reference. */
         if (owned)
             xp_py.Py_DecRef(owned);
-        owned = (found = next).object;
+        owned = xp_object_in(found = next);
     }
     char *end = xp_encode(out + sizeof(struct xp_value_head), found, &why);
     if (why == XP_WHY_OBJECT || (why == XP_WHY_TOO_LARGE && !found.why))

@@ -9,7 +9,7 @@
 #include "python/values/parameters.h"
 
 /* Says which values one function has. The masks have a bit for each value of the recording. */
-struct xp_binding {
+struct __attribute__((packed)) xp_binding {
     uint8_t at_start, at_return;
     bool is_cython;
     struct xp_slot slots[XP_MOST_VALUES];
@@ -29,7 +29,7 @@ void xp_values_abandon(void);
  * their mask. */
 unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted, bool is_cython);
 /* Returns what xp_values_bind has remembered. */
-struct xp_binding xp_values_binding(PyObject *code);
+const struct xp_binding *xp_values_binding(PyObject *code);
 
 /* These two read values into a buffer that the next reading overwrites, so nothing that could let
  * the GIL go may come before they are written. The first returns false if --where leaves the call
