@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import os
 import subprocess
 import sys
@@ -71,16 +72,14 @@ def python_value_cost(folder):
             assert not any(footer["dropped"].values())
             assert "VALUE_" not in json.dumps(footer["warnings"])
         for what, (plain, valued) in rows.items():
-            added = valued - plain
-            report(
-                f"Python {version}, {what}, on top of {plain} ns",
-                f"{added} ns",
-                verdict(added, 100),
-            )
+            # The host's speed drifts, so only neighbouring times are compared.
+            added = median(map(operator.sub, valued, plain))
+            label = f"Python {version}, {what}, on top of {median(plain):.0f} ns"
+            report(label, f"{added:.0f} ns", verdict(added, 100))
 
 
 def _time_values(stack, python, folder):
-    """Returns the version, and the least time of a call without and with each value.
+    """Returns the version, and the times of a call without and with each value.
 
     Three processes are recorded at once and take turns: one with no value, one in which each
     function has one, and one with the result.
@@ -107,7 +106,7 @@ def _time_values(stack, python, folder):
         for what, (owner, function, _) in cases.items():
             for program, kept in zip((plain, owner), times[what], strict=True):
                 kept.append(least_ns(program, function, repeats=1, pause_s=0.005))
-    return version, {what: tuple(map(min, both)) for what, both in times.items()}
+    return version, times
 
 
 def python_unselected(folder):

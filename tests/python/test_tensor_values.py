@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from python_probing import asking_for, assert_cases, messages, traced, values_in
+from python_probing import PROGRAM, asking_for, assert_cases, messages, traced, values_in
 
 pytestmark = [pytest.mark.pytorch, pytest.mark.timeout(600)]
 
@@ -80,3 +80,19 @@ def test_a_trace_and_a_compiled_graph_stay_as_they_are(capture):
     options = ["-e", "python:__main__:*", "-e", "python:torch._subclasses.*:*", *PARTS]
     assert traced(sys.executable, capture, options, lines) == alone
     assert values_in(capture, name="__main__:probe")[0]["shape"] == [3]
+
+
+@pytest.mark.privileged
+def test_a_running_model_splits_by_the_shape_of_its_input(start, recording):
+    program = start(sys.executable, PROGRAM)
+    program.send("exec import torch; nn = torch.nn")
+    program.send("exec model = nn.Sequential(nn.Linear(16, 4), nn.ReLU())")
+    selector = "python:torch.nn.modules.container:Sequential.forward"
+    options = *asking_for(shape="input.shape", out="ret.shape[-1]"), "--by", "shape", "--by", "out"
+    tracer = recording(program, "-e", selector, *options)
+    program.send("len([model(torch.zeros(size, 16)) for size in [1] * 37 + [8] * 11 + [64] * 3])")
+    rows = tracer.stop().result()["measurements"]
+    assert {row["count"]: row["values"] for row in rows} == {
+        count: {"shape": [size, 16], "out": 4} for size, count in ((1, 37), (8, 11), (64, 3))
+    }
+    program.finish()
