@@ -30,6 +30,7 @@ def test_cython_functions_and_their_callers(python, request, c_source, capture):
     module = c_source.with_suffix(suffix)
     subprocess.run(["gcc", "-shared", "-fPIC", f"-I{include}", c_source, "-o", module], check=True)
     selectors = selecting("python:__main__:*", f"python:{CART}:*")
+    selectors += ["--value", "result=ret", "--value", "depth=depth"]
     command = [python, TARGETS / "cython_user.py", c_source.parents[1]]
     result = xprobe("measure", "--json", "-o", capture, *selectors, "--", *command).result()
 
@@ -48,6 +49,9 @@ def test_cython_functions_and_their_callers(python, request, c_source, capture):
     assert found == {name: (count, 0, 0) for name, count in expected.items()}
     if minor != 12:
         assert by_name(result)[f"{CART}:nap"]["latency_ns"]["min"] >= 2_000_000
+        values = [each["attrs"]["values"] for each in events(capture, name=f"{CART}:descend")]
+        assert (values[0], values[-1]) == ({"depth": None}, {"result": None})
+        assert any("Cython" in notice["message"] for notice in result["warnings"])
     if minor >= 13:
         first, second, *ends = [
             each["span_id"] for each in events(capture, name=f"{CART}:items")[:4]

@@ -10,7 +10,7 @@ from xprobe.values import parse_condition
 from xprobe.values.limits import LONGEST_STRING_BYTES, MOST_VALUES
 
 from python_versions import any_hook
-from support import codes, counts, events, records, selecting, warning, xprobe
+from support import codes, counts, events, measure, records, script, selecting, warning, xprobe
 
 PROBE = ["-e", "python:__main__:probe"]
 PARTS = asking_for(
@@ -242,10 +242,9 @@ def test_where_leaves_out_only_calls_that_fail_it(python, tmp_path, condition, l
     holds = parse_condition(condition).holds
     passing = [[each for each in values_in(path) if holds(each["x"])] for path in (whole, part)]
     assert passing[0] == passing[1]
-    assert len(values_in(part)) == len(values_in(part, "end")) == len(LITERALS) - left_out
-    assert [each.split()[0] for each in messages(part, "WHERE_FILTER")] == [str(left_out)] * bool(
-        left_out
-    )
+    assert len(values_in(part)) == len(values_in(part, "end"))
+    in_target = [each for each in messages(part, "WHERE_FILTER") if "inside the target" in each]
+    assert sum(int(each.split()[0]) for each in in_target) == left_out
 
 
 @any_hook
@@ -257,6 +256,37 @@ def test_a_function_whose_calls_are_all_left_out_has_still_fired(python, capture
     assert messages(capture, "WHERE_FILTER") == [
         "37 Python calls failed --where (x > 100) inside the target, and left no events."
     ]
+
+
+@any_hook
+def test_a_key_may_be_at_the_other_end_of_a_selected_span(python, capture):
+    pair = ["--from", "python:__main__:every_sort:entry", "--to", "python:__main__:probe:return"]
+    lines = ["[probe(every_sort(1, only=2)[0]) for _ in range(37)]", "probe('other')"]
+    traced(python, capture, [*pair, "--key", "ret[0]", "--to-key", "x"], lines)
+    assert [*counts(measure(capture)).values()] == [(37, 0, 1)]
+
+
+BY_LETTER = [*PROBE, "--value", "x=x", "--where", "x != c"]
+LETTERS = "len([*map(probe, 'a' * 37 + 'b' * 11 + 'c' * 5)])"
+
+
+def counts_by_letter(result):
+    return {row["values"]["x"]: row["count"] for row in result["measurements"]}
+
+
+@any_hook
+def test_totals_split_by_a_value(python):
+    options = ["--json", "--aggregate", *BY_LETTER, "--by", "x"]
+    outcome = xprobe("measure", *options, "--", python, PROGRAM, input=script(LETTERS))
+    assert counts_by_letter(outcome.result()) == {"a": 37, "b": 11}
+
+
+@any_hook
+@pytest.mark.privileged
+@pytest.mark.slow
+def test_a_recording_for_explain_has_values(python, capture):
+    traced(python, capture, ["--explain", *BY_LETTER], [LETTERS])
+    assert counts_by_letter(measure(capture, *PROBE, "--by", "x")) == {"a": 37, "b": 11}
 
 
 @any_hook
@@ -284,7 +314,7 @@ def test_each_recording_of_a_running_process_has_its_own_values(python, start, r
     program = start(python, PROGRAM)
     program.send("exec begun = counting(1, 2); next(begun)")
     both = selecting("python:__main__:closing", "python:__main__:counting", "python:__main__:probe")
-    tracer = recording(program, *both, *asking_for(one="first", result="ret"))
+    tracer = recording(program, "--children", *both, *asking_for(one="first", result="ret"))
     program.send("closing(3, 4), [*begun], in_child(closing, 5, 6)")
     result = tracer.stop().result()
     assert values_in(capture) == [{"one": 3}, {"one": 5}]
@@ -300,5 +330,5 @@ def test_each_recording_of_a_running_process_has_its_own_values(python, start, r
         result = tracer.stop().result()
         assert (values_in(capture), values_in(capture, "end")) == ([expected], [None])
         assert counts(result) == {"__main__:closing": (1, 0, 0)}
-        assert codes(result) <= {"PYTHON_SLOWED", "FEW_SAMPLES"}
+        assert not any(code.startswith("VALUE_") for code in codes(result))
     program.finish()

@@ -36,7 +36,7 @@ static void try_attribute(PyObject *object, PyObject *name) {
     const char *chars = plain_name(name);
     struct xp_found found = chars ? xp_attribute(object, name) : xp_not_found(XP_WHY_NO_ATTRIBUTE);
     XP_OWNED value = xp_object_in(found);
-    if (found.why)
+    if (found.why || strcmp(chars, "__annotations__") == 0)
         return;
     if (has_key(value, outline.next_name))
         add_line("!", chars);

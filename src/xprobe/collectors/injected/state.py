@@ -29,8 +29,9 @@ class SessionState:
     @property
     def leaves_out_events(self) -> bool:
         """Says whether some begins or ends of what is selected are not written."""
-        request = self.request
-        return bool(request.min_duration_ns or request.options.aggregate or request.options.counted)
+        options = self.request.options
+        is_partial = self.request.min_duration_ns or options.aggregate or options.counted
+        return bool(is_partial or options.may_discard_events)
 
     def are_optional(self, selectors: Iterable[Selector]) -> bool:
         """Says whether the user named none of the selectors, so that they may be left out."""

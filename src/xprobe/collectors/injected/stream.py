@@ -18,6 +18,7 @@ from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.sources.base import CountNotice, SourceSession
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.sink import Sink
+from xprobe.common_notices import Tally
 from xprobe.errors import XprobeError
 from xprobe.events import Bucket, Model, Notice, Summary, ThreadRecord
 from xprobe.notices import NoticeCode
@@ -28,7 +29,6 @@ from xprobe.target.linux import (
     seccomp_filters,
 )
 from xprobe.target.process.process import Process
-from xprobe.text import counted
 
 # This holds 500 ms of a million spans a second, or 350 ms if each has a colour or a payload.
 _RING_BYTES = 32 << 20
@@ -330,6 +330,7 @@ def summary_of(
 def count_notices(counts: Counter[str], sources: Sequence[SourceSession]) -> Iterator[Notice]:
     """Yields a notice for each count that is not zero, in the sum of `Stream.totals`."""
     for notices in (_COUNT_NOTICES, *(source.count_notices() for source in sources)):
-        for key, (code, noun, text) in notices.items():
+        for key, (code, noun, text, names) in notices.items():
             if counts[key]:
-                yield Notice(code=code, message=text.replace("{}", counted(counts[key], noun), 1))
+                tally = Tally.of(code, text, noun, counts[key])
+                yield tally.model_copy(update={"names": names})

@@ -115,6 +115,7 @@ class CountNotice(NamedTuple):
     code: CodeEnum
     noun: str
     text: str
+    names: list[str] | None = None
 
 
 class SourceSession(ABC):

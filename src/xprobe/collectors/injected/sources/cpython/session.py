@@ -298,8 +298,7 @@ class CPythonSession(SourceSession):
     def _leaves_out_calls(self) -> bool:
         """Says whether some hooked calls cost time but have no events in the capture."""
         options = self._request.options.of(PythonOptions)
-        is_filtered = options.excluded or options.only_profiled or self._values.conditions
-        return bool(self._state.leaves_out_events or is_filtered)
+        return bool(self._state.leaves_out_events or options.excluded or options.only_profiled)
 
     def _check_command(self, process: Process, interpreter: Interpreter) -> None:
         """Raises if a command that is a Python cannot be hooked, or would not load the agent."""

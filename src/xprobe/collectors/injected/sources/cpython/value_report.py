@@ -119,11 +119,11 @@ class ValueReport:
                 f"{XP.LONGEST_STRING:,} bytes. A list keeps {XP.MOST_ITEMS} items, "
                 f"{XP.LONGEST_VALUE // 1024} KiB and {XP.DEEPEST_LIST - 1} levels."
             )
-            return CountNotice(NoticeCode.VALUE_CUT, "call", text)
+            return CountNotice(NoticeCode.VALUE_CUT, "call", text, [value.name])
         outline = self._outlines.get((index, why)) or Outline(value, 0, "")
         outcome = "only an object's type and address" if why == XP.WHY_OBJECT else "null"
         text = f"In {{}}, {name} is {outcome}. {outline.explain(why)}"
-        return CountNotice(NoticeCode.VALUE_UNREADABLE, "call", text)
+        return CountNotice(NoticeCode.VALUE_UNREADABLE, "call", text, [value.name])
 
 
 def _key(index: int, why: int) -> str:
