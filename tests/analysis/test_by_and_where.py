@@ -524,3 +524,14 @@ def test_an_explained_pair_names_the_spans_inside_it():
     assert (pair["kind"], span["name"]) == ("pair", "parse")
     assert pair["verdict"]["findings"][0]["details"][0]["what"] == "in parse"
     assert span["verdict"]["slow_instances"] == 1
+
+
+def test_the_next_command_for_a_keyed_pair_has_its_key():
+    ends = [
+        mark("in", 0, attrs={"values": {"id": 7}}),
+        mark("out", 9, attrs={"values": {"arg1": 7}}),
+    ]
+    pair = {"start": "mark:in", "end": "mark:out", "key": "id", "to_key": "arg1"}
+    data = whole(ends, selectors=["mark:*"], pair=pair, values={"id": "job->id", "arg1": "arg1"})
+    (row,) = run(data, analyse=explain)["measurements"]
+    assert "--to mark:out --key 'job->id' --to-key arg1 --pid 1" in row["verdict"]["next_command"]

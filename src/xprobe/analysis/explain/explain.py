@@ -81,7 +81,11 @@ def explain(
         has_context = has_scheduling and not comparison.breakdowns[slowest].gaps
         assert measurement.verdict
         measurement.verdict.next_command = next_command(
-            capture.sources[slowest.source], measurement, growth, has_context
+            capture.sources[slowest.source],
+            measurement,
+            growth,
+            has_context,
+            analysis.question.query.key,
         )
 
     sources = {subject.source for subject in all_subjects}

@@ -4,6 +4,7 @@ from xprobe.analysis.explain.findings import Growth
 from xprobe.analysis.measure.results import Measurement
 from xprobe.capture.source import Source
 from xprobe.masking import suggested_command
+from xprobe.selectors import PairKey
 
 # What to record next for each part, where its details name nothing closer.
 _SELECTORS = {
@@ -17,7 +18,7 @@ _SELECTORS = {
 
 
 def next_command(
-    source: Source, measurement: Measurement, growth: Growth, has_context: bool
+    source: Source, measurement: Measurement, growth: Growth, has_context: bool, key: PairKey | None
 ) -> str | None:
     """Returns a command that looks at the part that grew most, or None if no part did."""
     if not (parts := growth.ranked()):
@@ -30,7 +31,10 @@ def next_command(
         if closer:
             words += ["-e", closer]
     elif part == "unknown" and not has_context:
-        words = ["explain", *_selecting(measurement), *_target(source, measurement)]
+        words = ["explain", *_selecting(measurement)]
+        if key and measurement.from_selector:
+            words += _keying(source, key)
+        words += _target(source, measurement)
     else:
         verb = "explain" if closer and part == "on_cpu" else "measure"
         selector = closer or _SELECTORS.get(part, "cpu:sample")
@@ -43,6 +47,14 @@ def _selecting(measurement: Measurement) -> list[str]:
     if measurement.from_selector:
         return ["--from", measurement.from_selector, "--to", measurement.to_selector or ""]
     return ["-e", measurement.selector or ""]
+
+
+def _keying(source: Source, key: PairKey) -> list[str]:
+    """Returns the flags that record a key again. On a file, it may have been given by its name."""
+    recorded = (source.header and source.header.values) or {}
+    start, end = (recorded.get(value.text, value.text) for value in (key.start, key.end))
+    words = ["--key", start] if start == end else ["--key", start, "--to-key", end]
+    return [*words, "--across-processes"] if key.across_processes else words
 
 
 def _target(source: Source, measurement: Measurement) -> list[str]:
