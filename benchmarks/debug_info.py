@@ -7,7 +7,7 @@ from statistics import median
 
 from xprobe.target.binary.elf import Elf
 
-from harness import XPROBE, Workload, report, tracing, verdict
+from harness import XPROBE, Workload, cpu_ns, report, tracing, verdict
 
 DWARF_BYTES = 100_000_000
 # Like a real unit, this has the types of many headers. It also declares the struct that is wanted.
@@ -52,28 +52,23 @@ def built(folder, compiler):
     return program, copies + 2
 
 
-def seconds_to_arm(program, pid, value):
+def cost_to_arm(program, pid, value):
+    """Returns the seconds that arming takes, on the clock and of CPU time."""
     selector = f"uprobe:{program.name}:submit"
     command = XPROBE, "trace", "--pid", pid, "-e", selector, "--value", value, "-o", os.devnull
     with tracing(command, b"Ctrl-C stops") as tracer:
-        return tracer.seconds_to_arm
+        return tracer.seconds_to_arm, cpu_ns(tracer.pid) / 1e9
 
 
 def compare(what, program):
-    running = Workload(program)
+    running, extras = Workload(program), []
     with running.process:
-        turns = [
-            [
-                seconds_to_arm(program, running.pid, value)
-                for value in ("id=job->id", "id=i32(*(arg0 + 8))")
-            ]
-            for _ in range(3)
-        ]
-    by_name, by_offset = map(median, zip(*turns, strict=True))
-    extra = by_name - by_offset
-    report(
-        f"{what}: {by_name:.1f} s against {by_offset:.1f} s", f"{extra:+.2f} s", verdict(extra, 3)
-    )
+        for _ in range(3):
+            by_name = cost_to_arm(program, running.pid, "id=job->id")
+            by_offset = cost_to_arm(program, running.pid, "id=i32(*(arg0 + 8))")
+            extras.append([ours - theirs for ours, theirs in zip(by_name, by_offset, strict=True)])
+    seconds, cpu_seconds = map(median, zip(*extras, strict=True))
+    report(f"{what} (CPU time {cpu_seconds:+.2f} s)", f"{seconds:+.2f} s", verdict(seconds, 3))
 
 
 def dwarf_arming(folder):
