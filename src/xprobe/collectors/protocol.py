@@ -40,12 +40,34 @@ class Check(Model):
         self.model_fields_set.add("hint")
 
 
+class Parameter(Model):
+    """Describes something that `--value` can name: a parameter, a result or a field."""
+
+    name: str
+    type: str | None = None
+    # This says why it cannot be read, if it cannot.
+    unreadable: str | None = None
+    fields: "list[Parameter] | None" = None
+
+    @property
+    def declaration(self) -> str:
+        """Returns its type and its name, much as C would declare them."""
+        base, bracket, counts = (self.type or "").partition("[")
+        if not base or not counts.replace("[", "").replace("]", "0").isdigit():
+            base, bracket, counts = self.type or "", "", ""
+        space = "" if base.endswith(("*", "&")) else " "
+        return f"{base}{space}{self.name}{bracket}{counts}".strip()
+
+
 class Listing(Model):
     """Holds one line of `xprobe list`."""
 
     selector: str
     kind: str
     name: str
+    # These say what `--value` can read from its events, where that is known.
+    parameters: list[Parameter] | None = None
+    result: Parameter | None = None
 
 
 class Preference(IntEnum):
