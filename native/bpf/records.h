@@ -65,7 +65,7 @@ struct xp_record {
     __u32 tid;
     __u32 slot;
     __u8 record_type;
-    __u8 values_at;      /* where its `struct xp_values` is, in words, or 0 if it has none */
+    __u8 values_at;      /* where its values start, in words, or 0 if it has none */
     __u16 unreadable;    /* a bit for each USDT argument that has no value */
     struct xp_hits hits; /* the thread's totals before this hit */
 };
@@ -250,11 +250,11 @@ enum xp_value_state {
     XP_VALUE_STATES = 8,
 };
 
-/* Starts the values of a record. Each value of the recording then has a cell of eight bytes, and
- * the text of the strings comes last. A string's cell is as XP_HOLE_LOCATED_BYTES describes. */
-struct xp_values {
-    __u8 states[XP_MOST_VALUES];
-};
+/* The values of a record are a cell of eight bytes for each value of the recording, and then the
+ * text of the strings. A string's cell is as XP_HOLE_LOCATED_BYTES describes. If `unreadable` has
+ * this bit, the record ends with a byte for each of XP_MOST_VALUES states. Otherwise all were read.
+ */
+enum { XP_HAS_STATES = 1 << 15 };
 
 /* Holds the drain's counts of the values that it wrote cut or null, by number and state. */
 struct xp_value_counts {
@@ -275,7 +275,6 @@ enum xp_word {
 
 /* Says what a step does. "The sum" is the word `source` plus `offset`. */
 enum xp_action {
-    XP_STEP_STOP = 0,
     /* Sets the word `target` to the `size` bytes at the sum. */
     XP_STEP_LOAD = 1,
     /* Sets `target` and the value's cell to some of the sum's bits. */
@@ -287,14 +286,15 @@ enum xp_action {
     /* Compares the string, from `offset`, with the bytes of `literal` that `extent` masks, and its
      * length with `size`. XP_WORD_RESULT is 0 if nothing has differed since an offset of 0. */
     XP_STEP_COMPARE = 5,
-    /* Leaves the span out if the value is null, or unless XP_WORD_RESULT is from `literal` to
-     * `literal + extent`. With `is_negated`, it must be outside that range. */
+    /* Leaves the span out unless XP_WORD_RESULT is from `literal` to `literal + extent`. With
+       `is_negated`, it must be outside that range. */
     XP_STEP_REQUIRE = 6,
-    /* If the value was at a bad address, leaves it to the steps that have `is_second_try`. */
-    XP_STEP_POSTPONE = 7,
+    /* Skips the rest of the value's steps, unless the value has waited for the end. */
+    XP_STEP_RESUME = 7,
 };
 
-/* Describes one step towards a value. A step that fails makes the value null. */
+/* Describes one step towards a value. A step that fails makes the value null, and skips the rest.
+ */
 struct xp_step {
     __u64 offset;
     __u64 literal;
@@ -302,22 +302,39 @@ struct xp_step {
     __u16 size;
     __u8 action;
     __u8 value; /* its number in the recording */
+    __u8 rest;  /* how many of the following steps are for the same value */
     __u8 source;
     __u8 target;
     __u8 bits_above;  /* those that XP_STEP_EXTRACT keeps */
     __u8 bits_unused; /* 64, less the number that it keeps */
     __u8 is_signed;
     __u8 is_negated;
-    __u8 is_second_try;
+    __u8 is_tested; /* its failure leaves the span out, as null passes no condition */
+    __u8 may_wait;  /* a bad address is tried again at the end */
+};
+
+/* Holds what one end of a slot's spans takes to read its values. That depends on the strings and on
+ * which pointers are bad, so calibration cannot find it, and the programs time some readings. */
+struct xp_reading_cost {
+    __u32 usual_ns;
+    __u32 weight; /* how many readings that stands for */
+};
+
+/* Locates a list in the map `steps`. An empty one ends at 0. */
+struct xp_steps {
+    __u32 first;
+    __u32 end;
 };
 
 /* Says how the values of one slot are read. */
 struct xp_reading {
-    __u32 begin_step; /* where each end's list starts in the map `steps`; 0 is the empty one */
-    __u32 end_step;
-    __u64 states_if_evicted; /* a `struct xp_values` */
-    __u8 is_held;            /* the end needs the words or the values of the begin */
-    __u8 is_deferred;        /* the end has a condition, for which the begin must wait */
+    struct xp_steps at_begin;
+    struct xp_steps at_end;
+    __u64 states_if_evicted; /* a byte for each value of the begin */
+    struct xp_reading_cost begin_cost;
+    struct xp_reading_cost end_cost;
+    __u8 is_held;     /* the end needs the words or the values of the begin */
+    __u8 is_deferred; /* the end has a condition, for which the begin must wait */
 };
 
 #endif

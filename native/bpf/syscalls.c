@@ -4,7 +4,8 @@
 struct syscall_begin {
     struct xp_record head;
     u64 arguments[6];
-    u64 fate; /* an `enum fate`, which is no part of the record */
+    u8 fate;       /* the flags of `enum fate`, which are no part of the record */
+    u8 padding[7]; /* old verifiers refuse to store bytes that were never written */
 };
 
 enum { BEGIN_BYTES = __builtin_offsetof(struct syscall_begin, fate) };
@@ -41,21 +42,19 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     begin.head.record_type = XP_RECORD_BEGIN;
     begin.head.span_id = next_span_id();
     count_begin(number);
-    count_hit(&begin.head, settings->syscall_entry_ns);
+    count_hit_with_values(&begin.head, settings->syscall_entry_ns, number, XP_SITE_ENTRY);
 
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
     struct frame_key key = thread_key();
-    struct value_buffer *values = open_begin_values(settings, &key, number);
-    set_words(values, begin.arguments, 6, 0);
-    begin.fate = read_begin_values(values, &begin.head);
+    struct value_buffer *values =
+        read_begin_values(settings, &key, &begin.head, begin.arguments, (1 << 6) - 1, &begin.fate);
     begin.head.ts_ns = bpf_ktime_get_ns();
-    count_reading(values, &begin.head);
     if (open)
         *open = begin;
     else
         open_syscalls.update(&thread, &begin);
-    if (begin.fate == FATE_USUAL && settings->mode == XP_MODE_EVENTS && (want & XP_WANT_BEGIN))
+    if (!(begin.fate & FATE_NOT_NOW) && settings->mode == XP_MODE_EVENTS && (want & XP_WANT_BEGIN))
         emit_with_values(settings, &begin, BEGIN_BYTES, values);
     close_values(values, &key);
     return 0;
@@ -94,7 +93,10 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
     bool is_selected = open && open->head.ts_ns;
-    count_hit(&end.head, is_selected ? settings->syscall_exit_ns : settings->other_syscall_ns);
+    if (is_selected)
+        count_hit_with_values(&end.head, settings->syscall_exit_ns, open->head.slot, XP_SITE_EXIT);
+    else
+        count_hit(&end.head, settings->other_syscall_ns);
     if (!open || open->head.ts_ns < settings->resumed_ns) {
         end_unmatched(settings, (const u64 *)context->args[0], &end);
         return 0;
@@ -112,8 +114,8 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     if (want & XP_WANT_CONTEXT && !is_notable)
         write = 0;
     struct frame_key key = thread_key();
-    struct value_buffer *values = open_end_values(settings, &key, &end.head);
-    write = read_span_values(values, settings, &end.head, end.result, open->fate, write);
+    struct value_buffer *values =
+        read_end_values(settings, &key, &end.head, end.result, open->fate, &write);
     if (write & XP_WANT_BEGIN)
         emit_with_values(settings, open, BEGIN_BYTES, values);
     if (write & XP_WANT_END &&

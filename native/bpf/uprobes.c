@@ -11,7 +11,7 @@ struct frame {
     u8 is_kept;        /* its map entry is reused, not deleted, when the call ends */
     u8 is_handed_over; /* it has just jumped to a function that it tail-calls */
     u8 borrows;        /* it is listed in the map `borrowers` */
-    u8 fate;           /* an `enum fate` */
+    u8 fate;           /* the flags of `enum fate` */
 };
 
 /* A function *borrows* the exits of the functions that it tail-calls. Such a site has one probe,
@@ -112,7 +112,7 @@ static __always_inline void add_borrower(struct frame_key place) {
 /* Begins a call, unless the function has only looped back to its entry site. */
 static __always_inline void enter(const u64 *regs, struct xp_control *settings, u32 flags,
                                   struct frame_key *key, struct xp_record *begin) {
-    struct frame frame = {.tid = begin->tid};
+    struct frame frame = {.hits = begin->hits, .tid = begin->tid};
     struct frame *last = frames.lookup(key);
     if (flags & (XP_SITE_BORROWS | XP_SITE_LOOPS))
         frame.return_address = return_address(regs);
@@ -124,19 +124,16 @@ static __always_inline void enter(const u64 *regs, struct xp_control *settings, 
     count_begin(begin->slot);
     begin->record_type = XP_RECORD_BEGIN;
     begin->span_id = frame.span_id = next_span_id();
-    struct value_buffer *values = open_begin_values(settings, key, begin->slot);
-    set_words(values, regs, REGS, 0);
-    frame.fate = read_begin_values(values, begin);
+    struct value_buffer *values =
+        read_begin_values(settings, key, begin, regs, ARGUMENT_REGISTERS, &frame.fate);
     begin->ts_ns = frame.begin_ns = bpf_ktime_get_ns();
-    count_reading(values, begin);
-    frame.hits = begin->hits;
     if (last)
         *last = frame;
     else if (!frames.update(key, &frame) && frame.is_kept)
         __sync_fetch_and_add(&settings->kept_frames, 1);
     if (frame.borrows)
         add_borrower(*key);
-    if (frame.fate == FATE_USUAL && settings->mode == XP_MODE_EVENTS &&
+    if (!(frame.fate & FATE_NOT_NOW) && settings->mode == XP_MODE_EVENTS &&
         (wanted(begin->slot) & XP_WANT_BEGIN))
         emit_with_values(settings, begin, sizeof(*begin), values);
     close_values(values, key);
@@ -200,8 +197,8 @@ static __always_inline bool leave(const u64 *regs, struct xp_control *settings, 
     begin.tid = frame.tid;
     begin.hits = frame.hits;
     u64 write = close_span(settings, &begin, end, false);
-    struct value_buffer *values = open_end_values(settings, key, end);
-    write = read_span_values(values, settings, end, regs[REG_RESULT], frame.fate, write);
+    struct value_buffer *values =
+        read_end_values(settings, key, end, regs[REG_RESULT], frame.fate, &write);
     if (write & XP_WANT_BEGIN)
         emit_with_values(settings, &begin, sizeof(begin), values);
     if (write & XP_WANT_END)
@@ -292,7 +289,7 @@ static __always_inline struct xp_site *recorded_site(void *context, struct xp_co
         record->ts_ns = bpf_ktime_get_ns();
     struct xp_site *site = site_of(context, settings, tracee);
     if (site)
-        count_hit(record, site->cost_ns);
+        count_hit_with_values(record, site->cost_ns, site->slot, site->flags);
     return site;
 }
 
@@ -334,13 +331,13 @@ int on_function(void *context) {
 static __always_inline bool emit_usdt_with_values(struct xp_control *settings,
                                                   struct usdt_record *record) {
     struct frame_key key = thread_key();
-    struct value_buffer *values = open_begin_values(settings, &key, record->head.slot);
+    u8 fate = 0;
+    struct value_buffer *values = read_begin_values(
+        settings, &key, &record->head, record->arguments, (1 << XP_MAX_USDT_ARGUMENTS) - 1, &fate);
     if (!values)
         return false;
-    set_words(values, record->arguments, XP_MAX_USDT_ARGUMENTS, record->head.unreadable);
-    if (read_begin_values(values, &record->head) == FATE_USUAL)
+    if (!is_left_out(fate))
         emit_with_values(settings, record, sizeof(*record), values);
-    count_reading(values, NULL);
     close_values(values, &key);
     return true;
 }

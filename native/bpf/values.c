@@ -5,46 +5,46 @@
  * of a span, from collectors/ebpf/values/steps.py. VALUES is how many values the recording has.
  * Without it, each function here does nothing, and the compiler removes its calls. */
 
-/* Says what has become of a span's begin. */
+/* These flags say what has become of a span's begin. */
 enum fate {
-    FATE_USUAL = 0,
     FATE_DEFERRED = 1, /* it is written with its end, when more is known */
     FATE_LEFT_OUT = 2, /* it failed a condition, so neither end is written */
+    FATE_NOT_NOW = FATE_DEFERRED | FATE_LEFT_OUT,
+    FATE_MUST_FREE = 4, /* it holds a buffer that is not kept for reuse */
 };
 
 #ifdef VALUES
 
 /* A record is copied to just before its values, so that both go to the ring in one piece. The
  * longest is `struct file_end`. */
-enum { RECORD_ROOM = 208 };
+enum { RECORD_WORDS = 26 };
 /* The text starts this far into the values. */
-enum { TEXT_AT = sizeof(struct xp_values) + VALUES * sizeof(u64) };
+enum { TEXT_AT = VALUES * sizeof(u64) };
 enum { TEXT_BYTES = VALUES * XP_LONGEST_VALUE_BYTES };
 
 /* Holds the values of one call while they are read, and until its end if they are needed there.
  * Uprobe programs can be preempted, so calls cannot share a buffer, even on one CPU. */
 struct value_buffer {
     u64 span_id;
-    u64 opened_ns;
     u64 words[XP_WORDS];
+    u8 states[XP_MOST_VALUES];
     u64 unknown_words; /* a bit for each word that has no value */
-    u32 next_step;
+    struct xp_steps steps;
     u32 text_size;
     u8 why_unknown; /* the state of a value that needs such a word */
-    u8 pending;     /* a bit for each value that is tried again at the end */
+    u8 waiting;     /* a bit for each value that is tried again at the end */
     u8 is_held;     /* it stays with its call until the end */
     u8 is_kept;     /* its map entry is reused, not deleted, once it is closed */
-    u8 is_deferred;
-    u8 padding[3];
-    char room[RECORD_ROOM];
-    struct xp_values values;
+    u64 room[RECORD_WORDS];
     u64 cells[VALUES];
-    /* The last string is read with the byte that shows it to be too long, and a NUL. */
+    /* The last string may be followed by a byte too many and a NUL, or by the states. */
     char text[TEXT_BYTES + 16];
 };
 
 /* As with frames, reusing an entry costs far less than inserting one. */
 enum { KEPT_BUFFERS = VALUE_BUFFERS / 4 };
+/* The usual cost of a reading counts as this many against a new one. */
+enum { FULL_WEIGHT = 15 };
 
 BPF_F_TABLE("array", u32, struct xp_reading, readings, SLOTS, BPF_F_MMAPABLE);
 BPF_F_TABLE("array", u32, struct xp_step, steps, STEPS, BPF_F_MMAPABLE);
@@ -68,15 +68,16 @@ static __always_inline bool is_null(u64 address) {
 }
 
 /* Appends a string to the buffer's text, and writes its place to `cell`. Returns its state. */
-static __always_inline u8 read_string(struct value_buffer *buffer, const struct xp_step *step,
-                                      u64 address, u64 *cell) {
+static __always_inline u64 read_string(struct value_buffer *buffer, const struct xp_step *step,
+                                       u64 address, u64 *cell) {
     u64 start = at_most(buffer->text_size, TEXT_BYTES - XP_LONGEST_VALUE_BYTES);
+    char *text = &buffer->text[start];
     s64 size = buffer->words[XP_WORD_LENGTH];
     if (step->action == XP_STEP_STRING) {
         if (is_null(address))
             return XP_VALUE_NULL_POINTER;
         u64 most = at_most(step->size, XP_LONGEST_VALUE_BYTES + 1);
-        size = (int)bpf_probe_read_user_str(&buffer->text[start], most + 1, (void *)address) - 1;
+        size = (int)bpf_probe_read_user_str(text, most + 1, (void *)address) - 1;
         if (size < 0)
             return XP_VALUE_BAD_ADDRESS;
     } else if (size < 0) {
@@ -84,90 +85,99 @@ static __always_inline u8 read_string(struct value_buffer *buffer, const struct 
     } else if (size && is_null(address)) {
         return XP_VALUE_NULL_POINTER;
     } else if (size &&
-               bpf_probe_read_user(&buffer->text[start], at_most(size, XP_LONGEST_VALUE_BYTES),
-                                   (void *)address)) {
+               bpf_probe_read_user(text, at_most(size, XP_LONGEST_VALUE_BYTES), (void *)address)) {
         return XP_VALUE_BAD_ADDRESS;
     }
-    u64 is_cut = size > XP_LONGEST_VALUE_BYTES;
-    u64 kept = is_cut ? XP_LONGEST_VALUE_BYTES : size;
-    buffer->text_size = start + kept;
-    *cell = (TEXT_AT + start) | kept << 16 | is_cut << 32;
-    return is_cut ? XP_VALUE_CUT : XP_VALUE_READ;
+    if (size > XP_LONGEST_VALUE_BYTES) {
+        size = XP_LONGEST_VALUE_BYTES;
+        *cell = 1ULL << 32;
+        buffer->states[step->value % XP_MOST_VALUES] = XP_VALUE_CUT;
+    } else {
+        *cell = 0;
+    }
+    *cell |= (TEXT_AT + start) | size << 16;
+    buffer->text_size = start + size;
+    return XP_VALUE_READ;
 }
 
-/* Returns what differs between a string and up to eight bytes of a literal, or 0. */
-static __always_inline u64 difference(struct value_buffer *buffer, const struct xp_step *step,
-                                      u64 cell) {
-    u64 text = *(u64 *)&buffer->text[at_most((u16)cell - TEXT_AT + step->offset, TEXT_BYTES)];
-    return ((text ^ step->literal) & step->extent) | ((cell >> 16) ^ step->size);
-}
-
-/* Takes a step that reads or computes something. Returns the state of its value. */
-static __always_inline u8 compute(struct value_buffer *buffer, const struct xp_step *step,
-                                  u64 *cell) {
-    u64 source = step->source % XP_WORDS, target = step->target % XP_WORDS;
+/* Takes a step that reads or computes something. Returns XP_VALUE_READ, or why it failed. */
+static __always_inline u64 compute(struct value_buffer *buffer, const struct xp_step *step,
+                                   u64 *cell) {
+    u64 source = step->source % XP_WORDS;
     if (buffer->unknown_words >> source & 1)
         return buffer->why_unknown;
-    buffer->unknown_words &= ~(1ULL << target);
-    u64 word = buffer->words[source], sum = word + step->offset;
-    u64 *result = &buffer->words[target];
+    u64 sum = buffer->words[source] + step->offset;
+    if (step->action == XP_STEP_STRING || step->action == XP_STEP_BYTES)
+        return read_string(buffer, step, sum, cell);
+    u64 *result = &buffer->words[step->target % XP_WORDS];
     if (step->action == XP_STEP_EXTRACT) {
         u64 top = sum << step->bits_above;
         *result = step->is_signed ? (s64)top >> step->bits_unused : top >> step->bits_unused;
         *cell = *result;
-    } else if (step->action == XP_STEP_LOAD) {
-        if (is_null(sum))
-            return XP_VALUE_NULL_POINTER;
-        *result = 0;
-        if (bpf_probe_read_user(result, at_most(step->size, sizeof(*result)), (void *)sum))
-            return XP_VALUE_BAD_ADDRESS;
-    } else {
-        return read_string(buffer, step, sum, cell);
+        return XP_VALUE_READ;
     }
+    if (is_null(sum))
+        return XP_VALUE_NULL_POINTER;
+    *result = 0;
+    if (bpf_probe_read_user(result, at_most(step->size, sizeof(*result)), (void *)sum))
+        return XP_VALUE_BAD_ADDRESS;
     return XP_VALUE_READ;
 }
 
-/* Takes one step, and returns false if it is a condition that fails. */
-static __always_inline bool take_step(struct value_buffer *buffer, const struct xp_step *step) {
-    u64 value = at_most(step->value, VALUES - 1);
-    u8 *state = &buffer->values.states[value];
-    u64 *cell = &buffer->cells[value];
-    if ((buffer->pending >> value & 1) != step->is_second_try)
+/* Notes that a step has failed. Returns false if its value is then null, and a condition needs it.
+ */
+static __always_inline bool note_failure(struct value_buffer *buffer, const struct xp_step *step,
+                                         u64 why) {
+    if (step->may_wait && why == XP_VALUE_BAD_ADDRESS) {
+        buffer->waiting |= 1 << step->value;
         return true;
-    if (step->action == XP_STEP_REQUIRE) {
-        bool is_within = buffer->words[XP_WORD_RESULT] - step->literal <= step->extent;
-        return *state <= XP_VALUE_CUT && is_within != step->is_negated;
     }
-    if (step->action == XP_STEP_COMPARE) {
-        u64 before = step->offset ? buffer->words[XP_WORD_RESULT] : 0;
-        buffer->words[XP_WORD_RESULT] = before | difference(buffer, step, *cell);
-    } else if (step->action == XP_STEP_POSTPONE) {
-        if (*state == XP_VALUE_BAD_ADDRESS) {
-            buffer->pending |= 1 << value;
-            *state = XP_VALUE_READ;
-        }
-    } else if (*state == XP_VALUE_READ) {
-        *state = compute(buffer, step, cell);
-    }
+    if (step->target >= XP_WORD_SAVED)
+        buffer->unknown_words |= 1ULL << step->target;
+    buffer->states[step->value % XP_MOST_VALUES] = why;
+    return !step->is_tested;
+}
+
+/* Takes a step of a condition, and returns false if that fails. */
+static __always_inline bool test(struct value_buffer *buffer, const struct xp_step *step,
+                                 u64 cell) {
+    u64 *result = &buffer->words[XP_WORD_RESULT];
+    if (step->action == XP_STEP_REQUIRE)
+        return (*result - step->literal <= step->extent) != step->is_negated;
+    u64 text = *(u64 *)&buffer->text[at_most((u16)cell - TEXT_AT + step->offset, TEXT_BYTES)];
+    u64 difference = ((text ^ step->literal) & step->extent) | ((cell >> 16) ^ step->size);
+    *result = step->offset ? *result | difference : difference;
     return true;
 }
 
-/* Takes the steps from `next_step` on, and returns whether every condition among them holds.
+/* Takes the buffer's steps, and returns whether every condition among them holds.
  *
  * This is a global function, which the verifier checks once, however many paths lead to it. */
 int call_take_steps(struct value_buffer *buffer) {
     if (!buffer)
-        return 0;
+        return false;
+    u64 next = buffer->steps.first;
 #pragma nounroll
-    for (u64 turn = 0; turn < XP_MOST_STEPS; turn++) {
-        u32 index = buffer->next_step++;
+    for (u64 turn = 0; turn < XP_MOST_STEPS && next < buffer->steps.end; turn++) {
+        u32 index = next++;
         struct xp_step *step = steps.lookup(&index);
-        if (!step || step->action == XP_STEP_STOP)
+        if (!step)
             break;
-        if (!take_step(buffer, step))
-            return 0;
+        u64 *cell = &buffer->cells[at_most(step->value, VALUES - 1)];
+        if (step->action <= XP_STEP_BYTES) {
+            u64 why = compute(buffer, step, cell);
+            if (why == XP_VALUE_READ)
+                continue;
+            if (!note_failure(buffer, step, why))
+                return false;
+            next += step->rest;
+        } else if (step->action == XP_STEP_RESUME) {
+            next += buffer->waiting >> step->value & 1 ? 0 : step->rest;
+        } else if (!test(buffer, step, *cell)) {
+            return false;
+        }
     }
-    return 1;
+    return true;
 }
 
 /* This number is no helper's. collectors/ebpf/kernel/callbacks.py makes each call of it one of the
@@ -181,7 +191,55 @@ static __always_inline struct frame_key thread_key(void) {
 }
 
 static __always_inline bool is_left_out(u8 fate) {
-    return fate == FATE_LEFT_OUT;
+    return fate & FATE_LEFT_OUT;
+}
+
+static __always_inline void count_left_out(u32 slot) {
+    struct xp_counters *counters = slot_counters.lookup(&slot);
+    if (counters)
+        __sync_fetch_and_add(&counters->left_out, 1);
+}
+
+/* Counts a hit like count_hit, with what reading its values usually costs. `flags` has the
+ * XP_SITE_* flags, and is 0 for an instant. */
+static __always_inline void count_hit_with_values(struct xp_record *record, u64 cost_ns, u32 slot,
+                                                  u32 flags) {
+#ifdef COUNTS_HITS
+    struct xp_reading *reading = readings.lookup(&slot);
+    if (!reading)
+        return;
+    u64 begin_ns = !flags || flags & XP_SITE_ENTRY ? reading->begin_cost.usual_ns : 0;
+    u64 end_ns = flags & XP_SITE_EXIT ? reading->end_cost.usual_ns : 0;
+    count_hit(record, cost_ns + begin_ns + end_ns);
+    /* A begin's values are read before its timestamp, so they are no part of its own span. */
+    if (flags & XP_SITE_ENTRY)
+        record->hits.cost_ns += begin_ns;
+#endif
+}
+
+/* Returns the time if this reading is one of those that are timed, and otherwise 0. Those are the
+ * first few, and then one in 64, chosen so as not to fall into step with the target. */
+static __always_inline u64 start_timing(const struct xp_reading_cost *cost,
+                                        const struct xp_record *record) {
+#ifdef COUNTS_HITS
+    u64 scrambled = (record->span_id + record->ts_ns) * 0x9e3779b97f4a7c15;
+    if (cost->weight < FULL_WEIGHT || !(scrambled >> 58))
+        return bpf_ktime_get_ns();
+#endif
+    return 0;
+}
+
+/* Moves the usual cost towards that of a timed reading. */
+static __always_inline void stop_timing(struct xp_reading_cost *cost, u64 started_ns) {
+    /* A reading that takes longer than this has been preempted. */
+    enum { LONGEST_NS = 10000 };
+    if (!started_ns)
+        return;
+    u64 took_ns = bpf_ktime_get_ns() - started_ns, weight = cost->weight;
+    if (took_ns > LONGEST_NS)
+        return;
+    cost->usual_ns = (cost->usual_ns * weight + took_ns) / (weight + 1);
+    cost->weight = weight < FULL_WEIGHT ? weight + 1 : FULL_WEIGHT;
 }
 
 /* Returns the buffer at `key`, which is added if there is none. It may hold an earlier call's. */
@@ -202,144 +260,106 @@ static __always_inline struct value_buffer *buffer_at(struct xp_control *setting
     return buffer;
 }
 
-/* Forgets an earlier call's values. */
-static __always_inline void clear_values(struct value_buffer *buffer) {
-    *(u64 *)buffer->values.states = 0;
-    buffer->span_id = buffer->unknown_words = buffer->text_size = buffer->pending = 0;
-}
-
-/* Returns the time at which reading begins, if anything will count what it costs. */
-static __always_inline u64 start_timing(void) {
-#ifdef COUNTS_HITS
-    return bpf_ktime_get_ns();
-#else
-    return 0;
-#endif
-}
-
-/* Returns the buffer for a begin or an instant, or NULL if its slot reads nothing there. */
-static __always_inline struct value_buffer *open_begin_values(struct xp_control *settings,
-                                                              struct frame_key *key, u32 slot) {
-    struct xp_reading *reading = readings.lookup(&slot);
-    if (!reading || !(reading->begin_step || reading->is_held))
-        return NULL;
-    u64 opened_ns = start_timing();
-    struct value_buffer *buffer = buffer_at(settings, key);
-    if (!buffer)
-        return NULL;
-    clear_values(buffer);
-    buffer->opened_ns = opened_ns;
-    buffer->next_step = reading->begin_step;
-    buffer->is_held = reading->is_held;
-    buffer->is_deferred = reading->is_deferred;
-    return buffer;
-}
-
-/* Gives the steps their first `count` words: registers, or arguments. `count` is a constant, and
- * `unknown` has a bit for each word that could not be read. */
-static __always_inline void set_words(struct value_buffer *buffer, const u64 *words, int count,
-                                      u64 unknown) {
-    if (!buffer)
-        return;
-#pragma unroll
-    for (int index = 0; index < count; index++)
-        buffer->words[index] = ((const volatile u64 *)words)[index];
+/* Forgets an earlier call's values. The words in `unknown` will have none, for the reason `why`. */
+static __always_inline void clear_values(struct value_buffer *buffer, u64 unknown, u8 why) {
+    *(u64 *)buffer->states = 0;
+    buffer->text_size = buffer->waiting = 0;
     buffer->unknown_words = unknown;
-    buffer->why_unknown = XP_VALUE_BAD_ADDRESS;
+    buffer->why_unknown = why;
 }
 
-static __always_inline void count_left_out(u32 slot) {
-    struct xp_counters *counters = slot_counters.lookup(&slot);
-    if (counters)
-        __sync_fetch_and_add(&counters->left_out, 1);
-}
-
-/* Reads the values of a begin or an instant, and returns its fate. */
-static __always_inline u8 read_begin_values(struct value_buffer *buffer,
-                                            const struct xp_record *begin) {
-    if (!buffer)
-        return FATE_USUAL;
-    buffer->span_id = begin->span_id;
-    if (take_steps(buffer))
-        return buffer->is_deferred | (buffer->pending != 0);
-    count_left_out(begin->slot);
-    buffer->is_held = false;
-    return FATE_LEFT_OUT;
-}
-
-/* Returns the buffer for an end, or NULL if its slot has no use for one there. */
+/* Reads the values of a begin or an instant, and writes its fate. Returns their buffer, which the
+ * caller must close, or NULL if there are none.
+ *
+ * The steps start from `words`, which are registers or arguments. The constant `used` has a bit for
+ * each of those that a step may read. */
 static __always_inline struct value_buffer *
-open_end_values(struct xp_control *settings, struct frame_key *key, const struct xp_record *end) {
-    u32 slot = end->slot;
+read_begin_values(struct xp_control *settings, struct frame_key *key, const struct xp_record *begin,
+                  const u64 *words, u64 used, u8 *fate) {
+    u32 slot = begin->slot;
     struct xp_reading *reading = readings.lookup(&slot);
-    if (!reading || !(reading->end_step || reading->is_held))
+    if (!reading || !(reading->at_begin.end || reading->is_held))
         return NULL;
-    u64 opened_ns = start_timing();
+    u64 started_ns = start_timing(&reading->begin_cost, begin);
     struct value_buffer *buffer = buffer_at(settings, key);
     if (!buffer)
         return NULL;
-    if (buffer->span_id != end->span_id) {
-        clear_values(buffer);
-        buffer->unknown_words = ~(1ULL << XP_WORD_ZERO);
-        buffer->why_unknown = XP_VALUE_NO_BEGIN;
-        /* So many calls were open that this one's buffer has been evicted. */
-        if (reading->is_held && end->record_type != XP_RECORD_UNMATCHED_END)
-            __builtin_memcpy(buffer->values.states, &reading->states_if_evicted, sizeof(u64));
+    clear_values(buffer, begin->unreadable, XP_VALUE_BAD_ADDRESS);
+#pragma unroll
+    for (int index = 0; index < XP_WORD_RETURNED; index++) {
+        if (used >> index & 1)
+            buffer->words[index] = ((const volatile u64 *)words)[index];
     }
-    buffer->opened_ns = opened_ns;
-    buffer->next_step = reading->end_step;
-    buffer->is_held = false;
+    buffer->span_id = begin->span_id;
+    buffer->steps = reading->at_begin;
+    buffer->is_held = reading->is_held;
+    if (take_steps(buffer)) {
+        *fate = (reading->is_deferred | buffer->waiting ? FATE_DEFERRED : 0) |
+                (buffer->is_held & !buffer->is_kept) * FATE_MUST_FREE;
+    } else {
+        *fate = FATE_LEFT_OUT;
+        buffer->is_held = false;
+        count_left_out(slot);
+    }
+    stop_timing(&reading->begin_cost, started_ns);
     return buffer;
 }
 
-/* Reads the values of an end, and returns whether its span is to be written. */
-static __always_inline bool read_end_values(struct value_buffer *buffer,
-                                            const struct xp_record *end, u64 returned) {
+/* Returns the buffer of a call that is ending, with all that its last steps need. */
+static __always_inline struct value_buffer *
+buffer_at_end(struct xp_control *settings, struct frame_key *key, const struct xp_record *end,
+              const struct xp_reading *reading, u64 returned) {
+    struct value_buffer *buffer = buffer_at(settings, key);
     if (!buffer)
-        return true;
+        return NULL;
+    if (!reading->is_held || buffer->span_id != end->span_id) {
+        u64 words_of_begin = ((1ULL << XP_WORD_RETURNED) - 1) | ~0ULL << XP_WORD_SAVED;
+        clear_values(buffer, words_of_begin, XP_VALUE_NO_BEGIN);
+        /* So many calls were open that this one's buffer has been evicted. */
+        if (reading->is_held && end->record_type != XP_RECORD_UNMATCHED_END) {
+            *(u64 *)buffer->states = reading->states_if_evicted;
+            buffer->why_unknown = XP_VALUE_EVICTED;
+        }
+    }
     buffer->words[XP_WORD_RETURNED] = returned;
-    buffer->unknown_words &= ~(1ULL << XP_WORD_RETURNED);
     if (end->record_type == XP_RECORD_TAIL_CALL_END) {
         buffer->unknown_words |= 1ULL << XP_WORD_RETURNED;
         buffer->why_unknown = XP_VALUE_TAIL_CALL;
     }
-    if (take_steps(buffer))
-        return true;
-    count_left_out(end->slot);
-    return false;
+    buffer->steps = reading->at_end;
+    buffer->is_held = false;
+    return buffer;
 }
 
-/* Adds the time since the buffer was opened to the thread's totals. It varies too much with the
- * values for calibration to find. `begin` is NULL, or a begin whose timestamp comes after it. */
-static __always_inline void count_reading(struct value_buffer *buffer, struct xp_record *begin) {
-#ifdef COUNTS_HITS
-    if (!buffer)
-        return;
-    u64 cost_ns = (begin ? begin->ts_ns : bpf_ktime_get_ns()) - buffer->opened_ns;
-    u32 thread = bpf_get_current_pid_tgid();
-    struct xp_hits *hits = thread_hits.lookup(&thread);
-    if (hits)
-        hits->cost_ns += cost_ns;
-    if (begin)
-        begin->hits.cost_ns += cost_ns;
-#endif
-}
-
-/* Reads the values at the end of a span. `write` has the XP_WANT_* flags of the ends that would be
- * written if it had no values, and the result has those that are. */
-static __always_inline u64 read_span_values(struct value_buffer *buffer,
-                                            struct xp_control *settings,
-                                            const struct xp_record *end, u64 returned, u8 fate,
-                                            u64 write) {
-    if (fate == FATE_DEFERRED && settings->mode == XP_MODE_EVENTS)
-        write = wanted(end->slot);
-    /* The begin has been written, so its strings need not go to the ring again. */
-    if (buffer && !(write & XP_WANT_BEGIN))
+/* Reads the values of an end. Returns their buffer, which the caller must close, or NULL.
+ *
+ * `write` has the XP_WANT_* flags of the ends to write now. A deferred begin is added to those, and
+ * a condition that fails clears them. */
+static __always_inline struct value_buffer *read_end_values(struct xp_control *settings,
+                                                            struct frame_key *key,
+                                                            const struct xp_record *end,
+                                                            u64 returned, u8 fate, u64 *write) {
+    u32 slot = end->slot;
+    struct xp_reading *reading = readings.lookup(&slot);
+    if (!reading || !(reading->at_end.end || reading->is_held))
+        return NULL;
+    if (fate & FATE_DEFERRED && settings->mode == XP_MODE_EVENTS)
+        *write = wanted(slot);
+    u64 started_ns = start_timing(&reading->end_cost, end);
+    struct value_buffer *buffer = NULL;
+    if (*write)
+        buffer = buffer_at_end(settings, key, end, reading, returned);
+    else if (fate & FATE_MUST_FREE)
+        value_buffers.delete(key);
+    /* The strings of a begin that has been written need not go to the ring again. */
+    if (buffer && !(*write & XP_WANT_BEGIN))
         buffer->text_size = 0;
-    if (write && !read_end_values(buffer, end, returned))
-        write = 0;
-    count_reading(buffer, NULL);
-    return write;
+    if (buffer && !take_steps(buffer)) {
+        *write = 0;
+        count_left_out(slot);
+    }
+    stop_timing(&reading->end_cost, started_ns);
+    return buffer;
 }
 
 /* Writes a record to the ring, followed by its values if it has any. `size` is a constant. */
@@ -350,28 +370,34 @@ static __always_inline void emit_with_values(struct xp_control *settings, void *
         return;
     }
     u64 words = (size + 7) / 8;
-    u64 *copy = (u64 *)&buffer->room[RECORD_ROOM - 8 * words];
+    u64 *copy = &buffer->room[RECORD_WORDS - words];
 #pragma unroll
     for (u64 index = 0; index < words; index++)
         copy[index] = ((u64 *)record)[index];
-    ((struct xp_record *)copy)->values_at = words;
-    emit(settings, copy, 8 * words + TEXT_AT + at_most(buffer->text_size, TEXT_BYTES));
+    struct xp_record *head = (struct xp_record *)copy;
+    head->values_at = words;
+    u64 text_size = at_most(buffer->text_size, TEXT_BYTES), states = *(u64 *)buffer->states;
+    /* Most of what a record costs is its size, so it has the states only if one is of interest. */
+    if (states) {
+        head->unreadable |= XP_HAS_STATES;
+        *(u64 *)&buffer->text[text_size] = states;
+        text_size += sizeof(states);
+    }
+    emit(settings, copy, 8 * words + TEXT_AT + text_size);
 }
 
 /* Frees a buffer, unless it is held for the end of its call. */
 static __always_inline void close_values(struct value_buffer *buffer, struct frame_key *key) {
-    if (!buffer || buffer->is_held)
-        return;
-    buffer->span_id = 0;
-    if (!buffer->is_kept)
+    if (buffer && !buffer->is_held && !buffer->is_kept)
         value_buffers.delete(key);
 }
 
-/* Writes an end whose begin was not seen, if the values that it can have pass. */
+/* Writes an end whose begin was not seen, unless one of its values fails a condition. */
 static __always_inline void emit_unmatched(struct xp_control *settings, struct xp_record *end,
                                            u64 size, struct frame_key *key, u64 returned) {
-    struct value_buffer *buffer = open_end_values(settings, key, end);
-    if (read_end_values(buffer, end, returned))
+    u64 write = XP_WANT_END;
+    struct value_buffer *buffer = read_end_values(settings, key, end, returned, 0, &write);
+    if (write)
         emit_with_values(settings, end, size, buffer);
     close_values(buffer, key);
 }
@@ -383,12 +409,9 @@ struct value_buffer;
     {                                                                                              \
     }
 #define is_left_out(fate) false
-#define open_begin_values(settings, key, slot) NULL
-#define set_words(buffer, words, count, unknown)
-#define read_begin_values(buffer, begin) FATE_USUAL
-#define open_end_values(settings, key, end) NULL
-#define read_span_values(buffer, settings, end, returned, fate, write) (write)
-#define count_reading(buffer, begin)
+#define count_hit_with_values(record, cost_ns, slot, flags) count_hit(record, cost_ns)
+#define read_begin_values(settings, key, begin, words, used, fate) NULL
+#define read_end_values(settings, key, end, returned, fate, write) NULL
 #define emit_with_values(settings, record, size, buffer) emit(settings, record, size)
 #define close_values(buffer, key)
 #define emit_unmatched(settings, end, size, key, returned) emit(settings, end, size)

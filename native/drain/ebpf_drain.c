@@ -70,15 +70,13 @@ void xp_drain_destroy(struct xp_drain *drain) {
     free(drain);
 }
 
-/* Tells the writer where a record's values are and which are null, and counts those. */
-static void add_values(struct xp_value_counts *counts, struct record *record) {
+/* Tells the writer which of a record's values are null, and counts those and the cut ones. */
+static void read_states(struct xp_value_counts *counts, struct record *record) {
     const struct xp_record *head = record->bytes;
-    const struct xp_values *values = (const void *)((const __u64 *)head + head->values_at);
+    const __u8 *states = (const __u8 *)head + record->size - XP_MOST_VALUES;
     bool is_end = head->record_type != XP_RECORD_BEGIN && head->record_type != XP_RECORD_INSTANT;
-    record->key |= (__u64)head->values_at << 32;
-    record->fields_at = head->values_at * sizeof(__u64);
     for (int value = 0; value < XP_MOST_VALUES; value++) {
-        __u8 state = values->states[value] % XP_VALUE_STATES;
+        __u8 state = states[value] % XP_VALUE_STATES;
         if (state == XP_VALUE_READ)
             continue;
         (is_end ? counts->on_ends : counts->on_begins)[value][state]++;
@@ -90,14 +88,15 @@ static void add_values(struct xp_value_counts *counts, struct record *record) {
 static bool write_record(struct xp_drain *drain, struct xp_writer *writer,
                          const struct xp_record *head, size_t size) {
     struct record record = {
-        .key = (__u64)head->slot * XP_RECORD_TYPES + head->record_type,
+        .key = (__u64)head->slot * XP_RECORD_TYPES + head->record_type +
+               ((__u64)head->values_at << 32),
         .bytes = head,
         .size = size,
-        .fields_at = sizeof(*head),
+        .fields_at = head->values_at ? head->values_at * sizeof(__u64) : sizeof(*head),
         .unreadable = head->unreadable,
     };
-    if (head->values_at)
-        add_values(drain->counts, &record);
+    if (head->unreadable & XP_HAS_STATES)
+        read_states(drain->counts, &record);
     return writer_write(writer, &record);
 }
 

@@ -50,12 +50,11 @@ def _with_holes(value: object) -> object:
 
 def _value_holes(reading: Reading, is_end: bool, values_at: int) -> dict[str, Hole | None]:
     """Returns the `attrs.values` of one end, for records with that `values_at`."""
-    first_cell = 8 * values_at + ctypes.sizeof(xp.values)
     holes: dict[str, Hole | None] = {}
     for cell in reading.cells:
         if cell.value.needs_return == is_end:
             null_if = XP.FIRST_VALUE_IS_NULL << cell.number
-            hole = Hole(first_cell + 8 * cell.number, cell.size, cell.hole_type, null_if)
+            hole = Hole(8 * (values_at + cell.number), cell.size, cell.hole_type, null_if)
             holes[cell.value.name] = hole if values_at else None
     return holes
 

@@ -124,7 +124,7 @@ class Resolution:
             histograms=request.options.aggregate,
             names_files=any(point.names_file for point in self.points.values()),
             values=len(native_values(request.options.query)) if reads_values else 0,
-            steps=sum(len(one.at_begin + one.at_end) + 2 for one in readings) + _SPARE_SITES,
+            steps=sum(len(one.at_begin + one.at_end) for one in readings) + _SPARE_SITES,
         )
 
     def new_gc_points(self, process: Process) -> list[ProbePoint]:

@@ -76,15 +76,15 @@ def link(name: str, compiled: Callable[[str], bytes]) -> Linked:
 
 
 def btf(argument_bytes: int) -> bytes:
-    """Returns the types without which the verifier takes no function. Each is named `f`."""
-    texts, int_name, name = b"\0int\0f\0", 1, 5
+    """Returns the types without which the verifier takes no function. A profile shows their name."""
+    texts, int_name, name = b"\0int\0xprobe\0", 1, 5
     types = [
         (int_name, 1 << 24, 4, 32),  # 1: int
         (0, 13 << 24, 1),  # 2: int (void)
         (name, 12 << 24, 2),  # 3: a static function of that type, which stands for any
         (name, 4 << 24, argument_bytes),  # 4: a struct of that size
         (0, 2 << 24, 4),  # 5: a pointer to it
-        (0, 13 << 24 | 1, 1, name, 5),  # 6: int (struct f *f)
+        (0, 13 << 24 | 1, 1, name, 5),  # 6: int (that pointer)
         (name, 12 << 24 | 1, 6),  # 7: a global function of that type
     ]
     packed = b"".join(struct.pack(f"{len(words)}I", *words) for words in types)

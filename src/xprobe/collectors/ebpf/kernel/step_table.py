@@ -13,26 +13,26 @@ class StepTable:
 
     def __init__(self, readings: Any, steps: Any) -> None:
         self._readings, self._steps = readings, steps
-        # Each list ends with an unused step, which is XP_STEP_STOP. The first list is empty.
         self._starts: dict[tuple[Step, ...], int] = {(): 0}
-        self._used = 1
+        self._used = 0
 
     def store(self, slot: int, reading: Reading) -> None:
+        of_begin = [cell.number for cell in reading.cells if not cell.value.needs_return]
         self._readings[slot] = xp.reading(
-            begin_step=self._start_of(reading.at_begin),
-            end_step=self._start_of(reading.at_end),
-            states_if_evicted=sum(XP.VALUE_EVICTED << 8 * cell.number for cell in reading.cells),
+            at_begin=self._place_of(reading.at_begin),
+            at_end=self._place_of(reading.at_end),
+            states_if_evicted=sum(XP.VALUE_EVICTED << 8 * number for number in of_begin),
             is_held=reading.is_held,
             is_deferred=reading.is_deferred,
         )
 
-    def _start_of(self, steps: Sequence[Step]) -> int:
-        """Returns where a list starts, and stores it if it is new."""
+    def _place_of(self, steps: Sequence[Step]) -> Any:
+        """Returns a list's `struct xp_steps`, and stores the list if it is new."""
         if (key := tuple(steps)) not in self._starts:
-            if self._used + len(steps) >= len(self._steps):
+            if self._used + len(steps) > len(self._steps):
                 raise too_many_probes()
             for index, step in enumerate(steps, self._used):
                 self._steps[index] = xp.step(**step._asdict())
             self._starts[key] = self._used
-            self._used += len(steps) + 1
-        return self._starts[key]
+            self._used += len(steps)
+        return xp.steps(self._starts[key], self._starts[key] + len(steps))

@@ -1,7 +1,7 @@
 """Resolves `syscall:` selectors."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from xprobe.collectors.ebpf.layout import XP
@@ -35,7 +35,7 @@ def syscall_points(selectors: Sequence[Selector], machine: str = MACHINE) -> lis
     if not selectors:
         return []
     known = {number: name for name, number in syscall_numbers(machine).items()}
-    counts = _argument_counts()
+    counts = argument_counts()
     points = []
     for number in range(XP.SYSCALL_SLOTS):
         name = known.get(number, f"syscall_{number}")
@@ -72,7 +72,7 @@ def assign_syscall_values(points: Sequence[ProbePoint], options: CollectionOptio
     """Gives each syscall's point the values that its selectors ask for."""
     if not (points and options.query.values_and_keys):
         return
-    counts = _argument_counts()
+    counts = argument_counts()
     for point in points:
         name = point.probe.name
         recipe_for = partial(syscall_recipe, syscall=name, argument_count=counts.get(name, 6))
@@ -88,7 +88,8 @@ def _selects(selector: Selector, name: str, is_known: bool) -> bool:
     return selector.name.matches(name) and (is_known or selector.name.text in ("*", name))
 
 
-def _argument_counts() -> dict[str, int]:
+@cache
+def argument_counts() -> dict[str, int]:
     """Returns how many arguments each syscall takes, by its name."""
     lines = Path(__file__).with_name("syscall_arguments.txt").read_text().splitlines()
     rows = (line.split() for line in lines if not line.startswith("#"))

@@ -72,10 +72,10 @@ def assign_values(
     # Conditions go first, so that the other values are read only for spans that pass.
     for value in sorted(recipes.found, key=lambda value: not tests[value]):
         recipe = recipes.found[value]
-        number, tries_again = numbers[value], not value.needs_return and _is_input(recipe, inputs)
+        number, may_wait = numbers[value], not value.needs_return and _is_input(recipe, inputs)
         if not (
-            reading.add(value, number, recipe, tests[value], tries_again)
-            or reading.add(value, number, recipe, [], tries_again)
+            reading.add(value, number, recipe, tests[value], may_wait)
+            or reading.add(value, number, recipe, [], may_wait)
         ):
             point.refusals[value] = _TOO_MANY_STEPS
     if reading.cells:

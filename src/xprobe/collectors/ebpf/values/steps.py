@@ -28,7 +28,9 @@ class Step(NamedTuple):
     literal: int = 0
     extent: int = 0
     is_negated: bool = False
-    is_second_try: bool = False
+    rest: int = 0
+    is_tested: bool = False
+    may_wait: bool = False
 
 
 class Cell(NamedTuple):
@@ -50,41 +52,44 @@ class Reading:
     at_end: list[Step] = field(default_factory=list)
     # The end needs the words or the values of the begin.
     is_held: bool = False
-
-    @property
-    def has_conditions(self) -> bool:
-        return any(step.action == XP.STEP_REQUIRE for step in self.at_begin + self.at_end)
-
-    @property
-    def is_deferred(self) -> bool:
-        """Says whether each begin must wait for a condition at its end."""
-        ends = self.at_end
-        return any(step.action == XP.STEP_REQUIRE and not step.is_second_try for step in ends)
+    # Each begin must wait for a condition at its end.
+    is_deferred: bool = False
+    has_conditions: bool = False
 
     def add(
-        self, value: Value, number: int, recipe: Recipe, tests: Sequence[Step], tries_again: bool
+        self, value: Value, number: int, recipe: Recipe, tests: Sequence[Step], may_wait: bool
     ) -> bool:
         """Adds a value, and the steps that test it. Returns False if there are too many steps.
 
-        With `tries_again`, a value that is at a bad address at the begin is read at the end.
+        With `may_wait`, a value that is at a bad address at the begin is read at the end.
         """
         at_begin: list[Step] = []
         at_end: list[Step] = []
         if value.needs_return:
-            at_end = [*_steps(recipe, number, saved=at_begin), *tests]
-        elif tries_again:
-            steps = _steps(recipe, number)
-            at_begin = [*steps, Step(XP.STEP_POSTPONE, number), *tests]
-            at_end = [step._replace(is_second_try=True) for step in (*steps, *tests)]
+            at_end = _as_group(_steps(recipe, number, saved=at_begin), tests)
         else:
-            at_begin = [*_steps(recipe, number), *tests]
+            at_begin = _as_group(_steps(recipe, number), tests)
+        if may_wait:
+            at_end = [Step(XP.STEP_RESUME, number, rest=len(at_begin)), *at_begin]
+            at_begin = [step._replace(may_wait=True) for step in at_begin]
         at_begin, at_end = self.at_begin + at_begin, self.at_end + at_end
         if max(len(at_begin), len(at_end)) > XP.MOST_STEPS:
             return False
         self.at_begin, self.at_end = at_begin, at_end
-        self.is_held |= tries_again or (value.needs_return and uses_arguments(recipe))
+        self.is_held |= may_wait or (value.needs_return and uses_arguments(recipe))
+        self.is_deferred |= value.needs_return and bool(tests)
+        self.has_conditions |= bool(tests)
         self.cells.append(_cell(value, number, recipe))
         return True
+
+
+def _as_group(reading: Sequence[Step], tests: Sequence[Step]) -> list[Step]:
+    """Joins the steps of one value, and tells each what its failure means."""
+    steps = [*reading, *tests]
+    return [
+        step._replace(rest=len(steps) - position, is_tested=bool(tests))
+        for position, step in enumerate(steps, 1)
+    ]
 
 
 def uses_arguments(recipe: Recipe) -> bool:
@@ -150,19 +155,10 @@ def _start(word: Word) -> tuple[int, int]:
     """Returns the number of the word that a recipe starts from, and what to add to it."""
     match word.start:
         case Register(name):
-            return _register_word(name), 0
+            return architecture(MACHINE).register_word(name), 0
         case Argument(number):
             return number, 0
         case Returned():
             return XP.WORD_RETURNED, 0
         case Constant(constant):
             return XP.WORD_ZERO, constant
-
-
-def _register_word(name: str) -> int:
-    """Returns a register's place in struct pt_regs, as it would be for a USDT argument."""
-    text = f"%{name}" if MACHINE == "x86_64" else name
-    operand = architecture(MACHINE).usdt_operand(text, lambda symbol: None)
-    assert operand
-    assert operand.base is not None
-    return operand.base
