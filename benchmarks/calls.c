@@ -1,4 +1,5 @@
-/* For each line "MODE CALLS", makes that many calls and prints the nanoseconds that each took. */
+/* For each line "MODE CALLS", makes that many calls and prints the nanoseconds that each took.
+ * Each call has a number and a string, for tracers to read. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -6,7 +7,7 @@
 #include <unistd.h>
 
 #define FUNCTION(name, body)                                                                       \
-    void name(void);                                                                               \
+    void name(long number, const char *text);                                                      \
     __asm__(".text; .balign 16; .globl " #name "; .type " #name ", %function\n" #name ":\n" body   \
             "\n.size " #name ", . - " #name)
 
@@ -26,13 +27,13 @@ FUNCTION(leaf_endbr64, LANDING_PAD LEAF);
 FUNCTION(caller_push, CALLER);
 FUNCTION(caller_endbr64, LANDING_PAD CALLER);
 
-static void call_getpid(void) {
+static void call_getpid(long number, const char *text) {
     syscall(SYS_getpid);
 }
 
 static const struct {
     const char *name;
-    void (*function)(void);
+    void (*function)(long number, const char *text);
 } modes[] = {
     {"leaf_push", leaf_push},     {"leaf_endbr64", leaf_endbr64},
     {"caller_push", caller_push}, {"caller_endbr64", caller_endbr64},
@@ -46,14 +47,14 @@ static double now_ns(void) {
 }
 
 int main(void) {
-    char name[32];
+    char name[32], paths[4][32] = {"/", "/api/orders", "/api/orders/search", "/static/logo.png"};
     for (long calls; scanf("%31s %ld", name, &calls) == 2;) {
         size_t mode = 0;
         while (strcmp(modes[mode].name, name))
             mode++;
         double start = now_ns();
         for (long call = 0; call < calls; call++)
-            modes[mode].function();
+            modes[mode].function(call % 8, paths[call % 4]);
         printf("%f\n", (now_ns() - start) / calls);
         fflush(stdout);
     }

@@ -72,11 +72,19 @@ def xprobe(pid, selector, capture, *options):
     return tracing(command, b"Ctrl-C stops")
 
 
-def bpftrace(pid, entry, exit):
-    """The usual latency histogram. bpftrace needs tracefs, so it gets a mount of its own."""
+def bpftrace(pid, entry, exit, keys=()):
+    """The usual latency histogram, or one for each value of `keys`, which are read at the entry.
+
+    bpftrace needs tracefs, so it gets a mount of its own.
+    """
+    kept = {f"@key{number}[tid]": key for number, key in enumerate(keys)}
+    histogram = f"@ns[{', '.join(kept)}]" if kept else "@ns"
+    kept["@start[tid]"] = "nsecs"
+    saves = "".join(f"{place} = {value}; " for place, value in kept.items())
+    deletes = "".join(f"delete({place}); " for place in kept)
     script = (
-        f"{entry} /pid == {pid}/ {{ @start[tid] = nsecs; }}"
-        f"{exit} /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); delete(@start[tid]); }}"
+        f"{entry} /pid == {pid}/ {{ {saves}}}"
+        f"{exit} /@start[tid]/ {{ {histogram} = hist(nsecs - @start[tid]); {deletes}}}"
         'interval:ms:10 /!@said/ { @said = 1; printf("armed\\n"); }'
     )
     mounts = "mount -t debugfs x /sys/kernel/debug; mount -t tracefs x /sys/kernel/tracing"

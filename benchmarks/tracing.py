@@ -58,6 +58,38 @@ def function_cost(folder):
         report(figures, f"{ours / theirs:.2f}×", verdict(ours / theirs, reach) if reach else "")
 
 
+def value_cost(folder):
+    """What an integer and a string add to each call, and the sum against a keyed histogram."""
+    # bpftrace always uses a uretprobe, so the sites are alike unless xprobe probes the exits.
+    cases = [("leaf_push", [], True), ("caller_push", ["--uretprobe"], True)]
+    cases += [("caller_push", [], False), ("leaf_push", ["--min-duration", "1s"], False)]
+    values = ["--value", "number=arg0", "--value", "path=str(arg1)"]
+    capture, bursts, calls = folder / "capture.jsonl", 201, 1000
+    for mode, options, are_sites_alike in cases:
+        site = f"{folder / 'twin'}:{mode}"
+        with (
+            workload(folder) as target,
+            workload(folder, "plain") as plain,
+            workload(folder, "twin") as twin,
+            xprobe(target.pid, f"uprobe:calls:{mode}", capture, *options, *values),
+            xprobe(plain.pid, f"uprobe:plain:{mode}", folder / "plain.jsonl", *options),
+            bpftrace(twin.pid, f"uprobe:{site}", f"uretprobe:{site}", ["arg0", "str(arg1)"]),
+        ):
+            turns = [
+                [each.ns_per_call(mode, calls) for each in (target, plain, twin)]
+                for _ in range(bursts)
+            ]
+        written = capture.read_bytes().count(b'"values":{"number":5,"path":"/api/orders"}')
+        assert written == (0 if "--min-duration" in options else bursts * calls // 8)
+        ours, without, theirs = map(median, zip(*turns, strict=True))
+        how = " ".join(options) or ("(uretprobe)" if are_sites_alike else "(exit sites)")
+        figures = f"{mode} {how}: {ours:.0f} ns against {without:.0f} ns"
+        report(figures, f"{ours / without:.2f}×", verdict(ours / without, 1.15))
+        if are_sites_alike:
+            figures = f"  against bpftrace's {theirs:.0f} ns"
+            report(figures, f"{ours / theirs:.2f}×", verdict(ours / theirs, 1))
+
+
 def syscall_cost(folder):
     """Cost of each getpid, to the target and to another process, against a bpftrace histogram."""
     capture, name = folder / "capture.jsonl", "tracepoint:syscalls:sys_{}_getpid"
@@ -219,4 +251,13 @@ def started(*command):
         yield process
 
 
-BENCHMARKS = [function_cost, syscall_cost, loss, drain_cpu, startup, children_cost, shell_loop_cost]
+BENCHMARKS = [
+    function_cost,
+    value_cost,
+    syscall_cost,
+    loss,
+    drain_cpu,
+    startup,
+    children_cost,
+    shell_loop_cost,
+]

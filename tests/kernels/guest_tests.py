@@ -11,7 +11,7 @@ import pytest
 
 from xprobe.collectors.ebpf import checks
 
-from support import TARGETS, by_name, counts, in_this_process, records, selecting, warning
+from support import TARGETS, by_name, counts, events, in_this_process, records, selecting, warning
 
 pytestmark = pytest.mark.privileged
 CONTEXT = {"syscall:*", "sched:off_cpu", "sched:run_queue", "sched:page_fault", "python:gil"}
@@ -124,6 +124,23 @@ def test_aggregate_and_uretprobes(build, tmp_path):
         "getppid": (419, 0, 0),
     }
     assert "caller" in warning(result, "UNSAFE_URETPROBE")["names"]
+
+
+def test_values_and_conditions(build, tmp_path):
+    capture, program = tmp_path / "capture.jsonl", build("valued.c")
+    options = ["trace", "--json", "--explain", "--no-inject", "-o", capture]
+    options += selecting("uprobe:valued:fill", "usdt:valued:valued:job", "syscall:read")
+    options += ["--value", "second=arg1", "--value", "filled=str(arg0, ret)"]
+    options += ["--value", "read=str(arg1, ret)", "--value", "id=*arg2"]
+    options += ["--where", "second > 50", "--where", "filled == 'filled 5'", "--where", "id < 102"]
+    in_this_process([*map(str, options), "--", str(program), "functions", "syscalls"]).result()
+
+    def values(value, **fields):
+        return [event["attrs"]["values"][value] for event in events(capture, **fields)]
+
+    assert values("id", kind="usdt") == [100, 101]
+    assert values("read", name="read", phase="end")[-2:] == ["message 51", "message 52"]
+    assert values("filled", name="fill", phase="end") == ["filled 5"] * 2
 
 
 def test_waits_for_the_gil(python_tour):

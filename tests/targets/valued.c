@@ -1,5 +1,5 @@
-/* Passes known values to functions, a USDT probe and syscalls. Each step is one word of the command
- * line, and runs ROUNDS times with `round` from 0. */
+/* Passes known values to functions, a USDT probe and syscalls. Each word of the command line
+ * names a step. */
 #define _GNU_SOURCE
 #include "target.h"
 #include <fcntl.h>
@@ -34,7 +34,8 @@ PROBED long many(long a, long b, long c, long d, long e, long f, long g, long h,
     return a % 4 + ninth;
 }
 
-PROBED long fill(char *buffer, long round) {
+/* Its result leaves out the last byte that it wrote. */
+PROBED long fill(char *buffer, long round, struct job *job) {
     return round % 10 == 9 ? -1 : sprintf(buffer, "filled %ld", round) - 1;
 }
 
@@ -52,7 +53,7 @@ PROBED long indirect(long number, long (*next)(long)) {
     return number % 2 ? next(number) : -number;
 }
 
-/* The call at a depth that is a multiple of 3 sleeps, so it and those around it are slow. */
+/* The call at depth 3 sleeps, so it and those around it are slow. */
 PROBED long nested(long depth, const char *name) {
     if (depth == 3)
         nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
@@ -76,11 +77,12 @@ PROBED long clobbering(long number) {
 #endif
 
 static void call_functions(void) {
+    struct job first = {1};
     for (long round = 0; round < ROUNDS; round++) {
         struct job last = {round + 500}, job = {round + 100, -round, NAMES[round % 4], &last};
         char buffer[32] = "empty";
         leaf(round - 7, NAMES[round % 4], &job);
-        fill(buffer, round);
+        fill(buffer, round, &first);
         clobbering(round + 1);
         STAP_PROBE3(valued, job, (int)-round, NAMES[round % 4], &job);
     }
@@ -127,7 +129,6 @@ static void make_syscalls(void) {
     for (long round = 0; round < ROUNDS; round++) {
         char sent[32], received[32] = "not yet";
         syscall(SYS_write, ends[1], sent, sprintf(sent, "message %ld", round));
-        syscall(SYS_readv, -1, NULL, 0);
         syscall(SYS_read, ends[0], received, sizeof(received));
     }
     syscall(SYS_faccessat, AT_FDCWD, untouched_path(), F_OK);
@@ -144,6 +145,9 @@ static void call_in_a_child(void) {
 }
 
 int main(int count, char **steps) {
+    /* This brings the names into memory. */
+    for (int index = 0; index < 4; index++)
+        sink = strlen(((const char *volatile *)NAMES)[index]);
     await_start();
     for (int at = 1; at < count; at++) {
         if (!strcmp(steps[at], "functions"))
