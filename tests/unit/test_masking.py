@@ -111,6 +111,8 @@ def test_names_and_attributes_keep_their_vague_words():
 def test_a_suggested_command_says_that_it_is_masked():
     assert suggested_command(["app", "a b"]) == "app 'a b'"
     assert suggested_command(["app", "--token", "abc"], keep_secrets=True) == "app --token abc"
+    keyed = suggested_command(["xprobe", "--key", "id", "--to-key=arg1", "--", "app", "--key", "k"])
+    assert keyed.startswith("xprobe --key id --to-key=arg1 -- app --key '***'")
     line = suggested_command(["app", "--token", "abc"])
     assert shlex.split(line, comments=True) == ["app", "--token", "***"]
     assert "masked" in line
