@@ -272,14 +272,16 @@ enum {
     XP_MOST_STEPS = 50,
     XP_MOST_CONDITIONS = 4, /* on one value */
     XP_LONGEST_STRING = 1024,
-    XP_MOST_ITEMS = 512, /* in one value, at any depth */
-    XP_DEEPEST_LIST = 5, /* a list this deep is cut before its first item */
+    XP_LONGEST_HASHED = 1048576, /* of a string in a key, which still pairs once it is cut */
+    XP_MOST_ITEMS = 512,         /* in one value, at any depth */
+    XP_DEEPEST_LIST = 5,         /* a list this deep is cut before its first item */
     XP_LONGEST_VALUE = 30720,
     XP_LONGEST_VALUES = XP_MOST_VALUES * (2 + XP_LONGEST_VALUE), /* with their heads */
 };
 
-/* A value is configured as a tuple of a parameter's name, or None for the result, its steps and its
- * conditions. A step is a tuple of one of these and its name, key or index. */
+/* A value is configured as a tuple of a parameter's name, or None for the result, its steps, its
+ * conditions, and whether it is a key. A step is a tuple of one of these and its name, key or
+ * index. */
 enum xp_step {
     XP_STEP_ATTRIBUTE = 0,
     XP_STEP_ITEM = 1,
@@ -327,10 +329,11 @@ enum xp_item_tag {
     XP_ITEM_REAL = 5,
     XP_ITEM_TEXT = 6, /* these two go on with a 16-bit size, and that many bytes */
     XP_ITEM_CUT_TEXT = 7,
-    XP_ITEM_OBJECT = 8, /* it goes on with a 64-bit address, and a text item for its type */
-    XP_ITEM_LIST = 9,   /* it goes on with items, up to an XP_ITEM_END */
-    XP_ITEM_CUT = 10,   /* it stands for what a list had no room for */
-    XP_ITEM_END = 11,
+    XP_ITEM_OBJECT = 8,       /* it goes on with a 64-bit address, and a text item for its type */
+    XP_ITEM_LIST = 9,         /* it goes on with items, up to an XP_ITEM_END */
+    XP_ITEM_CUT = 10,         /* it stands for what a list had no room for */
+    XP_ITEM_HASHED_TEXT = 11, /* it is a cut text, followed by a 64-bit hash of the whole */
+    XP_ITEM_END = 12,
 };
 
 enum xp_python_state {

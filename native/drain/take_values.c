@@ -45,6 +45,12 @@ static char *write_characters(char *out, struct input *input) {
     }
 }
 
+static char *write_hexadecimal(char *out, uint64_t number) {
+    for (int shift = (63 - __builtin_clzll(number | 1)) / 4 * 4; shift >= 0; shift -= 4)
+        *out++ = "0123456789abcdef"[number >> shift & 15];
+    return out;
+}
+
 /* Writes an object's identity as Python would, as in `<Request at 0x7f3a2c1d5e80>`. */
 static char *write_object(char *out, struct input *input) {
     uint64_t address;
@@ -52,10 +58,21 @@ static char *write_object(char *out, struct input *input) {
     if (!take_bytes(input, &address, sizeof(address)) || !take_bytes(input, &tag, sizeof(tag)) ||
         tag != XP_ITEM_TEXT || !(out = write_characters(PUT(out, "\"<"), input)))
         return NULL;
-    out = PUT(out, " at 0x");
-    for (int shift = (63 - __builtin_clzll(address | 1)) / 4 * 4; shift >= 0; shift -= 4)
-        *out++ = "0123456789abcdef"[address >> shift & 15];
-    return PUT(out, ">\"");
+    return PUT(write_hexadecimal(PUT(out, " at 0x"), address), ">\"");
+}
+
+static char *write_text(char *out, struct input *input, uint8_t tag) {
+    uint64_t hash;
+    if (!(out = write_characters(PUT(out, "\""), input)))
+        return NULL;
+    if (tag != XP_ITEM_TEXT)
+        out = PUT(out, CUT);
+    if (tag == XP_ITEM_HASHED_TEXT) {
+        if (!take_bytes(input, &hash, sizeof(hash)))
+            return NULL;
+        out = write_hexadecimal(PUT(out, "#"), hash);
+    }
+    return PUT(out, "\"");
 }
 
 static char *write_number(char *out, struct input *input, uint8_t tag) {
@@ -98,9 +115,8 @@ static char *write_item(char *out, struct input *input, uint8_t tag, int depth) 
         return write_number(out, input, tag);
     case XP_ITEM_TEXT:
     case XP_ITEM_CUT_TEXT:
-        if (!(out = write_characters(PUT(out, "\""), input)))
-            return NULL;
-        return tag == XP_ITEM_CUT_TEXT ? PUT(out, CUT "\"") : PUT(out, "\"");
+    case XP_ITEM_HASHED_TEXT:
+        return write_text(out, input, tag);
     case XP_ITEM_OBJECT:
         return write_object(out, input);
     case XP_ITEM_LIST:

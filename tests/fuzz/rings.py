@@ -133,6 +133,8 @@ def _item(random, depth):
         return bytes([tag]) + word
     if tag in (XP.ITEM_TEXT, XP.ITEM_CUT_TEXT):
         return text_item(_name(random)[: XP.LONGEST_STRING + random.randrange(2)], tag)
+    if tag == XP.ITEM_HASHED_TEXT:
+        return text_item(random.choice(NAMES), tag) + word
     if tag == XP.ITEM_OBJECT:
         return bytes([tag]) + word + text_item(random.choice(NAMES))
     if tag == XP.ITEM_LIST:

@@ -1,5 +1,6 @@
 """The values of Python calls: what is read, what is not, and that the program cannot tell."""
 
+import re
 import sys
 
 import pytest
@@ -51,6 +52,9 @@ CASES = {
     "'a' * 1024": text("a" * 1024, "a", "a", 1024),
     "'a' * 1025": text("a" * 1024 + "…", "a", "a", 1025),
     "'€' * 400": text("€" * 341 + "…", "€", "€", 400),
+    "Key('a€')": text("a€", "a", "€", 2),
+    "Key('aé')": text("aé", "a", "é", 2),
+    "Letter.K": text("k", "k", "k", 1) | {"name": "K"},
     "b'\\0a\\xff'": text("\0a\\xff", 0, 255, 3),
     "bytearray(b'ab')": text("ab", 97, 98, 2),
     "[]": {"x": [], "n": 0},
@@ -264,6 +268,16 @@ def test_a_key_may_be_at_the_other_end_of_a_selected_span(python, capture):
     lines = ["[probe(every_sort(1, only=2)[0]) for _ in range(37)]", "probe('other')"]
     traced(python, capture, [*pair, "--key", "ret[0]", "--to-key", "x"], lines)
     assert [*counts(measure(capture)).values()] == [(37, 0, 1)]
+
+
+@any_hook
+def test_long_strings_pair_by_all_of_their_text(python, capture):
+    pair = ["--from", "python:__main__:probe:entry", "--to", "python:__main__:handle:entry"]
+    lines = ["[probe(start * 2000 + end) for start in 'a€' for end in 'xyz']"]
+    lines += ["handle([start * 2000 + end for start in 'a€' for end in 'xyw'])"]
+    traced(python, capture, [*pair, "--key", "x", "--to-key", "request"], lines)
+    assert [each[:2] for each in counts(measure(capture)).values()] == [(4, 2)]
+    assert re.fullmatch("a{1024}…#[0-9a-f]+", values_in(capture)[0]["x"])
 
 
 BY_LETTER = [*PROBE, "--value", "x=x", "--where", "x != c"]

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from xprobe import regexes
 from xprobe.errors import XprobeError
-from xprobe.selectors import Pattern, Query, Selector, parse_selector, quote, regexes
+from xprobe.selectors import Pattern, Query, Selector, parse_selector, quote
 
 
 def literal(text):

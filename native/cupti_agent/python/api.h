@@ -89,7 +89,6 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyObject *, PyUnicode_DecodeUTF8, const char *, ssize_t, const char *)                       \
     X(PyObject *, PyUnicode_InternFromString, const char *)                                        \
     X(void, PyUnicode_InternInPlace, PyObject **)                                                  \
-    X(uint32_t, PyUnicode_ReadChar, PyObject *, ssize_t)                                           \
     X(PyObject *, PyWeakref_NewRef, PyObject *, PyObject *)                                        \
     X(int, Py_AddPendingCall, int (*)(void *), void *)                                             \
     X(int, Py_AtExit, void (*)(void))                                                              \

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "core/hash.h"
 #include "python/values/arrays.h"
 #include "python/values/attributes.h"
 #include "python/values/items.h"
@@ -21,6 +22,7 @@ struct encoder {
     char *out;
     const char *full; /* a list takes no item that would start after this */
     int items, depth;
+    bool is_key;
     enum xp_why why;
 };
 
@@ -40,41 +42,50 @@ static inline char *begin_text(const struct encoder *encoder) {
     return encoder->out + 1 + sizeof(uint16_t);
 }
 
-static inline void end_text(struct encoder *encoder, char *end, bool is_cut) {
+static inline void end_text(struct encoder *encoder, char *end, enum xp_item_tag tag) {
     uint16_t bytes = (uint16_t)(end - begin_text(encoder));
-    put_tag(encoder, is_cut ? XP_ITEM_CUT_TEXT : XP_ITEM_TEXT);
+    put_tag(encoder, tag);
     memcpy(encoder->out, &bytes, sizeof(bytes));
     encoder->out = end;
-    if (is_cut)
-        encoder->why = XP_WHY_CUT;
+}
+
+/* Ends a text that was cut. In a key it gets a hash of the whole, so that it can still pair. */
+static void end_cut_text(struct encoder *encoder, char *end, const void *whole, size_t bytes) {
+    bool is_hashed = encoder->is_key && bytes <= XP_LONGEST_HASHED;
+    end_text(encoder, end, is_hashed ? XP_ITEM_HASHED_TEXT : XP_ITEM_CUT_TEXT);
+    if (is_hashed)
+        encoder->out = mempcpy(end, &(uint64_t){xp_hash(whole, (uint32_t)bytes)}, sizeof(uint64_t));
+    encoder->why = XP_WHY_CUT;
 }
 
 static inline void put_text(struct encoder *encoder, const char *chars, size_t bytes) {
-    bool is_cut = bytes > XP_LONGEST_STRING;
-    end_text(encoder,
-             mempcpy(begin_text(encoder), chars, xp_any_size(is_cut ? XP_LONGEST_STRING : bytes)),
-             is_cut);
+    size_t kept = bytes < XP_LONGEST_STRING ? bytes : XP_LONGEST_STRING;
+    char *end = mempcpy(begin_text(encoder), chars, xp_any_size(kept));
+    if (XP_LIKELY(kept == bytes))
+        end_text(encoder, end, XP_ITEM_TEXT);
+    else
+        end_cut_text(encoder, end, chars, bytes);
 }
 
 /* Writes a str as UTF-8. A lone surrogate gets three bytes too, which xprobe shows as escapes. */
 static void encode_str(struct encoder *encoder, PyObject *str) {
     static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
-    const char *ascii = xp_ascii_of(str);
-    if (XP_LIKELY(ascii))
-        return put_text(encoder, ascii, (size_t)xp_size_of(str));
+    const struct xp_characters characters = xp_characters_of(str);
+    const ssize_t length = xp_size_of(str);
+    if (XP_LIKELY(characters.is_ascii))
+        return put_text(encoder, characters.start, (size_t)length);
     char *out = begin_text(encoder), *end = out + XP_LONGEST_STRING;
-    ssize_t index = 0;
-    for (; index < xp_size_of(str); index++) {
-        uint32_t point = xp_py.PyUnicode_ReadChar(str, index);
+    for (ssize_t index = 0; index < length; index++) {
+        uint32_t point = xp_character_at(characters, index);
         int bytes = 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
         if (bytes > end - out)
-            break;
+            return end_cut_text(encoder, out, characters.start, (size_t)length * characters.width);
         for (int at = bytes - 1; at > 0; at--, point >>= 6)
             out[at] = (char)(0x80 | (point & 0x3f));
         out[0] = (char)(leads[bytes] | point);
         out += bytes;
     }
-    end_text(encoder, out, index < xp_size_of(str));
+    end_text(encoder, out, XP_ITEM_TEXT);
 }
 
 /* Writes an int. One that does not fit in 64 bits is written as the text of its digits. */
@@ -185,13 +196,13 @@ static bool encode_enum(struct encoder *encoder, PyObject *object) {
         return false;
     char *out = put_type_name(begin_text(encoder), object);
     *out++ = '.';
-    end_text(encoder, mempcpy(out, chars, (size_t)xp_size_of(name)), false);
+    end_text(encoder, mempcpy(out, chars, (size_t)xp_size_of(name)), XP_ITEM_TEXT);
     return true;
 }
 
 static void encode_identity(struct encoder *encoder, const PyObject *object) {
     put_word(encoder, XP_ITEM_OBJECT, &object);
-    end_text(encoder, put_type_name(begin_text(encoder), object), false);
+    end_text(encoder, put_type_name(begin_text(encoder), object), XP_ITEM_TEXT);
     if (!encoder->depth)
         encoder->why = XP_WHY_OBJECT;
 }
@@ -227,8 +238,9 @@ static void encode(struct encoder *encoder, PyObject *object) {
         encode_other(encoder, object);
 }
 
-char *xp_encode(char *out, struct xp_found found, enum xp_why *why) {
-    struct encoder encoder = {.out = out, .full = out + XP_LONGEST_VALUE - RESERVE};
+char *xp_encode(char *out, struct xp_found found, bool is_key, enum xp_why *why) {
+    struct encoder encoder = {
+        .out = out, .full = out + XP_LONGEST_VALUE - RESERVE, .is_key = is_key};
     if (!found.is_shape) {
         encode(&encoder, found.object);
     } else {

@@ -7,6 +7,6 @@
 
 /* Writes an item of at most XP_LONGEST_VALUE bytes, and returns its end. If the item does not stand
  * for all of the value, it also sets `why`. */
-char *xp_encode(char *out, struct xp_found found, enum xp_why *why);
+char *xp_encode(char *out, struct xp_found found, bool is_key, enum xp_why *why);
 
 #endif

@@ -29,8 +29,9 @@ static bool has_known_dicts(void) {
 
 static bool has_known_strs(void) {
     XP_OWNED ascii = xp_py.Py_BuildValue("s", "ab");
-    XP_OWNED latin = xp_py.Py_BuildValue("s", "aé");
-    return ascii && latin && xp_ascii_of(ascii) && !xp_ascii_of(latin);
+    XP_OWNED wide = xp_py.Py_BuildValue("s", "a€");
+    return ascii && wide && xp_ascii_of(ascii) == xp_py.PyUnicode_AsUTF8AndSize(ascii, NULL) &&
+           !xp_ascii_of(wide) && xp_character_at(xp_characters_of(wide), 1) == 0x20ac;
 }
 
 bool xp_objects_init(void) {

@@ -122,12 +122,34 @@ static inline struct xp_type *xp_owner_of(const PyObject *descriptor) {
     return xp_py_field(descriptor, sizeof(PyObject));
 }
 
-/* Returns the characters of a str that is all ASCII, or else NULL. Asking CPython for the UTF-8 of
- * any other str would store a copy in it. */
-static inline const char *xp_ascii_of(PyObject *str) {
-    enum { STATE = 32, IS_ASCII = 1 << 6 };
-    bool is_ascii = ((const unsigned char *)str)[STATE] & IS_ASCII;
-    return is_ascii ? xp_py.PyUnicode_AsUTF8AndSize(str, NULL) : NULL;
+/* Holds a str as CPython stores it. Asking CPython for its UTF-8 would store a copy in the str. */
+struct xp_characters {
+    const void *start;
+    unsigned width; /* 1, 2 or 4 bytes */
+    bool is_ascii;
+};
+
+static inline struct xp_characters xp_characters_of(const PyObject *str) {
+    enum { STATE = 32, IS_COMPACT = 1 << 5, IS_ASCII = 1 << 6, FIRST_WITHOUT_WSTR = 12 };
+    unsigned state = ((const unsigned char *)str)[STATE];
+    /* The characters, or a pointer to them, come after the last field. ASCII has fewer fields. */
+    size_t ascii_fields = xp_py.minor >= FIRST_WITHOUT_WSTR ? 40 : 48;
+    size_t all_fields = xp_py.minor >= FIRST_WITHOUT_WSTR ? 56 : 72;
+    const char *inside = (const char *)str + (state & IS_ASCII ? ascii_fields : all_fields);
+    return (struct xp_characters){state & IS_COMPACT ? inside : xp_py_field(str, all_fields),
+                                  state >> 2 & 7, state & IS_ASCII};
+}
+
+static inline uint32_t xp_character_at(struct xp_characters characters, ssize_t index) {
+    return characters.width == 1   ? ((const uint8_t *)characters.start)[index]
+           : characters.width == 2 ? ((const uint16_t *)characters.start)[index]
+                                   : ((const uint32_t *)characters.start)[index];
+}
+
+/* Returns the characters of a str that is all ASCII, or else NULL. */
+static inline const char *xp_ascii_of(const PyObject *str) {
+    struct xp_characters characters = xp_characters_of(str);
+    return characters.is_ascii ? characters.start : NULL;
 }
 
 enum xp_comparison { XP_LESS = 0, XP_EQUAL = 2 };

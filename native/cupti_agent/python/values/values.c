@@ -15,7 +15,7 @@ struct step {
 
 struct value {
     PyObject *parameter; /* None for the result */
-    int step_count, condition_count;
+    int is_key, step_count, condition_count;
     struct step steps[XP_MOST_STEPS];
     struct xp_condition conditions[XP_MOST_CONDITIONS];
     /* These are the xp_why that have been outlined, in the recording with this epoch. */
@@ -33,8 +33,8 @@ static char buffer[XP_LONGEST_VALUES];
 static bool parse_value(struct value *value, PyObject *description) {
     PyObject *steps, *conditions;
     *value = (struct value){0};
-    if (!xp_py.PyArg_ParseTuple(description, "OO!O!", &value->parameter, xp_py.PyTuple_Type, &steps,
-                                xp_py.PyTuple_Type, &conditions) ||
+    if (!xp_py.PyArg_ParseTuple(description, "OO!O!p", &value->parameter, xp_py.PyTuple_Type,
+                                &steps, xp_py.PyTuple_Type, &conditions, &value->is_key) ||
         xp_size_of(steps) > XP_MOST_STEPS || xp_size_of(conditions) > XP_MOST_CONDITIONS)
         return false;
     for (; value->step_count < xp_size_of(steps); value->step_count++) {
@@ -179,7 +179,7 @@ static char *write_value(char *out, unsigned index, PyObject *root, enum xp_why 
             xp_py.Py_DecRef(owned);
         owned = xp_object_in(found = next);
     }
-    char *end = xp_encode(out + sizeof(struct xp_value_head), found, &why);
+    char *end = xp_encode(out + sizeof(struct xp_value_head), found, value->is_key, &why);
     if (why == XP_WHY_OBJECT || (why == XP_WHY_TOO_LARGE && !found.why))
         outline(index, why, value->step_count, found.object);
     if (owned)

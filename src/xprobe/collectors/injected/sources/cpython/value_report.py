@@ -9,6 +9,7 @@ from xprobe.collectors.injected.sources.base import CountNotice
 from xprobe.collectors.injected.sources.cpython.outline import Outline
 from xprobe.collectors.injected.sources.cpython.values import (
     conditions_in_agent,
+    is_key,
     mask_of,
     python_values,
     root_of,
@@ -102,12 +103,10 @@ class ValueReport:
 
     def _shortfalls(self) -> Iterator[tuple[int, int]]:
         """Yields each value's index with each `xp_why` that is worth a notice."""
-        key = self._query.key
         for index, value in enumerate(self.values):
-            # An identity is just what a key needs.
-            is_key = key is not None and value in (key.start, key.end)
             for why in range(XP.WHY_CUT, XP.WHYS):
-                if why != XP.WHY_OBJECT or not is_key:
+                # An identity is just what a key needs.
+                if why != XP.WHY_OBJECT or not is_key(self._query, value):
                     yield index, why
 
     def _notice(self, index: int, why: int) -> CountNotice:
@@ -119,6 +118,8 @@ class ValueReport:
                 f"{XP.LONGEST_STRING:,} bytes. A list keeps {XP.MOST_ITEMS} items, "
                 f"{XP.LONGEST_VALUE // 1024} KiB and {XP.DEEPEST_LIST - 1} levels."
             )
+            if is_key(self._query, value):
+                text += " A cut string is followed by a hash of the whole, and so still pairs."
             return CountNotice(NoticeCode.VALUE_CUT, "call", text, [value.name])
         outline = self._outlines.get((index, why)) or Outline(value, 0, "")
         outcome = "only an object's type and address" if why == XP.WHY_OBJECT else "null"

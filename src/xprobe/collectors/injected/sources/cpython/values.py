@@ -1,7 +1,7 @@
 """Turns values and their conditions into the steps that the agent takes. See protocol.h."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xprobe.agent.layout import XP
 from xprobe.selectors import Query, Selector
@@ -48,6 +48,10 @@ def mask_of(query: Query, selector: Selector) -> int:
     return sum(1 << index for index, value in enumerate(python_values(query)) if value in wanted)
 
 
+def is_key(query: Query, value: Value) -> bool:
+    return query.key is not None and value in (query.key.start, query.key.end)
+
+
 def root_of(value: Value) -> str:
     """Returns the parameter that a value starts from, or `ret`."""
     *_, root = nodes(value.expression)
@@ -80,13 +84,14 @@ def conditions_in_agent(query: Query, value: Value) -> list[Condition]:
     return simple[: XP.MOST_CONDITIONS]
 
 
-def encode_values(query: Query) -> tuple[object, ...]:
+def encode_values(query: Query) -> tuple[Any, ...]:
     """Returns the part of the agent's configuration that describes the values."""
     return tuple(
         (
             None if value.needs_return else root_of(value),
             tuple(map(tuple, steps_of(value))),
             tuple(map(_encode_condition, conditions_in_agent(query, value))),
+            is_key(query, value),
         )
         for value in python_values(query)
     )
