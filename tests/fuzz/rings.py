@@ -12,10 +12,13 @@ from fuzz.texts import SYMBOL_PIECES, SYMBOLS
 from xprobe import native
 from xprobe.agent.layout import XP, xp
 from xprobe.analysis.measure.aggregates import measure_summaries
+from xprobe.analysis.measure.question import Question
 from xprobe.capture.source import Source
 from xprobe.collectors.injected import stream
 from xprobe.collectors.injected.sources.cpython.session import refusal_in
 from xprobe.collectors.injected.stream import count_notices
+from xprobe.events import PairCounts
+from xprobe.selectors import Query
 
 SELECTORS = [
     *("nvtx:range", "nvtx:mark", "nvtx:range:name~a", "nvtx:range_end:domain=a", "cuda:api:*"),
@@ -152,4 +155,6 @@ def _conclude(stream, sources):
         if failure := refusal_in(stream.ring.python_status()):
             raise failure
     with refusable():
-        require_json(measure_summaries([*stream.summaries()], Source("the ring")).document())
+        summaries, question = [*stream.summaries()], Question(query=Query())
+        result = measure_summaries(summaries, PairCounts(), Source("the ring"), question)
+        require_json(result.document())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from xprobe.collectors.injected.sources.base import Source, SourceSession
 from xprobe.collectors.options import CollectionOptions
-from xprobe.collectors.protocol import Check, Listing
+from xprobe.collectors.protocol import Check, Listing, Parameter
 from xprobe.collectors.registry import attempted_check
 from xprobe.common_notices import error_notice
 from xprobe.errors import XprobeError
@@ -79,7 +79,10 @@ class CPythonSource(Source):
             names = qualname, function.name, f"{function.main_name or module}:{qualname}"
             if any(map(pattern.matches, names)):
                 selector = f"python:{quote(module)}:{quote(qualname)}"
-                yield Listing(selector=selector, kind="python", name=function.name)
+                parameters = [Parameter(name=name) for name in function.parameters]
+                yield Listing(
+                    selector=selector, kind="python", name=function.name, parameters=parameters
+                )
 
     def context(self, process: Process | None, options: CollectionOptions) -> Sequence[str]:
         return ["python:gc"] if not process or self.is_used_by(process) else []
