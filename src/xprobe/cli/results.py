@@ -1,7 +1,7 @@
 """Defines what the commands that do no analysis print under `--json`."""
 
 from xprobe.analysis.results import CaptureQuality
-from xprobe.collectors.protocol import Check, Listing
+from xprobe.collectors.protocol import Check, Listing, Parameter
 from xprobe.events import Model, Notice, Probe
 from xprobe.results import Result
 from xprobe.target.runtimes.gpus import Gpu
@@ -36,13 +36,20 @@ class ListResult(Result):
     warnings: list[Notice]
 
 
+class DescribedProbe(Probe):
+    """Adds to a probe what `--value` can read from its events, where that is known."""
+
+    parameters: list[Parameter] | None = None
+    result: Parameter | None = None
+
+
 class ValidateResult(Result):
     pid: int
     start_time: int
     selectors: list[str]
     match: str
     needs_injection: bool
-    probes: list[Probe]
+    probes: list[DescribedProbe]
     warnings: list[Notice]
 
 

@@ -1,7 +1,8 @@
 """Implements `xprobe list`, which prints the selectors that a process offers."""
 
 import shlex
-from typing import Annotated
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +11,9 @@ from xprobe.cli.output import Output
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Pattern
 from xprobe.text import printable, valid_unicode
+
+if TYPE_CHECKING:
+    from xprobe.collectors.protocol import Listing
 
 Glob = Annotated[
     str,
@@ -44,9 +48,21 @@ def list_selectors(
         )
         warnings.append(Notice(code=NoticeCode.NO_MATCHES, message=message))
     # Half a million lines are too many for rich, and need no style.
-    lines = (shlex.quote(printable(entry.selector)) + "\n" for entry in listings)
+    is_for_a_person = sys.stdout.isatty()
+    lines = (_line(entry, is_for_a_person) for entry in listings)
     Output(as_json, no_color, non_interactive).result(
         ListResult(selectors=listings, warnings=warnings),
         lambda console: console.file.writelines(lines),
         warnings,
     )
+
+
+def _line(entry: "Listing", with_parameters: bool) -> str:
+    """Returns a selector's line. A script gets the selector alone, and a person a comment too."""
+    line = shlex.quote(printable(entry.selector))
+    if with_parameters and entry.parameters is not None:
+        comment = f"({', '.join(parameter.declaration for parameter in entry.parameters)})"
+        if entry.result and entry.result.type:
+            comment += f" returns {entry.result.type}"
+        line += f"  # {printable(comment)}"
+    return line + "\n"

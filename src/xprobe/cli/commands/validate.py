@@ -14,7 +14,9 @@ from xprobe.text import listing
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from xprobe.cli.results import ValidateResult
+    from xprobe.cli.results import DescribedProbe, ValidateResult
+
+_MOST_FIELDS_SHOWN = 40
 
 
 @with_flag_groups
@@ -35,8 +37,9 @@ def validate(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """Resolve selectors without touching the process: probe sites and match policy."""
+    """Resolve selectors without touching the process: probe sites, values and match policy."""
     from xprobe.analysis.pairing.policies import expected_policy
+    from xprobe.cli.parameters import described
     from xprobe.cli.results import ValidateResult
     from xprobe.collectors.ebpf.options import EbpfOptions
     from xprobe.recording.options import Options
@@ -56,7 +59,7 @@ def validate(
             selectors=sessions.named_texts(),
             match=policy,
             needs_injection=any(status.needs_injection for status in sessions.statuses()),
-            probes=sessions.probes(),
+            probes=described(sessions.probes(), process),
             warnings=sessions.warnings(),
         )
     output = Output(as_json, no_color, non_interactive)
@@ -80,8 +83,30 @@ def _print(console: "Console", result: "ValidateResult") -> None:
         if probe.returns:
             how = "a uretprobe" if probe.returns == "uretprobe" else "its exit sites"
             print_line(console, plain(f"  Timed by {how}: {probe.reason}.", "dim"))
+        _print_values(console, probe)
     injection = "needed" if result.needs_injection else "not needed"
     print_line(console, f"Process {result.pid}, start time {result.start_time}.")
     print_line(
         console, f"Match policy, if the events allow: {result.match}. Injection: {injection}."
     )
+
+
+def _print_values(console: "Console", probe: "DescribedProbe") -> None:
+    """Prints what can be read from a probe, and what would be."""
+    from xprobe.render.terminal import plain, print_line
+
+    parameters = [*(probe.parameters or ()), *([probe.result] if probe.result else ())]
+    if parameters:
+        declarations = ", ".join(parameter.declaration for parameter in parameters)
+        print_line(console, f"  has: {declarations}")
+    for parameter in parameters:
+        if parameter.unreadable:
+            print_line(console, plain(f"    {parameter.unreadable}", "dim"))
+        elif readable := [
+            each.declaration for each in parameter.fields or () if not each.unreadable
+        ]:
+            print_line(
+                console, f"    {parameter.name} has: {listing(readable, _MOST_FIELDS_SHOWN)}"
+            )
+    if probe.values:
+        print_line(console, f"  reads: {', '.join(probe.values)}")

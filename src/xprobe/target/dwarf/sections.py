@@ -9,7 +9,8 @@ _COMPRESSION_HEADER = struct.Struct("<I4xQ8x")
 _ZLIB, _ZSTD = 1, 2
 # A .zdebug section starts with "ZLIB" and its size, which is big-endian.
 _OLD_COMPRESSION_HEADER = struct.Struct(">4xQ")
-_LARGEST_SECTION = 2**31
+# Linux reads no more at once.
+_LARGEST_SECTION = 2**31 - 4096
 
 
 class NoDebugInfo(Exception):
@@ -42,6 +43,8 @@ class Sections:
             (size,) = _OLD_COMPRESSION_HEADER.unpack_from(data)
             return _decompressed(_ZLIB, data[_OLD_COMPRESSION_HEADER.size :], size)
         section = self._elf.section(f".debug_{name}")
+        if section and _LARGEST_SECTION < section.size <= self._elf.size:
+            raise NoDebugInfo(f"{self._elf.label} has more debug information than xprobe can read.")
         if not section or not section.is_compressed:
             return self._elf.contents(section)
         data = memoryview(self._elf.contents(section))
