@@ -301,7 +301,7 @@ enum xp_why {
     XP_WHY_CUT = 1,
     XP_WHY_OBJECT = 2, /* only its identity is recorded */
     XP_WHY_NO_RESULT = 3,
-    XP_WHY_NO_FRAME = 4, /* the function is Cython's */
+    XP_WHY_NO_FRAME = 4, /* the function is compiled */
     XP_WHY_NO_ATTRIBUTE = 5,
     XP_WHY_NO_ITEM = 6,
     XP_WHY_PROPERTY = 7,

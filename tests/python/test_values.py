@@ -158,6 +158,12 @@ def test_parameters_are_read_at_the_start_and_the_result_at_the_end(python, capt
     )
 
 
+def test_a_call_with_no_frame_does_not_take_its_callers_locals(python_312_or_later, capture):
+    lines = "probe(37)", "start_without_frame(probe)"
+    traced(python_312_or_later, capture, [*PROBE, "--value", "x=x"], lines)
+    assert values_in(capture) == [{"x": 37}, {"x": None}]
+
+
 def test_what_cannot_be_read_is_counted_with_what_would_work(python, capture):
     options = ["-e", "python:__main__:handle"]
     options += asking_for(

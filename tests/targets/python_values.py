@@ -216,6 +216,13 @@ def collections_while_probing(thing):
     return after - before
 
 
+def start_without_frame(function):
+    """Tells the tracer that a function starts, as compiled code does, with no frame for it."""
+    start = sys.monitoring.events.PY_START
+    callback = sys.monitoring.register_callback(4, start, None)
+    callback(function.__code__, 0)
+
+
 def in_child(function, *arguments):
     if not (pid := os.fork()):
         function(*arguments)

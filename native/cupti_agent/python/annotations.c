@@ -49,6 +49,7 @@ static PyObject *end(PyObject *self, PyObject *const *arguments, ssize_t count) 
         xp_py_is(arguments[2], xp_py.PyBytes_Type) &&
         xp_py.PyBytes_Size(arguments[2]) == sizeof(token)) {
         memcpy(&token, xp_py.PyBytes_AsString(arguments[2]), sizeof(token));
+        token.span.values = NULL; /* The program has had the token, and may choose no pointer. */
         if (token.epoch == xp_python.epoch)
             xp_python_end(&draft, token.span, end_ns);
     }

@@ -137,7 +137,10 @@ static inline void begin(struct xp_call *call, struct xp_bytes values) {
 static inline bool read_values(struct xp_call *call, PyObject *code, struct xp_bytes *values) {
     const struct xp_binding *binding = xp_values_binding(code);
     call->values_at_return = binding->at_return;
-    return !binding->at_start || xp_values_read_start(binding, call->frame, values);
+    bool has_frame =
+        !(call->function.flags & XP_FUNCTION_CYTHON) && xp_is_frame_of(call->frame, code);
+    return !binding->at_start ||
+           xp_values_read_start(binding, has_frame ? call->frame : NULL, values);
 }
 
 /* Notes the start of a call that is hidden, and so has no events to be counted by. */

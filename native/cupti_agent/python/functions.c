@@ -287,8 +287,7 @@ static void name_function(struct xp_function *function, const struct module *mod
 
 /* Finds a function's values, and reports its parameters, by which xprobe tells whether any selected
  * function has a value. */
-static void bind_values(const struct module *module, PyObject *code, const char *qualname,
-                        bool is_cython) {
+static void bind_values(const struct module *module, PyObject *code, const char *qualname) {
     struct xp_name whole;
     XP_OWNED parameters = xp_parameter_names(code);
     join(&whole, &module->name, qualname);
@@ -298,7 +297,7 @@ static void bind_values(const struct module *module, PyObject *code, const char 
     }
     uint32_t main_name =
         module->main_name.bytes ? xp_registry_add(xp_name_text(&module->main_name)) : 0;
-    unsigned found = xp_values_bind(code, parameters, wanted_values(module, qualname), is_cython);
+    unsigned found = xp_values_bind(code, parameters, wanted_values(module, qualname));
     xp_python_write(&(struct xp_draft){.type = XP_ENTRY_PARAMETERS,
                                        .domain = main_name,
                                        .id = found,
@@ -344,7 +343,7 @@ static struct xp_function classify(PyObject *code, PyObject *rules) {
         function.flags |= XP_FUNCTION_SELECTED;
         name_function(&function, &module, code, qualname.chars, is_by_runs);
         if (xp_values_are_wanted)
-            bind_values(&module, code, qualname.chars, is_cython);
+            bind_values(&module, code, qualname.chars);
     }
     if (function.flags && is_resumable && !is_by_runs)
         function.flags |= XP_FUNCTION_RESUMABLE;

@@ -51,7 +51,7 @@ static void add_value(struct xp_name *name, PyObject *value) {
 
 void xp_name_add_arguments(struct xp_name *name, PyObject *code, const void *frame) {
     XP_OWNED names = xp_parameter_names(code);
-    if (!names || !(xp_py_number(code, "co_flags") & CO_OPTIMIZED))
+    if (!names || !xp_is_frame_of(frame, code) || !(xp_py_number(code, "co_flags") & CO_OPTIMIZED))
         return;
     ssize_t count = xp_py.PyTuple_Size(names);
     xp_name_add(name, "(");

@@ -103,8 +103,8 @@ static ssize_t position_of(PyObject *parameter, PyObject *parameters) {
     return -1;
 }
 
-unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted, bool is_cython) {
-    struct xp_binding binding = {.is_cython = is_cython};
+unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted) {
+    struct xp_binding binding = {0};
     for (unsigned index = 0; index < value_count; index++) {
         PyObject *parameter = values[index].parameter;
         bool is_result = parameter == xp_py._Py_NoneStruct;
@@ -206,7 +206,7 @@ bool xp_values_read_start(const struct xp_binding *binding, const void *frame,
     char *out = buffer;
     for (unsigned rest = binding->at_start; rest; rest &= rest - 1) {
         unsigned index = (unsigned)__builtin_ctz(rest);
-        PyObject *root = binding->is_cython ? NULL : xp_parameter(frame, binding->slots[index]);
+        PyObject *root = frame ? xp_parameter(frame, binding->slots[index]) : NULL;
         const char *item = out + sizeof(struct xp_value_head);
         out = write_value(out, index, root, XP_WHY_NO_FRAME);
         if (fails_where(&values[index], item)) {

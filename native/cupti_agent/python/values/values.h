@@ -11,7 +11,6 @@
 /* Says which values one function has. The masks have a bit for each value of the recording. */
 struct __attribute__((packed)) xp_binding {
     uint8_t at_start, at_return;
-    bool is_cython;
     struct xp_slot slots[XP_MOST_VALUES];
 };
 
@@ -27,13 +26,14 @@ void xp_values_abandon(void);
 
 /* Works out which of the `wanted` values a function has, and remembers that in its code. Returns
  * their mask. */
-unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted, bool is_cython);
+unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted);
 /* Returns what xp_values_bind has remembered. */
 const struct xp_binding *xp_values_binding(PyObject *code);
 
 /* These two read values into a buffer that the next reading overwrites, so nothing that could let
  * the GIL go may come before they are written. The first returns false if --where leaves the call
- * out. For the second, `result` is NULL if the call did not return. */
+ * out. For the first, `frame` is NULL if the call has none. For the second, `result` is NULL if the
+ * call did not return. */
 bool xp_values_read_start(const struct xp_binding *binding, const void *frame,
                           struct xp_bytes *values);
 struct xp_bytes xp_values_read_return(unsigned wanted, PyObject *result, bool is_cython);

@@ -16,7 +16,7 @@ _SPECIAL_METHODS = {
 }
 _WITHOUT_OBJECT = {
     XP.WHY_NO_RESULT: "The function raised an exception, or was closed, and so returned nothing.",
-    XP.WHY_NO_FRAME: "Cython has compiled the function, which hides its arguments and its result.",
+    XP.WHY_NO_FRAME: "The function is compiled, as by Cython, which hides its values.",
 }
 
 
