@@ -84,7 +84,9 @@ def _by_itself():
         _report_rate(f"by itself: {case}", 2 * jobs, spent_ns)
 
     spent_ns = passed = 0
-    with closing(WhereFilter(question_of(handle, value=values, where=["route ~ ^/u"]).query)) as where:
+    with closing(
+        WhereFilter(question_of(handle, value=values, where=["route ~ ^/u"]).query)
+    ) as where:
         for batch, _ in _batches(_calls):
             began_ns = time.thread_time_ns()
             passed += where.apply(batch).counted

@@ -79,11 +79,11 @@ static void on_row(const char *key, __u32 size, const struct xp_row *row) {
 
 static char *make_line(__u32 *size) {
     char line[1024];
-    int length = sprintf(
-        line,
-        "{\"name\":%s,\"probe_hits\":%s,\"device\":%s,\"attrs\":{\"ret\":%s,\"b\":%s,\"a\":%s}}\n",
-        values[rand() % 2], PICK(values), values[rand() % 2], PICK(values), PICK(values),
-        PICK(values));
+    int length = sprintf(line,
+                         "{\"tid\":1,\"name\":%s,\"probe_hits\":%s,\"device\":%s,\"attrs\":{"
+                         "\"ret\":%s,\"b\":%s,\"a\":%s}}\n",
+                         values[rand() % 2], PICK(values), values[rand() % 2], PICK(values),
+                         PICK(values), PICK(values));
     for (int faults = rand() % 2 * (rand() % 6); faults; faults--)
         line[rand() % length] = PICK(signs);
     *size = (__u32)(rand() % 4 ? length : rand() % length);

@@ -53,6 +53,7 @@ def test_nvtx_ranges_of_both_sorts(office):
     for row in result["measurements"]:
         assert row["approximate"]
         assert row["slowest"][0]["latency_ns"] == row["latency_ns"]["max"]
+    assert by_name(result)["round"]["probe_hits"] == 2
 
 
 def test_nvtx_ranges_by_process_with_a_filter_and_a_limit(office):

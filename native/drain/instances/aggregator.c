@@ -64,11 +64,12 @@ static bool has_memory(const struct xp_aggregator *aggregator) {
            !keys_are_out_of_memory(&aggregator->keys) && !rows_are_out_of_memory(&aggregator->rows);
 }
 
-static struct xp_role role_of(struct xp_aggregator *aggregator, struct text line,
+static struct xp_role role_of(struct xp_aggregator *aggregator, uint32_t kind, struct text line,
                               const struct text *fields) {
     struct table *roles = &aggregator->roles;
     struct buffer *key = &aggregator->scratch;
     key->size = 0;
+    buffer_add(key, &kind, sizeof(kind));
     for (int field = XP_FIELD_DEVICE; field <= XP_FIELD_FACET; field++) {
         buffer_add(key, fields[field].start, fields[field].size);
         buffer_add(key, ",", 1);
@@ -166,7 +167,7 @@ static void add_event(struct xp_aggregator *aggregator, const struct xp_index_en
                       struct text line) {
     struct text fields[XP_FIELDS];
     find_fields(aggregator->aggregation.reading.steps, line, fields, &aggregator->scratch);
-    struct xp_role role = role_of(aggregator, line, fields);
+    struct xp_role role = role_of(aggregator, entry->kind, line, fields);
     struct note *note = note_create(entry, fields);
     struct span *span = NULL;
     unsigned phase = 1u << entry->phase;

@@ -16,8 +16,7 @@ enum xp_field {
     XP_FIELD_STREAM,
     XP_FIELD_NAME,
     XP_KEPT_FIELDS, /* The fields so far are kept for as long as their event is. */
-    XP_FIELD_KIND = XP_KEPT_FIELDS,
-    XP_FIELD_PROBE,
+    XP_FIELD_PROBE = XP_KEPT_FIELDS,
     XP_FIELD_CLOCK,
     XP_FIELD_FACET,
     XP_FIELD_PROBE_HITS,
@@ -38,7 +37,8 @@ struct xp_path_step {
     __u32 child_count;
 };
 
-/* Sets each of the XP_FIELDS fields to its JSON text, or to an empty text if the line lacks it. */
+/* Sets each of the XP_FIELDS fields to its JSON text, or to an empty text if the line lacks it. The
+ * search starts at the name, since what stands before that in an event is in the index. */
 void find_fields(const struct xp_path_step *steps, struct text line, struct text *fields,
                  struct buffer *scratch);
 

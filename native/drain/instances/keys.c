@@ -20,56 +20,19 @@ struct open_key {
     struct xp_row *last_row;
 };
 
-static bool is_before(const struct waiting *one, const struct waiting *other) {
-    if (one->ts_ns != other->ts_ns)
-        return one->ts_ns < other->ts_ns;
-    return one->span && other->span ? one->order < other->order : !one->span && other->span;
-}
-
-static bool enqueue(struct keys *keys, struct waiting event) {
-    if (keys->queue_size == keys->queue_capacity) {
-        size_t capacity = 2 * keys->queue_capacity + 1024;
-        struct waiting *queue = realloc(keys->queue, capacity * sizeof(*queue));
-        if (!queue) {
-            keys->key.is_out_of_memory = true;
-            return false;
-        }
-        keys->queue = queue;
-        keys->queue_capacity = capacity;
-    }
-    size_t at = keys->queue_size++;
-    for (; at && is_before(&event, &keys->queue[(at - 1) / 2]); at = (at - 1) / 2)
-        keys->queue[at] = keys->queue[(at - 1) / 2];
-    keys->queue[at] = event;
-    keys->queue_bytes += event.bytes;
-    return true;
-}
-
-static struct waiting dequeue(struct keys *keys) {
-    struct waiting *queue = keys->queue, first = queue[0], last = queue[--keys->queue_size];
-    size_t at = 0;
-    for (size_t child; (child = 2 * at + 1) < keys->queue_size; at = child) {
-        if (child + 1 < keys->queue_size && is_before(&queue[child + 1], &queue[child]))
-            child++;
-        if (!is_before(&queue[child], &last))
-            break;
-        queue[at] = queue[child];
-    }
-    queue[at] = last;
-    keys->queue_bytes -= first.bytes;
-    return first;
-}
-
 void keys_add(struct keys *keys, struct waiting event) {
     event.order = keys->arrivals++;
     event.bytes = (uint32_t)(sizeof(event) + span_bytes(event.span));
-    if (enqueue(keys, event))
+    if (queue_add(&keys->queue, event))
         event.span->references++;
+    else
+        keys->key.is_out_of_memory = true;
 }
 
 void keys_note_loss(struct keys *keys, int64_t first_ns, int64_t last_ns) {
     uint64_t length_ns = (uint64_t)last_ns - (uint64_t)first_ns;
-    enqueue(keys, (struct waiting){.ts_ns = first_ns, .order = length_ns});
+    if (!queue_add(&keys->queue, (struct waiting){.ts_ns = first_ns, .order = length_ns}))
+        keys->key.is_out_of_memory = true;
 }
 
 static void count_unmatched(struct keys *keys, struct side side, bool is_start) {
@@ -248,7 +211,7 @@ static void take_event(struct keys *keys, const struct waiting *event) {
 
 /* Says whether an event is a begin that lacks a value, which its end may yet bring. */
 static bool awaits_values(const struct waiting *event) {
-    if (!event->span || event->is_span_end || !event->span->is_open)
+    if (!event->awaited_fields || event->is_span_end || !event->span->is_open)
         return false;
     for (uint32_t bits = event->awaited_fields; bits; bits &= bits - 1)
         if (!note_field(event->span->begin, __builtin_ctz(bits)).size)
@@ -258,14 +221,14 @@ static bool awaits_values(const struct waiting *event) {
 
 void keys_advance(struct keys *keys, int64_t complete_ns) {
     keys->progress.paired_ns = complete_ns;
-    while (keys->queue_size) {
-        bool is_early = keys->queue->ts_ns > complete_ns, awaits = awaits_values(keys->queue);
-        if ((is_early || awaits) && keys->queue_bytes <= keys->keying.most_waiting_bytes) {
+    for (const struct waiting *first; (first = queue_first(&keys->queue));) {
+        bool is_early = first->ts_ns > complete_ns, awaits = awaits_values(first);
+        if ((is_early || awaits) && keys->queue.bytes <= keys->keying.most_waiting_bytes) {
             if (!is_early)
-                keys->progress.paired_ns = keys->queue->ts_ns;
+                keys->progress.paired_ns = first->ts_ns;
             return;
         }
-        struct waiting event = dequeue(keys);
+        struct waiting event = queue_take(&keys->queue);
         if (!event.span) {
             int64_t last_ns = (int64_t)((uint64_t)event.ts_ns + event.order);
             go_blind(keys, last_ns, &keys->counts.across_losses);
@@ -287,11 +250,9 @@ void keys_finish(struct keys *keys) {
 }
 
 void keys_deinit(struct keys *keys) {
-    for (size_t at = 0; at < keys->queue_size; at++)
-        span_release(keys->queue[at].span);
+    queue_deinit(&keys->queue);
     for (struct entry *entry = keys->open.oldest; entry; entry = entry->newer)
         span_release(((struct open_key *)entry)->start.span);
     table_clear(&keys->open);
-    free(keys->queue);
     free(keys->key.start);
 }

@@ -6,6 +6,7 @@
 #ifndef XPROBE_KEYS_H
 #define XPROBE_KEYS_H
 
+#include "queue.h"
 #include "rows.h"
 
 struct xp_keying {
@@ -38,27 +39,13 @@ struct xp_progress {
     __s64 last_ns;   /* This is the time of the last event that those pairs need. */
 };
 
-/* Holds an event that waits for its turn. Without a span, it stands for the start of a loss. */
-struct waiting {
-    int64_t ts_ns;
-    uint64_t order; /* This settles ties. For a loss, it is how long that lasted. */
-    struct span *span;
-    uint32_t bytes;
-    uint8_t
-        awaited_fields; /* It also waits for its span's end, if these bits' values may be there. */
-    bool is_span_end;
-    bool is_start;
-};
-
 /* All but `keying` and `rows` starts as zeros. */
 struct keys {
     struct xp_keying keying;
     struct rows *rows;
     struct xp_key_counts counts;
     struct xp_progress progress;
-    /* The queue is a heap, with the earliest first. */
-    struct waiting *queue;
-    size_t queue_size, queue_capacity, queue_bytes;
+    struct queue queue;
     uint64_t arrivals;
     struct table open;
     /* Up to this time events may be missing, so no start is opened. `blind_count` counts those. */

@@ -11,7 +11,7 @@ struct row {
     struct xp_row figures;
 };
 
-static void add_literal(struct buffer *buffer, const char *literal) {
+static inline void add_literal(struct buffer *buffer, const char *literal) {
     buffer_add(buffer, literal, strlen(literal));
 }
 

@@ -8,20 +8,16 @@
 
 enum { FEWEST_BUCKETS = 64 };
 
-void buffer_add(struct buffer *buffer, const void *bytes, size_t size) {
-    if (buffer->size + size > buffer->capacity) {
-        size_t capacity = 2 * (buffer->size + size);
-        char *start = realloc(buffer->start, capacity);
-        if (!start) {
-            buffer->is_out_of_memory = true;
-            return;
-        }
-        buffer->start = start;
-        buffer->capacity = capacity;
+bool buffer_grow(struct buffer *buffer, size_t size) {
+    size_t capacity = 2 * (buffer->size + size);
+    char *start = realloc(buffer->start, capacity);
+    if (!start) {
+        buffer->is_out_of_memory = true;
+        return false;
     }
-    if (size)
-        memcpy(buffer->start + buffer->size, bytes, size);
-    buffer->size += size;
+    buffer->start = start;
+    buffer->capacity = capacity;
+    return true;
 }
 
 static struct entry **bucket_of(const struct table *table, uint64_t hash) {

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Points to bytes that something else owns. */
 struct text {
@@ -23,7 +24,15 @@ struct buffer {
     bool is_out_of_memory; /* Something could not be added. This is never taken back. */
 };
 
-void buffer_add(struct buffer *buffer, const void *bytes, size_t size);
+/* Makes room for `size` more bytes. Returns false if memory is short. */
+bool buffer_grow(struct buffer *buffer, size_t size);
+
+static inline void buffer_add(struct buffer *buffer, const void *bytes, size_t size) {
+    if (!size || (buffer->size + size > buffer->capacity && !buffer_grow(buffer, size)))
+        return;
+    memcpy(buffer->start + buffer->size, bytes, size);
+    buffer->size += size;
+}
 
 static inline struct text buffer_text(const struct buffer *buffer) {
     return (struct text){buffer->start, (uint32_t)buffer->size};

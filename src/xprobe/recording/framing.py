@@ -100,6 +100,7 @@ def _pair(options: Options) -> Pair | None:
     if key := options.query.key:
         pair.key, pair.to_key = key.start.name, key.end.name
         pair.across_processes = key.across_processes or None
+    pair.same_thread = options.same_thread or None
     return pair
 
 

@@ -87,7 +87,9 @@ def _pair_warnings(
         return []
     if not question.policy and not Overlap(counts.pairs, counts.ambiguous).is_rare:
         raise key_is_no_identity(key, counts.ambiguous, counts.pairs)
-    warnings = keys_missing(key, counts.starts_without_key, counts.ends_without_key)
+    warnings = keys_missing(
+        key, counts.starts_without_key, counts.ends_without_key, has_pairs=counts.pairs > 0
+    )
     warnings += keys_reused(key, counts.ambiguous, counts.pairs)
     if not any(summary.is_pair and summary.count for summary in summaries):
         why = "no start was followed by an end with an equal key"

@@ -20,7 +20,6 @@ _Path = tuple[int | str, ...]
 
 _ASK_CONDITION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_uint32)
 _OWN_FIELDS: dict[_Path, int] = {
-    ("kind",): XP.FIELD_KIND,
     ("name",): XP.FIELD_NAME,
     ("probe",): XP.FIELD_PROBE,
     ("probe_hits",): XP.FIELD_PROBE_HITS,
