@@ -62,3 +62,9 @@ def test_its_importer_is_chosen_by_content(target, capture):
     capture.write_bytes(gzip.compress(b"BEATS\n10 15\n20 27\n"))
     result = measure(capture, "-e", "acme.metronome:beat")
     assert (result["measurements"][0]["latency_ns"]["total"], result["warnings"]) == (12, [])
+
+
+def test_its_spans_are_aggregated_though_they_have_no_ids(target):
+    what = ["-e", "acme.metronome:beat", "--aggregate", "--by", "tid", "--samples", 13]
+    (row,) = measure("--pid", target.pid, *what)["measurements"]
+    assert (row["tid"], row["count"], row["latency_ns"]["total"]) == (target.pid, 13, 13 * 250)

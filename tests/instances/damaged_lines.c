@@ -25,8 +25,8 @@ static const struct xp_path_step steps[] = {
     KEY("", 1 << 4, 0, 0),
 };
 static const struct xp_line_condition conditions[] = {
-    {-1, 5, "key", 3, 0, true, {1, 0, 1}, {1, 0, 1}, true},
-    {.field = 7, .for_null = true},
+    {-1, 5, "key", 3, 0, 3, true, {1, 0, 1}, {1, 0, 1}, true},
+    {.field = 7, .phases = 1 << XP_PHASE_END, .for_null = true},
 };
 static const char *const values[] = {
     "1",

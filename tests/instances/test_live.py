@@ -1,10 +1,11 @@
 """`--aggregate`, `--where` and `--samples` on real processes."""
 
+import sys
 from collections import Counter
 
 import pytest
 
-from support import by_name, codes, counts, events, measure, records, slow, warning, xprobe
+from support import TARGETS, by_name, codes, counts, events, measure, records, slow, warning, xprobe
 
 POST, DELIVER = "uprobe:sorting_office:post", "uprobe:sorting_office:deliver"
 PAIR = ["--from", POST, "--to", f"{DELIVER}:entry", "--key", "arg0"]
@@ -122,3 +123,17 @@ def test_samples_says_so_where_it_cannot_count_what_passes(office):
     what = [*pair, "--where", "attrs.async == true", "--samples", 137]
     result = launch("measure", *what, "--", office).result()
     assert "--samples counts every" in warning(result, "WHERE_FILTER")["message"]
+
+
+def test_python_pairs_in_a_family_by_what_their_end_returns():
+    pair = ["--from", "python:__main__:take", "--to", "python:__main__:serve:entry"]
+    values = ["--key", "order", "--value", "status=ret", "--value", "route=route"]
+    what = [*pair, *values, "-e", "python:__main__:serve", "--by", "pid,status"]
+    command = [sys.executable, TARGETS / "shop_workers.py"]
+    result = launch("measure", "--aggregate", *what, "--", *command).result()
+    found = Counter(
+        (row["kind"], row["values"]["status"], row["count"]) for row in result["measurements"]
+    )
+    # What `take` returns is None, and the start's values win.
+    assert found == {("pair", None, 137): 2, ("python", 200, 124): 2, ("python", 500, 13): 2}
+    assert "In 90 calls, route was cut" in warning(result, "VALUE_CUT")["message"]

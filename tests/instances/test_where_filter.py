@@ -81,6 +81,15 @@ def test_what_lacks_the_value_is_kept_and_not_counted():
     assert (times(passed), times(last), passed.counted + last.counted) == ([1, 2], [5], 0)
 
 
+@pytest.mark.parametrize(("phase", "value"), [("begin", "x=arg0"), ("end", "x=ret")])
+def test_one_end_that_has_all_the_values_does_not_wait_for_the_other(phase, value):
+    query = question_of("syscall:read", value=[value], where=["x ~ 7"]).query
+    batch = batch_of(event(phase, x, span_id=x, attrs={"values": {"x": x}}) for x in range(20))
+    with closing(WhereFilter(query)) as where:
+        passed = where.apply(batch)
+    assert (times(passed), passed.counted) == ([7, 17], 2 if phase == "end" else 0)
+
+
 def test_context_is_never_dropped():
     builder = BatchBuilder()
     builder.add(Event(**mark("m", 7, attrs={"x": 0})), XP.EVENT_IS_CONTEXT, 0)

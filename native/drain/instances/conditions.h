@@ -15,6 +15,7 @@ struct xp_line_condition {
     const char *pivot_text;
     __u32 pivot_text_size;
     __u32 field;
+    __u8 phases; /* This has a bit for each end of a span that may have the field, by xp_phase. */
     __u8 has_pivots;
     /* These are the answers for a value below the pivot, at it, and above it. */
     __u8 for_integers[3];

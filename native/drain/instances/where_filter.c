@@ -55,19 +55,21 @@ static void read_line(struct xp_where_filter *filter, const struct xp_index_entr
     find_fields(filter->conditions.reading.steps, text, fields, &filter->scratch);
 }
 
-/* Judges some values. Unless they are final, those that are missing may yet come. */
-static enum verdict judge(struct xp_where_filter *filter, const struct text *values,
-                          bool is_final) {
+/* Judges some values. `awaited` has a bit for the phase of a span's end that is yet to come. */
+static enum verdict judge(struct xp_where_filter *filter, const struct text *values, int awaited) {
     const struct xp_line_reading *reading = &filter->conditions.reading;
     enum verdict verdict = PASSES;
     for (uint32_t number = 0; number < reading->condition_count; number++) {
-        struct text value = values[reading->conditions[number].field];
-        if (!is_final && !value.size) {
+        const struct xp_line_condition *condition = &reading->conditions[number];
+        bool has_value = values[condition->field].size;
+        /* Where both ends have a value, that of the begin counts. */
+        if (condition->phases & awaited && (!has_value || awaited == 1 << XP_PHASE_BEGIN)) {
             verdict = UNDECIDED;
         } else if (!condition_holds(&filter->conditions, number, values)) {
-            if (value.size)
+            if (has_value)
                 return FAILS;
-            verdict = LACKS_VALUE;
+            if (verdict == PASSES)
+                verdict = LACKS_VALUE;
         }
     }
     return verdict;
@@ -89,7 +91,7 @@ static void give_up_oldest(struct xp_where_filter *filter) {
     if (open->verdict == UNDECIDED) {
         struct text values[XP_FIELDS];
         read_line(filter, &open->event, open->line, values);
-        enum verdict verdict = judge(filter, values, true);
+        enum verdict verdict = judge(filter, values, 0);
         obey(filter, verdict == FAILS ? FAILS : LACKS_VALUE, open->event, open->line);
     }
     table_remove(&filter->open, &open->entry);
@@ -97,13 +99,10 @@ static void give_up_oldest(struct xp_where_filter *filter) {
 
 static void open_span(struct xp_where_filter *filter, struct text key,
                       const struct xp_index_entry *event, const char *line) {
-    enum verdict verdict = UNDECIDED;
-    /* An end decides nothing by itself, because the values of its begin come first. */
-    if (event->phase == XP_PHASE_BEGIN) {
-        struct text values[XP_FIELDS];
-        read_line(filter, event, line, values);
-        verdict = judge(filter, values, false);
-    }
+    struct text values[XP_FIELDS];
+    read_line(filter, event, line, values);
+    int other_phase = event->phase == XP_PHASE_BEGIN ? XP_PHASE_END : XP_PHASE_BEGIN;
+    enum verdict verdict = judge(filter, values, 1 << other_phase);
     size_t held = verdict == UNDECIDED ? event->size : 0;
     struct open_span *open = table_add(&filter->open, key, sizeof(*open) + held);
     if (!open) {
@@ -129,7 +128,7 @@ static void close_span(struct xp_where_filter *filter, struct open_span *open,
         for (int field = 0; field < XP_VALUE_FIELDS; field++)
             values[field] = is_end ? first_known(held[field], values[field])
                                    : first_known(values[field], held[field]);
-        open->verdict = judge(filter, values, true);
+        open->verdict = judge(filter, values, 0);
         obey(filter, open->verdict, open->event, open->line);
     }
     obey(filter, open->verdict, *event, line);
@@ -152,7 +151,7 @@ static void take_event(struct xp_where_filter *filter, const struct xp_index_ent
     if (event->phase == XP_PHASE_INSTANT) {
         struct text values[XP_FIELDS];
         read_line(filter, event, line, values);
-        obey(filter, judge(filter, values, true), *event, line);
+        obey(filter, judge(filter, values, 0), *event, line);
         return;
     }
     struct span_key identity = span_key_of(event);

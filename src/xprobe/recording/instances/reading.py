@@ -43,7 +43,7 @@ class Reading:
         values = query.values_and_keys
         # This is the number of each value's field, by the value's name.
         self.fields = {value.name: number for number, value in enumerate(values)}
-        self._where = query.where
+        self._values, self._where = values, query.where
         self._failure: Exception | None = None
         self._texts: list[ctypes.Array[ctypes.c_char]] = []
         bits = {path: 1 << number for path, number in _OWN_FIELDS.items()}
@@ -109,6 +109,11 @@ class Reading:
         """Returns a `struct xp_line_condition`, whose answers all come from `Condition.holds`."""
         compiled = xp.line_condition(
             field=self.fields[condition.name], for_null=condition.holds(None)
+        )
+        value = self._values[compiled.field]
+        begins, ends = 1 << XP.PHASE_BEGIN, 1 << XP.PHASE_END
+        compiled.phases = (
+            begins | ends if value.attrs_path else ends if value.needs_return else begins
         )
         if condition.regex:
             return compiled
