@@ -84,4 +84,5 @@ def test_a_python_function_has_its_names(start):
     target = start(sys.executable, "-c", PYTHON_PROGRAM)
     selector, names = "python:__main__:serve", ["scope", "send", "timeout", "rest", "options"]
     (probe,) = xprobe("validate", "--json", "--pid", target.pid, "-e", selector).result()["probes"]
-    assert probe["parameters"] == [{"name": name} for name in names]
+    (function,) = listed(target, selector)
+    assert function["parameters"] == probe["parameters"] == [{"name": name} for name in names]
