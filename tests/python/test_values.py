@@ -158,6 +158,18 @@ def test_parameters_are_read_at_the_start_and_the_result_at_the_end(python, capt
     )
 
 
+def test_a_class_that_changes_is_looked_at_again(python, capture):
+    changes = (
+        "Plain.a = property(trap('late'))",
+        "del Plain.a",
+        "Plain.__getattribute__ = trap('late')",
+    )
+    lines = ["exec thing = Fallback(37)", "probe(thing), probe(thing)"]
+    lines += [f"exec {change}; probe(thing); probe(thing)" for change in changes]
+    *_, trapped = traced(python, capture, [*PROBE, "--value", "a=x.a"], [*lines, "TRAPPED"])
+    assert ([each["a"] for each in values_in(capture)], trapped) == ([37, 37, None, None] * 2, [])
+
+
 def test_a_call_with_no_frame_does_not_take_its_callers_locals(python_312_or_later, capture):
     lines = "probe(37)", "start_without_frame(probe)"
     traced(python_312_or_later, capture, [*PROBE, "--value", "x=x"], lines)

@@ -111,11 +111,29 @@ static struct xp_found read_class_variable(PyObject *variable) {
     return xp_found_new(xp_py_keep(variable));
 }
 
+/* Returns the number that stands for a class as it is now, or 0 if it has none. */
+static inline unsigned version_of(const struct xp_type *type) {
+    enum { FIRST_WITHOUT_FLAG = 13 };
+    return xp_py.minor >= FIRST_WITHOUT_FLAG || type->flags & XP_TYPE_HAS_VERSION ? type->version
+                                                                                  : 0;
+}
+
 struct xp_found xp_attribute(PyObject *object, PyObject *name) {
+    return xp_attribute_again(object, name, &(struct xp_lookup){0});
+}
+
+struct xp_found xp_attribute_again(PyObject *object, PyObject *name, struct xp_lookup *last) {
     struct xp_type *type = xp_type_of(object);
-    if (!has_usual_lookup(type))
-        return xp_not_found(XP_WHY_OWN_CODE);
-    PyObject *inherited = xp_py._PyType_Lookup(type, name), *own, *dict;
+    PyObject *inherited = last->inherited, *own, *dict;
+    if (!XP_LIKELY(last->version && last->version == version_of(type))) {
+        if (!has_usual_lookup(type))
+            return xp_not_found(XP_WHY_OWN_CODE);
+        inherited = xp_py._PyType_Lookup(type, name);
+        /* Nothing is remembered that could be freed. */
+        if (!inherited || (xp_py_is(inherited, xp_py.PyGetSetDescr_Type) &&
+                           xp_is_array_base(xp_owner_of(inherited))))
+            *last = (struct xp_lookup){version_of(type), inherited};
+    }
     bool has_getter = inherited && xp_type_of(inherited)->descr_get;
     if (has_getter && xp_type_of(inherited)->descr_set)
         return read_data_descriptor(inherited, object, name);

@@ -5,7 +5,14 @@
 
 #include "python/values/objects.h"
 
-/* `name` must be an exact str. */
+/* Remembers what the last class had under one name. It starts as zeros. */
+struct xp_lookup {
+    unsigned version; /* of the class; CPython gives it a new one whenever it changes */
+    PyObject *inherited;
+};
+
+/* `name` must be an exact str. The first is for a name that is read again and again. */
+struct xp_found xp_attribute_again(PyObject *object, PyObject *name, struct xp_lookup *last);
 struct xp_found xp_attribute(PyObject *object, PyObject *name);
 /* Returns the class enum.Enum if the object is a member of an enumeration, or else NULL. */
 struct xp_type *xp_enum_base(const PyObject *object);

@@ -40,11 +40,14 @@ struct xp_type {
     ssize_t dict_offset;
     void *init, *alloc, *new, *free, *is_gc;
     PyObject *bases, *mro;
+    void *cache, *subclasses, *weaklist, *del;
+    unsigned version;
 };
 
 enum xp_type_flag {
     XP_TYPE_MANAGES_DICT = 1 << 4, /* from 3.11 */
     XP_TYPE_IS_ON_HEAP = 1 << 9,
+    XP_TYPE_HAS_VERSION = 1 << 19, /* before 3.13 */
     XP_TYPE_IS_INT = 1 << 24,
     XP_TYPE_IS_LIST = 1 << 25,
     XP_TYPE_IS_TUPLE = 1 << 26,

@@ -11,6 +11,7 @@
 struct step {
     unsigned type;     /* an xp_step */
     PyObject *operand; /* a new reference to the name, the key or the index */
+    struct xp_lookup lookup;
 };
 
 struct value {
@@ -155,19 +156,19 @@ static __attribute__((noinline)) void outline(unsigned index, enum xp_why why, i
     value->outlined |= 1u << why;
 }
 
-static inline struct xp_found take_step(struct xp_found from, const struct step *step) {
+static inline struct xp_found take_step(struct xp_found from, struct step *step) {
     if (step->type == XP_STEP_ITEM)
         return xp_item(from, step->operand);
     if (step->type == XP_STEP_LENGTH)
         return xp_length(from);
-    return xp_object_in(from) ? xp_attribute(from.object, step->operand)
+    return xp_object_in(from) ? xp_attribute_again(from.object, step->operand, &step->lookup)
                               : xp_not_found(XP_WHY_NO_ATTRIBUTE);
 }
 
 /* Writes a value's head and its item, and returns their end. If there is no `root` to start from,
  * `why` is the reason. */
 static char *write_value(char *out, unsigned index, PyObject *root, enum xp_why why) {
-    const struct value *value = &values[index];
+    struct value *value = &values[index];
     struct xp_found found = root ? (struct xp_found){.object = root} : xp_not_found(why);
     PyObject *owned = NULL;
     for (int step = 0; step < value->step_count && !found.why; step++) {
