@@ -87,6 +87,9 @@ def _time_values(stack, python, folder):
     programs = [stack.enter_context(running(python, "python_arguments.py")) for _ in range(3)]
     (version, has_torch), *_ = [json.loads(each.stdout.readline()) for each in programs]
     plain, at_start, at_return = programs
+    # Two CPUs of one host can differ by more than a value costs.
+    for program in programs:
+        os.sched_setaffinity(program.pid, [max(os.sched_getaffinity(0))])
     cases = {
         "an int": (at_start, "with_number", "number"),
         "a string": (at_start, "with_text", "text"),
