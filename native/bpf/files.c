@@ -15,6 +15,11 @@ struct file_end {
     char overflow[64];
 };
 
+#ifdef VALUES
+_Static_assert(__builtin_offsetof(struct file_end, overflow) <= 8 * RECORD_WORDS,
+               "a buffer of values has room for the longest record");
+#endif
+
 BPF_TABLE("percpu_array", u32, struct file_end, file_ends, 1);
 
 static __always_inline void *pointer_at(void *base, u64 offset) {

@@ -250,10 +250,9 @@ enum xp_value_state {
     XP_VALUE_STATES = 8,
 };
 
-/* The values of a record are a cell of eight bytes for each value of the recording, and then the
- * text of the strings. A string's cell is as XP_HOLE_LOCATED_BYTES describes. If `unreadable` has
- * this bit, the record ends with a byte for each of XP_MOST_VALUES states. Otherwise all were read.
- */
+/* A record's values are a cell of eight bytes for each value of the recording, and then the text of
+ * the strings. A string's cell is as XP_HOLE_LOCATED_BYTES describes. If any value is cut or null,
+ * `unreadable` has this bit, and the record ends with XP_MOST_VALUES states of one byte each. */
 enum { XP_HAS_STATES = 1 << 15 };
 
 /* Holds the drain's counts of the values that it wrote cut or null, by number and state. */
@@ -287,14 +286,13 @@ enum xp_action {
      * length with `size`. XP_WORD_RESULT is 0 if nothing has differed since an offset of 0. */
     XP_STEP_COMPARE = 5,
     /* Leaves the span out unless XP_WORD_RESULT is from `literal` to `literal + extent`. With
-       `is_negated`, it must be outside that range. */
+     * `is_negated`, it must be outside that range. */
     XP_STEP_REQUIRE = 6,
     /* Skips the rest of the value's steps, unless the value has waited for the end. */
     XP_STEP_RESUME = 7,
 };
 
-/* Describes one step towards a value. A step that fails makes the value null, and skips the rest.
- */
+/* Describes one step towards a value. If it fails, the value is null and the rest are skipped. */
 struct xp_step {
     __u64 offset;
     __u64 literal;
@@ -309,7 +307,7 @@ struct xp_step {
     __u8 bits_unused; /* 64, less the number that it keeps */
     __u8 is_signed;
     __u8 is_negated;
-    __u8 is_tested; /* its failure leaves the span out, as null passes no condition */
+    __u8 is_tested; /* the value has a condition, which null would fail */
     __u8 may_wait;  /* a bad address is tried again at the end */
 };
 

@@ -3,7 +3,10 @@
  *
  * A library may be loaded after the programs, so what to read is data: a list of steps for each end
  * of a span, from collectors/ebpf/values/steps.py. VALUES is how many values the recording has.
- * Without it, each function here does nothing, and the compiler removes its calls. */
+ * Without it, each function here does nothing, and the compiler removes its calls.
+ *
+ * An end that has values opens a buffer with `read_begin_values` or `read_end_values`, writes its
+ * record with `emit_with_values`, and calls `close_values`. The last two take NULL for none. */
 
 /* These flags say what has become of a span's begin. */
 enum fate {
@@ -52,8 +55,7 @@ BPF_TABLE("lru_hash", struct frame_key, struct value_buffer, value_buffers, VALU
 BPF_TABLE("array", u32, struct value_buffer, empty_buffer, 1);
 
 /* Returns `number`, or `most` if that is less. Older verifiers do not carry a bound from one copy
- * of a value to another, so the barriers make the compiler test the very register that it returns.
- */
+ * of a value to another, so the barriers make the compiler test the register that it returns. */
 static __always_inline u64 at_most(u64 number, u64 most) {
     asm volatile("" : "+r"(number));
     if (number > most)

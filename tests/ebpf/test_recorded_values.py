@@ -168,6 +168,41 @@ def test_slow_recursive_calls_keep_their_own_values(build, tmp_path):
     assert recording.values("name", "nested")[-3:] == ["GET", "SET", "outermost"]
 
 
+@pytest.mark.slow
+def test_calls_too_many_to_keep_their_values_get_null_and_never_anothers(build, tmp_path):
+    options = ["-e", "uprobe:valued:nested", "--min-duration", "1ns"]
+    options += valuing(depth="arg0", result="ret")
+    recording = Recording(tmp_path, options, build("valued.c"), "deep")
+    assert recording.values("result", "nested", "end") == [*range(30012)]
+    depths = recording.values("depth", "nested")
+    assert all(found in (depth, None) for depth, found in enumerate(depths))
+    assert None not in depths[:1000]
+    expected = [f"depth is null in {depths.count(None):,} events"] if None in depths else []
+    assert [text.split(":")[0] for text in recording.messages("VALUE_UNREADABLE")] == expected
+
+
+@pytest.mark.slow
+def test_threads_keep_their_own_values(build, tmp_path):
+    options = ["-e", "uprobe:valued:leaf", *valuing(number="arg0", digits="str(arg1)")]
+    recording = Recording(tmp_path, options, build("valued.c"), "threads")
+    found = [event["attrs"]["values"] for event in events(recording.capture, phase="begin")]
+    expected = [{"number": number, "digits": str(number)} for number in range(11 * 3001)]
+    assert sorted(found, key=lambda values: values["number"]) == expected
+
+
+@pytest.mark.slow
+def test_windows_keep_the_ends_of_a_filtered_span_together(build, start, recording, capture):
+    options = ["-e", "uprobe:steady:outer", *valuing(call="arg0", result="ret")]
+    options += ["--where", "call >= 5", "--where", "result < 23", "--window", "100ms:100ms:3"]
+    recording(start(build("steady.c")), *options).wait().result()
+    begins = {event["span_id"]: event["attrs"] for event in events(capture, phase="begin")}
+    ends = {event["span_id"]: event["attrs"] for event in events(capture, phase="end")}
+    whole = begins.keys() & ends.keys()
+    found = {(begins[span]["values"]["call"], ends[span]["values"]["result"]) for span in whole}
+    assert found == {(5, 17), (6, 20)}
+    assert len(begins.keys() ^ ends.keys()) <= 2 * 3
+
+
 @pytest.mark.parametrize("mode", ["as they come", slow("whole")])
 def test_conditions_at_both_ends_drop_whole_spans(build, tmp_path, mode):
     options = selecting("uprobe:valued:leaf", "usdt:valued:valued:job", "syscall:faccessat")
@@ -213,6 +248,18 @@ def test_a_library_that_loads_later(build, plugin, tmp_path):
     recording = Recording(tmp_path, options, build("loader.c"), unforeseen)
     assert recording.values("given", "plugin_work") == [0, 1, 2] + [1] * 541
     assert recording.values("result", "plugin_work", "end") == [11, 12, 13] + [12] * 541
+
+
+def test_names_and_types_from_dwarf(build, tmp_path):
+    options = ["-e", "uprobe:valued:measured", "--where", "is_odd == true"]
+    options += valuing(is_odd="sample->is_odd", bits="sample->bits", tag="sample->tag")
+    options += valuing(single="sample->single", wide="sample->wide")
+    recording = Recording(tmp_path, options, build("valued.c", "-g"), "typed")
+    found = [event["attrs"]["values"] for event in events(recording.capture, phase="begin")]
+    assert found == [
+        {"is_odd": True, "bits": round % 8 - 4, "tag": "full", "single": 0.1, "wide": round / 3}
+        for round in ROUNDS[1::2]
+    ]
 
 
 def test_a_call_that_began_earlier_has_a_result_but_no_arguments(build, start, background, capture):

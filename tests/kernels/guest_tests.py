@@ -129,18 +129,21 @@ def test_aggregate_and_uretprobes(build, tmp_path):
 def test_values_and_conditions(build, tmp_path):
     capture, program = tmp_path / "capture.jsonl", build("valued.c")
     options = ["trace", "--json", "--explain", "--no-inject", "-o", capture]
-    options += selecting("uprobe:valued:fill", "usdt:valued:valued:job", "syscall:read")
-    options += ["--value", "second=arg1", "--value", "filled=str(arg0, ret)"]
+    options += selecting("uprobe:valued:leaf", "usdt:valued:valued:job", "syscall:read")
+    options += ["--value", "first=i32(arg0)", "--value", "name=str(arg1)", "--value", "result=ret"]
     options += ["--value", "read=str(arg1, ret)", "--value", "id=*arg2"]
-    options += ["--where", "second > 50", "--where", "filled == 'filled 5'", "--where", "id < 102"]
-    in_this_process([*map(str, options), "--", str(program), "functions", "syscalls"]).result()
+    options += ["--where", "first < 5", "--where", "name != SET", "--where", "result >= 3"]
+    command = [program, "functions", "syscalls"]
+    in_this_process([*map(str, [*options, "--", *command])]).result()
 
     def values(value, **fields):
         return [event["attrs"]["values"][value] for event in events(capture, **fields)]
 
-    assert values("id", kind="usdt") == [100, 101]
+    assert values("result", name="leaf", phase="end") == [3, 9, 12]
+    assert values("id", kind="usdt") == [100 + round for round in range(53) if round % 4 != 1]
     assert values("read", name="read", phase="end")[-2:] == ["message 51", "message 52"]
-    assert values("filled", name="fill", phase="end") == ["filled 5"] * 2
+    footer = records(capture)[-1]
+    assert "left out 50 spans of uprobe:valued:leaf" in warning(footer, "WHERE_FILTER")["message"]
 
 
 def test_waits_for_the_gil(python_tour):

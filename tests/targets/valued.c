@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "target.h"
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sdt.h>
@@ -17,6 +18,14 @@ struct job {
     short priority;
     const char *name;
     struct job *next;
+};
+
+struct sample {
+    _Bool is_odd;
+    int skipped : 5, bits : 3;
+    char tag[4], after[4];
+    float single;
+    double wide;
 };
 
 static const char *const NAMES[] = {"GET", "SET", "a name of more than sixteen bytes", ""};
@@ -64,6 +73,10 @@ PROBED void text(const char *chars, long length) {
     sink = length;
 }
 
+PROBED void measured(struct sample *sample) {
+    sink = sample->skipped;
+}
+
 /* Its first argument is gone by the first instruction that the kernel could emulate. */
 long clobbering(long number);
 #if defined(__x86_64__)
@@ -91,6 +104,11 @@ static void call_functions(void) {
 static void call_with_stack_arguments(void) {
     for (long round = 0; round < ROUNDS; round++)
         many(round, 0, 0, 0, 0, 0, 0, 0, round + 900, "tenth");
+}
+
+static void pass_typed_fields(void) {
+    for (int round = 0; round < ROUNDS; round++)
+        measured(&(struct sample){round % 2, -1, round % 8 - 4, "full", "end", 0.1f, round / 3.0});
 }
 
 static void make_tail_calls(void) {
@@ -135,6 +153,24 @@ static void make_syscalls(void) {
     syscall(SYS_faccessat, AT_FDCWD, (char *)-4096, F_OK);
 }
 
+static void *pass_numbers_and_their_digits(void *first) {
+    char digits[32];
+    for (long number = (long)first; number < (long)first + 3001; number++) {
+        sprintf(digits, "%ld", number);
+        leaf(number, digits, NULL);
+    }
+    return NULL;
+}
+
+static void call_in_threads(void) {
+    pthread_t threads[11];
+    for (long index = 0; index < 11; index++)
+        pthread_create(&threads[index], NULL, pass_numbers_and_their_digits,
+                       (void *)(index * 3001));
+    for (long index = 0; index < 11; index++)
+        pthread_join(threads[index], NULL);
+}
+
 static void call_in_a_child(void) {
     if (!fork()) {
         char name[] = "child";
@@ -164,6 +200,12 @@ int main(int count, char **steps) {
             call_in_a_child();
         else if (!strcmp(steps[at], "nested"))
             nested(5, "outermost");
+        else if (!strcmp(steps[at], "typed"))
+            pass_typed_fields();
+        else if (!strcmp(steps[at], "deep"))
+            nested(30011, "outermost");
+        else if (!strcmp(steps[at], "threads"))
+            call_in_threads();
     }
     return done(ROUNDS);
 }

@@ -113,14 +113,18 @@ class Resolution:
         sites = [site for point in self.points.values() for site in point.sites]
         readings = [point.reading for point in self.points.values() if point.reading]
         reads_values = values_of(self.selectors, request.options.query)
+        is_mixed = len({selector.kind for selector in request.options.query.selectors}) > 1
         return Capacity(
             ring_bytes=1 << (ring_bytes - 1).bit_length(),
             slots=self._next_slot + _SPARE_SLOTS + calibration.SLOTS,
             sites=len(sites) + _SPARE_SITES + calibration.SITES,
             operands=sum(len(site.operands) for site in sites) + _SPARE_SITES,
             roles=sum(len(site.borrowers) for site in sites) + _SPARE_SITES,
-            # Counting hits has a cost, and syscalls alone do not need it: they never nest.
-            counts_hits=bool(self.uprobes or request.options.counted),
+            # Counting hits has a cost, and syscalls alone do not need it: they never nest. But only
+            # the totals can tell another kind of span what their values cost.
+            counts_hits=bool(
+                self.uprobes or request.options.counted or (reads_values and is_mixed)
+            ),
             histograms=request.options.aggregate,
             names_files=any(point.names_file for point in self.points.values()),
             values=len(native_values(request.options.query)) if reads_values else 0,
@@ -156,9 +160,8 @@ class Resolution:
             point.probe.hit_cost_ns = self._mean_cost(point.hit_classes)
             if point.probe.kind in _KINDS_WITH_HITS:
                 point.writes_hits = program.capacity.counts_hits
-            if point.has_conditions or (
-                point.probe.returns and self._leaves_out_events(point.selectors)
-            ):
+            is_filtered = point.reading and self._request.options.may_discard_events
+            if is_filtered or (point.probe.returns and self._leaves_out_events(point.selectors)):
                 point.probe.has_unseen_hits = True
             try:
                 if point.tracepoint_id is not None:
@@ -210,14 +213,13 @@ class Resolution:
         points = self._points_of(selector)
         read = {name for point in points for name in point.probe.values or ()}
         wanted = values_of([selector], self._request.options.query)
-        is_filtered = any(point.has_conditions for point in points)
         return Probe(
             kind="syscall",
             name=selector.name.text,
             selectors=[selector.text],
             probe_cost_ns=self.costs.get("syscall"),
             hit_cost_ns=self._mean_cost(("syscall", "syscall_exit")),
-            has_unseen_hits=self._leaves_out_events([selector]) or is_filtered or None,
+            has_unseen_hits=self._leaves_out_events([selector]) or None,
             values=[value.name for value in wanted if value.name in read] or None,
         )
 
@@ -249,7 +251,10 @@ class Resolution:
 
     def _leaves_out_events(self, selectors: list[Selector]) -> bool:
         """Says whether some begins or ends of these selectors' spans are not written."""
-        is_filtered = self._request.min_duration_ns or self._request.options.aggregate
+        options = self._request.options
+        is_filtered = (
+            self._request.min_duration_ns or options.aggregate or options.may_discard_events
+        )
         return bool(is_filtered) or wants(selectors) != XP.WANT_BEGIN | XP.WANT_END
 
     def _leave_out(self, selectors: Sequence[Selector], why: XprobeError) -> None:

@@ -76,7 +76,7 @@ def link(name: str, compiled: Callable[[str], bytes]) -> Linked:
 
 
 def btf(argument_bytes: int) -> bytes:
-    """Returns the types without which the verifier takes no function. A profile shows their name."""
+    """Returns the types without which the verifier takes no function. Profiles show their name."""
     texts, int_name, name = b"\0int\0xprobe\0", 1, 5
     types = [
         (int_name, 1 << 24, 4, 32),  # 1: int

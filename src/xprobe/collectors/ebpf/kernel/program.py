@@ -58,6 +58,8 @@ _PROGRAM_TYPES = {
 }
 # So many calls can keep their values until they end. Each value takes 1 KiB.
 _MOST_VALUE_BUFFERS, _MOST_HELD_VALUES = 16384, 65536
+# An LRU map sets this many entries aside for each CPU that inserts into it.
+_FREE_ENTRIES_PER_CPU = 128
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ def _sources_and_definitions(
     sources.insert(0, "values.c")
     if capacity.values:
         buffers = min(_MOST_VALUE_BUFFERS, _MOST_HELD_VALUES // capacity.values)
+        buffers += _FREE_ENTRIES_PER_CPU * len(bpf.possible_cpus())
         definitions |= {
             "VALUES": capacity.values,
             "VALUE_BUFFERS": buffers,

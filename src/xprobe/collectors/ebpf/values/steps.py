@@ -155,7 +155,9 @@ def _start(word: Word) -> tuple[int, int]:
     """Returns the number of the word that a recipe starts from, and what to add to it."""
     match word.start:
         case Register(name):
-            return architecture(MACHINE).register_word(name), 0
+            place = architecture(MACHINE).register_word(name)
+            assert place is not None
+            return place, 0
         case Argument(number):
             return number, 0
         case Returned():
