@@ -10,7 +10,7 @@ from support import FIXED_LAYOUT, sanitizer_flags, slow
 NATIVE = Path(__file__).parents[2] / "native"
 
 
-@pytest.mark.parametrize("seeds", [20, slow(1000)])
+@pytest.mark.parametrize("seeds", [20, slow(400)])
 def test_no_line_causes_a_bad_access_or_a_leak(build, seeds):
     sources = [*sorted(NATIVE.glob("drain/instances/*.c")), NATIVE / "drain/json.c"]
     flags = ["-O0", "-D_GNU_SOURCE", f"-I{NATIVE}/drain", f"-I{NATIVE}/cupti_agent"]

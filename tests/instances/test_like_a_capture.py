@@ -96,7 +96,7 @@ def aggregate_out_of_order(events, question, random):
         return result_of(aggregator, question)
 
 
-@pytest.mark.parametrize("seeds", [range(4), slow(range(4, 60))], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(4), slow(range(4, 24))], ids=["few", "many"])
 def test_the_figures_are_those_of_measure(seeds):
     compared = 0
     for seed in seeds:

@@ -1,11 +1,26 @@
 """`--aggregate`, `--where` and `--samples` on real processes."""
 
+import signal
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from support import TARGETS, by_name, codes, counts, events, measure, records, slow, warning, xprobe
+from support import (
+    TARGETS,
+    by_name,
+    codes,
+    counts,
+    events,
+    measure,
+    records,
+    script,
+    slow,
+    wait_until,
+    warning,
+    xprobe,
+)
 
 POST, DELIVER = "uprobe:sorting_office:post", "uprobe:sorting_office:deliver"
 PAIR = ["--from", POST, "--to", f"{DELIVER}:entry", "--key", "arg0"]
@@ -137,3 +152,43 @@ def test_python_pairs_in_a_family_by_what_their_end_returns():
     # What `take` returns is None, and the start's values win.
     assert found == {("pair", None, 137): 2, ("python", 200, 124): 2, ("python", 500, 13): 2}
     assert "In 90 calls, route was cut" in warning(result, "VALUE_CUT")["message"]
+
+
+@pytest.mark.privileged
+def test_no_pair_is_made_across_dropped_events(start, background):
+    """The first job 5 loses its end, and the second its start. Job 6 is the first true pair."""
+    target = start(sys.executable, TARGETS / "put_and_get.py")
+    pair = ["--from", "python:__main__:put", "--to", "python:__main__:get:entry", "--key", "job"]
+    what = [*pair, "--where", "job > 0", "--by", "job", "--samples", 1, "--buffer-size", "64K"]
+    tracer = background("measure", "--json", "--aggregate", "--pid", target.pid, *what)
+    tracer.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: "T (stopped)" in Path(f"/proc/{tracer.process.pid}/status").read_text())
+    for line in ("put 5 1", "put 0 10000", "get 5 1", "put 5 1"):
+        target.send(line)
+    tracer.process.send_signal(signal.SIGCONT)
+
+    def has_ended():
+        for line in ("get 5 1", "put 6 1", "get 6 1"):
+            target.send(line)
+        return tracer.process.poll() is not None
+
+    wait_until(has_ended)
+    result = tracer.wait().result()
+    rows = {row["values"]["job"]: row for row in result["measurements"]}
+    assert (rows[5]["count"], rows[5]["unmatched_start"], rows[6]["count"]) == (0, 1, 1)
+    assert "while events were dropped" in warning(result, "AGGREGATE_SATURATED")["message"]
+    assert "-o FILE" not in warning(result, "EVENTS_DROPPED")["message"]
+
+
+def test_kernels_by_stream_and_by_what_only_their_begin_has(cuda):
+    lines = [f"kernel 0 {1000 + ns} 0 {7 + ns % 2} 1 |steady" for ns in range(137)]
+    what = ["--aggregate", "-e", "cuda:kernel", "--by", "stream,attrs.block[0]"]
+    outcome = xprobe(
+        "measure", "--json", *what, "--", cuda.feed, input=script("init", "base", *lines)
+    )
+    rows = outcome.result()["measurements"]
+    assert {row["stream"]: (row["count"], row["latency_ns"]["total"]) for row in rows} == {
+        7: (69, sum(range(1000, 1137, 2))),
+        8: (68, sum(range(1001, 1137, 2))),
+    }
+    assert [row["values"] for row in rows] == [{"attrs.block[0]": 0}] * 2
