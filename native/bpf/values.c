@@ -79,9 +79,11 @@ static __always_inline u64 read_string(struct value_buffer *buffer, const struct
         if (is_null(address))
             return XP_VALUE_NULL_POINTER;
         u64 most = at_most(step->size, XP_LONGEST_VALUE_BYTES + 1);
-        size = (int)bpf_probe_read_user_str(text, most + 1, (void *)address) - 1;
+        size = (int)bpf_probe_read_user_str(text, most + 1, (void *)address);
         if (size < 0)
             return XP_VALUE_BAD_ADDRESS;
+        /* That counts the NUL, except that older kernels return 0 for an empty string. */
+        size = size ? size - 1 : 0;
     } else if (size < 0) {
         return XP_VALUE_NEGATIVE_LENGTH;
     } else if (size && is_null(address)) {
