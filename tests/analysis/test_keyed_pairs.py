@@ -61,7 +61,7 @@ def brute_force(events, across_processes, same_thread):
     for each in sorted(events, key=lambda each: each["ts_ns"]):
         key, at, is_start = each["attrs"]["values"].get("id"), each["ts_ns"], each["name"] == "a"
         items = key if isinstance(key, list) and key else [None if key == [] else key]
-        for item in dict.fromkeys(items):
+        for item in items:
             if item is None or str(item).endswith("…"):
                 rows.append([at, None, False] if is_start else [None, at, False])
                 continue
@@ -123,8 +123,13 @@ def test_jobs_that_overtake_one_another_pair_across_threads():
 def test_one_end_serves_all_the_starts_that_it_lists():
     starts = [keyed("a", at, f"r{at}") for at in range(4)] + [keyed("a", 5, None)]
     result = measured([*starts, keyed("b", 10, ["r2", "r0", "r2", "r1", "…"])])
-    assert figures(result) == ([8, 9, 10], 2, 1, 0)
+    assert figures(result) == ([8, 9, 10], 2, 2, 0)
     assert "for 1 start and 1 end" in warning(result, "KEYS_MISSING")["message"]
+
+
+def test_a_batch_that_lists_one_key_for_several_starts_is_refused():
+    events = [*in_order("aaa", "same"), keyed("b", 50, ["same"] * 3)]
+    assert "only one instance has at a time" in refusal(events)
 
 
 def test_a_key_is_found_on_either_end_of_a_span_and_may_be_spelt_differently():

@@ -181,20 +181,13 @@ static void take_key(struct keys *keys, struct side side, bool is_start, bool ha
     }
 }
 
-/* Takes an event once for each distinct item of a list. An empty list is no key. */
+/* Takes an event once for each item of a list, repeated or not. An empty list is no key. */
 static void take_items(struct keys *keys, struct side side, bool is_start, struct text list) {
-    struct table seen = {0};
-    for (struct text item; take_item(&list, &item);) {
-        bool has_key = make_key(keys, side.note, item);
-        if (keys->key.is_out_of_memory || table_find(&seen, buffer_text(&keys->key)))
-            continue;
-        if (!table_add(&seen, buffer_text(&keys->key), sizeof(struct entry)))
-            keys->key.is_out_of_memory = true;
-        take_key(keys, side, is_start, has_key);
-    }
-    if (!seen.count)
+    bool is_empty = true;
+    for (struct text item; take_item(&list, &item); is_empty = false)
+        take_key(keys, side, is_start, make_key(keys, side.note, item));
+    if (is_empty)
         take_key(keys, side, is_start, false);
-    table_clear(&seen);
 }
 
 static void take_event(struct keys *keys, const struct waiting *event) {

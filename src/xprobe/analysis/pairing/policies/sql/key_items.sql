@@ -1,6 +1,7 @@
 -- Selects the events of one side, once for each of their keys. `key_json` is the value of --key.
 -- An integer goes in `key` as a 64-bit word, so that its sign does not matter. Any other key goes in
--- `key_text`. A row with neither has no key.
+-- `key_text`. A row with neither has no key. An item that a list repeats counts each time, since that
+-- may be the only sign that several instances had the key at once.
 SELECT
     source, group_id, pid, tid, ts_ns, seq, line, {is_start} AS is_start,
     starts_with(item, '-') AS key_is_negative,
@@ -14,9 +15,8 @@ SELECT
     CASE WHEN key IS NULL AND item NOT IN ('null', '[]') AND NOT ends_with(item, '{cut}"') THEN item END AS key_text
 FROM (
     SELECT *, unnest(CASE
-        WHEN starts_with(key_json, '[') AND key_json != '[]' THEN list_distinct(
+        WHEN starts_with(key_json, '[') AND key_json != '[]' THEN
             list_transform(json_extract(key_json, '$[*]'), lambda one: coalesce(one::VARCHAR, 'null'))
-        )
         ELSE [key_json]
     END) AS item
     FROM ({events})
