@@ -21,7 +21,8 @@ enum xp_event_flag {
     XP_EVENT_IS_CONTEXT = 2,    /* It says what a thread was doing, and the user did not name it. */
     XP_EVENT_HAS_OWN_CLOCK = 4, /* Its time cannot be compared with the host's. */
     XP_EVENT_IS_FIRST_OF_TEMPLATE = 8,
-    XP_EVENT_IS_FROM_PYTHON = 16, /* It was made as an Event, and so is known to be valid. */
+    XP_EVENT_IS_FROM_PYTHON = 16,  /* It was made as an Event, and so is known to be valid. */
+    XP_EVENT_IS_ALSO_CONTEXT = 32, /* The user named it, and --explain needs it as context too. */
 };
 
 /* Holds all that a filter may know about an event. The lines follow one another, so an entry needs

@@ -12,7 +12,7 @@ from xprobe.errors import XprobeError
 from captures import opened, whole
 from support import slow
 
-KEYS = [0, 1, 2, 3, -1, "1", "é\n", "cut…", None, 1.5, True]
+KEYS = [0, 1, 2, 3, -1, 2**64 - 1, "1", "é\n", "cut…", None, 1.5, True]
 COLOURS = ["red", 'r"d', "", 1, 1.5, True, None, [1, "x"], {"a": [7, 8]}]
 CONDITIONS = [
     *("attrs.size > 4", "attrs.size <= 2.5", "attrs.size != 3", "attrs.ret >= 0"),
@@ -30,7 +30,7 @@ def random_events(random):
     def attrs(**choices):
         return {name: random.choice(of) for name, of in choices.items() if random.random() < 0.85}
 
-    keys = [*KEYS, 2**64 - 1, *(random.choices(KEYS, k=size) for size in range(5))]
+    keys = [*KEYS, *(random.choices(KEYS, k=size) for size in range(5))]
     for span_id in range(150):
         own = attrs(id=keys, colour=COLOURS, size=range(9))
         common = {"pid": random.choice((7, 8)), "tid": random.choice((1, 2))}

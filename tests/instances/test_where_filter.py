@@ -90,11 +90,15 @@ def test_one_end_that_has_all_the_values_does_not_wait_for_the_other(phase, valu
     assert (times(passed), passed.counted) == ([7, 17], 2 if phase == "end" else 0)
 
 
-def test_context_is_never_dropped():
+@pytest.mark.parametrize(
+    "flags", [XP.EVENT_IS_CONTEXT, XP.EVENT_IS_ALSO_CONTEXT | XP.EVENT_IS_COUNTED]
+)
+def test_context_is_never_dropped(flags):
     builder = BatchBuilder()
-    builder.add(Event(**mark("m", 7, attrs={"x": 0})), XP.EVENT_IS_CONTEXT, 0)
+    builder.add(Event(**mark("m", 7, attrs={"x": 0})), flags, 0)
     with filter_for("attrs.x == 1") as where:
-        assert times(where.apply(builder.build())) == [7]
+        passed = where.apply(builder.build())
+    assert (times(passed), passed.counted) == ([7], 0)
 
 
 def test_begins_that_never_end_do_not_pile_up():

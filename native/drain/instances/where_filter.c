@@ -77,9 +77,9 @@ static enum verdict judge(struct xp_where_filter *filter, const struct text *val
 
 static void obey(struct xp_where_filter *filter, enum verdict verdict, struct xp_index_entry event,
                  const char *line) {
-    if (verdict == FAILS)
+    if (verdict == FAILS && !(event.flags & XP_EVENT_IS_ALSO_CONTEXT))
         return;
-    if (verdict == LACKS_VALUE)
+    if (verdict != PASSES)
         event.flags &= ~XP_EVENT_IS_COUNTED;
     buffer_add(&filter->lines, line, event.size);
     buffer_add(&filter->index, &event, sizeof(event));
