@@ -8,6 +8,7 @@ import pytest
 from support import (
     counts,
     events,
+    measure,
     records,
     selecting,
     slow,
@@ -222,6 +223,15 @@ def test_conditions_at_both_ends_drop_whole_spans(build, tmp_path, mode):
         f"--where left out {53 - len(kept)} spans of uprobe:valued:leaf while recording.",
     ]
     assert not recording.messages("PROBE_NEVER_FIRED")
+
+
+@pytest.mark.slow
+def test_a_syscall_that_explain_needs_is_kept_though_it_fails_a_condition(build, tmp_path):
+    options = ["--explain", "-e", "syscall:read", "--value", "read=str(arg1, ret)"]
+    options += ["--where", "read == 'message 17'"]
+    recording = Recording(tmp_path, options, build("valued.c"), "syscalls")
+    assert recording.values("read", "read", "end")[-53:] == [f"message {round}" for round in ROUNDS]
+    assert counts(measure(recording.capture)) == {"read": (1, 0, 0)}
 
 
 def test_samples_counts_the_spans_that_pass(build, start, recording, capture):

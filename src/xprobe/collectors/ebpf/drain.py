@@ -129,4 +129,6 @@ class Drain:
             flags |= XP.EVENT_IS_COUNTED
         if all(selector.is_context for selector in point.selectors):
             flags |= XP.EVENT_IS_CONTEXT
+        elif any(selector.is_context for selector in point.selectors):
+            flags |= XP.EVENT_IS_ALSO_CONTEXT
         return Template(_event(point, record_type, values_at), flags)
