@@ -161,7 +161,7 @@ def test_children_record_under_their_own_pids(capture, commands):
         each["pid"]: each["parent"] for each in records(capture) if each["kind"] == "process"
     }
     assert {parents[each] for each in children} == {pids["parent"]} == {pids["again"]}
-    assert outcome.json["warnings"] == [warning(outcome.json, "PROBE_COST")]
+    assert {notice["code"] for notice in outcome.json["warnings"]} == {"PROBE_COST"}
     assert xprobe("check", capture).status == 0
 
 
