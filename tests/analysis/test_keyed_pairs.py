@@ -61,21 +61,21 @@ def brute_force(events, across_processes, same_thread):
     for each in sorted(events, key=lambda each: each["ts_ns"]):
         key, at, is_start = each["attrs"]["values"].get("id"), each["ts_ns"], each["name"] == "a"
         items = key if isinstance(key, list) and key else [None if key == [] else key]
-        for item in items:
+        words = [item + 2**64 if isinstance(item, int) and item < 0 else item for item in items]
+        for index, item in enumerate(words):
             if item is None or str(item).endswith("…"):
                 rows.append([at, None, False] if is_start else [None, at, False])
                 continue
-            whose = (
-                item + 2**64 if isinstance(item, int) and item < 0 else item,
-                across_processes or each["pid"],
-                same_thread and each["tid"],
-            )
+            whose = item, across_processes or each["pid"], same_thread and each["tid"]
+            waiting = open_starts.setdefault(whose, [])
+            if not is_start and len(waiting) > (listed := words[index:].count(item)):
+                del waiting[:-listed]
+                since_unmatched_start[whose] = []
             if is_start:
-                if whose in open_starts:
-                    since_unmatched_start[whose] = []
-                open_starts[whose] = [at, None, False]
-                rows.append(open_starts[whose])
-            elif row := open_starts.pop(whose, None):
+                waiting.append([at, None, False])
+                rows.append(waiting[-1])
+            elif waiting:
+                row = waiting.pop()
                 row[1] = at
                 since_unmatched_start.get(whose, []).append(row)
             else:
@@ -127,8 +127,13 @@ def test_one_end_serves_all_the_starts_that_it_lists():
     assert "for 1 start and 1 end" in warning(result, "KEYS_MISSING")["message"]
 
 
-def test_a_batch_that_lists_one_key_for_several_starts_is_refused():
+def test_a_batch_that_lists_one_key_for_each_of_its_starts_ends_them_all():
     events = [*in_order("aaa", "same"), keyed("b", 50, ["same"] * 3)]
+    assert figures(measured(events)) == ([30, 40, 50], 0, 0, 0)
+
+
+def test_batches_that_share_out_the_starts_of_one_key_are_refused():
+    events = [*in_order("aaa", "same"), keyed("b", 50, ["same"] * 2), keyed("b", 60, ["same"])]
     assert "only one instance has at a time" in refusal(events)
 
 

@@ -7,11 +7,21 @@
 /* A string that was cut ends with this. See values/limits.py. */
 static const char CUT[] = "\xe2\x80\xa6";
 
-/* Holds the open start of a key, or else only the suspicion that several were in flight. */
+/* No list of keys is longer than this, so no end takes more starts of one key. */
+enum { MOST_STARTS_OF_A_KEY = 512 };
+
+struct open_start {
+    struct side side;
+    int64_t bytes;
+    struct open_start *earlier;
+};
+
+/* Holds the open starts of a key, or else only the suspicion that several were in flight. */
 struct open_key {
     struct entry entry;
-    struct side start;
-    int64_t start_bytes;
+    struct open_start *latest;
+    uint32_t start_count;
+    uint32_t times_listed; /* The end in hand has this many of the key still to be taken. */
     /* A start was displaced. If an end now finds no start, the displaced one was still in flight,
      * and so the pairs since then are ambiguous. They are counted in the row of the last of them.
      */
@@ -41,20 +51,36 @@ static void count_unmatched(struct keys *keys, struct side side, bool is_start) 
     rows_add(keys->rows, &instance);
 }
 
-static void close_start(struct keys *keys, struct open_key *key) {
-    span_release(key->start.span);
-    table_charge(&keys->open, &key->entry, -key->start_bytes);
-    key->start = (struct side){0};
-    key->start_bytes = 0;
+/* Takes the start that `link` points to out of its key's list. */
+static void close_start(struct keys *keys, struct open_key *key, struct open_start **link) {
+    struct open_start *start = *link;
+    *link = start->earlier;
+    key->start_count--;
+    table_charge(&keys->open, &key->entry, -start->bytes);
+    span_release(start->side.span);
+    free(start);
+}
+
+/* Counts all but the `kept` latest starts of a key as unmatched. */
+static void displace_starts(struct keys *keys, struct open_key *key, uint32_t kept) {
+    if (key->start_count <= kept)
+        return;
+    key->is_suspect = true;
+    key->pairs_since = key->counted_since = 0;
+    struct open_start **link = &key->latest;
+    for (uint32_t index = 0; index < kept; index++)
+        link = &(*link)->earlier;
+    while (*link) {
+        count_unmatched(keys, (*link)->side, true);
+        close_start(keys, key, link);
+    }
 }
 
 /* Forgets the oldest key, and says whether that left a start unmatched. */
 static bool forget_oldest(struct keys *keys) {
     struct open_key *key = (struct open_key *)keys->open.oldest;
-    bool has_start = key->start.span;
-    if (has_start)
-        count_unmatched(keys, key->start, true);
-    close_start(keys, key);
+    bool has_start = key->latest;
+    displace_starts(keys, key, 0);
     table_remove(&keys->open, &key->entry);
     return has_start;
 }
@@ -82,21 +108,26 @@ static void take_start(struct keys *keys, struct side start) {
         keys->key.is_out_of_memory = true;
         return;
     }
-    if (key->start.span) {
+    /* Only an event that has come later than any should can be before an open start. */
+    if (key->latest && start.note->ts_ns < key->latest->side.note->ts_ns) {
         key->is_suspect = true;
         key->pairs_since = key->counted_since = 0;
-        /* Only an event that has come later than any should can be before the open start. */
-        if (start.note->ts_ns < key->start.note->ts_ns) {
-            count_unmatched(keys, start, true);
-            return;
-        }
-        count_unmatched(keys, key->start, true);
-        close_start(keys, key);
+        count_unmatched(keys, start, true);
+        return;
+    }
+    struct open_start *opened = malloc(sizeof(*opened));
+    if (!opened) {
+        keys->key.is_out_of_memory = true;
+        return;
     }
     start.span->references++;
-    key->start = start;
-    key->start_bytes = (int64_t)span_bytes(start.span);
-    table_charge(&keys->open, &key->entry, key->start_bytes);
+    *opened = (struct open_start){start, (int64_t)(sizeof(*opened) + span_bytes(start.span)),
+                                  key->latest};
+    key->latest = opened;
+    table_charge(&keys->open, &key->entry, opened->bytes);
+    /* Waiting for twice the number spreads the cost of walking the list. */
+    if (++key->start_count == 2 * MOST_STARTS_OF_A_KEY)
+        displace_starts(keys, key, MOST_STARTS_OF_A_KEY);
     while (keys->open.bytes > keys->keying.most_open_bytes)
         keys->counts.too_many_open += forget_oldest(keys);
 }
@@ -111,11 +142,13 @@ static void note_need(struct xp_progress *progress, struct side side) {
 
 static void take_end(struct keys *keys, struct side end) {
     struct open_key *key = table_find(&keys->open, buffer_text(&keys->key));
-    if (!key || (key->start.span && end.note->ts_ns < key->start.note->ts_ns)) {
+    uint32_t wanted = key && key->times_listed ? key->times_listed-- : 1;
+    if (!key || (key->latest && end.note->ts_ns < key->latest->side.note->ts_ns)) {
         count_unmatched(keys, end, false);
         return;
     }
-    if (!key->start.span) {
+    displace_starts(keys, key, wanted);
+    if (!key->latest) {
         count_unmatched(keys, end, false);
         keys->counts.ambiguous += key->pairs_since;
         if (key->last_row)
@@ -123,7 +156,7 @@ static void take_end(struct keys *keys, struct side end) {
         table_remove(&keys->open, &key->entry);
         return;
     }
-    struct instance pair = {key->start, end, .is_pair = true};
+    struct instance pair = {key->latest->side, end, .is_pair = true};
     struct xp_row *row = rows_add(keys->rows, &pair);
     keys->counts.pairs++;
     key->pairs_since++;
@@ -133,11 +166,11 @@ static void take_end(struct keys *keys, struct side end) {
     }
     if (row && keys->progress.pairs < keys->keying.wanted_pairs) {
         keys->progress.pairs++;
-        note_need(&keys->progress, key->start);
+        note_need(&keys->progress, pair.start);
         note_need(&keys->progress, end);
     }
-    close_start(keys, key);
-    if (!key->is_suspect)
+    close_start(keys, key, &key->latest);
+    if (!key->is_suspect && !key->latest)
         table_remove(&keys->open, &key->entry);
 }
 
@@ -181,8 +214,21 @@ static void take_key(struct keys *keys, struct side side, bool is_start, bool ha
     }
 }
 
+/* Tells each open key how many times an end lists it. */
+static void count_listed(struct keys *keys, const struct note *end, struct text list) {
+    for (struct text item; take_item(&list, &item);) {
+        if (!make_key(keys, end, item))
+            continue;
+        struct open_key *key = table_find(&keys->open, buffer_text(&keys->key));
+        if (key)
+            key->times_listed++;
+    }
+}
+
 /* Takes an event once for each item of a list, repeated or not. An empty list is no key. */
 static void take_items(struct keys *keys, struct side side, bool is_start, struct text list) {
+    if (!is_start)
+        count_listed(keys, side.note, list);
     bool is_empty = true;
     for (struct text item; take_item(&list, &item); is_empty = false)
         take_key(keys, side, is_start, make_key(keys, side.note, item));
@@ -244,8 +290,11 @@ void keys_finish(struct keys *keys) {
 
 void keys_deinit(struct keys *keys) {
     queue_deinit(&keys->queue);
-    for (struct entry *entry = keys->open.oldest; entry; entry = entry->newer)
-        span_release(((struct open_key *)entry)->start.span);
+    for (struct entry *entry = keys->open.oldest; entry; entry = entry->newer) {
+        struct open_key *key = (struct open_key *)entry;
+        while (key->latest)
+            close_start(keys, key, &key->latest);
+    }
     table_clear(&keys->open);
     free(keys->key.start);
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Pairs starts with ends by their keys, as `--key` does on a capture.
  *
- * For each key, in the order of time, an end takes the latest start, if that is still open. Events
- * arrive in another order, so they first wait in a queue until no earlier one can come. */
+ * For each key, in the order of time, an end takes the latest start, if that is still open. An end
+ * that lists a key several times takes that many. Events arrive in another order, so they first
+ * wait in a queue until no earlier one can come. */
 #ifndef XPROBE_KEYS_H
 #define XPROBE_KEYS_H
 

@@ -1,7 +1,8 @@
 """Implements `--match key`: an end takes the latest start that has an equal value of `--key`.
 
 Keys pair only within a lane, which is usually a process. A key may be used again once its instance
-is over, as a freed pointer is. So a start that another of its key follows never got its end.
+is over, as a freed pointer is. So a start that another of its key follows never got its end,
+unless the end is a batch that lists the key once for each of them.
 """
 
 from dataclasses import dataclass
@@ -89,8 +90,29 @@ def _items(sides: Sides, lane: dict[str, str]) -> str:
 
 
 def _pair_items(sides: Sides, items: str, lane: list[str]) -> tuple[PairTable, _Counts]:
+    table, counts = _pair_in_order(sides, items, lane, "ts_ns, seq, line, is_start")
+    # Batches that repeat a key are rare, and cost more sorting. So only they pay for it.
+    if counts.has_ends_in_a_row and _has_repeats(sides, table):
+        table.finish().release(sides.database)
+        placed = statement("batches_in_turn", items=items, lane=", ".join(lane))
+        return _pair_in_order(sides, placed, lane, "place")
+    return table, counts
+
+
+def _has_repeats(sides: Sides, table: PairTable) -> bool:
+    """Says whether some end lists one key more than once."""
+    query = (
+        f"SELECT 1 FROM {table.name} WHERE end_line IS NOT NULL "
+        "GROUP BY end_line, key, key_text HAVING count(*) > 1 LIMIT 1"
+    )
+    return bool(sides.database.execute(query).fetchall())
+
+
+def _pair_in_order(
+    sides: Sides, items: str, lane: list[str], order: str
+) -> tuple[PairTable, _Counts]:
     columns = ", key_text VARCHAR, key_is_negative BOOLEAN, key_turn BIGINT"
     table = PairTable(sides.database, columns + "".join(f", {name} BIGINT" for name in lane))
-    table.insert(statement("latest_of_key", items=items, lane=", ".join(lane)))
+    table.insert(statement("latest_of_key", items=items, lane=", ".join(lane), order=order))
     (counts,) = sides.database.execute(statement("key_counts", table=table.name)).fetchall()
     return table, _Counts(*counts)

@@ -1,7 +1,6 @@
 -- Selects the events of one side, once for each of their keys. `key_json` is the value of --key.
 -- An integer goes in `key` as a 64-bit word, so that its sign does not matter. Any other key goes in
--- `key_text`. A row with neither has no key. An item that a list repeats counts each time, since that
--- may be the only sign that several instances had the key at once.
+-- `key_text`. A row with neither has no key. An item that a list repeats counts each time.
 SELECT
     source, group_id, pid, tid, ts_ns, seq, line, {is_start} AS is_start,
     starts_with(item, '-') AS key_is_negative,

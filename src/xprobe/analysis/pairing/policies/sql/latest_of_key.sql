@@ -13,7 +13,7 @@ WITH neighboured AS (
         lag(ts_ns) OVER of_key AS previous_ns,
         lag(line) OVER of_key AS previous_line
     FROM ({items})
-    WINDOW of_key AS (PARTITION BY key, key_text, {lane} ORDER BY ts_ns, seq, line, is_start)
+    WINDOW of_key AS (PARTITION BY key, key_text, {lane} ORDER BY {order})
 )
 -- A row is either an end, with its start if it has one, or a start that has no end.
 SELECT
