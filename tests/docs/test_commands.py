@@ -56,12 +56,13 @@ def examples():
 def world(tmp_path_factory, build, cuda):
     """Yields a folder with the files that the examples name, and the pids of their targets."""
     folder = tmp_path_factory.mktemp("manual")
-    for name in ("app", "run"):
+    for name in ("app", "docs", "run"):
         (folder / name).mkdir()
     for name in ("app/server.py", "app.py", "train.py"):
         shutil.copy(TARGETS / "manual_server.py", folder / name)
     (folder / "app/__init__.py").touch()
-    shutil.copy(build("manual_server.c"), folder / "server")
+    shutil.copy(ROOT / "docs/store.py", folder / "docs")
+    shutil.copy(build("manual_server.c", "-g"), folder / "server")
     version_1 = gzip.decompress((ROOT / "tests/compatibility/version-1.jsonl.gz").read_bytes())
     for name in ("capture.jsonl", "before.jsonl", "after.jsonl", "run/0.jsonl"):
         (folder / name).write_bytes(version_1)
