@@ -23,7 +23,7 @@ enum fate {
 enum { RECORD_WORDS = 26 };
 /* The text starts this far into the values. */
 enum { TEXT_AT = VALUES * sizeof(u64) };
-enum { TEXT_BYTES = VALUES * XP_LONGEST_VALUE_BYTES };
+enum { TEXT_BYTES = VALUES * XP_LONGEST_VALUE_BYTES, SHORT_TEXT_BYTES = 32 };
 
 /* Holds the values of one call while they are read, and until its end if they are needed there.
  * Uprobe programs can be preempted, so calls cannot share a buffer, even on one CPU. */
@@ -43,6 +43,8 @@ struct value_buffer {
     /* The last string may be followed by a byte too many and a NUL, or by the states. */
     char text[TEXT_BYTES + 16];
 };
+
+enum { CELLS_AT = __builtin_offsetof(struct value_buffer, cells) };
 
 /* As with frames, reusing an entry costs far less than inserting one. */
 enum { KEPT_BUFFERS = VALUE_BUFFERS / 4 };
@@ -366,6 +368,32 @@ static __always_inline struct value_buffer *read_end_values(struct xp_control *s
     return buffer;
 }
 
+/* Copies a record that values will follow. `words` is a constant. */
+static __always_inline void copy_record(u64 *copy, const void *record, u64 words) {
+#pragma unroll
+    for (u64 index = 0; index < words; index++)
+        copy[index] = ((const u64 *)record)[index];
+    ((struct xp_record *)copy)->values_at = words;
+}
+
+/* Writes a record whose values were all read, and have little text. Filling a place of a fixed size
+ * in the ring costs much less than having the kernel copy any number of bytes there. */
+static __always_inline void emit_short(struct xp_control *settings, const void *record, u64 words,
+                                       const struct value_buffer *buffer) {
+    enum { VALUE_WORDS = (TEXT_AT + SHORT_TEXT_BYTES) / 8 };
+    u64 *place = ring.ringbuf_reserve(8 * (words + VALUE_WORDS));
+    if (!place) {
+        __sync_fetch_and_add(&settings->lost, 1);
+        return;
+    }
+    copy_record(place, record, words);
+    const u64 *cells_and_text = (const u64 *)buffer + CELLS_AT / 8;
+#pragma unroll
+    for (u64 index = 0; index < VALUE_WORDS; index++)
+        place[words + index] = cells_and_text[index];
+    ring.ringbuf_submit(place, BPF_RB_NO_WAKEUP);
+}
+
 /* Writes a record to the ring, followed by its values if it has any. `size` is a constant. */
 static __always_inline void emit_with_values(struct xp_control *settings, void *record, u64 size,
                                              struct value_buffer *buffer) {
@@ -373,17 +401,16 @@ static __always_inline void emit_with_values(struct xp_control *settings, void *
         emit(settings, record, size);
         return;
     }
-    u64 words = (size + 7) / 8;
+    u64 words = (size + 7) / 8, states = *(u64 *)buffer->states;
+    if (!states && buffer->text_size <= SHORT_TEXT_BYTES) {
+        emit_short(settings, record, words, buffer);
+        return;
+    }
     u64 *copy = &buffer->room[RECORD_WORDS - words];
-#pragma unroll
-    for (u64 index = 0; index < words; index++)
-        copy[index] = ((u64 *)record)[index];
-    struct xp_record *head = (struct xp_record *)copy;
-    head->values_at = words;
-    u64 text_size = at_most(buffer->text_size, TEXT_BYTES), states = *(u64 *)buffer->states;
-    /* Most of what a record costs is its size, so it has the states only if one is of interest. */
+    copy_record(copy, record, words);
+    u64 text_size = at_most(buffer->text_size, TEXT_BYTES);
     if (states) {
-        head->unreadable |= XP_HAS_STATES;
+        ((struct xp_record *)copy)->unreadable |= XP_HAS_STATES;
         *(u64 *)&buffer->text[text_size] = states;
         text_size += sizeof(states);
     }
