@@ -222,6 +222,9 @@ enum xp_site_flag {
     XP_SITE_STATE_POINTER = 2048,
     XP_SITE_SHARED = 4096, /* the map `roles` says what it is to each function that borrows it */
     XP_SITE_SHARES = 8192, /* the entry of a function that borrows a shared site */
+    /* The site has work to do for the values of a begin or an instant, or for those of an end. */
+    XP_SITE_BEGIN_VALUES = 16384,
+    XP_SITE_END_VALUES = 32768,
 };
 
 /* Describes one probed instruction. A hit finds it by the number in its attach cookie. */

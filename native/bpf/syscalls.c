@@ -42,7 +42,8 @@ int on_sys_enter(struct bpf_raw_tracepoint_args *context) {
     begin.head.record_type = XP_RECORD_BEGIN;
     begin.head.span_id = next_span_id();
     count_begin(number);
-    count_hit_with_values(&begin.head, settings->syscall_entry_ns, number, XP_SITE_ENTRY);
+    count_hit_with_values(&begin.head, settings->syscall_entry_ns, number,
+                          XP_SITE_ENTRY | XP_SITE_BEGIN_VALUES);
 
     u32 thread = bpf_get_current_pid_tgid();
     struct syscall_begin *open = open_syscalls.lookup(&thread);
@@ -94,7 +95,8 @@ static __always_inline int end_syscall(struct bpf_raw_tracepoint_args *context, 
     struct syscall_begin *open = open_syscalls.lookup(&thread);
     bool is_selected = open && open->head.ts_ns;
     if (is_selected)
-        count_hit_with_values(&end.head, settings->syscall_exit_ns, open->head.slot, XP_SITE_EXIT);
+        count_hit_with_values(&end.head, settings->syscall_exit_ns, open->head.slot,
+                              XP_SITE_END_VALUES);
     else
         count_hit(&end.head, settings->other_syscall_ns);
     if (!open || open->head.ts_ns < settings->resumed_ns) {

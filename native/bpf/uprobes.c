@@ -197,8 +197,9 @@ static __always_inline bool leave(const u64 *regs, struct xp_control *settings, 
     begin.tid = frame.tid;
     begin.hits = frame.hits;
     u64 write = close_span(settings, &begin, end, false);
-    struct value_buffer *values =
-        read_end_values(settings, key, end, regs[REG_RESULT], frame.fate, &write);
+    struct value_buffer *values = NULL;
+    if (flags & XP_SITE_END_VALUES)
+        values = read_end_values(settings, key, end, regs[REG_RESULT], frame.fate, &write);
     if (write & XP_WANT_BEGIN)
         emit_with_values(settings, &begin, sizeof(begin), values);
     if (write & XP_WANT_END)

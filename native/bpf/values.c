@@ -206,16 +206,14 @@ static __always_inline void count_left_out(u32 slot) {
         __sync_fetch_and_add(&counters->left_out, 1);
 }
 
-/* Counts a hit like count_hit, with what reading its values usually costs. `flags` has the
- * XP_SITE_* flags, and is 0 for an instant. */
+/* Counts a hit like count_hit, with what reading its values usually costs. `flags` is a site's. */
 static __always_inline void count_hit_with_values(struct xp_record *record, u64 cost_ns, u32 slot,
                                                   u32 flags) {
 #ifdef COUNTS_HITS
-    struct xp_reading *reading = readings.lookup(&slot);
-    if (!reading)
-        return;
-    u64 begin_ns = !flags || flags & XP_SITE_ENTRY ? reading->begin_cost.usual_ns : 0;
-    u64 end_ns = flags & XP_SITE_EXIT ? reading->end_cost.usual_ns : 0;
+    bool has_values = flags & (XP_SITE_BEGIN_VALUES | XP_SITE_END_VALUES);
+    struct xp_reading *reading = has_values ? readings.lookup(&slot) : NULL;
+    u64 begin_ns = reading && flags & XP_SITE_BEGIN_VALUES ? reading->begin_cost.usual_ns : 0;
+    u64 end_ns = reading && flags & XP_SITE_END_VALUES ? reading->end_cost.usual_ns : 0;
     count_hit(record, cost_ns + begin_ns + end_ns);
     /* A begin's values are read before its timestamp, so they are no part of its own span. */
     if (flags & XP_SITE_ENTRY)

@@ -1,9 +1,10 @@
 """Decides which values are read from a probe point, and which conditions are applied there."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from xprobe.collectors.ebpf.probes.points import ProbePoint
+from xprobe.collectors.ebpf.layout import XP
+from xprobe.collectors.ebpf.probes.points import ProbePoint, UprobeSite
 from xprobe.collectors.ebpf.values.conditions import condition_steps
 from xprobe.collectors.ebpf.values.steps import Reading, Step, uses_arguments
 from xprobe.collectors.options import CollectionOptions
@@ -83,7 +84,18 @@ def assign_values(
         is_written_whole = options.recorded_min_duration_ns and point.probe.kind != "usdt"
         reading.is_held |= reading.is_deferred or bool(is_written_whole and reading.at_begin)
         point.reading = reading
+        point.sites = [_marked(site, reading) for site in point.sites]
         point.probe.values = [cell.value.name for cell in reading.cells]
+
+
+def _marked(site: UprobeSite, reading: Reading) -> UprobeSite:
+    """Returns a site with the flags that say which values it reads. A USDT site has no others."""
+    flags = site.flags
+    if (site.flags & XP.SITE_ENTRY or not site.flags) and (reading.at_begin or reading.is_held):
+        flags |= XP.SITE_BEGIN_VALUES
+    if site.flags & XP.SITE_EXIT and (reading.at_end or reading.is_held):
+        flags |= XP.SITE_END_VALUES
+    return replace(site, flags=flags)
 
 
 def _tests(
