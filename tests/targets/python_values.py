@@ -3,6 +3,7 @@
 Any of its code that a reader of values could be tempted to run adds to TRAPPED.
 """
 
+import _thread
 import asyncio
 import collections
 import dataclasses
@@ -10,7 +11,9 @@ import enum
 import functools
 import gc
 import json
+import operator
 import os
+import signal
 import sys
 import types
 import typing
@@ -107,6 +110,27 @@ class Key(str):
     __eq__ = trap("eq", False)
 
 
+class Rehashed(str):
+    """Equals the str of the same text, but a dict does not take one for the other."""
+
+    def __hash__(self):
+        return 37
+
+
+class Agreeing(str):
+    """Stands in a dict for the str of the same text, by its own __eq__."""
+
+    __hash__ = str.__hash__
+    __eq__ = trap("eq", True)
+
+
+class Asking(dict):
+    """Has special methods that are other methods of dict."""
+
+    __getitem__ = dict.__contains__
+    __len__ = dict.__sizeof__
+
+
 class Defaulting(dict):
     __missing__ = trap("missing")
 
@@ -144,10 +168,25 @@ def warmed(thing):
     return thing.a and thing
 
 
-def colliding(thing, name):
-    vars(thing)[Key(name)] = 1
+def colliding(thing, name, kind=Key):
+    vars(thing)[kind(name)] = 1
     TRAPPED.clear()
     return thing
+
+
+def made_with(namespace, *bases):
+    """Returns an instance of a class whose dict has these keys, which need not be plain strs."""
+    thing = type("Made", bases, namespace)()
+    TRAPPED.clear()
+    return thing
+
+
+def drained(container, count):
+    """Returns a dict or a set that has had many items, of which only the last is left."""
+    whole = container(dict.fromkeys(range(count), "left"))
+    for key in range(count - 1):
+        whole.pop(key) if container is dict else whole.remove(key)
+    return whole
 
 
 def probe(x):
@@ -189,6 +228,27 @@ def caught(function, *arguments):
         function(*arguments)
     except KeyError as error:
         return error.args[0]
+
+
+def is_interrupted(thing):
+    """Says whether a Ctrl-C that is pending as a call starts still reaches the program."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # No bytecode runs between these two, so the hook is the first that could handle the signal.
+    steps = _thread.interrupt_main, functools.partial(probe, thing)
+    try:
+        [*map(operator.methodcaller("__call__"), steps)]
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
+def probe_unfilled(kind):
+    """Probes a list or a tuple that C has yet to fill, such as gc.get_objects() can return."""
+    import ctypes
+
+    make = getattr(ctypes.pythonapi, f"Py{kind}_New")
+    make.restype, make.argtypes = ctypes.py_object, [ctypes.c_ssize_t]
+    probe(make(2))
 
 
 def state_after_probing(things):

@@ -66,7 +66,6 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyObject *, PyObject_CallMethod, PyObject *, const char *, const char *, ...)                \
     X(PyObject *, PyObject_GetAttr, PyObject *, PyObject *)                                        \
     X(PyObject *, PyObject_GetAttrString, PyObject *, const char *)                                \
-    X(PyObject *, PyObject_Repr, PyObject *)                                                       \
     X(ssize_t, PyObject_Size, PyObject *)                                                          \
     X(int, PyRun_SimpleStringFlags, const char *, void *)                                          \
     X(PyObject *, PyRun_StringFlags, const char *, int, PyObject *, PyObject *, void *)            \
@@ -134,6 +133,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyMethodDescr_Type)                                                                          \
     X(PyModule_Type)                                                                               \
     X(PyObject_GenericGetAttr)                                                                     \
+    X(PyProperty_Type)                                                                             \
     X(PySet_Type)                                                                                  \
     X(PyTuple_Type)                                                                                \
     X(PyType_Type)                                                                                 \

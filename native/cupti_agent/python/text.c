@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "python/text.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "python/values/objects.h"
 #include "python/values/parameters.h"
 
 enum { LONGEST_STRING = 40, MOST_ARGUMENTS = 12 };
@@ -28,18 +30,22 @@ bool xp_name_add_attribute(struct xp_name *name, PyObject *object, const char *a
 }
 
 /* Adds the repr of a plain value, or else its type. Any other repr could have effects, or wait for
- * a GPU. */
+ * a GPU. PyObject_Repr, and the repr of an int, would run the program's signal handlers. */
 static void add_value(struct xp_name *name, PyObject *value) {
     bool is_text = xp_py_is(value, xp_py.PyUnicode_Type) || xp_py_is(value, xp_py.PyBytes_Type);
     bool is_plain = value == xp_py._Py_NoneStruct || xp_py_is(value, xp_py.PyBool_Type) ||
                     xp_py_is(value, xp_py.PyFloat_Type);
     if (xp_py_is(value, xp_py.PyLong_Type)) {
-        is_plain = xp_py.PyLong_AsLong(value) != -1 || !xp_py.PyErr_Occurred();
-        xp_py.PyErr_Clear();
+        char digits[24];
+        int overflow;
+        snprintf(digits, sizeof(digits), "%lld",
+                 xp_py.PyLong_AsLongLongAndOverflow(value, &overflow));
+        if (!overflow)
+            return xp_name_add(name, digits);
     }
     XP_OWNED shown = is_text ? xp_py.PySequence_GetSlice(value, 0, LONGEST_STRING)
                              : xp_py_keep(is_plain ? value : NULL);
-    XP_OWNED repr = shown ? xp_py.PyObject_Repr(shown) : NULL;
+    XP_OWNED repr = shown ? xp_type_of(shown)->repr(shown) : NULL;
     if (xp_name_add_str(name, repr)) {
         xp_name_add(name, is_text && xp_py.PyObject_Size(value) > LONGEST_STRING ? "…" : "");
         return;

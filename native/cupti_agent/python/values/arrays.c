@@ -31,8 +31,15 @@ struct tensor {
     } sizes;
     int64_t storage_offset, elements;
     uint16_t dtype;
-    int8_t device_type, device_index;
-    uint8_t has_device, layout_bits, policy_bits;
+    union {
+        struct { /* This is a std::optional, from PyTorch 2.2. */
+            int8_t type, index, is_set;
+        } device;
+        struct { /* This is a c10::optional. */
+            int8_t is_set, type, index;
+        } old_device;
+    };
+    uint8_t layout_bits, policy_bits;
 };
 
 /* With these bits of `policy_bits`, a tensor works out its sizes or its device when it is asked. */
@@ -63,6 +70,8 @@ static const char *const DEVICES[] = {
 
 /* Both types are static, and so keep their addresses once they have been seen. */
 static const struct xp_type *array_base, *tensor_base;
+/* PyTorch 2.2 gave that base a new name, as well as laying out the device anew. */
+static const char OLD_TENSOR_BASE[] = "torch._C._TensorBase";
 
 bool xp_is_array_base(const struct xp_type *type) {
     if (type == array_base || type == tensor_base)
@@ -70,7 +79,7 @@ bool xp_is_array_base(const struct xp_type *type) {
     if (xp_is_native_type(type, "numpy.ndarray"))
         array_base = type;
     else if (xp_is_native_type(type, "torch._C.TensorBase") ||
-             xp_is_native_type(type, "torch._C._TensorBase"))
+             xp_is_native_type(type, OLD_TENSOR_BASE))
         tensor_base = type;
     return type == array_base || type == tensor_base;
 }
@@ -89,10 +98,22 @@ static const struct tensor *tensor_of(const PyObject *object) {
     return NULL;
 }
 
+/* Says whether these fields could be a tensor's. In a release that has moved them they hardly
+ * could, and then no pointer among them may be followed. */
+static bool is_plausible(const struct tensor *tensor) {
+    enum { MOST_DTYPES = 256, LOWEST_ADDRESS = 65536 };
+    uintptr_t outside = (uintptr_t)tensor->sizes.outside;
+    return tensor->dimensions <= MOST_DIMENSIONS && tensor->storage_offset >= 0 &&
+           tensor->elements >= 0 && tensor->dtype < MOST_DTYPES &&
+           (tensor->device.is_set == 1 || tensor->old_device.is_set == 1) &&
+           (tensor->dimensions <= MOST_INLINE_DIMENSIONS ||
+            (outside >= LOWEST_ADDRESS && outside % sizeof(int64_t) == 0));
+}
+
 /* Returns a tensor's stored shape. That the sizes multiply to its number of elements shows that
  * this release lays the tensor out as expected. */
 static struct xp_found shape_of(const struct tensor *tensor) {
-    if (!tensor || tensor->dimensions > MOST_DIMENSIONS ||
+    if (!tensor || !is_plausible(tensor) ||
         tensor->policy_bits & (HAS_CUSTOM_SIZES | HAS_SYMBOLIC_SIZES))
         return xp_not_found(XP_WHY_NOT_STORED);
     int dimensions = (int)tensor->dimensions;
@@ -118,14 +139,32 @@ static struct xp_found dtype_of(const struct tensor *tensor) {
 }
 
 static struct xp_found device_of(const struct tensor *tensor) {
-    uint8_t number = (uint8_t)tensor->device_type;
+    bool is_old = strcmp(tensor_base->name, OLD_TENSOR_BASE) == 0;
+    int is_set = is_old ? tensor->old_device.is_set : tensor->device.is_set;
+    int index = is_old ? tensor->old_device.index : tensor->device.index;
+    uint8_t number = (uint8_t)(is_old ? tensor->old_device.type : tensor->device.type);
     const char *type = number < COUNT_OF(DEVICES) ? DEVICES[number] : NULL;
     char name[16];
-    if (!type || !tensor->has_device || tensor->policy_bits & HAS_CUSTOM_DEVICE)
+    if (!type || is_set != 1 || tensor->policy_bits & HAS_CUSTOM_DEVICE)
         return xp_not_found(XP_WHY_NOT_STORED);
-    if (tensor->device_index < 0)
+    if (index < 0)
         return found_text(type);
-    snprintf(name, sizeof(name), "%s:%d", type, tensor->device_index);
+    snprintf(name, sizeof(name), "%s:%d", type, index);
+    return found_text(name);
+}
+
+/* Names an array's dtype after its scalars, in the same way for NumPy 1 and 2. */
+static struct xp_found array_dtype_of(const struct numpy_array *array) {
+    static const char *const NAMES[][2] = {
+        {"bool_", "bool"},   {"object_", "object"}, {"str_", "str"},
+        {"bytes_", "bytes"}, {"longlong", "int64"}, {"ulonglong", "uint64"},
+    };
+    if (!array->dtype->scalar_type)
+        return xp_not_found(XP_WHY_NOT_STORED);
+    const char *name = xp_short_name(array->dtype->scalar_type);
+    for (size_t index = 0; index < COUNT_OF(NAMES); index++)
+        if (*name == *NAMES[index][0] && strcmp(name, NAMES[index][0]) == 0)
+            return found_text(NAMES[index][1]);
     return found_text(name);
 }
 
@@ -139,7 +178,7 @@ struct xp_found xp_array_attribute(PyObject *object, const struct xp_type *base,
     if (strcmp(name, "ndim") == 0)
         return shape.why ? shape : xp_found_new(xp_py.PyLong_FromLongLong(shape.dimensions));
     if (strcmp(name, "dtype") == 0 && array)
-        return found_text(xp_short_name(array->dtype->scalar_type));
+        return array_dtype_of(array);
     if (strcmp(name, "dtype") == 0)
         return shape.why ? shape : dtype_of(tensor);
     if (strcmp(name, "device") == 0 && array)
@@ -155,7 +194,7 @@ struct xp_found xp_array_length(PyObject *object, const PyObject *method) {
         child = base, base = base->base;
     /* torch.Tensor, the base's child, has a __len__ in Python that returns the first size. */
     struct xp_type *standard = base == tensor_base && child ? child : base;
-    if (!base || xp_py._PyType_Lookup(standard, xp_known_names.__len__) != method)
+    if (!base || xp_class_item(standard, xp_known_names.__len__) != method)
         return xp_not_found(XP_WHY_OWN_CODE);
     struct xp_found shape = xp_array_attribute(object, base, "shape");
     if (shape.why || !shape.dimensions)
@@ -172,6 +211,8 @@ PyObject *xp_array_scalar(PyObject *object) {
     if (strcmp(type->name + sizeof(PREFIX) - 1, suffix) == 0)                                      \
         return xp_found_new(xp_py.make(*(const c_type *)(object + 1))).object;
     CONVERT("int64", int64_t, PyLong_FromLongLong)
+    CONVERT("longlong", int64_t, PyLong_FromLongLong)
+    CONVERT("ulonglong", uint64_t, PyLong_FromUnsignedLongLong)
     CONVERT("int32", int32_t, PyLong_FromLongLong)
     CONVERT("int16", int16_t, PyLong_FromLongLong)
     CONVERT("int8", int8_t, PyLong_FromLongLong)

@@ -21,7 +21,7 @@ static bool has_usual_lookup(struct xp_type *type) {
     if (XP_LIKELY(lookup == xp_py.PyObject_GenericGetAttr))
         return true;
     /* A class with __getattr__ has another slot, which calls its __getattribute__ first. */
-    const PyObject *method = xp_py._PyType_Lookup(type, xp_known_names.__getattribute__);
+    const PyObject *method = xp_class_item(type, xp_known_names.__getattribute__);
     if (xp_py_is(method, xp_py.PyWrapperDescr_Type))
         lookup = xp_py_field(method, WRAPPED_FUNCTION);
     return lookup == xp_py.PyObject_GenericGetAttr ||
@@ -82,9 +82,16 @@ static PyObject *enum_field(const PyObject *descriptor, const PyObject *object, 
     const char *text = xp_ascii_of(name);
     bool is_name = text && strcmp(text, "name") == 0, is_value = text && strcmp(text, "value") == 0;
     struct xp_type *base = is_name || is_value ? xp_enum_base(object) : NULL;
-    if (!base || xp_py._PyType_Lookup(base, name) != descriptor)
+    if (!base || xp_class_item(base, name) != descriptor)
         return NULL;
     return is_name ? xp_known_names._name_ : xp_known_names._value_;
+}
+
+/* Reads a field of a named tuple. Its getter would raise an exception if the tuple were short. */
+static struct xp_found read_named_item(const PyObject *descriptor, const PyObject *tuple) {
+    size_t index = (size_t)xp_py_field(descriptor, sizeof(PyObject));
+    PyObject *item = index < (size_t)xp_size_of(tuple) ? xp_items_of(tuple)[index] : NULL;
+    return item ? xp_found_new(xp_py_keep(item)) : xp_not_found(XP_WHY_NO_ATTRIBUTE);
 }
 
 /* Reads through a descriptor that comes before the instance's own dict. */
@@ -98,9 +105,9 @@ static struct xp_found read_data_descriptor(PyObject *descriptor, PyObject *obje
     if (xp_has_flag(object, XP_TYPE_IS_TUPLE) &&
         (xp_is_native_type(type, "_collections._tuplegetter") ||
          xp_is_native_type(type, "collections._tuplegetter")))
-        return call_getter(descriptor, object);
+        return read_named_item(descriptor, object);
     PyObject *field = enum_field(descriptor, object, name);
-    bool is_stored = field && !xp_py._PyType_Lookup(object->type, field);
+    bool is_stored = field && !xp_class_item(object->type, field);
     return is_stored ? xp_attribute(object, field) : xp_not_found(XP_WHY_PROPERTY);
 }
 
@@ -125,20 +132,20 @@ struct xp_found xp_attribute(PyObject *object, PyObject *name) {
 struct xp_found xp_attribute_again(PyObject *object, PyObject *name, struct xp_lookup *last) {
     struct xp_type *type = xp_type_of(object);
     PyObject *inherited = last->inherited, *own, *dict;
-    if (!XP_LIKELY(last->version && last->version == version_of(type))) {
+    if (!XP_LIKELY(last->type == type && last->version && last->version == version_of(type))) {
         if (!has_usual_lookup(type))
             return xp_not_found(XP_WHY_OWN_CODE);
-        inherited = xp_py._PyType_Lookup(type, name);
+        inherited = xp_class_item(type, name);
         /* Nothing is remembered that could be freed. */
         if (!inherited || (xp_py_is(inherited, xp_py.PyGetSetDescr_Type) &&
                            xp_is_array_base(xp_owner_of(inherited))))
-            *last = (struct xp_lookup){version_of(type), inherited};
+            *last = (struct xp_lookup){type, version_of(type), inherited};
     }
     bool has_getter = inherited && xp_type_of(inherited)->descr_get;
     if (has_getter && xp_type_of(inherited)->descr_set)
         return read_data_descriptor(inherited, object, name);
     if (type->flags & XP_TYPE_IS_TYPE) {
-        if ((own = xp_py._PyType_Lookup(object, name)))
+        if ((own = xp_class_item(object, name)))
             return read_class_variable(own);
     } else if ((dict = xp_instance_dict(object))) {
         struct xp_found found = xp_dict_item(dict, name);
@@ -151,6 +158,6 @@ struct xp_found xp_attribute_again(PyObject *object, PyObject *name, struct xp_l
     }
     if (inherited)
         return read_class_variable(inherited);
-    bool has_fallback = xp_py._PyType_Lookup(type, xp_known_names.__getattr__);
+    bool has_fallback = xp_class_item(type, xp_known_names.__getattr__);
     return xp_not_found(has_fallback ? XP_WHY_NOT_STORED : XP_WHY_NO_ATTRIBUTE);
 }

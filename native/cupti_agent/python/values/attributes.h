@@ -7,6 +7,7 @@
 
 /* Remembers what the last class had under one name. It starts as zeros. */
 struct xp_lookup {
+    const void *type; /* Before 3.11, sys._clear_type_cache() lets another class take a version. */
     unsigned version; /* of the class; CPython gives it a new one whenever it changes */
     PyObject *inherited;
 };

@@ -10,9 +10,10 @@
 
 enum {
     LONGEST_TYPE_NAME = 100,
-    /* CPython may be set to refuse to print an int of more than 640 digits. */
+    /* The digits of such an int fit in a string, and take microseconds to work out. */
     MOST_INT_BITS = 2048,
-    /* A set that has been emptied keeps its table, however large that was. */
+    /* A set that has been emptied keeps its table, however large that was. This is for all the
+     * sets of one value. */
     MOST_SET_SLOTS = 32 * XP_MOST_ITEMS,
     /* This is room for any item but a list, and for cutting and closing the lists around it. */
     RESERVE = XP_LONGEST_STRING + 64,
@@ -21,7 +22,7 @@ enum {
 struct encoder {
     char *out;
     const char *full; /* a list takes no item that would start after this */
-    int items, depth;
+    int items, depth, set_slots;
     bool is_key;
     enum xp_why why;
 };
@@ -67,6 +68,12 @@ static inline void put_text(struct encoder *encoder, const char *chars, size_t b
         end_cut_text(encoder, end, chars, bytes);
 }
 
+/* Writes the stand-in for an object that cannot be written. */
+static void put_nothing(struct encoder *encoder, enum xp_why why) {
+    put_tag(encoder, encoder->depth ? XP_ITEM_CUT : XP_ITEM_NULL);
+    encoder->why = encoder->depth ? XP_WHY_CUT : why;
+}
+
 /* Writes a str as UTF-8. A lone surrogate gets three bytes too, which xprobe shows as escapes. */
 static void encode_str(struct encoder *encoder, PyObject *str) {
     static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
@@ -74,6 +81,8 @@ static void encode_str(struct encoder *encoder, PyObject *str) {
     const ssize_t length = xp_size_of(str);
     if (XP_LIKELY(characters.is_ascii))
         return put_text(encoder, characters.start, (size_t)length);
+    if (!characters.width)
+        return put_nothing(encoder, XP_WHY_NOT_STORED);
     char *out = begin_text(encoder), *end = out + XP_LONGEST_STRING;
     for (ssize_t index = 0; index < length; index++) {
         uint32_t point = xp_character_at(characters, index);
@@ -88,6 +97,31 @@ static void encode_str(struct encoder *encoder, PyObject *str) {
     end_text(encoder, out, XP_ITEM_TEXT);
 }
 
+/* Writes the decimal digits of an int that has this many bits. */
+static void put_digits(struct encoder *encoder, const PyObject *number, size_t bits,
+                       bool is_negative) {
+    /* CPython stores an int as words of 30 bits, with the lowest first. */
+    enum { WORDS = 24, WORD_BITS = 30, GROUP_DIGITS = 9, GROUP = 1000000000 };
+    uint32_t words[MOST_INT_BITS / WORD_BITS + 1];
+    char digits[MOST_INT_BITS / 3], *end = digits + sizeof(digits), *start = end;
+    size_t count = (bits + WORD_BITS - 1) / WORD_BITS;
+    memcpy(words, (const char *)number + WORDS, count * sizeof(words[0]));
+    while (count) {
+        uint64_t rest = 0;
+        for (size_t index = count; index-- > 0; rest %= GROUP) {
+            rest = rest << WORD_BITS | words[index];
+            words[index] = (uint32_t)(rest / GROUP);
+        }
+        while (count && !words[count - 1])
+            count--;
+        for (int digit = 0; count ? digit < GROUP_DIGITS : rest > 0; digit++, rest /= 10)
+            *--start = (char)('0' + rest % 10);
+    }
+    if (is_negative)
+        *--start = '-';
+    put_text(encoder, start, (size_t)(end - start));
+}
+
 /* Writes an int. One that does not fit in 64 bits is written as the text of its digits. */
 static void encode_int(struct encoder *encoder, PyObject *number) {
     int overflow;
@@ -100,12 +134,9 @@ static void encode_int(struct encoder *encoder, PyObject *number) {
     if (overflow > 0 && bits == 64)
         return put_word(encoder, XP_ITEM_UNSIGNED,
                         &(uint64_t){xp_py.PyLong_AsUnsignedLongLongMask(number)});
-    const struct xp_type *plain = xp_py.PyLong_Type;
-    XP_OWNED digits = bits <= MOST_INT_BITS ? xp_found_new(plain->repr(number)).object : NULL;
-    if (digits)
-        return encode_str(encoder, digits);
-    put_tag(encoder, encoder->depth ? XP_ITEM_CUT : XP_ITEM_NULL);
-    encoder->why = encoder->depth ? XP_WHY_CUT : XP_WHY_TOO_LARGE;
+    if (bits > MOST_INT_BITS)
+        return put_nothing(encoder, XP_WHY_TOO_LARGE);
+    put_digits(encoder, number, bits, overflow < 0);
 }
 
 static void begin_list(struct encoder *encoder) {
@@ -131,10 +162,15 @@ static bool takes_item(struct encoder *encoder) {
 static void encode_sequence(struct encoder *encoder, PyObject *sequence,
                             const struct xp_sequence_slots *slots) {
     ssize_t index = 0, length = slots->length(sequence);
+    bool is_deque = !xp_has_flag(sequence, XP_TYPE_IS_LIST | XP_TYPE_IS_TUPLE);
     begin_list(encoder);
     for (; index < length && takes_item(encoder); index++) {
-        XP_OWNED item = slots->item(sequence, index);
-        encode(encoder, item);
+        if (is_deque) {
+            XP_OWNED item = slots->item(sequence, index);
+            encode(encoder, item);
+        } else {
+            encode(encoder, xp_items_of(sequence)[index]);
+        }
     }
     end_list(encoder, index < length);
 }
@@ -150,16 +186,33 @@ struct set {
     const struct set_entry *table;
 };
 
+/* Compares as much of two strs as can be recorded. */
+static int compare_starts(const PyObject *left, const PyObject *right) {
+    const struct xp_characters ours = xp_characters_of(left), theirs = xp_characters_of(right);
+    for (ssize_t index = 0; index < XP_LONGEST_STRING; index++) {
+        int one = index < xp_size_of(left) ? (int)xp_character_at(ours, index) : -1;
+        int other = index < xp_size_of(right) ? (int)xp_character_at(theirs, index) : -1;
+        if (one != other || one < 0)
+            return one - other;
+    }
+    return 0;
+}
+
+/* Returns the flag of a str or of an int that can be recorded, or else 0. */
+static unsigned long kind_of(PyObject *item) {
+    unsigned long kind = xp_type_of(item)->flags & (XP_TYPE_IS_STR | XP_TYPE_IS_INT);
+    return kind == XP_TYPE_IS_INT && xp_py._PyLong_NumBits(item) > MOST_INT_BITS ? 0 : kind;
+}
+
 /* Orders the items of a set: strs first, then ints, and then the others by their hashes. */
 static int by_order(const void *one, const void *other) {
     const struct set_entry *left = one, *right = other;
-    const unsigned long kinds = XP_TYPE_IS_STR | XP_TYPE_IS_INT;
-    unsigned long kind = xp_type_of(left->key)->flags & kinds;
-    unsigned long other_kind = xp_type_of(right->key)->flags & kinds;
+    unsigned long kind = kind_of(left->key), other_kind = kind_of(right->key);
     if (kind != other_kind)
         return kind > other_kind ? -1 : 1;
-    if (kind == XP_TYPE_IS_STR)
-        return xp_py.PyUnicode_Compare(left->key, right->key);
+    int order = kind == XP_TYPE_IS_STR ? compare_starts(left->key, right->key) : 0;
+    if (order)
+        return order;
     if (kind == XP_TYPE_IS_INT)
         return xp_compare_ints(left->key, XP_LESS, right->key) ? -1 : 1;
     return (left->hash > right->hash) - (left->hash < right->hash);
@@ -171,7 +224,11 @@ static void encode_set(struct encoder *encoder, const struct set *set) {
     static struct set_entry entries_by_depth[XP_DEEPEST_LIST][XP_MOST_ITEMS];
     struct set_entry *entries = entries_by_depth[encoder->depth];
     ssize_t count = 0, index = 0;
-    for (ssize_t at = 0; at <= set->mask && at < MOST_SET_SLOTS && count < XP_MOST_ITEMS; at++)
+    /* Only the items that may still be written are sorted, so a list of sets takes no longer. */
+    ssize_t room = encoder->depth + 1 < XP_DEEPEST_LIST ? XP_MOST_ITEMS - encoder->items : 0;
+    ssize_t most = set->used < room ? set->used : room;
+    for (ssize_t at = 0; count < most && at <= set->mask && encoder->set_slots++ < MOST_SET_SLOTS;
+         at++)
         if (set->table[at].key && set->table[at].hash != -1)
             entries[count++] = set->table[at];
     XP_KEEP_ERRNO;

@@ -23,11 +23,14 @@ static inline bool is_sequence(const struct xp_type *type) {
 }
 
 /* Returns the type in C that an object has a special method from, or NULL if that is in Python. */
-static const struct xp_type *origin_of(const PyObject *method, const PyObject *object) {
+static const struct xp_type *origin_of(const PyObject *method, const PyObject *name,
+                                       const PyObject *object) {
+    enum { OWN_NAME = 24 };
     if (!xp_py_is(method, xp_py.PyWrapperDescr_Type) && !xp_py_is(method, xp_py.PyMethodDescr_Type))
         return NULL;
     const struct xp_type *owner = xp_owner_of(method);
-    if (!xp_is_instance(object, owner))
+    /* A class can take a method from an unrelated type, or give it another name. */
+    if (xp_py_field(method, OWN_NAME) != name || !xp_is_instance(object, owner))
         return NULL;
     /* torch.Size differs from a tuple only in what a slice of it is. */
     return xp_is_native_type(owner, "torch.Size") ? xp_py.PyTuple_Type : owner;
@@ -46,8 +49,8 @@ struct xp_found xp_item(struct xp_found container, PyObject *key) {
     PyObject *object = xp_object_in(container);
     const struct xp_type *type = object ? xp_type_of(object) : NULL;
     if (object && type != xp_py.PyDict_Type && !is_sequence(type)) {
-        const PyObject *method = xp_py._PyType_Lookup(object->type, xp_known_names.__getitem__);
-        type = origin_of(method, object);
+        const PyObject *method = xp_class_item(object->type, xp_known_names.__getitem__);
+        type = origin_of(method, xp_known_names.__getitem__, object);
         if (!type || !(type == xp_py.PyDict_Type || is_sequence(type) || is_deque(type)))
             return xp_not_found(method ? XP_WHY_OWN_CODE : XP_WHY_UNSUITED);
     }
@@ -59,6 +62,10 @@ struct xp_found xp_item(struct xp_found container, PyObject *key) {
         position_of(key, object ? type->as_sequence->length(object) : container.dimensions);
     if (position < 0)
         return xp_not_found(XP_WHY_NO_ITEM);
+    if (type == xp_py.PyList_Type || type == xp_py.PyTuple_Type) {
+        PyObject *item = xp_items_of(object)[position];
+        return item ? xp_found_new(xp_py_keep(item)) : xp_not_found(XP_WHY_NO_ITEM);
+    }
     return xp_found_new(object ? type->as_sequence->item(object, position)
                                : xp_py.PyLong_FromLongLong(container.sizes[position]));
 }
@@ -74,9 +81,9 @@ struct xp_found xp_length(struct xp_found container) {
     const struct xp_type *type = xp_type_of(object);
     const PyObject *method = NULL;
     if (type != xp_py.PyDict_Type && !is_sequence(type)) {
-        if (!(method = xp_py._PyType_Lookup(object->type, xp_known_names.__len__)))
+        if (!(method = xp_class_item(object->type, xp_known_names.__len__)))
             return xp_not_found(XP_WHY_UNSUITED);
-        type = origin_of(method, object);
+        type = origin_of(method, xp_known_names.__len__, object);
     }
     if (type == xp_py.PyDict_Type)
         return found_length(xp_py.PyDict_Size(object));

@@ -3,7 +3,8 @@
  *
  * Nothing in this folder that reads a value may call a slot that Python code could have filled, let
  * the GIL go, or allocate an object that the collector tracks, since that could start a collection
- * and so run finalisers. Everything here needs the GIL. */
+ * and so run finalisers. An exception is such an object. Nor may it call what checks for signals,
+ * as the repr of an int does, since that runs their handlers. Everything here needs the GIL. */
 #ifndef XPROBE_AGENT_PYTHON_VALUES_OBJECTS_H
 #define XPROBE_AGENT_PYTHON_VALUES_OBJECTS_H
 
@@ -27,7 +28,9 @@ struct xp_type {
     PyObject *(*repr)(PyObject *);
     void *as_number;
     struct xp_sequence_slots *as_sequence;
-    void *as_mapping, *hash, *call, *str, *getattro, *setattro, *as_buffer;
+    void *as_mapping;
+    ssize_t (*hash)(PyObject *);
+    void *call, *str, *getattro, *setattro, *as_buffer;
     unsigned long flags;
     void *doc, *traverse, *clear;
     PyObject *(*richcompare)(PyObject *, PyObject *, int);
@@ -116,6 +119,15 @@ static inline ssize_t xp_size_of(const PyObject *object) {
     return *(const ssize_t *)(object + 1);
 }
 
+/* Returns the items of a list or a tuple. One that C is still filling in has NULLs among them. */
+static inline PyObject *const *xp_items_of(const PyObject *sequence) {
+    enum { ITEMS_OF_LIST = 24 };
+    if (xp_has_flag(sequence, XP_TYPE_IS_LIST))
+        return xp_py_field(sequence, ITEMS_OF_LIST);
+    const struct xp_type *tuple = xp_py.PyTuple_Type;
+    return (const void *)((const char *)sequence + tuple->basic_size);
+}
+
 /* Says whether a type has this name, and comes from C. A class statement can give any name. */
 bool xp_is_native_type(const struct xp_type *type, const char *name);
 /* Returns the name of a type without its module. */
@@ -128,7 +140,7 @@ static inline struct xp_type *xp_owner_of(const PyObject *descriptor) {
 /* Holds a str as CPython stores it. Asking CPython for its UTF-8 would store a copy in the str. */
 struct xp_characters {
     const void *start;
-    unsigned width; /* 1, 2 or 4 bytes */
+    unsigned width; /* 1, 2 or 4 bytes; before 3.12, 0 if C has left the str in a legacy form */
     bool is_ascii;
 };
 
@@ -161,6 +173,9 @@ bool xp_compare_ints(PyObject *left, enum xp_comparison comparison, PyObject *ri
 
 /* Looks for an exact str or int among a dict's keys. No key's __eq__ runs, nor __missing__. */
 struct xp_found xp_dict_item(PyObject *dict, PyObject *key);
+/* Returns what a class or its bases hold under an exact str, as a borrowed reference, or NULL. If
+ * only a key's own __eq__ could tell, it returns a property, which no caller reads. */
+PyObject *xp_class_item(void *type, PyObject *name);
 /* Returns an object's __dict__, or NULL if it has none so far. Asking CPython for it would create
  * it, and make the object's attributes slower for good. */
 PyObject *xp_instance_dict(PyObject *object);

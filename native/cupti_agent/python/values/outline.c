@@ -60,7 +60,7 @@ static void try_keys(PyObject *object, PyObject *dict) {
 /* Tries the names that a class's __init__ uses. An object that keeps its values without a dict has
  * no list of their names that could be read without making that dict. */
 static void try_names_in_init(PyObject *object, struct xp_type *type) {
-    PyObject *init = xp_py._PyType_Lookup(type, xp_known_names.__init__);
+    PyObject *init = xp_class_item(type, xp_known_names.__init__);
     if (!xp_py_is(init, xp_py.PyFunction_Type))
         return;
     XP_OWNED names = xp_py_attribute(xp_py.PyFunction_GetCode(init), "co_names");

@@ -79,20 +79,25 @@ enum xp_python_state xp_values_init(PyObject *described) {
     return XP_PYTHON_HOOKED;
 }
 
-void xp_values_deinit(void) {
-    XP_OWNED old = configuration;
-    for (unsigned index = 0; index < value_count; index++)
-        for (int step = 0; step < values[index].step_count; step++)
-            xp_py.Py_DecRef(values[index].steps[step].operand);
+/* Leaves nothing that refers to a freed object, for a call that began under an earlier recording.
+ */
+static void forget_values(void) {
+    memset(values, 0, value_count * sizeof(values[0]));
     configuration = NULL;
     xp_values_are_wanted = false;
     value_count = 0;
 }
 
+void xp_values_deinit(void) {
+    XP_OWNED old = configuration;
+    for (unsigned index = 0; index < value_count; index++)
+        for (int step = 0; step < values[index].step_count; step++)
+            xp_py.Py_DecRef(values[index].steps[step].operand);
+    forget_values();
+}
+
 void xp_values_abandon(void) {
-    configuration = NULL;
-    xp_values_are_wanted = false;
-    value_count = 0;
+    forget_values();
     extra_index = -1;
 }
 
@@ -181,7 +186,7 @@ static char *write_value(char *out, unsigned index, PyObject *root, enum xp_why 
         owned = xp_object_in(found = next);
     }
     char *end = xp_encode(out + sizeof(struct xp_value_head), found, value->is_key, &why);
-    if (why == XP_WHY_OBJECT || (why == XP_WHY_TOO_LARGE && !found.why))
+    if (why == XP_WHY_OBJECT || (why > XP_WHY_OBJECT && !found.why))
         outline(index, why, value->step_count, found.object);
     if (owned)
         xp_py.Py_DecRef(owned);

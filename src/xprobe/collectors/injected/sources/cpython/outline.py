@@ -60,7 +60,7 @@ class Outline:
         if why == XP.WHY_NOT_STORED:
             return f"{part} is not stored, but would have to be worked out, {_RUNS_NO_CODE}"
         if why == XP.WHY_TOO_LARGE:
-            return f"{subject}, and too large to search, since not all of its keys are plain strs"
+            return f"{subject}, and had too many keys that collide"
         if step.type == XP.STEP_LENGTH:
             return f"{subject}, which has no length"
         if step.type == XP.STEP_ATTRIBUTE:
