@@ -98,6 +98,24 @@ def test_a_parameter_is_found_however_the_function_uses_it(python, capture):
     assert [each["result"] for each in values_in(capture, "end")][:3] == [11, 13, 5]
 
 
+WITH_SUBINTERPRETER = """
+import sys
+interpreters = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+def probe(x): pass
+other = interpreters.create()
+interpreters.run_string(other, "def probe(x): print(x, flush=True)\\nprobe(11)")
+interpreters.destroy(other)
+probe(37)
+"""
+
+
+def test_a_subinterpreter_runs_undisturbed(python, capture):
+    options = ["-o", capture, *PROBE, "--value", "x=x"]
+    outcome = xprobe("trace", *options, "--", python, "-c", WITH_SUBINTERPRETER)
+    assert (outcome.stdout, values_in(capture)) == ("11\n", [{"x": 37}])
+    assert "Error" not in outcome.stderr
+
+
 def test_a_numpy_dtype_has_the_name_that_numpy_gives_it(capture):
     lines = ["exec import numpy as np"]
     lines += ["[probe(np.zeros(1, code)) or np.dtype(code).name for code in '?bBhHiIlLqQefdFDO']"]

@@ -28,7 +28,9 @@ finally:
             _module = sys.modules[_name] = _importing.module_from_spec(_spec)
             _spec.loader.exec_module(_module)
             vars(builtins).update(profile=_module.profile, noprofile=_module.noprofile)
-        if os.environ.get("XPROBE_PYTHON_AGENT"):
+        # Only the main interpreter is recorded. In another, 3.14 would print the error below.
+        _is_main = getattr(sys.modules.get("_thread"), "_is_main_interpreter", lambda: True)
+        if os.environ.get("XPROBE_PYTHON_AGENT") and _is_main():
             _spec = _importing.ModuleSpec(
                 "xprobe_entry", None, origin=os.environ["XPROBE_PYTHON_AGENT"]
             )
