@@ -289,6 +289,24 @@ def test_a_capture_is_paired_by_the_key_that_it_was_recorded_with():
         assert figures(named)[:3] == in_turn
 
 
+def test_the_recorded_key_also_pairs_the_other_ends_of_the_recorded_spans():
+    def call(name, at, job):
+        values = {"values": {"id": job}}
+        return [
+            event("begin", at, name, span_id=at, attrs=values),
+            event("end", at + 2, name, span_id=at),
+        ]
+
+    events = [*call("a", 10, 1), *call("a", 20, 2), *call("b", 30, 2), *call("b", 50, 1)]
+    data = whole(events, pair=RECORDED | {"start": "span:a", "end": "span:b"})
+    assert figures(measured(data, between=("span:a", "span:b:entry"), key=None))[0] == [10, 40]
+
+
+def test_a_key_that_is_also_a_value_is_read_once():
+    query = question(key="job -> id", value=["id=job->id"]).query
+    assert [value.name for value in query.values_and_keys] == ["id"]
+
+
 def test_the_spans_of_a_recording_are_measured_beside_its_pair():
     data = whole([*in_order("ab"), *span(0, 4)], pair=RECORDED, spans=["span:work"])
     rows = measured(data, between=(None, None), key=None)["measurements"]

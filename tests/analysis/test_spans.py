@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from xprobe.errors import XprobeError
 
 from captures import event, given_in_tiers, mark, measure_bytes, span, spans, whole
-from support import by_name, counts, warning
+from support import by_name, counts, warning, xprobe
 
 FRACTIONS = {"p50": "0.5", "p90": "0.9", "p95": "0.95", "p99": "0.99", "p999": "0.999"}
 
@@ -146,3 +146,14 @@ def test_min_duration_at_analysis_is_stated():
     result = measure_bytes(whole(spans(5, 10, 15)), min_duration_ns=10)
     assert (counts(result), result["capture"]["min_duration_ns"]) == ({"work": (2, 0, 0)}, 10)
     warning(result, "MIN_DURATION_FILTER")
+
+
+def test_spans_that_end_at_a_tail_call_are_marked_in_the_table(tmp_path):
+    ends = [event("end", at + 5, "f", span_id=at, attrs={"tail_call": True}) for at in range(37)]
+    begins = [event("begin", at, "f", span_id=at) for at in range(37)]
+    (tmp_path / "c.jsonl").write_bytes(
+        whole([each | {"kind": "function"} for each in begins + ends])
+    )
+    heading, _, row = xprobe("measure", tmp_path / "c.jsonl").stdout.splitlines()[:3]
+    assert heading.split()[1:4] == ["count", "cut", "short"]
+    assert row.split()[:3] == ["f", "37", "37"]

@@ -12,8 +12,8 @@ from dwarf.recipes import JOBS
 from support import events, selecting, slow
 
 pytestmark = pytest.mark.privileged
-# This is the offset of `cmd` in a `client`, by release. A command starts with its name's address.
-COMMAND_OFFSETS = {"7.0": 0x70}
+# This is `client->cmd->fullname` by its offsets, for each release.
+COMMAND_NAMES = {"7.0": "str(*(*(arg0 + 0x70) + 0x190))"}
 
 
 def recorded(measured, capture, target, functions, expressions):
@@ -70,7 +70,7 @@ class Redis:
         return self._stream.read(int(reply[1:]) + 2) if re.match(r"\$\d", reply) else reply
 
     def calls(self):
-        found = re.findall(r"cmdstat_(\w+):calls=(\d+)", self.run("INFO commandstats"))
+        found = re.findall(r"cmdstat_([\w|]+):calls=(\d+)", self.run("INFO commandstats"))
         return Counter({name: int(count) for name, count in found})
 
 
@@ -93,16 +93,17 @@ def redis(lacking, reaped, tmp_path):
 def test_redis_by_command_has_the_counts_of_its_own_statistics(redis, background, lacking):
     pid, client = redis
     release = re.search(r"redis_version:(\d+\.\d+)", client.run("INFO server"))[1]
-    if release not in COMMAND_OFFSETS:
+    if release not in COMMAND_NAMES:
         lacking(f"the offset does not apply to Redis {release}")
-    value = f"command=str(**(arg0 + {COMMAND_OFFSETS[release]}))"
+    value = f"command={COMMAND_NAMES[release]}"
     options = ["-e", "uprobe:redis-server:call", "--value", value, "--by", "command"]
     tracer = background("measure", "--json", "--pid", pid, *options)
     for command, count in {"SET a 1": 211, "get a": 1013, "Incr n": 97, "LPUSH l x": 31}.items():
         for _ in range(count):
             client.run(command)
+    client.run("CLIENT ID")
     # The reply counts the earlier INFO and not itself, and the recording has only the later one.
     calls = client.calls()
     rows = tracer.stop().result()["measurements"]
     assert {row["values"]["command"]: row["count"] for row in rows} == calls
-    assert calls == {"set": 211, "get": 1013, "incr": 97, "lpush": 31, "info": 1}
+    assert calls == {"set": 211, "get": 1013, "incr": 97, "lpush": 31, "client|id": 1, "info": 1}

@@ -82,8 +82,16 @@ class ValueFlags:
         if query.spans and not query.pair:
             raise key_without_pair()
         texts = self.key, self.key if self.to_key is None else self.to_key
-        start, end = (values.get(text) or Value.unnamed(valid_unicode(text)) for text in texts)
+        start, end = (_key_value(valid_unicode(text), values) for text in texts)
         return PairKey(start, end, self.across_processes)
+
+
+def _key_value(text: str, values: dict[str, Value]) -> Value:
+    """Returns the value that has a key's name or expression, so that nothing is read twice."""
+    if text in values:
+        return values[text]
+    key = Value.unnamed(text)
+    return next((value for value in values.values() if value.expression == key.expression), key)
 
 
 def require_recordable(query: Query, by_values: Iterable[str] = ()) -> None:
@@ -120,6 +128,7 @@ def _no_such_value(name: str, known: Sequence[str], *more_hints: str) -> XprobeE
     return usage_error(
         f"There is no value named {name!r}.",
         *did_you_mean(close_names(name, known)),
-        f"Record it with --value {name if name.isidentifier() else 'NAME'}=EXPR.",
+        f"Record it with --value {name if name.isidentifier() else 'NAME'}=EXPR. For a value that "
+        "a plug-in writes by itself, EXPR is attrs.values.NAME.",
         *more_hints,
     )

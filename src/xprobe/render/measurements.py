@@ -51,6 +51,8 @@ _COLUMNS: dict[str, Callable[[Measurement], str]] = {
     "count": lambda row: f"{row.count:,}",
     "unmatched": lambda row: _unless_zero(row.unmatched_start + row.unmatched_end),
     "errors": lambda row: _unless_zero(row.errors),
+    # These spans end at a tail call, before their function has returned.
+    "cut short": lambda row: _unless_zero(row.tail_calls),
     "min": lambda row: duration(row.latency_ns.min),
     "mean": lambda row: duration(row.latency_ns.mean),
     "p50": lambda row: _percentile(row, row.latency_ns.p50),

@@ -53,8 +53,13 @@ def _recorded_spans(capture: Capture) -> tuple[Selector, ...]:
 
 
 def _is_same_pair(query: Query, recorded: Pair) -> bool:
-    texts = [selector.text for selector in query.pair or ()]
-    return texts == [recorded.start, recorded.end]
+    """Says whether a query pairs the recorded selectors, at either end of their spans."""
+    sides = Query.between(recorded.start, recorded.end).selectors
+    return list(map(_whole_span, query.pair or ())) == list(map(_whole_span, sides))
+
+
+def _whole_span(selector: Selector) -> Selector:
+    return replace(selector, text="", boundary=None)
 
 
 def _recorded_key(recorded: Pair) -> PairKey | None:

@@ -139,7 +139,7 @@ def _ambiguous_pairing(sides: Sides, overlap: Overlap) -> XprobeError:
     return XprobeError(
         Code.AMBIGUOUS_PAIRING,
         f"The capture does not settle which {end.selector.text} belongs to which "
-        f"{start.selector.text}: they share no id, and taken in order, {overlap.overlapping:,} of "
+        f"{start.selector.text}: taken in order, {overlap.overlapping:,} of "
         f"{overlap.pairs:,} pairs overlap the next start.",
         hints,
         {

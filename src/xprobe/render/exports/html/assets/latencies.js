@@ -9,6 +9,7 @@ function latencyColumns() {
     tally("ambiguous", (row) => row.ambiguous),
     tally("negative", (row) => row.negative),
     tally("errors", (row) => row.errors),
+    tally("cut short", (row) => row.tail_calls),
     ["min", "mean", "p50", "p90", "p99", "max", "total"].map(of),
     figureColumn("probe", (row) => row.probe_cost_ns || undefined),
   ].flat();
