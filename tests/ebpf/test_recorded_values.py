@@ -249,7 +249,7 @@ def test_one_selected_end_gets_the_values_of_the_other(build, tmp_path):
     assert recording.values("*arg2", "leaf") == [round + 100 for round in ROUNDS]
     assert recording.values("result", "leaf", "end") == [3 * (round - 7) for round in ROUNDS]
     assert recording.values("first", "clobbering") == [round + 1 for round in ROUNDS]
-    assert recording.values("ret", "clobbering", "end") == [round + 1 for round in ROUNDS]
+    assert recording.values("result", "clobbering", "end") == [round + 1 for round in ROUNDS]
 
 
 def test_a_library_that_loads_later(build, plugin, tmp_path):
