@@ -135,20 +135,23 @@ class _Recorder:
         self._pass_on_warnings()
         self._warn(caveats.samples_ignore_where(self._options))
         started_ns = time.monotonic_ns()
+        reason = None
         try:
             if self._command:
                 self._command.start()
             reason = self._collect(started_ns)
+            duration_ns = time.monotonic_ns() - started_ns
+            self._stop()
         except XprobeError as error:
             # What the other collectors gathered is still worth a footer.
             if error.code != Code.WRITE_FAILED:
                 self._warn([error_notice(error)])
-                with suppress(XprobeError):
-                    self._stop()
+                # With a reason, it was stopping that failed.
+                if not reason:
+                    with suppress(XprobeError):
+                        self._stop()
                 self._write_footer("error", self._sessions.final_reports().values())
             raise
-        duration_ns = time.monotonic_ns() - started_ns
-        self._stop()
         return self._finish(reason, duration_ns)
 
     def close(self) -> None:
@@ -181,7 +184,8 @@ class _Recorder:
             self._arm_fallbacks()
             elapsed_s = elapsed_ns / 1e9
             if describing.is_due(elapsed_s):
-                self._describe_processes()
+                self._watcher.describe_members()
+                self._write_descriptions()
             if trimming.is_due(elapsed_s):
                 trim_heap()
             if flushing.is_due(elapsed_s):
