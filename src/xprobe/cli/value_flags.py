@@ -109,10 +109,7 @@ def require_recordable(query: Query, by_values: Iterable[str] = ()) -> None:
     for condition in query.where:
         if condition.name not in names:
             raise _no_such_value(condition.name, names)
-    wanted = [(value, query.selectors) for value in query.values]
-    if query.pair and query.key:
-        wanted += [(query.key.start, query.pair[:1]), (query.key.end, query.pair[1:])]
-    for value, selectors in wanted:
+    for value, selectors in query.values_with_selectors():
         if not value.attrs_path and not any(value.suits(one.kind) for one in selectors):
             texts = ", ".join(selector.text for selector in selectors) or "the overview"
             raise usage_error(

@@ -20,10 +20,7 @@ def require_values(query: Query, warnings: Sequence[Notice], probes: Sequence[Pr
         if isinstance(notice, ValueMissing) and not notice.is_belied_by(probes)
         for name in notice.names or ()
     }
-    needs = [(value, query.selectors) for value in query.values]
-    if query.pair and query.key:
-        needs += [(query.key.start, query.pair[:1]), (query.key.end, query.pair[1:])]
-    for value, selectors in needs:
+    for value, selectors in query.values_with_selectors():
         wanted = [(one.text, value.name) for one in selectors if value.suits(one.kind)]
         if wanted and all(place in missing for place in wanted):
             first, *others = (missing[place] for place in wanted)

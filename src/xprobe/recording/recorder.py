@@ -303,8 +303,7 @@ class _Recorder:
         self._warn(limited)
 
     def _describe_processes(self, rename: bool = False) -> None:
-        for pid in self._family.members:
-            self._family.describe(pid, rename)
+        self._family.describe_all(rename)
         self._write_descriptions()
 
     def _write_descriptions(self) -> None:

@@ -43,8 +43,7 @@ class ProcessWatcher:
 
     def describe_members(self) -> None:
         """Reads every process's description again, and scans for any exec that this has shown."""
-        for pid in self._family.members:
-            self._family.describe(pid)
+        self._family.describe_all()
         self._scan(is_last=False)
 
     def _scan(self, is_last: bool) -> None:

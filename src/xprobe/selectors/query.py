@@ -40,6 +40,13 @@ class Query:
         keys = (self.key.start, self.key.end) if self.key else ()
         return tuple(dict.fromkeys((*self.values, *keys)))
 
+    def values_with_selectors(self) -> list[tuple[Value, tuple[Selector, ...]]]:
+        """Returns each value and key, with the selectors of which at least one must have it."""
+        needs = [(value, self.selectors) for value in self.values]
+        if self.pair and self.key:
+            needs += [(self.key.start, self.pair[:1]), (self.key.end, self.pair[1:])]
+        return needs
+
     def values_for(self, selector: Selector) -> tuple[Value, ...]:
         """Returns the values that a collector should try to read from a selector's events.
 

@@ -100,6 +100,10 @@ class Family:
         elif isinstance(record, ProcessRecord):
             self._note_rank(record)
 
+    def describe_all(self, rename: bool = False) -> None:
+        for pid in self.members:
+            self.describe(pid, rename)
+
     def describe(self, pid: int, rename: bool = False) -> None:
         """Queues records for what has changed in a member. See `Describer.changes`."""
         self._queue(self.members[pid].describer.changes(rename))
