@@ -168,6 +168,10 @@ class _Recorder:
             has_backlog = self._pipeline.drain()
             held_ns = sum(status.held_ns for status in self._sessions.statuses())
             elapsed_ns = time.monotonic_ns() - started_ns - held_ns
+            elapsed_s = elapsed_ns / 1e9
+            # This comes before the watcher's check, which may then see any exec that it has shown.
+            if describing.is_due(elapsed_s):
+                self._family.describe_all()
             reason = self._reason_to_stop(elapsed_ns)
             began = time.monotonic()
             if reason or not has_backlog or began >= watch_at:
@@ -182,10 +186,6 @@ class _Recorder:
             if reason:
                 return reason
             self._arm_fallbacks()
-            elapsed_s = elapsed_ns / 1e9
-            if describing.is_due(elapsed_s):
-                self._watcher.describe_members()
-                self._write_descriptions()
             if trimming.is_due(elapsed_s):
                 trim_heap()
             if flushing.is_due(elapsed_s):

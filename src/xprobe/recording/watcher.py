@@ -41,11 +41,6 @@ class ProcessWatcher:
         if not is_last:
             self._arm_new_children(wait=False)
 
-    def describe_members(self) -> None:
-        """Reads every process's description again, and scans for any exec that this has shown."""
-        self._family.describe_all()
-        self._scan(is_last=False)
-
     def _scan(self, is_last: bool) -> None:
         family = self._family
         births: dict[int, Birth] = {}
