@@ -213,7 +213,9 @@ def test_an_unrelated_process_with_a_dead_childs_pid_is_left_alone(
 @privileged
 def test_a_python_child_seen_at_its_exec_is_not_called_left_out(python_312_or_later, capture):
     chosen = selecting("uprobe:libc:getppid", "python:gil")
-    command = "sh", "-c", f'"{python_312_or_later}" "{TARGETS / "workers.py"}"; true'
+    # The child's input stays open until the capture names it. It could otherwise end unseen.
+    until_seen = f"until grep -qs '\"thread\".*\"python' '{capture}'; do sleep 0.1; done"
+    command = "sh", "-c", f'{until_seen} | "{python_312_or_later}" "{TARGETS / "workers.py"}"; true'
     assert xprobe("trace", *chosen, "-o", capture, "--", *command).status == 0
     assert "PROCESS_LEFT_OUT" not in {each["code"] for each in records(capture)[-1]["warnings"]}
 
