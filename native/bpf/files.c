@@ -1,16 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
 /* Looks up a descriptor's path or peer as a syscall ends. By the time xprobe could ask /proc, the
- * descriptor might be another file's. The offsets in capitals come from the kernel's BTF, if it has
- * any. */
+ * descriptor might be another file's. This file comes after descriptors.c. */
 
 #ifdef TASK_FILES
 
 struct file_end {
     struct xp_record head;
     s64 result;
-    u16 family;
-    u16 port;
-    u8 address[16];
+    struct xp_peer peer;
     char path[XP_PATH_BYTES];
     char overflow[64];
 };
@@ -21,30 +18,6 @@ _Static_assert(__builtin_offsetof(struct file_end, overflow) <= 8 * RECORD_WORDS
 #endif
 
 BPF_TABLE("percpu_array", u32, struct file_end, file_ends, 1);
-
-static __always_inline void *pointer_at(void *base, u64 offset) {
-    void *found = NULL;
-    bpf_probe_read_kernel(&found, sizeof(found), base + offset);
-    return found;
-}
-
-/* Returns the file that a descriptor of the current thread refers to, or NULL. */
-static __always_inline void *file_of(u32 fd) {
-    u32 count = 0;
-    void *table = pointer_at(pointer_at((void *)bpf_get_current_task(), TASK_FILES), FILES_TABLE);
-    bpf_probe_read_kernel(&count, sizeof(count), table);
-    return fd < count ? pointer_at(pointer_at(table, TABLE_FDS), (u64)fd * 8) : NULL;
-}
-
-/* Writes a socket's address family, and its peer's port and address, to `end`. */
-static __always_inline void read_peer(struct file_end *end, void *file) {
-    enum { AF_INET = 2, AF_INET6 = 10, SOCK_PORT = 12, SOCK_FAMILY = 16 };
-    void *sock = pointer_at(pointer_at(file, FILE_PRIVATE), SOCKET_SOCK);
-    bpf_probe_read_kernel(&end->family, sizeof(end->family), sock + SOCK_FAMILY);
-    bpf_probe_read_kernel(&end->port, sizeof(end->port), sock + SOCK_PORT);
-    bpf_probe_read_kernel(end->address, sizeof(end->address),
-                          end->family == AF_INET6 ? sock + SOCK_ADDRESS6 : sock);
-}
 
 /* Writes the last few parts of a file's path to `end`. A result with no leading slash was cut
  * short, or is not a path. */
@@ -96,22 +69,20 @@ static __always_inline void read_path(struct file_end *end, void *file) {
  * descriptor is not open. */
 static __always_inline bool emit_with_file(struct xp_control *settings, struct xp_record *head,
                                            s64 result, u32 fd, struct value_buffer *values) {
-    enum { TYPE = 0170000, SOCKET = 0140000, FIFO = 0010000 };
     u32 zero = 0;
-    u16 mode = 0;
     struct file_end *end = file_ends.lookup(&zero);
     void *file = file_of(fd);
     if (!end || !file)
         return false;
-    bpf_probe_read_kernel(&mode, sizeof(mode), pointer_at(file, FILE_INODE) + INODE_MODE);
+    u32 type = number_at(pointer_at(file, FILE_INODE), INODE_MODE) & MODE_TYPE;
     end->head = *head;
     end->head.record_type = XP_RECORD_FILE_END;
     end->result = result;
-    end->family = 0;
+    end->peer.family = 0;
     read_path(end, file);
-    if ((mode & TYPE) == SOCKET)
-        read_peer(end, file);
-    else if ((mode & TYPE) == FIFO && !end->path[0])
+    if (type == MODE_SOCKET)
+        read_peer(&end->peer, sock_of(file));
+    else if (type == MODE_FIFO && !end->path[0])
         __builtin_memcpy(end->path, "pipe", 5);
     emit_with_values(settings, end, __builtin_offsetof(struct file_end, overflow), values);
     return true;

@@ -3,7 +3,7 @@
  *
  * The scheduler cannot say that: a task's thread need not sleep while the task waits, and the
  * writer may be another task on the same thread. So a write leaves a note at the receiving end, and
- * a read of that end turns the note into a record. This file comes after files.c. */
+ * a read of that end turns the note into a record. This file comes after descriptors.c. */
 
 #include "inputs.h"
 
@@ -54,7 +54,7 @@ static __always_inline u32 io_role(u64 number) {
 /* Writes the receiving end of a TCP socket's data to `end`. Says whether the peer is local. */
 static __always_inline bool find_tcp_end(struct stream_end *end, u64 sock, bool is_ipv6,
                                          bool is_write) {
-    enum { SOCK_PORTS = 12, MAPPED_IPV4 = 0xffff0000 };
+    enum { MAPPED_IPV4 = 0xffff0000 };
     u64 addresses = kernel_word(sock), ports = kernel_word(sock + SOCK_PORTS);
     u64 peer[2] = {0, addresses << 32 | MAPPED_IPV4};
     u64 own[2] = {0, addresses >> 32 << 32 | MAPPED_IPV4};
@@ -78,13 +78,11 @@ static __always_inline bool find_tcp_end(struct stream_end *end, u64 sock, bool 
 /* Writes the receiving end of a read or a write to `end`. Says whether the file is a pipe or a
  * socket with a local peer. */
 static __always_inline bool find_end(struct stream_end *end, u64 file, bool is_write) {
-    enum { TYPE = 0170000, SOCKET = 0140000, FIFO = 0010000 };
-    enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_FAMILY = 16 };
-    u64 inode = kernel_word(file + FILE_INODE), type = kernel_word(inode + INODE_MODE) & TYPE;
+    u64 inode = kernel_word(file + FILE_INODE), type = kernel_word(inode + INODE_MODE) & MODE_TYPE;
     __builtin_memset(end, 0, sizeof(*end));
     end->object = inode;
-    if (type != SOCKET)
-        return type == FIFO;
+    if (type != MODE_SOCKET)
+        return type == MODE_FIFO;
     u64 socket = kernel_word(file + FILE_PRIVATE), sock = kernel_word(socket + SOCKET_SOCK);
     u16 family = kernel_word(sock + SOCK_FAMILY);
     if (family == AF_UNIX) {

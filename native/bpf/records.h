@@ -31,7 +31,9 @@ enum xp_limit {
     XP_SLOT_RUN_QUEUE = 641,
     XP_SLOT_PAGE_FAULT = 642,
     XP_SLOT_INPUT = 643, /* see inputs.c */
-    XP_FIXED_SLOTS = 644,
+    XP_SLOT_REQUEST = 644,
+    XP_SLOT_OVERLAPPING = 645, /* for requests that cannot be told apart */
+    XP_FIXED_SLOTS = 646,
     /* These two are as in values/limits.py. */
     XP_MOST_VALUES = 8,
     XP_LONGEST_VALUE_BYTES = 1024,
@@ -71,6 +73,13 @@ struct xp_record {
     struct xp_hits hits; /* the thread's totals before this hit */
 };
 
+/* Says where a socket leads, as XP_HOLE_PEER reads it. The port is in network order. */
+struct xp_peer {
+    __u16 family;
+    __u16 port;
+    __u8 address[16];
+};
+
 /* Says what the programs do with a span. */
 enum xp_mode {
     XP_MODE_OFF = 0,
@@ -102,6 +111,7 @@ struct xp_control {
     __u64 resumed_ns; /* when this window began; earlier begins do not count */
     __u64 opening_ns; /* from when events are kept, if that is later */
     __u64 lost;
+    __u64 unknown_arrivals; /* of single requests */
     /* What the hooks cost at the two ends of a selected syscall, and for any other syscall. */
     __u32 syscall_entry_ns;
     __u32 syscall_exit_ns;

@@ -278,6 +278,7 @@ enum xp_python_option {
     XP_PYTHON_TASKS = 1024,
     /* Record every run of a task, whatever the minimum duration, and where tasks wait. */
     XP_PYTHON_EXPLAINS_TASKS = 2048,
+    XP_PYTHON_REQUESTS = 4096,
 };
 
 enum {
@@ -385,6 +386,25 @@ struct xp_run_start {
 };
 
 enum { XP_MOST_AWAIT_FRAMES = 64 };
+
+enum {
+    XP_TICKET_MARK = 0x7870, /* the top 16 bits of a ticket */
+    XP_LONGEST_METHOD = 32,
+};
+
+/* Both ends of an XP_ENTRY_REQUEST have this in place of values, followed by the method and the
+ * path. The drain moves the begin back to the request's arrival. */
+struct xp_http_request {
+    __u64 handled_ns; /* when its handler started */
+    /* eBPF files its time of arrival under this number: see native/bpf/requests/tickets.c. */
+    __u64 ticket;
+    /* Failing that, TCP's own coarse clock says that it had waited at least this long. */
+    __u64 least_wait_ns;
+    __u16 status; /* 0 if there is none */
+    __u16 method_bytes;
+    __u16 path_bytes;
+    __u16 is_path_cut;
+};
 
 enum xp_python_state {
     XP_PYTHON_UNSTARTED = 0,
@@ -561,7 +581,8 @@ enum xp_entry_type {
     XP_ENTRY_TORCH_PHASE = 22,
     XP_ENTRY_TORCH_COMPILE = 23,
     XP_ENTRY_TORCH_MODULE = 24,
-    XP_ENTRY_TYPES = 25,
+    XP_ENTRY_REQUEST = 25, /* over HTTP; both ends have the span's `id` */
+    XP_ENTRY_TYPES = 26,
 };
 
 enum xp_entry_flag {

@@ -8,6 +8,7 @@
 
 #include "agent_state.h"
 #include "take_gpu.h"
+#include "take_http.h"
 #include "take_nvtx.h"
 #include "take_python.h"
 #include "take_tasks.h"
@@ -103,6 +104,9 @@ static void take(struct xp_agent_drain *drain, struct item *item) {
     case XP_ENTRY_PYTHON_MARK:
         take_python(drain, item);
         break;
+    case XP_ENTRY_REQUEST:
+        take_http(drain, item);
+        break;
     case XP_ENTRY_RUN:
         take_run(drain, item);
         break;
@@ -162,6 +166,8 @@ int xp_agent_read(struct xp_agent_drain *drain, __u64 first_ns, int is_last,
         .names_lost = drain->names_lost,
         .names_cut = drain->names_cut,
         .too_short = drain->too_short,
+        .requests = drain->requests,
+        .unknown_arrivals = drain->unknown_arrivals,
         .damaged = drain->chunks.damaged,
         .was_late = ring->was_late,
     };

@@ -14,6 +14,8 @@ struct xp_agent_totals {
     __u64 names_cut;
     __u64 too_short;
     __u64 damaged;
+    __u64 requests;
+    __u64 unknown_arrivals;                    /* of those requests */
     __u64 shortfalls[XP_MOST_VALUES][XP_WHYS]; /* These count written values, by xp_why. */
     __u32 was_late;
 };

@@ -30,6 +30,8 @@ struct xp_agent_options {
     __u32 torch_hit_cost_ns;
     __u32 torch_lead_ns;
     __u32 value_count; /* This is how many values Python calls can have. */
+    /* This is the descriptor of the map of native/bpf/requests/tickets.c, or 0 if there is none. */
+    __u32 tickets_fd;
     __u64 min_duration_ns;
     __u64 first_span_id;
     __u64 first_task;

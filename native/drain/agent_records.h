@@ -28,6 +28,9 @@ enum xp_part {
     XP_WITH_WAITING = 32768,
     XP_WITH_SEQUENCE = 65536,
     XP_WITH_COPIES = 131072,
+    XP_WITH_STATUS = 262144,
+    XP_WITH_METHOD = 524288,
+    XP_WITH_PATH = 1048576,
 };
 
 /* Chooses a template. Each field may take only a few values, whatever the ring holds, since every
@@ -82,6 +85,14 @@ struct xp_task_record {
     __u64 waker_task;
     __u32 waker;
     __u32 stack;
+};
+
+struct xp_http_record {
+    struct xp_event_head head;
+    struct xp_chars method;
+    struct xp_chars path;
+    __u64 waited_ns;
+    __u32 status;
 };
 
 struct xp_torch_record {

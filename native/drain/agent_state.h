@@ -42,6 +42,7 @@ struct xp_agent_drain {
     uint64_t early_step; /* the id of the last step that began before the recording did */
     uint64_t last_span_id, stacks_asked_for;
     uint64_t ends_of_dropped, stray_ends, names_lost, names_cut, too_short;
+    uint64_t requests, unknown_arrivals;
     uint64_t shortfalls[XP_MOST_VALUES][XP_WHYS];
     /* The first half is indexed by the agent's thread number, the second by the tid of a CUDA
      * call or of a task's waker. */

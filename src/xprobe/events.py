@@ -239,6 +239,8 @@ class Header(Model):
     selectors: list[str] = []
     # `--explain` added these selectors to those of the user.
     context: list[str] | None = None
+    # The selectors are xprobe's own candidates for the unit of work, of which `explain` picks one.
+    finds_unit: bool | None = None
     pair: Pair | None = None
     # Beside a pair, these selectors were given with `-e`.
     spans: list[str] | None = None

@@ -32,6 +32,10 @@ class Kind:
     is_gpu_work: bool = False
     # The program chooses its names while it runs, so they may hold step numbers or ids.
     has_free_names: bool = False
+    # Its spans begin as a request arrives, and say in `waited_ns` when the server took it up.
+    is_request: bool = False
+    # Its events have these values without any `--value`.
+    values: tuple[str, ...] = ()
     # The facet is the one key of `attrs` that a selector can filter on.
     facet: str | None = None
     # Its collector reads `--value` expressions of this language. Any kind takes `attrs.NAME`.
@@ -47,6 +51,8 @@ KINDS = {
         Kind("tracepoint", "kernel", is_instant=True),
         Kind("sched", "kernel", is_wait=True),
         Kind("gil", "kernel", is_wait=True),
+        Kind("net", "kernel", is_request=True),
+        Kind("http", "interpreter", is_request=True, values=("method", "path", "status")),
         Kind("task", "runtime"),
         Kind("sample", "sampler", is_instant=True, facet="sampler"),
         Kind(
@@ -109,5 +115,8 @@ PYTHON_KINDS = kinds_where(lambda kind: kind.origin == "interpreter")
 CUDA_KINDS = kinds_where(lambda kind: kind.origin == "cuda")
 DEVICE_KINDS = kinds_where(lambda kind: kind.is_on_device)
 GPU_WORK_KINDS = kinds_where(lambda kind: kind.is_gpu_work)
+REQUEST_KINDS = kinds_where(lambda kind: kind.is_request)
 WAIT_KINDS = kinds_where(lambda kind: kind.is_wait)
 FACETS = {name: kind.facet for name, kind in KINDS.items() if kind.facet}
+# This names the spans of `net:request` that may each hold several requests, or parts of them.
+OVERLAPPING_REQUESTS = "overlapping requests"

@@ -15,7 +15,7 @@ from xprobe.analysis.measure.aggregates import measure_summaries
 from xprobe.analysis.measure.question import Question
 from xprobe.capture.source import Source
 from xprobe.collectors.injected import stream
-from xprobe.collectors.injected.sources.cpython.session import refusal_in
+from xprobe.collectors.injected.sources.cpython.refusals import refusal_in
 from xprobe.collectors.injected.stream import count_notices
 from xprobe.events import PairCounts
 from xprobe.selectors import Query

@@ -41,6 +41,8 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(ssize_t, PyDict_Size, PyObject *)                                                            \
     X(void, PyErr_Clear, void)                                                                     \
     X(int, PyErr_ExceptionMatches, PyObject *)                                                     \
+    X(void, PyErr_GetExcInfo, PyObject **, PyObject **, PyObject **)                               \
+    X(int, PyErr_GivenExceptionMatches, PyObject *, PyObject *)                                    \
     X(PyObject *, PyErr_Occurred, void)                                                            \
     X(void, PyErr_SetInterrupt, void)                                                              \
     X(PyObject *, PyEval_GetFrame, void)                                                           \
@@ -112,6 +114,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyObject *, PyFrame_GetBack, PyObject *)                                                     \
     X(PyObject *, PyFrame_GetCode, PyObject *)                                                     \
     X(PyObject *, PyFrame_GetGenerator, PyObject *)                                                \
+    X(PyObject *, PyFrame_GetVar, PyObject *, PyObject *)                                          \
     X(void, PyFunction_SetVectorcall, PyObject *, void *)                                          \
     X(int, PyGC_Disable, void)                                                                     \
     X(int, PyGC_Enable, void)                                                                      \
@@ -141,6 +144,7 @@ enum { CO_RESUMABLE = 0x20 | 0x80 | 0x200 };
     X(PyCoro_Type)                                                                                 \
     X(PyDict_Type)                                                                                 \
     X(PyExc_KeyboardInterrupt)                                                                     \
+    X(PyExc_OSError)                                                                               \
     X(PyFloat_Type)                                                                                \
     X(PyFrozenSet_Type)                                                                            \
     X(PyFunction_Type)                                                                             \

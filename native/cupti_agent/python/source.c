@@ -12,6 +12,7 @@
 #include "python/calibration.h"
 #include "python/calls.h"
 #include "python/gc.h"
+#include "python/http/servers.h"
 #include "python/monitoring.h"
 #include "python/profile.h"
 #include "python/quick_clock.h"
@@ -66,6 +67,7 @@ static void unhook(void) {
     has_call_hooks = xp_hit_costs.are_counted = false;
     xp_gc_remove();
     xp_annotations_remove();
+    xp_servers_forget();
     xp_tasks_remove();
     xp_calls_forget();
     xp_functions_deinit();
@@ -87,6 +89,8 @@ static enum xp_python_state hook(struct config config) {
         !(xp_python.options & XP_PYTHON_EXPLAINS_TASKS))
         return xp_py.PyErr_Occurred() ? XP_PYTHON_FAILED : XP_PYTHON_UNSUPPORTED;
     xp_py.PyErr_Clear();
+    if (xp_python.options & XP_PYTHON_REQUESTS && !xp_servers_watch())
+        return xp_py.PyErr_Occurred() ? XP_PYTHON_FAILED : XP_PYTHON_UNSUPPORTED;
     if (xp_py.PyTuple_Size(globs) > 0) {
         enum xp_python_state state = xp_values_init(values);
         if (state != XP_PYTHON_HOOKED)
@@ -114,6 +118,7 @@ static void forget_interpreter(void) {
     if (xp_python.epoch && !(xp_python.options & XP_PYTHON_FROM_START))
         refused_epoch = xp_python.epoch;
     xp_python.epoch = has_call_hooks = 0;
+    xp_servers_forget();
     xp_tasks_abandon();
     xp_calls_abandon();
     xp_functions_abandon();

@@ -63,7 +63,7 @@ void xp_name_add_arguments(struct xp_name *name, PyObject *code, const void *fra
     xp_name_add(name, "(");
     for (ssize_t index = 0; index < count && index < MOST_ARGUMENTS; index++) {
         struct xp_slot slot;
-        bool is_found = xp_parameter_slot(code, names, index, &slot);
+        bool is_found = xp_variable_slot(code, xp_py.PyTuple_GetItem(names, index), &slot);
         XP_OWNED value = xp_py_keep(is_found ? xp_parameter(frame, slot) : NULL);
         xp_name_add(name, index ? ", " : "");
         xp_name_add_str(name, xp_py.PyTuple_GetItem(names, index));

@@ -57,6 +57,7 @@ TORCH_ROLES = {
 _nvtx = partial(hole_for, xp.nvtx_record)
 _python = partial(hole_for, xp.python_record)
 _task = partial(hole_for, xp.task_record)
+_http = partial(hole_for, xp.http_record)
 _torch = partial(hole_for, xp.torch_record)
 _gpu = partial(hole_for, xp.gpu_record)
 
@@ -160,6 +161,18 @@ def _await_event(key: Any) -> tuple[_Fields, _Fields]:
     return event_head("sample", "instant", "await"), attrs
 
 
+def _http_event(key: Any) -> tuple[_Fields, _Fields]:
+    parts = {"method": XP.WITH_METHOD, "path": XP.WITH_PATH, "status": XP.WITH_STATUS}
+    is_begin = key.phase == XP.PHASE_BEGIN
+    names = ("method", "path") if is_begin else ("status",)
+    # A request may wait on a thread that is still busy with another, so they do not nest.
+    attrs: _Fields = {"async": True}
+    if is_begin:
+        attrs["waited_ns"] = _http("waited_ns")
+    attrs["values"] = {name: _http(name) if key.parts & parts[name] else None for name in names}
+    return event_head("http", _PHASES[key.phase], "request"), attrs
+
+
 def _torch_event(key: Any) -> tuple[_Fields, _Fields]:
     event = event_head("torch", _PHASES[key.phase], _torch("name"))
     if key.parts & XP.WITH_HITS:
@@ -241,6 +254,7 @@ _SOURCES: dict[int, Callable[[Any], tuple[_Fields, _Fields]]] = {
     XP.ENTRY_GC: partial(_python_event, "gc"),
     XP.ENTRY_SPAN: partial(_python_event, "span"),
     XP.ENTRY_PYTHON_MARK: partial(_python_event, "mark"),
+    XP.ENTRY_REQUEST: _http_event,
     XP.ENTRY_RUN: _run_event,
     XP.ENTRY_AWAIT: _await_event,
     **dict.fromkeys(TORCH_ROLES, _torch_event),

@@ -7,7 +7,7 @@ from itertools import islice
 
 from xprobe.analysis.short_names import kernel_words
 from xprobe.errors import XprobeError
-from xprobe.kinds import DEVICE_KINDS
+from xprobe.kinds import DEVICE_KINDS, REQUEST_KINDS
 from xprobe.selectors import parse_selector, quote
 from xprobe.selectors.torch_roles import Role
 
@@ -54,6 +54,8 @@ def selector_for(
         return _BY_ROLE["step"]
     if kind == "torch":
         return f"{_BY_ROLE[role]}:{_torch_field(name)}" if role in _BY_ROLE else None
+    if kind in REQUEST_KINDS:
+        return f"{kind}:request"
     if kind in _BY_REGEX:
         head = "nvtx:mark" if kind == "nvtx" and is_instant else _BY_REGEX[kind]
         return f"{head}:name~^{_escape(name)}$"

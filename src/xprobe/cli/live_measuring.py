@@ -86,6 +86,8 @@ def measure_live(
                 result = analyse(capture, question)
             if is_overview:
                 stuck.add_deadlocks(result, live.processes())
+            if result.thread_times is not None:
+                stuck.add_sleepers(result, live.processes())
             if live.output.as_json:
                 result.warnings += live.file_warnings
             return result

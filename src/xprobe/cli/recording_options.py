@@ -6,11 +6,12 @@ from xprobe.analysis.measure.keys import selectors_needed
 from xprobe.analysis.pairing.policies import expected_policy
 from xprobe.cli.flags import optional_duration
 from xprobe.cli.recording_flags import RecordingFlags
-from xprobe.cli.value_flags import require_recordable
+from xprobe.cli.value_flags import require_recordable, with_own_values
 from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.injected.options import PythonOptions
 from xprobe.collectors.sampling.options import DEFAULT_FREQUENCY_HZ, SamplingOptions
 from xprobe.errors import usage_error
+from xprobe.kinds import REQUEST_KINDS
 from xprobe.recording.options import Grouping, Options
 from xprobe.recording.pipeline.windows import parse_windows
 from xprobe.selectors import Query
@@ -34,6 +35,7 @@ def recording_options(
     """
     # A policy that cannot work is refused now, and not after the recording.
     expected_policy(query, match)
+    query = with_own_values(query)
     require_recordable(query, by_values)
     duration_ns = optional_duration(given.duration)
     bounds = {"duration": duration_ns, "samples": given.samples, "max-events": given.max_events}
@@ -60,7 +62,7 @@ def recording_options(
         by_rank="rank" in by,
         needed_for_keys=selectors_needed(by),
         explain=given.explain,
-        children=given.children,
+        children=_follows_children(query, given),
         windows=parse_windows(given.window or ()),
         own=(
             EbpfOptions(uretprobe=given.uretprobe, wait_for_binary=given.wait_for_binary),
@@ -70,6 +72,12 @@ def recording_options(
             _python_options(query, given),
         ),
     )
+
+
+def _follows_children(query: Query, given: RecordingFlags) -> bool | None:
+    """Follows a server's workers unless told not to, since its own process may serve nothing."""
+    has_requests = any(selector.kind in REQUEST_KINDS for selector in query.selectors)
+    return True if has_requests and given.children is None else given.children
 
 
 def _python_options(query: Query, given: RecordingFlags) -> PythonOptions:

@@ -33,6 +33,23 @@ def add_deadlocks(result: MeasureResult, processes: Sequence[Process]) -> None:
         _add_dump(result, found)
 
 
+def add_sleepers(result: MeasureResult, processes: Sequence[Process]) -> None:
+    """Adds a dump of the threads that were mostly not seen, as a sleep is recorded at its end."""
+    seen = {
+        thread.tid
+        for thread in result.thread_times or ()
+        if 2 * thread.breakdown_ns["unknown"] < sum(thread.breakdown_ns.values())
+    }
+    unseen = [process for process in processes if set(process.thread_ids()) - seen]
+    if found := _dump(unseen):
+        found.threads = [
+            thread
+            for thread in found.threads
+            if thread.tid not in seen and thread.state != "running"
+        ]
+        _add_dump(result, found)
+
+
 def overview_of_stuck(
     capture: Capture, processes: Sequence[Process], error: XprobeError
 ) -> MeasureResult:

@@ -9,6 +9,7 @@ import typer
 from xprobe.analysis.measure.keys import BUILT_IN_KEYS
 from xprobe.analysis.pairing.policies import key_without_pair
 from xprobe.errors import XprobeError, usage_error
+from xprobe.kinds import kind_named
 from xprobe.selectors import PairKey, Query
 from xprobe.text import close_names, did_you_mean, valid_unicode
 from xprobe.values import Value, parse_condition, parse_value
@@ -92,6 +93,15 @@ def _key_value(text: str, values: dict[str, Value]) -> Value:
         return values[text]
     key = Value.unnamed(text)
     return next((value for value in values.values() if value.expression == key.expression), key)
+
+
+def with_own_values(query: Query) -> Query:
+    """Adds the values that the selected events have without any `--value`, while there is room."""
+    taken = {value.name for value in query.values_and_keys}
+    names = (name for selector in query.selectors for name in kind_named(selector.kind).values)
+    own = [parse_value(f"{name}=attrs.values.{name}") for name in dict.fromkeys(names)]
+    added = [value for value in own if value.name not in taken][: MOST_VALUES - len(taken)]
+    return replace(query, values=(*query.values, *added))
 
 
 def require_recordable(query: Query, by_values: Iterable[str] = ()) -> None:

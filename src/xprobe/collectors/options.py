@@ -1,5 +1,6 @@
 """Holds the options of a recording that collectors read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -32,6 +33,8 @@ class CollectionOptions:
     by_rank: bool = False
     # `--by op`, `module` and `step` need these selectors, which are recorded as context.
     needed_for_keys: tuple[str, ...] = ()
+    # The user named no selector. The query has xprobe's own candidates for the unit of work.
+    finds_unit: bool = False
     own: tuple[object, ...] = ()
 
     def of(self, options_class: type[_Own]) -> _Own:
@@ -45,6 +48,10 @@ class CollectionOptions:
     def is_overview(self) -> bool:
         """Says whether the user named no selector, so that each collector records its overview."""
         return not self.query.selectors
+
+    def are_optional(self, selectors: Iterable[Selector]) -> bool:
+        """Says whether the user named none of the selectors, so that they may be left out."""
+        return self.is_overview or self.finds_unit or all(one.is_context for one in selectors)
 
     @property
     def may_load_code(self) -> bool:

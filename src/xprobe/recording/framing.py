@@ -38,6 +38,7 @@ def make_header(
         windows=windows,
         selectors=sessions.named_texts(),
         context=sessions.context_texts() if options.explain or options.needed_for_keys else None,
+        finds_unit=options.finds_unit or None,
         pair=_pair(options),
         spans=[one.text for one in query.spans] if query.pair and query.spans else None,
         values={value.name: value.text for value in query.values_and_keys} or None,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from xprobe.collectors.options import CollectionOptions
+from xprobe.recording.enough import Enough
 from xprobe.recording.pipeline.windows import Cycle
 from xprobe.selectors import Selector
 from xprobe.values import Value
@@ -33,6 +34,8 @@ class Options(CollectionOptions):
     same_thread: bool = False
     duration_ns: int | None = None
     max_events: int | None = None
+    # With no bound of the user's, this may end the recording.
+    enough: Enough | None = None
     windows: tuple[Cycle, ...] = ()
     strict: bool = False
     explain: bool = False

@@ -214,6 +214,8 @@ class _Recorder:
             return "windows"
         if options.duration_ns and elapsed_ns >= options.duration_ns:
             return "duration"
+        if options.enough and options.enough.is_reached(elapsed_ns, events, counted):
+            return "enough"
         return None
 
     def _arm_fallbacks(self) -> None:
@@ -281,6 +283,8 @@ class _Recorder:
 
     def _never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
         """Returns the warnings about named selectors that gave no event."""
+        if self._options.finds_unit:
+            return []
         missed = missed_times(self._sessions, reports.values(), self._sessions.named_texts())
         notices = [
             caveats.allowing_for_missed(notice, missed)

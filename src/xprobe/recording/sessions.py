@@ -243,8 +243,7 @@ class Sessions:
         self._require_a_session()
 
     def _may_leave_out(self, selectors: Sequence[Selector], error: XprobeError) -> bool:
-        is_optional = self._is_overview or all(selector.is_context for selector in selectors)
-        return is_optional and not error.is_target_gone
+        return self._plan.options.are_optional(selectors) and not error.is_target_gone
 
     def _leave_out(self, name: str, error: XprobeError) -> None:
         """Goes on without a collector that has failed, or raises its error if it is needed."""

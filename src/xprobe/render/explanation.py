@@ -7,15 +7,19 @@ from rich.console import Console
 from xprobe.analysis.explain.results import PARTS, Finding, Group, Verdict
 from xprobe.analysis.measure.results import Instance, Measurement, MeasureResult, row_label
 from xprobe.analysis.short_names import short_kernel_names
+from xprobe.dump.results import Dump
 from xprobe.kinds import CUDA_KINDS
 from xprobe.render.collectives import print_ranks
 from xprobe.render.critical_path import print_critical_path
 from xprobe.render.gpu import print_gpu_time
+from xprobe.render.hot_spots import print_profiles
 from xprobe.render.keys import key_columns
 from xprobe.render.measurements import MOST_ROWS, duration, print_figures, print_quality
 from xprobe.render.phases import print_phases
 from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.threads import print_dump
 from xprobe.render.totals import print_totals
+from xprobe.render.unit import print_thread_times
 from xprobe.render.values import print_filter, print_instance_values
 from xprobe.text import shorten
 from xprobe.units import format_duration
@@ -35,6 +39,7 @@ _NAMES_OF_PARTS = (
     "waiting for a CPU",
     "waiting for the GIL",
     "stopped by a CPU quota",
+    "queued behind other work",
 )
 
 
@@ -44,6 +49,11 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
     The rows of a pair come before those of spans. What bounds the GPU comes first, unless the
     question was about other spans than the steps.
     """
+    if result.unit:
+        print_line(console, result.unit.text)
+    if result.thread_times is not None:
+        _print_threads(console, result)
+        return
     print_filter(console, result.capture)
     if result.totals:
         print_totals(console, result.totals)
@@ -71,6 +81,17 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
     print_ranks(console, result)
     if bottleneck and bottleneck.next_command and not explained:
         print_line(console, plain("next: ", "cyan"), bottleneck.next_command)
+
+
+def _print_threads(console: Console, result: MeasureResult) -> None:
+    """Prints what stands in for a verdict where there is no unit of work."""
+    print_thread_times(console, result.thread_times or ())
+    if result.threads:
+        print_heading(console, "These did not run at the end, and are here:")
+        deadlocks, processes = result.deadlocks or [], result.processes or []
+        print_dump(console, Dump(deadlocks=deadlocks, processes=processes, threads=result.threads))
+    print_profiles(console, result.profiles or (), is_brief=True)
+    print_quality(console, result.capture)
 
 
 def _gpu_leads(result: MeasureResult, explained: Sequence[Measurement]) -> bool:

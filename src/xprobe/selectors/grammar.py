@@ -19,6 +19,7 @@ from xprobe.text import valid_unicode
 _Parts = dict[str, Any]
 
 _BOUNDARIES = {"entry": "begin", "return": "end", "exit": "end"}
+_ENDS: dict[str, _Parts] = {word: {"boundary": end} for word, end in _BOUNDARIES.items()}
 _PLUGIN_KIND = re.compile(r"[A-Za-z_][\w-]*(\.[\w-]+)+")
 _FILTER = re.compile(r"(domain|direction|kind|device|stream)=(.*)|name~(.*)", re.DOTALL)
 _GPU_APIS = {"api": None, "runtime_api": "runtime", "driver_api": "driver"}
@@ -173,6 +174,14 @@ def _torch(head: str, fields: Fields) -> _Parts:
     return role | _named(rest) if rest else role
 
 
+def _request(head: str, fields: Fields) -> _Parts:
+    """Parses `KIND:request[:entry|:exit]`. It also takes the requests that overlap."""
+    parts = _one_of(fields[:1], {"request": {"kind": head}})
+    if len(fields) > 1:
+        return parts | _one_of(fields[1:], _ENDS)
+    return parts
+
+
 def _span_of_kind(head: str, fields: Fields) -> _Parts:
     """Parses `KIND:NAME[:entry|:exit]`."""
     return _named(fields) | {"kind": head}
@@ -193,6 +202,8 @@ _PARSERS: dict[str, Callable[[str, Fields], _Parts]] = {
     "wait": lambda _, fields: _one_of(fields, {"sample": {"kind": "sample", "variant": "wait"}}),
     "go": lambda _, fields: _one_of(fields, {"task": {"kind": "task", "name": Pattern("go")}}),
     "python": _python,
+    "http": _request,
+    "net": _request,
     "torch": _torch,
     "nvtx": _nvtx,
     "cuda": _gpu,
@@ -217,6 +228,8 @@ _FORMS = {
     "wait": "wait:sample",
     "go": "go:task",
     "python": "python:MODULE:QUALNAME[:entry|:return], or python:gc, gil, task or sample",
+    "http": "http:request[:entry|:exit]",
+    "net": "net:request[:entry|:exit]",
     "torch": "torch:step, op or module; then [:NAME][:entry|:exit]",
     "nvtx": "nvtx:range, range_start, range_end or mark; then :domain=D, :name~REGEX",
     "cuda": _GPU_FORMS,

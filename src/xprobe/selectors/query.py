@@ -6,6 +6,9 @@ from xprobe.selectors.grammar import parse_selector
 from xprobe.selectors.matching import Selector
 from xprobe.values import Condition, Value
 
+# With no selector, `explain` takes the first of these that has instances.
+UNITS_OF_WORK = ("torch:step", "http:request", "net:request")
+
 
 @dataclass(frozen=True)
 class PairKey:

@@ -20,6 +20,7 @@ struct xp_patch {
         PyObject *(*with_tuple)(PyObject *self, PyObject *arguments, PyObject *keywords);
         PyObject *(*with_array)(PyObject *self, PyObject *const *arguments, ssize_t count,
                                 PyObject *names);
+        PyObject *(*positional)(PyObject *self, PyObject *const *arguments, ssize_t count);
         void (*dealloc)(PyObject *self);
         int (*init)(PyObject *self, PyObject *arguments, PyObject *keywords);
         ssize_t (*hash)(const void *self);

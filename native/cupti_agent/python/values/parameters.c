@@ -33,15 +33,37 @@ PyObject *xp_parameter_names(PyObject *code) {
     return names;
 }
 
-bool xp_parameter_slot(PyObject *code, PyObject *names, ssize_t position, struct xp_slot *slot) {
+static ssize_t position_in(PyObject *names, PyObject *name) {
+    for (ssize_t position = 0; position < xp_py.PyTuple_Size(names); position++)
+        if (xp_py.PyUnicode_Compare(xp_py.PyTuple_GetItem(names, position), name) == 0)
+            return position;
+    return -1;
+}
+
+/* A frame has the plain variables, then the cells of those that inner functions use, and then the
+ * cells of outer functions. From 3.11, the cell of a parameter takes the parameter's place. */
+bool xp_variable_slot(PyObject *code, PyObject *name, struct xp_slot *slot) {
+    XP_OWNED plain = xp_py_attribute(code, "co_varnames");
     XP_OWNED cells = xp_py_attribute(code, "co_cellvars");
-    PyObject *name = xp_py.PyTuple_GetItem(names, position);
+    XP_OWNED outer = xp_py_attribute(code, "co_freevars");
+    if (!plain || !cells || !outer)
+        return false;
+    ssize_t position = position_in(plain, name), next = xp_py.PyTuple_Size(plain);
     bool is_cell = false;
-    for (ssize_t cell = 0; cells && !is_cell && cell < xp_py.PyTuple_Size(cells); cell++) {
-        is_cell = xp_py.PyUnicode_Compare(xp_py.PyTuple_GetItem(cells, cell), name) == 0;
-        if (is_cell && xp_py.minor < FIRST_WITH_CELLS_IN_PLACE)
-            position = xp_py_number(code, "co_nlocals") + cell;
+    for (ssize_t index = 0; index < xp_py.PyTuple_Size(cells); index++) {
+        PyObject *cell = xp_py.PyTuple_GetItem(cells, index);
+        bool is_in_place =
+            xp_py.minor >= FIRST_WITH_CELLS_IN_PLACE && position_in(plain, cell) >= 0;
+        if (xp_py.PyUnicode_Compare(cell, name) == 0) {
+            is_cell = true;
+            position = is_in_place ? position : next;
+        }
+        next += !is_in_place;
+    }
+    if (position < 0 && (position = position_in(outer, name)) >= 0) {
+        is_cell = true;
+        position += next;
     }
     *slot = (struct xp_slot){(uint16_t)position % MOST_SLOTS, is_cell};
-    return cells && position >= 0 && position < MOST_SLOTS;
+    return position >= 0 && position < MOST_SLOTS;
 }

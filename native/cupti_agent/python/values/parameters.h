@@ -17,8 +17,8 @@ bool xp_parameters_init(void);
 
 /* Returns a new tuple of the names of a code object's parameters, or NULL. */
 PyObject *xp_parameter_names(PyObject *code);
-/* Finds the slot of the parameter at a position in those names. Returns false if it cannot. */
-bool xp_parameter_slot(PyObject *code, PyObject *names, ssize_t position, struct xp_slot *slot);
+/* Finds the slot of any variable of a function, by an exact str. Returns false if there is none. */
+bool xp_variable_slot(PyObject *code, PyObject *name, struct xp_slot *slot);
 
 /* Reads a reference in a frame. From 3.14, its low bits say whether it is counted. */
 static inline PyObject *xp_frame_reference(const void *frame, size_t offset) {

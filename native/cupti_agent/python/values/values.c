@@ -118,7 +118,7 @@ unsigned xp_values_bind(PyObject *code, PyObject *parameters, unsigned wanted) {
         struct xp_slot slot;
         if (is_result) {
             binding.at_return |= wanted & 1 << index;
-        } else if (position >= 0 && xp_parameter_slot(code, parameters, position, &slot)) {
+        } else if (position >= 0 && xp_variable_slot(code, parameter, &slot)) {
             binding.at_start |= wanted & 1 << index;
             binding.slots[index] = slot;
         }

@@ -10,7 +10,7 @@ from xprobe.analysis.explain.causes import Cause
 from xprobe.analysis.explain.context_gaps import NOT_RECORDED, ContextGaps
 from xprobe.analysis.explain.scenes.activity import GPU_IDLE, Activity, GpuActivity, Span
 from xprobe.analysis.explain.scenes.scene import Scene
-from xprobe.analysis.explain.segments import Segment, Track, stacked
+from xprobe.analysis.explain.segments import Segment, Track, overlaps, stacked
 from xprobe.analysis.explain.stalls import queued_after
 from xprobe.analysis.explain.subjects import Subject
 
@@ -41,15 +41,14 @@ class Splitter:
             if reason := self._actors.unknown.get(subject):
                 breakdown.gaps[reason] = subject.latency_ns
             return breakdown
-        activity = self._activity(subject)
-        for start_ns, end_ns, gap in self._gaps.of(subject):
+        for start_ns, end_ns, (activity, gap) in self._pieces(subject):
             for part, track in activity.by_part.items():
                 ns = track.covered_ns(start_ns, end_ns)
                 breakdown.parts[_known_part(part, gap)] += ns
                 if ns and part == "on_cpu" and gap is not None and gap != NOT_RECORDED:
                     breakdown.gaps[gap] += ns
-        for part, track in activity.queued_after.items():
-            breakdown.parts[queued_after(part)] = track.covered_ns(subject.start_ns, subject.end_ns)
+            for part, track in activity.queued_after.items():
+                breakdown.parts[queued_after(part)] += track.covered_ns(start_ns, end_ns)
         if subject.end_tid and (gpu := self._gpu(subject)):
             breakdown.parts[GPU_IDLE] = gpu.idle.covered_ns(subject.start_ns, subject.end_ns)
         return breakdown
@@ -71,11 +70,10 @@ class Splitter:
             if reason := self._actors.unknown.get(subject):
                 details[Cause("unknown", reason)] += subject.latency_ns
                 continue
-            activity = self._activity(subject)
             nesting = subject.start_ns, -subject.end_ns, subject.start_group
-            if activity.samples and activity not in periods_ns:
-                periods_ns[activity] = self._lookups.sample_period_ns(subject.source)
-            for start_ns, end_ns, gap in self._gaps.of(subject):
+            for start_ns, end_ns, (activity, gap) in self._pieces(subject):
+                if activity.samples and activity not in periods_ns:
+                    periods_ns[activity] = self._lookups.sample_period_ns(subject.source)
                 in_actors[activity, gap].append((start_ns, end_ns, nesting))
             if subject.end_tid and (gpu := self._gpu(subject)):
                 on_gpus[gpu].append((subject.start_ns, subject.end_ns, nesting))
@@ -110,8 +108,12 @@ class Splitter:
             yield self._lookups.named_cause(group_id, part, "in "), ns
         yield Cause(GPU_IDLE), idle_outside_ns
 
-    def _activity(self, subject: Subject) -> Activity:
-        return self._scene.activity(self._actors.of(subject))
+    def _pieces(self, subject: Subject) -> Iterator[Segment[tuple[Activity, str | None]]]:
+        """Yields segments that fill a subject's time, each with its activity and any gap."""
+        for start_ns, end_ns, (actor, gap) in overlaps(
+            self._actors.of(subject), self._gaps.of(subject)
+        ):
+            yield start_ns, end_ns, (self._scene.activity(actor), gap)
 
     def _gpu(self, subject: Subject) -> GpuActivity | None:
         return self._scene.gpu(subject.lane)

@@ -18,7 +18,7 @@ from xprobe.capture.database import Statements
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.events import HOST_CLOCK, ContextRecord, Footer, Header
-from xprobe.kinds import KERNEL_KINDS, KINDS, PYTHON_KINDS, sql_list
+from xprobe.kinds import KERNEL_KINDS, KINDS, PYTHON_KINDS, REQUEST_KINDS, sql_list
 from xprobe.notices import NoticeCode
 
 statement = Statements(__file__)
@@ -171,6 +171,7 @@ class ContextGaps:
             context_times=table_of_rows(database, "context_times", columns, times),
             kernel_kinds=_KERNEL_KINDS,
             agent_kinds=_AGENT_KINDS,
+            request_kinds=sql_list(REQUEST_KINDS),
         )
         self._seen_running = {row[:4]: row[4:] for row in database.execute(query).fetchall()}
 

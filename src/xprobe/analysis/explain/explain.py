@@ -38,6 +38,8 @@ from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.quality import distinct
 from xprobe.analysis.steps.spans import has_gpu_work, step_groups
+from xprobe.analysis.unit.choice import finds_unit
+from xprobe.analysis.unit.explaining import explain_unit
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
@@ -69,6 +71,8 @@ def explain(
     A `pairer` that is given saves pairing spans again.
     """
     is_bare = not question.query.selectors
+    if is_bare and finds_unit(capture):
+        return explain_unit(capture, question, pairer, explain)
     if is_bare:
         pairer = pairer or SpanPairer(EventGroups(capture))
         by = values_before_keys(capture, question).by

@@ -19,6 +19,7 @@ _PHRASES = {
     "throttled": "throttling by a CPU quota",
     "awaiting": "awaiting",
     "loop_blocked": "waiting for the event loop",
+    "queued": "waiting for the server to take it up",
     "gc": "GC",
     "gil": "waiting for the GIL",
     "io": "I/O",
@@ -29,7 +30,7 @@ _PHRASES = {
     "unknown": "unknown",
 }
 # The details of these parts already name the part.
-_SELF_EVIDENT = ("run_queue", "throttled", "awaiting", "gc", "gil", "page_fault")
+_SELF_EVIDENT = ("run_queue", "throttled", "awaiting", "queued", "gc", "gil", "page_fault")
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from collections import defaultdict
 from xprobe.analysis.explain.causes import Cause, cause_of_syscall
 from xprobe.analysis.explain.recorded import Recorded, left_out_of
 from xprobe.analysis.explain.segments import Segment
-from xprobe.analysis.explain.subjects import Lane
+from xprobe.analysis.explain.subjects import Lane, Subject
 from xprobe.analysis.groups import EventGroup
 from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.stacks import Stacks
 from xprobe.events import HOST_CLOCK, BlockedRecord
+from xprobe.kinds import REQUEST_KINDS
 from xprobe.text import shorten
 
 
@@ -39,6 +40,11 @@ class Lookups:
         recorded = self.recorded[lane.source]
         left_out = left_out_of(self.capture.sources[lane.source], lane.pid)
         return (recorded.is_python and not recorded.gil) or "python:gil" in left_out
+
+    def is_request(self, subject: Subject) -> bool:
+        """Says whether a subject is the whole span of a request."""
+        is_one_span = subject.start_group == subject.end_group
+        return is_one_span and self.groups[subject.start_group].kind in REQUEST_KINDS
 
     def has_tasks(self, lane: Lane) -> bool:
         return self.recorded[lane.source].tasks or self.runs_goroutines(lane)

@@ -49,7 +49,7 @@ class Recorded:
             gil="python:gil" in texts or "gil" in labels,
             gc="python:gc" in texts or "gc" in labels,
             gpu=bool(kinds.intersection(GPU_WORK_KINDS)),
-            is_python=bool(kinds & {"python", "gc", "gil"}),
+            is_python=bool(kinds & {"python", "http", "gc", "gil"}),
             is_go=any("a Go program" in (probe.reason or "") for probe in source.probes)
             and not any(process.runtime == "go" for process in source.processes.values()),
             tasks="task" in kinds or any(probe.kind == "task" for probe in source.probes),

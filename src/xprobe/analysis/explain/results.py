@@ -19,6 +19,7 @@ PARTS = (
     "sleep",
     "awaiting",
     "loop_blocked",
+    "queued",
     "page_fault",
     "gpu_wait",
     "unknown",

@@ -22,7 +22,10 @@ _DEVIATIONS = 8
 # In an instance that is slow anyway, a part counts too if it is this share of all that grew.
 _SHARE_OF_EXCESS = 0.1
 # These last longer when the thread, or whatever it waits for, has to wait for a CPU.
-_SCHEDULED_PARTS = ("run_queue", "io", "lock", "gil", "awaiting", "loop_blocked", "unknown")
+_SCHEDULED_PARTS = (
+    *("run_queue", "io", "lock", "gil"),
+    *("awaiting", "loop_blocked", "queued", "unknown"),
+)
 # These are the most that the scheduler, and a late timer, are taken to add.
 _TIME_SLICES_NS = 25_000_000
 _LATE_TIMER_NS = 2_000_000

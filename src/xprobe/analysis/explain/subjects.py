@@ -54,6 +54,8 @@ class Subject(NamedTuple):
     is_typical: bool
     # It is one of the instances that are spread evenly over all the latencies.
     is_spread: bool
+    # The line of its start, if it is an instance of a measurement.
+    start_line: int | None = None
 
     @property
     def latency_ns(self) -> int:

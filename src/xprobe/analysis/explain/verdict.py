@@ -27,6 +27,7 @@ _STATES = {
     "throttled": "throttled by a CPU quota",
     "awaiting": "awaiting",
     "loop_blocked": "waiting for its event loop",
+    "queued": "queued behind other work",
     "gc": "collecting garbage",
     "gil": "waiting for the GIL",
     "io": "in I/O",

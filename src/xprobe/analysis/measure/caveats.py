@@ -7,8 +7,10 @@ from functools import partial
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.pairing.policies import are_span_and_work
+from xprobe.common_notices import Headline
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.kinds import OVERLAPPING_REQUESTS
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, Selector, parse_selector
 from xprobe.text import counted, listing
@@ -28,6 +30,7 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     """Yields a notice for each flaw that any of the measurements has, such as unmatched events."""
     about = partial(_warn_about, measurements)
     ended = {row.name for row in measurements if row.kind == "function" and row.count}
+    yield from _overlapping([row for row in measurements if row.kind == "net"])
     yield from _unmatched_of_pair([row for row in measurements if row.kind == "pair"])
     yield from about(
         NoticeCode.UNMATCHED_EVENTS,
@@ -63,6 +66,21 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         lambda row: row.approximate,
         "Percentiles come from a histogram and are within 6.25%. The other figures are exact.",
     )
+
+
+def _overlapping(rows: Sequence[Measurement]) -> Iterator[Notice]:
+    """Warns of requests that overlapped on one connection, before the figures unless few did."""
+    name = OVERLAPPING_REQUESTS
+    if count := sum(row.count for row in rows if row.name == name):
+        message = (
+            "Requests overlapped on one connection, as with pipelining or HTTP/2, and net:request "
+            f'cannot tell them apart. They make {counted(count, "span")} of "{name}", whose count '
+            "and latency are not those of single requests. To time those, select the server's own "
+            "handler."
+        )
+        are_few = 100 * count < sum(row.count for row in rows)
+        notice = Notice if are_few else Headline
+        yield notice(code=NoticeCode.REQUESTS_OVERLAP, message=message, names=[name])
 
 
 def _unmatched_spans(row: Measurement) -> int:

@@ -14,6 +14,7 @@ from xprobe.analysis.pairing.policies import Confidence, Policy
 from xprobe.analysis.profiles.results import Profile
 from xprobe.analysis.results import CaptureQuality
 from xprobe.analysis.steps.results import Bottleneck, Step
+from xprobe.analysis.unit.results import ThreadTime, Unit
 from xprobe.dump.results import Deadlock, DumpedProcess, DumpedThread
 from xprobe.events import Bucket, Model, Notice
 from xprobe.results import Result
@@ -207,6 +208,9 @@ class Straggler(Model):
 
 
 class MeasureResult(Result):
+    # `explain` has these two if it was to find the unit of work, the second if it found none.
+    unit: Unit | None = None
+    thread_times: list[ThreadTime] | None = None
     measurements: list[Measurement]
     totals: list[Total] | None = None
     instants: list[InstantCount]

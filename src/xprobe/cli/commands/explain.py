@@ -10,7 +10,6 @@ from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.cli.value_flags import ValueFlags
-from xprobe.errors import usage_error
 
 if TYPE_CHECKING:
     from xprobe.analysis.measure.results import MeasureResult
@@ -37,7 +36,10 @@ def explain(
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
-    """Say why the slow instances are slow, from captures or live from a process or a command."""
+    """Say why the slow instances are slow, from captures or live from a process or a command.
+
+    With no selector, it finds the steps or the requests, and stops within 30 s.
+    """
     from xprobe.analysis.explain.explain import explain as explain_capture
     from xprobe.cli.questions import parse_question, skipping
 
@@ -53,13 +55,12 @@ def explain(
     from xprobe.cli.live_measuring import measure_live
     from xprobe.cli.live_target import LiveTarget
     from xprobe.cli.recording_options import recording_options
+    from xprobe.cli.unit_of_work import Candidates
 
     recording.require_target(context.obj)
-    if not query.selectors:
-        raise usage_error(
-            "Say what to explain, with -e or with --from and --to.",
-            "`xprobe measure -e cpu:sample` and `xprobe list` print selectors.",
-        )
+    candidates = None if query.selectors else Candidates(recording)
+    if candidates:
+        query, recording = candidates.added_to(query), candidates.given
     options = recording_options(
         query,
         match,
@@ -68,6 +69,8 @@ def explain(
         by=question.by,
         by_values=question.by_values,
     )
+    if candidates:
+        options = replace(options, finds_unit=True, enough=candidates.enough())
     with LiveTarget(
         output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
     ) as live:

@@ -16,7 +16,7 @@ from enum import IntEnum
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xprobe.collectors.bpf import callbacks
 from xprobe.collectors.bpf.failures import attach_failure, load_failure
@@ -25,6 +25,7 @@ from xprobe.target.linux import Capability, has_capability, perf_event_open, sys
 from xprobe.target.privileges import permission_denied
 
 _PROGRAM_LOAD, _RAW_TRACEPOINT_OPEN, _BTF_LOAD, _LINK_CREATE = 5, 17, 18, 28
+_PROGRAM_RUN, _MAP_LOOKUP_BATCH = 10, 24
 SLEEPABLE = 1 << 4
 _ATTACH_PERF_EVENT, ATTACH_UPROBE_MULTI = 41, 48
 PROGRAM_UPROBE, PROGRAM_TRACEPOINT, PROGRAM_RAW_TRACEPOINT = 2, 5, 17
@@ -322,6 +323,23 @@ def attach_raw_tracepoint(program: int, name: str) -> int:
         raise permission_denied(f"attach to the tracepoint {name}", _NEEDED) from None
     except OSError as error:
         raise attach_failure(name, error) from None
+
+
+def run_program(program: int, *arguments: int) -> None:
+    """Runs a program for raw tracepoints once, on this thread, with these arguments."""
+    context = struct.pack(f"{len(arguments)}Q", *arguments)
+    _bpf(_PROGRAM_RUN, "I36xI4xQ", program, len(context), context)
+
+
+def read_whole_map(fd: int, keys: Any, values: Any) -> int:
+    """Copies a hash map into two ctypes arrays with room for all of it. Returns its length."""
+    cursor = ctypes.c_uint64()
+    places = map(ctypes.addressof, (cursor, keys, values))
+    attributes = ctypes.create_string_buffer(struct.pack("8xQQQII16x", *places, len(keys), fd))
+    # The kernel reports the end of the map as an error.
+    with suppress(FileNotFoundError):
+        syscall("bpf", _MAP_LOOKUP_BATCH, attributes, len(attributes))
+    return int(struct.unpack_from("32xI", attributes)[0])
 
 
 @cache

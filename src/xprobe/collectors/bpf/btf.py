@@ -156,6 +156,14 @@ def function_id(name: str) -> int | None:
         return None
 
 
+def has_tracepoint(name: str) -> bool:
+    """Says whether the kernel has a tracepoint, each of which has a type named after it."""
+    try:
+        return _structures().has_name(f"btf_trace_{name}")
+    except (OSError, struct.error):
+        return False
+
+
 class _Types:
     """Looks structures up in BTF. It has over 100,000 types, so it is parsed only as needed."""
 
@@ -184,6 +192,9 @@ class _Types:
         at, end = self._starts[number : number + 2]
         members = struct.iter_unpack("III", self._words[at + _HEAD_WORDS : end])
         return {self._text(self._words[self._starts[one]]): offset for one, offset, _ in members}
+
+    def has_name(self, name: str) -> bool:
+        return self._btf.find(f"\0{name}\0".encode(), self._strings_at) >= 0
 
     def function(self, name: str) -> int:
         name_at = self._btf.index(f"\0{name}\0".encode(), self._strings_at) + 1 - self._strings_at

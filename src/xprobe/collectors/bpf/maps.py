@@ -3,10 +3,11 @@
 import ctypes
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from xprobe.collectors.bpf.bcc_loader import load_bcc
+from xprobe.target.linux import MACHINE, syscall_numbers
 
 _BPF_ANY, _BPF_NOEXIST = 0, 1
 
@@ -39,3 +40,11 @@ class Map:
         if number == errno.ENOENT:
             return False
         raise OSError(number, os.strerror(number))
+
+
+def store_roles(roles: Map, syscalls: Mapping[int, str]) -> None:
+    """Fills an array by syscall number. `syscalls` has the names for each value, with spaces."""
+    numbers = syscall_numbers(MACHINE)
+    for role, names in syscalls.items():
+        for name in numbers.keys() & names.split():
+            roles.write(numbers[name], ctypes.c_uint32(role))

@@ -38,7 +38,8 @@ class EbpfCollector(Collector):
         self, selector: Selector, process: Process | None, options: CollectionOptions
     ) -> Offer | None:
         if self.claims(selector):
-            return Offer(can_aggregate=not selector.is_instant)
+            # A request is counted only once it is swept, which needs the events.
+            return Offer(can_aggregate=not selector.is_instant and selector.kind != "net")
         if selector.kind == "gpu_api":
             # Uprobes can time CUDA's calls, but see no correlation ids and no GPU work.
             return Offer(Preference.FALLBACK, can_aggregate=True)
@@ -73,10 +74,10 @@ class EbpfCollector(Collector):
         from xprobe.target.runtimes.go import runs_go
 
         listings = [*catalog(process, pattern), *sampler_listing("wait", pattern)]
-        for text in _SCHED:
-            name = text.removeprefix("sched:")
+        for text in (*_SCHED, "net:request"):
+            kind, _, name = text.partition(":")
             if pattern.matches(text) or pattern.matches(name):
-                listings.append(Listing(selector=text, kind="sched", name=name))
+                listings.append(Listing(selector=text, kind=kind, name=name))
         if (pattern.matches(_GO) or pattern.matches("task")) and runs_go(process):
             listings.append(Listing(selector=_GO, kind="task", name="go"))
         return listings
@@ -91,7 +92,7 @@ class EbpfCollector(Collector):
         selectors = [*_OVERVIEW, "wait:sample"]
         if not process or find_interpreter(process):
             selectors.append("python:gil")
-        functions = [one for one in options.query.selectors if one.kind == "function"]
-        if functions and (not process or runs_go(process)):
+        has_spans = any(one.kind in ("function", "net") for one in options.query.selectors)
+        if has_spans and (not process or runs_go(process)):
             selectors.append(_GO)
         return selectors

@@ -16,6 +16,7 @@ from xprobe.collectors.ebpf.probes.cuda_calls import label_cuda_call
 from xprobe.collectors.ebpf.probes.image_resolver import ImageResolver
 from xprobe.collectors.ebpf.probes.points import ProbePoint, wants
 from xprobe.collectors.ebpf.probes.python import GilLocator, gc_points, runs_python
+from xprobe.collectors.ebpf.probes.requests import request_points
 from xprobe.collectors.ebpf.probes.sched import sched_points
 from xprobe.collectors.ebpf.probes.syscalls import assign_syscall_values, syscall_points
 from xprobe.collectors.ebpf.probes.tracepoints import tracepoint_points
@@ -66,6 +67,8 @@ class Resolution:
         with self.leave_out_on_error(self.of_kind("gc")):
             self._add(self._first_gc_points())
         self._add(sched_points(self.of_kind("sched")))
+        with self.leave_out_on_error(self.of_kind("net")):
+            self._add(request_points(self.of_kind("net")))
         self.gil: GilLocator | None = None
         if waits := self.of_kind("gil"):
             with self.leave_out_on_error(waits):
@@ -206,8 +209,7 @@ class Resolution:
         try:
             yield
         except XprobeError as error:
-            is_context = all(selector.is_context for selector in selectors)
-            if error.is_target_gone or not (self._request.options.is_overview or is_context):
+            if error.is_target_gone or not self._request.options.are_optional(selectors):
                 raise
             self._leave_out(selectors, error)
 

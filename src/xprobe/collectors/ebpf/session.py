@@ -18,9 +18,11 @@ from xprobe.collectors.ebpf.probes import calibration
 from xprobe.collectors.ebpf.probes.cuda_calls import as_function
 from xprobe.collectors.ebpf.probes.inputs import input_point
 from xprobe.collectors.ebpf.probes.points import ProbePoint
+from xprobe.collectors.ebpf.probes.requests import unknown_arrivals
 from xprobe.collectors.ebpf.processes.tracker import ProcessTracker
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.summaries import explain_missing_events, has_fired, summarise
+from xprobe.collectors.ebpf.sweeper import Sweeper
 from xprobe.collectors.ebpf.values.notices import left_out_by_where, null_and_cut_values
 from xprobe.collectors.ebpf.waits import WaitStacks
 from xprobe.collectors.protocol import Request
@@ -46,6 +48,7 @@ class EbpfSession(Session, ProcessListener):
         self._processes: ProcessTracker | None = None
         self._waits: WaitStacks | None = None
         self._goroutines: GoroutineFollower | None = None
+        self._sweeper: Sweeper | None = None
         # The kernel's totals, as far as they have been passed on to the sink.
         self._lost = self._spans = 0
         self._mode: int = XP.MODE_OFF
@@ -100,6 +103,8 @@ class EbpfSession(Session, ProcessListener):
             self._waits = WaitStacks(program, request)
         if resolution.go:
             self._goroutines = GoroutineFollower(program, resolution, resolution.go, request)
+        if resolution.of_kind("net"):
+            self._sweeper = Sweeper(program)
         # The probes ignore every hit until the mode is set, so they all start at once.
         self._mode = mode
         self.resume(host_monotonic_ns())
@@ -137,6 +142,8 @@ class EbpfSession(Session, ProcessListener):
         # Stacks go first, since a limit would keep out those of the last spans that it lets in.
         more_waits = bool(self._waits and self._waits.drain(sink))
         more_waits |= bool(self._goroutines and self._goroutines.drain(sink))
+        if self._sweeper and control.mode != XP.MODE_OFF:
+            self._sweeper.sweep_if_due()
         had_room = all(sink.room())
         more = self._drain.move(sink) or more_waits
         # What is lost after the last event that a limit lets in would never have been written.
@@ -151,12 +158,15 @@ class EbpfSession(Session, ProcessListener):
 
     def stop(self) -> None:
         if self._program:
+            mode = self._mode
             self._program.control.mode = self._mode = XP.MODE_OFF
             if self._processes:
                 self._processes.stop()
             if self._goroutines:
                 self._goroutines.stop()
             self._program.detach()
+            if self._sweeper:
+                self._sweeper.sweep_all(mode)
             if unfollowed := self._program.control.unfollowed:
                 message = (
                     f"eBPF had no room for {unfollowed:,} of the new processes, which may be "
@@ -178,6 +188,7 @@ class EbpfSession(Session, ProcessListener):
         if self._program:
             self._program.close()
         self._drain = self._program = self._processes = self._waits = self._goroutines = None
+        self._sweeper = None
 
     def live_status(self) -> LiveStatus:
         if not (self._program and self._processes):
@@ -190,6 +201,9 @@ class EbpfSession(Session, ProcessListener):
 
     def final_report(self) -> FinalReport:
         self._warn_about_values()
+        assert self._program
+        for notice in unknown_arrivals(self._program.control.unknown_arrivals, self._summaries):
+            self._resolution.warn(notice)
         for notice in self._waits.warnings() if self._waits else ():
             self._resolution.warn(notice)
         parts = self._processes, self._goroutines
@@ -215,6 +229,8 @@ class EbpfSession(Session, ProcessListener):
     def on_process_exit(self, pid: int) -> None:
         assert self._processes
         self._processes.release(pid)
+        if self._sweeper:
+            self._sweeper.on_process_exit(pid)
         if self._waits:
             self._waits.on_process_exit(pid)
         if self._goroutines:
@@ -327,6 +343,9 @@ class EbpfSession(Session, ProcessListener):
         if resolution.go:
             with resolution.leave_out_on_error(resolution.of_kind("task")):
                 program.prepare_goroutines()
+        if selectors := resolution.of_kind("net"):
+            with resolution.leave_out_on_error(selectors):
+                program.attach_requests()
         if program.follows_inputs:
             with resolution.leave_out_inputs_on_error():
                 program.attach_inputs()

@@ -17,6 +17,7 @@ _WHY_NEVER_FIRED = {
     "sched": "it happened to none of the target's threads while recording",
     "gc": "there was no collection while recording",
     "gil": "no thread had to wait for the GIL while recording",
+    "net": "the target read no request from a connection that it had accepted while recording",
     "task": "no whole run of a goroutine was seen while recording",
     "syscall": "the target did not make that syscall while recording",
     "tracepoint": "it was not hit by one of the target's threads while recording",

@@ -51,6 +51,7 @@ class AttachedSession(AgentSession):
     def arm(self) -> None:
         if not self._filter.selectors:
             return
+        super().arm()
         try:
             require_dormant(self._process)
             self._connection = AgentConnection(self._process)

@@ -62,6 +62,7 @@ class LaunchedSession(AgentSession):
 
     def arm(self) -> None:
         if self._filter.selectors:
+            super().arm()
             self._lifeline = Lifeline()
             self._server = AgentServer(address_in(self._request.environment), self._answer_agent)
 

@@ -74,6 +74,10 @@ class AgentSession(Session, ProcessListener):
             clock_error_ns=max(source.clock_error_ns() for source in self._sources) or None,
         )
 
+    def arm(self) -> None:
+        for source in self._wanted_sources():
+            source.arm()
+
     def suspend(self) -> None:
         self._is_suspended = True
         for stream in self._streams:
@@ -112,6 +116,8 @@ class AgentSession(Session, ProcessListener):
         self._cut_lifeline()
         while self._streams:
             self._streams.pop().close()
+        for source in self._sources:
+            source.close()
 
     def _failure(self) -> XprobeError | None:
         """Returns the error that the recording is to end with, if there is one."""

@@ -34,10 +34,7 @@ class SessionState:
         return bool(is_partial or options.may_discard_events)
 
     def are_optional(self, selectors: Iterable[Selector]) -> bool:
-        """Says whether the user named none of the selectors, so that they may be left out."""
-        return self.request.options.is_overview or all(
-            selector.is_context for selector in selectors
-        )
+        return self.request.options.are_optional(selectors)
 
     def add_notice(self, notice: Notice) -> None:
         """Adds a notice, unless it is there already."""

@@ -17,7 +17,7 @@ UNKNOWN_CALL = Frame(kind="python")
 _LOOP = "_PyEval_EvalFrameDefault"
 # From 3.12 on, a libpython calls this function of the loader for almost everything that it does.
 _THREAD_LOCAL_LOOKUP = "__tls_get_addr"
-# The agent's functions with this prefix only pass a call on to PyTorch.
+# The agent's functions with this prefix only pass a call on.
 _RELAY = "xp_relay_"
 # These functions of the interpreter tell what the Python frames do not: a garbage collection, a
 # sleep, or a wait for the GIL or a lock.

@@ -14,6 +14,7 @@ from xprobe.recording.instances.pair_cutoff import PairCutoff
 from xprobe.recording.instances.where_filter import WhereFilter
 from xprobe.recording.options import Grouping, Options
 from xprobe.recording.pipeline.blocked_threads import BlockedThreads
+from xprobe.recording.pipeline.candidates import CandidateFilter
 from xprobe.recording.pipeline.cutoff import Cutoff
 from xprobe.recording.pipeline.filters import LONGEST_DELAY_NS, Chain, Filter
 from xprobe.recording.pipeline.inlet import Inlet
@@ -48,6 +49,8 @@ class Pipeline:
         if options.samples and not options.query.pair:
             filters.append(EarlySpanFilter(sessions.interval))
         filters.append(IntervalFilter(sessions.interval))
+        if options.finds_unit:
+            filters.append(CandidateFilter(options.query.spans))
         if options.windows:
             self.schedule = Schedule(options.windows, host_monotonic_ns())
             filters.append(WindowFilter(self.schedule.windows))

@@ -62,8 +62,7 @@ class ChainFinder:
         if reason or subject.latency_ns <= 0:
             self._trails[subject, part] = [_unknown(subject, reason or "it takes no time")]
         else:
-            actor = self._actors.of(subject)
-            trails = start_trails(self._scene, subject, actor, part, count)
+            trails = start_trails(self._scene, subject, self._actors.of(subject), part, count)
             self._trails[subject, part] = list(trails)
 
     def _followed(self, subjects: Sequence[Subject], part: str) -> list[Trail]:

@@ -8,6 +8,7 @@ from xprobe.analysis.explain.chains.retries import last_tries
 from xprobe.analysis.explain.chains.trails import Lead, Step, Trail
 from xprobe.analysis.explain.context_gaps import ContextGaps
 from xprobe.analysis.explain.scenes.activity import ThreadActivity
+from xprobe.analysis.explain.scenes.queues import Queue
 from xprobe.analysis.explain.scenes.scene import Scene
 from xprobe.analysis.explain.scenes.task_activity import NOT_FOLLOWED
 from xprobe.analysis.explain.scenes.tasks import Task
@@ -40,7 +41,16 @@ class Stepper:
         """
         if isinstance(lead.actor, Task):
             return self._in_task(trail, lead, lead.actor)
+        if isinstance(lead.actor, Queue):
+            return self._in_queue(trail, lead, lead.actor)
         return self._on_thread(trail, lead, lead.actor)
+
+    def _in_queue(self, trail: Trail, lead: Lead, queue: Queue) -> tuple[Step, Lead | None]:
+        painted = self._scene.activity(queue).causes.at(trail.at_ns)
+        assert painted
+        start_ns, end_ns, cause = _clipped(painted, lead)
+        step = Step(queue.lane, None, cause, start_ns, end_ns)
+        return step, None if cause.part in WITHOUT_CPU else Lead(queue.lane, start_ns, end_ns)
 
     def _in_task(self, trail: Trail, lead: Lead, task: Task) -> tuple[Step | None, Lead | None]:
         activity, at_ns = self._scene.task(task), trail.at_ns
@@ -109,6 +119,9 @@ class Stepper:
             end_ns, wakeup = last
         if cause.is_loop_poll and trail.steps and not _ends_like_last_poll(thread, wakeup, lead):
             return step, None
+        if cause.is_loop_poll and not trail.steps and self._scene.lookups.is_request(trail.subject):
+            # Its other polls were ended by other clients. The last brought what the reply needed.
+            end_ns, wakeup = thread.last_poll(lead.start_ns, lead.end_ns) or (end_ns, wakeup)
         step = step._replace(wakeup=wakeup)
         if cause.part in _WAITS_FOR_OTHERS and wakeup.by == "thread":
             return step, _to_waker(lane, wakeup, start_ns, end_ns)

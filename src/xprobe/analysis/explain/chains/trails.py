@@ -1,6 +1,6 @@
 """Defines a trail, which leads from one instant of an instance to whatever held it up then."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from xprobe.analysis.explain.causes import Cause
 from xprobe.analysis.explain.chains.ranks.waits import RankWait
 from xprobe.analysis.explain.scenes.scene import Actor, Scene
 from xprobe.analysis.explain.scenes.wakeups import Wakeup
+from xprobe.analysis.explain.segments import Segment
 from xprobe.analysis.explain.subjects import Lane, Subject
 from xprobe.analysis.profiles.stacks import Stack
 
@@ -63,13 +64,21 @@ class Trail:
 
 
 def start_trails(
-    scene: Scene, subject: Subject, actor: Actor, part: str, count: int
+    scene: Scene, subject: Subject, actors: Sequence[Segment[Actor]], part: str, count: int
 ) -> Iterator[Trail]:
-    """Yields trails from instants that are spread evenly over one part of a subject."""
-    activity, start_ns, end_ns = scene.activity(actor), subject.start_ns, subject.end_ns
-    # Time is also unknown where the thread seems to run, but the context has a gap.
-    track = activity.causes if part == "unknown" else activity.by_part.get(part)
-    if track:
-        ns = track.covered_ns(start_ns, end_ns) / count
-        for at_ns in track.spread(start_ns, end_ns, count):
-            yield Trail(subject, at_ns, ns, Lead(actor, start_ns, end_ns))
+    """Yields trails from instants that are spread evenly over one part of a subject.
+
+    `actors` fill the subject's time. They share the trails by how much of the part each has.
+    """
+    pieces = []
+    for start_ns, end_ns, actor in actors:
+        activity = scene.activity(actor)
+        # Time is also unknown where the thread seems to run, but the context has a gap.
+        track = activity.causes if part == "unknown" else activity.by_part.get(part)
+        if track and (ns := track.covered_ns(start_ns, end_ns)):
+            pieces.append((Lead(actor, start_ns, end_ns), track, ns))
+    whole_ns = sum(ns for *_, ns in pieces)
+    for lead, track, ns in pieces:
+        share = max(round(count * ns / whole_ns), 1)
+        for at_ns in track.spread(lead.start_ns, lead.end_ns, share):
+            yield Trail(subject, at_ns, ns / share, lead)

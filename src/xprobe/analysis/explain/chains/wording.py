@@ -88,6 +88,8 @@ def describe(steps: Sequence[Step], lookups: Lookups) -> str:
             by = " → ".join(reversed(_names(following))) or following.task or "other work"
             clauses.append(f"event loop blocked by {shorten(by, 200)}")
             is_placed = True
+        elif step.cause.part == "queued":
+            clauses.append(step.cause.what)
         elif step.cause.part == "gil":
             clauses.append(f"waiting for the GIL, held by {_who(following, step, lookups)}")
         else:
@@ -140,6 +142,8 @@ def _root(step: Step, place: str, lookups: Lookups) -> str:
         return f"waiting for the GIL{place}"
     if part == "loop_blocked":
         return "event loop blocked"
+    if part == "queued":
+        return what
     return _waiting(step, place, lookups)
 
 

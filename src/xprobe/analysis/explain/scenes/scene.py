@@ -5,14 +5,16 @@ from collections.abc import Iterable
 
 from xprobe.analysis.explain.lookups import Lookups
 from xprobe.analysis.explain.scenes.activity import Activity, GpuActivity, ThreadActivity
+from xprobe.analysis.explain.scenes.queues import Queue, QueueActivity
 from xprobe.analysis.explain.scenes.surroundings import Surroundings
 from xprobe.analysis.explain.scenes.task_activity import TaskActivity, thread_times
 from xprobe.analysis.explain.scenes.tasks import Task, Tasks
 from xprobe.analysis.explain.segments import Segment, Track, merged
 from xprobe.analysis.explain.subjects import Lane
 
-# An actor is whatever spends time: a thread, or a task that shares threads with others.
-Actor = Lane | Task
+# An actor is whatever spends time: a thread, a task that shares threads with others, or the queue
+# in which requests wait for a thread.
+Actor = Lane | Task | Queue
 
 
 class Scene:
@@ -33,6 +35,8 @@ class Scene:
         for start_ns, end_ns, actor in times:
             if isinstance(actor, Lane):
                 on_threads.append((start_ns, end_ns, actor))
+            elif isinstance(actor, Queue):
+                on_threads.append((start_ns, end_ns, actor.lane))
             else:
                 in_tasks.append((start_ns, end_ns, actor))
                 self._task_times[actor].append((start_ns, end_ns))
@@ -48,9 +52,14 @@ class Scene:
         self._surroundings = Surroundings(lookups, on_threads, all_threads)
         self._threads: dict[Lane, ThreadActivity] = {}
         self._tasks: dict[Task, TaskActivity] = {}
+        self._queues: dict[Queue, QueueActivity] = {}
         self._gpus: dict[Lane, GpuActivity] = {}
 
     def activity(self, actor: Actor) -> Activity:
+        if isinstance(actor, Queue):
+            if actor not in self._queues:
+                self._queues[actor] = QueueActivity(actor, self.thread(actor.lane))
+            return self._queues[actor]
         return self.thread(actor) if isinstance(actor, Lane) else self.task(actor)
 
     def thread(self, lane: Lane) -> ThreadActivity:

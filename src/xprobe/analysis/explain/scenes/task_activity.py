@@ -12,9 +12,9 @@ from xprobe.analysis.explain.segments import Segment, Track, paint
 from xprobe.analysis.explain.subjects import Lane
 
 NOT_FOLLOWED = Cause("unknown", NOT_FOLLOWED_THEN)
-_LOOP_BLOCKED = Cause("loop_blocked", "ready, while its thread did other work")
+LOOP_BLOCKED = Cause("loop_blocked", "ready, while its thread did other work")
 _AT_ONCE_NS = 1_000_000
-_RUNNABLE = Cause("run_queue", "waiting for a thread of the Go runtime")
+RUNNABLE = Cause("run_queue", "waiting for a thread of the Go runtime")
 # The part of a goroutine's wait, by a piece of the runtime's reason. The first match counts.
 _GO_PARTS = {
     "sleep": "sleep",
@@ -114,7 +114,7 @@ def _of_goroutine(
         part = "gc"
     ready_ns = min(max(ready_ns, start_ns), end_ns)
     yield start_ns, ready_ns, _waiting(part, reason or "parked", run)
-    yield ready_ns, end_ns, _RUNNABLE
+    yield ready_ns, end_ns, RUNNABLE
 
 
 def _of_coroutine(
@@ -139,7 +139,7 @@ def _of_coroutine(
         if is_polling:
             shown = cause if lacks_cpu else awaiting
         else:
-            shown = cause if cause.part == "throttled" else _LOOP_BLOCKED
+            shown = cause if cause.part == "throttled" else LOOP_BLOCKED
         yield max(first_ns, ready_ns), min(last_ns, end_ns), shown
 
 

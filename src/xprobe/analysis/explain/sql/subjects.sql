@@ -20,7 +20,8 @@ chosen AS (
 )
 SELECT
     number, source, pid, tid, end_pid, end_tid, coalesce(clock, 'monotonic'), start_ns, end_ns,
-    window_of(source, start_ns), start_group, end_group, outcome = 3, place, is_typical, is_spread
+    window_of(source, start_ns), start_group, end_group, outcome = 3, place, is_typical, is_spread,
+    start_line
 FROM chosen
 JOIN {groups} ON group_id = end_group
 ORDER BY number, place

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xprobe.collectors.bpf import bpf, callbacks
+from xprobe.collectors.bpf.arrivals import arrival_hooks, connection_layout
 from xprobe.collectors.bpf.bcc_loader import compile_programs, load_bcc, program_names
 from xprobe.collectors.bpf.btf import (
     exit_layout,
@@ -21,7 +22,7 @@ from xprobe.collectors.bpf.btf import (
     stack_layout,
 )
 from xprobe.collectors.bpf.layout import XP, xp
-from xprobe.collectors.bpf.maps import Map
+from xprobe.collectors.bpf.maps import Map, store_roles
 from xprobe.collectors.ebpf.kernel.scheduler import (
     SCHED_PARTS,
     name_causes,
@@ -31,8 +32,9 @@ from xprobe.collectors.ebpf.kernel.scheduler import (
 from xprobe.collectors.ebpf.kernel.site_table import SiteTable, StoredSite
 from xprobe.collectors.ebpf.kernel.step_table import StepTable
 from xprobe.collectors.ebpf.kernel.tracees import NotificationRing, Tracees, namespace_of
-from xprobe.collectors.ebpf.probes.inputs import input_definitions, store_roles
+from xprobe.collectors.ebpf.probes.inputs import IO_SYSCALLS, input_definitions
 from xprobe.collectors.ebpf.probes.points import ProbePoint
+from xprobe.collectors.ebpf.probes.requests import CONNECTION_SYSCALLS
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.stacks.python_copies import PythonCopies, python_definitions
 from xprobe.errors import Code, XprobeError
@@ -43,6 +45,7 @@ _SOURCES = {
     "usdt": "uprobes.c",
     "gc": "uprobes.c",
     "gil": "gil.c",
+    "net": "requests/requests.c",
     "sample": "sched.c",
     "sched": "sched.c",
     "syscall": "syscalls.c",
@@ -157,7 +160,10 @@ def _sources_and_definitions(
             inputs = input_definitions(request.options.query.selectors, "task" in kinds)
             sources += ["inputs.c"] if inputs else []
             definitions |= inputs
-    sources.insert(0, "values.c")
+    if "net" in kinds:
+        sources[:0] = "requests/arrivals.c", "requests/protocols.c"
+        definitions |= connection_layout()
+    sources[:0] = "values.c", "descriptors.c"
     if capacity.values:
         buffers = min(_MOST_VALUE_BUFFERS, _MOST_HELD_VALUES // capacity.values)
         buffers += _FREE_ENTRIES_PER_CPU * len(bpf.possible_cpus())
@@ -280,8 +286,15 @@ class Program:
         self._attach_raw({"sched_process_exit": "on_go_thread_exit"})
 
     def attach_inputs(self) -> None:
-        store_roles(Map(self.map_fd("io_roles")))
+        store_roles(Map(self.map_fd("io_roles")), IO_SYSCALLS)
         self._attach_raw({"sys_exit": "on_io_exit", "sys_enter": "on_io_enter"})
+
+    def attach_requests(self) -> None:
+        """Attaches the programs for net:request, and loads the one that sweeps."""
+        store_roles(Map(self.map_fd("connection_roles")), CONNECTION_SYSCALLS)
+        self.load("on_sweep")
+        hooks = {"sys_exit": "on_request_exit", "sys_enter": "on_request_enter"}
+        self._attach_raw(arrival_hooks() | hooks)
 
     def attach_page_faults(self) -> None:
         self._links += bpf.attach_page_faults(self.load("on_fault"))

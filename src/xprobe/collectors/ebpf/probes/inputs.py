@@ -3,20 +3,17 @@
 Its events are context for the runs of tasks, so they have no selector of their own.
 """
 
-import ctypes
 from collections.abc import Sequence
 
 from xprobe.collectors.bpf.btf import file_layout, offsets_of
 from xprobe.collectors.bpf.layout import XP, xp
-from xprobe.collectors.bpf.maps import Map
 from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.events import Probe
 from xprobe.kinds import PYTHON_KINDS
 from xprobe.selectors import Selector
-from xprobe.target.linux import MACHINE, syscall_numbers
 
 # These are the I/O calls: those after which a runtime may resume a task.
-_SYSCALLS = {
+IO_SYSCALLS = {
     XP.IO_READ: "read readv recvfrom recvmsg recvmmsg",
     XP.IO_WRITE: "write writev sendto sendmsg sendmmsg sendfile",
     XP.IO_EPOLL: "epoll_wait epoll_pwait epoll_pwait2",
@@ -59,19 +56,9 @@ def input_layout() -> dict[str, int]:
     return found | files if found and files else {}
 
 
-def store_roles(io_roles: Map) -> None:
-    """Fills the map that says what each syscall does with descriptors."""
-    numbers = syscall_numbers(MACHINE)
-    for role, names in _SYSCALLS.items():
-        for name in numbers.keys() & names.split():
-            io_roles.write(numbers[name], ctypes.c_uint32(role))
-
-
 def input_point() -> ProbePoint:
     """Returns the point by which the drain prints the records."""
     attrs: dict[str, object] = {}
     for name, null_if in _ATTRS.items():
-        member = getattr(xp.input, name)
-        offset = member.offset - ctypes.sizeof(xp.record)
-        attrs[name] = PayloadField(offset, member.size, XP.HOLE_UNSIGNED, null_if)
+        attrs[name] = PayloadField.of(getattr(xp.input, name), XP.HOLE_UNSIGNED, null_if)
     return ProbePoint(Probe(kind="task", name="input"), [], XP.SLOT_INPUT, attrs)

@@ -1,8 +1,10 @@
 """Defines the probe point: what a selector resolves to in the eBPF collector."""
 
+import ctypes
 from dataclasses import dataclass, field
+from typing import Any, Self
 
-from xprobe.collectors.bpf.layout import XP
+from xprobe.collectors.bpf.layout import XP, xp
 from xprobe.collectors.ebpf.values.steps import Reading
 from xprobe.events import Probe
 from xprobe.selectors import Selector
@@ -20,6 +22,11 @@ class PayloadField:
     type: int = XP.HOLE_SIGNED
     # The field is printed as null if the record's `unreadable` has any of these bits.
     null_if: int = 0
+
+    @classmethod
+    def of(cls, member: Any, hole_type: int, null_if: int = 0) -> Self:
+        """Returns the field for a member of a record that starts with a `struct xp_record`."""
+        return cls(member.offset - ctypes.sizeof(xp.record), member.size, hole_type, null_if)
 
 
 @dataclass(frozen=True)

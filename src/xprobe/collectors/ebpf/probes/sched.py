@@ -1,20 +1,13 @@
 """Resolves `sched:` selectors."""
 
-import ctypes
 from collections.abc import Sequence
-from typing import Any
 
 from xprobe.collectors.bpf.layout import XP, xp
 from xprobe.collectors.ebpf.probes.points import PayloadField, ProbePoint
 from xprobe.events import Probe
 from xprobe.selectors import Selector
 
-
-def _field(member: Any, hole_type: int, null_if: int = 0) -> PayloadField:
-    """Returns the field for a member of a record that starts with a `struct xp_record`."""
-    return PayloadField(member.offset - ctypes.sizeof(xp.record), member.size, hole_type, null_if)
-
-
+_field = PayloadField.of
 _OFF_CPU: dict[str, object] = {
     "asleep": _field(xp.off_cpu.was_asleep, XP.HOLE_BOOLEAN),
     "woken_by": _field(xp.off_cpu.woken_by, XP.HOLE_CHARS, XP.NO_CAUSE),

@@ -153,6 +153,14 @@ class SourceSession(ABC):
         """Says whether the source is to record anything, for itself or for another source."""
         return bool(self.source.select(self._filter.with_companions))
 
+    def arm(self) -> None:
+        """Sets up what it needs outside the target, before any agent has a ring."""
+        return
+
+    def close(self) -> None:
+        """Undoes `arm`, once every ring is closed. It is called even if `arm` was not."""
+        return
+
     # What the source asks of the agent. For a command or a fork, these run on another thread.
 
     @abstractmethod

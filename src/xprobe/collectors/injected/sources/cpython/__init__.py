@@ -1,4 +1,4 @@
-"""Records Python calls, tasks, garbage collections, and the program's own spans and marks."""
+"""Records Python calls, tasks, requests, collections, and the program's own spans and marks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from xprobe.collectors.injected.sources.base import Source, SourceSession
+from xprobe.collectors.injected.sources.base import Source, SourceSession, listings
 from xprobe.collectors.options import CollectionOptions
 from xprobe.collectors.protocol import Check, Listing, Parameter
 from xprobe.collectors.registry import attempted_check
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from xprobe.collectors.injected.state import SessionState
 
 # A pattern that starts with one of these and a colon is no `MODULE:QUALNAME`.
-_OTHER_SELECTORS = ("uprobe", "usdt", "syscall", "tracepoint", "nvtx", "cuda", "cpu", "torch")
+_OTHER_SELECTORS = (
+    *("uprobe", "usdt", "syscall", "tracepoint", "nvtx"),
+    *("cuda", "cpu", "torch", "http", "net"),
+)
 
 
 class CPythonSource(Source):
@@ -63,8 +66,11 @@ class CPythonSource(Source):
         """Lists loaded functions that match by qualified name, with or without the module."""
         from xprobe.target.runtimes.python import require_interpreter
         from xprobe.target.runtimes.python_functions import loaded_functions
+        from xprobe.target.runtimes.web_servers import find_web_server
 
         head, colon, rest = pattern.text.partition(":")
+        if (found := listings(["http:request"], pattern)) and find_web_server(process):
+            yield from found
         if (colon and head in _OTHER_SELECTORS) or not self.is_used_by(process):
             return
         if colon and head == "python":
@@ -97,7 +103,7 @@ class CPythonSource(Source):
         return ["python:gc", "python:task"] if kinds - {"gc"} else ["python:gc"]
 
     def can_aggregate(self, selector: Selector) -> bool:
-        return selector.kind not in ("mark", "task")
+        return selector.kind not in ("mark", "task", "http")
 
 
 def _describe(process: Process) -> str:

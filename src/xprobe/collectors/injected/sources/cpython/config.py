@@ -61,6 +61,7 @@ def _option_bits(request: Request, selectors: Sequence[Selector], counts_hits: b
         XP.PYTHON_ANNOTATIONS: "span" in kinds or "mark" in kinds,
         XP.PYTHON_ONLY_PROFILED: request.options.of(PythonOptions).only_profiled,
         XP.PYTHON_EVERY_GC: "gc" in context,
+        XP.PYTHON_REQUESTS: "http" in kinds,
         XP.PYTHON_TASKS: "task" in kinds,
         XP.PYTHON_EXPLAINS_TASKS: "task" in context,
         XP.PYTHON_TOTALS: request.options.aggregate,

@@ -17,7 +17,9 @@ from xprobe.collectors.injected.sources.base import (
     Source,
     SourceSession,
 )
+from xprobe.collectors.injected.sources.cpython.arrivals import Arrivals
 from xprobe.collectors.injected.sources.cpython.config import encode_config
+from xprobe.collectors.injected.sources.cpython.refusals import refusal_in
 from xprobe.collectors.injected.sources.cpython.value_report import ValueReport
 from xprobe.collectors.injected.state import SessionState
 from xprobe.collectors.injected.stream import Metadata, Stream, summary_of
@@ -31,10 +33,9 @@ from xprobe.target.runtimes.python import (
     Interpreter,
     find_interpreter,
     require_interpreter,
-    unsupported,
 )
 from xprobe.target.runtimes.python_functions import Function, loaded_functions
-from xprobe.text import close_names, decode, did_you_mean
+from xprobe.text import close_names, did_you_mean
 
 _GIL_S = 20.0
 # A process that has finalised its interpreter has this long to exit, before that is reported.
@@ -45,6 +46,8 @@ _RING_BYTES = 256 << 20
 _FIRST_WITH_QUALNAME = 11
 _MOST_SYMBOLS = 100
 _NAMES_A_RECORD = 1000
+
+_NAMES = {"gc": "gc", "http": "request"}
 
 _SLOWED = Notice(
     code=NoticeCode.PYTHON_SLOWED,
@@ -75,6 +78,10 @@ _WHY_NEVER_FIRED = {
     "python": "no such function ran while it was recorded, outside what was excluded or too short",
     "gc": "there was no collection while it was recorded",
     "task": "no task of asyncio and no greenlet of gevent ran while it was recorded",
+    "http": (
+        "gunicorn, uvicorn and aiohttp served no request while it was recorded. For any other "
+        "server, use net:request"
+    ),
     "span": (
         "the program entered no such xprobe.span while it was recorded, "
         "outside code that torch.compile has compiled"
@@ -95,6 +102,7 @@ class CPythonSession(SourceSession):
         XP.ENTRY_SPAN: EventEntry("span"),
         XP.ENTRY_PYTHON_MARK: EventEntry("mark", is_instant=True),
         XP.ENTRY_RUN: EventEntry("task"),
+        XP.ENTRY_REQUEST: EventEntry("http"),
     }
     other_entries = (XP.ENTRY_SELECTED, XP.ENTRY_RAN, XP.ENTRY_PARAMETERS, XP.ENTRY_OUTLINE)
 
@@ -103,6 +111,7 @@ class CPythonSession(SourceSession):
         self._config: bytes | None = None
         self._notices: list[Notice] = []
         self._values = ValueReport(self._request.options.query)
+        self._arrivals = Arrivals()
         # Each stream's unfinished coverage records are kept by the other name of `__main__`.
         self._coverage: dict[Stream, dict[str | None, CoverageRecord]] = {}
         # These two are read from an attached process.
@@ -114,6 +123,16 @@ class CPythonSession(SourceSession):
         self._cost_ns: int | None = None
         self._hit_cost_ns: int | None = None
         self._launch_refusal: XprobeError | None = None
+
+    def arm(self) -> None:
+        if any(selector.kind == "http" for selector in self.selectors):
+            self._arrivals.open()
+
+    def close(self) -> None:
+        self._arrivals.close()
+
+    def ring_options(self) -> Mapping[str, int]:
+        return self._arrivals.ring_options()
 
     def wanted_bits(self) -> int:
         return XP.WANT_PYTHON if self.selectors else 0
@@ -255,7 +274,7 @@ class CPythonSession(SourceSession):
             names = list(dict.fromkeys(function.name for function in functions))
             yield Probe(
                 kind=selector.kind,
-                name="gc" if selector.kind == "gc" else selector.name.text,
+                name=_NAMES.get(selector.kind, selector.name.text),
                 scope=selector.scope.text if selector.scope else None,
                 selectors=[selector.text],
                 binary=self._interpreter.image.label if self._interpreter else None,
@@ -278,10 +297,11 @@ class CPythonSession(SourceSession):
     def counts(self, stream: Stream) -> Mapping[str, int]:
         status = stream.ring.python_status()
         counts = {field: getattr(status, field) for field in _STATUS_NOTICES}
-        return counts | self._values.counts(stream.ring.totals, status)
+        totals = stream.ring.totals
+        return counts | self._values.counts(totals, status) | self._arrivals.counts(totals)
 
     def count_notices(self) -> Mapping[str, CountNotice]:
-        return _STATUS_NOTICES | self._values.count_notices()
+        return _STATUS_NOTICES | self._values.count_notices() | self._arrivals.count_notices()
 
     def why_never_reached(self) -> str | None:
         if not self._request.launched or self._has_been_hooked:
@@ -397,45 +417,6 @@ class CPythonSession(SourceSession):
             record.selected.append(name)
         if len(record.ran) + len(record.selected) == _NAMES_A_RECORD:
             stream.records.append(records.pop(main_name))
-
-
-def refusal_in(status: Any) -> XprobeError | None:
-    """Returns the error that a `struct xp_python_status` reports, if any."""
-    detail = decode(bytes(status.detail).partition(b"\0")[0])
-    if status.state == XP.PYTHON_UNSUPPORTED:
-        return unsupported(_describe_unsupported(detail, has_known_version=bool(status.minor)))
-    if status.state == XP.PYTHON_IN_USE and status.minor < XP.FIRST_WITH_MONITORING:
-        return XprobeError(
-            Code.PROFILER_IN_USE,
-            "A profiler such as cProfile is active in the process, and before Python 3.12 a "
-            "thread can have only one.",
-            ["Stop that profiler, or use python:sample, which needs no hook."],
-        )
-    if status.state == XP.PYTHON_IN_USE:
-        message = "Other tools have both of sys.monitoring's spare ids, 3 and 4."
-        return XprobeError(Code.PROFILER_IN_USE, message, ["Stop one, or use python:sample."])
-    if status.state == XP.PYTHON_NOT_RUNNING:
-        message = "The process has loaded Python, but has not started it, or has finalised it."
-        return XprobeError(Code.UNSUPPORTED_INTERPRETER, message, ["Attach while Python runs."])
-    if status.state == XP.PYTHON_FAILED:
-        return XprobeError(
-            Code.INJECTION_FAILED,
-            f"Python raised {detail} as the agent set its hooks, and is as it was.",
-            ["An audit hook may forbid tracing."],
-        )
-    return None
-
-
-def _describe_unsupported(version: str, has_known_version: bool) -> str:
-    """Names an interpreter that the agent has refused, from its `sys.version`."""
-    if not version:
-        return "a Python that does not export its C API"
-    description = f"CPython {version.partition(' ')[0]}"
-    if "free-threading" in version:
-        description = f"the free-threaded build of {description}"
-    if has_known_version:
-        description += ", built in a way that xprobe does not know"
-    return description
 
 
 def _not_loaded(selector: Selector, loaded: Sequence[Function]) -> Notice:

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "python/http/reading.h"
+
+#include "python/values/parameters.h"
+
+enum { FIRST_WITH_GET_VARIABLE = 12, DEEPEST_HOLDER = 6 };
+
+struct xp_http_names xp_http_names;
+
+bool xp_http_reading_init(void) {
+    static unsigned ready_life;
+    if (ready_life == xp_py_life)
+        return true;
+    bool is_ready = xp_lookups_init() && xp_parameters_init();
+#define INTERN(name)                                                                               \
+    is_ready = is_ready && (xp_http_names.name = xp_py.PyUnicode_InternFromString(#name));
+    XP_HTTP_NAMES(INTERN)
+    ready_life = is_ready ? xp_py_life : 0;
+    return is_ready;
+}
+
+PyObject *xp_stored(PyObject *object, PyObject *name) {
+    return object ? xp_object_in(xp_attribute(object, name)) : NULL;
+}
+
+PyObject *xp_keyed(PyObject *dict, PyObject *key) {
+    bool is_dict = dict && xp_has_flag(dict, XP_TYPE_IS_DICT);
+    return is_dict ? xp_object_in(xp_dict_item(dict, key)) : NULL;
+}
+
+PyObject *xp_variable(PyObject *name) {
+    PyObject *frame = xp_py.PyEval_GetFrame();
+    if (frame && xp_py.minor >= FIRST_WITH_GET_VARIABLE) {
+        PyObject *found = xp_py.PyFrame_GetVar(frame, name);
+        xp_py.PyErr_Clear();
+        return found;
+    }
+    /* Asking an older CPython would leave a copy of all the variables in the frame. */
+    XP_OWNED code = frame ? xp_py.PyFrame_GetCode(frame) : NULL;
+    struct xp_slot slot;
+    return code && xp_variable_slot(code, name, &slot) ? xp_py_keep(xp_parameter(frame, slot))
+                                                       : NULL;
+}
+
+bool xp_is_running(const char *start) {
+    PyObject *frame = xp_py.PyEval_GetFrame();
+    XP_OWNED code = frame ? xp_py.PyFrame_GetCode(frame) : NULL;
+    XP_OWNED name = code ? xp_native_attribute(code, code->type, xp_task_names.co_name) : NULL;
+    const char *chars = xp_py_is(name, xp_py.PyUnicode_Type) ? xp_ascii_of(name) : NULL;
+    return chars && !strncmp(chars, start, strlen(start));
+}
+
+bool xp_is_text(const PyObject *object, const char *text) {
+    const char *chars = xp_py_is(object, xp_py.PyUnicode_Type) ? xp_ascii_of(object) : NULL;
+    return chars && !strcmp(chars, text);
+}
+
+/* Returns the value of an int of any class, such as HTTPStatus or bool, or else -1. */
+static long long integer_in(PyObject *number) {
+    int overflow;
+    return number && xp_has_flag(number, XP_TYPE_IS_INT)
+               ? xp_py.PyLong_AsLongLongAndOverflow(number, &overflow)
+               : -1;
+}
+
+bool xp_is_true(PyObject *object) {
+    return integer_in(object) > 0;
+}
+
+uint16_t xp_status_in(PyObject *number) {
+    long long status = integer_in(number);
+    return status >= 100 && status <= 999 ? (uint16_t)status : 0;
+}
+
+static bool is_socket(const PyObject *object) {
+    for (const struct xp_type *type = object->type; type; type = type->base)
+        if (xp_is_native_type(type, "_socket.socket"))
+            return true;
+    return false;
+}
+
+/* Asks a transport of uvloop's, which stores its descriptor only in C. Its methods are compiled. */
+static int descriptor_of_uvloop(PyObject *transport) {
+    XP_OWNED socket = xp_py.PyObject_CallMethod(transport, "get_extra_info", "s", "socket");
+    bool is_compiled = socket && xp_is_native_type(socket->type, "uvloop.loop.PseudoSocket");
+    XP_OWNED number = is_compiled ? xp_py.PyObject_CallMethod(socket, "fileno", NULL) : NULL;
+    xp_py.PyErr_Clear();
+    return (int)integer_in(number);
+}
+
+static int descriptor_at(PyObject *holder, int depth) {
+    /* These lead from a request, a protocol or a wrapper towards its socket. */
+    PyObject *const links[] = {xp_http_names.transport,  xp_http_names.unreader,
+                               xp_http_names.sock,       xp_http_names._sock,
+                               xp_http_names._transport, xp_http_names._ssl_protocol};
+    if (is_socket(holder))
+        return *(const int *)(holder + 1);
+    const char *type_name = xp_type_of(holder)->name;
+    if (!strncmp(type_name, "uvloop.loop.", 12) && xp_is_native_type(holder->type, type_name))
+        return descriptor_of_uvloop(holder);
+    XP_OWNED number = xp_stored(holder, xp_http_names._sock_fd);
+    if (number)
+        return (int)integer_in(number);
+    for (size_t index = 0; depth < DEEPEST_HOLDER && index < sizeof(links) / sizeof(*links);
+         index++) {
+        XP_OWNED held = xp_stored(holder, links[index]);
+        if (held && held != xp_py._Py_NoneStruct)
+            return descriptor_at(held, depth + 1);
+    }
+    return -1;
+}
+
+int xp_descriptor_in(PyObject *holder) {
+    return holder ? descriptor_at(holder, 0) : -1;
+}
