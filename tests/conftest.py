@@ -20,6 +20,7 @@ from xprobe.collectors.bpf.bcc_loader import load_bcc
 from xprobe.collectors.bpf.bpf import require_bpf
 from xprobe.errors import XprobeError
 
+import real_servers
 import support
 from fork_server import ForkServer
 from stand_in import StandIn
@@ -284,6 +285,24 @@ def background(reaped):
         return tracer
 
     return armed
+
+
+@pytest.fixture
+def postgresql(public_folder):
+    with real_servers.postgresql(_lacking, public_folder) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with real_servers.redis(_lacking, tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def nginx(tmp_path):
+    with real_servers.nginx(_lacking, tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 """Records values by name from running programs, and by offset from Debian's own Redis."""
 
 import re
-import shutil
-import socket
-import subprocess
 from collections import Counter
 
 import pytest
@@ -75,29 +72,18 @@ class Redis:
 
 
 @pytest.fixture
-def redis(lacking, reaped, tmp_path):
-    """Gives the pid of an empty server on the loopback interface, and a connection to it."""
-    # The server is the same program under another name, and its package would start a service.
-    if not (program := shutil.which("redis-check-rdb")):
-        lacking("needs Debian's redis-tools")
-    server = shutil.copy(program, tmp_path / "redis-server")
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        address = unused.getsockname()
-    command = [server, "--bind", address[0], "--port", str(address[1]), "--save", ""]
-    reaped.append(process := subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE))
-    assert any(b"Ready to accept" in line for line in process.stdout)
-    with socket.create_connection(address) as connection:
-        yield process.pid, Redis(connection)
+def client(redis):
+    with redis.connect() as connection:
+        yield Redis(connection)
 
 
-def test_redis_by_command_has_the_counts_of_its_own_statistics(redis, background, lacking):
-    pid, client = redis
+def test_redis_by_command_has_the_counts_of_its_own_statistics(redis, client, background, lacking):
     release = re.search(r"redis_version:(\d+\.\d+)", client.run("INFO server"))[1]
     if release not in COMMAND_NAMES:
         lacking(f"the offset does not apply to Redis {release}")
     value = f"command={COMMAND_NAMES[release]}"
     options = ["-e", "uprobe:redis-server:call", "--value", value, "--by", "command"]
-    tracer = background("measure", "--json", "--pid", pid, *options)
+    tracer = background("measure", "--json", "--pid", redis.pid, *options)
     for command, count in {"SET a 1": 211, "get a": 1013, "Incr n": 97, "LPUSH l x": 31}.items():
         for _ in range(count):
             client.run(command)

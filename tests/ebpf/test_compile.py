@@ -2,6 +2,7 @@
 
 import pytest
 
+from xprobe.collectors.bpf.arrivals import connection_layout
 from xprobe.collectors.bpf.bcc_loader import compile_programs, load_bcc
 from xprobe.collectors.bpf.btf import (
     exit_layout,
@@ -16,14 +17,16 @@ from xprobe.collectors.ebpf.probes.inputs import input_layout
 from xprobe.collectors.stacks.python_copies import python_definitions
 from xprobe.errors import XprobeError
 
-SOURCES = ["values.c", "goroutine_state.c", "goroutine_stacks.c", "goroutines.c"]
+SOURCES = ["values.c", "descriptors.c", "goroutine_state.c", "goroutine_stacks.c", "goroutines.c"]
 SOURCES += ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c"]
 SOURCES += ["gil.c", "python_frames.c", "waits.c", "family.c", *SCHED_PARTS, "sched.c"]
+NEEDING_BTF = ["inputs.c", "hold.c"]
+NEEDING_BTF += [f"requests/{name}.c" for name in ("arrivals", "protocols", "requests", "tickets")]
 SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "ROLES", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
 NESTED = dict.fromkeys(("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE"), 8)
 WITH_BTF = NESTED | file_layout() | exit_layout() | inheritance_layout() | hold_layout()
 WITH_BTF |= {"COUNTS_HITS": 1, "VALUES": 8, "VALUE_BUFFERS": 2, "STEPS": 2}
-WITH_BTF |= input_layout() | {"HOLDS_INPUTS": 1}
+WITH_BTF |= input_layout() | connection_layout() | {"HOLDS_INPUTS": 1, "TICKET_MARK": 1}
 WITH_BTF |= sched_layout() | python_definitions() | {"WAIT_RING_BYTES": 1 << 20}
 
 
@@ -48,7 +51,7 @@ def needs_bcc(lacking):
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 @pytest.mark.parametrize("definitions", [{}, WITH_BTF], ids=["plain", "with BTF and values"])
 def test_programs_compile(machine, definitions):
-    sources = [*SOURCES, "inputs.c", "hold.c"] if "MAPPING_FILE" in definitions else SOURCES
+    sources = [*SOURCES, *NEEDING_BTF] if "MAPPING_FILE" in definitions else SOURCES
     assert compiler_errors(sources, definitions, machine) == ""
 
 

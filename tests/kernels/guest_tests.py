@@ -9,7 +9,9 @@ from collections import Counter
 
 import pytest
 
+from xprobe.collectors.bpf.btf import has_tracepoint
 from xprobe.collectors.ebpf import checks
+from xprobe.collectors.injected.sources.cpython.arrivals import Arrivals
 from xprobe.collectors.stacks.python_sampling import PythonSampling
 
 from support import TARGETS, by_name, counts, events, in_this_process, records, selecting, warning
@@ -175,6 +177,24 @@ def test_collections(python_tour):
         {"generation": generation, "collected": collected}
         for generation, collected in enumerate(facts["collected"])
     ]
+
+
+def test_requests(build, tmp_path):
+    """Linux has no tracepoint for the arrivals on a Unix socket before 6.3."""
+    capture = tmp_path / "capture.jsonl"
+    options = ["measure", "--json", "-e", "net:request", "-o", capture]
+    result = in_this_process([*map(str, [*options, "--", build("echoes.c")])]).result()
+    assert counts(result) == {"request": (2 * 419, 0, 0), "overlapping requests": (2, 0, 0)}
+    begins = [event["attrs"] for event in events(capture, kind="net", phase="begin")]
+    unknown = {begin["peer"] for begin in begins if begin["waited_ns"] is None}
+    assert unknown == (set() if has_tracepoint("sk_data_ready") else {None})
+
+
+def test_the_verifier_takes_the_programs_for_http_requests():
+    arrivals = Arrivals()
+    arrivals.open()
+    assert arrivals.ring_options()
+    arrivals.close()
 
 
 def test_the_verifier_takes_the_program_for_python_samples():

@@ -7,8 +7,6 @@
  * needs no common.c. */
 #define BPF_LICENSE GPL
 
-#include "arch.h"
-
 BPF_TABLE("lru_hash", u64, u64, tickets, 131072);
 
 int on_ticket(struct bpf_raw_tracepoint_args *context) {

@@ -5,11 +5,10 @@ import time
 _S = 10**9
 # Many stalls come every few seconds, so a count alone is not enough.
 _USUAL_NS, _FEWEST_INSTANCES = 10 * _S, 200
-# The analysis of this many events takes some seconds.
-_MOST_EVENTS, _SHORTEST_NS = 1_200_000, 3 * _S
-_WITHOUT_UNIT_NS = 5 * _S
-# This counts from before arming, and leaves time for the analysis within 30 s.
-_LONGEST_NS = 20 * _S
+_SHORTEST_NS, _WITHOUT_UNIT_NS = 3 * _S, 5 * _S
+# The whole command is to end within 30 s, also on a busy host. This much of that is for arming,
+# for recording, and for the part of the analysis that grows with each event.
+_BUDGET_NS, _ANALYSIS_NS_AN_EVENT = 20 * _S, 8_000
 
 
 class Enough:
@@ -17,18 +16,15 @@ class Enough:
 
     def __init__(self, may_have_unit: bool) -> None:
         self._may_have_unit = may_have_unit
-        self._deadline_ns = time.monotonic_ns() + _LONGEST_NS
+        self._deadline_ns = time.monotonic_ns() + _BUDGET_NS
         self._first_instance_ns: int | None = None
 
     def is_reached(self, elapsed_ns: int, events: int, instances: int) -> bool:
-        if instances and self._first_instance_ns is None:
-            self._first_instance_ns = elapsed_ns
-        if time.monotonic_ns() >= self._deadline_ns:
+        if time.monotonic_ns() + events * _ANALYSIS_NS_AN_EVENT >= self._deadline_ns:
             return elapsed_ns >= _SHORTEST_NS
-        # A command may spend its first seconds starting up.
-        working_ns = elapsed_ns - (self._first_instance_ns or 0)
-        if events >= _MOST_EVENTS:
-            return working_ns >= _SHORTEST_NS
         if not instances:
             return not self._may_have_unit and elapsed_ns >= _WITHOUT_UNIT_NS
-        return working_ns >= _USUAL_NS and instances >= _FEWEST_INSTANCES
+        # A command may spend its first seconds starting up.
+        if self._first_instance_ns is None:
+            self._first_instance_ns = elapsed_ns
+        return elapsed_ns - self._first_instance_ns >= _USUAL_NS and instances >= _FEWEST_INSTANCES

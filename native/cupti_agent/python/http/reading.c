@@ -19,7 +19,16 @@ bool xp_http_reading_init(void) {
     return is_ready;
 }
 
+/* Says whether an object's class is compiled, and has a name that starts with this text. */
+static bool is_compiled_in(const PyObject *object, const char *start) {
+    const char *name = xp_type_of(object)->name;
+    return !strncmp(name, start, strlen(start)) && xp_is_native_type(object->type, name);
+}
+
 PyObject *xp_stored(PyObject *object, PyObject *name) {
+    /* The getters of aiohttp's compiled messages only return their fields. */
+    if (object && is_compiled_in(object, "aiohttp._http_parser."))
+        return xp_native_attribute(object, object->type, name);
     return object ? xp_object_in(xp_attribute(object, name)) : NULL;
 }
 
@@ -82,7 +91,7 @@ static bool is_socket(const PyObject *object) {
 /* Asks a transport of uvloop's, which stores its descriptor only in C. Its methods are compiled. */
 static int descriptor_of_uvloop(PyObject *transport) {
     XP_OWNED socket = xp_py.PyObject_CallMethod(transport, "get_extra_info", "s", "socket");
-    bool is_compiled = socket && xp_is_native_type(socket->type, "uvloop.loop.PseudoSocket");
+    bool is_compiled = socket && is_compiled_in(socket, "uvloop.loop.");
     XP_OWNED number = is_compiled ? xp_py.PyObject_CallMethod(socket, "fileno", NULL) : NULL;
     xp_py.PyErr_Clear();
     return (int)integer_in(number);
@@ -95,8 +104,7 @@ static int descriptor_at(PyObject *holder, int depth) {
                                xp_http_names._transport, xp_http_names._ssl_protocol};
     if (is_socket(holder))
         return *(const int *)(holder + 1);
-    const char *type_name = xp_type_of(holder)->name;
-    if (!strncmp(type_name, "uvloop.loop.", 12) && xp_is_native_type(holder->type, type_name))
+    if (is_compiled_in(holder, "uvloop.loop."))
         return descriptor_of_uvloop(holder);
     XP_OWNED number = xp_stored(holder, xp_http_names._sock_fd);
     if (number)

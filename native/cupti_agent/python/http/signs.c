@@ -15,6 +15,13 @@ static void begin_with(const void *object, PyObject *message, PyObject *connecti
     xp_request_begin(object, (struct xp_new_request){method, path, true, connection});
 }
 
+/* Begins a request whose method and decoded path are in an ASGI scope. */
+static void begin_asgi(const void *object, PyObject *scope, PyObject *connection) {
+    XP_OWNED method = xp_keyed(scope, NAME(method));
+    XP_OWNED path = xp_keyed(scope, NAME(path));
+    xp_request_begin(object, (struct xp_new_request){method, path, false, connection});
+}
+
 static void end_with(const void *object, uint16_t status) {
     struct xp_http_request *request = xp_request_find(object);
     if (request && !request->status)
@@ -83,8 +90,9 @@ static const struct xp_sign GUNICORN_RESPONSE[] = {{"close", close_wsgi}, {0}};
 
 static void before_gunicorn_asgi(PyObject *protocol) {
     XP_OWNED request = xp_is_running("_handle_http") ? xp_variable(NAME(request)) : NULL;
-    if (request)
-        begin_with(request, request, protocol);
+    XP_OWNED scope = request ? xp_variable(NAME(scope)) : NULL;
+    if (scope)
+        begin_asgi(request, scope, protocol);
 }
 
 static void in_gunicorn_send(PyObject *protocol) {
@@ -109,12 +117,9 @@ static const struct xp_sign GUNICORN_ASGI[] = {{"app", before_gunicorn_asgi},
 /* uvicorn makes a cycle for each request, whose `run_asgi` calls the application. */
 
 static void before_uvicorn(PyObject *cycle) {
-    if (!xp_is_running("run_asgi"))
-        return;
-    XP_OWNED scope = xp_stored(cycle, NAME(scope));
-    XP_OWNED method = xp_keyed(scope, NAME(method));
-    XP_OWNED path = xp_keyed(scope, NAME(path));
-    xp_request_begin(cycle, (struct xp_new_request){method, path, false, cycle});
+    XP_OWNED scope = xp_is_running("run_asgi") ? xp_stored(cycle, NAME(scope)) : NULL;
+    if (scope)
+        begin_asgi(cycle, scope, cycle);
 }
 
 static void in_uvicorn_send(PyObject *cycle) {

@@ -55,7 +55,8 @@ def choose_unit(lookups: Lookups) -> Unit:
             break
         if ended:
             where = f" in {processes:,} processes" if processes > 1 else ""
-            found = f"Chose {_WHAT[text]}: {ended:,}{where}{recorded}. Name them with -e {text}."
+            found = f"Chose {_WHAT[text]}: {ended:,}{where}{recorded}. Name them with -e {text}"
+            found += ", and split them with --by path." if selector.kind == "http" else "."
             return Unit(selector=text, text=found)
     none = f"Found no unit of work{recorded}, so this shows where each thread's time goes."
     return Unit(selector=None, text=" ".join([none, *remarks]))

@@ -33,6 +33,7 @@ def checks(process: Process | None) -> Iterator[Check]:
     yield _attempt("ebpf.syscalls", lambda: _armed("syscall:getpid"))
     yield _attempt("ebpf.tracepoints", lambda: _armed("tracepoint:sched:sched_process_exit"))
     yield _attempt("ebpf.scheduling", lambda: _armed("sched:off_cpu", "sched:page_fault"))
+    yield _attempt("ebpf.requests", lambda: _armed("net:request"))
     yield _explain()
     if process:
         yield _attempt("target.images", lambda: _images(process))

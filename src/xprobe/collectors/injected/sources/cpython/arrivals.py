@@ -12,7 +12,7 @@ from xprobe.collectors.injected.sources.base import CountNotice
 from xprobe.errors import XprobeError
 from xprobe.notices import NoticeCode
 
-SOURCES = ("descriptors.c", "requests/arrivals.c", "requests/tickets.c")
+SOURCES = ("arch.h", "descriptors.c", "requests/arrivals.c", "requests/tickets.c")
 # Requests that were waiting as the recording began, and some that are pipelined, have no arrival.
 _USUAL_SHARE = 0.02
 
