@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import MeasureResult
 from xprobe.analysis.quality import read_quality
 from xprobe.capture.store import Capture
+from xprobe.capture.writing.outputs import ReaderGone
 from xprobe.cli.output import Output
 from xprobe.dump.results import DumpedThread, DumpResult
 from xprobe.dump.tasks import read_status, waits_for_mutex
@@ -85,7 +87,9 @@ def show_if_stuck(
         # An idle server's many processes would bury the error.
         is_worth_showing = len(found.processes) <= _MOST_IDLE_PROCESSES or first.waits_for_pid
         if is_worth_showing and not output.as_json:
-            output.result(found, lambda console: print_dump(console, found), found.warnings)
+            # The error must be reported even if nobody reads the dump.
+            with suppress(ReaderGone):
+                output.result(found, lambda console: print_dump(console, found), found.warnings)
 
 
 def _held_up(

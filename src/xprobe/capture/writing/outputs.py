@@ -2,6 +2,8 @@
 
 import errno
 import os
+import select
+import signal
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +12,23 @@ from contextlib import contextmanager, suppress
 from xprobe.errors import Code, XprobeError
 
 SCRATCH_LABEL = "a temporary file (set TMPDIR to put it elsewhere)"
+STDOUT_LABEL = "to standard output"
 _HINTS = {
     errno.ENOSPC: "Free some space, write elsewhere with -o, or compress with -o FILE.zst.",
     errno.EPIPE: "The program that was reading the output has closed it.",
 }
+
+
+class ReaderGone(XprobeError):
+    """Says that standard output is a pipe which its reader has closed, as `head` does.
+
+    That is how a reader says that it has had enough, so the command line prints nothing for it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(Code.WRITE_FAILED, f"Cannot write {STDOUT_LABEL}: its reader has gone.")
+        # A shell gives this status to a program that SIGPIPE has ended.
+        self.exit_status = 128 + signal.SIGPIPE
 
 
 @contextmanager
@@ -22,11 +37,23 @@ def writing(label: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EPIPE and (label == STDOUT_LABEL or is_stdout(label)):
+            raise ReaderGone from None
         raise XprobeError(
             Code.WRITE_FAILED,
             f"Cannot write {label}: {error.strerror or error}.",
             [_HINTS.get(error.errno or 0, "Give -o a writable file in a folder that exists.")],
         ) from None
+
+
+def require_reader(fd: int, label: str) -> None:
+    """Fails as a write would if `fd` is a pipe that its reader has closed, and writes nothing."""
+    with writing(label):
+        if stat.S_ISFIFO(os.fstat(fd).st_mode):
+            poller = select.poll()
+            poller.register(fd, select.POLLERR)
+            if poller.poll(0):
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
 
 
 def write_all(fd: int, data: bytes, label: str) -> None:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from functools import partial
 
-from xprobe.capture.writing.outputs import write_all, writing
+from xprobe.capture.writing.outputs import STDOUT_LABEL, require_reader, write_all, writing
 from xprobe.capture.writing.page_cache import CacheTrimmer
 
 
@@ -42,8 +42,8 @@ class CaptureWriter:
     def to_stream(cls, path: str) -> "CaptureWriter":
         """Returns a writer for a path for which `is_stream` is true. `-` is standard output."""
         if path == "-":
-            with writing("to standard output"):
-                return cls(os.dup(1), "to standard output")
+            with writing(STDOUT_LABEL):
+                return cls(os.dup(1), STDOUT_LABEL)
         with writing(path):
             return cls(os.open(path, os.O_WRONLY | os.O_APPEND), path)
 
@@ -60,6 +60,9 @@ class CaptureWriter:
         if self._is_dirty:
             self._is_dirty = False
             self._send(self._encode(self._take()) + self._sync())
+        else:
+            # An idle target must not keep its probes for a reader that has gone.
+            require_reader(self._fd, self.label)
 
     def close(self) -> None:
         try:
