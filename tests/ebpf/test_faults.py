@@ -147,8 +147,8 @@ def test_closed_pipe(steady, background):
     tracer.process.stdout.close()
     tracer.process.stdout = None
     outcome = tracer.wait()
-    assert outcome.status == 1
-    assert "WRITE_FAILED" in outcome.stderr
+    assert outcome.status == 128 + signal.SIGPIPE
+    assert "error" not in outcome.stderr
 
 
 def test_old_capture_is_kept_and_names_expand(steady, tmp_path):

@@ -5,11 +5,12 @@ import io
 import os
 import sys
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated, NoReturn
 
 import typer
 
+from xprobe.capture.writing.outputs import STDOUT_LABEL, writing
 from xprobe.cli import print_version
 from xprobe.cli.commands import (
     check,
@@ -113,8 +114,13 @@ def run() -> NoReturn:
 
 def _invoke(arguments: list[str], command: list[str] | None) -> int:
     root = typer.main.get_command(app)
+    # The parser prints the help itself, and knows nothing of a full disk or a closed pipe.
+    only_prints = not {"-h", "--help", "--version", "--show-completion"}.isdisjoint(arguments)
     try:
-        with root.make_context("xprobe", arguments, obj=command) as context:
+        with (
+            writing(STDOUT_LABEL) if only_prints else nullcontext(),
+            root.make_context("xprobe", arguments, obj=command) as context,
+        ):
             return int(root.invoke(context) or 0)
     except typer.Exit as done:
         return done.exit_code

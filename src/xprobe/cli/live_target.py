@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import TracebackType
 from typing import Self
 
 from xprobe import quick_exit
 from xprobe.capture.writing.claims import Claim, claim
-from xprobe.capture.writing.outputs import is_stream
+from xprobe.capture.writing.outputs import STDOUT_LABEL, ReaderGone, is_stream, require_reader
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.cli import STARTED_NS
 from xprobe.cli.output import Output
@@ -81,8 +82,10 @@ class LiveTarget:
             self.exit_status = command.finish(
                 self._recording.signalled if self._recording else None
             )
-            # If nothing was measured because the command failed, its status says more.
-            if isinstance(error, XprobeError) and error.code == Code.NO_MATCHED_SAMPLES:
+            # The status of a command that failed says more than a lack of samples or of a reader.
+            if isinstance(error, XprobeError) and (
+                error.code == Code.NO_MATCHED_SAMPLES or isinstance(error, ReaderGone)
+            ):
                 error.exit_status = self.exit_status or error.exit_status
 
     def processes(self) -> list[Process]:
@@ -100,7 +103,7 @@ class LiveTarget:
         No other xprobe moves or replaces the file until the `with` block ends.
         """
         path = _output_path(template, self.process)
-        recording = self.record(lambda: self._open(path))
+        recording = self._record(lambda: self._open(path))
         return recording, self._claim.path if self._claim else path
 
     def _open(self, path: str) -> CaptureWriter:
@@ -112,7 +115,17 @@ class LiveTarget:
         return CaptureWriter(os.dup(self._claim.fd), self._claim.path)
 
     def record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
-        """Records to the capture that `open_capture` opens once everything is armed."""
+        """Records to the capture that `open_capture` opens, for a result on standard output.
+
+        If nothing else would end the recording, it ends when that result has lost its reader.
+        Otherwise it goes on, since its exit status may still be wanted, as with `--fail-if`.
+        """
+        options = self.options
+        if not (self._command or options.duration_ns or options.samples or options.max_events):
+            self.status.on_progress = partial(require_reader, 1, STDOUT_LABEL)
+        return self._record(open_capture)
+
+    def _record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
         try:
             self._recording = record(self._target, open_capture, self.status)
         finally:

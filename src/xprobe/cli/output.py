@@ -56,35 +56,51 @@ class Output:
         warnings: "Sequence[Notice]" = (),
         failed_check: XprobeError | None = None,
     ) -> int:
-        """Prints a result and returns the exit status. With `failed_check`, the command fails."""
-        from xprobe.capture.writing.outputs import writing
+        """Prints a result and returns the exit status. With `failed_check`, the command fails.
+
+        Otherwise it raises `ReaderGone` if the reader has closed the pipe before the result's end.
+        """
+        from xprobe.capture.writing.outputs import STDOUT_LABEL, ReaderGone, writing
         from xprobe.common_notices import Headline
         from xprobe.render.terminal import make_console, print_error, print_warnings
 
         if failed_check:
             result.fail(failed_check)
-        with writing("to standard output"):
-            if self.as_json:
-                print_document(result.document())
-            else:
-                console = make_console(sys.stdout, not self.no_color)
-                if headlines := [notice for notice in warnings if isinstance(notice, Headline)]:
-                    print_warnings(console, headlines)
-                    console.print()
-                    warnings = [notice for notice in warnings if notice not in headlines]
-                render(console)
-                sys.stdout.flush()
+        headlines = [notice for notice in warnings if isinstance(notice, Headline)]
+        reader_gone = None
+        try:
+            with writing(STDOUT_LABEL):
+                if self.as_json:
+                    print_document(result.document())
+                else:
+                    console = make_console(sys.stdout, not self.no_color)
+                    if headlines:
+                        print_warnings(console, headlines)
+                        console.print()
+                    render(console)
+                    sys.stdout.flush()
+        except ReaderGone as error:
+            reader_gone = error
+        # The warnings also hold for the part of a result that `head` has shown.
         with suppress(OSError):
-            print_warnings(self.stderr, () if self.as_json else warnings)
+            if not self.as_json:
+                print_warnings(self.stderr, [one for one in warnings if one not in headlines])
             if failed_check:
                 print_error(self.stderr, failed_check)
-        return failed_check.exit_status if failed_check else 0
+        if failed_check:
+            return failed_check.exit_status
+        if reader_gone:
+            raise reader_gone
+        return 0
 
     def failure(self, error: XprobeError) -> int:
         """Prints an error, and returns its exit status."""
+        from xprobe.capture.writing.outputs import ReaderGone
         from xprobe.render.terminal import print_error
         from xprobe.results import Result
 
+        if isinstance(error, ReaderGone):
+            return error.exit_status
         if self.as_json:
             (result := Result()).fail(error)
             with suppress(OSError):

@@ -1,5 +1,6 @@
 """Shows the status of a recording on standard error while it runs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from rich.console import Console
@@ -56,6 +57,8 @@ class RecordingStatus:
         self._line = StatusLine(console)
         self._has_warned_of_loss = False
         self._shown: list[Notice] = []
+        # This is called a few times a second, and may raise to end the recording.
+        self.on_progress: Callable[[], None] = lambda: None
 
     def injecting(self, pids: list[int], children: bool, warnings: list[Notice]) -> None:
         """Announces that the agent is about to be injected, with any notices of a risk."""
@@ -75,6 +78,7 @@ class RecordingStatus:
             self.warn(notice)
 
     def progress(self, elapsed_s: float, events: int, dropped: int) -> None:
+        self.on_progress()
         if dropped and not self._has_warned_of_loss and not self._live:
             self._has_warned_of_loss = True
             self.warn(Notice(code=NoticeCode.EVENTS_DROPPED, message="Events are being dropped."))
