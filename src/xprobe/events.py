@@ -61,6 +61,10 @@ class Notice(Model):
     message: str
     selector: str | None = None
     names: list[str] | None = None
+    # Where there are several processes or files, these say which of them gave the warning.
+    pids: list[Int64] | None = None
+    ranks: list[Int64] | None = None
+    files: list[str] | None = None
 
 
 class Site(Model):
