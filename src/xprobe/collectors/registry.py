@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 
+from xprobe import progress
 from xprobe.collectors.protocol import Check, Collector, Listing
 from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
@@ -57,6 +58,7 @@ class Registry:
             {"selector": selector.text},
         )
 
+    @progress.step("checking")
     def checks(self, process: Process | None) -> list[Check]:
         checks: list[Check] = []
         errors = list(self._broken)
@@ -69,6 +71,7 @@ class Registry:
                 errors.append(error)
         return checks + [failed_check(error.details["collector"], error) for error in errors]
 
+    @progress.step("listing selectors")
     def catalog(self, process: Process, pattern: Pattern) -> list[Listing | Notice]:
         entries: list[Listing | Notice] = [error_notice(error) for error in self._broken]
         for name, collector in self.collectors.items():

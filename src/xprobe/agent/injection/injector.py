@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+from xprobe import progress
 from xprobe.agent.detection import find_listener, in_use
 from xprobe.agent.injection.arm64 import Arm64State
 from xprobe.agent.injection.errors import LAUNCH_INSTEAD, NotAtSafePoint, injection_failed
@@ -49,6 +50,7 @@ def require_ptrace(process: Process) -> None:
     require_readable_filters(process)
 
 
+@progress.step("injecting the agent")
 def inject(
     process: Process, timeout_s: float | None = None, filters: list[bytes] | None = None
 ) -> Injection | None:

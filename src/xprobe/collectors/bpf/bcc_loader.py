@@ -12,6 +12,7 @@ from glob import glob
 from types import ModuleType
 from typing import Any
 
+from xprobe import progress
 from xprobe.collectors.bpf.failures import compile_failure
 from xprobe.errors import Code, XprobeError
 from xprobe.exhaustion import as_exhaustion
@@ -26,6 +27,7 @@ _INSTALL = (
 
 
 @cache
+@progress.step("loading bcc")
 def load_bcc() -> ModuleType:
     """Imports the system's bcc package, without putting its folder on `sys.path`.
 

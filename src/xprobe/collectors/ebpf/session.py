@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from xprobe import progress
 from xprobe.collectors.bpf import bpf
 from xprobe.collectors.bpf.bcc_loader import load_bcc
 from xprobe.collectors.bpf.layout import XP
@@ -268,6 +269,7 @@ class EbpfSession(Session, ProcessListener):
         points = self._resolution.points.values()
         return {point: summarise(self._program, point) for point in points}
 
+    @progress.step("compiling eBPF")
     def _compile(self) -> Program:
         """Compiles the programs. If that fails, drops the optional parts that are at fault."""
         resolution = self._resolution
@@ -296,6 +298,7 @@ class EbpfSession(Session, ProcessListener):
         watches_loads = self._request.has_unknown_future and self._resolution.images.named_binaries
         return Program(kinds, capacity, self._request, bool(watches_loads))
 
+    @progress.step("loading eBPF programs")
     def _attach_to_kernel(self, program: Program) -> None:
         """Loads and attaches each part by itself, so that an optional one can be left out."""
         resolution = self._resolution

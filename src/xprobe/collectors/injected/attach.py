@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import closing, suppress
 
+from xprobe import progress
 from xprobe.agent.channel import Channel, no_answer
 from xprobe.agent.connection import AgentConnection
 from xprobe.agent.detection import find_listener, find_listeners, has_agent, require_dormant
@@ -111,6 +112,7 @@ class AttachedSession(AgentSession):
     def _needs_injection(self) -> bool:
         return not self._has_agent and bool(self._filter.selectors)
 
+    @progress.step("waiting for the agent")
     def _arm_agent(self, channel: Channel) -> Stream:
         """Gives the agent a ring, and waits until it has armed every source."""
         self._lifeline = Lifeline()

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+from xprobe import progress
 from xprobe.collectors.bounded import Recent
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.perf import host
@@ -90,6 +91,7 @@ class PerfSession(Session, ProcessListener):
                 notices.append(process_left_out_notice(pid, "cpu:sample", why))
         return notices
 
+    @progress.step("starting perf")
     def arm(self) -> None:
         with_kernel = host.may_sample_kernel(self._process, self._request.options.is_overview)
         self._spaces = AddressSpaces(self._request.processes)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from xprobe import progress
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.pyspy import host
@@ -92,6 +93,7 @@ class PySpySession(Session):
         self._resources.callback(files.close)
         self._names = PythonNames(files)
 
+    @progress.step("starting py-spy")
     def start(self) -> None:
         relay = self._relay
         self._started_ns = host_monotonic_ns()

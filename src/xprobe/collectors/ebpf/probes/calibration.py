@@ -11,6 +11,7 @@ import statistics
 from collections.abc import Collection
 from dataclasses import replace
 
+from xprobe import progress
 from xprobe.collectors.batch import Batch
 from xprobe.collectors.bpf.layout import XP
 from xprobe.collectors.ebpf.drain import Drain, library
@@ -43,6 +44,7 @@ def getpid_ns() -> int:
     return int(library().xp_calibration_getpid_ns())
 
 
+@progress.step("calibrating the cost of probes")
 def calibrate(
     program: Program, kinds: Collection[str], writes_begins: bool, bare_getpid_ns: int
 ) -> dict[str, int]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from xprobe import progress
 from xprobe.collectors.bounded import add_warnings
 from xprobe.collectors.bpf.layout import XP
 from xprobe.collectors.clock import host_monotonic_ns
@@ -69,6 +70,7 @@ class ProcessTracker:
         self._attachments = Attachments(program, inherits, resolution.drop_point)
         self._loads = LoadWatcher(program, resolution.images, request, self._gaps)
 
+    @progress.step("attaching probes")
     def arm(self) -> None:
         """Attaches the probes in every process of the request. Only the target's failure raises."""
         target, *others = self._request.processes
