@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from xprobe import progress
 from xprobe.capture.writing.outputs import STDOUT_LABEL, writing
 from xprobe.cli import print_version
 from xprobe.cli.commands import (
@@ -29,6 +30,7 @@ from xprobe.cli.commands import (
     validate,
 )
 from xprobe.cli.output import Output
+from xprobe.cli.progress_line import ProgressLine, can_redraw
 from xprobe.errors import Code, XprobeError, usage_error
 from xprobe.exhaustion import as_exhaustion
 
@@ -54,6 +56,10 @@ app.command()(query.query)
 app.command()(schema.schema)
 
 _OUTPUT_FLAGS = ("--json", "--no-color", "--non-interactive")
+_PRINTING_FLAGS = {"-h", "--help", "--version", "--show-completion"}
+# These commands show their steps. Those that can record do so only for a live target.
+_SLOW_TO_START = ("demo", "doctor", "list", "validate")
+_RECORDING = ("trace", "measure", "explain")
 
 
 def _print_version(wanted: bool) -> None:
@@ -115,12 +121,16 @@ def run() -> NoReturn:
 def _invoke(arguments: list[str], command: list[str] | None) -> int:
     root = typer.main.get_command(app)
     # The parser prints the help itself, and knows nothing of a full disk or a closed pipe.
-    only_prints = not {"-h", "--help", "--version", "--show-completion"}.isdisjoint(arguments)
+    only_prints = not _PRINTING_FLAGS.isdisjoint(arguments)
+    line = ProgressLine() if not only_prints and _shows_progress(arguments, command) else None
     try:
         with (
             writing(STDOUT_LABEL) if only_prints else nullcontext(),
             root.make_context("xprobe", arguments, obj=command) as context,
+            progress.reported_to(line),
         ):
+            if line:
+                line(["starting"])
             return int(root.invoke(context) or 0)
     except typer.Exit as done:
         return done.exit_code
@@ -132,6 +142,12 @@ def _invoke(arguments: list[str], command: list[str] | None) -> int:
             where = getattr(getattr(error, "ctx", None), "command_path", "xprobe")
             raise usage_error(error.format_message(), f"See `{where} --help`.") from None
         raise
+
+
+def _shows_progress(arguments: list[str], command: list[str] | None) -> bool:
+    has_target = bool(command) or any(word.startswith(("--pid", "-p")) for word in arguments)
+    is_slow = arguments[0] in _SLOW_TO_START or (arguments[0] in _RECORDING and has_target)
+    return is_slow and "--non-interactive" not in arguments and can_redraw()
 
 
 def _secure_standard_streams() -> None:

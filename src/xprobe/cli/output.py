@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from xprobe import quick_exit
+from xprobe import progress, quick_exit
 from xprobe.errors import XprobeError
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ class Output:
         from xprobe.common_notices import Headline
         from xprobe.render.terminal import make_console, print_error, print_warnings
 
+        progress.clear()
         if failed_check:
             result.fail(failed_check)
         headlines = [notice for notice in warnings if isinstance(notice, Headline)]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from xprobe import progress
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.registry import blamed_on
@@ -54,14 +55,17 @@ class Sessions:
         self._left_out: list[XprobeError] = []
         # Selectors that a session has given back, by the collector that gets them next.
         self._declined: dict[str, list[Selector]] = {}
-        self._resolve_first_choices()
-        self._add_fallbacks(self._resolve_fallback)
+        self._while_recording = ExitStack()
+        with progress.step("resolving selectors"):
+            self._resolve_first_choices()
+            self._add_fallbacks(self._resolve_fallback)
         try:
             require_values(plan.options.query, self.warnings(), self.probes())
         except XprobeError:
             self.close()
             raise
 
+    @progress.step("arming")
     def arm(self) -> None:
         """Arms and starts every session. Nothing counts until `begin`."""
         self.start_ns = host_monotonic_ns()
@@ -73,6 +77,8 @@ class Sessions:
 
     def begin(self) -> None:
         """Opens the interval in which events count."""
+        # What is armed from here on must not draw over the recording's status, or its command.
+        self._while_recording.enter_context(progress.reported_to(None))
         if self._must_start_together():
             now_ns = host_monotonic_ns()
             self.call_each(lambda session: session.begin(now_ns))
@@ -102,7 +108,7 @@ class Sessions:
 
     def close(self) -> None:
         """Closes every session, the last one first, even if one of them fails."""
-        with ExitStack() as stack:
+        with self._while_recording, ExitStack() as stack:
             for name, session in self.by_name.items():
                 stack.callback(_close, name, session)
             self.by_name = {}

@@ -1,5 +1,6 @@
 """Gives access to the symbols and the code of one mapped file."""
 
+import os
 from functools import cached_property
 
 from xprobe.target.binary.debug_files import find_debug_file
@@ -15,6 +16,10 @@ class Binary:
     def __init__(self, image: Image) -> None:
         self.image = image
         self.elf = image.elf
+
+    @property
+    def file_name(self) -> str:
+        return os.path.basename(self.image.label)
 
     @cached_property
     def symbols(self) -> Symbols:

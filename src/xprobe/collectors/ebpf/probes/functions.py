@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
+from xprobe import progress
 from xprobe.collectors.bpf.layout import XP
 from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.ebpf.probes.calibration import cost_class_at
@@ -55,7 +56,8 @@ def function_points(
     binary: Binary, selectors: Sequence[Selector], request: Request, warnings: list[Notice]
 ) -> list[ProbePoint]:
     """Returns a point for each selected function of `binary`, and adds to `warnings`."""
-    functions = find_functions(binary, selectors, warnings, accepts=matches_cuda_api)
+    with progress.step(f"reading the symbols of {binary.file_name}"):
+        functions = find_functions(binary, selectors, warnings, accepts=matches_cuda_api)
     recipes = {
         function.address: find_recipes(
             function.selectors,
@@ -66,7 +68,7 @@ def function_points(
     }
     analysed = [
         (function, _analyse(binary, function, recipes[function.address].read_arguments))
-        for function in functions
+        for function in progress.counting("disassembling", "function", functions)
     ]
     process_hazard = _process_hazard(request) if functions else None
     # A command that has yet to run has no handlers to look at, but C++ can throw from one.
