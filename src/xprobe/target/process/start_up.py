@@ -17,6 +17,7 @@ from xprobe.target.process.process import Process
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/local/lib", "/usr/lib")
 _MOST_CACHE_BYTES = 64 << 20
 _MOST_LIBRARIES = 256
+_MOST_WORDS = 64
 # These separate the words of a shell's command line, or of an option and its value.
 _SEPARATORS = re.compile(r"""[\s;&|()<>"'`=]+""")
 
@@ -24,6 +25,18 @@ _SEPARATORS = re.compile(r"""[\s;&|()<>"'`=]+""")
 def start_up_images(process: Process) -> list[Image]:
     """Returns what a process has mapped, and the libraries that it will load before `main`."""
     return _with_libraries(process, mapped_images(process))
+
+
+def mentioned_images(process: Process) -> list[Image]:
+    """Returns the programs that a command line mentions, as a launcher's does, with libraries."""
+    command, folders = process.command(), _folders(process, b"PATH")
+    words = dict.fromkeys(word for argument in command for word in _SEPARATORS.split(argument))
+    images = []
+    for word in filter(None, list(words)[:_MOST_WORDS]):
+        paths = [word] if "/" in word else [f"{folder}/{word}" for folder in folders]
+        if program := _first_file(process, paths):
+            images += _with_libraries(process, [program])
+    return images
 
 
 def shell_images(process: Process) -> list[Image]:
