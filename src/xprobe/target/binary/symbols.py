@@ -68,6 +68,15 @@ class Symbols:
             if symbol.name.is_selected_by(selector)
         ]
 
+    def has(self, selector: Selector) -> bool:
+        """Says whether the selector names any function. It stops at the first."""
+        words = spelled_words(selector.name.text)
+        return any(
+            self._elf.is_code(symbol.address) and symbol.name.is_selected_by(selector)
+            for table in self._tables
+            for symbol in table.functions(words)
+        )
+
     def data(self, name: str) -> Symbol | None:
         """Returns the symbol of the variable that has exactly this name."""
         for table in self._elf_tables:

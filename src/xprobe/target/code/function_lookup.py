@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from xprobe import progress
 from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
@@ -194,7 +195,8 @@ def function_not_found(selector: Selector, binaries: Sequence[Binary]) -> Xprobe
             {"selector": selector.text},
         )
     wanted = selector.name.text
-    close = [name for binary in binaries[:8] for name in binary.symbols.suggestions(wanted)]
+    with progress.step("looking for similar names"):
+        close = [name for binary in binaries[:8] for name in binary.symbols.suggestions(wanted)]
     hints = did_you_mean(list(dict.fromkeys(close)))
     if selector.signature and wanted.partition("(")[0] in close:
         hints = ["That name exists with other arguments: `xprobe list` prints its signatures."]

@@ -1,8 +1,11 @@
 """Resolves `uprobe:` and `usdt:` selectors against a target's images, as those are loaded."""
 
-from collections.abc import Sequence
+import os
+import shlex
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from xprobe.collectors.bounded import Recent
 from xprobe.collectors.ebpf.options import EbpfOptions
 from xprobe.collectors.ebpf.probes.functions import function_points
 from xprobe.collectors.ebpf.probes.points import ProbePoint
@@ -15,6 +18,14 @@ from xprobe.events import Notice
 from xprobe.selectors import Pattern, Selector
 from xprobe.target.binary.file_names import names_of
 from xprobe.target.code.binary import Binary
+from xprobe.target.code.elsewhere import (
+    Candidate,
+    add_other_binaries,
+    can_be_elsewhere,
+    candidates_among,
+    loaded_by,
+    with_binary,
+)
 from xprobe.target.code.function_lookup import function_not_found
 from xprobe.target.linux import MACHINE
 from xprobe.target.process.image_lookup import (
@@ -27,7 +38,7 @@ from xprobe.target.process.image_lookup import (
 )
 from xprobe.target.process.images import Image, mapped_images
 from xprobe.target.process.process import Process
-from xprobe.target.process.start_up import mentioned_paths, start_up_images
+from xprobe.target.process.start_up import mentioned_images, mentioned_paths, start_up_images
 
 
 def _binary_of(selector: Selector) -> Pattern:
@@ -42,6 +53,11 @@ def _mentioned_file(process: Process, binary: Pattern) -> Image | None:
         if file and is_named(file, binary):
             return file
     return None
+
+
+def _foreseen(process: Process) -> list[Image]:
+    """Returns the files that a command which has not run yet is likely to map."""
+    return start_up_images(process) + mentioned_images(process)
 
 
 class ImageResolver:
@@ -76,6 +92,9 @@ class ImageResolver:
         self._failures: dict[Selector, XprobeError] = {}
         # The files that were probed in advance, and that no process has been seen to map.
         self._not_loaded: dict[tuple[int, int], Selector] = {}
+        # The files that a launched command's processes have mapped, which may all have ended by
+        # the time that an error is worded.
+        self._paths_seen: Recent[str, None] = Recent()
 
     def first_points(self) -> list[ProbePoint]:
         """Returns the points that can be found before arming. Raises for a hopeless selector."""
@@ -92,7 +111,9 @@ class ImageResolver:
         for selector in self._selectors:
             was_found = self._searched[selector] and not _binary_of(selector).is_glob
             if selector not in self._resolved and (was_found or not may_load_more):
-                raise self.failure(selector)
+                raise self._first_failure(selector)
+        if request.launched and self.unresolved():
+            self._paths_seen.update(dict.fromkeys(one.path for one in _foreseen(request.process)))
         unseen = list(filter(self._may_mean_unseen_file, self._selectors))
         self.unseen_binaries = list(map(_binary_of, unseen))
         if request.launched:
@@ -135,12 +156,38 @@ class ImageResolver:
                 f"{min(missed)} was loaded, but its process ended before xprobe could probe it.",
                 ["Name the binary by its path, so that it is probed beforehand."],
             )
-        if not binaries:
-            request = self._request
+        request = self._request
+        if binaries:
+            not_found = usdt_not_found if selector.kind == "usdt" else function_not_found
+            error = not_found(selector, binaries)
+        else:
             has_waited = request.launched or request.options.of(EbpfOptions).wait_for_binary
-            return not_mapped(request.process, self.mapped, _binary_of(selector), has_waited)
-        not_found = usdt_not_found if selector.kind == "usdt" else function_not_found
-        return not_found(selector, binaries)
+            error = not_mapped(request.process, self.mapped, _binary_of(selector), has_waited)
+        if can_be_elsewhere(selector):
+            add_other_binaries(error, selector, self._candidates(), self._searched[selector])
+        return error
+
+    def _first_failure(self, selector: Selector) -> XprobeError:
+        """Is like `failure`, for when a launched command has yet to load anything by itself."""
+        error = self.failure(selector)
+        if (
+            self._request.launched
+            and can_be_elsewhere(selector)
+            and "found_in" not in error.details
+        ):
+            anywhere = shlex.quote(with_binary(selector, "*"))
+            error.hints.append(f"For a library that the command loads later, use {anywhere}")
+        return error
+
+    def _candidates(self) -> Iterable[Candidate]:
+        """Yields the files that the target has loaded, or that a launched command will load."""
+        request = self._request
+        yield from loaded_by(request.processes)
+        if request.launched:
+            with suppress(XprobeError):
+                yield from candidates_among(_foreseen(request.process))
+            myself = Process(os.getpid())
+            yield from candidates_among([Image(myself, path, []) for path in self._paths_seen])
 
     def _may_mean_unseen_file(self, selector: Selector) -> bool:
         binary = _binary_of(selector)
@@ -190,6 +237,8 @@ class ImageResolver:
         if not (mapped := mapped_images(process)) and not strict:
             return []
         self.mapped = mapped
+        if self._request.launched:
+            self._paths_seen.update(dict.fromkeys(image.path for image in mapped))
         wanted: dict[tuple[int, int], tuple[Image, list[Selector]]] = {}
         for selector in self._selectors:
             images = select_images(self.mapped, _binary_of(selector))
