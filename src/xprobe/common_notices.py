@@ -3,6 +3,7 @@
 They are not in notices.py, which the command line loads at start-up, before it needs pydantic.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 
 from pydantic import Field
@@ -74,6 +75,18 @@ class Tally(Notice):
     def of(cls, code: str, text: str, noun: str, count: int) -> "Tally":
         message = text.replace("{}", counted(count, noun), 1)
         return cls(code=code, message=message, text=text, noun=noun, count=count)
+
+
+def added_up(notices: Iterable[Notice]) -> list[Notice]:
+    """Returns notices with one `Tally`, at the end, for all that differ only in their counts."""
+    others: list[Notice] = []
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for notice in notices:
+        if isinstance(notice, Tally):
+            counts[notice.code, notice.text, notice.noun] += notice.count
+        else:
+            others.append(notice)
+    return others + [Tally.of(*key, count) for key, count in counts.items()]
 
 
 class ValueMissing(Notice):

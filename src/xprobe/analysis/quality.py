@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from xprobe.analysis.results import CaptureQuality
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
-from xprobe.common_notices import events_lost_notice
+from xprobe.common_notices import added_up, events_lost_notice
 from xprobe.events import Notice
+from xprobe.merged_notices import Origin, merge_notices
 from xprobe.missed import total_ns
 from xprobe.notices import NoticeCode
 from xprobe.text import counted
@@ -42,8 +43,8 @@ def read_quality(
     """Returns a capture's quality, and a notice for each known flaw of the files that were read."""
     sources = capture.sources
     quality = quality_of(sources, events, min_duration_ns)
-    warnings = [*capture_warnings(sources, quality), *capture.warnings]
-    warnings += [notice for source in sources for notice in source.warnings]
+    warnings = [*capture_warnings(sources, quality), *added_up(capture.warnings)]
+    warnings += once_for_all(sources, [source.warnings for source in sources])
     if capture.skipped_lines:
         quality.skipped_lines = capture.skipped_lines
         message = (
@@ -60,6 +61,16 @@ def read_quality(
         message = "One capture was given more than once, so its events count more than once."
         warnings.append(Notice(code=NoticeCode.REPEATED_CAPTURE, message=message))
     return quality, distinct(warnings)
+
+
+def once_for_all(sources: Sequence[Source], notices: Iterable[Iterable[Notice]]) -> list[Notice]:
+    """Merges the notices of each source into one of each kind, which says who gave it."""
+    origins = [
+        Origin(source.label, {pid: process.rank for pid, process in source.processes.items()})
+        for source in sources
+    ]
+    given = ((origin, one) for origin, own in zip(origins, notices, strict=True) for one in own)
+    return merge_notices(given, origins)
 
 
 def distinct(warnings: Iterable[Notice]) -> list[Notice]:
@@ -83,16 +94,7 @@ def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iter
         worst = max(sources, key=lambda source: source.dropped)
         samples = sum(source.dropped_samples for source in sources)
         yield events_lost_notice(quality.dropped, samples, worst.header, worst.label)
-    for source in sources:
-        if source.is_cut_short:
-            message = f"{source.label} is cut short. It was read up to its last whole line."
-            yield Notice(code=NoticeCode.CAPTURE_TRUNCATED, message=message)
-        if missing := [name for name in ("header", "footer") if not getattr(source, name)]:
-            message = (
-                f"{source.label} has no {' and no '.join(missing)}, so events may be missing "
-                "that nothing counted."
-            )
-            yield Notice(code=NoticeCode.CAPTURE_INCOMPLETE, message=message)
+    yield from once_for_all(sources, map(_unfinished, sources))
     if any(source.windows for source in sources):
         message = (
             "Only windows of time were recorded. Counts are of those alone, and what an edge cuts "
@@ -105,3 +107,15 @@ def capture_warnings(sources: Sequence[Source], quality: CaptureQuality) -> Iter
             "The counts and percentiles are of those alone."
         )
         yield Notice(code=NoticeCode.MIN_DURATION_FILTER, message=message)
+
+
+def _unfinished(source: Source) -> Iterator[Notice]:
+    if source.is_cut_short:
+        message = f"{source.label} is cut short. It was read up to its last whole line."
+        yield Notice(code=NoticeCode.CAPTURE_TRUNCATED, message=message)
+    if missing := [name for name in ("header", "footer") if not getattr(source, name)]:
+        message = (
+            f"{source.label} has no {' and no '.join(missing)}, so events may be missing "
+            "that nothing counted."
+        )
+        yield Notice(code=NoticeCode.CAPTURE_INCOMPLETE, message=message)

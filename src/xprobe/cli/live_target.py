@@ -52,7 +52,7 @@ class LiveTarget:
             raise usage_error("--builtins is for a command after `--`.", "Leave it out.")
         # A launched command writes to the same terminal, and would tear a status line.
         live = output.is_live and not command
-        self.status = RecordingStatus(output.stderr, live, show_warnings)
+        self.status = RecordingStatus(output.stderr, live, show_warnings, self.ranks_by_pid)
         self.output, self.options = output, options
         self.exit_status = 0
         self._recording: Recording | None = None
@@ -92,6 +92,9 @@ class LiveTarget:
         """Returns the recorded processes that were alive when the recording last looked."""
         return self._target.family.processes()
 
+    def ranks_by_pid(self) -> dict[int, int | None]:
+        return self._target.family.ranks_by_pid()
+
     @property
     def file_warnings(self) -> list[Notice]:
         """Returns what was done to make room for the capture. It has been printed already."""
@@ -130,6 +133,7 @@ class LiveTarget:
             self._recording = record(self._target, open_capture, self.status)
         finally:
             self.status.clear()
+        self.status.finish()
         quick_exit.enable(self._command.process.pid if self._command else 0)
         return self._recording
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from xprobe.events import Bucket, Notice, Summary
+from xprobe.process_notices import joined, pids_of, wording
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -33,18 +34,23 @@ class Recent(OrderedDict[Key, Value]):
 
 
 def add_warnings(kept: list[Notice], notices: Iterable[Notice]) -> None:
-    """Adds the new warnings to `kept`, up to a limit for each code.
+    """Adds warnings to `kept`, which has one for all the processes that give the same one.
 
-    Each process may word a warning differently. Past the limit, one more warning says that some
-    are not listed.
+    There is a limit to the wordings of a code, and to the processes of a wording. Past either, one
+    more warning says that some are not listed.
     """
     for notice in notices:
-        is_full = sum(other.code == notice.code for other in kept) >= _MOST_WARNINGS_PER_CODE
-        if is_full and notice not in kept:
-            message = f"More processes gave the warning {notice.code}, and are not listed."
-            notice = Notice(code=notice.code, message=message)
-        if notice not in kept:
+        places = {wording(one): at for at, one in enumerate(kept) if one.code == notice.code}
+        if (at := places.get(wording(notice))) is not None:
+            kept[at] = joined(kept[at], notice)
+            if set(pids_of(kept[at])).issuperset(pids_of(notice)):
+                continue
+        elif len(places) < _MOST_WARNINGS_PER_CODE:
             kept.append(notice)
+            continue
+        message = f"More processes gave the warning {notice.code}, and are not listed."
+        if (more := Notice(code=notice.code, message=message)) not in kept:
+            kept.append(more)
 
 
 def merge_summaries(summaries: Iterable[Summary]) -> list[Summary]:

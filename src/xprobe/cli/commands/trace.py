@@ -44,6 +44,7 @@ def trace(
     from xprobe.cli.results import TracedCapture, TraceResult
     from xprobe.common_notices import events_lost_notice
     from xprobe.events import SAMPLERS
+    from xprobe.merged_notices import merge_own_notices
     from xprobe.missed import total_ns
 
     output = Output(as_json, no_color, non_interactive)
@@ -71,7 +72,9 @@ def trace(
                 " It is not complete: its processes ran unrecorded for "
                 f"{format_duration(capture.missed_ns)} in all."
             )
-        warnings = recorded.header.warnings + footer.warnings
+        warnings = merge_own_notices(
+            recorded.header.warnings + footer.warnings, live.ranks_by_pid()
+        )
         if capture.dropped:
             samples = sum(footer.dropped.get(name, 0) for name in SAMPLERS)
             warnings.append(events_lost_notice(capture.dropped, samples, recorded.header, path))

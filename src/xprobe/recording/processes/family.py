@@ -60,6 +60,10 @@ class Family:
     def processes(self) -> list[Process]:
         return [member.process for member in self.members.values()]
 
+    def ranks_by_pid(self) -> dict[int, int | None]:
+        """Returns the rank of each process that has had one, and None for the other members."""
+        return {**self.ranks, **{pid: self.ranks.get(pid) for pid in self.members}}
+
     def descendants(self) -> list[Process]:
         return [process for process in self.processes() if process not in self.targets]
 

@@ -1,26 +1,32 @@
 """Merges what the sessions of one collector report, where each session has its own process."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.session import FinalReport, LiveStatus, Session
 from xprobe.collectors.sink import Sink
-from xprobe.common_notices import Tally, ValueMissing
+from xprobe.common_notices import Tally, ValueMissing, added_up
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.missed import MissedLog
 from xprobe.notices import NoticeCode
+from xprobe.process_notices import joined, of_process, wording
 
 # For each session, the texts of the selectors that its process could not take, and why not.
 Refusals = Mapping[Session, Mapping[str, XprobeError]]
+# The process that a session's warnings are about, where it has only one.
+Owners = Mapping[object, int]
 # A session takes these back if the thing is loaded later, so only the footer may keep them.
 PROVISIONAL_WARNINGS = (NoticeCode.PYTHON_NOT_LOADED, NoticeCode.NVTX_NOT_LOADED)
 
 
-def merge_warnings(sessions: Sequence[Session], refusals: Refusals) -> list[Notice]:
-    """Returns each distinct warning once. "Not loaded" is kept only if every process says so.
+def merge_warnings(
+    sessions: Sequence[Session], refusals: Refusals, owners: Owners | None = None
+) -> list[Notice]:
+    """Returns each distinct warning once, with the pids of the processes that gave it.
 
-    Counts are added up, and a value that only some processes lack is reported as just that.
+    "Not loaded" is kept only if every process says so. Counts are added up, and a value that only
+    some processes lack is reported as just that.
     """
     warnings = {session: session.warnings() for session in sessions}
 
@@ -31,25 +37,31 @@ def merge_warnings(sessions: Sequence[Session], refusals: Refusals) -> list[Noti
                 return False
         return True
 
-    distinct: dict[tuple[str, str | None, str], Notice] = {}
-    tallies: dict[tuple[str, str, str], int] = {}
-    for own in warnings.values():
+    distinct: dict[Hashable, Notice] = {}
+    tallies: list[Notice] = []
+
+    def add(key: Hashable, notice: Notice, session: Session) -> None:
+        notice = of_process(notice, owners.get(session) if owners else None)
+        distinct[key] = joined(distinct.get(key, notice), notice)
+
+    for session, own in warnings.items():
         for notice in own:
             if isinstance(notice, Tally):
-                key = notice.code, notice.text, notice.noun
-                tallies[key] = tallies.get(key, 0) + notice.count
+                tallies.append(notice)
                 continue
-            # Each process may suggest other names for what is not loaded.
-            message = "" if notice.code in PROVISIONAL_WARNINGS else notice.message
-            if isinstance(notice, ValueMissing):
-                message = str(notice.names)
-            distinct.setdefault((notice.code, notice.selector, message), notice)
+            # Each process may suggest other names for what it lacks.
+            if notice.code in PROVISIONAL_WARNINGS:
+                distinct.setdefault((notice.code, notice.selector), notice)
+            elif isinstance(notice, ValueMissing):
+                add((notice.code, notice.selector, str(notice.names)), notice, session)
+            else:
+                add(wording(notice), notice, session)
     kept = [
         _allowing_for_others(notice, sessions)
         for notice in distinct.values()
         if notice.code not in PROVISIONAL_WARNINGS or is_true_everywhere(notice)
     ]
-    return kept + [Tally.of(*key, count) for key, count in tallies.items()]
+    return kept + added_up(tallies)
 
 
 def _allowing_for_others(notice: Notice, sessions: Sequence[Session]) -> Notice:
@@ -57,8 +69,8 @@ def _allowing_for_others(notice: Notice, sessions: Sequence[Session]) -> Notice:
     probes = (probe for session in sessions for probe in session.probes())
     if not (isinstance(notice, ValueMissing) and notice.is_belied_by(probes)):
         return notice
-    message = f"In some processes, {notice.message}"
-    return Notice(code=notice.code, message=message, selector=notice.selector, names=notice.names)
+    message = notice.message if notice.pids else f"In some processes, {notice.message}"
+    return Notice.model_validate(notice.model_dump(exclude_unset=True) | {"message": message})
 
 
 def merge_probes(sessions: Iterable[Session]) -> list[Probe]:
@@ -120,12 +132,14 @@ def _never_fired_anywhere(
 class ClosedSessions(Session):
     """Keeps the reports of closed sessions, so that their descriptors and memory can be freed."""
 
-    def __init__(self, sessions: Sequence[Session], refusals: Refusals) -> None:
+    def __init__(
+        self, sessions: Sequence[Session], refusals: Refusals, owners: Owners | None = None
+    ) -> None:
         self._probes = merge_probes(sessions)
         self._status = LiveStatus(injection=merge_statuses(sessions).injection)
         self._report = merge_reports(sessions, refusals)
         self._warnings: list[Notice] = []
-        add_warnings(self._warnings, merge_warnings(sessions, refusals))
+        add_warnings(self._warnings, merge_warnings(sessions, refusals, owners))
 
     def probes(self) -> Sequence[Probe]:
         return self._probes

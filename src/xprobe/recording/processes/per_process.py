@@ -1,10 +1,12 @@
 """Runs a session for each process, for a collector that records only one process at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
+from xprobe import progress
 from xprobe.collectors.bounded import Recent, add_warnings
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.loading import is_starting
@@ -23,6 +25,7 @@ from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe
 from xprobe.missed import MissedLog
 from xprobe.notices import NoticeCode
+from xprobe.process_notices import combined
 from xprobe.recording.processes import merging
 from xprobe.recording.processes.new_children import NewChildren
 from xprobe.selectors import Selector
@@ -50,6 +53,8 @@ class PerProcessSession(Session, ProcessListener):
         self._stopping: list[Session] = []
         self._closed: merging.ClosedSessions | None = None
         self._refusals: dict[Session, dict[str, XprobeError]] = {}
+        # A session that has also recorded forks is not here, as a warning may be about any of them.
+        self._owners: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._missed = MissedLog()
         self._new_children = NewChildren(
             request.processes, lambda: self._selectors, self._useful_in, self._missed, _SETTLE_S
@@ -71,13 +76,13 @@ class PerProcessSession(Session, ProcessListener):
     def warnings(self) -> Sequence[Notice]:
         notices = list(self._notices)
         add_warnings(notices, self._failed_children.values())
-        merged = merging.merge_warnings(self._all(), self._refusals)
+        merged = merging.merge_warnings(self._all(), self._refusals, self._owners)
         if self._is_stopped:
             notices += merged + self._late_children_warning()
         else:
             # A count is not final until every process has given its own.
             notices += [notice for notice in merged if not isinstance(notice, Tally)]
-        return list({notice.line(): notice for notice in notices}.values())
+        return combined(notices)
 
     def live_status(self) -> LiveStatus:
         return merging.merge_statuses(self._all())
@@ -177,6 +182,7 @@ class PerProcessSession(Session, ProcessListener):
             listener.on_process_exit(pid)
         self._stop_idle_orphans()
 
+    @progress.step("arming new children")
     def arm_new_children(self, wait: bool = False) -> None:
         """Arms a session in each child that has settled. With `wait`, it waits for all of them."""
         self._stop_idle_orphans()
@@ -213,6 +219,7 @@ class PerProcessSession(Session, ProcessListener):
     def _skip_recorded_forks(self) -> None:
         for recorder in self._fork_recorders():
             for pid in recorder.recorded_forks():
+                self._owners.pop(recorder, None)
                 self._new_children.note_recorded(pid)
 
     def _stop_idle_orphans(self) -> None:
@@ -227,7 +234,7 @@ class PerProcessSession(Session, ProcessListener):
         self._stopping.remove(session)
         session.close()
         merged: list[Session] = [self._closed, session] if self._closed else [session]
-        self._closed = merging.ClosedSessions(merged, self._refusals)
+        self._closed = merging.ClosedSessions(merged, self._refusals, self._owners)
         self._refusals[self._closed] = self._refused_by_all(merged)
         for replaced in merged:
             self._refusals.pop(replaced, None)
@@ -236,10 +243,11 @@ class PerProcessSession(Session, ProcessListener):
         """Resolves sessions for the targets, and for the descendants that have a use for one."""
         request = self._request
         useful = [process for process in request.descendants if self._has_use(process)]
-        for process in [request.process, *request.others, *useful]:
+        processes = [request.process, *request.others, *useful]
+        for index, process in enumerate(processes):
             # A wrapper script is no failure when its children do the work.
             if request.launched or not useful or self._has_use(process):
-                with self._tolerating_failure(process):
+                with _working_on(index, len(processes)), self._tolerating_failure(process):
                     self._resolve(process, request.launched)
         self._require_a_session()
         for error in self._refused_by_all(self._all()).values():
@@ -284,6 +292,8 @@ class PerProcessSession(Session, ProcessListener):
             for selector, why in refused.items():
                 add_warnings(self._notices, [_left_out(process, selector.text, why)])
         self._live[process] = session
+        if not launched:
+            self._owners[session] = process.pid
         # An earlier attempt on this process may have failed.
         self._warned_pids.pop(process.pid, None)
         self._missed.close(process.pid, host_monotonic_ns())
@@ -372,8 +382,9 @@ class PerProcessSession(Session, ProcessListener):
         return [Notice(code=NoticeCode.PROBED_LATE, message=message)]
 
     def _call_each(self, step: Callable[[Session], None]) -> None:
-        for process, session in list(self._live.items()):
-            with self._tolerating_failure(process):
+        live = list(self._live.items())
+        for index, (process, session) in enumerate(live):
+            with _working_on(index, len(live)), self._tolerating_failure(process):
                 step(session)
         for session in self._orphaned:
             step(session)
@@ -423,6 +434,10 @@ class PerProcessSession(Session, ProcessListener):
         if not self._all():
             assert self._first_error
             raise self._first_error
+
+
+def _working_on(index: int, total: int) -> AbstractContextManager[None]:
+    return progress.step(progress.nth("process", index, total))
 
 
 def _left_out(process: Process, what: str, error: XprobeError) -> Notice:
