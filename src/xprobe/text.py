@@ -48,6 +48,17 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def number_ranges(numbers: Iterable[int], most: int = 6) -> str:
+    """Lists numbers with their first few runs written short, as in "0-7, 9 and 12 more"."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if not runs or number != runs[-1][-1] + 1:
+            runs.append([])
+        runs[-1].append(number)
+    shown = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:most])
+    return f"{shown} and {sum(map(len, runs[most:])):,} more" if runs[most:] else shown
+
+
 def counted(number: int, noun: str) -> str:
     """Returns a number with its noun, as in "1 event" or "1,200 events"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -16,6 +16,7 @@ from xprobe.dump.waits import Waits
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.masking import mask_command, mask_text
+from xprobe.merged_notices import merge_own_notices
 from xprobe.notices import NoticeCode
 from xprobe.target.process.identity import process_record
 from xprobe.target.runtimes.python_threads import PythonThreads
@@ -91,7 +92,7 @@ class _Dumper:
             deadlocks=find_deadlocks(self._waiters),
             processes=self._processes,
             threads=self._threads,
-            warnings=self._warnings + self._stack_warnings(),
+            warnings=merge_own_notices(self._warnings, {}) + self._stack_warnings(),
         )
 
     def _reasons(

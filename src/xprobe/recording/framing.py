@@ -10,6 +10,7 @@ from xprobe.collectors.clock import clock_pair, host_monotonic_ns
 from xprobe.collectors.session import FinalReport
 from xprobe.events import Footer, Header, Missed, Notice, Pair, Probe, Window
 from xprobe.missed import OTHER_PROCESSES, MissedLog
+from xprobe.process_notices import separated
 from xprobe.recording.options import Options
 from xprobe.recording.pipeline.sink import Totals
 from xprobe.recording.processes.family import Family
@@ -48,7 +49,7 @@ def make_header(
         has_gpu=has_gpu_driver(),
         clock_pairs=[clock_pair()],
         probes=_without_sites(sessions.probes()),
-        warnings=[notice for notice in warnings if notice.code not in PROVISIONAL_WARNINGS],
+        warnings=[one for one in separated(warnings) if one.code not in PROVISIONAL_WARNINGS],
     )
 
 
@@ -77,7 +78,7 @@ def make_footer(
         clock_error_ns=max((report.clock_error_ns or 0 for report in reports), default=0) or None,
         clock_pairs=[clock_pair()],
         probes=_without_sites(late),
-        warnings=warnings,
+        warnings=[notice for notice in separated(warnings) if notice not in header.warnings],
     )
 
 

@@ -1,10 +1,11 @@
 """Says whether a recording has all of its GPU work. Where it lacks some, idle time is false."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from xprobe.analysis.gpu.launches import launched_work
 from xprobe.analysis.groups import EventGroup, EventGroups, recorded_selector
 from xprobe.analysis.pairing.spans import SpanPairer
+from xprobe.analysis.quality import once_for_all
 from xprobe.capture.database import Statements
 from xprobe.capture.source import Source
 from xprobe.events import SAMPLERS, Header, Notice
@@ -31,8 +32,9 @@ class Completeness:
     def is_whole(self, source: int) -> bool:
         return self._reasons[source] is None
 
-    def notices(self) -> Iterator[Notice]:
+    def notices(self) -> list[Notice]:
         """Warns of each source that lacks GPU work, unless nothing suggests that it had any."""
+        notices: list[list[Notice]] = [[] for _ in self._sources]
         for index, (source, reason) in enumerate(zip(self._sources, self._reasons, strict=True)):
             if index not in self._with_work:
                 has_gpu = source.header and source.header.has_gpu
@@ -55,7 +57,8 @@ class Completeness:
                 )
             else:
                 continue
-            yield Notice(code=NoticeCode.GPU_WORK_MISSING, message=message)
+            notices[index].append(Notice(code=NoticeCode.GPU_WORK_MISSING, message=message))
+        return once_for_all(self._sources, notices)
 
 
 def empty_graph_launches(pairer: SpanPairer) -> tuple[int, int]:

@@ -24,7 +24,7 @@ from xprobe.analysis.pairing.policies.key_notices import (
     keys_reused,
 )
 from xprobe.analysis.pairing.sides import Overlap
-from xprobe.analysis.quality import capture_warnings, quality_of
+from xprobe.analysis.quality import capture_warnings, once_for_all, quality_of
 from xprobe.analysis.row_names import Label, row_names
 from xprobe.capture.source import Source
 from xprobe.events import Bucket, Notice, PairCounts, SlowInstance, Summary
@@ -40,7 +40,7 @@ def measure_summaries(
     quality = quality_of([source], events=0, min_duration_ns=None)
     if question.query.where:
         quality.where = [condition.text for condition in question.query.where]
-    warnings = [*capture_warnings([source], quality), *source.warnings]
+    warnings = [*capture_warnings([source], quality), *once_for_all([source], [source.warnings])]
     warnings += _pair_warnings(summaries, pair_counts, question)
     warnings += _values_never_seen(summaries, question)
     of_pair = _pair_fields(pair_counts, question)

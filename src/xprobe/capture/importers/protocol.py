@@ -25,10 +25,11 @@ from typing import Any
 from xprobe.capture.reading.jsonl import OnBadLine, read_jsonl
 from xprobe.capture.reading.plain_text import PlainFile, spooled
 from xprobe.capture.store import Capture
+from xprobe.common_notices import Tally
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Footer, Header, Model, Notice
 from xprobe.notices import NoticeCode
-from xprobe.text import counted, listing
+from xprobe.text import listing
 
 # A trace that counts from its own start has its first event within this time.
 _LONGEST_QUIET_START_NS = 60 * 10**9
@@ -101,8 +102,8 @@ def zero_timestamps(count: int) -> list[Notice]:
     """Returns the warning that `count` records were left out as unmeasured, if any were."""
     if not count:
         return []
-    message = f"Left out {counted(count, 'record')} with a timestamp of 0, which means unmeasured."
-    return [Notice(code=NoticeCode.ZERO_TIMESTAMPS, message=message)]
+    text = "Left out {} with a timestamp of 0, which means unmeasured."
+    return [Tally.of(NoticeCode.ZERO_TIMESTAMPS, text, "record", count)]
 
 
 def not_imported(names: Sequence[str]) -> list[Notice]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from xprobe.agent.layout import XP
 from xprobe.agent.lifeline import Lifeline
-from xprobe.collectors.bounded import merge_summaries
+from xprobe.collectors.bounded import add_warnings, merge_summaries
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.injected.sources import SOURCES
 from xprobe.collectors.injected.sources.base import SourceSession
@@ -18,6 +18,7 @@ from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
 from xprobe.events import Notice, Probe, Summary
 from xprobe.notices import NoticeCode
+from xprobe.process_notices import combined, of_process
 from xprobe.selectors import Selector
 
 # A busy process disarms itself at its next event. An idle or stopped one does so when it runs.
@@ -58,11 +59,11 @@ class AgentSession(Session, ProcessListener):
         for source in self._sources:
             found += source.warnings()
         for stream in self._streams:
-            found += stream.warnings
+            found += self._warnings_of(stream)
         if self._has_disarmed:
             counts = sum((stream.totals() for stream in self._streams), self._counts)
             found += count_notices(counts, self._sources)
-        return list({(notice.message, notice.selector): notice for notice in found}.values())
+        return combined(found)
 
     def final_report(self) -> FinalReport:
         unmatched = [] if self._request.options.is_overview else self._filter.unmatched
@@ -177,9 +178,12 @@ class AgentSession(Session, ProcessListener):
         self._streams.remove(stream)
         self._counts += stream.totals()
         self._summaries = merge_summaries([*self._summaries, *stream.summaries()])
-        for notice in stream.warnings:
-            self._state.add_notice(notice)
+        add_warnings(self._state.notices, self._warnings_of(stream))
         stream.close()
+
+    def _warnings_of(self, stream: Stream) -> list[Notice]:
+        has_family = self._request.children or self._request.takes_forks
+        return [of_process(one, stream.pid if has_family else None) for one in stream.warnings]
 
     def _never_fired(self, selector: Selector) -> Notice:
         source = next(session for session in self._sources if session.source.claims(selector))
