@@ -116,8 +116,8 @@ def test_one_measurement_gets_a_histogram_that_shows_an_outlier(capture):
 def test_a_narrow_ascii_terminal_keeps_its_figures_whole(capture):
     capture.write_bytes(whole(span(0, 12_300_000, "n" * 90)))
     outcome = xprobe("measure", capture, env={"COLUMNS": "72", "PYTHONIOENCODING": "ascii"})
-    assert outcome.stdout.splitlines()[2].count("12.3 ms") == 4
-    table = [line for line in outcome.stdout.splitlines() if "|" in line]
+    table = outcome.stdout.partition("\n\n")[0].splitlines()
+    assert table[-1].count("12.3 ms") == 4
     assert max(map(len, table)) <= 72
 
 

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from xprobe.errors import Code, XprobeError
 from xprobe.exhaustion import as_exhaustion, conserve_address_space, out_of_memory
+from xprobe.render.wrapping import wrapped
 
 _ANALYSES = ("measure", "explain", "diff", "export", "query", "check")
 
@@ -60,6 +61,8 @@ def _report(error: XprobeError, as_json: bool) -> tuple[str, str]:
         {"schema_version": 1, "ok": False, "error": fields}, separators=(",", ":")
     )
     lines = [f"error [{error.code}]: {error.message}", *(f"  hint: {hint}" for hint in error.hints)]
-    # A terminal's last line may hold a progress bar.
-    opening = "\n" if os.isatty(2) else ""
-    return document + "\n" if as_json else "", opening + "\n".join(lines) + "\n"
+    if os.isatty(2):
+        width = os.get_terminal_size(2).columns or 80
+        # The terminal's last line may hold a progress bar, so an empty line comes first.
+        lines = ["", *(part for line in lines for part in wrapped(line, width, hanging=4))]
+    return document + "\n" if as_json else "", "\n".join(lines) + "\n"

@@ -17,7 +17,7 @@ def print_ranks(console: Console, result: MeasureResult) -> None:
         print_heading(console, "Collectives: who arrived last, and what that cost each other rank")
         rows = [row for each in collectives[:_MOST_COLLECTIVES] for row in _rows(each)]
         titles = ["collective", "among ranks", "count", "rank", "arrived last", "cost"]
-        print_table(console, titles, rows, (0, 1))
+        print_table(console, titles, rows, (0, 1), prose_columns=(1,))
         print_rest(console, len(collectives) - _MOST_COLLECTIVES)
     if straggler := result.straggler:
         console.print()

@@ -63,15 +63,25 @@ def _print_changes(console: Console, shown: Sequence[Difference]) -> None:
         lines.append(cells + [_values("time", change) for change in times])
         lines.append([""] * len(cells) + [_change_and_interval(change) for change in times])
     width = sum(max(map(len, column)) + 2 for column in zip(titles, *lines, strict=True))
-    names = short_names(shown, min(max(TABLE_WIDTH - width, _LEAST_NAME_WIDTH), NAME_WIDTH))
+    room = min(console.width, TABLE_WIDTH) - width
+    # In a narrow terminal, a name with too little room takes a line of its own.
+    has_own_line = console.width < TABLE_WIDTH and room < _LEAST_NAME_WIDTH
+    most = console.width - 2 if has_own_line else max(room, _LEAST_NAME_WIDTH)
+    names = short_names(shown, min(most, NAME_WIDTH))
     title = ", ".join(["name", *texts])
-    labels = Labels.of(title, names, shown, room=min(console.width, TABLE_WIDTH) - width)
+    labels = Labels.of(title, names, shown, room)
     rows = []
     for index, cells_of_labels in enumerate(zip(*labels.columns, strict=True)):
         below = ", ".join(column[index] for column in texts.values())
         rows.append([*cells_of_labels, *lines[2 * index]])
         rows.append([below and f"  {below}", *[""] * len(labels.titles[1:]), *lines[2 * index + 1]])
-    print_table(console, [*labels.titles, *titles], rows, text_columns=range(len(labels.titles)))
+    print_table(
+        console,
+        [*labels.titles, *titles],
+        rows,
+        text_columns=range(len(labels.titles)),
+        prose_columns=labels.prose_columns,
+    )
 
 
 def print_differences(console: Console, result: DiffResult) -> None:

@@ -14,7 +14,14 @@ from xprobe.render.gpu import print_gpu_time
 from xprobe.render.keys import key_columns
 from xprobe.render.measurements import MOST_ROWS, duration, print_figures, print_quality
 from xprobe.render.phases import print_phases
-from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.terminal import (
+    plain,
+    print_heading,
+    print_line,
+    print_next,
+    print_rest,
+    print_table,
+)
 from xprobe.render.totals import print_totals
 from xprobe.render.values import print_filter, print_instance_values
 from xprobe.text import shorten
@@ -70,7 +77,7 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
         print_critical_path(console, result.critical_path)
     print_ranks(console, result)
     if bottleneck and bottleneck.next_command and not explained:
-        print_line(console, plain("next: ", "cyan"), bottleneck.next_command)
+        print_next(console, bottleneck.next_command)
 
 
 def _gpu_leads(result: MeasureResult, explained: Sequence[Measurement]) -> bool:
@@ -118,7 +125,8 @@ def _print_instances(console: Console, measurement: Measurement) -> None:
         )
         for title, times, cause in rows
     ]
-    print_table(console, ["", "latency", *parts, "cause"], cells, (len(parts) + 2,))
+    last = (len(parts) + 2,)
+    print_table(console, ["", "latency", *parts, "cause"], cells, last, prose_columns=last)
     # The heading has the values that all the instances share.
     for instance in measurement.slowest:
         if instance.values and instance.values.keys() - (measurement.values or {}).keys():
@@ -153,7 +161,7 @@ def _print_verdict(console: Console, verdict: Verdict) -> None:
     if verdict.gpu_idle:
         _print_finding(console, verdict.gpu_idle)
     if verdict.next_command:
-        print_line(console, plain("next: ", "cyan"), verdict.next_command)
+        print_next(console, verdict.next_command)
 
 
 def _print_groups(console: Console, groups: Sequence[Group]) -> None:
@@ -162,7 +170,7 @@ def _print_groups(console: Console, groups: Sequence[Group]) -> None:
     count_width = max(len(f"{group.count:,}") for group in shown)
     for group in shown:
         lost = f"{group.count:>{count_width},} slow, {format_duration(group.excess_ns)} lost: "
-        print_line(console, plain(lost, "bold"), group.text)
+        print_line(console, plain(lost, "bold"), group.text, hanging=count_width + 3)
         slowest = group.slowest[0]
         about = [f"the slowest took {format_duration(slowest.latency_ns)}"]
         if len({example.pid for group in groups for example in group.slowest}) > 1:

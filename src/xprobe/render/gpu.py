@@ -11,8 +11,8 @@ from xprobe.analysis.narrowing import short_selector
 from xprobe.analysis.short_names import short_kernel_names
 from xprobe.render.measurements import duration, print_figures
 from xprobe.render.steps import (
+    PART_TITLES,
     part_cells,
-    part_titles,
     print_bottleneck,
     print_idle_causes,
     print_steps,
@@ -72,7 +72,7 @@ def _print_devices(console: Console, devices: Sequence[DeviceUse]) -> None:
         ]
         for use in shown
     ]
-    titles = [*keys, "count" if is_narrow else "operations", "busy", *part_titles(is_narrow)]
+    titles = [*keys, "count" if is_narrow else "operations", "busy", *PART_TITLES]
     print_table(console, titles, rows, text_columns=(*range(len(keys)), len(titles) - 1))
     print_rest(console, len(devices) - len(shown))
 
@@ -89,7 +89,7 @@ def _print_gaps(console: Console, gpu: GpuOverview, measurements: Sequence[Measu
         selector = shlex.quote(short_selector(gap.selector or "", kind, gap.before, names))
         rows.append([selector, *_identity(gap, keys), duration(gap.idle_ns), str(gap.start_ns)])
     titles = ["ended by", *keys, "idle", "at ns"]
-    room = TABLE_WIDTH - sum(
+    room = min(console.width, TABLE_WIDTH) - sum(
         max(map(len, column)) + 2 for column in zip(titles, *rows, strict=True)
     )
     if room >= _LEAST_NAME_WIDTH:

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from xprobe.analysis.profiles.results import HotSpot, Profile, WaitPlace
+from xprobe.analysis.short_names import abbreviate
 from xprobe.render.keys import key_columns
-from xprobe.render.terminal import plain, print_heading, print_line, print_rest
-from xprobe.text import counted, printable, shorten
+from xprobe.render.terminal import plain, print_heading, print_line, print_rest, unbroken
+from xprobe.text import counted, printable
 from xprobe.units import format_duration
 
 _MOST_PROFILES = 8
-_NAME_WIDTH = 40
+_LEAST_NAME_WIDTH, _NAME_WIDTH, _LONGEST_NAME = 22, 40, 100
+# The figures before a name take this much room.
+_FIGURES_WIDTH = 16
 
 
 def print_profiles(console: Console, profiles: Sequence[Profile], is_brief: bool) -> None:
@@ -57,22 +60,39 @@ def _quality(profile: Profile) -> str:
 
 def _print_places(console: Console, places: Sequence[WaitPlace], most: int) -> None:
     print_line(console, plain(" share    asleep  in, and called from", "bold"))
+    short = abbreviate(
+        (printable(name) for one in places[:most] for name in one.stack), _NAME_WIDTH
+    )
     for place in places[:most]:
-        names = " ← ".join(shorten(printable(name), _NAME_WIDTH) for name in place.stack)
-        print_line(console, f"{place.share:>6.1%}  {format_duration(place.total_ns):>8}  {names}")
+        figures = unbroken(f"{place.share:>6.1%}  {format_duration(place.total_ns):>8} ")
+        names = (
+            part
+            for index, name in enumerate(place.stack)
+            for part in (" ", unbroken(("← " if index else "") + short[printable(name)]))
+        )
+        print_line(console, figures, *names, hanging=len(figures) + 1)
     print_rest(console, len(places) - most)
 
 
 def _print_spots(console: Console, order: str, spots: Sequence[HotSpot], most: int) -> None:
-    """Prints hot spots as plain lines. A table would fold a selector, which must stay whole."""
-    names = [shorten(printable(_label(spot)), 100) for spot in spots[:most]]
-    title = f"function, {order}"
-    width = min(max(map(len, [title, *names])), _NAME_WIDTH)
+    """Prints hot spots as plain lines. A selector goes below its name if there is no room."""
+    labels = [printable(_label(spot)) for spot in spots[:most]]
+    short = abbreviate(labels, min(console.width - _FIGURES_WIDTH, _LONGEST_NAME))
+    names, title = [short[label] for label in labels], f"function, {order}"
+    longest = max((len(shlex.quote(spot.selector or "")) for spot in spots[:most]), default=0)
+    room = max(console.width - _FIGURES_WIDTH - longest - 2, _LEAST_NAME_WIDTH)
+    width = min(max(map(len, [title, *names])), _NAME_WIDTH, room)
     print_line(console, plain(f"  self   total  {title:<{width}}  time it with -e", "bold"))
     for name, spot in zip(names, spots, strict=False):
-        selector = shlex.quote(spot.selector) if spot.selector else "-"
-        shares = f"{spot.self_share:>6.1%}  {spot.total_share:>6.1%}"
-        print_line(console, f"{shares}  {name:<{width}}  ", plain(selector, "cyan"))
+        start = unbroken(f"{spot.self_share:>6.1%}  {spot.total_share:>6.1%}  {name}")
+        gap = " " * (max(width - len(name), 0) + 2)
+        if spot.selector:
+            selector = unbroken(shlex.quote(spot.selector), "cyan")
+            print_line(console, start, gap, selector, hanging=_FIGURES_WIDTH + 2)
+        elif len(start) + len(gap) < console.width:
+            print_line(console, start, gap, plain("-", "cyan"))
+        else:
+            print_line(console, start)
     print_rest(console, len(spots) - most)
 
 

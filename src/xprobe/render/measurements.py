@@ -20,6 +20,7 @@ from xprobe.analysis.short_names import short_kernel_names
 from xprobe.render.collectives import print_ranks
 from xprobe.render.histogram import print_histogram
 from xprobe.render.keys import TEXT_KEYS, key_columns, short_names
+from xprobe.render.table_layout import LEAST_NAME_WIDTH, widest_text
 from xprobe.render.terminal import (
     TABLE_WIDTH,
     plain,
@@ -27,7 +28,7 @@ from xprobe.render.terminal import (
     print_line,
     print_rest,
     print_table,
-    widest_text,
+    unbroken,
 )
 from xprobe.render.totals import print_totals
 from xprobe.render.values import Labels, print_filter, print_instance_values
@@ -37,9 +38,9 @@ from xprobe.units import format_duration
 MOST_ROWS = 40
 _ROWS_PER_KIND = 8
 _TREE_ROWS = 200
-# A table gives up figures until its names have this much room, where they fold and where they are
-# cut, and until the keys such as `op` have theirs.
-_FOLDED_WIDTH = 24
+# A table gives up figures until its names have this much room, in a narrow terminal and in a wide
+# one, and until the keys such as `op` have theirs.
+_NARROW_WIDTH = 32
 _CUT_WIDTH = 48
 _KEY_WIDTH = 32
 # Columns are given up to keep names whole, if none is longer than this.
@@ -79,10 +80,10 @@ _COLUMNS: dict[str, Callable[[Measurement], str]] = {
     "total": lambda row: duration(row.latency_ns.total if row.count else None),
     "probe": lambda row: duration(row.probe_cost_ns) if row.probe_cost_ns else "",
 }
-# A narrow terminal gives up these columns, in this order, so that no figure is cut in two.
+# A row is still of use without these columns.
 _DISPENSABLE = ("mean", "min", "p90", "probe", "unmatched")
-# A table of full width gives up the first of these for its names. It gives up the second too for
-# keys such as `op`, and the third only for selectors, which must stay whole.
+# A table gives up the first of these for its names. It gives up the second too for keys such as
+# `op`. Only one of full width gives up the third, so that each selector is on the line of its row.
 _FOR_NAMES = ("mean", "min", "p90")
 _FOR_KEYS = (*_FOR_NAMES, "p99", "max")
 _FOR_SELECTORS = (*_FOR_KEYS, "probe", "unmatched")
@@ -156,27 +157,28 @@ def print_figures(
         return Labels.of(title, names, rows, room=width - _width(essential))
 
     labels = labelled(TABLE_WIDTH)
+    dispensable: Sequence[str] = _FOR_KEYS if texts else _FOR_NAMES
     if width < TABLE_WIDTH:
-        # Longer names fold, which is better than giving up more columns.
-        wanted = labels.width(2 * _FOLDED_WIDTH if selectors else _FOLDED_WIDTH)
-        dispensable: Sequence[str] = _DISPENSABLE
+        wanted = labels.width(_CUT_WIDTH if selectors else _NARROW_WIDTH)
     else:
         stays_whole = selectors or labels.width(TABLE_WIDTH, _CUT_WIDTH) <= _WHOLE_WIDTH
         wanted = labels.width(TABLE_WIDTH if stays_whole else _CUT_WIDTH, _CUT_WIDTH)
-        dispensable = _FOR_SELECTORS if selectors else _FOR_KEYS if texts else _FOR_NAMES
+        dispensable = _FOR_SELECTORS if selectors else dispensable
     room = width - wanted - _width(texts, _KEY_WIDTH)
     for title in dispensable:
         if _width(cells) > room:
             cells.pop(title, None)
     # A kernel's name is best cut by its own words, so the table is not left to do that.
     widths = [max(map(len, column)) for column in (*labels.columns, *texts.values())]
-    if width == TABLE_WIDTH:
-        labels = labelled(widest_text(widths, width - _width(cells)))
+    most = widest_text(widths, width - _width(cells))
+    # A name with less room than that takes a line of its own.
+    labels = labelled(most if width == TABLE_WIDTH or most >= LEAST_NAME_WIDTH else width - 2)
     print_table(
         console,
         [*labels.titles, *texts, *cells],
         zip(*labels.columns, *texts.values(), *cells.values(), strict=True),
         text_columns=range(len(labels.titles) + len(texts)),
+        prose_columns=labels.prose_columns,
     )
 
 
@@ -217,7 +219,7 @@ def _print_detail(console: Console, measurement: Measurement, first_look: bool) 
         print_histogram(console, measurement.histogram)
     console.print()
     if first_look and measurement.selector:
-        print_line(console, f"selector: {shlex.quote(measurement.selector)}")
+        print_line(console, "selector: ", unbroken(shlex.quote(measurement.selector)))
     print_line(console, f"match: {measurement.match} (confidence: {measurement.confidence})")
     for instance in measurement.slowest[:_SLOWEST_SHOWN]:
         _print_instance(console, instance, instance.name)
@@ -273,7 +275,7 @@ def _print_coverage(console: Console, coverage: Coverage) -> None:
         summary += " These never did:"
     print_line(console, plain(summary, "bold"))
     for function in coverage.never_ran:
-        print_line(console, shlex.quote(function.selector or function.name))
+        print_line(console, unbroken(shlex.quote(function.selector or function.name)))
 
 
 def _print_tree(console: Console, tree: list[TreeNode]) -> None:
@@ -281,9 +283,11 @@ def _print_tree(console: Console, tree: list[TreeNode]) -> None:
     heaviest = sorted(range(len(tree)), key=lambda index: (-tree[index].total_ns, index))
     shown = [tree[index] for index in sorted(heaviest[:_TREE_ROWS])]
     kernels = short_kernel_names(node.name for node in shown if node.kind == "kernel")
+    # The column of depths tells apart those that are indented alike.
+    deepest = 20 if console.width >= TABLE_WIDTH else 8
     rows = [
         (
-            "  " * min(node.depth, 20) + shorten(kernels.get(node.name, node.name), 100),
+            "  " * min(node.depth, deepest) + shorten(kernels.get(node.name, node.name), 100),
             str(node.depth),
             f"{node.count:,}",
             duration(node.total_ns),

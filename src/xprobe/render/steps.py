@@ -19,6 +19,7 @@ from xprobe.render.terminal import (
 )
 from xprobe.text import counted, shorten
 
+PART_TITLES = ("compute", "exposed comm", "exposed copy", "idle", "overlap", "bound")
 _MOST_STEPS = 12
 _SLOWEST_STEPS = 5
 # The causes of idle time are shown from this share of the time on.
@@ -62,7 +63,7 @@ def print_steps(console: Console, all_steps: Sequence[Step]) -> None:
         who = step.rank if has_ranks else step.pid
         figures = duration(step.latency_ns), *part_cells(step, is_narrow)
         rows.append([f"{step.step}{note}", str(who), *figures])
-    titles = ["step", "rank" if has_ranks else "pid", "latency", *part_titles(is_narrow)]
+    titles = ["step", "rank" if has_ranks else "pid", "latency", *PART_TITLES]
     if processes == 1:
         for row in (titles, *rows):
             del row[1]
@@ -72,13 +73,8 @@ def print_steps(console: Console, all_steps: Sequence[Step]) -> None:
     print_rest(console, len(steps) - len(shown))
 
 
-def part_titles(is_narrow: bool) -> list[str]:
-    exposed = "" if is_narrow else "exposed "
-    return ["compute", f"{exposed}comm", f"{exposed}copy", "idle", "overlap", "bound"]
-
-
 def part_cells(row: Step | DeviceUse, is_narrow: bool) -> list[str]:
-    """Returns the cells under `part_titles`. A narrow table has the shares without their times."""
+    """Returns the cells under `PART_TITLES`. A narrow table has the shares without their times."""
     overlap = "-" if row.overlap is None else percent(row.overlap)
     return [*_shares(_parts(row), is_narrow), overlap, row.bound or "-"]
 
@@ -110,7 +106,8 @@ def print_idle_causes(console: Console, bottleneck: Bottleneck) -> None:
         if cells:
             if title != "cause":
                 console.print()
-            print_table(console, [title, "idle", "share"], cells)
+            prose = (0,) if title == "cause" else ()
+            print_table(console, [title, "idle", "share"], cells, prose_columns=prose)
 
 
 def _activity_rows(causes: IdleCauses) -> list[tuple[str, int]]:

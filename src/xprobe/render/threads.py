@@ -1,15 +1,15 @@
 """Prints a dump: its deadlocks first, and then its threads, with those that are alike together."""
 
 import os
-import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
 from rich.console import Console
 
+from xprobe.analysis.short_names import abbreviate
 from xprobe.dump.results import Dump, DumpedThread
 from xprobe.events import Frame
-from xprobe.render.terminal import plain, print_line
+from xprobe.render.terminal import plain, print_line, unbroken
 from xprobe.text import counted, printable, shorten
 
 _MOST_FRAMES, _MOST_NAMED = 40, 4
@@ -133,10 +133,15 @@ def _print_stack(console: Console, thread: DumpedThread) -> None:
     if len(lines) > _MOST_FRAMES:
         hidden = f"… {counted(len(lines) - _MOST_FRAMES + 1, 'more frame')}; --json prints them all"
         lines[_MOST_FRAMES - 11 : -10] = [("", hidden)]
+    # The end of a place has its line number, and that of a name is what tells it from the others.
+    places = abbreviate((printable(place) for name, place in lines if name), console.width // 2)
     for name, place in lines:
-        place = shorten(printable(place), console.width // 2 if name else console.width - 4)
-        name = shorten(printable(name), max(min(console.width, 160) - len(place) - 6, 8))
-        print_line(console, "    ", name, "  " * bool(name and place), plain(place, "dim"))
+        if not name:
+            print_line(console, plain(f"    {place}", "dim"))
+            continue
+        name, place = printable(name), places[printable(place)]
+        name = abbreviate([name], min(console.width, 160) - len(place) - 6)[name]
+        print_line(console, unbroken(f"    {name}"), "  " * bool(place), unbroken(place, "dim"))
     if not thread.frames:
         _print_wrapped(console, "[no stack could be taken]", "yellow", indent=4)
     elif thread.cut_off:
@@ -151,15 +156,7 @@ def _frame_parts(frame: Frame) -> tuple[str, str]:
 
 
 def _print_wrapped(console: Console, text: str, style: str = "", indent: int = 0) -> None:
-    lines = textwrap.wrap(
-        printable(text),
-        max(console.width, 20),
-        initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + 2),
-        break_on_hyphens=False,
-    )
-    for line in lines:
-        print_line(console, plain(line, style))
+    print_line(console, plain(" " * indent + text, style))
 
 
 def _print_cut(console: Console, text: str, style: str) -> None:

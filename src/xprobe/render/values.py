@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.padding import Padding
 
 from xprobe.analysis.results import CaptureQuality
 from xprobe.render.terminal import plain, print_line
@@ -36,6 +35,8 @@ class Labels:
 
     titles: list[str]
     columns: list[list[str]]
+    # This has the first column if values follow the names there, as they must not be cut again.
+    prose_columns: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, title: str, names: Sequence[str], rows: Sequence[_Row], room: int) -> "Labels":
@@ -58,7 +59,7 @@ class Labels:
             else name
             for name, row in zip(names, rows, strict=True)
         ]
-        return cls([title], [together])
+        return cls([title], [together], (0,) if columns else ())
 
     def width(self, most_for_name: int, most_for_value: int = _FAIR_WIDTH) -> int:
         """Returns the room that the columns take, if longer texts fold."""
@@ -77,8 +78,8 @@ def print_instance_values(console: Console, values: Mapping[str, Any]) -> None:
     """Prints the values of an instance, indented under the line that names it."""
     long_values = sum(len(str(value)) > _LEAST_INSTANCE_WIDTH for value in values.values())
     width = max(_INSTANCE_WIDTH // max(long_values, 1), _LEAST_INSTANCE_WIDTH)
-    text = plain(shorten(show_values(values, width), 4 * _INSTANCE_WIDTH))
-    console.print(Padding(text, (0, 0, 0, 4), expand=False))
+    text = shorten(show_values(values, width), 4 * _INSTANCE_WIDTH)
+    print_line(console, f"    {text}", hanging=4)
 
 
 def print_filter(console: Console, *captures: CaptureQuality) -> None:

@@ -9,7 +9,7 @@ from xprobe.cli import flags
 from xprobe.cli.output import Output
 from xprobe.errors import Code, XprobeError
 from xprobe.notices import NoticeCode
-from xprobe.text import shorten
+from xprobe.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from xprobe.cli.results import DiscoveredProcess
     from xprobe.target.process.process import Process
     from xprobe.target.runtimes.gpus import Gpus
+
+_COMMAND_WIDTH, _DEEPEST_INDENT = 80, 16
 
 
 def discover(
@@ -85,7 +87,8 @@ def _describe(process: "Process", gpus: "Gpus") -> "DiscoveredProcess":
 
 
 def _print(console: "Console", processes: "list[DiscoveredProcess]") -> None:
-    from xprobe.render.terminal import plain, print_line
+    from xprobe.analysis.short_names import abbreviate
+    from xprobe.render.terminal import plain, print_line, unbroken
 
     children: dict[int | None, list[DiscoveredProcess]] = {}
     for process in processes[1:]:
@@ -94,13 +97,19 @@ def _print(console: "Console", processes: "list[DiscoveredProcess]") -> None:
     while stack:
         process, depth = stack.pop()
         stack += [(child, depth + 1) for child in reversed(children.get(process.pid, []))]
-        command = shorten(" ".join(process.command), 80)
+        start = f"{'  ' * min(depth, _DEEPEST_INDENT)}{process.pid} "
+        # The end of a command tells the workers of one program apart.
+        command = printable(" ".join(process.command))
+        command = abbreviate([command], min(console.width - len(start), _COMMAND_WIDTH))[command]
+        facts = f"[{', '.join(_facts(process))}]"
+        fits_a_line = len(start + facts) <= console.width
         print_line(
             console,
-            "  " * depth,
-            plain(f"{process.pid} ", "bold"),
-            command,
-            plain(f"  [{', '.join(_facts(process))}]", "dim"),
+            unbroken(start, "bold"),
+            unbroken(command),
+            "  ",
+            (unbroken if fits_a_line else plain)(facts, "dim"),
+            hanging=len(start),
         )
 
 

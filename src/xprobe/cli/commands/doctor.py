@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from xprobe.target.process.process import Process
 
 _STYLES = {"available": "green", "restricted": "yellow", "unavailable": "red", "unknown": "dim"}
+_STATUS_WIDTH, _LEAST_DETAIL_WIDTH = 12, 60
 
 
 def doctor(
@@ -55,10 +56,17 @@ def _print(console: "Console", checks: "list[Check]") -> None:
     from xprobe.render.terminal import plain, print_line
 
     width = max((len(check.name) for check in checks), default=0)
+    indent = _STATUS_WIDTH + width + 2
+    # Where little room is left beside the names, they get no column of their own.
+    is_narrow = console.width - indent < _LEAST_DETAIL_WIDTH
     shown = {""}
     for check in checks:
-        status = plain(f"{check.status:<12}", _STYLES[check.status])
-        print_line(console, status, plain(f"{check.name:<{width}}  ", "bold"), check.detail)
+        status = plain(f"{check.status:<{_STATUS_WIDTH}}", _STYLES[check.status])
+        name = plain(f"{check.name:<{width}}  ", "bold")
+        if is_narrow:
+            indent = _STATUS_WIDTH
+            name = plain(f"{check.name}: ", "bold")
+        print_line(console, status, name, check.detail, hanging=indent)
         if check.hint not in shown:
             shown.add(check.hint)
-            print_line(console, plain(f"{'hint: ':>{width + 14}}", "cyan"), check.hint)
+            print_line(console, plain("hint: ".rjust(indent), "cyan"), check.hint, hanging=indent)

@@ -1,6 +1,7 @@
 """Implements `xprobe list`, which prints the selectors that a process offers."""
 
 import shlex
+import shutil
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ import typer
 from xprobe.cli import flags
 from xprobe.cli.output import Output
 from xprobe.notices import NoticeCode
+from xprobe.render.wrapping import wrapped
 from xprobe.selectors import Pattern
 from xprobe.text import printable, valid_unicode
 
@@ -48,8 +50,8 @@ def list_selectors(
         )
         warnings.append(Notice(code=NoticeCode.NO_MATCHES, message=message))
     # Half a million lines are too many for rich, and need no style.
-    is_for_a_person = sys.stdout.isatty()
-    lines = (_line(entry, is_for_a_person) for entry in listings)
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    lines = (_line(entry, width) for entry in listings)
     Output(as_json, no_color, non_interactive).result(
         ListResult(selectors=listings, warnings=warnings),
         lambda console: console.file.writelines(lines),
@@ -57,12 +59,15 @@ def list_selectors(
     )
 
 
-def _line(entry: "Listing", with_parameters: bool) -> str:
-    """Returns a selector's line. A script gets the selector alone, and a person a comment too."""
+def _line(entry: "Listing", width: int | None) -> str:
+    """Returns a selector's line. A script gets the selector alone, and a terminal a comment too."""
     line = shlex.quote(printable(entry.selector))
-    if with_parameters and entry.parameters is not None:
+    if width and entry.parameters is not None:
         comment = f"({', '.join(parameter.declaration for parameter in entry.parameters)})"
         if entry.result and entry.result.type:
             comment += f" returns {entry.result.type}"
-        line += f"  # {printable(comment)}"
+        comment = printable(comment)
+        if len(f"{line}  # {comment}") <= width:
+            return f"{line}  # {comment}\n"
+        line += "".join(f"\n  # {part}" for part in wrapped(comment, width - 4, hanging=1))
     return line + "\n"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from xprobe.analysis.query import QueryResult
 
 _MOST_ROWS = 1000
+_LEAST_TEXT_WIDTH = 10
 
 
 @with_flag_groups
@@ -50,7 +51,7 @@ def query(
 
 
 def _print(console: "Console", result: "QueryResult") -> None:
-    from xprobe.render.terminal import print_rest, print_table
+    from xprobe.render.terminal import print_records, print_rest, print_table
 
     rows = result.rows[:_MOST_ROWS]
     text_columns = set()
@@ -60,5 +61,11 @@ def _print(console: "Console", result: "QueryResult") -> None:
             if not isinstance(value, int | float | None):
                 text_columns.add(column)
         cells.append([value if isinstance(value, str) else json.dumps(value) for value in row])
-    print_table(console, result.columns, cells, text_columns, whole_columns=text_columns)
+    widths = [max(map(len, column)) + 2 for column in zip(result.columns, *cells, strict=True)]
+    # A table can put one long text on a line of its own. With more, its rows would be lost.
+    longest = max((widths[column] for column in text_columns), default=0)
+    if cells and sum(widths) - max(longest - _LEAST_TEXT_WIDTH, 0) - 2 > console.width:
+        print_records(console, result.columns, cells)
+    else:
+        print_table(console, result.columns, cells, text_columns, whole_columns=text_columns)
     print_rest(console, len(result.rows) - _MOST_ROWS)
