@@ -14,9 +14,9 @@ from xprobe.process_notices import message_for, named_pid, pids_of
 from xprobe.text import listing, number_ranges
 
 # The number after one of these words is a name, and no amount.
-_NUMBERED = "process|pid|thread|tid|rank|device|GPU|stream|line|signal|step|version|CUDA|Python"
+_NUMBERED = "process|pid|thread|tid|rank|device|GPU|stream|line|signal|step|version|CUDA"
 _FIGURE = re.compile(
-    rf"(?:\b(?i:{_NUMBERED}) \d\S*)"
+    rf"(?:\b(?i:{_NUMBERED}) \d\S*|\bPython 3\.\d+)"
     r"|(?<![^\s(])(?P<number>\d+(?:,\d{3})*(?:\.\d+)?)(?P<unit>%| [nµm]?s)?(?=[.,;:)]?(?:\s|$))"
 )
 _SCALES = {" µs": 1e3, " ms": 1e6, " s": 1e9}
@@ -123,19 +123,28 @@ def _processes(
     processes: Sequence[tuple[Origin, int]], origins: Sequence[Origin]
 ) -> tuple[str, dict[str, Any]]:
     """Returns the words for some processes, and the fields of a notice that list them."""
-    pids = sorted({pid for _, pid in processes})
-    who = f"process{'es' if len(pids) > 1 else ''} {number_ranges(pids)}"
-    ranks = [rank for origin, pid in processes if (rank := origin.processes.get(pid)) is not None]
-    fields: dict[str, Any] = {"pids": pids}
+    fields: dict[str, Any] = {"pids": sorted({pid for _, pid in processes})}
     givers = list(dict.fromkeys(origin for origin, _ in processes))
     if len(origins) > 1:
         fields["files"] = list(dict.fromkeys(origin.label for origin in givers))
-    if len(ranks) < len(processes) or _share_ranks(origins):
-        return f"{who} of {_files(givers, origins)[0]}" if len(origins) > 1 else who, fields
-    fields["ranks"] = sorted(set(ranks))
-    if all(pid in origin.leaders.values() for origin, pid in processes):
-        return _ranks(ranks), fields
-    return f"{f'{len(processes):,} processes' if processes[1:] else who} of {_ranks(ranks)}", fields
+    ranked = {
+        (origin, pid): rank
+        for origin, pid in ([] if _share_ranks(origins) else processes)
+        if (rank := origin.processes.get(pid)) is not None
+    }
+    names = []
+    if ranked:
+        fields["ranks"] = sorted(set(ranked.values()))
+        names.append(_ranks(fields["ranks"]))
+        if any(origin.leaders[rank] != pid for (origin, pid), rank in ranked.items()):
+            pids = [pid for _, pid in ranked]
+            names[0] = f"{f'{len(pids):,} processes' if pids[1:] else _pids(pids)} of {names[0]}"
+    if others := [process for process in processes if process not in ranked]:
+        names.append(_pids([pid for _, pid in others]))
+        if len(origins) > 1:
+            files = list(dict.fromkeys(origin for origin, _ in others))
+            names[-1] += f" of {_labels(files, origins)}"
+    return " and ".join(names), fields
 
 
 def _files(givers: Sequence[Origin], origins: Sequence[Origin]) -> tuple[str, dict[str, Any]]:
@@ -144,9 +153,18 @@ def _files(givers: Sequence[Origin], origins: Sequence[Origin]) -> tuple[str, di
     if all(len(origin.leaders) == 1 for origin in givers) and not _share_ranks(origins):
         ranks = sorted(rank for origin in givers for rank in origin.leaders)
         return _ranks(ranks), {"files": labels, "ranks": ranks}
+    return _labels(givers, origins), {"files": labels}
+
+
+def _labels(givers: Sequence[Origin], origins: Sequence[Origin]) -> str:
+    labels = list(dict.fromkeys(origin.label for origin in givers))
     if len(givers) == len(origins) and len(labels) > 1:
-        return f"the {len(labels):,} files", {"files": labels}
-    return listing(labels, _MOST_FILES_NAMED), {"files": labels}
+        return f"the {len(labels):,} files"
+    return listing(labels, _MOST_FILES_NAMED)
+
+
+def _pids(pids: Sequence[int]) -> str:
+    return f"process{'es' if len(set(pids)) > 1 else ''} {number_ranges(pids)}"
 
 
 def _share_ranks(origins: Sequence[Origin]) -> bool:

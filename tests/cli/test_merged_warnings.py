@@ -1,6 +1,7 @@
 """Checks that a warning which many processes or files give appears once, and names them."""
 
 import io
+import sys
 
 import pytest
 from rich.console import Console
@@ -14,7 +15,7 @@ from xprobe.render.status import RecordingStatus
 from xprobe.text import number_ranges
 
 from captures import span, whole
-from support import xprobe
+from support import records, warning, xprobe
 
 
 def left_out(pid):
@@ -62,7 +63,7 @@ def test_a_rank_is_named_only_for_its_own_process():
         ([11], "rank 1"),
         ([20, 21], "each of 2 processes of ranks 0-1"),
         ([21], "process 21 of rank 1"),
-        ([1, 10], "each of processes 1, 10"),
+        ([1, 10], "each of rank 0 and process 1"),
     ]:
         assert messages(map(slowed, pids), processes) == [f"In {who}: The hook slows it."]
     assert messages([slowed(1)], {1: None}) == ["The hook slows it."]
@@ -111,6 +112,10 @@ def test_a_warning_is_shown_once_while_recording():
             lambda rank: [f"It waited for {['900 µs', '1.50 ms'][rank % 2]}."] * (rank < 4),
             "In each of ranks 0-3: It waited for 900 µs to 1.50 ms.",
         ),
+        (
+            lambda rank: [f"It called Python {rank + 2} times. Use Python 3.12."],
+            "In each of ranks 0-7: It called Python 2 to 9 times. Use Python 3.12.",
+        ),
         (lambda rank: ["Process 1 has no agent."], "Each of ranks 0-7 has no agent."),
     ],
 )
@@ -129,3 +134,18 @@ def test_files_without_ranks(tmp_path):
 def test_files_that_are_cut_short(tmp_path):
     cut_short, _ = folder_warnings(tmp_path, lambda rank: [], cut=(2, 3, 4, 7))
     assert cut_short["message"].startswith("The file of each of ranks 2-4, 7 is cut short.")
+
+
+@pytest.mark.privileged
+def test_processes_that_are_left_out_of_a_recording(start, capture):
+    python = start(sys.executable, "-c", "print('ready', flush=True); input()")
+    shells = [start("sh", "-c", "echo ready; read line").pid for _ in range(20)]
+    pids = [f"--pid={pid}" for pid in (python.pid, *shells)]
+    words = "-e", "python:sample", "--duration=0.1", "-o", capture
+    outcome = xprobe("trace", "--json", *pids, *words)
+    merged = warning(outcome.result(), "PROCESS_LEFT_OUT")
+    assert merged["pids"] == sorted(shells)
+    assert outcome.stderr.count("is not recorded") == outcome.stdout.count("is not recorded") == 1
+    assert merged["message"] in outcome.stderr
+    kept = [one for record in records(capture) for one in record.get("warnings", ())]
+    assert sum(one["code"] == "PROCESS_LEFT_OUT" for one in kept) == 20

@@ -77,7 +77,7 @@ def test_a_launcher_names_its_child(start, till, binary, code):
     (found,) = error["details"]["found_in"]
     assert found["selector"] == "uprobe:libshop.so:shop::add_order"
     assert os.readlink(f"/proc/{found['pid']}/exe") == str(till)
-    assert f"Add --children, or give --pid {found['pid']}" in error["hints"][0]
+    assert f"Add --children, or give --pid {found['pid']}" in error["hints"][-1]
 
 
 @pytest.mark.privileged

@@ -149,6 +149,13 @@ def test_a_table_keeps_every_figure_and_selector(width, figures, names, selector
     assert all(cell_len(line) <= width or " " not in line for line in text.splitlines())
 
 
+def test_each_part_of_a_wide_table_says_which_row_is_which():
+    console = Console(file=io.StringIO(), width=40)
+    print_table(console, ["name", "rank", *"abcdef"], [["load", "7", *["12.3 ms"] * 6]])
+    parts = console.file.getvalue().split("\n\n")
+    assert [part.splitlines()[-1].split()[:2] for part in parts] == [["load", "7"]] * 2
+
+
 def test_long_names_stay_distinct(folder, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     rows = xprobe("measure", folder / "long.jsonl", "-e", "span:*").stdout.splitlines()[2:5]

@@ -9,7 +9,14 @@ from xprobe.analysis.steps.phases.growth import word_compilation
 from xprobe.analysis.steps.phases.results import PHASES
 from xprobe.analysis.steps.results import Step
 from xprobe.render.measurements import duration
-from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.terminal import (
+    TABLE_WIDTH,
+    plain,
+    print_heading,
+    print_line,
+    print_rest,
+    print_table,
+)
 from xprobe.text import listing
 
 _MOST_PROCESSES = 8
@@ -28,10 +35,11 @@ def print_phases(console: Console, all_steps: Sequence[Step]) -> None:
     ranks = {own[0].rank for own in processes.values()} - {None}
     key = None if len(processes) == 1 else "rank" if len(ranks) == len(processes) else "pid"
     several = [own for own in processes.values() if len(own) > 1]
-    rows = [_row(f"mean of {len(own):,}", own, key) for own in several[:_MOST_PROCESSES]]
+    is_narrow = console.width < TABLE_WIDTH
+    rows = [_row(f"mean of {len(own):,}", own, key, is_narrow) for own in several[:_MOST_PROCESSES]]
     steps = (step for own in processes.values() for step in own)
     for step in nlargest(_SLOWEST_STEPS, steps, key=lambda step: step.latency_ns):
-        rows.append(_row(f"step {step.step}", [step], key))
+        rows.append(_row(f"step {step.step}", [step], key, is_narrow))
     print_heading(console, "Phases on the host: the mean step, and the slowest")
     print_table(console, ["", *([key] if key else []), "latency", *PHASES], rows)
     print_rest(console, len(several) - _MOST_PROCESSES)
@@ -39,9 +47,12 @@ def print_phases(console: Console, all_steps: Sequence[Step]) -> None:
     _print_compilations(console, all_steps, key)
 
 
-def _row(title: str, steps: Sequence[Step], key: str | None) -> list[str]:
+def _row(title: str, steps: Sequence[Step], key: str | None, is_narrow: bool) -> list[str]:
+    """Returns the cells of some steps' mean. A narrow table has the times without their shares."""
     totals = [sum(step.phases_ns[phase] for step in steps if step.phases_ns) for phase in PHASES]
     cells = [f"{duration(ns / len(steps))} {ns / sum(totals):4.0%}" if ns else "-" for ns in totals]
+    if is_narrow:
+        cells = [duration(ns / len(steps)) if ns else "-" for ns in totals]
     who = [str(getattr(steps[0], key))] if key else []
     return [title, *who, duration(sum(totals) / len(steps)), *cells]
 

@@ -119,10 +119,10 @@ class RecordingStatus:
             if not (self._show_warnings or notice.code in _RISKS):
                 continue
             key = likeness(notice) if pids_of(notice) else wording(notice)
-            if key not in self._named and wording(notice) not in self._named:
-                new.append((key, notice))
-            elif key in self._named and not self._named[key].issuperset(pids_of(notice)):
+            if key in self._named and not self._named[key].issuperset(pids_of(notice)):
                 self._later[key] = joined(self._later.get(key, notice), notice)
+            elif wording(notice) not in self._named:
+                new.append((key, notice))
         for key, notice in new:
             self._named.setdefault(key, set()).update(pids_of(notice))
             self._named.setdefault(wording(notice), set())

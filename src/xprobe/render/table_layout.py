@@ -35,6 +35,8 @@ class Column:
     title: Sequence[str]
     cells: Sequence[str]
     content: Content
+    # It says which row is which, although it holds figures.
+    is_key: bool = False
 
     @property
     def width(self) -> int:
@@ -72,7 +74,7 @@ def lay_out(columns: Sequence[Column], width: int, encodable: Callable[[str], st
 
     def as_printed(column: Column) -> Column:
         title, cells = (list(map(encodable, texts)) for texts in (column.title, column.cells))
-        return Column(title, cells, column.content)
+        return replace(column, title=title, cells=cells)
 
     columns = list(map(as_printed, columns))
     if _total([column.width for column in columns]) > width:
@@ -106,7 +108,8 @@ def _with_folded_title(column: Column) -> Column:
 
 def _split(columns: Sequence[Column], width: int) -> list[list[Column]]:
     """Splits columns into parts that can each be made to fit."""
-    labels = list(takewhile(lambda column: column.content != "figure", columns)) or [columns[0]]
+    labels = [columns[0]]
+    labels += takewhile(lambda column: column.is_key or column.content != "figure", columns[1:])
     if _total([label.least_width for label in labels]) > width // 2:
         labels = labels[:1]
     parts = [list(labels)]

@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from xprobe.analysis.measure.keys import BUILT_IN_KEYS
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.render.table_layout import GAP, Column, Content, lay_out, widest_text
@@ -22,6 +23,8 @@ _UNLIMITED_WIDTH = 400
 # Tables are cut to this width, in a pipe too, and are then fitted to a narrower terminal.
 TABLE_WIDTH = 120
 _HANGING = 2
+# These columns of figures say which row is which.
+_KEYS = (*BUILT_IN_KEYS, "latency")
 _MOST_ALIKE = 4
 
 
@@ -80,7 +83,7 @@ def print_table(
         return "prose" if index in prose_columns else "name"
 
     columns = [
-        Column([printable(title)], list(map(printable, cells)), content(index))
+        Column([printable(title)], list(map(printable, cells)), content(index), title in _KEYS)
         for index, (title, *cells) in enumerate(zip(titles, *rows, strict=True))
     ]
     cut = [index for index, one in enumerate(columns) if one.content in ("name", "prose")]

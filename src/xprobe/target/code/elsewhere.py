@@ -84,8 +84,11 @@ def add_other_binaries(
     if not found and (searched or not selector.name.is_glob):
         found = _having(files, selector, deadline)
     if found:
-        # Names that are merely close, and reasons why a symbol may be missing, would now mislead.
-        error.hints = [_hint(selector, one) for one in found] + ([] if searched else error.hints)
+        hints = [_hint(selector, one) for one in found]
+        # Close names and reasons for a missing symbol would now mislead. But a binary that is not
+        # loaded may still be the right one, so what is said of that stays first.
+        may_load = not searched and not is_named(found[0].image, selector.binary)
+        error.hints = [*error.hints, *hints] if may_load else hints
         error.details["found_in"] = [
             {"binary": one.image.label, "selector": with_binary(selector, one.field)}
             | ({"pid": one.child} if one.child else {})
