@@ -49,7 +49,7 @@ def test_only_a_terminal_gets_comments(jobs):
     os.close(terminal)
     with open(reader, "rb", 0) as screen:
         assert screen.read(1000).decode().strip() == (
-            "uprobe:jobs:submit  # (struct job *job, int count, const char *label) returns int"
+            "uprobe:jobs:submit\r\n  # (struct job *job, int count, const char *label) returns int"
         )
 
 
