@@ -101,7 +101,7 @@ function(add_layout name)
 endfunction()
 add_layout(agent native/cupti_agent/protocol.h native/drain/agent_drain.h native/injector/stub.h)
 add_layout(ebpf native/bpf/records.h native/bpf/sched/sched_records.h native/bpf/waits.h native/bpf/python_frames.h
-           native/bpf/goroutine_records.h native/bpf/inputs.h
+           native/bpf/goroutines/goroutine_records.h native/bpf/inputs.h
            native/bpf/requests/request_records.h native/drain/ebpf_drain.h)
 add_layout(unwind native/unwind/unwind.h)
 add_layout(regex native/cupti_agent/python/regex.h)

@@ -7,12 +7,12 @@
 #include <time.h>
 
 #include "agent_state.h"
-#include "take_gpu.h"
-#include "take_http.h"
-#include "take_nvtx.h"
-#include "take_python.h"
-#include "take_tasks.h"
-#include "take_torch.h"
+#include "sources/take_gpu.h"
+#include "sources/take_http.h"
+#include "sources/take_nvtx.h"
+#include "sources/take_python.h"
+#include "sources/take_tasks.h"
+#include "sources/take_torch.h"
 
 enum { MOST_ENTRIES_A_BATCH = 1 << 16, MOST_TEXT_A_BATCH = 8 << 20, MOST_PARTIAL_TABLES = 256 };
 /* After the stop, one pass takes what is in the ring, and the others take the starts of early ends.

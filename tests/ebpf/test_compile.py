@@ -17,7 +17,8 @@ from xprobe.collectors.ebpf.probes.inputs import input_layout
 from xprobe.collectors.stacks.python_copies import python_definitions
 from xprobe.errors import XprobeError
 
-SOURCES = ["values.c", "descriptors.c", "goroutine_state.c", "goroutine_stacks.c", "goroutines.c"]
+SOURCES = ["values.c", "descriptors.c"]
+SOURCES += [f"goroutines/{name}.c" for name in ("state", "stacks", "goroutines")]
 SOURCES += ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c"]
 SOURCES += ["gil.c", "python_frames.c", "waits.c", "family.c", *SCHED_PARTS, "sched.c"]
 NEEDING_BTF = ["inputs.c", "hold.c"]

@@ -111,6 +111,8 @@ def _entry(random, names):
     if kind >= XP.ENTRY_TORCH_OP and random.random() < 0.9:
         texts = random.choices([b"", b"12", b"9" * 30, *NAMES], k=random.randrange(9))
         values = bytes(_filled(random, xp.torch_details)) + b"\0".join(texts)
+    if kind == XP.ENTRY_REQUEST and random.random() < 0.9:
+        values = _request(random)
     return entry(
         kind,
         _name(random) if random.random() < 0.3 else b"",
@@ -124,6 +126,14 @@ def _entry(random, names):
         if kind == XP.ENTRY_OUTLINE
         else random.randrange(2) | random.randrange(3) << 32,
     )
+
+
+def _request(random):
+    method, path = random.choice([b"", b"GET", b"\xff"]), _name(random)[: XP.LONGEST_STRING + 1]
+    sizes = {"method_bytes": len(method), "path_bytes": len(path) + random.choice((0, 0, 0, 9))}
+    times = {"handled_ns": random.randrange(20), "least_wait_ns": random.choice((0, 5, 2**52))}
+    head = _filled(random, xp.http_request, **sizes, **(times if random.random() < 0.8 else {}))
+    return bytes(head) + method + path
 
 
 def _outline_id(random):

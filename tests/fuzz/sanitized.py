@@ -14,7 +14,11 @@ def build_drain(folder):
         # Unoptimised, each read of the ring in the source is one in the program.
         flags = ["-O0", "-D_GNU_SOURCE", "-shared", "-fPIC", *sanitizer_flags("address,undefined")]
         flags += [f"-I{NATIVE}/bpf", f"-I{NATIVE}/cupti_agent"]
-        sources = [*NATIVE.glob("drain/*.c"), HERE / "scribble.c"]
+        sources = [
+            *NATIVE.glob("drain/*.c"),
+            *NATIVE.glob("drain/sources/*.c"),
+            HERE / "scribble.c",
+        ]
         sources.append(NATIVE / "cupti_agent/python/regex.c")
         subprocess.run(["gcc", *flags, *sources, "-o", library], check=True)
     return library

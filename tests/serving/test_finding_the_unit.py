@@ -34,7 +34,8 @@ def test_a_web_server_with_the_wait_before_its_handler(name, part, web_server, b
         server.fetch_many("/item", 20)
         culprit = server.ask("/reload")
         assert server.read() == "reloading"
-        assert (server.fetch("/victim"), status_from(culprit)) == (200, 200)
+        victim = server.ask("/victim")
+        assert (status_from(culprit), status_from(victim)) == (200, 200)
     result = tracer.wait().result()
     assert result["unit"]["selector"] == "http:request"
     (measurement,) = result["measurements"]

@@ -24,6 +24,8 @@ from xprobe.render.status import RecordingStatus
 from xprobe.target.process.identity import rank_of
 from xprobe.target.process.process import Process
 
+_RUNS_ON = "Recording has ended. Waiting for the command, which runs on."
+
 
 class LiveTarget:
     """Holds a target for the length of a `with` block, and then waits for a launched command."""
@@ -77,10 +79,9 @@ class LiveTarget:
             warnings = [notice.model_dump(exclude_none=True) for notice in self.file_warnings]
             error.details["warnings"] = [*error.details.get("warnings", ()), *warnings]
         if command := self._command:
-            if command.has_started and not command.process.has_exited(0.1):
-                self.status.say("Recording has ended. Waiting for the command, which runs on.")
             self.exit_status = command.finish(
-                self._recording.signalled if self._recording else None
+                self._recording.signalled if self._recording else None,
+                partial(self.status.say, _RUNS_ON),
             )
             # The status of a command that failed says more than a lack of samples or of a reader.
             if isinstance(error, XprobeError) and (

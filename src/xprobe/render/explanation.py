@@ -24,7 +24,7 @@ from xprobe.render.terminal import (
     print_rest,
     print_table,
 )
-from xprobe.render.threads import print_dump
+from xprobe.render.threads import print_sleepers
 from xprobe.render.totals import print_totals
 from xprobe.render.unit import print_thread_times
 from xprobe.render.values import print_filter, print_instance_values
@@ -94,9 +94,10 @@ def _print_threads(console: Console, result: MeasureResult) -> None:
     """Prints what stands in for a verdict where there is no unit of work."""
     print_thread_times(console, result.thread_times or ())
     if result.threads:
-        print_heading(console, "These did not run at the end, and are here:")
         deadlocks, processes = result.deadlocks or [], result.processes or []
-        print_dump(console, Dump(deadlocks=deadlocks, processes=processes, threads=result.threads))
+        print_sleepers(
+            console, Dump(deadlocks=deadlocks, processes=processes, threads=result.threads)
+        )
     print_profiles(console, result.profiles or (), is_brief=True)
     print_quality(console, result.capture)
 
@@ -151,8 +152,8 @@ def _print_instances(console: Console, measurement: Measurement) -> None:
     # The heading has the values that all the instances share.
     for instance in measurement.slowest:
         if instance.values and instance.values.keys() - (measurement.values or {}).keys():
-            print_line(console, f"{format_duration(instance.latency_ns)}, tid {instance.tid}:")
-            print_instance_values(console, instance.values)
+            title = f"{format_duration(instance.latency_ns)}, tid {instance.tid}: "
+            print_instance_values(console, instance.values, title)
 
 
 def _cause(instance: Instance) -> str:

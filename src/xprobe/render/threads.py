@@ -9,10 +9,10 @@ from rich.console import Console
 from xprobe.analysis.short_names import abbreviate
 from xprobe.dump.results import Dump, DumpedThread
 from xprobe.events import Frame
-from xprobe.render.terminal import plain, print_line, unbroken
+from xprobe.render.terminal import plain, print_line, print_rest, unbroken
 from xprobe.text import counted, printable, shorten
 
-_MOST_FRAMES, _MOST_NAMED = 40, 4
+_MOST_FRAMES, _MOST_NAMED, _MOST_SLEEPERS = 40, 4, 8
 _STATES = {
     "running": "running",
     "stopped": "stopped by a signal",
@@ -23,11 +23,7 @@ _STATES = {
 
 def print_dump(console: Console, dump: Dump) -> None:
     threads = {thread.tid: thread for thread in dump.threads}
-    for deadlock in dump.deadlocks:
-        _print_wrapped(console, f"Deadlock of {counted(len(deadlock.tids), 'thread')}", "bold red")
-        for thread in map(threads.__getitem__, deadlock.tids):
-            _print_wrapped(console, _sentence(thread, threads), indent=2)
-        console.print()
+    _print_deadlocks(console, dump, threads)
     deadlocked = {tid for deadlock in dump.deadlocks for tid in deadlock.tids}
     awaited = {thread.waits_for for thread in dump.threads}
 
@@ -49,6 +45,30 @@ def print_dump(console: Console, dump: Dump) -> None:
             console.print()
             _print_wrapped(console, f"{_group_label(group)}: {activity(group[0], threads)}", "cyan")
             _print_stack(console, group[0])
+
+
+def print_sleepers(console: Console, dump: Dump) -> None:
+    """Prints a line for each group of threads that wait alike, and any deadlock."""
+    threads = {thread.tid: thread for thread in dump.threads}
+    console.print()
+    _print_deadlocks(console, dump, threads)
+    print_line(
+        console, plain("Still waiting at the end (`xprobe dump` shows their stacks):", "bold")
+    )
+    groups = _alike(dump.threads, set())
+    for group in groups[:_MOST_SLEEPERS]:
+        place = f", in {own_function(group[0])}" if group[0].stack else ""
+        text = f"{_group_label(group)}{place}: {activity(group[0], threads)}"
+        _print_wrapped(console, text, indent=2)
+    print_rest(console, len(groups) - _MOST_SLEEPERS)
+
+
+def _print_deadlocks(console: Console, dump: Dump, threads: dict[int, DumpedThread]) -> None:
+    for deadlock in dump.deadlocks:
+        _print_wrapped(console, f"Deadlock of {counted(len(deadlock.tids), 'thread')}", "bold red")
+        for thread in map(threads.__getitem__, deadlock.tids):
+            _print_wrapped(console, _sentence(thread, threads), indent=2)
+        console.print()
 
 
 def summary(dump: Dump, first: DumpedThread) -> str:

@@ -74,12 +74,12 @@ def _rest(row: _Row) -> str:
     return REST if getattr(row, "rest", None) else ""
 
 
-def print_instance_values(console: Console, values: Mapping[str, Any]) -> None:
-    """Prints the values of an instance, indented under the line that names it."""
+def print_instance_values(console: Console, values: Mapping[str, Any], title: str = "    ") -> None:
+    """Prints the values of an instance after a title, or indented under the line that names it."""
     long_values = sum(len(str(value)) > _LEAST_INSTANCE_WIDTH for value in values.values())
     width = max(_INSTANCE_WIDTH // max(long_values, 1), _LEAST_INSTANCE_WIDTH)
     text = shorten(show_values(values, width), 4 * _INSTANCE_WIDTH)
-    print_line(console, f"    {text}", hanging=4)
+    print_line(console, f"{title}{text}", hanging=4)
 
 
 def print_filter(console: Console, *captures: CaptureQuality) -> None:

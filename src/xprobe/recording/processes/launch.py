@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -83,15 +83,20 @@ class Command:
             )
         return [Notice(code=NoticeCode.COMMAND_KILLED, message=message)]
 
-    def finish(self, signalled: signal.Signals | None = None) -> int:
+    def finish(self, signalled: signal.Signals | None, on_wait: Callable[[], None]) -> int:
         """Waits for the command, passing on the signals that were meant for it.
 
+        If it runs on, `on_wait` is called once signals are being passed on.
         A command that was never started is killed, since it has not run a single instruction.
         """
         if not self.has_started:
             os.kill(self.process.pid, signal.SIGKILL)
+        is_announced = not self.has_started
         while (status := self.exit_status()) is None:
             with StopSignals() as signals, suppress(KeyboardInterrupt):
+                if not is_announced and not self.process.has_exited(0.1):
+                    is_announced = True
+                    on_wait()
                 while not self.process.has_exited(_GRACE_S):
                     if signalled and not _came_from_terminal(signalled):
                         os.kill(self.process.pid, signalled)

@@ -84,7 +84,7 @@ class ChainFinder:
         for instance, subject in zip(measurement.slowest, comparison.subjects, strict=False):
             instance.chain = links_of(chains[subject], self._lookups)
             instance.time = self._time(subject)
-        groups = []
+        groups: dict[tuple[str, str], Group] = {}
         for members in by_root({subject: chains[subject] for subject in comparison.excess_ns}):
             chain = standing_for([chains[subject] for subject in members])
             root, is_in_one_rank = chain.steps[-1], not any(step.awaited for step in chain.steps)
@@ -93,8 +93,11 @@ class ChainFinder:
                 trails = [trail for subject in members for trail in chains[subject].trails]
                 pooled = self._chain(trails, usual[comparison.causes[members[0]]], len(members))
                 chain = chain.with_root(stack=pooled.steps[-1].stack)
-            groups.append(self._group(members, chain, comparison))
-        measurement.verdict.groups = sorted(groups, key=lambda group: -group.excess_ns)
+            group = self._group(members, chain, comparison)
+            # Roots that differ in ways that the text does not show would read as one cause, twice.
+            key = group.chain[0].part, group.text
+            groups[key] = _joined(groups[key], group) if key in groups else group
+        measurement.verdict.groups = sorted(groups.values(), key=lambda group: -group.excess_ns)
         if not groups and (trails := self._followed(band, comparison.usual_part)):
             chain = self._chain(trails, Usual())
             chain = self._late_ranks.extend({"usual": chain}).get("usual", chain)
@@ -130,6 +133,13 @@ class ChainFinder:
 
     def _time(self, subject: Subject) -> str | None:
         return wall_time(self._lookups.capture.sources[subject.source], subject)
+
+
+def _joined(one: Group, other: Group) -> Group:
+    slowest = sorted([*one.slowest, *other.slowest], key=lambda example: -example.latency_ns)
+    sums = {"count": one.count + other.count, "excess_ns": one.excess_ns + other.excess_ns}
+    larger = max(one, other, key=lambda group: group.excess_ns)
+    return larger.model_copy(update=sums | {"slowest": slowest[:_EXAMPLES]})
 
 
 def _unknown(subject: Subject, reason: str) -> Trail:

@@ -1,4 +1,4 @@
-"""Writes the stacks of native/bpf/goroutine_stacks.c as `await` samples."""
+"""Writes the stacks of native/bpf/goroutines/stacks.c as `await` samples."""
 
 import time
 from collections import deque

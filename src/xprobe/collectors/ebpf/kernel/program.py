@@ -49,7 +49,7 @@ _SOURCES = {
     "sample": "sched.c",
     "sched": "sched.c",
     "syscall": "syscalls.c",
-    "task": "goroutines.c",
+    "task": "goroutines/goroutines.c",
     "tracepoint": "tracepoints.c",
 }
 # The program for each raw tracepoint that recording syscalls needs.
@@ -150,8 +150,8 @@ def _sources_and_definitions(
         sources.insert(0, "waits.c")
     if "sample" in kinds:
         sources.insert(0, "python_frames.c")
-    if "goroutines.c" in sources:
-        sources[:0] = "goroutine_state.c", "goroutine_stacks.c"
+    if "goroutines/goroutines.c" in sources:
+        sources[:0] = "goroutines/state.c", "goroutines/stacks.c"
     if "syscalls.c" in sources:
         sources.insert(0, "files.c")
         if capacity.names_files:

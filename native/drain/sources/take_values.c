@@ -2,7 +2,7 @@
 #include "take_values.h"
 
 #include "core/common.h"
-#include "json.h"
+#include "../json.h"
 
 #define CUT "…"
 

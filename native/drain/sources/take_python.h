@@ -4,7 +4,7 @@
 #ifndef XPROBE_TAKE_PYTHON_H
 #define XPROBE_TAKE_PYTHON_H
 
-#include "agent_state.h"
+#include "../agent_state.h"
 
 void take_python(struct xp_agent_drain *drain, const struct item *item);
 

@@ -3,7 +3,7 @@
 #ifndef XPROBE_TAKE_NVTX_H
 #define XPROBE_TAKE_NVTX_H
 
-#include "agent_state.h"
+#include "../agent_state.h"
 
 void take_nvtx(struct xp_agent_drain *drain, struct item *item);
 /* Looks again for the start of the first end in `drain->retried`. An end gets two such tries. */

@@ -3,7 +3,7 @@
 #ifndef XPROBE_TAKE_TASKS_H
 #define XPROBE_TAKE_TASKS_H
 
-#include "agent_state.h"
+#include "../agent_state.h"
 
 void take_run(struct xp_agent_drain *drain, const struct item *item);
 void take_await(struct xp_agent_drain *drain, const struct item *item);

@@ -3,7 +3,7 @@
 #ifndef XPROBE_TAKE_VALUES_H
 #define XPROBE_TAKE_VALUES_H
 
-#include "agent_state.h"
+#include "../agent_state.h"
 
 /* Sets `texts[INDEX]` for each value, and returns the mask of those indexes. The texts are valid
  * until the next call. If the bytes make no sense, it counts that as damage and returns 0. */

@@ -3,7 +3,7 @@
 #ifndef XPROBE_TAKE_HTTP_H
 #define XPROBE_TAKE_HTTP_H
 
-#include "agent_state.h"
+#include "../agent_state.h"
 
 void take_http(struct xp_agent_drain *drain, const struct item *item);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
 /* Keeps what goroutines.c knows of each Go process, each of its threads and each goroutine. */
-#include "goroutine_records.h"
+#include "goroutines/goroutine_records.h"
 
 /* Describes why a goroutine does not run, and what has made it ready. Unknown fields are 0. */
 struct go_wait {

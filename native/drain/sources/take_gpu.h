@@ -3,7 +3,7 @@
 #ifndef XPROBE_TAKE_GPU_H
 #define XPROBE_TAKE_GPU_H
 
-#include "agent_state.h"
+#include "../agent_state.h"
 
 void take_gpu(struct xp_agent_drain *drain, const struct item *item);
 
