@@ -8,7 +8,7 @@ _USUAL_NS, _FEWEST_INSTANCES = 10 * _S, 200
 _SHORTEST_NS, _WITHOUT_UNIT_NS = 3 * _S, 5 * _S
 # The whole command is to end within 30 s, also on a busy host. This much of that is for arming,
 # for recording, and for the part of the analysis that grows with each event.
-_BUDGET_NS, _ANALYSIS_NS_AN_EVENT = 20 * _S, 8_000
+_BUDGET_NS, _ANALYSIS_NS_AN_EVENT = 18 * _S, 8_000
 
 
 class Enough:

@@ -15,6 +15,8 @@ from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, Selector, parse_selector
 from xprobe.text import counted, listing
 
+_REQUESTS = ("http", "net")
+
 
 def _warn_about(
     measurements: Sequence[Measurement], code: str, amount: Callable[[Measurement], int], text: str
@@ -37,6 +39,12 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         _unmatched_spans,
         "{events} of {names} had no partner, and so no latency: under way at an edge of the "
         "recording, left by an exception or longjmp, never returning, or lost.",
+    )
+    yield from about(
+        NoticeCode.UNMATCHED_EVENTS,
+        lambda row: row.unmatched_start + row.unmatched_end if row.kind in _REQUESTS else 0,
+        "The figures leave out the requests that were not seen to their end: {total:,}. Such a "
+        "request is under way when the recording stops, or is never answered.",
     )
     yield from about(
         NoticeCode.NO_EXIT_MATCHED,
@@ -85,7 +93,7 @@ def _overlapping(rows: Sequence[Measurement]) -> Iterator[Notice]:
 
 def _unmatched_spans(row: Measurement) -> int:
     # Steps follow one another without a gap, so each edge of a recording cuts one.
-    if row.kind == "pair" or (row.kind, row.name) == ("torch", "step"):
+    if row.kind in ("pair", *_REQUESTS) or (row.kind, row.name) == ("torch", "step"):
         return 0
     return row.unmatched_start + row.unmatched_end
 
