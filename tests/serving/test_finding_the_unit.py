@@ -115,23 +115,25 @@ def test_a_command_that_has_no_unit():
 
 
 @pytest.mark.parametrize(
-    ("may_have_unit", "first_s", "instances_a_second", "events_a_second", "stops_at_s"),
+    ("may_have_unit", "arming_s", "first_s", "instances_a_second", "events_a_second", "stops_at_s"),
     [
-        (True, 0, 100, 1_000, 11),
-        (True, 4, 100, 1_000, 15),
-        (True, 0, 1, 0, 18),
-        (True, 0, 0, 0, 18),
-        (False, 0, 0, 0, 5),
-        (True, 0, 50_000, 260_000, 6),
-        (True, 0, 10**6, 10**7, 3),
+        (True, 3, 0, 100, 1_000, 11),
+        (True, 3, 4, 100, 1_000, 15),
+        (True, 3, 0, 1, 0, 20),
+        (True, 3, 0, 0, 0, 20),
+        (False, 3, 0, 0, 0, 5),
+        (True, 10, 0, 100, 0, 6),
+        (True, 3, 0, 50_000, 300_000, 5),
+        (True, 3, 0, 10**6, 10**7, 3),
     ],
 )
 def test_when_it_has_enough(
-    may_have_unit, first_s, instances_a_second, events_a_second, stops_at_s, monkeypatch
+    may_have_unit, arming_s, first_s, instances_a_second, events_a_second, stops_at_s, monkeypatch
 ):
-    now_s = 0
+    now_s = -arming_s
     monkeypatch.setattr(time, "monotonic_ns", lambda: now_s * S)
     rule = enough.Enough(may_have_unit)
+    now_s = 0
     while not rule.is_reached(
         now_s * S, now_s * events_a_second, max(now_s - first_s, 0) * instances_a_second
     ):

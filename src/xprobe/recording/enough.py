@@ -6,9 +6,9 @@ _S = 10**9
 # Many stalls come every few seconds, so a count alone is not enough.
 _USUAL_NS, _FEWEST_INSTANCES = 10 * _S, 200
 _SHORTEST_NS, _WITHOUT_UNIT_NS = 3 * _S, 5 * _S
-# The whole command is to end within 30 s, also on a busy host. This much of that is for arming,
-# for recording, and for the part of the analysis that grows with each event.
-_BUDGET_NS, _ANALYSIS_NS_AN_EVENT = 18 * _S, 8_000
+# The whole command is to end within 30 s. How long arming took shows how busy the host is, so as
+# much is kept for the analysis, and some more for each event.
+_BUDGET_NS, _ANALYSIS_NS_AN_EVENT = 26 * _S, 10_000
 
 
 class Enough:
@@ -16,11 +16,13 @@ class Enough:
 
     def __init__(self, may_have_unit: bool) -> None:
         self._may_have_unit = may_have_unit
-        self._deadline_ns = time.monotonic_ns() + _BUDGET_NS
+        self._began_ns = time.monotonic_ns()
         self._first_instance_ns: int | None = None
 
     def is_reached(self, elapsed_ns: int, events: int, instances: int) -> bool:
-        if time.monotonic_ns() + events * _ANALYSIS_NS_AN_EVENT >= self._deadline_ns:
+        spent_ns = time.monotonic_ns() - self._began_ns
+        arming_ns = spent_ns - elapsed_ns
+        if spent_ns + arming_ns + events * _ANALYSIS_NS_AN_EVENT >= _BUDGET_NS:
             return elapsed_ns >= _SHORTEST_NS
         if not instances:
             return not self._may_have_unit and elapsed_ns >= _WITHOUT_UNIT_NS

@@ -17,6 +17,7 @@ _WHAT = {
 # requests are a sideline if the job uses this share of a CPU, and they take less than this of that.
 _BUSY_SHARE, _SIDELINE_SHARE = 0.1, 0.1
 _MOST_CHECKS_A_SECOND = 2
+_FEW = 100
 
 
 def finds_unit(capture: Capture) -> bool:
@@ -57,9 +58,15 @@ def choose_unit(lookups: Lookups) -> Unit:
             where = f" in {processes:,} processes" if processes > 1 else ""
             found = f"Chose {_WHAT[text]}: {ended:,}{where}{recorded}. Name them with -e {text}"
             found += ", and split them with --by path." if selector.kind == "http" else "."
+            if ended < _FEW and _stopped_by_itself(lookups.capture):
+                found += " These are few, so a rare stall may be missed: --duration 2m sees more."
             return Unit(selector=text, text=found)
     none = f"Found no unit of work{recorded}, so this shows where each thread's time goes."
     return Unit(selector=None, text=" ".join([none, *remarks]))
+
+
+def _stopped_by_itself(capture: Capture) -> bool:
+    return any(one.footer and one.footer.stop_reason == "enough" for one in capture.sources)
 
 
 def _count(lookups: Lookups, selector: Selector) -> tuple[int, int, int, int]:
