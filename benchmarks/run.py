@@ -12,6 +12,7 @@ import goroutines
 import long_chains
 import python_frames
 import python_tasks
+import request_cost
 import spikes
 import step_breakdown
 import torch_operators
@@ -37,6 +38,7 @@ MODULES = (
     many_threads,
     *(tracing, agent_cost, python_cost, explaining, cupti_rate, aggregating, sampling),
     python_tasks,
+    request_cost,
     step_breakdown,
     torch_operators,
     torch_steps,

@@ -35,13 +35,20 @@ def until_it_succeeds(command):
 
 
 @contextmanager
-def busy_redis(folder):
+def started_redis(folder):
+    """Yields an idle server and its port."""
     # Debian's redis-tools has the server, which acts by the name that it is started with.
     if not (program := folder / "redis-server").exists():
         program.symlink_to(shutil.which("redis-check-rdb"))
     port = free_port()
     with running([program, "--bind", "127.0.0.1", "--port", port, "--save", ""]) as server:
         until_it_succeeds(["redis-cli", "-p", port, "ping"])
+        yield server, port
+
+
+@contextmanager
+def busy_redis(folder):
+    with started_redis(folder) as (server, port):
         tests = "set,get,incr,sadd,zadd,hset,mset"
         load = ["redis-benchmark", "-p", port, "-l", "-P", "16", "-r", "10000", "-t", tests]
         with running(load):

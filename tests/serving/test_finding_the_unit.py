@@ -107,6 +107,11 @@ def test_with_no_unit_each_thread_is_explained(options, start, capture):
     assert "asleep in poll_slowly" in xprobe("explain", capture).stdout
 
 
+def test_a_filter_that_nothing_passes_is_not_taken_for_having_no_unit(line_server):
+    options = ["--json", "--pid", line_server().pid, "--min-duration", "1h", "--duration", "200ms"]
+    assert xprobe("explain", *options).json["error"]["code"] == "NO_MATCHED_SAMPLES"
+
+
 def test_a_command_that_has_no_unit():
     result = xprobe("explain", "--json", "--", "sleep", "0.3").result()
     (thread,) = result["thread_times"]

@@ -2,6 +2,7 @@
 
 The descriptor is a listening socket. /hold prints `holding`, and then blocks its thread until it is
 sent a line. /afterwards prints a time from after its response. /reload says so, and sleeps.
+/spin keeps a CPU busy, so that its request takes about 1 ms.
 """
 
 import asyncio
@@ -33,6 +34,10 @@ def handle(path):
         hold()
     elif path == "/reload":
         reload_settings()
+    elif path == "/spin":
+        until = time.perf_counter() + 0.0008
+        while time.perf_counter() < until:
+            pass
     elif path == "/fail":
         raise ValueError("planted")
     return 404 if path == "/missing" else 200

@@ -13,6 +13,7 @@ from xprobe.analysis.quality import distinct, read_quality
 from xprobe.analysis.unit.choice import choose_unit
 from xprobe.analysis.unit.threads import MOST_THREADS, thread_times
 from xprobe.capture.store import Capture
+from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
 from xprobe.selectors import parse_selector
@@ -31,6 +32,12 @@ def explain_unit(
     if unit.selector:
         query = replace(question.query, spans=(parse_selector(unit.selector),))
         result = explain(capture, replace(question, query=query), lookups.pairer)
+    elif _is_filtered(capture, question):
+        raise XprobeError(
+            Code.NO_MATCHED_SAMPLES,
+            "No step or request passed --min-duration or --where.",
+            ["Loosen the filter, leave it out, or record for longer with --duration."],
+        )
     else:
         result = _of_threads(lookups)
     # Of the candidates after the chosen one, nothing matters. Of those before, only that they could
@@ -45,6 +52,12 @@ def explain_unit(
     ]
     result.unit = unit
     return result
+
+
+def _is_filtered(capture: Capture, question: Question) -> bool:
+    headers = (source.header for source in capture.sources if source.header)
+    was_filtered = any(header.min_duration_ns or header.where for header in headers)
+    return was_filtered or bool(question.min_duration_ns or question.query.where)
 
 
 def _of_threads(lookups: Lookups) -> MeasureResult:
