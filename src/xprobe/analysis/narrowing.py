@@ -44,11 +44,11 @@ _Span = tuple[int, int]
 
 
 def selector_for(
-    kind: str, name: str, is_instant: bool = False, role: Role | None = "op"
+    kind: str, name: str, is_instant: bool = False, role: Role | None = None
 ) -> str | None:
     """Returns a selector for one name, or None for a kind that the grammar cannot name.
 
-    A span of the kind `torch` is selected by its `role`.
+    A span of the kind `torch` is selected by its `role`, and has no selector without one.
     """
     if (kind, role) == ("torch", "step"):
         return _BY_ROLE["step"]
@@ -68,7 +68,7 @@ def selector_for(
 
 
 def selector_of_row(
-    kind: str, row_name: str, name: str, is_instant: bool = False, role: Role | None = "op"
+    kind: str, row_name: str, name: str, is_instant: bool = False, role: Role | None = None
 ) -> str | None:
     """Returns a selector for a whole row, given one of the names in it.
 

@@ -156,7 +156,10 @@ def _default_spans(groups: EventGroups) -> tuple[Selector, ...]:
         return (parse_selector(_STEPS),)
     if any(source.header and source.header.selectors for source in capture.sources):
         return ()
-    steps = (selector_of_row(one.kind, one.row_name, one.name) for one in step_groups(groups))
+    steps = (
+        selector_of_row(one.kind, one.row_name, one.name, role=one.torch_role)
+        for one in step_groups(groups)
+    )
     if texts := [text for text in dict.fromkeys(steps) if text]:
         return tuple(map(parse_selector, texts))
     if has_gpu_work(groups):
