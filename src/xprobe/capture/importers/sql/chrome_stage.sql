@@ -19,8 +19,8 @@ WITH events AS (
         ph NOT IN ('s', 't', 'f', 'T', 'p', 'C', 'P', 'N', 'O', 'D', 'v', 'V', 'c', '(', ')', '='),
         name IS NOT NULL OR ts IS NOT NULL
     )
-    -- An export draws its pairs from events that it also holds.
-    AND cat IS DISTINCT FROM 'xprobe.pair'
+    -- An export draws its pairs and wake-ups from events that it also holds.
+    AND coalesce(cat, '') NOT IN ('xprobe.pair', 'xprobe.wakeup')
 ),
 kinded AS (
     SELECT
