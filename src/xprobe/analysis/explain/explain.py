@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from xprobe.analysis.collectives.calls import read_ranks
 from xprobe.analysis.collectives.matching import match
@@ -37,7 +38,9 @@ from xprobe.analysis.measure.results import Measurement, MeasureResult
 from xprobe.analysis.narrowing import selector_of_row
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.quality import distinct
+from xprobe.analysis.row_choice import most_telling_first
 from xprobe.analysis.steps.spans import has_gpu_work, step_groups
+from xprobe.analysis.values.lookup import ValueLookup
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
 from xprobe.events import Notice
@@ -55,19 +58,31 @@ _STEPS = "span:ProfilerStep#*"
 _GLOO = "span:gloo:*"
 
 
-def can_explain(capture: Capture) -> bool:
-    """Says whether a capture has something to explain when no selector is given."""
-    has_context = any(source.header and source.header.context for source in capture.sources)
-    return has_context or _has_steps(capture)
+class Explanation(NamedTuple):
+    """Holds the result of `explain`, and what it takes to look closer at its instances."""
+
+    result: MeasureResult
+    # There is one for each row that has a verdict, in the order of `most_telling_first`.
+    comparisons: list[Comparison]
+    scene: Scene
+    tasks: Tasks
+    gaps: ContextGaps
+    actors: Actors
+    late_ranks: LateRanks
 
 
 def explain(
     capture: Capture, question: Question, pairer: SpanPairer | None = None
 ) -> MeasureResult:
-    """Returns the result of `measure`, with a verdict on each of its largest measurements.
+    """Returns the result of `measure`, with a verdict on each of its most telling measurements.
 
     A `pairer` that is given saves pairing spans again.
     """
+    return explanation_of(capture, question, pairer).result
+
+
+def explanation_of(capture: Capture, question: Question, pairer: SpanPairer | None) -> Explanation:
+    """Does the work of `explain`."""
     is_bare = not question.query.selectors
     if is_bare:
         pairer = pairer or SpanPairer(EventGroups(capture))
@@ -78,7 +93,7 @@ def explain(
     # `--min-duration` applies afterwards, as the typical instance is among those that it drops.
     least_ns = question.min_duration_ns or -(2**63)
     # A group's slowest instances show their values, which only a listed instance has.
-    has_values = any(source.header and source.header.values for source in capture.sources)
+    has_values = ValueLookup(capture).all_values() is not None
     listed = max(question.slowest, _MOST_WITH_VALUES if has_values else 0)
     analysis = Analysis(capture, replace(question, min_duration_ns=None, slowest=listed), pairer)
     analysis.require_latencies()
@@ -86,12 +101,11 @@ def explain(
     result = analysis.result(to_explain=True)
     lookups = Lookups(analysis.pairer)
     # The instances of many values together have no typical one.
-    largest = [(number, row) for number, row in measured.by_number.items() if not row.rest]
+    rows = [row for row in result.measurements if row.count and not row.rest]
     if is_bare:
-        largest = [item for item in largest if adds_to_gpu_verdict(item[1], result, lookups)]
-    # The pair is what was asked about most, so it is explained however many spans are larger.
-    largest.sort(key=lambda item: (not item[1].from_selector, -item[1].latency_ns.total))
-    chosen = {number: row for number, row in largest[:_MOST_MEASUREMENTS] if row.count}
+        rows = [row for row in rows if adds_to_gpu_verdict(row, result, lookups)]
+    numbers = {id(row): number for number, row in measured.by_number.items()}
+    chosen = {numbers[id(row)]: row for row in most_telling_first(rows)[:_MOST_MEASUREMENTS]}
     subjects = choose_subjects(groups, measured.instances, chosen, question.slowest)
     # The pairs of `--from` and `--to` can make room for the context. Spans stay with the pairer.
     analysis.release_pairs()
@@ -137,10 +151,10 @@ def explain(
     notices = [
         *([] if says_only_that(result) else _lacking(used)),
         *_gaps([item for comparison in comparisons for item in comparison.breakdowns.items()]),
-        *_caveats(actors, all_subjects, list(chosen.values()), len(largest)),
+        *_caveats(actors, all_subjects, list(chosen.values()), len(rows)),
     ]
     result.warnings = distinct([*result.warnings, *notices])
-    return result
+    return Explanation(result, comparisons, scene, tasks, gaps, actors, late_ranks)
 
 
 def _has_steps(capture: Capture) -> bool:
@@ -240,6 +254,7 @@ def _caveats(
         yield Notice(code=NoticeCode.NO_TYPICAL_INSTANCE, message=message)
     if measured > _MOST_MEASUREMENTS:
         message = (
-            f"Only the {_MOST_MEASUREMENTS} largest are explained. Name others with -e or --where."
+            f"Only {_MOST_MEASUREMENTS} of {measured:,} rows are explained: those with the largest "
+            "totals and the longest tails. Name others with -e or --where."
         )
         yield Notice(code=NoticeCode.NOT_ALL_EXPLAINED, message=message)
