@@ -7,7 +7,7 @@ from xprobe.analysis.excerpt.labels import Labels
 from xprobe.analysis.measure.question import Question
 from xprobe.analysis.pairing.clocks import require_one_clock_per_pair
 from xprobe.analysis.profiles.samplers import NOT_RUNNING, ONLY_FOR_EXPLAIN, WAIT
-from xprobe.analysis.relations import Relation, new_view
+from xprobe.analysis.relations import Relation, new_table, new_view
 from xprobe.analysis.values.lookup import ValueLookup
 from xprobe.capture.database import Statements
 from xprobe.capture.store import Capture
@@ -29,6 +29,8 @@ class Timeline:
     items: Relation
     # The rows of sql/launches.sql: an arrow from each API call to its GPU work.
     launches: Relation
+    # The rows of sql/wakeups.sql: an arrow from each waker to the thread or task that it woke.
+    wakeups: Relation
     # The rows of sql/timeline_pairs.sql, if there is a `--from` and a `--to`.
     pairs: Relation | None
     warnings: list[Notice]
@@ -61,8 +63,9 @@ def make_timeline(capture: Capture, question: Question) -> Timeline:
     )
     items = new_view(capture.database, "timeline", query)
     launches = new_view(capture.database, "launches", statement("launches", timeline=items))
+    wakeups = new_table(capture.database, "wakeups", statement("wakeups", timeline=items))
     pairs = shown_pairs and _drawn_pairs(capture, shown_pairs, warnings)
-    return Timeline(items, launches, pairs, warnings)
+    return Timeline(items, launches, wakeups, pairs, warnings)
 
 
 def _drawn_pairs(capture: Capture, shown_pairs: Relation, warnings: list[Notice]) -> Relation:

@@ -54,7 +54,12 @@ class _Writer:
         self._shift_ns = max(-(earliest or 0), 0)
 
     def chunks(self, timeline: Timeline) -> Iterator[bytes]:
-        query = statement("perfetto", timeline=timeline.items, launches=timeline.launches)
+        query = statement(
+            "perfetto",
+            timeline=timeline.items,
+            launches=timeline.launches,
+            wakeups=timeline.wakeups,
+        )
         rows = fetch_rows(self._capture.database, query)
         # A place is a pid, a tid, a device and a stream.
         for place, items in groupby(rows, key=lambda row: row[:4]):
@@ -94,7 +99,7 @@ class _Writer:
         self, place: tuple[Any, ...], lanes: list[Any], kind: str, name: str, phase: str, *rest: Any
     ) -> None:
         """Adds one row of sql/perfetto.sql to the first of a place's tracks on which it nests."""
-        start_ns, duration_ns, attrs, end_attrs, flow_ids, is_launched = rest
+        start_ns, duration_ns, attrs, end_attrs, flow_ids, ends_flows = rest
         is_slice = duration_ns is not None and duration_ns >= 0
         end_ns = start_ns + (duration_ns if is_slice else 0)
         for track, stack in lanes:
@@ -107,7 +112,7 @@ class _Writer:
         event = self._event(track, _BEGIN if is_slice else _INSTANT, start_ns, attrs)
         event.name = name if is_slice or phase == "instant" else f"{name} ({phase} only)"
         event.categories.append(kind)
-        if is_launched:
+        if ends_flows:
             event.terminating_flow_ids.extend(flow_ids or ())
         else:
             event.flow_ids.extend(flow_ids or ())

@@ -40,9 +40,11 @@ FROM placed
 WHERE on_device
 UNION ALL
 SELECT DISTINCT concat(
-    '{{"ph":"M","name":"thread_name"', place, ',"args":{{"name":"Tasks of thread ', tid, '"}}}}'
+    '{{"ph":"M","name":"thread_name"', place, ',"args":{{"name":',
+    to_json('Tasks of ' || coalesce(thread_name, 'thread ' || tid)), '}}}}'
 )
 FROM placed
+LEFT JOIN {names} USING (track_pid, tid)
 WHERE kind = 'task'
 UNION ALL
 SELECT concat(
