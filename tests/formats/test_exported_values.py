@@ -15,7 +15,6 @@ from xprobe.cli.value_flags import ValueFlags
 from xprobe.errors import XprobeError
 from xprobe.render.exports import chrome, folded, html, jsonl, parquet, perfetto
 
-from browser import Browser, find_chromium
 from captures import event, mark, measure_bytes, opened, span, whole
 from support import counts, warning, xprobe
 
@@ -225,19 +224,15 @@ def test_the_report_has_the_pair_beside_the_spans():
     assert [sum(chart.histogram) for chart in found.charts] == [3, 3, 3]
 
 
-def test_the_page_splits_by_value_and_shows_values_as_text(lacking, tmp_path):
-    page = tmp_path / "report.html"
+def test_the_page_splits_by_value_and_shows_values_as_text(browser, page):
     page.write_bytes(exported(html, jobs(), by=["route"], where=["id != 7"]))
-    browser = Browser(find_chromium() or lacking("needs Chromium"), tmp_path / "profile")
-    try:
-        browser.open(page)
-        splits = browser.each("#latencies td.split")
-        assert splits[:2] == ["route=/a", "route=" + HOSTILE.replace("\x1b", r"\x1b")]
-        browser.click("#latencies td.name button", PAIR)
-        assert f"id={2**64 - 1}" in browser.each("#details .slowest li")[0]
-        assert (browser.problems, browser.evaluate("window.ran")) == ([], None)
-    finally:
-        browser.close()
+    browser.open(page)
+    splits = browser.each("#latencies td.split")
+    assert splits[:2] == ["route=/a", "route=" + HOSTILE.replace("\x1b", r"\x1b")]
+    browser.click("#latencies td.name button", PAIR)
+    assert f"id={2**64 - 1}" in browser.each("button.instance")[0]
+    assert browser.each("#values h4") == ["id", "ok"]
+    assert (browser.problems, browser.evaluate("window.ran")) == ([], None)
 
 
 SECRETS = ("opensesame", "swordfish", "letmein…")

@@ -1,10 +1,12 @@
 """Makes the report's flame graphs: each sampler's stacks, merged over threads and processes."""
 
+from collections.abc import Sequence
 from heapq import heappop, heappush
 
+from xprobe.analysis.measure.results import Measurement
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.flames import Paths, flames
-from xprobe.analysis.report.results import FlameGraph, FlameNode
+from xprobe.analysis.report.results import FlameGraph, FlameNode, RowLabel
 from xprobe.capture.store import Capture
 from xprobe.errors import Code, XprobeError
 
@@ -24,6 +26,23 @@ def flame_graphs(capture: Capture, pairer: SpanPairer | None = None) -> list[Fla
     return [
         FlameGraph(sampler, _heaviest_first(paths, own)) for sampler, own in own_weights.items()
     ]
+
+
+def with_short_kernel_names(
+    graphs: list[FlameGraph], rows: Sequence[Measurement], labels: Sequence[RowLabel]
+) -> list[FlameGraph]:
+    """Names the GPU kernels among spans as their rows do. Their own names mostly start alike."""
+    short = {
+        row.name: label.short_name
+        for row, label in zip(rows, labels, strict=False)
+        if row.kind == "kernel"
+    }
+    for graph in graphs:
+        if short and graph.sampler is None:
+            graph.nodes[:] = [
+                (node[0], short.get(node[1], node[1]), *node[2:]) for node in graph.nodes
+            ]
+    return graphs
 
 
 def _heaviest_first(paths: Paths, own: dict[int, int]) -> list[FlameNode]:

@@ -4,20 +4,29 @@ import shlex
 from dataclasses import replace
 
 from xprobe.analysis.excerpt.excerpt import Excerpt
-from xprobe.analysis.explain.explain import can_explain, explain
+from xprobe.analysis.explain.explain import Explanation, explanation_of
+from xprobe.analysis.explain.verdict import Comparison
+from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.measure import Analysis
 from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.recorded_pair import values_before_keys
-from xprobe.analysis.measure.results import MeasureResult, Straggler
-from xprobe.analysis.measure.statistics import largest_first
+from xprobe.analysis.measure.results import Measurement, MeasureResult, Straggler
+from xprobe.analysis.measure.statistics import identity, largest_first
 from xprobe.analysis.measure.straggler import find_straggler
 from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.profiles.hot_spots import profiles
 from xprobe.analysis.profiles.samplers import NOT_RUNNING
 from xprobe.analysis.quality import distinct
 from xprobe.analysis.report.charts import Charted
-from xprobe.analysis.report.flames import flame_graphs
-from xprobe.analysis.report.results import Charts, FlameGraph, RankFigures, Recording, Report
+from xprobe.analysis.report.conclusion import judgement_of
+from xprobe.analysis.report.flames import flame_graphs, with_short_kernel_names
+from xprobe.analysis.report.instances import list_explained, list_slowest, placed
+from xprobe.analysis.report.labels import row_labels
+from xprobe.analysis.report.lanes import lanes_of
+from xprobe.analysis.report.results import FlameGraph, RankFigures, Recording, Report
+from xprobe.analysis.report.training import shown_steps, top_kernels
+from xprobe.analysis.report.values import value_tables
+from xprobe.analysis.row_choice import most_telling_first
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.common_notices import error_notice
@@ -26,7 +35,7 @@ from xprobe.events import Header, Notice
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Query
 
-_MOST_CHARTED = 500
+_MOST_LISTED, _MOST_CHARTED = 2000, 500
 _SAID_ALOUD = (NoticeCode.WHERE_FILTER, NoticeCode.NO_EVENTS, Code.AMBIGUOUS_PAIRING)
 
 
@@ -34,58 +43,114 @@ def report(capture: Capture, question: Question | None = None) -> Report:
     """Measures, explains and charts a capture. All the steps share one pairing of its spans."""
     question = question or Question(query=Query())
     analysis = Analysis(capture, replace(question, all_spans=not question.query.spans))
-    groups, measured = analysis.groups, analysis.measured
-    measurements = largest_first(measured.by_number.values())
-    charts: list[Charts] = []
+    groups, measured, pairer = analysis.groups, analysis.measured, analysis.pairer
+    result = _result(analysis, is_pair_named=bool(question.query.pair or question.query.key))
+    explanation, why_unexplained = _explanation(analysis, question)
+    rows, comparisons = _in_order(largest_first(measured.by_number.values()), explanation)
+    result.measurements = rows
+    charted_rows = rows[:_MOST_CHARTED]
+    charted = Charted(groups, measured, charted_rows)
     by_rank: list[list[RankFigures]] = []
     straggler: Straggler | Notice | None = None
-    if measurements:
-        charted = Charted(groups, measured, measurements[:_MOST_CHARTED])
-        charts = charted.charts()
-        if _has_several_ranks(capture):
-            by_rank = charted.by_rank()
-            straggler = find_straggler(groups, measured, bool(analysis.quality.where))
+    if rows and _has_several_ranks(capture):
+        by_rank = charted.by_rank()
+        straggler = find_straggler(groups, measured, bool(analysis.quality.where))
+    listed = list_slowest(capture, charted, charted_rows)
+    if explanation:
+        listed[: len(comparisons)] = list_explained(explanation, comparisons)
+        _adopt(result, explanation.result)
+        # Collectives that were matched one by one say more than totals.
+        straggler = explanation.result.straggler or _beside_collectives(straggler, result)
+    labels = row_labels(groups, analysis.question, rows[:_MOST_LISTED])
     ranks = {figures.rank for row in by_rank for figures in row}
-    result = _result(analysis, is_pair_named=bool(question.query.pair or question.query.key))
-    explained, why_unexplained = [], None
-    if measurements and can_explain(capture):
-        try:
-            explanation = explain(capture, question, analysis.pairer)
-        except XprobeError as error:
-            why_unexplained = error_notice(error).message
-        else:
-            explained = [row for row in explanation.measurements if row.verdict]
-            result.warnings += explanation.warnings
-            # Collectives that were matched one by one say more than totals.
-            straggler = explanation.straggler or straggler
+    found = Report(
+        recordings=sorted(
+            map(_recording, capture.sources),
+            key=lambda recording: (recording.complete, -recording.dropped),
+        ),
+        result=result,
+        labels=labels,
+        explained=[judgement_of(comparison.measurement) for comparison in comparisons],
+        charts=charted.charts(),
+        by_rank=by_rank,
+        instances=placed(capture, charted, result.steps or (), listed),
+        lanes=lanes_of(pairer, explanation, listed),
+        value_tables=value_tables(analysis, charted.latencies, charted_rows),
+        steps=shown_steps(groups, charted, result.steps or ()),
+        kernels=top_kernels(pairer, rows, labels) if result.gpu else [],
+        ranks=sorted(ranks, key=lambda rank: (rank is None, rank)),
+        straggler=straggler if isinstance(straggler, Straggler) else None,
+        why_no_straggler=straggler.message if isinstance(straggler, Notice) else None,
+        why_unexplained=why_unexplained,
+        flame_graphs=[],
+    )
+    _warn_of_samples(groups, result)
+    graphs = _flame_graphs(capture, question, pairer)
+    result.warnings = distinct([*result.warnings, *capture.warnings])
+    # The command that writes the report says these too, as they change what it shows.
+    capture.warnings += [notice for notice in result.warnings if notice.code in _SAID_ALOUD]
+    return replace(found, flame_graphs=with_short_kernel_names(graphs, rows, labels))
+
+
+def _explanation(analysis: Analysis, question: Question) -> tuple[Explanation | None, str | None]:
+    """Returns what `xprobe explain` finds, or else why it finds nothing."""
+    if not any(row.count for row in analysis.measured.by_number.values()):
+        return None, None
+    try:
+        return explanation_of(analysis.groups.capture, question, analysis.pairer), None
+    except XprobeError as error:
+        # It asks what to explain if the capture does not say. The page has its own words for that.
+        return None, None if error.code == Code.INVALID_USAGE else error_notice(error).message
+
+
+def _in_order(
+    rows: list[Measurement], explanation: Explanation | None
+) -> tuple[list[Measurement], list[Comparison]]:
+    """Puts the explained rows first, and returns the comparison of each of those too."""
+    others = {_row_key(row): row for row in most_telling_first(rows)}
+    comparisons = [
+        comparison
+        for comparison in (explanation.comparisons if explanation else ())
+        if _row_key(comparison.measurement) in others
+    ]
+    explained = [others.pop(_row_key(comparison.measurement)) for comparison in comparisons]
+    return [*explained, *others.values()], comparisons
+
+
+def _row_key(row: Measurement) -> tuple[object, ...]:
+    return row.from_selector, row.rest, *identity(row)
+
+
+def _adopt(result: MeasureResult, explained: MeasureResult) -> None:
+    """Takes over what `explain` says of the whole capture, so that the report agrees with it."""
+    result.warnings += explained.warnings
+    result.bottleneck, result.steps = explained.bottleneck, explained.steps
+    result.collectives, result.critical_path = explained.collectives, explained.critical_path
+    # Only `measure` has the launch latency.
+    result.gpu = result.gpu or explained.gpu
+
+
+def _beside_collectives(
+    by_totals: Straggler | Notice | None, result: MeasureResult
+) -> Straggler | Notice | None:
+    """Returns what the totals say of a straggler, unless the collectives have shown none."""
+    if not result.collectives or (
+        isinstance(by_totals, Straggler) and by_totals.evidence == "slowest"
+    ):
+        return by_totals
+    message = "No rank is late often enough, or by enough, to tell it from noise."
+    return Notice(code=NoticeCode.NO_STRAGGLER, message=message)
+
+
+def _warn_of_samples(groups: EventGroups, result: MeasureResult) -> None:
+    """Adds the warnings of the samples that only `--explain` asked for, which are drawn too."""
     sampled = [
         group
         for group in groups.all
         if group.sampler and group.sampler not in NOT_RUNNING and group.instants
     ]
     if sampled and not result.profiles:
-        # Samples that only `--explain` asked for are drawn too, so their flaws need their warnings.
         profiles(groups, sampled, (), result.warnings)
-    graphs = _flame_graphs(capture, question, analysis.pairer)
-    result.measurements = measurements
-    result.warnings = distinct([*result.warnings, *capture.warnings])
-    # The command that writes the report says these too, as they change what it shows.
-    capture.warnings += [notice for notice in result.warnings if notice.code in _SAID_ALOUD]
-    return Report(
-        recordings=sorted(
-            map(_recording, capture.sources),
-            key=lambda recording: (recording.complete, -recording.dropped),
-        ),
-        result=result,
-        charts=charts,
-        by_rank=by_rank,
-        ranks=sorted(ranks, key=lambda rank: (rank is None, rank)),
-        straggler=straggler if isinstance(straggler, Straggler) else None,
-        why_no_straggler=straggler.message if isinstance(straggler, Notice) else None,
-        explained=explained,
-        why_unexplained=why_unexplained,
-        flame_graphs=graphs,
-    )
 
 
 def _flame_graphs(capture: Capture, question: Question, pairer: SpanPairer) -> list[FlameGraph]:

@@ -1,12 +1,7 @@
 -- Thins each measurement's latencies to slices of time, for the clocks with the highest spikes.
 -- A timestamp is subtracted only from another of the same host and clock. Each slice keeps its
 -- slowest latency, so thinning loses no spike.
-WITH extents AS (
-    SELECT host, clock, min(start_ns) AS first_ns, max(start_ns)::HUGEINT - min(start_ns) AS length_ns
-    FROM {latencies}
-    GROUP BY ALL
-),
-sliced AS (
+WITH sliced AS (
     SELECT
         place, host, clock, length_ns,
         (
@@ -15,7 +10,7 @@ sliced AS (
         ) AS slice,
         max(latency_ns) AS spike_ns
     FROM {latencies}
-    JOIN extents USING (host, clock)
+    JOIN {extents} USING (host, clock)
     GROUP BY
         place, host, clock, length_ns,
         floor((start_ns::HUGEINT - first_ns)::DOUBLE * {slices} / (length_ns + 1))

@@ -15,18 +15,9 @@ from xprobe.render.exports.html.data import page_data
 _ASSETS = Path(__file__).with_name("assets")
 # These files of assets/ are joined into one script, in this order.
 _SCRIPTS = (
-    "elements",
-    "units",
-    "tables",
-    "plots",
-    "quality",
-    "charts",
-    "latencies",
-    "explain",
-    "ranks",
-    "gpu",
-    "flames",
-    "page",
+    *("elements", "units", "parts", "selection", "tables", "plots", "charts"),
+    *("conclusion", "quality", "latencies", "instances", "lanes", "values"),
+    *("steps", "gpu", "ranks", "flames", "page"),
 )
 
 

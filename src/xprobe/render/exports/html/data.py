@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
+from xprobe.analysis.critical_path.results import TotalPath
 from xprobe.analysis.explain.results import PARTS
+from xprobe.analysis.report.labels import LONGEST_FLAGS, short_names
 from xprobe.analysis.report.results import Report
 from xprobe.events import Model
 from xprobe.text import printable, shorten
@@ -13,37 +15,59 @@ from xprobe.values.showing import show_values
 
 _LONGEST_TEXT = 600
 _MOST_FLAME_GRAPHS = 4
+_MOST_PATH_ROWS = 10
 # Every list has its own share of bytes, so that none crowds out another. These and the assets add
 # up to less than 5 MB.
 SHARES = {
-    "recordings": 100_000,
-    "warnings": 150_000,
-    "measurements": 1_200_000,
-    "charts": 1_400_000,
-    "by_rank": 500_000,
-    "ranks": 50_000,
-    "explained": 300_000,
-    "instants": 50_000,
-    "devices": 50_000,
-    "flame_graphs": 900_000,
+    "recordings": 50_000,
+    "warnings": 100_000,
+    "rows": 800_000,
+    "explained": 150_000,
+    "charts": 850_000,
+    "instances": 500_000,
+    "lanes": 800_000,
+    "value_tables": 120_000,
+    "steps": 200_000,
+    "kernels": 30_000,
+    "devices": 40_000,
+    "path": 20_000,
+    "collectives": 30_000,
+    "by_rank": 300_000,
+    "ranks": 20_000,
+    "instants": 40_000,
+    "flame_graphs": 700_000,
 }
+# These are pasted into a shell, so they are shown whole or not at all.
+_COMMANDS = ("flags", "next_command")
 
 
 def page_data(report: Report) -> str:
-    result, gpu = report.result, report.result.gpu
+    result, gpu, path = report.result, report.result.gpu, report.result.critical_path
     lists: dict[str, Sequence[object]] = {
         "recordings": report.recordings,
         # A notice's `names` have no bound, and its message has the first few.
         "warnings": [notice.model_copy(update={"names": None}) for notice in result.warnings],
-        "measurements": result.measurements,
+        "explained": report.explained,
         "charts": report.charts,
+        "instances": report.instances,
+        "lanes": report.lanes,
+        "value_tables": report.value_tables,
+        "steps": report.steps,
+        "kernels": report.kernels,
+        "devices": gpu.devices if gpu else [],
+        "path": _path_rows(path) if path else [],
+        "collectives": result.collectives or [],
         "by_rank": report.by_rank,
         "ranks": report.ranks,
-        "explained": report.explained,
         "instants": [instant for instant in result.instants if instant.kind != "sample"],
-        "devices": gpu.devices if gpu else [],
     }
     data: dict[str, object] = {name: _fitted(items, SHARES[name]) for name, items in lists.items()}
+    rows = [
+        row.model_dump(exclude_none=True, exclude={"slowest", "histogram", "selector"})
+        | dict(label)
+        for row, label in zip(result.measurements, report.labels, strict=False)
+    ]
+    data["rows"] = _fitted(rows, SHARES["rows"]) | {"count": len(result.measurements)}
     graphs = report.flame_graphs[:_MOST_FLAME_GRAPHS]
     data["flame_graphs"] = {
         "count": len(report.flame_graphs),
@@ -62,12 +86,28 @@ def page_data(report: Report) -> str:
             "parts": PARTS,
             "quality": result.capture,
             "launch_latency": gpu and gpu.launch_latency,
-            "straggler": report.straggler,
+            "bottleneck": result.bottleneck,
+            "step_count": len(result.steps or ()),
+            "path_ns": path and {"length": path.length_ns, "inferred": path.inferred_ns},
+            "straggler": report.straggler and report.straggler.model_copy(update={"chain": None}),
             "why_no_straggler": report.why_no_straggler,
             "why_unexplained": report.why_unexplained,
         }
     )
     return _script_json(data)
+
+
+def _path_rows(path: TotalPath) -> list[dict[str, object]]:
+    """Returns the largest shares of a critical path, if any has a name."""
+    shares = [share for share in path.by_name if not share.rest][:_MOST_PATH_ROWS]
+    kinds = {"compute": "kernel", "communication": "kernel", "unknown": "kernel"}
+    labels = [(kinds.get(share.kind, "host"), share.name or "") for share in shares]
+    short = short_names(labels)
+    rows = [
+        dict(share) | {"short_name": short[label]}
+        for share, label in zip(shares, labels, strict=True)
+    ]
+    return rows if any(share.name for share in shares) else []
 
 
 def _fitted(items: Sequence[object], room: int) -> dict[str, object]:
@@ -88,18 +128,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Model):
         value = value.model_dump(exclude_none=True)
     if isinstance(value, dict):
-        return {key: _plain(_shown(key, item)) for key, item in value.items()}
+        return {key: _plain_field(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return shorten(printable(value), _LONGEST_TEXT) if isinstance(value, str) else value
 
 
-def _shown(field: str, value: Any) -> Any:
-    """Turns the fields into text that can have more digits than a JavaScript number holds."""
+def _plain_field(field: str, value: Any) -> Any:
+    """Converts a field. Those become text that can have more digits than JavaScript's numbers."""
+    if value and field in _COMMANDS:
+        return printable(value) if len(value) <= LONGEST_FLAGS else None
     if field == "values":
         # The values share the room for one text, so that a long one hides no other.
-        return show_values(value, max(_LONGEST_TEXT // max(len(value), 1) - 20, 20))
-    return str(value) if field == "start_ns" else value
+        value = show_values(value, max(_LONGEST_TEXT // max(len(value), 1) - 20, 20))
+    return _plain(str(value) if field == "start_ns" else value)
 
 
 def _script_json(value: object) -> str:

@@ -26,10 +26,12 @@ function histogramPlot(latency, buckets) {
   return plot({ label: "Histogram of latencies", height: 210, x, y, marks });
 }
 
-function timelinePlot(latency, timeline, height) {
-  const x = linearScale(timeline.length_ns, (ns) => (ns ? duration(ns) : "0"));
+// `instances` are those that the page lists. Each gets a mark with its number.
+function timelinePlot(row, timeline, instances, height) {
+  const latency = row.latency_ns;
+  const x = linearScale(timeline.length_ns, (ns) => (ns ? roundMoment(ns) : "0"));
   const y = latencyScale(latency.min, latency.max);
-  const marks = (across, up) =>
+  const slices = (across, up) =>
     timeline.slices.map(([at_ns, count, least, median, most]) => {
       const cx = across(x.share(at_ns));
       const [low, middle, high] = [least, median, most].map((ns) => up(y.share(ns)));
@@ -37,22 +39,39 @@ function timelinePlot(latency, timeline, height) {
       return svg(
         "g",
         { class: "slice" },
-        svg("title", {}, `${duration(most)} at ${duration(at_ns)}${rest}`),
+        svg("title", {}, `${duration(most)} at ${moment(at_ns)}${rest}`),
         svg("line", { x1: cx, x2: cx, y1: low, y2: high }),
         count > 1 && svg("circle", { class: "median", cx, cy: middle, r: 1.7 }),
         svg("circle", { class: "spike", cx, cy: high, r: 2.2 }),
       );
     });
+  const listed = (across, up) =>
+    instances.map((instance, index) => {
+      if (instance.clock !== timeline.clock) return null;
+      const [cx, cy] = [across(x.share(instance.at_ns)), up(y.share(instance.latency_ns))];
+      return svg(
+        "g",
+        choosing({ row: row.index, instance: index }, { class: "listed" }),
+        svg("title", {}, `#${instance.place}: ${duration(instance.latency_ns)} at ${moment(instance.at_ns)}`),
+        svg("circle", { cx, cy, r: instance.place > 99 ? 11 : 8 }),
+        svg("text", { x: cx, y: cy + 3.5, "text-anchor": "middle" }, String(instance.place)),
+      );
+    });
+  // What is drawn last lies on top: the slower ones, and above all the selected one.
+  const marks = (across, up) => {
+    const own = listed(across, up);
+    return [slices(across, up), [...own].reverse(), own[selection.instance]];
+  };
   return plot({ label: `Latency over time on ${timeline.label}`, height, x, y, marks });
 }
 
-function chartsOf(measurement, { histogram, timelines, timeline_count }) {
+function chartsOf(measurement, { histogram, timelines, timeline_count }, instances) {
   const latency = measurement.latency_ns;
   const isSplit = timeline_count > 1;
   const isThinned = timelines.some((timeline) => timeline.slices.some(([, count]) => count > 1));
   const overTime = timelines.map((timeline) => [
     isSplit && html("h5", {}, timeline.label),
-    timelinePlot(latency, timeline, isSplit ? 140 : 210),
+    timelinePlot(measurement, timeline, instances, isSplit ? 140 : 210),
   ]);
   return html(
     "div",
@@ -73,7 +92,7 @@ function chartsOf(measurement, { histogram, timelines, timeline_count }) {
       note(
         isThinned && "Thinned to slices of time, each of which keeps its slowest. ",
         isSplit && "Each plot has a clock of its own, so their times do not line up. ",
-        "Time counts from the first measured start.",
+        "Time counts from the first measured start. The numbers are those of the list below.",
       ),
       cutNote({ shown: timelines, count: timeline_count }, "clocks", "They have the highest spikes."),
     ),

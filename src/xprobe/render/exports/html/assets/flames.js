@@ -34,6 +34,13 @@ function matchedWeight(frames, isMatch) {
   return weight;
 }
 
+// A Python function's row has its module in front, which its frame lacks.
+function isSelectedFrame({ name, parent }) {
+  const row = rows[selection.row];
+  if (!row || !parent) return false;
+  return name === row.name || name === row.short_name || (row.kind === "python" && row.name.endsWith(`:${name}`));
+}
+
 function flameGraph({ sampler, nodes }) {
   const frames = flameTree(nodes.shown);
   const [root] = frames;
@@ -44,8 +51,27 @@ function flameGraph({ sampler, nodes }) {
   const canvas = html("div", { class: "frames" });
   const status = html("p", { class: "status" }, describe(root));
   const matched = html("span", { class: "note" });
-  let [zoomed, wanted] = [root, ""];
-  const isMatch = (frame) => wanted && frame !== root && frame.name.toLowerCase().includes(wanted);
+  const viewport = html("div", { class: "flames" }, canvas);
+  // This has each earlier zoom, with how far the graph was scrolled then.
+  const earlier = [];
+  let [zoomed, wanted, mostRows] = [root, null, 0];
+  const isMatch = (frame) => wanted && frame !== root && wanted(frame.name);
+
+  const show = (frame, scrollTop) => {
+    zoomed = frame;
+    draw();
+    viewport.scrollTop = scrollTop;
+    canvas.querySelector(".zoomed").focus({ preventScroll: true });
+  };
+  const zoom = (frame, scrollTop = viewport.scrollTop) => {
+    if (frame === zoomed) return;
+    earlier.push([zoomed, viewport.scrollTop]);
+    show(frame, scrollTop);
+  };
+  const goBack = () => earlier.length && show(...earlier.pop());
+  const back = html("button", { class: "back", on: { click: goBack } }, "← Back");
+  const reset = html("button", { class: "reset", on: { click: () => zoom(root, 0) } }, "Show all");
+  const where = html("span", { class: "note where" });
 
   const place = (depth, left, width) => ({
     top: `${depth * FRAME_HEIGHT}px`,
@@ -54,15 +80,11 @@ function flameGraph({ sampler, nodes }) {
   });
   const box = (frame, ...where) => {
     const showStatus = () => refill(status, describe(frame));
-    const click = () => {
-      zoomed = frame;
-      draw();
-      canvas.querySelector(".zoomed").focus({ preventScroll: true });
-    };
-    const state = [isMatch(frame) && "match", frame === zoomed && "zoomed"].filter(Boolean);
+    const click = () => zoom(frame);
+    const state = [isMatch(frame) && "match", frame === zoomed && "zoomed", isSelectedFrame(frame) && "selected"];
     const style = { ...place(...where), "--hue": frameHue(frame) };
     const on = { click, mouseenter: showStatus, focus: showStatus };
-    return html("button", { class: state.join(" "), title: describe(frame), style, on }, frame.name);
+    return html("button", { class: joined(state, " "), title: describe(frame), style, on }, frame.name);
   };
 
   function draw() {
@@ -70,7 +92,7 @@ function flameGraph({ sampler, nodes }) {
     for (let frame = zoomed.parent; frame; frame = frame.parent) callers.unshift(frame);
     const boxes = callers.map((frame, depth) => box(frame, depth, 0, 1));
     const waiting = [[zoomed, callers.length, 0]];
-    let rows = 0;
+    let depths = 0;
     for (const [frame, depth, start] of waiting) {
       boxes.push(box(frame, depth, start, frame.total / zoomed.total));
       let left = start;
@@ -84,21 +106,26 @@ function flameGraph({ sampler, nodes }) {
       const hasRest = rest >= NARROWEST_SHARE;
       const title = "Callees too small to show";
       if (hasRest) boxes.push(html("i", { title, style: place(depth + 1, left, rest) }));
-      rows = Math.max(rows, hasRest ? depth + 2 : depth + 1);
+      depths = Math.max(depths, hasRest ? depth + 2 : depth + 1);
     }
-    refill(canvas, boxes).style.height = `${rows * FRAME_HEIGHT}px`;
+    // The graph never gets lower, as the page would jump under the reader.
+    mostRows = Math.max(mostRows, depths);
+    refill(canvas, boxes).style.height = `${mostRows * FRAME_HEIGHT}px`;
+    [back.disabled, reset.disabled] = [!earlier.length, zoomed === root];
+    refill(where, zoomed !== root && `Zoomed to ${percent(zoomed.total / root.total)} of all.`);
   }
 
-  const search = (text) => {
-    wanted = text;
+  const search = (test) => {
+    wanted = test;
     const share = percent(matchedWeight(frames, isMatch) / root.total);
     refill(matched, wanted && ` ${nodes.count > frames.length ? "At least " : ""}${share} matches.`);
     draw();
   };
-  draw();
+  onRowSelected(draw);
+  const keydown = ({ key, target }) => key === "Escape" && target.type !== "search" && goBack();
   return html(
     "div",
-    { class: "card" },
+    { class: "card", on: { keydown } },
     html("h3", {}, sampler === null ? "Spans" : `${isWaits ? "Time off the CPU: " : ""}${sampler}:sample`),
     isWaits &&
       note(
@@ -111,8 +138,8 @@ function flameGraph({ sampler, nodes }) {
         "Widths are time in spans, summed over threads and GPU streams, so they can exceed the capture's length. ",
         "A span that outlives the one in which it began is a root.",
       ),
-    html("div", {}, searchBox("Highlight by name", search), matched),
-    html("div", { class: "flames" }, canvas),
+    html("div", { class: "tools" }, back, reset, searchBox("Highlight by words", search), matched, where),
+    viewport,
     status,
     cutNote(nodes, "frames", "They are the widest; export --format folded gives all."),
   );
@@ -124,7 +151,10 @@ function flamesSection() {
   return section(
     "flames",
     "Flame graph",
-    note("Callers are above callees, widest first. Choose a frame to zoom in, and the top one to zoom out. Hatching is callees too small to show."),
+    note(
+      "These are of the whole capture, and the selected row's frames are outlined. Callers are above callees, widest first. ",
+      "Choose a frame to zoom in; Back or Esc undoes that. Hatching is callees too small to show.",
+    ),
     graphs.shown.map(flameGraph),
     cutNote(graphs, "samplers"),
   );

@@ -1,4 +1,4 @@
-// Shows the table of latencies, and the details of the row that is chosen.
+// Shows the tables of latencies and of instants.
 
 function latencyColumns() {
   const of = (key) => figureColumn(key, (row) => (row.count ? row.latency_ns[key] : undefined));
@@ -15,66 +15,27 @@ function latencyColumns() {
   ].flat();
 }
 
-function whereItRan(instance) {
-  const place = `pid ${instance.pid}, tid ${instance.tid}, at ${instance.start_ns} ns`;
-  return instance.values ? `${instance.values} · ${place}` : place;
-}
-
-function detailsOf(measurement) {
-  const { measurements, charts } = report;
-  const found = charts.shown[measurements.shown.indexOf(measurement)];
-  const heading = html("h3", {}, labelOf(measurement));
-  if (!measurement.count) return [heading, note("None of these had both ends, so there is no latency.")];
-  const slowest = (instance) => html("li", {}, html("b", {}, duration(instance.latency_ns)), " ", whereItRan(instance));
-  return [
-    heading,
-    note(
-      measurement.selector && ["Selector ", code(measurement.selector), ". "],
-      `Match: ${measurement.match} (confidence: ${measurement.confidence}).`,
-    ),
-    found
-      ? chartsOf(measurement, found)
-      : cutNote({ shown: charts.shown, count: measurements.count }, "rows' charts, by total"),
-    html("h4", {}, "Slowest"),
-    html("ol", { class: "slowest" }, measurement.slowest.map(slowest)),
-    found?.timeline_count > 1 && note("Each of these timestamps is on its own host's clock."),
-  ];
-}
-
 function latenciesSection() {
-  const { measurements } = report;
-  const rows = measurements.shown;
   if (!rows.length) {
     const advice = ["Record some with ", code("xprobe trace -e SELECTOR"), "."];
     return section("latencies", "Latencies", note("The capture holds no spans. ", advice));
   }
-  // A tool's own bookkeeping, such as kineto.trace, is a poor first thing to see.
-  let chosen = rows.find((row) => row.count > 1 && !row.kind.includes(".")) ?? rows[0];
-  const details = html("div", { id: "details", class: "card" }, detailsOf(chosen));
-  const chooser = (name, row) => {
-    const click = ({ target }) => {
-      chosen = row;
-      table.node.querySelector("[aria-pressed=true]")?.setAttribute("aria-pressed", false);
-      target.setAttribute("aria-pressed", true);
-      refill(details, detailsOf(row)).scrollIntoView({ block: "nearest" });
-    };
-    return html("button", { title: name, "aria-pressed": row === chosen, on: { click } }, name);
-  };
-  const names = [nameColumn((row) => row.name, chooser), splitColumn(), textColumn("kind", (row) => row.kind)];
-  const table = new Table([...names, ...latencyColumns()], rows, "total");
-  const filter = (text) =>
-    table.setRows(rows.filter((row) => `${row.kind} ${labelOf(row)}`.toLowerCase().includes(text)));
+  const slow = figureColumn("slow", (row) => report.explained.shown[row.index]?.slow_instances, number);
+  const [count, ...figures] = latencyColumns();
+  const names = [rowColumn(), splitColumn(), textColumn("kind", (row) => row.kind)];
+  const table = new Table([...names, count, slow, ...figures], rows, "total");
+  const searched = (row) => joined([row.kind, row.name, row.short_name, splitOf(row)], " ");
+  const filter = (test) => table.setRows(test ? rows.filter((row) => test(searched(row))) : rows);
   return section(
     "latencies",
     "Latencies",
     note(
-      "Choose a heading to sort, or a name for its charts. Percentiles are exact. ",
+      "Choose a name to select its row, or a heading to sort. Percentiles are exact. ",
       rows.some((row) => row.probe_cost_ns) && "The probe's own cost is never subtracted.",
     ),
-    rows.length > FIRST_ROWS && searchBox("Filter by kind or name", filter),
+    rows.length > FIRST_ROWS && searchBox("Filter by words; -word leaves out", filter),
     table.node,
-    cutNote(measurements, "rows", "They have the largest totals; xprobe measure --json gives all."),
-    details,
+    cutNote(report.rows, "rows", "They have the largest totals and the longest tails; xprobe measure --json gives all."),
   );
 }
 

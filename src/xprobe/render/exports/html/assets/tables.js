@@ -1,6 +1,6 @@
 // Builds tables that sort by any column.
 
-const FIRST_ROWS = 15;
+const FIRST_ROWS = 10;
 
 // A column has a `title` and a `value` of a row to sort by, which may be undefined. `show` turns
 // that value and its row into the cell's content. A column with no value in any row is left out.
@@ -8,7 +8,7 @@ function textColumn(title, value, show = (text) => text) {
   return { title, value, show, class: "text" };
 }
 
-function nameColumn(value, show = (name) => html("span", { title: name }, name)) {
+function nameColumn(value, show) {
   return { ...textColumn("name", value, show), class: "name" };
 }
 
@@ -23,7 +23,16 @@ function splitOf(row) {
 }
 
 function labelOf(row) {
-  return splitOf(row) ? `${row.name} (${splitOf(row)})` : row.name;
+  return splitOf(row) ? `${row.short_name} (${splitOf(row)})` : row.short_name;
+}
+
+// Returns the column of names for a table of rows. Each name selects its row, if it has one.
+function rowColumn(indexOf = (row) => row.index) {
+  const show = (name, row) => {
+    const index = indexOf(row);
+    return index in rows ? chooser({ row: index }, { title: row.name }, name) : html("span", { title: row.name }, name);
+  };
+  return nameColumn((row) => row.short_name, show);
 }
 
 function splitColumn() {
@@ -34,13 +43,25 @@ function figureColumn(title, value, show = duration) {
   return { title, value, show, class: "figure" };
 }
 
+// Returns a column of shares from 0 to 1, each on a bar.
+function shareColumn(title, value) {
+  const show = (share) => html("span", { class: "meter", style: { "--share": percent(share) } }, percent(share));
+  return figureColumn(title, value, show);
+}
+
+// Returns a column with a bar for each row's parts, on one scale.
+function partsColumn(title, value, longest_ns) {
+  const show = (_, row) => [partsBar(value(row), longest_ns(row)), html("small", {}, largestParts(value(row)))];
+  return { title, value: (row) => value(row) && sum(Object.values(value(row))), show, class: "parts" };
+}
+
 class Table {
-  constructor(columns, rows, sortedBy) {
+  constructor(columns, rows, sortedBy, most = FIRST_ROWS) {
     this.columns = columns.filter((column) => rows.some((row) => column.value(row) !== undefined));
     this.rows = rows;
     this.sorted = this.columns.find((column) => column.title === sortedBy);
     this.descending = true;
-    this.most = FIRST_ROWS;
+    this.most = most;
     this.headings = this.columns.map((column) => {
       const button = html("button", { on: { click: () => this.sortBy(column) } }, column.title);
       return html("th", { class: column.class, scope: "col" }, button);
@@ -53,7 +74,7 @@ class Table {
   }
 
   sortBy(column) {
-    this.descending = column === this.sorted ? !this.descending : column.class === "figure";
+    this.descending = column === this.sorted ? !this.descending : ["figure", "parts"].includes(column.class);
     this.sorted = column;
     this.draw();
   }

@@ -17,6 +17,22 @@ function duration(ns) {
   return `${(ns / scale).toFixed(decimals)} ${unit}`;
 }
 
+// All the times in plots and lists have one unit, so that they can be matched by eye.
+const LONGEST_PLOT_NS = report.charts.shown
+  .flatMap((charts) => charts.timelines)
+  .reduce((most, timeline) => Math.max(most, timeline.length_ns), 0);
+
+// Words a time that counts from the first measured start on its clock.
+function moment(ns) {
+  const [unit, scale] = LONGEST_PLOT_NS >= 1e9 ? ["s", 1e9] : LONGEST_PLOT_NS >= 1e6 ? ["ms", 1e6] : ["µs", 1e3];
+  return `${ns < 0 ? "" : "+"}${(ns / scale).toFixed(3)} ${unit}`;
+}
+
+// Words such a time for an axis, without the zeros at its end.
+function roundMoment(ns) {
+  return moment(ns).replace(/\.?0+ /, " ");
+}
+
 function percent(share) {
   return `${(100 * share).toFixed(1)}%`;
 }
