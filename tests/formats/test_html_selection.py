@@ -3,7 +3,18 @@
 import shlex
 
 import pytest
-from pages import CONTEXT, IN_BOTH_BROWSERS, MS, NAMES, asleep, calls, lanes, table, with_a_lock
+from pages import (
+    CONTEXT,
+    IN_BOTH_BROWSERS,
+    MS,
+    NAMES,
+    asleep,
+    calls,
+    lanes,
+    of_rank,
+    table,
+    with_a_lock,
+)
 
 from captures import event, span, whole
 from support import xprobe
@@ -107,6 +118,17 @@ def test_time_without_context_is_never_drawn_as_work(show):
         "unknown",
         "span",
     ]
+
+
+def test_deep_spans_lose_their_wrappers_first(show):
+    events = [
+        e
+        for depth in range(12)
+        for e in span(depth, 10_000 - 2 * depth, f"wrap{depth}", span_id=depth)
+    ]
+    events += span(100, 3000, "inner", span_id=99)
+    browser = show(whole(events))
+    assert browser.each("#timeline .strip i") == ["wrap0", "wrap11", "inner"]
 
 
 def gpu_steps():
@@ -269,3 +291,28 @@ def test_a_rare_stall_is_explained_beside_many_busier_rows(show, capture):
     browser = show(capture)
     assert browser.each("#conclusion h3 button") == ["busy 29", "quick", "busy 28"]
     assert browser.each("#selected h3") == ["quick span"]
+
+
+@pytest.mark.parametrize("is_one_host", [True, False])
+def test_a_late_rank_is_drawn_only_if_it_shares_the_clock(show, is_one_host):
+    files = []
+    for rank in (0, 1):
+        events = []
+        for number in range(20):
+            start, late = number * 100 * MS, 50 * MS if number % 4 == 3 else 0
+            loading = MS + late * rank
+            events += span(start, 3 * MS + late - rank, f"ProfilerStep#{number}", tid=rank + 1)
+            events += span(start + 10, loading - 10, "load_batch", tid=rank + 1)
+            events += span(
+                start + loading, 2 * MS + late - loading, "gloo:all_reduce", tid=rank + 1
+            )
+        files.append(
+            of_rank(rank, events, **({"host": "one", "boot_id": "one"} if is_one_host else {}))
+        )
+    browser = show(*files)
+    assert browser.each("#conclusion .straggler")[0].startswith("Rank 1 is the straggler")
+    assert table(browser, ".collectives")[0]["cost"] == "250 ms"
+    assert "for rank 1" in browser.each("#timeline h3")[0]
+    remark = "rank 1, pid 1" + ("" if is_one_host else "; on another clock, so not drawn")
+    assert browser.each(".who small") == ["rank 0, pid 1", remark]
+    assert bool(lanes(browser)["thread 2"]) == is_one_host

@@ -31,6 +31,9 @@ def test_each_selector_gives_its_row_and_no_other(name):
         {(row.kind, label.short_name) for row, label in zip(rows, found.labels, strict=True)}
     ) == len(rows)
     selectors = [shlex.split(label.flags)[1] for label in found.labels]
+    # Each selector is tried on every name, so where there are thousands, only some are tried.
+    every = len(rows) * len(groups.all) // 200_000 + 1
+    rows, selectors = rows[::every], selectors[::every]
     for row, selector in zip(rows, selectors, strict=True):
         selected = groups.selected_by(parse_selector(selector))
         assert {(group.kind, group.row_name) for group in selected} == {(row.kind, row.name)}

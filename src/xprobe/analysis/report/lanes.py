@@ -1,6 +1,6 @@
 """Lays instances out in time, with a lane for each thread, task and stream that took part."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from xprobe.analysis.explain.explain import Explanation
 from xprobe.analysis.explain.scenes.tasks import Task
@@ -22,6 +22,9 @@ _MOST_ROWS = 30
 _DEEPEST = 8
 _MOST_OTHER_THREADS, _MOST_STREAMS = 3, 8
 _TEXT_WIDTH = 200
+_NEARLY_ALL = 0.85
+
+_Span = Segment[EventGroup]
 
 
 def lanes_of(
@@ -108,7 +111,7 @@ class _Drawing:
         members: Sequence[Member],
         near: Sequence[Member],
         reader: StateReader | None,
-        spans: Mapping[Lane, list[Segment[EventGroup]]],
+        spans: Mapping[Lane, list[_Span]],
     ) -> None:
         """Adds a lane for each member, and for the other threads that have spans."""
         subject, start_ns = self._subject, self._subject.start_ns
@@ -172,7 +175,7 @@ class _Drawing:
         process = self._process(source, pid)
         if isinstance(member.actor, Task):
             title, _, label = (member.task_name or f"task {member.actor.number}").partition(" (")
-            remark = f"{label.removesuffix(')')}, {process}" if label else process
+            remark = f"{process}, {label.removesuffix(')')}" if label else process
             return DrawnLane(title=title, remark=remark)
         record = self._capture.sources[source].threads.get((pid, tid))
         if record and record.name:
@@ -183,19 +186,16 @@ class _Drawing:
         rank = self._capture.sources[source].rank_of(pid)
         return f"pid {pid}" if rank is None else f"rank {rank}, pid {pid}"
 
-    def _by_depth(self, spans: Sequence[Segment[EventGroup]]) -> list[list[Bar]]:
+    def _by_depth(self, spans: Sequence[_Span]) -> list[list[Bar]]:
         """Sorts spans, which come outermost first, into rows in which none overlap."""
+        if any(len(around) >= _DEEPEST for _, around in _nested(spans)):
+            spans = _without_wrappers(spans)
         rows: list[list[Bar]] = []
-        open_ends: list[int] = []
-        for start_ns, end_ns, group in spans:
-            while open_ends and open_ends[-1] <= start_ns:
-                open_ends.pop()
-            depth = len(open_ends)
-            open_ends.append(end_ns)
-            if depth == len(rows) < _DEEPEST:
+        for (start_ns, end_ns, group), around in _nested(spans):
+            if len(around) == len(rows) < _DEEPEST:
                 rows.append([])
-            if depth < _DEEPEST:
-                rows[depth].append(self._bar(start_ns, end_ns, "span", group.name))
+            if len(around) < _DEEPEST:
+                rows[len(around)].append(self._bar(start_ns, end_ns, "span", group.name))
         return rows
 
     def _work_bar(self, start_ns: int, end_ns: int, work: Work) -> Bar:
@@ -211,3 +211,23 @@ class _Drawing:
     def _bar(self, start_ns: int, end_ns: int, color: str, text: str, filled: int = 100) -> Bar:
         index = self._texts.setdefault(shorten(text, _TEXT_WIDTH), len(self._texts))
         return start_ns, end_ns - start_ns, color, index, filled
+
+
+def _nested(spans: Sequence[_Span]) -> Iterator[tuple[_Span, list[_Span]]]:
+    """Yields each span with those that are still open around it. The list changes as it goes on."""
+    around: list[_Span] = []
+    for span in spans:
+        while around and around[-1][1] <= span[0]:
+            around.pop()
+        yield span, around
+        around.append(span)
+
+
+def _without_wrappers(spans: Sequence[_Span]) -> list[_Span]:
+    """Leaves out each inner span of which one callee takes nearly all, to make room for others."""
+    wrappers = {
+        id(around[-1])
+        for (start_ns, end_ns, _), around in _nested(spans)
+        if len(around) > 1 and end_ns - start_ns >= _NEARLY_ALL * (around[-1][1] - around[-1][0])
+    }
+    return [span for span in spans if id(span) not in wrappers]

@@ -43,6 +43,20 @@ def report(capture: Capture, question: Question | None = None) -> Report:
     """Measures, explains and charts a capture. All the steps share one pairing of its spans."""
     question = question or Question(query=Query())
     analysis = Analysis(capture, replace(question, all_spans=not question.query.spans))
+    found = _without_flames(analysis, question)
+    result = found.result
+    _warn_of_samples(analysis.groups, result)
+    graphs = _flame_graphs(capture, question, analysis.pairer)
+    result.warnings = distinct([*result.warnings, *capture.warnings])
+    # The command that writes the report says these too, as they change what it shows.
+    capture.warnings += [notice for notice in result.warnings if notice.code in _SAID_ALOUD]
+    graphs = with_short_kernel_names(graphs, result.measurements, found.labels)
+    return replace(found, flame_graphs=graphs)
+
+
+def _without_flames(analysis: Analysis, question: Question) -> Report:
+    """Takes the steps that need the whole capture. What `explain` has read is freed after them."""
+    capture = analysis.groups.capture
     groups, measured, pairer = analysis.groups, analysis.measured, analysis.pairer
     result = _result(analysis, is_pair_named=bool(question.query.pair or question.query.key))
     explanation, why_unexplained = _explanation(analysis, question)
@@ -63,7 +77,7 @@ def report(capture: Capture, question: Question | None = None) -> Report:
         straggler = explanation.result.straggler or _beside_collectives(straggler, result)
     labels = row_labels(groups, analysis.question, rows[:_MOST_LISTED])
     ranks = {figures.rank for row in by_rank for figures in row}
-    found = Report(
+    return Report(
         recordings=sorted(
             map(_recording, capture.sources),
             key=lambda recording: (recording.complete, -recording.dropped),
@@ -84,12 +98,6 @@ def report(capture: Capture, question: Question | None = None) -> Report:
         why_unexplained=why_unexplained,
         flame_graphs=[],
     )
-    _warn_of_samples(groups, result)
-    graphs = _flame_graphs(capture, question, pairer)
-    result.warnings = distinct([*result.warnings, *capture.warnings])
-    # The command that writes the report says these too, as they change what it shows.
-    capture.warnings += [notice for notice in result.warnings if notice.code in _SAID_ALOUD]
-    return replace(found, flame_graphs=with_short_kernel_names(graphs, rows, labels))
 
 
 def _explanation(analysis: Analysis, question: Question) -> tuple[Explanation | None, str | None]:

@@ -82,15 +82,21 @@ class StateReader:
     """Reads the activity of some members, each during its subject."""
 
     def __init__(self, explanation: Explanation, wanted: Sequence[tuple[Subject, Member]]) -> None:
-        self._gaps, self._unknown = explanation.gaps, explanation.actors.unknown
-        times = [(subject.start_ns, subject.end_ns, member.actor) for subject, member in wanted]
+        self._gaps, self._actors = explanation.gaps, explanation.actors
+        # `explain` has already read each subject's own thread or task.
+        self._own_scene = explanation.scene
+        times = [
+            (subject.start_ns, subject.end_ns, member.actor)
+            for subject, member in wanted
+            if member.actor != self._actors.of(subject)
+        ]
         self._scene = Scene(explanation.scene.lookups, explanation.tasks, times)
 
     def states(self, subject: Subject, member: Member, least_ns: int) -> list[Segment[State]]:
         """Returns a member's states. It leaves out the time for which no context was asked for."""
-        if reason := self._unknown.get(subject):
+        if reason := self._actors.unknown.get(subject):
             return [(subject.start_ns, subject.end_ns, State("unknown", reason))]
-        activity = self._scene.activity(member.actor)
+        activity = self._activity(subject, member)
         states: list[Segment[State]] = []
         for first_ns, last_ns, gap in self._gaps.of(self._on_thread(subject, member.thread)):
             for start_ns, end_ns, cause in _joined(_visible(activity, first_ns, last_ns, least_ns)):
@@ -105,10 +111,12 @@ class StateReader:
         self, subject: Subject, members: Sequence[Member], least_ns: int
     ) -> Iterator[tuple[int, Member, Member]]:
         """Yields the time, the waker and the sleeper of the longest waits that a member ended."""
+        if subject in self._actors.unknown:
+            return
         by_actor = {member.actor: member for member in members}
         for member in members:
             found = []
-            activity = self._scene.activity(member.actor)
+            activity = self._activity(subject, member)
             for start_ns, end_ns, wakeup in _waits(activity, subject):
                 waker = next(filter(None, map(by_actor.get, _wakers(member.thread, wakeup))), None)
                 # A wait lasts until the sleeper runs, which may be well after it was woken.
@@ -119,6 +127,10 @@ class StateReader:
                     found.append((slept_ns, end_ns - ready_ns, waker))
             found.sort(key=lambda wait: -wait[0])
             yield from ((at_ns, waker, member) for _, at_ns, waker in found[:_MOST_WAKEUPS])
+
+    def _activity(self, subject: Subject, member: Member) -> Activity:
+        is_own = member.actor == self._actors.of(subject)
+        return (self._own_scene if is_own else self._scene).activity(member.actor)
 
     def _on_thread(self, subject: Subject, thread: Lane) -> Subject:
         """Returns a subject's time on another thread, by which the gaps there are found."""

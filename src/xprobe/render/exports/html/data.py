@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 from xprobe.analysis.critical_path.results import TotalPath
-from xprobe.analysis.explain.results import PARTS
 from xprobe.analysis.report.labels import LONGEST_FLAGS, short_names
 from xprobe.analysis.report.results import Report
 from xprobe.events import Model
@@ -83,7 +82,6 @@ def page_data(report: Report) -> str:
         {
             "version": version("xprobe"),
             "longest_text": _LONGEST_TEXT,
-            "parts": PARTS,
             "quality": result.capture,
             "launch_latency": gpu and gpu.launch_latency,
             "bottleneck": result.bottleneck,

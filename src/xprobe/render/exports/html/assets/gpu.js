@@ -3,6 +3,16 @@
 // The causes of idle time are shown from this share of the time on, and one needs this share of it.
 const NOTABLE_IDLE = 0.05;
 const SMALLEST_IDLE_CAUSE = 0.02;
+const ACTIVITY_WORDS = {
+  operator: "in operators",
+  function: "in functions, outside operators",
+  sync: "in synchronising calls",
+  gpu_call: "in CUDA or HIP calls",
+  syscall: "in syscalls",
+  gc: "collecting garbage",
+  gil: "waiting for the GIL",
+  other: "in no recorded call",
+};
 
 function devicesTable() {
   const { devices, recordings } = report;
@@ -66,6 +76,7 @@ function idleTables({ of, idle_causes: causes }) {
       "div",
       { class: "idle" },
       table("cause", main),
+      table("the host was then", Object.entries(causes.activities).map(([key, ns]) => [ACTIVITY_WORDS[key] ?? `in ${key}`, ns])),
       table("the host was then in the range", places(causes.ranges)),
       table("the host was then in the call", places(causes.calls)),
     ),

@@ -17,9 +17,9 @@ function causeOf({ why, cause, stalled, details }) {
   return cause && cause !== "unknown" && joined([partName(cause), ...details.map(({ what }) => what)], ", ");
 }
 
-// A bar that is nothing but unknown says no more than the latency does.
+// A bar that is all but wholly unknown says no more than the latency does.
 function isKnown(times) {
-  return Boolean(times) && Object.entries(times).some(([part, ns]) => ns && part !== "unknown");
+  return Boolean(times) && times.unknown < 0.99 * sum(Object.values(times));
 }
 
 function instanceList(row) {

@@ -1,7 +1,7 @@
 // Draws the selected instance in time, with a lane for each thread, task and stream.
 
 // A bar has its text on it if it is this share of the instance.
-const LABELLED_SHARE = 0.025;
+const LABELLED_SHARE = 0.04;
 const WORK_COLORS = ["compute", "communication", "copy"];
 
 function laneBar([at_ns, ns, color, textIndex, filled], texts, latency_ns, status) {
@@ -18,7 +18,9 @@ function laneBar([at_ns, ns, color, textIndex, filled], texts, latency_ns, statu
   };
   const tell = () => refill(status, title);
   const on = { mouseenter: tell, click: tell };
-  return html("i", { title, "data-part": color, style, on }, ns >= LABELLED_SHARE * latency_ns && text);
+  // Work on a CPU comes in short bars, on which the function says more than the part.
+  const label = color === "on_cpu" ? text.replace(/^.*? sampled in /, "") : text;
+  return html("i", { title, "data-part": color, style, on }, ns >= LABELLED_SHARE * latency_ns && label);
 }
 
 function laneAxis(latency_ns, width) {
@@ -59,7 +61,8 @@ function lanesPlot({ lanes, texts, wakeups, least_ns }, latency_ns) {
     node,
     status,
     note(
-      `Time counts from the instance's start. Spans under ${duration(least_ns)} or more than eight deep are left out, and briefer states go by the largest around them. `,
+      `Time counts from the instance's start. Nothing under ${duration(least_ns)} has a bar of its own. `,
+      "Of spans that nest more than eight deep, the mere wrappers and then the deepest are left out. ",
       wakeups.length > 0 && "An arrow is a wake-up. ",
       WORK_COLORS.some((color) => colors.has(color)) && "A stream has all its process's work of that time, whoever launched it; a pale bar is partly idle.",
     ),
@@ -67,7 +70,7 @@ function lanesPlot({ lanes, texts, wakeups, least_ns }, latency_ns) {
 }
 
 function chainList(chain) {
-  if (!chain.some((link) => link.part !== "unknown")) return null;
+  if (chain.length < 2 && chain.every((link) => link.part === "unknown")) return null;
   const item = ({ pid, tid, thread, task, rank, part, ns, what, stack }) =>
     html(
       "li",
