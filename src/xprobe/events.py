@@ -61,6 +61,10 @@ class Notice(Model):
     message: str
     selector: str | None = None
     names: list[str] | None = None
+    # Where there are several processes or files, these say which of them gave the warning.
+    pids: list[Int64] | None = None
+    ranks: list[Int64] | None = None
+    files: list[str] | None = None
 
 
 class Site(Model):
@@ -239,6 +243,8 @@ class Header(Model):
     selectors: list[str] = []
     # `--explain` added these selectors to those of the user.
     context: list[str] | None = None
+    # The selectors are xprobe's own candidates for the unit of work, of which `explain` picks one.
+    finds_unit: bool | None = None
     pair: Pair | None = None
     # Beside a pair, these selectors were given with `-e`.
     spans: list[str] | None = None

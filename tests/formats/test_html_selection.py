@@ -16,7 +16,7 @@ from pages import (
     with_a_lock,
 )
 
-from captures import event, span, whole
+from captures import HEADER, event, jsonl, span, whole
 from support import xprobe
 
 KERNEL = {"kind": "kernel", "tid": 0, "device": 0}
@@ -316,3 +316,43 @@ def test_a_late_rank_is_drawn_only_if_it_shares_the_clock(show, is_one_host):
     remark = "rank 1, pid 1" + ("" if is_one_host else "; on another clock, so not drawn")
     assert browser.each(".who small") == ["rank 0, pid 1", remark]
     assert bool(lanes(browser)["thread 2"]) == is_one_host
+
+
+CANDIDATES = {
+    "selectors": ["torch:step", "http:request", "net:request"],
+    "context": CONTEXT,
+    "finds_unit": True,
+    "start_ns": 1,
+}
+
+
+def test_a_request_has_a_lane_for_its_time_in_the_queue(show, capture):
+    events = [*asleep(MS, MS, "nanosleep"), *asleep(3000 * MS, MS, "nanosleep")]
+    for number in range(1, 21):
+        start, waited = number * 100 * MS, 30 * MS if number == 9 else 0
+        fields = {"kind": "http", "span_id": number}
+        attrs = {"waited_ns": waited, "async": True, "values": {"path": "/item"}}
+        events += span(start, waited + 10 * MS, "request", **fields, attrs=attrs)
+        events += asleep(start, waited, "nanosleep") if waited else []
+    never = {"code": "PROBE_NEVER_FIRED", "message": "It never fired.", "selector": "net:request"}
+    capture.write_bytes(whole(events, warnings=[never], **CANDIDATES))
+    browser = show(capture)
+    explained = xprobe("explain", "--json", capture).result()
+    assert browser.each(".unit") == [explained["unit"]["text"]]
+    assert browser.each(".warnings code") == [one["code"] for one in explained["warnings"]]
+    assert browser.each("#conclusion small")[0].endswith("with path=/item")
+    assert lanes(browser) == {
+        "queue": [["queued", *near(0, 75)]],
+        "thread 1": [["sleep", *near(0, 75)], ["on_cpu", *near(75, 25)]],
+    }
+
+
+def test_with_no_unit_of_work_the_conclusion_has_the_threads(show, capture):
+    events = [e for at in range(10) for e in asleep((1 + 100 * at) * MS, 90 * MS, "nanosleep")]
+    footer = {"kind": "footer", "end_ns": 1000 * MS}
+    capture.write_bytes(jsonl(HEADER | CANDIDATES, *events, footer))
+    browser = show(capture)
+    (thread,) = xprobe("explain", "--json", capture).result()["thread_times"]
+    assert browser.each("#conclusion h3") == ["thread 1 pid 1, tid 1"]
+    assert browser.each("#conclusion .cause") == [part["text"] for part in thread["parts"]]
+    assert browser.each("#conclusion .lost")[0] == "90.0%, 900 ms"

@@ -7,15 +7,26 @@ from rich.console import Console
 from xprobe.analysis.explain.results import PARTS, Finding, Group, Verdict
 from xprobe.analysis.measure.results import Instance, Measurement, MeasureResult, row_label
 from xprobe.analysis.short_names import short_kernel_names
+from xprobe.dump.results import Dump
 from xprobe.kinds import CUDA_KINDS
 from xprobe.render.collectives import print_ranks
 from xprobe.render.critical_path import print_critical_path
 from xprobe.render.gpu import print_gpu_time
+from xprobe.render.hot_spots import print_profiles
 from xprobe.render.keys import key_columns
 from xprobe.render.measurements import MOST_ROWS, duration, print_figures, print_quality
 from xprobe.render.phases import print_phases
-from xprobe.render.terminal import plain, print_heading, print_line, print_rest, print_table
+from xprobe.render.terminal import (
+    plain,
+    print_heading,
+    print_line,
+    print_next,
+    print_rest,
+    print_table,
+)
+from xprobe.render.threads import print_sleepers
 from xprobe.render.totals import print_totals
+from xprobe.render.unit import print_thread_times
 from xprobe.render.values import print_filter, print_instance_values
 from xprobe.text import shorten
 from xprobe.units import format_duration
@@ -35,6 +46,7 @@ _NAMES_OF_PARTS = (
     "waiting for a CPU",
     "waiting for the GIL",
     "stopped by a CPU quota",
+    "queued behind other work",
 )
 
 
@@ -44,6 +56,11 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
     The rows of a pair come before those of spans. What bounds the GPU comes first, unless the
     question was about other spans than the steps.
     """
+    if result.unit:
+        print_line(console, result.unit.text)
+    if result.thread_times is not None:
+        _print_threads(console, result)
+        return
     print_filter(console, result.capture)
     if result.totals:
         print_totals(console, result.totals)
@@ -70,7 +87,19 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
         print_critical_path(console, result.critical_path)
     print_ranks(console, result)
     if bottleneck and bottleneck.next_command and not explained:
-        print_line(console, plain("next: ", "cyan"), bottleneck.next_command)
+        print_next(console, bottleneck.next_command)
+
+
+def _print_threads(console: Console, result: MeasureResult) -> None:
+    """Prints what stands in for a verdict where there is no unit of work."""
+    print_thread_times(console, result.thread_times or ())
+    if result.threads:
+        deadlocks, processes = result.deadlocks or [], result.processes or []
+        print_sleepers(
+            console, Dump(deadlocks=deadlocks, processes=processes, threads=result.threads)
+        )
+    print_profiles(console, result.profiles or (), is_brief=True)
+    print_quality(console, result.capture)
 
 
 def _gpu_leads(result: MeasureResult, explained: Sequence[Measurement]) -> bool:
@@ -118,12 +147,13 @@ def _print_instances(console: Console, measurement: Measurement) -> None:
         )
         for title, times, cause in rows
     ]
-    print_table(console, ["", "latency", *parts, "cause"], cells, (len(parts) + 2,))
+    last = (len(parts) + 2,)
+    print_table(console, ["", "latency", *parts, "cause"], cells, last, prose_columns=last)
     # The heading has the values that all the instances share.
     for instance in measurement.slowest:
         if instance.values and instance.values.keys() - (measurement.values or {}).keys():
-            print_line(console, f"{format_duration(instance.latency_ns)}, tid {instance.tid}:")
-            print_instance_values(console, instance.values)
+            title = f"{format_duration(instance.latency_ns)}, tid {instance.tid}: "
+            print_instance_values(console, instance.values, title)
 
 
 def _cause(instance: Instance) -> str:
@@ -153,7 +183,7 @@ def _print_verdict(console: Console, verdict: Verdict) -> None:
     if verdict.gpu_idle:
         _print_finding(console, verdict.gpu_idle)
     if verdict.next_command:
-        print_line(console, plain("next: ", "cyan"), verdict.next_command)
+        print_next(console, verdict.next_command)
 
 
 def _print_groups(console: Console, groups: Sequence[Group]) -> None:
@@ -162,7 +192,7 @@ def _print_groups(console: Console, groups: Sequence[Group]) -> None:
     count_width = max(len(f"{group.count:,}") for group in shown)
     for group in shown:
         lost = f"{group.count:>{count_width},} slow, {format_duration(group.excess_ns)} lost: "
-        print_line(console, plain(lost, "bold"), group.text)
+        print_line(console, plain(lost, "bold"), group.text, hanging=count_width + 3)
         slowest = group.slowest[0]
         about = [f"the slowest took {format_duration(slowest.latency_ns)}"]
         if len({example.pid for group in groups for example in group.slowest}) > 1:

@@ -1,18 +1,18 @@
 """Prints a dump: its deadlocks first, and then its threads, with those that are alike together."""
 
 import os
-import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
 from rich.console import Console
 
+from xprobe.analysis.short_names import abbreviate
 from xprobe.dump.results import Dump, DumpedThread
 from xprobe.events import Frame
-from xprobe.render.terminal import plain, print_line
+from xprobe.render.terminal import plain, print_line, print_rest, unbroken
 from xprobe.text import counted, printable, shorten
 
-_MOST_FRAMES, _MOST_NAMED = 40, 4
+_MOST_FRAMES, _MOST_NAMED, _MOST_SLEEPERS = 40, 4, 8
 _STATES = {
     "running": "running",
     "stopped": "stopped by a signal",
@@ -23,11 +23,7 @@ _STATES = {
 
 def print_dump(console: Console, dump: Dump) -> None:
     threads = {thread.tid: thread for thread in dump.threads}
-    for deadlock in dump.deadlocks:
-        _print_wrapped(console, f"Deadlock of {counted(len(deadlock.tids), 'thread')}", "bold red")
-        for thread in map(threads.__getitem__, deadlock.tids):
-            _print_wrapped(console, _sentence(thread, threads), indent=2)
-        console.print()
+    _print_deadlocks(console, dump, threads)
     deadlocked = {tid for deadlock in dump.deadlocks for tid in deadlock.tids}
     awaited = {thread.waits_for for thread in dump.threads}
 
@@ -49,6 +45,30 @@ def print_dump(console: Console, dump: Dump) -> None:
             console.print()
             _print_wrapped(console, f"{_group_label(group)}: {activity(group[0], threads)}", "cyan")
             _print_stack(console, group[0])
+
+
+def print_sleepers(console: Console, dump: Dump) -> None:
+    """Prints a line for each group of threads that wait alike, and any deadlock."""
+    threads = {thread.tid: thread for thread in dump.threads}
+    console.print()
+    _print_deadlocks(console, dump, threads)
+    print_line(
+        console, plain("Still waiting at the end (`xprobe dump` shows their stacks):", "bold")
+    )
+    groups = _alike(dump.threads, set())
+    for group in groups[:_MOST_SLEEPERS]:
+        place = f", in {own_function(group[0])}" if group[0].stack else ""
+        text = f"{_group_label(group)}{place}: {activity(group[0], threads)}"
+        _print_wrapped(console, text, indent=2)
+    print_rest(console, len(groups) - _MOST_SLEEPERS)
+
+
+def _print_deadlocks(console: Console, dump: Dump, threads: dict[int, DumpedThread]) -> None:
+    for deadlock in dump.deadlocks:
+        _print_wrapped(console, f"Deadlock of {counted(len(deadlock.tids), 'thread')}", "bold red")
+        for thread in map(threads.__getitem__, deadlock.tids):
+            _print_wrapped(console, _sentence(thread, threads), indent=2)
+        console.print()
 
 
 def summary(dump: Dump, first: DumpedThread) -> str:
@@ -133,10 +153,15 @@ def _print_stack(console: Console, thread: DumpedThread) -> None:
     if len(lines) > _MOST_FRAMES:
         hidden = f"… {counted(len(lines) - _MOST_FRAMES + 1, 'more frame')}; --json prints them all"
         lines[_MOST_FRAMES - 11 : -10] = [("", hidden)]
+    # The end of a place has its line number, and that of a name is what tells it from the others.
+    places = abbreviate((printable(place) for name, place in lines if name), console.width // 2)
     for name, place in lines:
-        place = shorten(printable(place), console.width // 2 if name else console.width - 4)
-        name = shorten(printable(name), max(min(console.width, 160) - len(place) - 6, 8))
-        print_line(console, "    ", name, "  " * bool(name and place), plain(place, "dim"))
+        if not name:
+            print_line(console, plain(f"    {place}", "dim"))
+            continue
+        name, place = printable(name), places[printable(place)]
+        name = abbreviate([name], min(console.width, 160) - len(place) - 6)[name]
+        print_line(console, unbroken(f"    {name}"), "  " * bool(place), unbroken(place, "dim"))
     if not thread.frames:
         _print_wrapped(console, "[no stack could be taken]", "yellow", indent=4)
     elif thread.cut_off:
@@ -151,15 +176,7 @@ def _frame_parts(frame: Frame) -> tuple[str, str]:
 
 
 def _print_wrapped(console: Console, text: str, style: str = "", indent: int = 0) -> None:
-    lines = textwrap.wrap(
-        printable(text),
-        max(console.width, 20),
-        initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + 2),
-        break_on_hyphens=False,
-    )
-    for line in lines:
-        print_line(console, plain(line, style))
+    print_line(console, plain(" " * indent + text, style))
 
 
 def _print_cut(console: Console, text: str, style: str) -> None:

@@ -40,6 +40,8 @@ from xprobe.analysis.pairing.spans import SpanPairer
 from xprobe.analysis.quality import distinct
 from xprobe.analysis.row_choice import most_telling_first
 from xprobe.analysis.steps.spans import has_gpu_work, step_groups
+from xprobe.analysis.unit.choice import finds_unit
+from xprobe.analysis.unit.explaining import explain_unit
 from xprobe.analysis.values.lookup import ValueLookup
 from xprobe.capture.store import Capture
 from xprobe.errors import usage_error
@@ -58,10 +60,9 @@ _STEPS = "span:ProfilerStep#*"
 _GLOO = "span:gloo:*"
 
 
-class Explanation(NamedTuple):
-    """Holds the result of `explain`, and what it takes to look closer at its instances."""
+class Workings(NamedTuple):
+    """Holds what `explain` worked with, by which the report looks closer at some instances."""
 
-    result: MeasureResult
     # There is one for each row that has a verdict, in the order of `most_telling_first`.
     comparisons: list[Comparison]
     scene: Scene
@@ -78,11 +79,32 @@ def explain(
 
     A `pairer` that is given saves pairing spans again.
     """
-    return explanation_of(capture, question, pairer).result
+    return explain_with_workings(capture, question, pairer)[0]
 
 
-def explanation_of(capture: Capture, question: Question, pairer: SpanPairer | None) -> Explanation:
-    """Does the work of `explain`."""
+def explain_with_workings(
+    capture: Capture, question: Question, pairer: SpanPairer | None
+) -> tuple[MeasureResult, Workings | None]:
+    """Does what `explain` does. There are no workings if it finds no unit of work."""
+    workings = None
+
+    def explain_rows(
+        capture: Capture, question: Question, pairer: SpanPairer | None
+    ) -> MeasureResult:
+        nonlocal workings
+        result, workings = _explain_rows(capture, question, pairer)
+        return result
+
+    if not question.query.selectors and finds_unit(capture):
+        result = explain_unit(capture, question, pairer, explain_rows)
+    else:
+        result = explain_rows(capture, question, pairer)
+    return result, workings
+
+
+def _explain_rows(
+    capture: Capture, question: Question, pairer: SpanPairer | None
+) -> tuple[MeasureResult, Workings]:
     is_bare = not question.query.selectors
     if is_bare:
         pairer = pairer or SpanPairer(EventGroups(capture))
@@ -154,7 +176,7 @@ def explanation_of(capture: Capture, question: Question, pairer: SpanPairer | No
         *_caveats(actors, all_subjects, list(chosen.values()), len(rows)),
     ]
     result.warnings = distinct([*result.warnings, *notices])
-    return Explanation(result, comparisons, scene, tasks, gaps, actors, late_ranks)
+    return result, Workings(comparisons, scene, tasks, gaps, actors, late_ranks)
 
 
 def _has_steps(capture: Capture) -> bool:

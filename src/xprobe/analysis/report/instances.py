@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xprobe.analysis.explain.chains.report import ChainFinder
 from xprobe.analysis.explain.chains.wall_clock import wall_time
-from xprobe.analysis.explain.explain import Explanation
+from xprobe.analysis.explain.explain import Workings
 from xprobe.analysis.explain.results import PARTS, Link
 from xprobe.analysis.explain.subjects import Subject
 from xprobe.analysis.explain.verdict import Comparison
@@ -33,9 +33,7 @@ class Listed(NamedTuple):
     why: str | None = None
 
 
-def list_explained(
-    explanation: Explanation, comparisons: Sequence[Comparison]
-) -> list[list[Listed]]:
+def list_explained(workings: Workings, comparisons: Sequence[Comparison]) -> list[list[Listed]]:
     """Lists each row's slowest instances, and then the slowest of each cause that those lack."""
     all_causes = list(map(_causes_of_examples, comparisons))
     all_instances = list(map(_chosen, comparisons, all_causes))
@@ -46,9 +44,9 @@ def list_explained(
     for comparison, instances in zip(comparisons, all_instances, strict=True):
         slow = {one: instance for one, instance in instances.items() if one in comparison.excess_ns}
         alone = [{subject: instance} for subject, instance in slow.items()]
-        batches = [slow] if slow and explanation.result.collectives else alone
+        batches = [slow] if slow and workings.late_ranks.matched.collectives else alone
         narrowed.append([_narrowed(comparison, batch) for batch in batches])
-    scene, tasks, gaps, actors, late_ranks = explanation[2:]
+    scene, tasks, gaps, actors, late_ranks = workings[1:]
     finder = ChainFinder(scene, tasks, gaps, actors, late_ranks)
     finder.add_chains([one for own in narrowed for one in own])
     all_listed = []

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from xprobe.analysis.explain.explain import Explanation
+from xprobe.analysis.explain.explain import Workings
+from xprobe.analysis.explain.scenes.queues import Queue
 from xprobe.analysis.explain.scenes.tasks import Task
 from xprobe.analysis.explain.segments import Segment
 from xprobe.analysis.explain.subjects import Lane
@@ -28,7 +29,7 @@ _Span = Segment[EventGroup]
 
 
 def lanes_of(
-    pairer: SpanPairer, explanation: Explanation | None, all_listed: Sequence[list[Listed]]
+    pairer: SpanPairer, workings: Workings | None, all_listed: Sequence[list[Listed]]
 ) -> list[Lanes]:
     """Returns the timelines of the first rows' instances, with the most wanted first."""
     capture = pairer.groups.capture
@@ -43,7 +44,7 @@ def lanes_of(
     # The first row has all its timelines before each other row gets its first.
     keys = sorted(chosen, key=lambda key: (key[0] > 0, key[1], key[0]))
     listed = [chosen[key] for key in keys]
-    all_members = [_members(explanation, one) for one in listed]
+    all_members = [_members(workings, one) for one in listed]
     hosts = capture.hosts
     # Another host's times cannot be set beside the subject's.
     near = [
@@ -55,8 +56,8 @@ def lanes_of(
         for one, members in zip(listed, near, strict=True)
     ]
     during = During(pairer, windows)
-    reader = explanation and StateReader(
-        explanation,
+    reader = workings and StateReader(
+        workings,
         [
             (one.subject, member)
             for one, members in zip(listed, near, strict=True)
@@ -80,11 +81,13 @@ def lanes_of(
     return timelines
 
 
-def _members(explanation: Explanation | None, listed: Listed) -> list[Member]:
+def _members(workings: Workings | None, listed: Listed) -> list[Member]:
     """Lists those on an instance's chain, and the threads on which it starts and ends."""
     subject, chain = listed.subject, listed.instance.chain
-    members = members_of(explanation, subject, chain) if explanation and chain else []
-    if not (members and isinstance(members[0].actor, Task)):
+    members = members_of(workings, subject, chain) if workings and chain else []
+    # The threads of a task are whichever happened to run it.
+    own = workings.actors.of(subject) if workings and chain else []
+    if not any(isinstance(actor, Task) for *_, actor in own):
         for lane in (subject.lane, subject.lane._replace(pid=subject.pid, tid=subject.tid)):
             if lane.tid and Member(lane, lane) not in members:
                 members.append(Member(lane, lane))
@@ -173,6 +176,8 @@ class _Drawing:
     def _lane_of(self, member: Member) -> DrawnLane:
         source, pid, tid, _ = member.thread
         process = self._process(source, pid)
+        if isinstance(member.actor, Queue):
+            return DrawnLane(title="queue", remark=f"{process}, until the server took it up")
         if isinstance(member.actor, Task):
             title, _, label = (member.task_name or f"task {member.actor.number}").partition(" (")
             remark = f"{process}, {label.removesuffix(')')}" if label else process

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 
 from xprobe.analysis.excerpt.excerpt import Excerpt
-from xprobe.analysis.explain.explain import Explanation, explanation_of
+from xprobe.analysis.explain.explain import Workings, explain_with_workings
 from xprobe.analysis.explain.verdict import Comparison
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.measure import Analysis
@@ -27,6 +27,7 @@ from xprobe.analysis.report.results import FlameGraph, RankFigures, Recording, R
 from xprobe.analysis.report.training import shown_steps, top_kernels
 from xprobe.analysis.report.values import value_tables
 from xprobe.analysis.row_choice import most_telling_first
+from xprobe.analysis.unit.choice import finds_unit
 from xprobe.capture.source import Source
 from xprobe.capture.store import Capture
 from xprobe.common_notices import error_notice
@@ -34,6 +35,7 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Header, Notice
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Query
+from xprobe.selectors.query import UNITS_OF_WORK
 
 _MOST_LISTED, _MOST_CHARTED = 2000, 500
 _SAID_ALOUD = (NoticeCode.WHERE_FILTER, NoticeCode.NO_EVENTS, Code.AMBIGUOUS_PAIRING)
@@ -59,8 +61,15 @@ def _without_flames(analysis: Analysis, question: Question) -> Report:
     capture = analysis.groups.capture
     groups, measured, pairer = analysis.groups, analysis.measured, analysis.pairer
     result = _result(analysis, is_pair_named=bool(question.query.pair or question.query.key))
-    explanation, why_unexplained = _explanation(analysis, question)
-    rows, comparisons = _in_order(largest_first(measured.by_number.values()), explanation)
+    explained, workings, why_unexplained = None, None, None
+    if any(row.count for row in measured.by_number.values()) or finds_unit(capture):
+        try:
+            explained, workings = explain_with_workings(capture, question, pairer)
+        except XprobeError as error:
+            # It asks what to explain if the capture does not say. The page has words for that.
+            if error.code != Code.INVALID_USAGE:
+                why_unexplained = error_notice(error).message
+    rows, comparisons = _in_order(largest_first(measured.by_number.values()), workings)
     result.measurements = rows
     charted_rows = rows[:_MOST_CHARTED]
     charted = Charted(groups, measured, charted_rows)
@@ -70,11 +79,12 @@ def _without_flames(analysis: Analysis, question: Question) -> Report:
         by_rank = charted.by_rank()
         straggler = find_straggler(groups, measured, bool(analysis.quality.where))
     listed = list_slowest(capture, charted, charted_rows)
-    if explanation:
-        listed[: len(comparisons)] = list_explained(explanation, comparisons)
-        _adopt(result, explanation.result)
+    if workings:
+        listed[: len(comparisons)] = list_explained(workings, comparisons)
+    if explained:
+        _adopt(result, explained)
         # Collectives that were matched one by one say more than totals.
-        straggler = explanation.result.straggler or _beside_collectives(straggler, result)
+        straggler = explained.straggler or _beside_collectives(straggler, result)
     labels = row_labels(groups, analysis.question, rows[:_MOST_LISTED])
     ranks = {figures.rank for row in by_rank for figures in row}
     return Report(
@@ -88,7 +98,7 @@ def _without_flames(analysis: Analysis, question: Question) -> Report:
         charts=charted.charts(),
         by_rank=by_rank,
         instances=placed(capture, charted, result.steps or (), listed),
-        lanes=lanes_of(pairer, explanation, listed),
+        lanes=lanes_of(pairer, workings, listed),
         value_tables=value_tables(analysis, charted.latencies, charted_rows),
         steps=shown_steps(groups, charted, result.steps or ()),
         kernels=top_kernels(pairer, rows, labels) if result.gpu else [],
@@ -100,25 +110,14 @@ def _without_flames(analysis: Analysis, question: Question) -> Report:
     )
 
 
-def _explanation(analysis: Analysis, question: Question) -> tuple[Explanation | None, str | None]:
-    """Returns what `xprobe explain` finds, or else why it finds nothing."""
-    if not any(row.count for row in analysis.measured.by_number.values()):
-        return None, None
-    try:
-        return explanation_of(analysis.groups.capture, question, analysis.pairer), None
-    except XprobeError as error:
-        # It asks what to explain if the capture does not say. The page has its own words for that.
-        return None, None if error.code == Code.INVALID_USAGE else error_notice(error).message
-
-
 def _in_order(
-    rows: list[Measurement], explanation: Explanation | None
+    rows: list[Measurement], workings: Workings | None
 ) -> tuple[list[Measurement], list[Comparison]]:
     """Puts the explained rows first, and returns the comparison of each of those too."""
     others = {_row_key(row): row for row in most_telling_first(rows)}
     comparisons = [
         comparison
-        for comparison in (explanation.comparisons if explanation else ())
+        for comparison in (workings.comparisons if workings else ())
         if _row_key(comparison.measurement) in others
     ]
     explained = [others.pop(_row_key(comparison.measurement)) for comparison in comparisons]
@@ -131,7 +130,13 @@ def _row_key(row: Measurement) -> tuple[object, ...]:
 
 def _adopt(result: MeasureResult, explained: MeasureResult) -> None:
     """Takes over what `explain` says of the whole capture, so that the report agrees with it."""
-    result.warnings += explained.warnings
+    if explained.unit:
+        # Most of xprobe's own candidates never fire. `explain` has those warnings that matter.
+        result.warnings = [one for one in result.warnings if one.selector not in UNITS_OF_WORK]
+    # Where both warn of one thing, the report's own warning covers more rows.
+    given = {(one.code, one.selector) for one in result.warnings}
+    result.warnings += [one for one in explained.warnings if (one.code, one.selector) not in given]
+    result.unit, result.thread_times = explained.unit, explained.thread_times
     result.bottleneck, result.steps = explained.bottleneck, explained.steps
     result.collectives, result.critical_path = explained.collectives, explained.critical_path
     # Only `measure` has the launch latency.

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from xprobe.analysis.explain.causes import WITHOUT_CPU, Cause
 from xprobe.analysis.explain.context_gaps import NOT_RECORDED
-from xprobe.analysis.explain.explain import Explanation
+from xprobe.analysis.explain.explain import Workings
 from xprobe.analysis.explain.frames import telling_names
 from xprobe.analysis.explain.results import Link
 from xprobe.analysis.explain.scenes.activity import Activity, ThreadActivity
+from xprobe.analysis.explain.scenes.queues import Queue
 from xprobe.analysis.explain.scenes.scene import Actor, Scene
-from xprobe.analysis.explain.scenes.task_activity import TaskActivity
+from xprobe.analysis.explain.scenes.task_activity import NOT_FOLLOWED, TaskActivity
 from xprobe.analysis.explain.scenes.tasks import Task
 from xprobe.analysis.explain.scenes.wakeups import Wakeup
 from xprobe.analysis.explain.segments import Segment
@@ -28,10 +29,10 @@ _NO_STACK = ("on_cpu", "gc", *WITHOUT_CPU)
 
 
 class Member(NamedTuple):
-    """Names a thread or a task that took part in an instance."""
+    """Names a thread, a task or a queue that took part in an instance."""
 
     actor: Actor
-    # For a task, this is a thread that ran it.
+    # For a task, this is a thread that ran it. For a queue, it is the one that takes from it.
     thread: Lane
     task_name: str | None = None
 
@@ -41,21 +42,25 @@ class State(NamedTuple):
     text: str
 
 
-def members_of(explanation: Explanation, subject: Subject, chain: Sequence[Link]) -> list[Member]:
+def members_of(workings: Workings, subject: Subject, chain: Sequence[Link]) -> list[Member]:
     """Lists the threads and tasks of a chain in its order, and then the event loops under them."""
-    lookups = explanation.scene.lookups
+    lookups = workings.scene.lookups
     members: dict[Actor, Member] = {}
-    if isinstance(own := explanation.actors.of(subject), Task):
-        members[own] = Member(own, subject.lane, chain[0].task if chain else None)
+    own = [actor for *_, actor in workings.actors.of(subject)]
+    for actor in own:
+        if isinstance(actor, Queue):
+            members[actor] = Member(actor, actor.lane)
+        elif isinstance(actor, Task):
+            members[actor] = Member(actor, subject.lane)
     for link in chain:
         if not link.tid:
             continue
-        thread = Lane(_source_of(explanation, subject, link), link.pid, link.tid, subject.clock)
+        thread = Lane(_source_of(workings, subject, link), link.pid, link.tid, subject.clock)
         number = _TASK_NUMBER.match(link.task or "")
         # An instance that began and ended within one run of a task is its thread's.
-        if number and (members or thread != own):
+        if number and (link is not chain[0] or thread not in own):
             task = Task(thread.source, link.pid, int(number[1]))
-            members.setdefault(task, Member(task, thread, link.task))
+            members[task] = Member(task, thread, link.task)
         else:
             members.setdefault(thread, Member(thread, thread))
     for member in list(members.values()):
@@ -64,9 +69,9 @@ def members_of(explanation: Explanation, subject: Subject, chain: Sequence[Link]
     return list(members.values())
 
 
-def _source_of(explanation: Explanation, subject: Subject, link: Link) -> int:
+def _source_of(workings: Workings, subject: Subject, link: Link) -> int:
     """Finds a link's source. A chain leaves that of its subject only for another rank."""
-    sources = explanation.scene.lookups.capture.sources
+    sources = workings.scene.lookups.capture.sources
     own = sources[subject.source]
     if link.rank is None or (link.pid in own.processes and own.rank_of(link.pid) == link.rank):
         return subject.source
@@ -81,25 +86,30 @@ def _source_of(explanation: Explanation, subject: Subject, link: Link) -> int:
 class StateReader:
     """Reads the activity of some members, each during its subject."""
 
-    def __init__(self, explanation: Explanation, wanted: Sequence[tuple[Subject, Member]]) -> None:
-        self._gaps, self._actors = explanation.gaps, explanation.actors
-        # `explain` has already read each subject's own thread or task.
-        self._own_scene = explanation.scene
+    def __init__(self, workings: Workings, wanted: Sequence[tuple[Subject, Member]]) -> None:
+        self._gaps, self._actors = workings.gaps, workings.actors
+        # `explain` has already read each subject's own actors.
+        self._own_scene = workings.scene
         times = [
-            (subject.start_ns, subject.end_ns, member.actor)
+            (*self._time(subject, member), member.actor)
             for subject, member in wanted
-            if member.actor != self._actors.of(subject)
+            if not self._is_read(subject, member)
         ]
-        self._scene = Scene(explanation.scene.lookups, explanation.tasks, times)
+        self._scene = Scene(workings.scene.lookups, workings.tasks, times)
 
     def states(self, subject: Subject, member: Member, least_ns: int) -> list[Segment[State]]:
         """Returns a member's states. It leaves out the time for which no context was asked for."""
         if reason := self._actors.unknown.get(subject):
             return [(subject.start_ns, subject.end_ns, State("unknown", reason))]
         activity = self._activity(subject, member)
+        start_ns, end_ns = self._time(subject, member)
+        there = self._on_thread(subject, member.thread)._replace(start_ns=start_ns, end_ns=end_ns)
         states: list[Segment[State]] = []
-        for first_ns, last_ns, gap in self._gaps.of(self._on_thread(subject, member.thread)):
+        for first_ns, last_ns, gap in self._gaps.of(there):
             for start_ns, end_ns, cause in _joined(_visible(activity, first_ns, last_ns, least_ns)):
+                # Another task may simply have ended, or not have begun.
+                if cause == NOT_FOLLOWED and not self._is_read(subject, member):
+                    continue
                 # A thread is only taken to run where nothing says otherwise.
                 if cause.part != "on_cpu" or gap is None:
                     states.append((start_ns, end_ns, _state(activity, start_ns, end_ns, cause)))
@@ -128,9 +138,19 @@ class StateReader:
             found.sort(key=lambda wait: -wait[0])
             yield from ((at_ns, waker, member) for _, at_ns, waker in found[:_MOST_WAKEUPS])
 
+    def _time(self, subject: Subject, member: Member) -> tuple[int, int]:
+        """Returns the time to draw. A request leaves its queue, and only then has its task."""
+        for start_ns, end_ns, actor in self._actors.of(subject):
+            if actor == member.actor and not isinstance(actor, Lane):
+                return start_ns, end_ns
+        return subject.start_ns, subject.end_ns
+
+    def _is_read(self, subject: Subject, member: Member) -> bool:
+        return (*self._time(subject, member), member.actor) in self._actors.of(subject)
+
     def _activity(self, subject: Subject, member: Member) -> Activity:
-        is_own = member.actor == self._actors.of(subject)
-        return (self._own_scene if is_own else self._scene).activity(member.actor)
+        scene = self._own_scene if self._is_read(subject, member) else self._scene
+        return scene.activity(member.actor)
 
     def _on_thread(self, subject: Subject, thread: Lane) -> Subject:
         """Returns a subject's time on another thread, by which the gaps there are found."""
@@ -204,8 +224,7 @@ def _waits(activity: Activity, subject: Subject) -> list[Segment[Wakeup]]:
             (start, end, wait.wakeup) for start, end, wait in activity.waits.overlapping(*time)
         ]
     else:
-        assert isinstance(activity, ThreadActivity)
-        waits = activity.sleeps.overlapping(*time)
+        waits = activity.sleeps.overlapping(*time) if isinstance(activity, ThreadActivity) else []
     return [wait for wait in waits if wait[1] <= subject.end_ns]
 
 

@@ -22,7 +22,8 @@ SHARES = {
     "warnings": 100_000,
     "rows": 800_000,
     "explained": 150_000,
-    "charts": 850_000,
+    "threads": 40_000,
+    "charts": 810_000,
     "instances": 500_000,
     "lanes": 800_000,
     "value_tables": 120_000,
@@ -44,8 +45,12 @@ def page_data(report: Report) -> str:
     result, gpu, path = report.result, report.result.gpu, report.result.critical_path
     lists: dict[str, Sequence[object]] = {
         "recordings": report.recordings,
-        # A notice's `names` have no bound, and its message has the first few.
-        "warnings": [notice.model_copy(update={"names": None}) for notice in result.warnings],
+        # A notice's other fields have no bound, and its message has the first few of each.
+        "warnings": [{"code": one.code, "message": one.message} for one in result.warnings],
+        "threads": [
+            thread.model_dump(exclude_none=True, exclude={"parts": {"__all__": {"chain"}}})
+            for thread in result.thread_times or ()
+        ],
         "explained": report.explained,
         "charts": report.charts,
         "instances": report.instances,
@@ -84,6 +89,7 @@ def page_data(report: Report) -> str:
             "longest_text": _LONGEST_TEXT,
             "quality": result.capture,
             "launch_latency": gpu and gpu.launch_latency,
+            "unit": result.unit and result.unit.text,
             "bottleneck": result.bottleneck,
             "step_count": len(result.steps or ()),
             "path_ns": path and {"length": path.length_ns, "inferred": path.inferred_ns},

@@ -2,6 +2,7 @@
 
 const CONCLUDED_ROWS = 3;
 const CONCLUDED_CAUSES = 5;
+const CONCLUDED_THREADS = 5;
 
 function sentence(text) {
   return text.endsWith("…") ? text : `${text}.`;
@@ -95,6 +96,24 @@ function gpuVerdict({ steps, text, findings, next_command }) {
   );
 }
 
+// Where there is no unit of work, each thread's time stands in for a verdict.
+function threadVerdict({ pid, tid, name, breakdown_ns, parts }) {
+  const whole_ns = sum(Object.values(breakdown_ns));
+  const item = ({ part, ns, text }) =>
+    html(
+      "li",
+      {},
+      html("span", { class: "lost" }, html("b", {}, `${percent(ns / whole_ns)}, ${duration(ns)}`), partsBar({ [part]: ns }, whole_ns)),
+      html("span", { class: "cause" }, text),
+    );
+  return html(
+    "div",
+    { class: "verdict" },
+    html("h3", {}, name ?? `thread ${tid}`, " ", html("small", {}, `pid ${pid}, tid ${tid}`)),
+    html("ul", { class: "causes" }, parts.map(item)),
+  );
+}
+
 // With nothing explained, the figures alone say where to look.
 function withoutVerdict() {
   const timed = rows.filter((row) => row.count && !row.kind.startsWith("kineto."));
@@ -136,6 +155,9 @@ function conclusionSection() {
     const isFirst = !explained.length || explained.some((row) => row.name === bottleneck.steps);
     verdicts.splice(isFirst ? 0 : verdicts.length, 0, gpuVerdict(bottleneck));
   }
+  const threads = report.threads.shown.map(threadVerdict);
+  const moreThreads = threads.splice(CONCLUDED_THREADS);
+  verdicts.push(...threads);
   // Where there are collectives, only they can name a straggler here.
   const hasStraggler = straggler && (straggler.evidence === "arrives_last" || !collectives.count);
   const more = own.length - CONCLUDED_ROWS;
@@ -145,9 +167,12 @@ function conclusionSection() {
     html(
       "div",
       { class: "card" },
+      report.unit && html("p", { class: "note unit" }, report.unit),
       hasStraggler && html("div", { class: "verdict" }, stragglerSentence()),
       verdicts.length ? verdicts : withoutVerdict(),
       more > 0 && note(`${counted(more, "more row")} in the table below ${more > 1 ? "have" : "has"} a verdict too.`),
+      moreThreads.length && html("details", {}, html("summary", {}, counted(moreThreads.length, "more thread")), moreThreads),
+      cutNote(report.threads, "threads"),
       conclusionCaveat(),
     ),
   );
