@@ -17,10 +17,11 @@ from browser import Chromium  # noqa: E402
 
 WIDTH = 900
 MOST_BYTES = 80_000
-# The picture has two sections of the page, without their small print.
+# The picture has two sections of the page, without their small print. On a busy host there are
+# further small causes, which it leaves out too.
 HIDDEN = (
-    "section:not(#conclusion, #timeline), footer, #timeline :is(.note, .status, h4, .chain), nav"
-    ", .navigation"
+    "section:not(#conclusion, #timeline), footer, .navigation, .note, .status, h4, .chain, "
+    ".causes li:nth-child(n + 3), .choices button:nth-child(n + 7)"
 )
 
 
