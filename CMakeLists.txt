@@ -78,7 +78,7 @@ target_link_options(xprobe_stub PRIVATE -nostdlib -fno-sanitize=all LINKER:--no-
 
 add_executable(xprobe-demo native/demo/demo.c)
 target_include_directories(xprobe-demo SYSTEM PRIVATE ${cuda13_headers})
-target_link_libraries(xprobe-demo PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(xprobe-demo PRIVATE ${CMAKE_DL_LIBS} pthread)
 
 install(TARGETS xprobe_entry xprobe_agent xprobe_agent_linked xprobe_drain xprobe_stub xprobe-demo
   xprobe_perf_poll xprobe_quick_exit xprobe_unwind DESTINATION xprobe/_native)

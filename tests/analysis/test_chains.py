@@ -501,3 +501,13 @@ def test_waits_for_a_different_process_each_time_name_one_of_them(story, more, r
         f"recorded: add {remedy}"
     ]
     assert story.verdict["groups"][0]["chain"][-1]["waker_pid"] == 71
+
+
+@pytest.mark.parametrize(("workers", "who"), [((5, 5), "5"), ((5, 6), "5 or another")])
+def test_one_worker_of_a_pool_does_not_stand_for_all(story, workers, who):
+    for at, pid, length in zip((T, T + S), workers, (60 * MS, 50 * MS), strict=True):
+        story.request(at, length + MS)
+        story.wait(at, length, "read", "ask", woken_by="thread", waker=pid, waker_pid=pid)
+        story.sleep(at, length - MS, "fetch", tid=pid, pid=pid)
+    story.explained()
+    assert story.texts == [f"waiting in ask for process {who}, asleep in fetch"]

@@ -213,7 +213,9 @@ def test_aggregate_a_glob(build, start, measured):
 @pytest.mark.slow
 def test_demo_measures_a_live_process():
     result = xprobe("demo", "--json", "--duration", "500ms").result()
-    assert set(by_name(result)) == {"handle_request", "parse_request", "look_up"}
+    assert set(by_name(result)) == {"request", "handle_request", "parse_request", "look_up"}
+    assert result["unit"]["selector"] == "net:request"
+    assert "asleep in look_up ← handle_request" in str(by_name(result)["request"]["verdict"])
     assert by_name(result)["look_up"]["latency_ns"]["max"] >= 3_000_000
 
 

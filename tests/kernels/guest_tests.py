@@ -205,7 +205,7 @@ def test_the_verifier_takes_the_program_for_python_samples():
 def test_the_demo_finds_the_sleep():
     """This test comes after the others, as the demo's busy server would slow their imports."""
     result = in_this_process(["demo", "--json"]).result()
-    assert by_name(result).keys() == {"handle_request", "parse_request", "look_up"}
+    assert by_name(result).keys() == {"request", "handle_request", "parse_request", "look_up"}
     assert not [notice for notice in result["warnings"] if "Linux" in notice["message"]]
     slowest = by_name(result)["handle_request"]["slowest"]
     assert all(

@@ -6,6 +6,7 @@ from rich.console import Console
 
 from xprobe.analysis.explain.results import PARTS, Finding, Group, Verdict
 from xprobe.analysis.measure.results import Instance, Measurement, MeasureResult, row_label
+from xprobe.analysis.row_choice import most_telling_first
 from xprobe.analysis.short_names import short_kernel_names
 from xprobe.dump.results import Dump
 from xprobe.kinds import CUDA_KINDS
@@ -51,7 +52,7 @@ _NAMES_OF_PARTS = (
 
 
 def print_explanation(console: Console, result: MeasureResult, most: int = _MOST_EXPLAINED) -> None:
-    """Prints the table of latencies, and then the verdicts on the `most` largest rows.
+    """Prints the table of latencies, and then the verdicts on the `most` most telling rows.
 
     The rows of a pair come before those of spans. What bounds the GPU comes first, unless the
     question was about other spans than the steps.
@@ -64,8 +65,7 @@ def print_explanation(console: Console, result: MeasureResult, most: int = _MOST
     print_filter(console, result.capture)
     if result.totals:
         print_totals(console, result.totals)
-    explained = [measurement for measurement in result.measurements if measurement.verdict]
-    explained.sort(key=lambda measurement: not measurement.from_selector)
+    explained = most_telling_first([row for row in result.measurements if row.verdict])
     gpu_leads = _gpu_leads(result, explained)
     if gpu_leads:
         print_gpu_time(console, result, is_first=True)

@@ -12,7 +12,9 @@ from xprobe.notices import NoticeCode
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from xprobe.analysis.measure.question import Question
     from xprobe.analysis.measure.results import MeasureResult
+    from xprobe.capture.store import Capture
 
 _PROGRAM = "xprobe-demo"
 _FUNCTIONS = [
@@ -41,11 +43,11 @@ def demo(
         assert toy.stdout
         toy.stdout.readline()
         try:
-            result = _explain(output, toy.pid, duration, _FUNCTIONS, with_context=True)
+            result = _explain(output, toy.pid, duration, with_ebpf=True)
         except XprobeError as error:
             if error.code not in (Code.PERMISSION_DENIED, Code.COLLECTOR_UNAVAILABLE):
                 raise
-            result = _explain(output, toy.pid, duration, ["nvtx:range"], with_context=False)
+            result = _explain(output, toy.pid, duration, with_ebpf=False)
             message = (
                 "Without eBPF, the demo timed NVTX ranges: it shows where the slow ones were slow, "
                 f"but not why. {error_notice(error).message}"
@@ -64,13 +66,13 @@ def _print(console: "Console", result: "MeasureResult") -> None:
 
     print_explanation(console, result, most=1)
     print_line(
-        console, plain("next, for a process of your own: ", "cyan"), "xprobe doctor --pid PID"
+        console, plain("next, for a process of your own: ", "cyan"), "xprobe explain --pid PID"
     )
 
 
-def _explain(
-    output: Output, pid: int, duration: str | None, selectors: list[str], with_context: bool
-) -> "MeasureResult":
+def _explain(output: Output, pid: int, duration: str | None, with_ebpf: bool) -> "MeasureResult":
+    from dataclasses import replace
+
     from xprobe.analysis.explain.explain import explain
     from xprobe.analysis.measure.question import Question
     from xprobe.cli.live_measuring import measure_live
@@ -78,12 +80,32 @@ def _explain(
     from xprobe.cli.recording_flags import RecordingFlags
     from xprobe.cli.recording_options import recording_options
 
+    selectors = ["net:request", *_FUNCTIONS] if with_ebpf else ["nvtx:range"]
     query = flags.parse_query(selectors, None, None, None)
-    given = RecordingFlags(pid=[pid], duration=duration, explain=with_context)
-    options = recording_options(query, None, None, given)
+    given = RecordingFlags(pid=[pid], duration=duration, explain=with_ebpf, children=False)
+    options = replace(recording_options(query, None, None, given), finds_unit=with_ebpf)
+    command = f"  xprobe explain --pid {pid} --duration {duration}"
     with LiveTarget(output, options, given, None, owns_stdout=False, show_warnings=False) as live:
-        opening = "Started a toy server, in which one look-up in 25 waits for 3 ms. Running:"
-        live.status.say(opening if with_context else "That needs eBPF. Running instead:")
-        words = " ".join(f"-e {selector}" for selector in selectors)
-        live.status.say(f"  xprobe explain --pid {pid} --duration {duration} {words}")
-        return measure_live(live, Question(query=query), None, explain)
+        if not with_ebpf:
+            live.status.say("That needs eBPF. Running instead:")
+            live.status.say(f"{command} -e nvtx:range")
+            return measure_live(live, Question(query=query), None, explain)
+        live.status.say("Started a toy server, in which one look-up in 25 waits for 3 ms.")
+        live.status.say("Running this, with probes on three of its functions as well:")
+        live.status.say(command)
+        return measure_live(live, Question(query=query), None, _explain_requests_and_functions)
+
+
+def _explain_requests_and_functions(capture: "Capture", _: "Question") -> "MeasureResult":
+    """Gives the answer to a bare pid, and adds the rows of the functions."""
+    from xprobe.analysis.explain.explain import explain
+    from xprobe.analysis.measure.question import Question
+    from xprobe.analysis.quality import distinct
+
+    functions = explain(capture, Question(query=flags.parse_query(_FUNCTIONS, None, None, None)))
+    requests = explain(capture, Question(query=flags.parse_query(None, None, None, None)))
+    if not requests.measurements:
+        return functions
+    requests.measurements += functions.measurements
+    requests.warnings = distinct([*requests.warnings, *functions.warnings])
+    return requests

@@ -28,7 +28,7 @@ def by_root(chains: Mapping[Subject, Chain]) -> list[list[Subject]]:
 
 def standing_for(chains: list[Chain]) -> Chain:
     """Returns the one of a group's chains that shows its root best."""
-    best = _best_placed(chains)
+    best = _noting_stand_ins(_best_placed(chains), chains)
     cause, wakeup = best.steps[-1].cause, best.steps[-1].wakeup
     if cause.part == "run_queue":
         return best.with_root(cause=_behind_main_rival(cause, chains))
@@ -36,6 +36,16 @@ def standing_for(chains: list[Chain]) -> Chain:
     if len(chains) > 1 and len({chain.steps[-1].wakeup.pid for chain in chains}) == len(chains):
         return best.with_root(wakeup=wakeup._replace(is_one_of_many=True))
     return best
+
+
+def _noting_stand_ins(best: Chain, chains: list[Chain]) -> Chain:
+    """Marks the steps whose process differs between chains, as the workers of a pool do."""
+    alike = [chain.steps for chain in chains if len(chain.steps) == len(best.steps)]
+    steps = [
+        step._replace(has_stand_ins=any(other[at].lane.pid != step.lane.pid for other in alike))
+        for at, step in enumerate(best.steps)
+    ]
+    return best._replace(steps=steps)
 
 
 def _behind_main_rival(cause: Cause, chains: list[Chain]) -> Cause:

@@ -33,6 +33,8 @@ class Step(NamedTuple):
     awaited: RankWait | None = None
     # For a late rank with no context, this says where it lost the time, as in "in load_batch".
     lost: str | None = None
+    # It stands for a group of chains, in which other processes take its place.
+    has_stand_ins: bool = False
 
 
 class Lead(NamedTuple):

@@ -222,7 +222,8 @@ def _who(step: Step, waiter: Step, lookups: Lookups) -> str:
         rank = source.rank_of(lane.pid)
         if rank is not None and rank != source.rank_of(waiter.lane.pid):
             return f"rank {rank}"
-        return f"process {lane.pid}" + (f" ({program})" if program else "")
+        process = f"process {lane.pid}" + (f" ({program})" if program else "")
+        return f"{process} or another" if step.has_stand_ins else process
     if step.task and waiter.task:
         return shorten(step.task, 60)
     if lane.tid == lane.pid:
