@@ -99,6 +99,7 @@ class NoticeCode(CodeEnum):
     RANKS_MISSING = auto()
     REPEATED_CAPTURE = auto()
     REQUESTS_OVERLAP = auto()
+    REQUESTS_UNCLEAR = auto()
     SAMPLED_LATE = auto()
     SAMPLES_THROTTLED = auto()
     SAMPLE_TIMES_ESTIMATED = auto()

@@ -71,6 +71,21 @@ def status_from(connection):
         return response.status
 
 
+def exchange(connection, request, ending=b"k\n", count=1):
+    connection.sendall(request)
+    reply = b""
+    while reply.count(ending) < count:
+        reply += connection.recv(1 << 16)
+    return reply
+
+
+def unread_bytes(port):
+    """Returns how many bytes wait in the connections that were accepted on a port."""
+    with open("/proc/net/tcp") as table:
+        rows = [line.split() for line in table][1:]
+    return sum(int(row[4].split(":")[1], 16) for row in rows if row[1].endswith(f":{port:04X}"))
+
+
 def make_certificate(folder):
     path = folder / "localhost.pem"
     command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]

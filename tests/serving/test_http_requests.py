@@ -1,6 +1,7 @@
 """http:request, in each of the servers that it follows."""
 
 import os
+import signal
 import socket
 import sysconfig
 import time
@@ -53,7 +54,7 @@ def exercise(server, name, recording, capture):
     server.fetch_many("/item?token=secret", 137)
     statuses = [server.fetch(path) for path in ("/missing", "/fail", "/caf%C3%A9%20au%3Flait?x")]
     assert statuses == [404, 500, 200]
-    assert server.fetch("/submit", "POST") == 200
+    assert server.fetch("/submit;session=secret", "POST") == 200
     sent_ns, released_ns = ask_while_held(server)
     if name != "aiohttp":
         server.fetch("/afterwards")
@@ -87,6 +88,25 @@ def exercise(server, name, recording, capture):
 @pytest.mark.parametrize("name", SERVERS)
 def test_requests_are_exact(name, web_server, recording, capture):
     exercise(web_server(name), name, recording, capture)
+
+
+@pytest.mark.parametrize(
+    "name", [slow("gunicorn:sync"), slow("gunicorn:asgi"), "uvicorn:h11:asyncio", slow("aiohttp")]
+)
+def test_no_credential_is_recorded(name, web_server, recording, capture):
+    server = web_server(name)
+    tracer = recording(server, "-e", "http:request")
+    for target in ("http://user:secret@localhost/item?secret", "/item#secret"):
+        server.fetch(target)
+    server.ask("user:secret@localhost:443", "CONNECT").close()
+    with server.connect() as connection:
+        upgrade = "Connection: Upgrade\r\nUpgrade: h2c"
+        connection.sendall(f"GET /item HTTP/1.1\r\nHost: localhost\r\n{upgrade}\r\n\r\n".encode())
+        assert status_from(connection) == 200
+    settle(server)
+    tracer.stop().result()
+    assert "secret" not in capture.read_text()
+    assert [one.get("path") for one in requests_in(capture, "http")].count("/item") == 3
 
 
 @pytest.mark.parametrize(
@@ -185,7 +205,7 @@ def test_a_launched_server_is_followed_from_its_first_request(name, reaped):
             connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert status_from(connection) == 200
     tracer.await_stderr(b"Waiting for the command")
-    assert counts(tracer.stop().json) == {"request": (23, 0, 0)}
+    assert counts(tracer.stop(signal.SIGTERM).json) == {"request": (23, 0, 0)}
 
 
 def test_a_server_goes_on_after_xprobe_is_killed(web_server, recording, capture):

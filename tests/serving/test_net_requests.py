@@ -4,20 +4,12 @@ import struct
 import time
 
 import pytest
-from serving import requests_in
+from serving import exchange, requests_in, unread_bytes
 
 from support import codes, counts, events, launched, slow, wait_until, warning, xprobe
 
 pytestmark = pytest.mark.privileged
 NET = ("-e", "net:request")
-
-
-def exchange(connection, request, ending=b"k\n", count=1):
-    connection.sendall(request)
-    reply = b""
-    while reply.count(ending) < count:
-        reply += connection.recv(1 << 16)
-    return reply
 
 
 @pytest.mark.parametrize("family", ["tcp", "unix"])
@@ -92,13 +84,6 @@ def test_requests_that_overlap_are_kept_apart_from_single_ones(line_server, reco
     assert names == ["overlapping requests", "request", *["overlapping requests"] * 2]
     assert "cannot tell them apart" in warning(result, "REQUESTS_OVERLAP")["message"]
     assert xprobe("measure", capture).stdout.startswith("warning: Requests overlapped")
-
-
-def unread_bytes(port):
-    """Returns how many bytes wait in the connections that were accepted on a port."""
-    with open("/proc/net/tcp") as table:
-        rows = [line.split() for line in table][1:]
-    return sum(int(row[4].split(":")[1], 16) for row in rows if row[1].endswith(f":{port:04X}"))
 
 
 def test_a_command_with_a_backlog_of_zero(build, capture):

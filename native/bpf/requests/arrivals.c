@@ -6,6 +6,8 @@
  * array, which another may take from it. This file comes after descriptors.c. */
 
 enum { ARRIVAL_BITS = 17 };
+/* TLS takes less time than this to answer a handshake that did not have to queue. */
+enum { QUEUED_HANDSHAKE_NS = 5000000 };
 
 struct arrival {
     u64 sock;
@@ -13,6 +15,13 @@ struct arrival {
     u64 earlier_ns; /* of the note before, if nobody took that */
     u32 sequence;   /* TCP's number for the data's first byte */
     u32 taken_at;   /* TCP's next number, plus 1, when the note was taken; or else 0 */
+#ifdef TICKET_MARK
+    /* These are for tickets.c, which sees no reads: when the connection's first data came, when the
+     * server answered that, and the number of its first byte. */
+    u64 hello_ns;
+    u64 answered_ns;
+    u64 hello_sequence;
+#endif
 };
 
 BPF_TABLE("array", u32, struct arrival, arrivals, 1 << ARRIVAL_BITS);
@@ -33,6 +42,33 @@ static __always_inline void note_arrival(void *sock, u32 sequence) {
     note->sock = (u64)sock;
 }
 
+/* Says whether a request waited mostly for its server to take up its TLS handshake. */
+static __always_inline bool was_handshake_queued(u64 hello_ns, u64 taken_up_ns, u64 request_ns) {
+    s64 waited_ns = taken_up_ns - hello_ns;
+    return hello_ns && waited_ns >= QUEUED_HANDSHAKE_NS && request_ns >= taken_up_ns &&
+           request_ns - taken_up_ns <= waited_ns;
+}
+
+#ifdef TICKET_MARK
+static __always_inline void note_handshake(void *sock, u32 sequence) {
+    struct arrival *note = arrival_at(sock);
+    if (!note)
+        return;
+    u64 received = (u64)pointer_at(sock, TCP_BYTES_RECEIVED);
+    if (!received) {
+        note->hello_ns = note->ns;
+        note->hello_sequence = sequence;
+        note->answered_ns = 0;
+    } else if (note->hello_sequence != (u32)(sequence - received)) {
+        note->hello_ns = 0;
+    } else if (note->hello_ns && !note->answered_ns) {
+        note->answered_ns = (u64)pointer_at(sock, TCP_LAST_SENT);
+    }
+}
+#else
+#define note_handshake(sock, sequence)
+#endif
+
 /* Runs for each segment of an established connection, before the kernel queues it. */
 int on_tcp_segment(struct bpf_raw_tracepoint_args *context) {
     void *sock = (void *)context->args[0];
@@ -41,8 +77,10 @@ int on_tcp_segment(struct bpf_raw_tracepoint_args *context) {
     if ((u32)numbers == numbers >> 32)
         return 0;
     u32 next = number_at(sock, TCP_RECEIVED);
-    if (next == number_at(sock, TCP_COPIED))
+    if (next == number_at(sock, TCP_COPIED)) {
         note_arrival(sock, next);
+        note_handshake(sock, next);
+    }
     return 0;
 }
 

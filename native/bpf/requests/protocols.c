@@ -11,6 +11,8 @@ enum { TLS_CIPHER_CHANGE = 0x0314, TLS_ALERT = 0x0315, TLS_HANDSHAKE = 0x0316, T
  * flight of the handshake. */
 enum { TLS_ALERT_BYTES = 24, TLS_SHORT_FINISH_BYTES = 64, TLS_LONG_FINISH_BYTES = 80 };
 #define OPENING(a, b, c, d) ((u32)(a) | (u32)(b) << 8 | (u32)(c) << 16 | (u32)(d) << 24)
+/* These are the seven bytes "HTTP/1.". */
+#define HTTP_1 (OPENING('H', 'T', 'T', 'P') | (u64)OPENING('/', '1', '.', 0) << 32)
 
 struct scanned {
     u8 bytes[SCANNED_BYTES];
@@ -149,8 +151,30 @@ static __always_inline bool is_only_tls(u32 opening, u64 size) {
            is_tls_alert(opening, size);
 }
 
-/* Says whether a server's write only asks for the rest of the request. */
+static __always_inline bool is_tls(u32 opening) {
+    return (u16)opening >= TLS_CIPHER_CHANGE && (u16)opening <= TLS_DATA;
+}
+
+/* Says whether this could open HTTP's method. A server may have read only its first letters. */
+static __always_inline bool is_http_method(u32 opening) {
+    u8 second = opening >> 8, third = opening >> 16;
+    return (u8)((u8)opening - 'A') < 26 && (!second || (u8)(second - 'A') < 26) &&
+           (!third || (u8)(third - 'A') < 26);
+}
+
+/* Says whether a write that opens with "HTTP/1.x" only asks for the rest of the request. */
 static __always_inline bool is_http_continue(const u8 *data, u64 size) {
     return size == sizeof("HTTP/1.1 100 Continue\r\n\r\n") - 1 &&
            (u32)bytes_at(data, size, 8) == OPENING(' ', '1', '0', '0');
+}
+
+/* Says whether such a write turns its connection over to another protocol, such as WebSocket. */
+static __always_inline bool is_http_upgrade(const u8 *data, u64 size) {
+    return (u32)bytes_at(data, size, 8) == OPENING(' ', '1', '0', '1');
+}
+
+/* Says whether this is a whole message that gets no reply: PostgreSQL's goodbye, or the one with
+ * which MySQL's clients close a statement. */
+static __always_inline bool gets_no_reply(u32 opening, u64 size) {
+    return (opening == 'X' && size == 5) || (opening == 5 && size == 9);
 }

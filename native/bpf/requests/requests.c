@@ -10,7 +10,8 @@
 
 enum { MS = 1000000 };
 /* A server that has gone back to reading has most likely replied. Some read only to notice that the
- * client has left, and go on writing, so only this much silence ends the reply. */
+ * client has left, and go on writing, so only this much silence ends the reply. None ends one in
+ * HTTP, where a server sends nothing unasked, or in TLS, which most often carries HTTP. */
 enum { SILENCE_AFTER_READ_NS = 1000 * MS };
 /* Redis writes a short reply at once. What it writes later is a message that nobody asked for. */
 enum { SILENCE_OF_REDIS_NS = 10 * MS };
@@ -19,6 +20,8 @@ enum { SILENCE_OF_REDIS_NS = 10 * MS };
 enum { LONG_WRITE_BYTES = 16384 };
 /* Clients also say goodbye, which gets no reply. A request counts as abandoned after this long. */
 enum { ABANDONED_NS = 10 * MS };
+/* A shorter time between two reads of a request, or two writes of its reply, is no pause. */
+enum { PAUSE_NS = 10 * MS };
 /* After this many overlaps, a connection is taken to multiplex, and all its requests to overlap. */
 enum { OVERLAPS_OF_MULTIPLEXING = 3 };
 
@@ -29,12 +32,13 @@ struct socket_call {
     void *kernel_regs;
     u32 role;
     u64 inode;
+    void *file;
     void *sock;
 };
 
 BPF_TABLE("array", u32, u32, connection_roles, XP_SYSCALL_SLOTS);
 BPF_TABLE("hash", u64, struct xp_connection, connections, XP_MOST_CONNECTIONS);
-/* Holds the ids of spans that a silence has just ended. A sweep runs beside the server's own
+/* Holds the ids of spans that have just become due. A sweep runs beside the server's own
  * syscalls, and whichever of them adds the id writes the span. */
 BPF_TABLE("lru_hash", u64, u64, claimed_spans, XP_MOST_CONNECTIONS);
 
@@ -48,13 +52,25 @@ static __always_inline bool is_over(const struct xp_open_request *request, u64 n
     return request->done_ns && now_ns >= request->done_ns;
 }
 
+/* Says whether a request is due to be written, though no syscall has ended it. */
+static __always_inline bool is_due(const struct xp_control *settings,
+                                   const struct xp_open_request *request, u64 now_ns) {
+    return is_over(request, now_ns) || request->read_ns < settings->resumed_ns;
+}
+
+/* Says whether a reply has been coming in pieces, and the next may well be on its way. */
+static __always_inline bool is_streaming(const struct xp_open_request *request, u64 now_ns) {
+    return request->gaps > 1 && now_ns - request->written_ns < 2 * request->longest_gap_ns;
+}
+
 /* Writes a request's span, or only its begin if it has had no reply. */
 static __always_inline void write_request(struct xp_control *settings,
                                           const struct xp_open_request *request,
                                           const struct xp_peer *peer, u64 now_ns) {
     u64 span_id = request->span_id;
     if (is_only_tls(request->opening, request->bytes) ||
-        (is_over(request, now_ns) && claimed_spans.insert(&span_id, &now_ns)))
+        (!request->written_ns && gets_no_reply(request->opening, request->bytes)) ||
+        (is_due(settings, request, now_ns) && claimed_spans.insert(&span_id, &now_ns)))
         return;
     u64 begin_ns = request->arrived_ns ? request->arrived_ns : request->read_ns;
     struct xp_request_record record = {
@@ -66,6 +82,9 @@ static __always_inline void write_request(struct xp_control *settings,
     record.head.unreadable = request->arrived_ns ? 0 : XP_NO_ARRIVAL;
     if (!request->arrived_ns && !request->overlaps)
         __sync_fetch_and_add(&settings->unknown_arrivals, 1);
+    bool is_mostly_pause = 2 * request->paused_ns > request->written_ns - begin_ns;
+    if (request->written_ns && !request->overlaps && (request->is_unclear || is_mostly_pause))
+        __sync_fetch_and_add(&settings->unclear_requests, 1);
     count_begin(record.head.slot);
     u64 write = settings->mode == XP_MODE_EVENTS ? wanted(record.head.slot) & XP_WANT_BEGIN : 0;
     if (request->written_ns)
@@ -119,6 +138,7 @@ static __always_inline bool find_socket(struct socket_call *call, s64 accepted) 
     if (!file || !is_socket(inode) || is_32_bit(call->kernel_regs))
         return false;
     call->inode = (u64)pointer_at(inode, INODE_NUMBER);
+    call->file = file;
     call->sock = sock_of(file);
     return true;
 }
@@ -155,70 +175,140 @@ static __always_inline bool takes_data(const struct socket_call *call) {
     return !(flags & (MSG_PEEK | MSG_ERRQUEUE));
 }
 
-static __always_inline void before_read(struct xp_open_request *request,
+/* Returns the first of a call's buffers, and lowers `size` to how many bytes are there. */
+static __always_inline const u8 *first_buffer(const struct socket_call *call, u64 *size) {
+    enum { VECTORS_OF_MESSAGE = 16 };
+    const u8 *place = (const u8 *)argument(call, REG_ARG1);
+    u32 role = call->role;
+    if (role == XP_DOES_READ || role == XP_DOES_RECVFROM || role == XP_DOES_WRITE)
+        return place;
+    if (role == XP_DOES_RECVMSG || role == XP_DOES_SENDMSG)
+        bpf_probe_read_user(&place, sizeof(place), place + VECTORS_OF_MESSAGE);
+    u64 vector[2] = {};
+    if (role != XP_DOES_SENDFILE)
+        bpf_probe_read_user(vector, sizeof(vector), place);
+    *size = vector[1] < *size ? vector[1] : *size;
+    return (const u8 *)vector[0];
+}
+
+static __always_inline void before_read(struct xp_connection *connection,
                                         const struct socket_call *call) {
-    if (request->written_ns && !request->done_ns && takes_data(call))
-        request->done_ns = bpf_ktime_get_ns() + SILENCE_AFTER_READ_NS;
+    struct xp_open_request *request = &connection->request;
+    if (!request->written_ns || request->done_ns || request->listens_ns ||
+        connection->speaks_http || !takes_data(call))
+        return;
+    request->listens_ns = bpf_ktime_get_ns();
+    if (!is_tls(request->opening))
+        request->done_ns = request->listens_ns + SILENCE_AFTER_READ_NS;
+}
+
+/* Looks at a write that opens with "HTTP", and says whether it is part of a reply. */
+static __always_inline bool takes_http_reply(struct xp_connection *connection, const u8 *data,
+                                             u64 size) {
+    struct xp_open_request *request = &connection->request;
+    if (is_http_continue(data, size))
+        return false;
+    connection->speaks_http = !is_http_upgrade(data, size);
+    if (!connection->speaks_http)
+        connection->overlaps = OVERLAPS_OF_MULTIPLEXING;
+    /* A second reply is to a request that came in one read with other data. */
+    if (request->written_ns && (u8)bytes_at(data, size, 9) != '1' && request->has_status)
+        request->overlaps = true;
+    request->has_status = (u8)bytes_at(data, size, 9) != '1';
+    return true;
 }
 
 /* Notes a write as it begins, since the client may answer it before it returns. */
 static __always_inline void before_write(struct xp_connection *connection,
                                          const struct socket_call *call) {
     struct xp_open_request *request = &connection->request;
-    const u8 *data = (const u8 *)argument(call, REG_ARG1);
-    u64 size = call->role == XP_DOES_WRITE ? argument(call, REG_ARG2) : 0;
-    if (!request->span_id || is_http_continue(data, size))
+    if (!request->span_id)
         return;
-    u64 now_ns = bpf_ktime_get_ns();
-    /* A server says goodbye in TLS when it closes an idle connection. */
-    bool is_late = request->written_ns && now_ns - request->written_ns >= SILENCE_AFTER_READ_NS;
-    if (is_over(request, now_ns) || (is_late && is_tls_alert(bytes_at(data, size, 0), size)))
+    u64 size = call->role == XP_DOES_WRITE ? argument(call, REG_ARG2) : ~0ull;
+    const u8 *data = first_buffer(call, &size);
+    u64 opening = bytes_at(data, size, 0), now_ns = bpf_ktime_get_ns();
+    bool is_http = opening << 8 == HTTP_1 << 8;
+    /* A server says goodbye in TLS when it closes a connection, however long that was idle. */
+    if (request->written_ns && is_tls(request->opening) && is_tls_alert(opening, size))
+        return;
+    if (is_http && !takes_http_reply(connection, data, size))
+        return;
+    /* What TLS writes right after its handshake is its own, and the reply has yet to begin. */
+    request->is_unclear |= request->written_ns && request->listens_ns &&
+                           now_ns - request->listens_ns >= SILENCE_AFTER_READ_NS &&
+                           (u16)request->opening != TLS_CIPHER_CHANGE;
+    if (is_over(request, now_ns)) {
+        if (request->is_unclear && request->span_id == connection->swept_id)
+            __sync_fetch_and_add(&call->settings->unclear_requests, 1);
         return end_request(call->settings, connection, now_ns);
+    }
+    u64 gap_ns = request->written_ns ? now_ns - request->written_ns : 0;
+    request->gaps += gap_ns >= PAUSE_NS;
+    if (gap_ns > request->longest_gap_ns)
+        request->longest_gap_ns = gap_ns;
     request->writer = call->ids.tid;
     request->written_ns = now_ns;
+    request->listens_ns = 0;
     request->done_ns = is_redis_command(request->opening) ? now_ns + SILENCE_OF_REDIS_NS : 0;
+    /* What follows an upgrade is no part of its reply. */
+    if (is_http && !connection->speaks_http)
+        end_request(call->settings, connection, now_ns);
 }
 
 /* Follows a write that was long, or found no room. More of the reply may come at any time. */
 static __always_inline void after_long_write(struct xp_open_request *request, u32 tid) {
     if (request->written_ns && request->writer == tid) {
-        request->done_ns = 0;
+        request->done_ns = request->listens_ns = 0;
         request->written_ns = bpf_ktime_get_ns();
     }
 }
 
-/* Returns where a read has put its first bytes, and lowers `size` to how many are there. */
-static __always_inline const u8 *first_buffer(const struct socket_call *call, u64 *size) {
-    enum { VECTORS_OF_MESSAGE = 16 };
-    const u8 *place = (const u8 *)argument(call, REG_ARG1);
-    if (call->role == XP_DOES_READ || call->role == XP_DOES_RECVFROM)
-        return place;
-    if (call->role == XP_DOES_RECVMSG)
-        bpf_probe_read_user(&place, sizeof(place), place + VECTORS_OF_MESSAGE);
-    u64 vector[2] = {};
-    bpf_probe_read_user(vector, sizeof(vector), place);
-    *size = vector[1] < *size ? vector[1] : *size;
-    return (const u8 *)vector[0];
-}
-
 /* Ends the connection's last request, and begins its next. */
 static __always_inline void begin_request(struct xp_connection *connection,
-                                          const struct socket_call *call) {
+                                          const struct socket_call *call, u32 opening) {
     struct xp_open_request *request = &connection->request;
     u64 arrived_ns = take_arrival(call->sock), now_ns = bpf_ktime_get_ns();
     /* The client did not wait for the reply to the last one. */
     bool overlaps = arrived_ns && arrived_ns < request->written_ns &&
                     !is_only_tls(request->opening, request->bytes);
     request->overlaps |= overlaps;
-    connection->overlaps += overlaps;
+    if (connection->overlaps < OVERLAPS_OF_MULTIPLEXING)
+        connection->overlaps += overlaps;
+    /* The first request inherits the wait of its connection's handshake. */
+    if (request->span_id && !is_only_tls(request->opening, request->bytes)) {
+        connection->hello_ns = 0;
+    } else if (!request->span_id && (u16)opening == TLS_HANDSHAKE) {
+        connection->hello_ns = arrived_ns;
+        connection->hello_read_ns = now_ns;
+    }
+    if (was_handshake_queued(connection->hello_ns, connection->hello_read_ns, arrived_ns))
+        arrived_ns = connection->hello_ns;
     end_request(call->settings, connection, now_ns);
     request->pid = call->ids.pid;
     request->reader = call->ids.tid;
+    request->opening = opening;
     request->arrived_ns = arrived_ns;
-    request->read_ns = now_ns;
-    request->bytes = 0;
+    request->read_ns = request->last_read_ns = now_ns;
+    request->paused_ns = request->listens_ns = request->longest_gap_ns = 0;
+    request->bytes = request->gaps = request->is_unclear = request->has_status = 0;
     request->overlaps = overlaps || connection->overlaps >= OVERLAPS_OF_MULTIPLEXING;
     request->span_id = next_span_id();
+}
+
+/* Follows a later part of a request. After a pause, the earlier part may instead have been a
+ * message that gets no reply. HTTP has none of those. */
+static __always_inline void continue_request(struct xp_connection *connection,
+                                             const struct socket_call *call, u32 opening) {
+    struct xp_open_request *request = &connection->request;
+    u64 now_ns = bpf_ktime_get_ns(), last_ns = request->last_read_ns;
+    request->last_read_ns = now_ns;
+    if (request->ends_in_newline && opens_another(opening, request->opening))
+        request->overlaps = true;
+    if (now_ns - last_ns < PAUSE_NS || connection->speaks_http || is_http_method(request->opening))
+        return;
+    u64 arrived_ns = take_arrival(call->sock);
+    if (arrived_ns >= last_ns + PAUSE_NS)
+        request->paused_ns += arrived_ns - last_ns;
 }
 
 static __always_inline void after_read(struct xp_connection *connection,
@@ -227,28 +317,47 @@ static __always_inline void after_read(struct xp_connection *connection,
     u64 size = result;
     const u8 *data = first_buffer(call, &size);
     u32 opening = bytes_at(data, size, 0);
-    if (!request->span_id || request->written_ns ||
-        ends_tls_handshake(request->opening, request->bytes)) {
+    bool is_answered = !request->span_id || request->written_ns;
+    /* This is the rest of a body that the server has answered without reading. */
+    if (is_answered && connection->speaks_http && !is_http_method(opening))
+        return;
+    if (is_answered || ends_tls_handshake(request->opening, request->bytes) ||
+        gets_no_reply(request->opening, request->bytes)) {
         if (is_http2(data, size, opening))
             connection->overlaps = OVERLAPS_OF_MULTIPLEXING;
-        begin_request(connection, call);
-        request->opening = opening;
+        begin_request(connection, call, opening);
         if (is_batch(data, size, opening))
             request->overlaps = true;
-    } else if (request->ends_in_newline && opens_another(opening, request->opening)) {
-        request->overlaps = true;
+    } else {
+        continue_request(connection, call, opening);
     }
     request->bytes += result;
     request->ends_in_newline = bytes_at(data, size, result - 1) == '\n';
 }
 
+/* Says whether another descriptor, in this process or in another, keeps a file open. */
+static __always_inline bool has_other_holder(void *file) {
+#ifdef FILE_OTHER_HOLDERS
+    return number_at(file, FILE_OTHER_HOLDERS) > 0;
+#elif defined(FILE_HOLDERS)
+    return number_at(file, FILE_HOLDERS) > 1;
+#else
+    return false;
+#endif
+}
+
 static __always_inline void before_close(struct xp_connection *connection,
                                          const struct socket_call *call) {
     enum { SHUT_RD = 0 };
+    const struct xp_open_request *request = &connection->request;
     /* A server that forks closes its own copy of a connection that its child serves. */
-    if (connection->request.span_id && connection->request.pid != call->ids.pid)
+    if (request->span_id && request->pid != call->ids.pid)
         return;
     if (call->role == XP_DOES_SHUTDOWN && (u32)argument(call, REG_ARG1) == SHUT_RD)
+        return;
+    /* The reply will go through another descriptor. */
+    if (call->role == XP_DOES_CLOSE && request->span_id && !request->written_ns &&
+        has_other_holder(call->file))
         return;
     end_request(call->settings, connection, bpf_ktime_get_ns());
     u64 inode = call->inode;
@@ -265,7 +374,7 @@ int on_request_enter(struct bpf_raw_tracepoint_args *context) {
     if (!connection)
         return 0;
     if (role < XP_DOES_WRITE)
-        before_read(&connection->request, &call);
+        before_read(connection, &call);
     else if (role < XP_DOES_SHUTDOWN)
         before_write(connection, &call);
     else
@@ -279,7 +388,7 @@ int on_request_exit(struct bpf_raw_tracepoint_args *context) {
     void *kernel_regs = (void *)context->args[0];
     u32 role = connection_role(number_at(kernel_regs, sizeof(u64) * REG_SYSCALL));
     s64 result = context->args[1];
-    bool is_write = role == XP_DOES_WRITE || role == XP_DOES_OTHER_WRITE;
+    bool is_write = role >= XP_DOES_WRITE && role < XP_DOES_SHUTDOWN;
     bool has_read = role != XP_DOES_NOTHING && role < XP_DOES_WRITE && result > 0;
     if (!has_read && !(role == XP_DOES_ACCEPT && result >= 0) &&
         !(is_write && (result >= LONG_WRITE_BYTES || result == -EAGAIN)))
@@ -305,12 +414,13 @@ int on_sweep(struct bpf_raw_tracepoint_args *context) {
     struct xp_connection *connection = connections.lookup(&inode);
     if (!settings || !connection)
         return 0;
-    const struct xp_open_request request = connection->request;
-    bool is_due = request.written_ns || why == XP_SWEEP_LAST;
-    if (why == XP_SWEEP_SILENT)
-        is_due = is_over(&request, now_ns - XP_SWEEP_MARGIN_NS);
+    struct xp_open_request request = connection->request;
+    if (why == XP_SWEEP_SILENT && !is_due(settings, &request, now_ns - XP_SWEEP_MARGIN_NS))
+        return 0;
+    if (why == XP_SWEEP_LAST && is_streaming(&request, now_ns))
+        request.written_ns = 0;
     /* If the id has changed, the copy may mix two requests. */
-    if (is_due && request.span_id && request.span_id != connection->swept_id &&
+    if (request.span_id && request.span_id != connection->swept_id &&
         request.span_id == *(volatile u64 *)&connection->request.span_id) {
         write_request(settings, &request, &connection->peer, now_ns);
         connection->swept_id = request.span_id;

@@ -9,6 +9,17 @@
 
 BPF_TABLE("lru_hash", u64, u64, tickets, 131072);
 
+/* Returns when a socket's request arrived, or else when the handshake did for which it queued. */
+static __always_inline u64 take_start(void *sock) {
+    u64 ns = take_arrival(sock);
+    struct arrival *note = arrival_at(sock);
+    if (!ns || !note || family_of(sock) == AF_UNIX)
+        return ns;
+    u64 hello_ns = note->hello_ns;
+    note->hello_ns = 0;
+    return was_handshake_queued(hello_ns, note->answered_ns, ns) ? hello_ns : ns;
+}
+
 int on_ticket(struct bpf_raw_tracepoint_args *context) {
     if (context->args[1] != SYS_GETSOCKOPT)
         return 0;
@@ -17,7 +28,7 @@ int on_ticket(struct bpf_raw_tracepoint_args *context) {
     if (ticket >> 48 != TICKET_MARK)
         return 0;
     void *file = file_of(number_at(kernel_regs, sizeof(u64) * REG_ARG0));
-    u64 ns = file && is_socket(pointer_at(file, FILE_INODE)) ? take_arrival(sock_of(file)) : 0;
+    u64 ns = file && is_socket(pointer_at(file, FILE_INODE)) ? take_start(sock_of(file)) : 0;
     if (ns)
         tickets.update(&ticket, &ns);
     return 0;

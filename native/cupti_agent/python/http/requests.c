@@ -44,11 +44,12 @@ static void ask_for_arrival(struct xp_http_request *request, int descriptor) {
     request->least_wait_ns = least_ns > 0 ? (uint64_t)least_ns : 0;
 }
 
-/* Copies a str as UTF-8, and returns its size there. It sets `is_cut` if not all of it fits. */
+/* Copies bytes, or a str as UTF-8, and returns the size. It sets `is_cut` if not all of it fits. */
 static size_t copy_text(char *out, size_t room, PyObject *str, bool *is_cut) {
-    if (!str || !xp_has_flag(str, XP_TYPE_IS_STR))
+    bool is_bytes = xp_py_is(str, xp_py.PyBytes_Type);
+    if (!is_bytes && (!str || !xp_has_flag(str, XP_TYPE_IS_STR)))
         return 0;
-    const char *chars = xp_ascii_of(str);
+    const char *chars = is_bytes ? xp_py.PyBytes_AsString(str) : xp_ascii_of(str);
     XP_OWNED bytes = chars ? NULL : xp_py.PyUnicode_AsEncodedString(str, "utf-8", "replace");
     xp_py.PyErr_Clear();
     size_t size = chars ? (size_t)xp_size_of(str) : bytes ? (size_t)xp_size_of(bytes) : 0;
@@ -67,7 +68,8 @@ static int hexadecimal_digit(char letter) {
 }
 
 /* Turns a request's target into the path that a handler sees, and returns its new size. That leaves
- * out the query, and any scheme, user and host, which a client of a proxy sends. */
+ * out all that may hold a secret: the query, parameters such as ";jsessionid=", and any scheme,
+ * user and host, which a client of a proxy sends. */
 static size_t decode_path(char *text, size_t size, bool *is_cut) {
     size_t at = 0, kept = 0;
     for (size_t end = 0; end < size; end++)
@@ -77,7 +79,13 @@ static size_t decode_path(char *text, size_t size, bool *is_cut) {
     if (host)
         for (at = (size_t)(host - text) + 3; at < size && text[at] != '/';)
             at++;
+    if (at < size && text[at] != '/' && !(size == 1 && text[0] == '*'))
+        at = size, *is_cut = false;
     for (; at < size; at++) {
+        if (text[at] == ';') {
+            *is_cut = false;
+            break;
+        }
         int high = text[at] == '%' && at + 2 < size ? hexadecimal_digit(text[at + 1]) : -1;
         int low = high < 0 ? -1 : hexadecimal_digit(text[at + 2]);
         text[kept++] = low < 0 ? text[at] : (char)(high << 4 | low);
@@ -94,7 +102,7 @@ static void describe(struct kept *kept, struct xp_new_request given) {
     char *path = kept->text + request->method_bytes;
     is_cut = false;
     size_t size = copy_text(path, XP_LONGEST_STRING, given.path, &is_cut);
-    request->path_bytes = given.is_raw ? decode_path(path, size, &is_cut) : size;
+    request->path_bytes = decode_path(path, size, &is_cut);
     request->is_path_cut = is_cut;
     ask_for_arrival(request, xp_descriptor_in(given.connection));
     request->handled_ns = xp_quick_now_ns();

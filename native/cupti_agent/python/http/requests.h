@@ -8,9 +8,8 @@
 
 /* Describes a request whose handler is about to start. Any of the objects may be NULL. */
 struct xp_new_request {
-    PyObject *method, *path;
-    /* The path is as the client sent it, with its escapes and perhaps its query. */
-    bool is_raw;
+    PyObject *method;
+    PyObject *path;       /* as the client sent it, in a str or in bytes */
     PyObject *connection; /* anything that xp_descriptor_in takes */
 };
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "python/http/signs.h"
 
+#include <strings.h>
+
 #include "python/http/reading.h"
 #include "python/http/requests.h"
 
@@ -12,14 +14,14 @@ enum { INTERNAL_SERVER_ERROR = 500 };
 static void begin_with(const void *object, PyObject *message, PyObject *connection) {
     XP_OWNED method = xp_stored(message, NAME(method));
     XP_OWNED path = xp_stored(message, NAME(path));
-    xp_request_begin(object, (struct xp_new_request){method, path, true, connection});
+    xp_request_begin(object, (struct xp_new_request){method, path, connection});
 }
 
-/* Begins a request whose method and decoded path are in an ASGI scope. */
+/* Begins a request whose method and raw path are in an ASGI scope. */
 static void begin_asgi(const void *object, PyObject *scope, PyObject *connection) {
     XP_OWNED method = xp_keyed(scope, NAME(method));
-    XP_OWNED path = xp_keyed(scope, NAME(path));
-    xp_request_begin(object, (struct xp_new_request){method, path, false, connection});
+    XP_OWNED path = xp_keyed(scope, NAME(raw_path));
+    xp_request_begin(object, (struct xp_new_request){method, path, connection});
 }
 
 static void end_with(const void *object, uint16_t status) {
@@ -149,12 +151,30 @@ static const struct xp_sign UVICORN[] = {{"receive", before_uvicorn},
 
 /* aiohttp has a handler for each connection, which takes one request at a time. */
 
+static bool is_bytes_of(PyObject *object, const char *text) {
+    return xp_py_is(object, xp_py.PyBytes_Type) &&
+           !strcasecmp(xp_py.PyBytes_AsString(object), text);
+}
+
+static bool asks_for_websocket(PyObject *message) {
+    XP_OWNED is_upgrade = xp_stored(message, NAME(upgrade));
+    XP_OWNED headers = xp_is_true(is_upgrade) ? xp_stored(message, NAME(raw_headers)) : NULL;
+    ssize_t count = xp_py_is(headers, xp_py.PyTuple_Type) ? xp_size_of(headers) : 0;
+    for (ssize_t index = 0; index < count; index++) {
+        PyObject *header = xp_py.PyTuple_GetItem(headers, index);
+        if (xp_py_is(header, xp_py.PyTuple_Type) && xp_size_of(header) == 2 &&
+            is_bytes_of(xp_py.PyTuple_GetItem(header, 0), "upgrade") &&
+            is_bytes_of(xp_py.PyTuple_GetItem(header, 1), "websocket"))
+            return true;
+    }
+    return false;
+}
+
 static void before_aiohttp(PyObject *handler) {
     XP_OWNED request = xp_is_running("start") ? xp_variable(NAME(request)) : NULL;
     XP_OWNED message = xp_stored(request, NAME(_message));
-    XP_OWNED is_upgrade = xp_stored(message, NAME(upgrade));
     /* The handler of a WebSocket lasts as long as its connection. */
-    if (message && !xp_is_true(is_upgrade))
+    if (message && !asks_for_websocket(message))
         begin_with(handler, message, handler);
 }
 

@@ -43,8 +43,8 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
     yield from about(
         NoticeCode.UNMATCHED_EVENTS,
         lambda row: row.unmatched_start + row.unmatched_end if row.kind in _REQUESTS else 0,
-        "The figures leave out the requests that were not seen to their end: {total:,}. Such a "
-        "request is under way when the recording stops, or is never answered.",
+        "The figures leave out the requests that were not seen whole: {total:,}. Those were under "
+        "way at an edge of the recording, or were never answered.",
     )
     yield from about(
         NoticeCode.NO_EXIT_MATCHED,

@@ -10,7 +10,9 @@ _MEMBERS = {
     "SOCK_BACKLOG": "sock.sk_max_ack_backlog",
     "SOCK_QUEUE": "sock.sk_receive_queue",
     "SOCK_TYPE": "sock.sk_type",
+    "TCP_BYTES_RECEIVED": "tcp_sock.bytes_received",
     "TCP_COPIED": "tcp_sock.copied_seq",
+    "TCP_LAST_SENT": "tcp_sock.tcp_wstamp_ns",
     "TCP_RECEIVED": "tcp_sock.rcv_nxt",
     "UNIX_ADDRESS": "unix_sock.addr",
     "UNIX_PEER": "unix_sock.peer",
@@ -26,7 +28,9 @@ def connection_layout() -> dict[str, int]:
             "This kernel's BTF is missing, or does not describe its sockets.",
             ["Use a kernel built with CONFIG_DEBUG_INFO_BTF."],
         )
-    return found | files
+    # Linux 6.13 renamed a file's count of holders, and has it start from 0.
+    holders = offsets_of({"FILE_OTHER_HOLDERS": "file.f_ref"})
+    return found | files | (holders or offsets_of({"FILE_HOLDERS": "file.f_count"}))
 
 
 def arrival_hooks() -> dict[str, str]:

@@ -19,7 +19,7 @@ from xprobe.collectors.ebpf.probes import calibration
 from xprobe.collectors.ebpf.probes.cuda_calls import as_function
 from xprobe.collectors.ebpf.probes.inputs import input_point
 from xprobe.collectors.ebpf.probes.points import ProbePoint
-from xprobe.collectors.ebpf.probes.requests import unknown_arrivals
+from xprobe.collectors.ebpf.probes.requests import unclear_requests, unknown_arrivals
 from xprobe.collectors.ebpf.processes.tracker import ProcessTracker
 from xprobe.collectors.ebpf.resolution import Resolution
 from xprobe.collectors.ebpf.summaries import explain_missing_events, has_fired, summarise
@@ -129,6 +129,8 @@ class EbpfSession(Session, ProcessListener):
 
     def resume(self, now_ns: int) -> None:
         assert self._program
+        if self._sweeper:
+            self._sweeper.forget_idle()
         self._program.control.resumed_ns, self._program.control.mode = now_ns, self._mode
 
     def on_opening(self, opening_ns: int) -> None:
@@ -204,6 +206,8 @@ class EbpfSession(Session, ProcessListener):
         self._warn_about_values()
         assert self._program
         for notice in unknown_arrivals(self._program.control.unknown_arrivals, self._summaries):
+            self._resolution.warn(notice)
+        for notice in unclear_requests(self._program.control.unclear_requests):
             self._resolution.warn(notice)
         for notice in self._waits.warnings() if self._waits else ():
             self._resolution.warn(notice)

@@ -13,10 +13,10 @@ from xprobe.collectors.ebpf.kernel.program import Program
 _EVERY_S = 0.25
 # With very many connections, sweeps come less often, so that they take at most this share of time.
 _MOST_SHARE = 0.02
-# Of a `struct xp_connection`, these are `done_ns`, `pid`, `span_id` and `swept_id`.
+# Of a `struct xp_connection`, these are `done_ns`, `pid`, `span_id`, `read_ns` and `swept_id`.
 _FIELDS = struct.Struct(
-    f"QI4xQ{xp.connection.swept_id.offset - xp.open_request.arrived_ns.offset}x"
-    f"Q{ctypes.sizeof(xp.connection) - xp.connection.peer.offset}x"
+    f"QI4xQQ{xp.connection.swept_id.offset - xp.open_request.arrived_ns.offset}x"
+    f"Q{ctypes.sizeof(xp.connection) - xp.connection.hello_ns.offset}x"
 )
 
 
@@ -37,18 +37,27 @@ class Sweeper:
         if (began_s := time.monotonic()) < self._due_s:
             return
         silent_ns = host_monotonic_ns() - XP.SWEEP_MARGIN_NS
-        for inode, (done_ns, pid, span_id, swept_id) in self._read():
+        resumed_ns = self._program.control.resumed_ns
+        for inode, (done_ns, pid, span_id, read_ns, swept_id) in self._read():
             if pid in self._gone:
                 self._sweep(inode, XP.SWEEP_GONE)
-            elif 0 < done_ns <= silent_ns and span_id != swept_id:
+            elif span_id not in (0, swept_id) and (
+                0 < done_ns <= silent_ns or read_ns < resumed_ns
+            ):
                 self._sweep(inode, XP.SWEEP_SILENT)
         self._gone.clear()
         self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
 
+    def forget_idle(self) -> None:
+        """Frees the connections with nothing to write, since a close between windows is not seen."""
+        for inode, (_, _, span_id, _, swept_id) in self._read():
+            if span_id in (0, swept_id):
+                self._sweep(inode, XP.SWEEP_GONE)
+
     def sweep_all(self, mode: int) -> None:
         """Writes every request that is left, in that `xp_mode`. The hooks must be detached."""
         self._program.control.mode = mode
-        for inode, (_, pid, span_id, swept_id) in self._read():
+        for inode, (_, pid, span_id, _, swept_id) in self._read():
             if span_id and span_id != swept_id:
                 self._sweep(inode, XP.SWEEP_GONE if pid in self._gone else XP.SWEEP_LAST)
         self._program.control.mode = XP.MODE_OFF

@@ -17,7 +17,9 @@ CONNECTION_SYSCALLS = {
     XP.DOES_READV: "readv",
     XP.DOES_RECVMSG: "recvmsg",
     XP.DOES_WRITE: "write sendto",
-    XP.DOES_OTHER_WRITE: "writev sendmsg sendfile",
+    XP.DOES_WRITEV: "writev",
+    XP.DOES_SENDMSG: "sendmsg",
+    XP.DOES_SENDFILE: "sendfile",
     XP.DOES_SHUTDOWN: "shutdown",
     XP.DOES_CLOSE: "close",
     XP.DOES_ACCEPT: "accept accept4",
@@ -54,3 +56,14 @@ def unknown_arrivals(count: int, summaries: Mapping[ProbePoint, Summary]) -> Ite
             "the server read them. For a Unix socket, that takes Linux 6.3 or later."
         )
         yield Notice(code=NoticeCode.ARRIVAL_UNKNOWN, message=message, selector="net:request")
+
+
+def unclear_requests(count: int) -> Iterator[Notice]:
+    if count:
+        message = (
+            f"The latency of {counted(count, 'request')} may be wrong. The client paused between "
+            "two parts of it, or the server wrote again after a second of silence. net:request "
+            "cannot tell those from messages that are no request or reply. To be sure, select the "
+            "server's own handler."
+        )
+        yield Notice(code=NoticeCode.REQUESTS_UNCLEAR, message=message, selector="net:request")
