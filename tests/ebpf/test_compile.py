@@ -14,6 +14,7 @@ from xprobe.collectors.bpf.layout import xp
 from xprobe.collectors.bpf.maps import Map
 from xprobe.collectors.ebpf.kernel.scheduler import SCHED_PARTS, sched_layout
 from xprobe.collectors.ebpf.probes.inputs import input_layout
+from xprobe.collectors.ebpf.probes.requests import REQUEST_PARTS
 from xprobe.collectors.stacks.python_copies import python_definitions
 from xprobe.errors import XprobeError
 
@@ -21,8 +22,7 @@ SOURCES = ["values.c", "descriptors.c"]
 SOURCES += [f"goroutines/{name}.c" for name in ("state", "stacks", "goroutines")]
 SOURCES += ["uprobes.c", "files.c", "syscalls.c", "tracepoints.c"]
 SOURCES += ["gil.c", "python_frames.c", "waits.c", "family.c", *SCHED_PARTS, "sched.c"]
-NEEDING_BTF = ["inputs.c", "hold.c"]
-NEEDING_BTF += [f"requests/{name}.c" for name in ("arrivals", "protocols", "requests", "tickets")]
+NEEDING_BTF = ["inputs.c", "hold.c", *REQUEST_PARTS, "requests/requests.c", "requests/tickets.c"]
 SIZES = dict.fromkeys(("SLOTS", "SITES", "OPERANDS", "ROLES", "HISTOGRAMS", "POSSIBLE_CPUS"), 2)
 NESTED = dict.fromkeys(("TASK_THREAD_PID", "PID_LEVEL", "PID_NUMBERS", "UPID_SIZE"), 8)
 WITH_BTF = NESTED | file_layout() | exit_layout() | inheritance_layout() | hold_layout()

@@ -49,7 +49,7 @@ class Sweeper:
         self._due_s = began_s + max(_EVERY_S, (time.monotonic() - began_s) / _MOST_SHARE)
 
     def forget_idle(self) -> None:
-        """Frees the connections with nothing to write, since a close between windows is not seen."""
+        """Frees the connections with nothing to write, as a close between windows is unseen."""
         for inode, (_, _, span_id, _, swept_id) in self._read():
             if span_id in (0, swept_id):
                 self._sweep(inode, XP.SWEEP_GONE)

@@ -34,7 +34,7 @@ from xprobe.collectors.ebpf.kernel.step_table import StepTable
 from xprobe.collectors.ebpf.kernel.tracees import NotificationRing, Tracees, namespace_of
 from xprobe.collectors.ebpf.probes.inputs import IO_SYSCALLS, input_definitions
 from xprobe.collectors.ebpf.probes.points import ProbePoint
-from xprobe.collectors.ebpf.probes.requests import CONNECTION_SYSCALLS
+from xprobe.collectors.ebpf.probes.requests import CONNECTION_SYSCALLS, REQUEST_PARTS
 from xprobe.collectors.protocol import Request
 from xprobe.collectors.stacks.python_copies import PythonCopies, python_definitions
 from xprobe.errors import Code, XprobeError
@@ -161,7 +161,7 @@ def _sources_and_definitions(
             sources += ["inputs.c"] if inputs else []
             definitions |= inputs
     if "net" in kinds:
-        sources[:0] = "requests/arrivals.c", "requests/protocols.c"
+        sources[:0] = REQUEST_PARTS
         definitions |= connection_layout()
     sources[:0] = "values.c", "descriptors.c"
     if capacity.values:

@@ -11,6 +11,7 @@ from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.text import counted
 
+REQUEST_PARTS = [f"requests/{name}.c" for name in ("arrivals", "protocols", "calls", "spans")]
 CONNECTION_SYSCALLS = {
     XP.DOES_READ: "read",
     XP.DOES_RECVFROM: "recvfrom",
