@@ -119,7 +119,11 @@ def _route(steps: Sequence[Step]) -> tuple[tuple[int, int | str, str, bool], ...
 
 
 def _votes(trails: Iterable[Trail], index: int, instances: int = 1) -> Votes:
-    return Votes((trail.steps[index].stack, trail.ns / instances) for trail in trails)
+    steps = [(trail.steps[index], trail.ns / instances) for trail in trails]
+    return Votes(
+        [(step.stack, ns) for step, ns in steps],
+        [(step.stack, ns * step.unsampled_like) for step, ns in steps if step.stack],
+    )
 
 
 def _span_votes(trails: Sequence[Trail], index: int, instances: int = 1) -> Votes:

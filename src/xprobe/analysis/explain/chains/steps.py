@@ -106,6 +106,7 @@ class Stepper:
             _stack_at(thread, at_ns, cause.part, lead),
             self._span_at(thread, trail),
             woke[2] if woke and lead.is_waker else None,
+            unsampled_like=thread.unsampled_like(at_ns) if sleep else 0,
         )
         if held := self._rank_waits.holding_up(lane, thread, cause, at_ns):
             return _waiting_for_rank(step, _clipped(held, lead)), None

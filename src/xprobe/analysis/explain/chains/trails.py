@@ -35,6 +35,8 @@ class Step(NamedTuple):
     lost: str | None = None
     # It stands for a group of chains, in which other processes take its place.
     has_stand_ins: bool = False
+    # Frequent waits are sampled at random. Its stack also stands for so many that have none.
+    unsampled_like: float = 0
 
 
 class Lead(NamedTuple):

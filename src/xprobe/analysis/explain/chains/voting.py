@@ -1,7 +1,7 @@
 """Finds the one stack that stands for many, by the time that each has beyond the usual."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from xprobe.analysis.explain.frames import program_frames
@@ -12,9 +12,17 @@ _MAJORITY = 0.6
 
 
 class Votes:
-    """Adds up some time by stack. Time with no stack is shared among the stacks that there are."""
+    """Adds up some time by stack.
 
-    def __init__(self, times: Iterable[tuple[Stack | None, float]] = ()) -> None:
+    Time with no stack goes first to the stacks whose samples stand for it, up to their `claims`.
+    The rest is shared among all.
+    """
+
+    def __init__(
+        self,
+        times: Iterable[tuple[Stack | None, float]] = (),
+        claims: Sequence[tuple[Stack, float]] = (),
+    ) -> None:
         # A capture has one object for each stack, so they are told apart by identity.
         self.stacks: dict[int, Stack] = {}
         self.ns: dict[int, float] = defaultdict(float)
@@ -24,6 +32,10 @@ class Votes:
             if stack:
                 self.stacks[id(stack)] = stack
                 self.ns[id(stack)] += ns
+        if claimed_ns := sum(ns for _, ns in claims):
+            granted = min((self.total_ns - sum(self.ns.values())) / claimed_ns, 1)
+            for stack, ns in claims:
+                self.ns[id(stack)] += ns * granted
         scale = self.total_ns / (sum(self.ns.values()) or 1)
         for key in self.ns:
             self.ns[key] *= scale

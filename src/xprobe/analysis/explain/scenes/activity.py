@@ -106,6 +106,14 @@ class ThreadActivity(Activity):
             for sampler in ("cpu", "wait", "wake")
         }
 
+    def unsampled_like(self, at_ns: int) -> float:
+        """Returns how many waits with no sample the one at an instant stands for."""
+        for start_ns, end_ns, _ in self.waits.overlapping(at_ns, at_ns + 1):
+            if found := self.stacks["wait"].nearest(at_ns, start_ns, end_ns + 1):
+                weight_ns = self._surroundings.weights_ns.get((self._lane, found[0]), 0)
+                return max(weight_ns / (end_ns - start_ns) - 1, 0)
+        return 0
+
     def is_polling(self, at_ns: int) -> bool:
         return bool(self._polls.overlapping(at_ns, at_ns + 1))
 

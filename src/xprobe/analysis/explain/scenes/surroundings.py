@@ -45,6 +45,8 @@ class Surroundings:
         self.work: dict[_Key, list[Segment[int]]] = defaultdict(list)
         # The times and the stacks of the samples, by sampler and lane.
         self.samples: dict[tuple[str, _Key], list[tuple[int, Stack]]] = defaultdict(list)
+        # This has the time asleep that each sample of a wait stands for.
+        self.weights_ns: dict[tuple[_Key, int], int] = {}
         self._extents: dict[Lane, tuple[int, int]] = {}
         self._times: _Times = defaultdict(list)
         for start_ns, end_ns, lane in times:
@@ -139,11 +141,13 @@ class Surroundings:
             stretches=self._stretches(times),
             lane=WHOLE_PROCESS if self._all_threads else "tid",
         )
-        for sampler, source, pid, tid, ts_ns, stack in fetch_rows(
+        for sampler, source, pid, tid, ts_ns, stack, weight_ns in fetch_rows(
             self.lookups.capture.database, query
         ):
             lane = source, pid, tid, HOST_CLOCK
             self.samples[sampler, lane].append((ts_ns, stacks.get(source, stack)))
+            if weight_ns:
+                self.weights_ns[lane, ts_ns] = weight_ns
 
     def _stretches(self, times: Mapping[tuple[int, int, int], list[tuple[int, int]]]) -> Relation:
         """Returns a table of each lane's times, merged."""
