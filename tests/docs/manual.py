@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SKILL = ROOT / "skills/xprobe/SKILL.md"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CHANGELOG.md", SKILL]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CHANGELOG.md", SKILL]
 # A command goes on past the end of its line inside double quotes, or after a backslash.
 _COMMAND = r'((?:"[^"]*"|\\\n|[^\n])+)'
 

@@ -1,7 +1,7 @@
 """The commands in the manual's `sh` blocks run, and their JSON fits its schema.
 
 In those commands, pid 4242 is a Python server, 4243 a CUDA program, 4244 a training loop on the
-stand-in for PyTorch, and 4250 a native program.
+stand-in for PyTorch, 4250 a native program, and 4260 a web server under load.
 """
 
 import gzip
@@ -11,7 +11,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import jsonschema
@@ -21,6 +21,7 @@ from xprobe.cli.commands.schema import schemas
 
 from captures import span, whole
 from manual import PAGES, ROOT, runnable_commands, split_at_launched_command
+from real_servers import RealServer, free_port
 from stand_in.libtorch import build_libtorch
 from support import TARGETS, Target, xprobe
 
@@ -52,6 +53,18 @@ def examples():
                 marks.append(pytest.mark.slow)
             have_recorded.add(words[0])
         yield pytest.param(words, marks=marks, id=" ".join(words)[:70])
+
+
+@contextmanager
+def web_server_under_load():
+    guides, port = ROOT / "docs/guides", free_port()
+    gunicorn = [sys.executable, "-m", "gunicorn", "--chdir", guides, "--log-level", "warning"]
+    with (
+        RealServer(port, [*gunicorn, "--bind", f"127.0.0.1:{port}", "web:app"]).running() as server,
+        subprocess.Popen([sys.executable, guides / "client.py", str(port)]) as client,
+    ):
+        yield server.pid
+        client.kill()
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +99,8 @@ def world(tmp_path_factory, build, cuda):
     targets["4244"].process.stdin.flush()
     launches = "while echo 'ranges 1'; do sleep 0.05; done"
     feeder = subprocess.Popen(["sh", "-c", launches], stdout=targets["4243"].process.stdin)
-    yield folder, {name: target.pid for name, target in targets.items()}
+    with web_server_under_load() as web_pid:
+        yield folder, {name: target.pid for name, target in targets.items()} | {"4260": web_pid}
     for process in (feeder, *(target.process for target in targets.values())):
         with process:
             process.kill()

@@ -43,7 +43,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[[^]]+\]\((.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
-    assert {ROOT / path for path in listed} == set(ROOT.glob("docs/*.md"))
+    assert {ROOT / path for path in listed} == set(ROOT.glob("docs/**/*.md"))
 
 
 def test_commands_that_are_shown_with_output_use_options_that_exist():
