@@ -35,6 +35,11 @@ _KEYS: dict[Key, str] = {
     **{key: f"pairs.{key}" for key in TORCH_KEYS},
 }
 _IDENTITY = attrgetter("kind", *_KEYS)
+# These fields of a `Measurement` are computed from its instances.
+_FIGURES = {
+    *("count", "unmatched_start", "unmatched_end", "ambiguous", "negative", "errors"),
+    *("tail_calls", "latency_ns", "approximate", "slowest", "histogram"),
+}
 _KEY_JOINS = """JOIN {groups} AS origin ON origin.group_id = bases.group_id
 LEFT JOIN {groups} AS finish ON finish.group_id = end_group
 LEFT JOIN ranks ON ranks.source = origin.source AND ranks.pid = pairs.pid"""
@@ -138,6 +143,37 @@ def summarise(
             for start, width, count in buckets
         ]
     return Measured(measurements, pairs, instances, list(split.notices("time")) if split else [])
+
+
+def split_further(
+    groups: EventGroups,
+    measured: Measured,
+    key: str,
+    slowest: int,
+    values_of: ValuesOf | None,
+    most_rows: int,
+) -> list[tuple[int, Measurement]] | None:
+    """Splits each measurement by `key`, which is SQL for an integer, and returns keys with rows.
+
+    Returns None if that would make more than `most_rows` rows.
+    """
+    database = groups.capture.database
+    keyed = new_view(
+        database,
+        "keyed",
+        f"SELECT * EXCLUDE (number), struct_pack(whole := number, part := {key}) AS measurement "
+        f"FROM {measured.instances}",
+    )
+    figures = _figures(database, keyed, slowest, numbers_taken=0)
+    if database.execute(f"FROM {figures} OFFSET {most_rows}").fetchone():
+        return None
+    slowest_of = _slowest(groups, keyed, figures, slowest, values_of)
+    rows = []
+    for number, parts, *columns in fetch_rows(database, f"FROM {figures}"):
+        whole = measured.by_number[parts["whole"]]
+        fields = {name: getattr(whole, name) for name in whole.model_fields_set - _FIGURES}
+        rows.append((parts["part"], _measurement(fields, slowest_of.get(number, []), *columns)))
+    return rows
 
 
 def largest_first(measurements: Iterable[Measurement]) -> list[Measurement]:
