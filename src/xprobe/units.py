@@ -15,6 +15,7 @@ _NANOSECONDS = {
     "m": 60 * 10**9,
     "h": 3600 * 10**9,
 }
+_LONGEST_SLIVER_NS = 100_000_000
 _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _NUMBER = r"\s*+((?>[0-9]+\.?[0-9]*|\.[0-9]+))\s*+"
 
@@ -66,3 +67,13 @@ def format_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.2f} TB"
+
+
+def count_intervals(duration_ns: int, interval_ns: int) -> int:
+    """Returns how many intervals cover a duration.
+
+    A recording ends a little after its `--duration`, so a sliver at the end joins the last one.
+    """
+    whole, rest_ns = divmod(duration_ns, interval_ns)
+    is_sliver = rest_ns <= min(interval_ns // 2, _LONGEST_SLIVER_NS)
+    return max(whole if is_sliver else whole + 1, 1)
