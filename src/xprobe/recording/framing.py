@@ -62,8 +62,6 @@ def make_footer(
     warnings: list[Notice],
 ) -> Footer:
     """Makes the footer. Of the probes, it has only those that the header lacks."""
-    announced = {(probe.kind, probe.id) for probe in header.probes}
-    late = [probe for probe in sessions.probes() if (probe.kind, probe.id) not in announced]
     return Footer(
         events=totals.events,
         validated=totals.validated,
@@ -76,9 +74,15 @@ def make_footer(
         missed_context=missed_times(sessions, reports, sessions.context_texts()) or None,
         clock_error_ns=max((report.clock_error_ns or 0 for report in reports), default=0) or None,
         clock_pairs=[clock_pair()],
-        probes=_without_sites(late),
+        probes=late_probes(header, sessions),
         warnings=warnings,
     )
+
+
+def late_probes(header: Header, sessions: Sessions) -> list[Probe]:
+    """Returns the probes that the header lacks."""
+    announced = {(probe.kind, probe.id) for probe in header.probes}
+    return _without_sites([one for one in sessions.probes() if (one.kind, one.id) not in announced])
 
 
 def missed_times(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from xprobe.collectors.options import CollectionOptions
+from xprobe.recording.following import Following
 from xprobe.recording.pipeline.windows import Cycle
 from xprobe.selectors import Selector
 from xprobe.values import Value
@@ -39,6 +40,12 @@ class Options(CollectionOptions):
     # True for --children, False for --no-children, and None for neither.
     children: bool | None = None
     grouping: Grouping = field(default_factory=Grouping)
+    following: Following | None = None
+
+    @property
+    def may_discard_events(self) -> bool:
+        """Is also true where totals are kept beside the events, since those see no other hits."""
+        return super().may_discard_events or bool(self.following)
 
     def on_other_end(self, selector: Selector) -> list[Value]:
         """Returns the values that may be on the end of a selector's spans that it does not take."""

@@ -123,11 +123,13 @@ class Plan:
         return offered
 
     def _overview(self) -> list[Selector]:
-        return [
+        selectors = [
             parse_selector(text)
             for collector in self.collectors.values()
             for text in collector.overview(self.options, launched=not self._running)
         ]
+        # Totals have no use for samples.
+        return [one for one in selectors if not (one.is_instant and self.options.aggregate_events)]
 
     def _other_ends(self) -> list[Selector]:
         """Returns the other ends of spans of which one end is selected, but both are needed.
