@@ -103,6 +103,10 @@ static void run(void) {
     struct xp_aggregator *aggregator = xp_aggregator_create(&aggregation);
     struct xp_where_filter *filter = xp_where_create(&aggregation.reading, rand() % 20000);
     struct xp_passed passed;
+    struct xp_aggregate_counts counts;
+    bool has_intervals = rand() % 2;
+    if (has_intervals)
+        xp_aggregator_split(aggregator, 10, 100);
     for (int now = 0; now < 2000; now++) {
         struct xp_index_entry entry = {
             .ts_ns = rand() % 99 ? now + rand() % 50 : PICK(extremes),
@@ -113,6 +117,7 @@ static void run(void) {
             .flags = rand() & rand() & rand(),
         };
         char *line = make_line(&entry.size);
+        xp_aggregator_note_time(aggregator, now + 40);
         assert(xp_aggregator_add(aggregator, line, &entry, 1));
         assert(xp_where_apply(filter, line, &entry, 1, rand() % 999 == 0, &passed));
         size_t events = passed.index_size / sizeof(entry), bytes = 0;
@@ -124,11 +129,14 @@ static void run(void) {
             assert(xp_aggregator_advance(aggregator, now - 20));
         if (rand() % 500 == 0)
             assert(xp_aggregator_note_loss(aggregator, now - 30, now));
+        if (has_intervals && rand() % 100 == 0)
+            assert(xp_aggregator_take(aggregator, now / 100, on_row, &counts));
     }
-    struct xp_aggregate_counts counts;
     /* A recording that fails never finishes, and must free everything too. */
-    if (rand() % 4)
-        assert(xp_aggregator_finish(aggregator, on_row, &counts));
+    if (rand() % 4) {
+        assert(xp_aggregator_end(aggregator));
+        assert(xp_aggregator_take(aggregator, UINT64_MAX, on_row, &counts));
+    }
     xp_aggregator_destroy(aggregator);
     xp_where_destroy(filter);
 }

@@ -13,7 +13,8 @@ from xprobe.cli.value_flags import ValueFlags
 from xprobe.collectors.batch import XP, BatchBuilder
 from xprobe.collectors.bounded import merge_summaries
 from xprobe.events import Event, Footer, Header
-from xprobe.recording.instances.aggregator import Aggregator, Bounds
+from xprobe.recording.instances.aggregator import Aggregator
+from xprobe.recording.instances.bounds import Bounds
 from xprobe.recording.options import Options
 
 

@@ -9,7 +9,7 @@ from feeding import aggregated, aggregator_for, batch_of, question_of, result_of
 
 from xprobe.collectors.batch import ENTRY_BYTES, xp
 from xprobe.errors import Code, XprobeError
-from xprobe.recording.instances.aggregator import Bounds
+from xprobe.recording.instances.bounds import Bounds
 
 from captures import event, mark, span
 from support import by_name, codes, counts, slow, warning

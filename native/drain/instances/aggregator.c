@@ -59,6 +59,15 @@ void xp_aggregator_progress(const struct xp_aggregator *aggregator, struct xp_pr
     *progress = aggregator->keys.progress;
 }
 
+void xp_aggregator_split(struct xp_aggregator *aggregator, __s64 origin_ns, __u64 interval_ns) {
+    aggregator->rows.origin_ns = origin_ns;
+    aggregator->rows.interval_ns = interval_ns;
+}
+
+void xp_aggregator_note_time(struct xp_aggregator *aggregator, __s64 now_ns) {
+    aggregator->rows.now_ns = now_ns;
+}
+
 static bool has_memory(const struct xp_aggregator *aggregator) {
     return !aggregator->is_out_of_memory && !aggregator->scratch.is_out_of_memory &&
            !keys_are_out_of_memory(&aggregator->keys) && !rows_are_out_of_memory(&aggregator->rows);
@@ -216,18 +225,21 @@ bool xp_aggregator_advance(struct xp_aggregator *aggregator, __s64 complete_ns) 
     return has_memory(aggregator);
 }
 
-bool xp_aggregator_finish(struct xp_aggregator *aggregator, xp_on_row *on_row,
-                          struct xp_aggregate_counts *counts) {
+bool xp_aggregator_end(struct xp_aggregator *aggregator) {
     while (aggregator->open.oldest)
         close_span(aggregator, (struct open_span *)aggregator->open.oldest);
     keys_finish(&aggregator->keys);
+    return has_memory(aggregator);
+}
+
+bool xp_aggregator_take(struct xp_aggregator *aggregator, __u64 until, xp_on_row *on_row,
+                        struct xp_aggregate_counts *counts) {
     *counts = (struct xp_aggregate_counts){
         .keys = aggregator->keys.counts,
-        .failed_where = aggregator->rows.failed_where,
         .too_many_open_spans = aggregator->too_many_open_spans,
         .hurried_spans = aggregator->hurried_spans,
     };
     if (has_memory(aggregator))
-        rows_visit(&aggregator->rows, on_row);
+        rows_take(&aggregator->rows, until, on_row, &counts->taken);
     return has_memory(aggregator);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Adds up events for --aggregate, in bounded memory. See recording/instances/aggregator.py.
+/* Adds up events for --aggregate, --interval and `top`, in bounded memory. See
+ * recording/instances/aggregator.py.
  *
  *     batch ─► fields ─► role ─► spans ─┬────────────────► rows
  *                                       └─► queue ─► keys ─┘
@@ -34,9 +35,10 @@ struct xp_aggregation {
     xp_on_new_event *on_new_event;
 };
 
+/* `taken` is of the intervals that were just taken. The others are of the whole recording. */
 struct xp_aggregate_counts {
+    struct xp_interval_counts taken;
     struct xp_key_counts keys;
-    __u64 failed_where;
     __u64 too_many_open_spans; /* These were given up. */
     __u64 hurried_spans;       /* These ended after they had been made part of a pair. */
 };
@@ -49,7 +51,13 @@ XP_EXPORT void xp_aggregator_destroy(struct xp_aggregator *aggregator);
 XP_EXPORT void xp_aggregator_progress(const struct xp_aggregator *aggregator,
                                       struct xp_progress *progress);
 
-/* These four return false if memory has run out, after which the figures are wrong. */
+/* Splits time into intervals, which are numbered from 0. Call it before any event is added. */
+XP_EXPORT void xp_aggregator_split(struct xp_aggregator *aggregator, __s64 origin_ns,
+                                   __u64 interval_ns);
+/* Notes the present time, before events are added to an aggregator that splits time. */
+XP_EXPORT void xp_aggregator_note_time(struct xp_aggregator *aggregator, __s64 now_ns);
+
+/* The rest return false if memory has run out, after which the figures are wrong. */
 XP_EXPORT bool xp_aggregator_add(struct xp_aggregator *aggregator, const char *lines,
                                  const struct xp_index_entry *index, __u64 count);
 /* Notes that events between two times may have been lost. */
@@ -57,8 +65,11 @@ XP_EXPORT bool xp_aggregator_note_loss(struct xp_aggregator *aggregator, __s64 f
                                        __s64 last_ns);
 /* Notes that every event up to a time has been added. */
 XP_EXPORT bool xp_aggregator_advance(struct xp_aggregator *aggregator, __s64 complete_ns);
-/* Counts what is still open as unmatched, and hands over the rows. */
-XP_EXPORT bool xp_aggregator_finish(struct xp_aggregator *aggregator, xp_on_row *on_row,
-                                    struct xp_aggregate_counts *counts);
+/* Pairs all that waits, and counts what is still open as unmatched. */
+XP_EXPORT bool xp_aggregator_end(struct xp_aggregator *aggregator);
+/* Hands over the rows of the intervals before the one numbered `until`. An instance that ended in
+ * one of those, and arrives later, counts in that one. */
+XP_EXPORT bool xp_aggregator_take(struct xp_aggregator *aggregator, __u64 until, xp_on_row *on_row,
+                                  struct xp_aggregate_counts *counts);
 
 #endif

@@ -28,6 +28,7 @@ struct open_key {
     bool is_suspect;
     uint64_t pairs_since, counted_since;
     struct xp_row *last_row;
+    uint64_t last_interval; /* That row is freed once this interval has been taken. */
 };
 
 void keys_add(struct keys *keys, struct waiting event) {
@@ -151,7 +152,7 @@ static void take_end(struct keys *keys, struct side end) {
     if (!key->latest) {
         count_unmatched(keys, end, false);
         keys->counts.ambiguous += key->pairs_since;
-        if (key->last_row)
+        if (key->last_row && key->last_interval >= keys->rows->first_open)
             key->last_row->ambiguous += key->counted_since;
         table_remove(&keys->open, &key->entry);
         return;
@@ -161,7 +162,10 @@ static void take_end(struct keys *keys, struct side end) {
     keys->counts.pairs++;
     key->pairs_since++;
     if (row) {
+        if (key->last_interval != rows_latest_interval(keys->rows))
+            key->counted_since = 0;
         key->last_row = row;
+        key->last_interval = rows_latest_interval(keys->rows);
         key->counted_since++;
     }
     if (row && keys->progress.pairs < keys->keying.wanted_pairs) {

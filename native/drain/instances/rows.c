@@ -11,6 +11,14 @@ struct row {
     struct xp_row figures;
 };
 
+struct interval {
+    struct entry entry;
+    uint64_t number;
+    struct table rows;
+    size_t group_count;
+    struct xp_interval_counts counts;
+};
+
 static inline void add_literal(struct buffer *buffer, const char *literal) {
     buffer_add(buffer, literal, strlen(literal));
 }
@@ -55,8 +63,35 @@ static uint32_t label_of(const struct rows *rows, const struct instance *instanc
     return (instance->end.note ? instance->end.note : instance->start.note)->label;
 }
 
-static struct row *add_row(struct rows *rows) {
-    struct row *row = table_add(&rows->table, buffer_text(&rows->text), sizeof(*row));
+/* Returns the number of the interval in which an instance ends, even if that has been taken. */
+static uint64_t number_at_end(const struct rows *rows, const struct instance *instance) {
+    const struct note *last = instance->end.note ? instance->end.note : instance->start.note;
+    if (!rows->interval_ns)
+        return 0;
+    /* The time of its arrival stands in for one that means nothing on the host's clock. */
+    int64_t end_ns = last->has_own_clock || last->ts_ns > rows->now_ns ? rows->now_ns : last->ts_ns;
+    if (end_ns < rows->origin_ns)
+        return 0;
+    return ((uint64_t)end_ns - (uint64_t)rows->origin_ns) / rows->interval_ns;
+}
+
+/* Returns the interval with a number, which it makes if need be, or NULL if memory is short. */
+static struct interval *interval_numbered(struct rows *rows, uint64_t number) {
+    if (rows->latest && rows->latest->number == number)
+        return rows->latest;
+    struct text key = {(const char *)&number, sizeof(number)};
+    struct interval *interval = table_find(&rows->intervals, key);
+    if (!interval)
+        interval = table_add(&rows->intervals, key, sizeof(*interval));
+    if (interval)
+        interval->number = number;
+    else
+        rows->text.is_out_of_memory = true;
+    return rows->latest = interval;
+}
+
+static struct row *add_row(struct rows *rows, struct interval *interval) {
+    struct row *row = table_add(&interval->rows, buffer_text(&rows->text), sizeof(*row));
     if (row)
         row->figures.min_ns = UINT64_MAX;
     else
@@ -65,7 +100,7 @@ static struct row *add_row(struct rows *rows) {
 }
 
 /* Returns an instance's row, which is that for the rest if no new group may be made. */
-static struct row *row_of(struct rows *rows, const struct instance *instance,
+static struct row *row_of(struct rows *rows, struct interval *interval, const struct instance *instance,
                           const struct text *fields) {
     const struct xp_grouping *grouping = &rows->grouping;
     struct buffer *key = &rows->text;
@@ -82,17 +117,17 @@ static struct row *row_of(struct rows *rows, const struct instance *instance,
     add_literal(key, "]");
     if (key->is_out_of_memory)
         return NULL;
-    struct row *row = table_find(&rows->table, buffer_text(key));
+    struct row *row = table_find(&interval->rows, buffer_text(key));
     if (row)
         return row;
-    if (rows->group_count < grouping->most_groups) {
-        rows->group_count++;
-        return add_row(rows);
+    if (interval->group_count < grouping->most_groups) {
+        interval->group_count++;
+        return add_row(rows, interval);
     }
     key->size = size_for_rest;
     add_literal(key, "]");
-    row = table_find(&rows->table, buffer_text(key));
-    return row ? row : add_row(rows);
+    row = table_find(&interval->rows, buffer_text(key));
+    return row ? row : add_row(rows, interval);
 }
 
 static bool is_slower(const struct xp_slow *one, const struct xp_slow *other) {
@@ -165,13 +200,19 @@ struct xp_row *rows_add(struct rows *rows, const struct instance *instance) {
     uint64_t latency_ns = start && end ? (uint64_t)end->ts_ns - (uint64_t)start->ts_ns : 0;
     if (start && end && latency_ns < rows->grouping.min_duration_ns)
         return NULL;
+    uint64_t number = number_at_end(rows, instance);
+    bool is_late = number < rows->first_open, is_whole = (start && end) || instance->is_instant;
+    struct interval *interval = interval_numbered(rows, is_late ? rows->first_open : number);
+    if (!interval)
+        return NULL;
     struct text fields[XP_KEPT_FIELDS];
     find_kept_fields(instance, fields);
     if (!conditions_hold(&rows->conditions, fields)) {
-        rows->failed_where += (start && end) || instance->is_instant;
+        interval->counts.failed_where += is_whole;
         return NULL;
     }
-    struct row *found = row_of(rows, instance, fields);
+    interval->counts.late += is_late && is_whole;
+    struct row *found = row_of(rows, interval, instance, fields);
     if (!found)
         return NULL;
     struct xp_row *row = &found->figures;
@@ -192,18 +233,43 @@ struct xp_row *rows_add(struct rows *rows, const struct instance *instance) {
     return row;
 }
 
-void rows_visit(const struct rows *rows, xp_on_row *on_row) {
-    for (const struct entry *entry = rows->table.oldest; entry; entry = entry->newer)
-        on_row(entry->key.start, entry->key.size, &((const struct row *)entry)->figures);
+uint64_t rows_latest_interval(const struct rows *rows) {
+    return rows->latest->number;
 }
 
-void rows_deinit(struct rows *rows) {
-    for (struct entry *entry = rows->table.oldest; entry; entry = entry->newer) {
+static void remove_interval(struct rows *rows, struct interval *interval) {
+    for (struct entry *entry = interval->rows.oldest; entry; entry = entry->newer) {
         struct xp_row *row = &((struct row *)entry)->figures;
         for (uint32_t place = 0; place < row->slow_count; place++)
             free(row->slowest[place].text);
     }
-    table_clear(&rows->table);
+    table_clear(&interval->rows);
+    table_remove(&rows->intervals, &interval->entry);
+    rows->latest = NULL;
+}
+
+void rows_take(struct rows *rows, uint64_t until, xp_on_row *on_row,
+               struct xp_interval_counts *counts) {
+    *counts = (struct xp_interval_counts){0};
+    for (struct entry *next = rows->intervals.oldest; next;) {
+        struct interval *interval = (struct interval *)next;
+        next = next->newer;
+        if (interval->number >= until)
+            continue;
+        for (const struct entry *row = interval->rows.oldest; row; row = row->newer)
+            on_row(row->key.start, row->key.size, &((const struct row *)row)->figures);
+        counts->failed_where += interval->counts.failed_where;
+        counts->late += interval->counts.late;
+        remove_interval(rows, interval);
+    }
+    if (until > rows->first_open)
+        rows->first_open = until;
+}
+
+void rows_deinit(struct rows *rows) {
+    while (rows->intervals.oldest)
+        remove_interval(rows, (struct interval *)rows->intervals.oldest);
+    table_clear(&rows->intervals);
     conditions_deinit(&rows->conditions);
     free(rows->text.start);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Adds up instances in rows: one for each label and each group of --by. */
+/* Adds up instances in rows: one for each label and each group of --by.
+ *
+ * Each interval of time has rows of its own, and an instance counts in the one in which it ends.
+ * Without --interval, the whole recording is interval 0. */
 #ifndef XPROBE_ROWS_H
 #define XPROBE_ROWS_H
 
@@ -44,7 +47,7 @@ struct xp_row {
 /* Says which instances count, and how they are split. */
 struct xp_grouping {
     __u64 min_duration_ns;
-    __u32 most_groups;
+    __u32 most_groups; /* This is for each interval. */
     __u32 slowest;
     __u32 by_fields; /* This has a bit for each kept field to split by, but the name. */
     __u8 by_pid;
@@ -70,19 +73,32 @@ struct instance {
     bool is_instant;
 };
 
+/* Counts what the rows of some intervals do not show. */
+struct xp_interval_counts {
+    __u64 failed_where; /* This counts no unmatched event. */
+    __u64 late;         /* These ended in an earlier interval, which had been taken already. */
+};
+
 /* All but `grouping` and `conditions.reading` starts as zeros. */
 struct rows {
     struct xp_grouping grouping;
     struct conditions conditions;
-    struct table table;
-    size_t group_count;
-    uint64_t failed_where; /* This counts no unmatched event. */
+    int64_t origin_ns;
+    uint64_t interval_ns; /* With 0, time is not split. */
+    int64_t now_ns;       /* No instance can have ended after this. */
+    struct table intervals;
+    uint64_t first_open;     /* The intervals before this one have been taken. */
+    struct interval *latest; /* The last instance fell in this one, unless it is NULL. */
     struct buffer text;
 };
 
 /* Counts an instance. Returns its row, or NULL if --where or --min-duration leaves it out. */
 struct xp_row *rows_add(struct rows *rows, const struct instance *instance);
-void rows_visit(const struct rows *rows, xp_on_row *on_row);
+/* Returns the number of the interval in which `rows_add` has just counted an instance. */
+uint64_t rows_latest_interval(const struct rows *rows);
+/* Hands over the rows of the intervals before the one numbered `until`, and frees them. */
+void rows_take(struct rows *rows, uint64_t until, xp_on_row *on_row,
+               struct xp_interval_counts *counts);
 void rows_deinit(struct rows *rows);
 
 static inline bool rows_are_out_of_memory(const struct rows *rows) {

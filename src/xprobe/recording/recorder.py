@@ -3,7 +3,7 @@
 import select
 import signal
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -17,7 +17,9 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Footer, Header, Notice, PairCounts, Summary
 from xprobe.notices import NoticeCode
 from xprobe.recording import caveats
-from xprobe.recording.framing import make_footer, make_header, missed_times
+from xprobe.recording.following import IntervalTotals
+from xprobe.recording.framing import late_probes, make_footer, make_header, missed_times
+from xprobe.recording.instances.intervals import Closed
 from xprobe.recording.pipeline.pipeline import Pipeline
 from xprobe.recording.processes.merging import PROVISIONAL_WARNINGS
 from xprobe.recording.sessions import Sessions
@@ -127,6 +129,9 @@ class _Recorder:
         self._without_main_thread: set[int] = set()
         windows = self._schedule.windows if self._schedule else None
         self._header = make_header(self._family, self._options, sessions, windows)
+        self._following, self._intervals = self._options.following, self._pipeline.intervals
+        if self._intervals:
+            self._intervals.begin(self._header.clock_pairs[0].monotonic_ns)
 
     def run(self) -> Recording:
         self._writer.write(self._header.line())
@@ -191,6 +196,8 @@ class _Recorder:
             if reason:
                 return reason
             self._arm_fallbacks()
+            if self._intervals:
+                self._pass_on_intervals(self._intervals.take_due())
             if trimming.is_due(elapsed_s):
                 trim_heap()
             if flushing.is_due(elapsed_s):
@@ -207,6 +214,8 @@ class _Recorder:
             return "max_events"
         if self._signals.received:
             return "signal"
+        if self._following and self._following.is_done():
+            return "stopped"
         awaited = [self._command.process] if self._command else self._family.processes()
         if all(process.has_exited() for process in awaited):
             return "target_exit"
@@ -243,6 +252,9 @@ class _Recorder:
         poller.poll(seconds * 1000)
 
     def _stop(self) -> None:
+        # Stopping can take long, and that time must not look like an interval with no spans.
+        if self._intervals:
+            self._sessions.interval.last_ns = host_monotonic_ns()
         self._sessions.stop()
         self._warn(self._pipeline.finish())
         self._describe_processes(rename=True)
@@ -269,15 +281,48 @@ class _Recorder:
             summaries, pair_counts = aggregates.summaries, aggregates.pair_counts
         elif self._options.aggregate:
             summaries = [summary for report in reports for summary in report.summaries]
+        footer = self._write_footer(reason, reports)
+        if self._intervals:
+            assert footer.end_ns
+            self._pass_on_intervals(self._intervals.take_rest(footer.end_ns), footer)
         return Recording(
             header=self._header,
-            footer=self._write_footer(reason, reports),
+            footer=footer,
             duration_ns=duration_ns,
             summaries=merge_summaries(summaries),
             pair_counts=pair_counts,
             signalled=self._signals.received,
             failure=failure,
         )
+
+    def _pass_on_intervals(self, intervals: Iterable[Closed], last: Footer | None = None) -> None:
+        """Gives each interval to the follower, with a footer that says how the recording went."""
+        assert self._following
+        for closed in intervals:
+            footer = last if last and closed.is_last else self._footer_so_far()
+            own = {"dropped": closed.dropped, "end_ns": closed.end_ns}
+            totals = IntervalTotals(
+                index=closed.index,
+                start_ns=closed.start_ns,
+                end_ns=closed.end_ns,
+                is_last=closed.is_last,
+                summaries=merge_summaries(closed.aggregates.summaries),
+                pair_counts=closed.aggregates.pair_counts,
+                instances=closed.aggregates.instances,
+                silent=closed.aggregates.silent,
+                may_lack_events=closed.may_lack_events,
+                warnings=closed.aggregates.warnings,
+                header=self._header,
+                footer=footer.model_copy(update=own),
+            )
+            self._following.on_interval(totals)
+
+    def _footer_so_far(self) -> Footer:
+        warnings = list(self._warnings)
+        for notice in self._sessions.warnings():
+            if notice not in warnings and notice not in self._header.warnings:
+                warnings.append(notice)
+        return Footer(probes=late_probes(self._header, self._sessions), warnings=warnings)
 
     def _never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
         """Returns the warnings about named selectors that gave no event."""

@@ -32,11 +32,36 @@ from xprobe.notices import NoticeCode
 from xprobe.selectors import Selector
 from xprobe.text import shorten
 
+# These are the codes of `measurement_warnings`, which say nothing of why a result is empty.
+ROW_WARNINGS = (
+    NoticeCode.UNMATCHED_EVENTS,
+    NoticeCode.NO_EXIT_MATCHED,
+    NoticeCode.AMBIGUOUS_MATCHES,
+    NoticeCode.NEGATIVE_LATENCIES,
+    NoticeCode.INDIRECT_TAIL_CALL,
+    NoticeCode.APPROXIMATE_PERCENTILES,
+)
+
 
 def measure_summaries(
     summaries: Sequence[Summary], pair_counts: PairCounts, source: Source, question: Question
 ) -> MeasureResult:
     """Returns the result of `measure`, given one summary for each kind, name and group."""
+    result = result_of_summaries(summaries, pair_counts, source, question)
+    if not result.instants and not any(row.count for row in result.measurements):
+        what = "no pair was made" if question.query.pair else "no span ended while recording"
+        if question.query.where:
+            what = "no instance passed --where"
+        warnings = [one for one in result.warnings if one.code not in ROW_WARNINGS]
+        hints = [notice.message for notice in warnings if notice.code == NoticeCode.NO_EVENTS]
+        raise nothing_measured(what, hints, warnings, {})
+    return result
+
+
+def result_of_summaries(
+    summaries: Sequence[Summary], pair_counts: PairCounts, source: Source, question: Question
+) -> MeasureResult:
+    """Does what `measure_summaries` does, except that a result with no latency is no error."""
     quality = quality_of([source], events=0, min_duration_ns=None)
     if question.query.where:
         quality.where = [condition.text for condition in question.query.where]
@@ -49,12 +74,6 @@ def measure_summaries(
         [row for row in found if row.count or row.unmatched_start or row.unmatched_end]
     )
     instants = _instants(summaries, question)
-    if not instants and not any(row.count for row in measurements):
-        what = "no pair was made" if question.query.pair else "no span ended while recording"
-        if question.query.where:
-            what = "no instance passed --where"
-        hints = [notice.message for notice in warnings if notice.code == NoticeCode.NO_EVENTS]
-        raise nothing_measured(what, hints, warnings, {})
     warnings += measurement_warnings(measurements)
     warnings = assess_summaries(list(zip(found, summaries, strict=True)), source) + warnings
     return MeasureResult(

@@ -9,7 +9,7 @@ from xprobe.cli.flag_groups import with_flag_groups
 from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.cli.value_flags import ValueFlags
-from xprobe.errors import usage_error
+from xprobe.errors import XprobeError, usage_error
 
 Aggregate = Annotated[
     bool, typer.Option("--aggregate", help="Keep totals in bounded memory, in place of events.")
@@ -23,6 +23,15 @@ FailIf = Annotated[
     typer.Option(
         "--fail-if", metavar="LIMIT", help="Exit with 5 if any row crosses it: 'p99>2ms'."
     ),
+]
+Interval = Annotated[
+    str | None,
+    typer.Option(
+        "--interval", metavar="TIME", help="Give figures for each interval this long: 1s."
+    ),
+]
+JsonLines = Annotated[
+    bool, typer.Option("--jsonl", help="Print the result of each interval as one line of JSON.")
 ]
 
 
@@ -43,51 +52,45 @@ def measure(
     skip_invalid: flags.SkipInvalid = False,
     slowest: flags.Slowest = 5,
     aggregate: Aggregate = False,
+    interval: Interval = None,
     file: flags.Keep = None,
     *,
     values: ValueFlags,
     recording: RecordingFlags,
     as_json: flags.Json = False,
+    as_lines: JsonLines = False,
     no_color: flags.NoColor = False,
     non_interactive: flags.NonInteractive = False,
 ) -> int:
     """Measure latencies, from captures or live from a process or a command."""
     from xprobe.analysis.measure.limits import parse_limit
-    from xprobe.analysis.measure.measure import measure as measure_capture
-    from xprobe.capture.writing.outputs import is_stream
-    from xprobe.cli.questions import parse_question, show, skipping
+    from xprobe.cli.intervals import measure_intervals
+    from xprobe.cli.measuring import Job, measure_whole
+    from xprobe.cli.questions import parse_question
 
-    output = Output(as_json, no_color, non_interactive)
-    query = values.added_to(flags.parse_query(events, start, end, match), flags.split_by(by))
-    question = parse_question(
-        query, match, same_thread, by, min_duration, tree=tree, coverage=coverage, slowest=slowest
-    )
-    limits = [parse_limit(text, of_change=False) for text in fail_if or ()]
-    if files:
-        recording.refuse({"a command": context.obj, "-o": file, "--aggregate": aggregate})
-        with output.read(files, skipping(skip_invalid)) as capture:
-            result = measure_capture(capture, question)
-        return show(output, question, result, limits)
-
-    from xprobe.cli.live_measuring import grouping_for, measure_live
-    from xprobe.cli.live_target import LiveTarget
-    from xprobe.cli.recording_options import recording_options
-
-    recording.require_target(context.obj)
-    if file and is_stream(file):
-        raise usage_error("measure reads its capture back, so -o must be a regular file.")
-    options = recording_options(
-        query,
-        match,
-        min_duration,
-        recording,
-        aggregate=grouping_for(question, recording, file) if aggregate else None,
-        same_thread=same_thread,
-        by=question.by,
-        by_values=question.by_values,
-    )
-    with LiveTarget(
-        output, options, recording, context.obj, owns_stdout=as_json, show_warnings=False
-    ) as live:
-        status = show(output, question, measure_live(live, question, file), limits)
-    return live.exit_status or status
+    if as_json and as_lines:
+        raise usage_error("--json prints one document, and --jsonl several.", "Leave one out.")
+    output = Output(as_json or as_lines, no_color, non_interactive)
+    try:
+        query = values.added_to(flags.parse_query(events, start, end, match), flags.split_by(by))
+        shown = {"tree": tree, "coverage": coverage, "slowest": slowest}
+        job = Job(
+            question=parse_question(query, match, same_thread, by, min_duration, **shown),
+            limits=[parse_limit(text, of_change=False) for text in fail_if or ()],
+            files=files or [],
+            command=context.obj,
+            recording=recording,
+            match=match,
+            min_duration=min_duration,
+            aggregate=aggregate,
+            keep=file,
+            skip_invalid=skip_invalid,
+        )
+        if interval is None:
+            return measure_whole(output, job)
+        return measure_intervals(output, job, interval, as_one_document=as_json)
+    except XprobeError as error:
+        # app.py knows only of --json, and a reader of lines needs its errors as JSON too.
+        if as_lines:
+            return output.failure(error)
+        raise

@@ -17,6 +17,7 @@ def schemas() -> dict[str, dict[str, Any]]:
     from xprobe import events
     from xprobe.analysis.check import CheckResult
     from xprobe.analysis.diff.results import DiffResult
+    from xprobe.analysis.measure.intervals.results import IntervalResult, WholeResult
     from xprobe.analysis.measure.results import MeasureResult
     from xprobe.analysis.query import QueryResult
     from xprobe.cli import results
@@ -29,7 +30,8 @@ def schemas() -> dict[str, dict[str, Any]]:
     models = {
         "capture": line,
         "event": events.Event,
-        "measure": MeasureResult,
+        "measure": WholeResult,
+        "interval": IntervalResult,
         "explain": MeasureResult,
         "dump": DumpResult,
         "diff": DiffResult,
@@ -60,7 +62,8 @@ def schemas() -> dict[str, dict[str, Any]]:
 def schema(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="capture, event, error, or a command.")
+        str | None,
+        typer.Argument(metavar="[NAME]", help="capture, event, interval, error, or a command."),
     ] = None,
     as_json: flags.Json = False,
     no_color: flags.NoColor = False,

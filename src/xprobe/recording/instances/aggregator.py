@@ -1,26 +1,31 @@
-"""Adds events up in place of writing them, for `--aggregate`. See native/drain/instances."""
+"""Adds events up, for `--aggregate`, `--interval` and `top`. See native/drain/instances."""
 
 import ctypes
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from xprobe.collectors.batch import Batch
+from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.events import Bucket, Notice, PairCounts, Probe, SlowInstance, Summary
 from xprobe.native import load_drain
 from xprobe.notices import NoticeCode
+from xprobe.recording.instances.bounds import Bounds, saturation
 from xprobe.recording.instances.reading import XP, Reading, xp
 from xprobe.recording.instances.roles import Label, Roles
 from xprobe.recording.options import Options
-from xprobe.text import counted, shorten
-from xprobe.values.limits import MOST_GROUPS
+from xprobe.selectors import Selector
+from xprobe.text import shorten
 
 _POINTER = ctypes.c_void_p
 # Both callbacks take a text, its size, and a struct.
 _CALLBACK = ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_uint32, _POINTER)
 _PLACE_FIELDS = {"device": XP.FIELD_DEVICE, "stream": XP.FIELD_STREAM}
+_USUAL_BOUNDS = Bounds()
+ALL_INTERVALS = 2**64 - 1
 
 
 @cache
@@ -30,25 +35,17 @@ def _library() -> ctypes.CDLL:
     loaded.xp_aggregator_create.restype = _POINTER
     loaded.xp_aggregator_destroy.argtypes = [_POINTER]
     loaded.xp_aggregator_progress.argtypes = [_POINTER, _POINTER]
+    loaded.xp_aggregator_split.argtypes = [_POINTER, i64, ctypes.c_uint64]
+    loaded.xp_aggregator_note_time.argtypes = [_POINTER, i64]
     for function, arguments in (
         (loaded.xp_aggregator_add, [_POINTER, _POINTER, ctypes.c_uint64]),
         (loaded.xp_aggregator_note_loss, [i64, i64]),
         (loaded.xp_aggregator_advance, [i64]),
-        (loaded.xp_aggregator_finish, [_CALLBACK, _POINTER]),
+        (loaded.xp_aggregator_end, []),
+        (loaded.xp_aggregator_take, [ctypes.c_uint64, _CALLBACK, _POINTER]),
     ):
         function.argtypes, function.restype = [_POINTER, *arguments], ctypes.c_bool
     return loaded
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """States how much the aggregator keeps."""
-
-    groups: int = MOST_GROUPS
-    open_span_bytes: int = 64 << 20
-    open_key_bytes: int = 64 << 20
-    # The events of a pair wait until no earlier one can come. This is over a second of the fastest.
-    waiting_bytes: int = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,10 @@ class Aggregates:
     summaries: list[Summary]
     pair_counts: PairCounts
     warnings: list[Notice]
+    # This counts the spans and the instants of each selector.
+    instances: Counter[Selector]
+    # These are the selectors with no instance, each with the kinds and names that it has had.
+    silent: dict[Selector, list[tuple[str, str]]]
 
 
 class Aggregator:
@@ -67,7 +68,7 @@ class Aggregator:
         self,
         options: Options,
         probes: Callable[[], Sequence[Probe]],
-        bounds: Bounds = Bounds(),
+        bounds: Bounds = _USUAL_BOUNDS,
     ) -> None:
         """Takes `probes`, which returns those that the recording has by then."""
         self._options, self._get_probes, self._bounds = options, probes, bounds
@@ -88,8 +89,14 @@ class Aggregator:
         )
         self._native = _library().xp_aggregator_create(ctypes.byref(aggregation))
         self._reading.check(bool(self._native))
+        self._counts_so_far = xp.aggregate_counts()
+
+    def split(self, origin_ns: int, interval_ns: int) -> None:
+        """Gives each interval its own rows. Call it before any batch is added."""
+        _library().xp_aggregator_split(self._native, origin_ns, interval_ns)
 
     def add(self, batch: Batch) -> None:
+        _library().xp_aggregator_note_time(self._native, host_monotonic_ns())
         self._call(_library().xp_aggregator_add, batch.lines, batch.index, len(batch))
 
     def note_loss(self, first_ns: int, last_ns: int) -> None:
@@ -108,12 +115,21 @@ class Aggregator:
 
     def finish(self, ranks: Mapping[int, int]) -> Aggregates:
         """Counts what is still open as unmatched, and returns the totals. `ranks` is by pid."""
+        self.end()
+        return self.take(ALL_INTERVALS, ranks)
+
+    def end(self) -> None:
+        """Pairs all that waits, and counts what is still open as unmatched."""
+        self._call(_library().xp_aggregator_end)
+
+    def take(self, until: int, ranks: Mapping[int, int]) -> Aggregates:
+        """Returns the totals of the intervals before the one numbered `until`, and forgets them."""
         summaries: list[Summary] = []
         costs = {(probe.kind, probe.id): probe.probe_cost_ns for probe in self._get_probes()}
         sides = set(self._options.query.pair or ())
         of_pair = [label for label in self._roles.labels if label.selectors & sides]
         pair_cost_ns = _highest_cost(of_pair, costs)
-        measured: set[int] = set()
+        instances: Counter[Selector] = Counter()
 
         def take_row(key_address: int, key_size: int, row_address: int) -> None:
             is_pair, number, *key = json.loads(ctypes.string_at(key_address, key_size))
@@ -122,11 +138,12 @@ class Aggregator:
             summary.probe_cost_ns = pair_cost_ns if is_pair else _highest_cost([label], costs)
             self._put_in_group(summary, key, ranks)
             summaries.append(summary)
-            if not is_pair and (row.count or row.instants):
-                measured.add(number)
+            if not is_pair:
+                instances.update(dict.fromkeys(label.selectors, row.count + row.instants))
 
         counts, on_row = xp.aggregate_counts(), _CALLBACK(self._reading.guarded(take_row))
-        self._call(_library().xp_aggregator_finish, on_row, ctypes.byref(counts))
+        self._call(_library().xp_aggregator_take, until, on_row, ctypes.byref(counts))
+        self._subtract_earlier(counts)
         keys = counts.keys
         pair_counts = PairCounts(
             pairs=keys.pairs,
@@ -135,20 +152,30 @@ class Aggregator:
             ends_without_key=keys.ends_without_key,
             names=[(label.kind, label.name) for label in of_pair],
         )
+        silent = self._silent(instances)
         warnings = [
-            *self._where_warnings(counts.failed_where, measured),
+            *self._where_warnings(counts.taken.failed_where, silent),
             *(
                 Notice(code=NoticeCode.AGGREGATE_SATURATED, message=message)
-                for message in self._saturation(counts, summaries)
+                for message in saturation(self._options, self._bounds, counts, summaries)
             ),
         ]
-        return Aggregates(summaries, pair_counts, warnings)
+        return Aggregates(summaries, pair_counts, warnings, instances, silent)
 
     def close(self) -> None:
         _library().xp_aggregator_destroy(self._native)
 
     def _call(self, function: Any, *arguments: Any) -> None:
         self._reading.check(function(self._native, *arguments))
+
+    def _subtract_earlier(self, counts: Any) -> None:
+        """Leaves in a `struct xp_aggregate_counts` only what is new since the last one."""
+        earlier = self._counts_so_far
+        self._counts_so_far = xp.aggregate_counts.from_buffer_copy(counts)
+        counts.too_many_open_spans -= earlier.too_many_open_spans
+        counts.hurried_spans -= earlier.hurried_spans
+        for name, _ in xp.key_counts._fields_:
+            setattr(counts.keys, name, getattr(counts.keys, name) - getattr(earlier.keys, name))
 
     def _fill_in_role(self, line_address: int, size: int, role_address: int) -> None:
         line = ctypes.string_at(line_address, size)
@@ -237,8 +264,17 @@ class Aggregator:
         summary.keys = {name: keys[name] for name in grouping.by if name in keys}
         summary.values = {name: values[name] for name in grouping.by_values}
 
-    def _where_warnings(self, failed: int, measured: set[int]) -> Iterator[Notice]:
-        """Says what `--where` left out. `measured` has the labels that have an instance."""
+    def _silent(self, instances: Counter[Selector]) -> dict[Selector, list[tuple[str, str]]]:
+        """Returns `Aggregates.silent`."""
+        labels = self._roles.labels
+        return {
+            selector: [(label.kind, label.name) for label in labels if selector in label.selectors]
+            for selector in self._options.query.spans
+            if not instances[selector]
+        }
+
+    def _where_warnings(self, failed: int, silent: Iterable[Selector]) -> Iterator[Notice]:
+        """Says what `--where` left out."""
         query = self._options.query
         if not query.where:
             return
@@ -247,54 +283,9 @@ class Aggregator:
         if failed:
             message += f" At least {failed:,} did not pass."
         yield Notice(code=NoticeCode.WHERE_FILTER, message=message)
-        for selector in query.spans:
-            if not any(selector in self._roles.labels[number].selectors for number in measured):
-                message = f"No instance of {selector.text} passes --where."
-                yield Notice(code=NoticeCode.NO_EVENTS, message=message, selector=selector.text)
-
-    def _saturation(self, counts: Any, summaries: Sequence[Summary]) -> Iterator[str]:
-        """Says which of the bounds were met, and what that did to the figures."""
-        bounds, keys = self._bounds, counts.keys
-        if rests := [summary for summary in summaries if summary.rest]:
-            gathered = counted(sum(rest.count + rest.instants for rest in rests), "instance")
-            yield (
-                f"--aggregate has rows for the first {bounds.groups:,} names and groups that it "
-                f"sees, and those are exact. It gathered {gathered} of later ones in rows for the "
-                "rest. Split by something coarser, or narrow it with --where."
-            )
-        if counts.too_many_open_spans:
-            yield (
-                f"--aggregate keeps {_size(bounds.open_span_bytes)} of open spans, and gave up the "
-                f"oldest {counts.too_many_open_spans:,}. They count as unmatched, so if they did "
-                "end later, the longest latencies are missing."
-            )
-        if keys.too_many_open:
-            yield (
-                f"--aggregate keeps {_size(bounds.open_key_bytes)} of starts that await their end, "
-                f"and gave up the oldest {keys.too_many_open:,}. They count as unmatched, so if "
-                "they did end later, the longest latencies are missing."
-            )
-        if keys.too_many_waiting:
-            yield (
-                f"More than {_size(bounds.waiting_bytes)} of events waited to be put in order, so "
-                f"--aggregate gave up {counted(keys.too_many_waiting, 'start')}. They count as "
-                "unmatched, and long latencies are under-represented. Select fewer events."
-            )
-        if keys.across_losses:
-            yield (
-                f"--aggregate gave up {counted(keys.across_losses, 'start')} in flight while "
-                "events were dropped, since the next end of the key could be a later start's. They "
-                "count as unmatched, and long latencies are under-represented."
-            )
-        if counts.hurried_spans:
-            yield (
-                f"{counted(counts.hurried_spans, 'span')} of --from or --to outlasted the "
-                f"{_size(bounds.waiting_bytes)} of events that wait to be paired. The values that "
-                "are read when those spans end are missing from their pairs."
-            )
-        slowest = self._options.grouping.slowest
-        if slowest > XP.MOST_SLOWEST and any(one.count > XP.MOST_SLOWEST for one in summaries):
-            yield f"--aggregate keeps the {XP.MOST_SLOWEST} slowest of a row, and not {slowest:,}."
+        for selector in silent:
+            message = f"No instance of {selector.text} passes --where."
+            yield Notice(code=NoticeCode.NO_EVENTS, message=message, selector=selector.text)
 
 
 def _highest_cost(
@@ -303,7 +294,3 @@ def _highest_cost(
     """Returns the most that the probe of any of these labels adds to its own span."""
     found = (costs.get((label.kind, probe)) for label in labels for probe in label.probe_ids)
     return max((cost for cost in found if cost is not None), default=None)
-
-
-def _size(size_bytes: int) -> str:
-    return f"{size_bytes / 2**20:.3g} MiB"

@@ -5,7 +5,7 @@ heap ever more fragmented, for as long as a recording goes on.
 """
 
 import mmap
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
@@ -78,6 +78,14 @@ class Block:
         lines, index = self._lines[: self._lines.tell()], self._index[: self._index.tell()]
         return Batch(lines, index, self._collector, self._stacks)
 
+    def between(self, first_ns: int, last_ns: int, positions: Iterable[int]) -> Batch:
+        """Returns the events between two times, and also those at some positions."""
+        only_index = Batch(index=self._index[: self._index.tell()])
+        mask = bytearray(only_index.between(first_ns, last_ns))
+        for position in positions:
+            mask[position] = 1
+        return self.batch().where(bytes(mask)) if 1 in mask else Batch()
+
     def details_at(self, line_at: int) -> Details:
         return _DETAILS.decode(self._lines[line_at : self._lines.find(b"\n", line_at)])
 
@@ -108,9 +116,31 @@ class Backlog:
         block.weight += weight
         self._weight += weight
         while self._weight > MOST_BYTES and self._full:
-            oldest = self._blocks.pop(self._full.popleft().number)
-            self._weight -= oldest.weight
-            self.forgotten_until_ns = max(self.forgotten_until_ns, oldest.last_received_ns)
+            self._forget_oldest()
+
+    def forget_until(self, received_ns: int) -> None:
+        """Forgets the full blocks that have had no batch since a time."""
+        while self._full and self._full[0].last_received_ns <= received_ns:
+            self._forget_oldest()
+
+    def time_of_latest(self, most_bytes: int, until_ns: int) -> int:
+        """Returns the time from which about so many bytes were received, up to another time."""
+        for block in reversed(self._full):
+            if block.last_received_ns <= until_ns:
+                most_bytes -= block.weight
+                if most_bytes < 0:
+                    return block.last_received_ns
+        return self.forgotten_until_ns
+
+    def between(self, first_ns: int, last_ns: int, earlier: Iterable[Item]) -> Iterator[Batch]:
+        """Yields the events between two times, and the first event of each `earlier` item."""
+        positions: dict[int, list[int]] = defaultdict(list)
+        for item in earlier:
+            positions[item.begin_block].append(item.begin_position)
+        for number, block in self._blocks.items():
+            is_near = block.last_received_ns >= first_ns or number in positions
+            if is_near and (batch := block.between(first_ns, last_ns, positions.get(number, ()))):
+                yield batch
 
     def find(self, actor: Actor, first_ns: int, last_ns: int, kind: int = 0) -> list[Item]:
         """Returns an actor's items that overlap a time, both of whose ends count."""
@@ -149,6 +179,11 @@ class Backlog:
     def release(self) -> Iterator[Batch]:
         """Yields the events that have been kept since the last call."""
         return filter(None, (block.release() for block in self._blocks.values()))
+
+    def _forget_oldest(self) -> None:
+        oldest = self._blocks.pop(self._full.popleft().number)
+        self._weight -= oldest.weight
+        self.forgotten_until_ns = max(self.forgotten_until_ns, oldest.last_received_ns)
 
     def _block_for(self, batch: Batch) -> Block:
         block = self._filling.get(batch.collector)

@@ -1,15 +1,19 @@
 """Builds the pipeline that a recording's options ask for, and drains the sessions into it."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from xprobe.capture.writing.writer import CaptureWriter
+from xprobe.collectors.batch import Batch
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.collectors.registry import blamed_on
 from xprobe.collectors.session import FinalReport
 from xprobe.events import Notice
 from xprobe.kinds import KINDS
 from xprobe.recording.instances.aggregator import Aggregates, Aggregator
+from xprobe.recording.instances.bounds import Bounds
+from xprobe.recording.instances.intervals import Intervals
 from xprobe.recording.instances.pair_cutoff import PairCutoff
 from xprobe.recording.instances.where_filter import WhereFilter
 from xprobe.recording.options import Grouping, Options
@@ -34,11 +38,10 @@ class Pipeline:
     ) -> None:
         self._family, self._options = family, options
         self._sessions, self._writer = sessions, writer
-        self._aggregator = (
-            Aggregator(options, sessions.probes) if options.aggregate_events else None
-        )
+        self._aggregator: Aggregator | None = None
         self.aggregates: Aggregates | None = None
-        self._capture = CaptureSink(writer, options, family.on_metadata, self._aggregator)
+        self.intervals: Intervals | None = None
+        self._capture = CaptureSink(writer, options, family.on_metadata, self._add_aggregator())
         self.totals = self._capture.totals
         self.schedule: Schedule | None = None
         self._spikes: Spikes | None = None
@@ -52,7 +55,7 @@ class Pipeline:
             self.schedule = Schedule(options.windows, host_monotonic_ns())
             filters.append(WindowFilter(self.schedule.windows))
         # The aggregator applies the conditions itself, but only after the events were counted.
-        if options.query.where_at_source and (options.samples or not self._aggregator):
+        if options.query.where_at_source and (options.samples or not options.aggregate_events):
             filters.append(WhereFilter(options.query))
         # An overview's syscalls and samples are no context, and there is no span to keep it for.
         if options.explain and options.recorded_min_duration_ns and options.query.selectors:
@@ -82,6 +85,18 @@ class Pipeline:
         self._blocked = BlockedThreads() if options.explain and has_plugin else None
         self.connect()
 
+    def _add_aggregator(self) -> list[Callable[[Batch], None]]:
+        """Makes the aggregator if one is needed, and returns all that take the events."""
+        options, probes = self._options, self._sessions.probes
+        if following := options.following:
+            self._aggregator = Aggregator(options, probes, Bounds(groups=following.most_groups))
+            self.intervals = Intervals(self._aggregator, options, self._family.ranks)
+            return [self.intervals.add, *filter(None, [following.on_events])]
+        if options.aggregate_events:
+            self._aggregator = Aggregator(options, probes)
+            return [self._aggregator.add]
+        return []
+
     def connect(self) -> None:
         """Gives an inlet to each session that has none."""
         for name, selectors in self._sessions.selectors.items():
@@ -100,7 +115,7 @@ class Pipeline:
     def drain(self) -> bool:
         """Drains each session once, and says whether more is waiting."""
         is_busy, now_ns = False, host_monotonic_ns()
-        dropped = self.totals.dropped.total()
+        dropped, drained_before_ns = self.totals.dropped.copy(), dict(self._drained_ns)
         for name, session in self._sessions.by_name.items():
             with blamed_on(name):
                 try:
@@ -112,13 +127,16 @@ class Pipeline:
             else:
                 self._drained_ns[name] = now_ns
         drained_ns = min(self._drained_ns.values(), default=now_ns)
-        if self.totals.dropped.total() > dropped:
-            self._note_loss()
+        if lost := self.totals.dropped - dropped:
+            self._note_loss(lost, drained_before_ns)
         self._round_ns = now_ns
         self._chain.release(drained_ns)
         if self._aggregator:
             arrived_ns = self._cutoff.released_ns() if self._cutoff else drained_ns
             self._aggregator.advance(arrived_ns - LONGEST_DELAY_NS)
+        if self.intervals:
+            released = {"": self._cutoff.released_ns()} if self._cutoff else None
+            self.intervals.advance(released or self._drained_ns)
         self._describe_context()
         return is_busy
 
@@ -133,7 +151,7 @@ class Pipeline:
             notices += self._spikes.warnings()
         if self.schedule:
             notices += self.schedule.warnings()
-        if self._aggregator:
+        if self._aggregator and not self.intervals:
             self.aggregates = self._aggregator.finish(self._family.ranks)
             notices += self.aggregates.warnings
         return notices
@@ -156,8 +174,11 @@ class Pipeline:
             notices += [notice for notice in found if notice.selector not in context]
         return notices
 
-    def _note_loss(self) -> None:
-        """Tells those who pair that events were dropped since the round of drains before this."""
+    def _note_loss(self, lost: Counter[str], drained_ns: Mapping[str, int]) -> None:
+        """Tells those who pair or count that events were dropped since the last round of drains."""
+        if self.intervals:
+            for name, count in lost.items():
+                self.intervals.note_loss(name, count, drained_ns.get(name, self._round_ns))
         # An event is dropped as it happens, unless it comes from a GPU's buffers.
         is_delayed = any(side.is_gpu for side in self._options.query.pair or ())
         first_ns = self._round_ns - (LONGEST_DELAY_NS if is_delayed else 0)

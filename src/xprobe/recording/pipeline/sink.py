@@ -1,7 +1,7 @@
 """Ends the pipeline: it validates and counts what the filters let through, and writes it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
@@ -11,7 +11,6 @@ from xprobe.collectors.batch import XP, Batch, inverted
 from xprobe.collectors.clock import host_monotonic_ns
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Event, Loss, Model, StackRecord, first_fault
-from xprobe.recording.instances.aggregator import Aggregator
 from xprobe.recording.options import Options
 from xprobe.text import decode
 
@@ -38,13 +37,15 @@ class CaptureSink:
         writer: CaptureWriter,
         options: Options,
         on_record: Callable[[Model], None],
-        aggregator: Aggregator | None = None,
+        on_events: Sequence[Callable[[Batch], None]] = (),
     ) -> None:
         """Takes `on_record`, which is called before any record but an event is written.
 
-        If there is an aggregator, it gets the events in place of the capture.
+        Each of `on_events` gets the events, as well as the capture or in its place.
         """
-        self._aggregator = aggregator
+        self._on_events = on_events
+        following = options.following
+        self._writes_events = following.writes_events if following else not on_events
         self._writer, self._options, self._on_record = writer, options, on_record
         self.totals = Totals()
         self.collectors_with_events: set[str] = set()
@@ -66,14 +67,10 @@ class CaptureSink:
         if not (batch := batch.head(events_left)):
             return
         self._validate(batch)
-        if batch.stacks:
-            for stack_id in dict.fromkeys(batch.column("stack")):
-                if stack := self._unwritten_stacks.pop(stack_id, None):
-                    self._write_record(stack)
-        if self._aggregator:
-            self._aggregator.add(batch)
-        else:
-            self._writer.write(batch.lines)
+        if self._writes_events:
+            self._write_events(batch)
+        for take in self._on_events:
+            take(batch)
         self.totals.events += len(batch)
         self.totals.counted += batch.counted
         self.collectors_with_events.add(batch.collector)
@@ -94,6 +91,13 @@ class CaptureSink:
         self.totals.dropped[collector] += count
         loss = Loss(collector=collector, count=count, ts_ns=host_monotonic_ns())
         self._writer.write(loss.line())
+
+    def _write_events(self, batch: Batch) -> None:
+        if batch.stacks:
+            for stack_id in dict.fromkeys(batch.column("stack")):
+                if stack := self._unwritten_stacks.pop(stack_id, None):
+                    self._write_record(stack)
+        self._writer.write(batch.lines)
 
     def _write_record(self, record: Model) -> None:
         self._on_record(record)

@@ -1,0 +1,130 @@
+"""Takes the aggregator's totals one interval at a time, once all of an interval's events are in."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from xprobe.collectors.batch import XP, Batch, inverted
+from xprobe.collectors.clock import host_monotonic_ns
+from xprobe.events import SAMPLERS
+from xprobe.recording.instances.aggregator import ALL_INTERVALS, Aggregates, Aggregator
+from xprobe.recording.options import Options
+from xprobe.recording.pipeline.filters import LONGEST_DELAY_NS
+from xprobe.units import count_intervals
+
+# An interval waits this long for a pair whose values come with the end of a span that is open.
+_LONGEST_PAIRING_NS = 10**10
+# A collector that has had a backlog for this long may never catch up.
+_LONGEST_BACKLOG_NS = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Closed:
+    """Holds an interval that is over."""
+
+    index: int
+    start_ns: int
+    end_ns: int
+    is_last: bool
+    aggregates: Aggregates
+    dropped: dict[str, int]
+    may_lack_events: bool
+
+
+class Intervals:
+    """Passes the named events to an aggregator, and says when each interval can be closed."""
+
+    def __init__(self, aggregator: Aggregator, options: Options, ranks: Mapping[int, int]) -> None:
+        """Takes `ranks`, which is by pid, and which may grow."""
+        assert options.following
+        self._aggregator, self._ranks = aggregator, ranks
+        self._length_ns, self._has_pairs = options.following.interval_ns, bool(options.query.key)
+        self._origin_ns = self._complete_ns = 0
+        self._next = 0
+        # This has the time of the latest event from each collector.
+        self._reached_ns: dict[str, int] = {}
+        # These have when each collector was last drained, and since when it has had a backlog.
+        self._drained_ns: dict[str, int] = {}
+        self._behind_since_ns: dict[str, int] = {}
+        # These are by the number of an interval that is still open.
+        self._dropped: dict[int, Counter[str]] = defaultdict(Counter)
+        self._lossy: set[int] = set()
+
+    def begin(self, origin_ns: int) -> None:
+        """Starts the first interval."""
+        self._origin_ns = self._complete_ns = origin_ns
+        self._aggregator.split(origin_ns, self._length_ns)
+
+    def add(self, batch: Batch) -> None:
+        if not batch.flagged(XP.EVENT_HAS_OWN_CLOCK)[-1]:
+            self._reached_ns[batch.collector] = batch.column("ts_ns")[-1]
+        if named := batch.where(inverted(batch.flagged(XP.EVENT_IS_CONTEXT))):
+            self._aggregator.add(named)
+
+    def note_loss(self, collector: str, count: int, since_ns: int) -> None:
+        """Notes events that were dropped at some time between `since_ns` and now."""
+        first, last = self._open_at(since_ns), self._open_at(host_monotonic_ns())
+        self._dropped[first][collector] += count
+        if collector not in SAMPLERS:
+            self._lossy.update(range(first, last + 1))
+
+    def advance(self, drained_ns: Mapping[str, int]) -> None:
+        """Takes the time at which each collector last had nothing more waiting.
+
+        No figure waits for a sampler, which can be far behind.
+        """
+        times = (
+            self._arrived_until(collector, drained)
+            for collector, drained in drained_ns.items()
+            if collector not in SAMPLERS
+        )
+        now_ns = host_monotonic_ns()
+        complete_ns = min([now_ns, *times]) - LONGEST_DELAY_NS
+        if self._has_pairs:
+            paired_ns = self._aggregator.progress().paired_ns
+            complete_ns = min(complete_ns, max(paired_ns, complete_ns - _LONGEST_PAIRING_NS))
+        self._complete_ns = complete_ns
+
+    def take_due(self) -> Iterator[Closed]:
+        """Yields the intervals whose events have all arrived."""
+        while self._start_of(self._next + 1) <= self._complete_ns:
+            yield self._close(self._start_of(self._next + 1), is_last=False)
+
+    def take_rest(self, end_ns: int) -> Iterator[Closed]:
+        """Yields the intervals that are left, once the recording has ended and been drained."""
+        self._aggregator.end()
+        count = count_intervals(end_ns - self._origin_ns, self._length_ns)
+        while self._next < count - 1:
+            yield self._close(self._start_of(self._next + 1), is_last=False)
+        yield self._close(max(end_ns, self._start_of(self._next)), is_last=True)
+
+    def _arrived_until(self, collector: str, drained_ns: int) -> int:
+        """Returns the time up to which a collector has handed its events over."""
+        if self._drained_ns.get(collector) != drained_ns:
+            self._drained_ns[collector] = drained_ns
+            self._behind_since_ns.pop(collector, None)
+            return drained_ns
+        now_ns = host_monotonic_ns()
+        if now_ns - self._behind_since_ns.setdefault(collector, now_ns) < _LONGEST_BACKLOG_NS:
+            return drained_ns
+        # Even one that never catches up hands its events over in about their order.
+        return max(drained_ns, self._reached_ns.get(collector, 0))
+
+    def _close(self, end_ns: int, is_last: bool) -> Closed:
+        index, self._next = self._next, self._next + 1
+        until = ALL_INTERVALS if is_last else self._next
+        dropped: Counter[str] = Counter()
+        for number in [number for number in self._dropped if number < until]:
+            dropped += self._dropped.pop(number)
+        may_lack_events = bool(self._lossy) if is_last else index in self._lossy
+        self._lossy.discard(index)
+        aggregates = self._aggregator.take(until, self._ranks)
+        start_ns = self._start_of(index)
+        return Closed(index, start_ns, end_ns, is_last, aggregates, dict(dropped), may_lack_events)
+
+    def _start_of(self, index: int) -> int:
+        return self._origin_ns + index * self._length_ns
+
+    def _open_at(self, ts_ns: int) -> int:
+        """Returns the number of the interval that has a time, or else of the first open one."""
+        return max((ts_ns - self._origin_ns) // self._length_ns, self._next)
