@@ -58,7 +58,7 @@ def profiles(
             fields["ts_error_ns"] = error_ns
         weights = times if sampler == WAIT else counts
         weighed = list(map(WeighedStack, map(stacks.get, sources, ids), counts, weights))
-        found.append(_profile(sampler, weighed, fields))
+        found.append(profile_of(sampler, weighed, fields))
     warnings += _caveats(found)
     return sorted(found, key=lambda profile: (profile.sampler, -_weight(profile)))
 
@@ -67,7 +67,8 @@ def _weight(profile: Profile) -> int:
     return profile.total_ns or profile.samples
 
 
-def _profile(sampler: str, weighed: list[WeighedStack], fields: dict[str, Any]) -> Profile:
+def profile_of(sampler: str, weighed: list[WeighedStack], fields: dict[str, Any]) -> Profile:
+    """Returns the profile of some stacks. `fields` has its keys and its frequency."""
     weight = sum(one.weight for one in weighed)
     unknown = sum(one.weight for one in weighed if one.stack.is_unknown)
     cut_off = sum(one.weight for one in weighed if one.stack.cut_off)
