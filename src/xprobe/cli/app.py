@@ -24,6 +24,7 @@ from xprobe.cli.commands import (
     measure,
     query,
     schema,
+    top,
     trace,
     validate,
 )
@@ -45,6 +46,7 @@ app.command()(validate.validate)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(trace.trace)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(measure.measure)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(explain.explain)
+app.command()(top.top)
 app.command()(dump.dump)
 app.command()(diff.diff)
 app.command()(check.check)

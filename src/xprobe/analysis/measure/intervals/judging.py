@@ -72,7 +72,7 @@ class Judge:
     def _note_silence(self, result: MeasureResult) -> None:
         self._has_latency |= any(row.count for row in result.measurements)
         reasons = (notice for notice in result.warnings if notice.code == NoticeCode.NO_EVENTS)
-        silent = {name for one in reasons for name in one.names or [one.selector] if name}
+        silent = {name for one in reasons for name in (one.selector, *(one.names or ())) if name}
         self._always_silent = (
             silent if self._always_silent is None else self._always_silent & silent
         )

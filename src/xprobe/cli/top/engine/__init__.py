@@ -1,0 +1,1 @@
+"""Has the two processes that work for the view of `top`: recorder.py and explainer.py."""
