@@ -23,6 +23,7 @@ PROBED void handle(long number) {
     for (int step = 0; step < WORK_STEPS / 4; step++)
         sum = sum * 6364136223846793005u + number;
     pthread_mutex_unlock(&lock);
+    sum++;
 }
 
 PROBED void tidy_up(void) {

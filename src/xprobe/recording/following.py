@@ -48,4 +48,6 @@ class Following:
     writes_events: bool = False
     # This gets every event. Unless they are written, each batch has all the stacks that it names.
     on_events: Callable[[Batch], None] | None = None
+    # Under a light load, the recorder may drain less often.
+    may_doze: bool = False
     most_groups: int = MOST_GROUPS

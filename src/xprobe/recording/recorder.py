@@ -29,6 +29,9 @@ from xprobe.recording.watcher import ProcessWatcher
 from xprobe.target.linux import trim_heap
 
 _TICK_S = 0.02
+# Waking up costs more than a light load does, so a recording that may run for hours sleeps longer
+# after a turn that took little time. That is not so where a new child could be waiting.
+_LONG_TICK_S, _LIGHT_TURN_S = 0.08, 0.01
 _FLUSH_EVERY_S = 0.25
 _DESCRIBE_EVERY_S = 1.0
 # Large buffers come and go between lasting small blocks, so the heap would grow without end.
@@ -167,7 +170,7 @@ class _Recorder:
         """Drains the sessions until the recording must end, and returns the reason."""
         describing, flushing = _Timer(_DESCRIBE_EVERY_S), _Timer(_FLUSH_EVERY_S)
         trimming = _Timer(_TRIM_EVERY_S, first_s=_TRIM_EVERY_S)
-        watch_at = 0.0
+        watch_at, woke_at = 0.0, time.monotonic()
         while True:
             if self._schedule:
                 if opening_ns := self._schedule.opening(host_monotonic_ns()):
@@ -203,7 +206,8 @@ class _Recorder:
             if flushing.is_due(elapsed_s):
                 self._flush(elapsed_s)
             if not has_backlog:
-                self._sleep(elapsed_ns)
+                self._sleep(elapsed_ns, turn_s=time.monotonic() - woke_at)
+                woke_at = time.monotonic()
 
     def _reason_to_stop(self, elapsed_ns: int) -> str | None:
         options = self._options
@@ -240,9 +244,10 @@ class _Recorder:
         events, _ = self._pipeline.counts()
         self._observer.progress(elapsed_s, events, self._totals.dropped.total())
 
-    def _sleep(self, elapsed_ns: int) -> None:
+    def _sleep(self, elapsed_ns: int, turn_s: float) -> None:
         """Sleeps for a tick, or less if the duration ends or a session has urgent work."""
-        seconds = _TICK_S
+        may_doze = self._following and self._following.may_doze and turn_s < _LIGHT_TURN_S
+        seconds = _LONG_TICK_S if may_doze and not self._family.follows_children else _TICK_S
         if self._options.duration_ns:
             seconds = min(seconds, max(self._options.duration_ns - elapsed_ns, 0) / 1e9)
         poller = select.poll()

@@ -10,9 +10,9 @@ class Budget:
         self._per_second, self._most = per_second, most
         self._left, self._filled_at = at_first, time.monotonic()
 
-    def allows_work(self) -> bool:
+    def allows_work(self, reserve: float = 0) -> bool:
         self.spend(0)
-        return self._left >= 0
+        return self._left >= reserve
 
     def spend(self, amount: float) -> None:
         now = time.monotonic()

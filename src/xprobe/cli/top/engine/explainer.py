@@ -47,7 +47,9 @@ def serve_explanations(view: Connection, job: Job) -> None:
 
 def _causes_of(request: Explain, job: Job) -> list[Cause]:
     listed = max(_LISTED_FOR_EACH * len(request.instances), _FEWEST_LISTED)
-    question = replace(job.question_with(request.timed), slowest=listed)
+    # This only spares `explain` the chains of faster instances.
+    least_ns = min(slow.latency_ns for slow in request.instances)
+    question = replace(job.question_with(request.timed), slowest=listed, min_duration_ns=least_ns)
     try:
         with ExitStack() as stack:
             paths = []

@@ -138,6 +138,8 @@ class _Recorder:
             on_interval=reporter.on_interval,
             is_done=self._is_done,
             on_events=reporter.on_events,
+            # A ring that the user has sized may be too small for that.
+            may_doze=not job.recording.buffer_size,
             most_groups=MOST_ROWS,
         )
         target = attach_to(living, job.options(self._timed, following))

@@ -35,12 +35,12 @@ _MOST_PROBE_SHARE = 0.1
 _USUAL_HIT_NS = 1000
 _VALUE_WIDTH = 200
 # Of the warnings of `measure`, these are of the figures that the view shows.
+_COUNTING_FLAWS = (NoticeCode.INDIRECT_TAIL_CALL, NoticeCode.AMBIGUOUS_MATCHES)
 _FLAWS = (
     NoticeCode.PROBE_COST,
     NoticeCode.NESTED_PROBES,
-    NoticeCode.INDIRECT_TAIL_CALL,
-    NoticeCode.AMBIGUOUS_MATCHES,
     NoticeCode.VALUE_MISSING,
+    *_COUNTING_FLAWS,
 )
 
 
@@ -159,6 +159,9 @@ class Reporter:
         )
         known = totals.header.warnings
         flaws = [one for one in result.warnings if one.code in _FLAWS and one not in known]
+        for flaw in flaws:
+            if flaw.code in _COUNTING_FLAWS:
+                flaw.message = f"In one second: {flaw.message}"
         return [error_notice(failure), *flaws] if failure else flaws
 
     def _drop_costly_probes(self, totals: IntervalTotals, tick: Tick) -> None:

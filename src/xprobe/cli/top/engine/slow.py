@@ -7,6 +7,8 @@ know the typical one.
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from itertools import islice
 from typing import NamedTuple
 
 from xprobe.cli.top.budget import Budget
@@ -22,15 +24,18 @@ from xprobe.recording.processes.family import Family
 
 # An instance is slow if it exceeds its row's median by this share of it, and by this much.
 _LEAST_EXCESS_SHARE, _LEAST_EXCESS_NS = 0.5, 10**6
+# It must also have this share of the excess of the row's worst so far, up to this much. Otherwise
+# a host's own hiccups would push the real stalls off the list.
+_SHARE_OF_WORST, _ALWAYS_NOTABLE_NS = 0.1, 20_000_000
 # A median needs so many instances, and is of the last so many ticks that had any.
 _FEWEST_INSTANCES, _MOST_TICKS = 5, 60
-_MOST_IN_A_TICK = 3
+_MOST_IN_A_TICK, _MOST_COMPARED = 3, 50
 # A capture begins about so many instances before a slow one, if those fit in so many bytes.
 _LEAD_INSTANCES, _LEAD_BYTES = 20, 4 << 20
 _LEAST_MARGIN_NS, _MOST_TAIL_NS = 20_000_000, 500_000_000
 _BYTES_A_SECOND, _MOST_BYTES_AT_ONCE = 2 << 20, 64 << 20
-# Past that budget, an instance must beat the worst so far, which fades by this factor in a tick.
-_FADING = 0.9
+# The worst excess so far fades by this factor in each tick.
+_FADING = 0.95
 
 
 class _Past(NamedTuple):
@@ -56,7 +61,9 @@ class SlowFinder:
         self._past: Recent[RowKey, deque[_Past]] = Recent()
         self._waiting: list[_Cut] = []
         self._budget = Budget(_BYTES_A_SECOND, _MOST_BYTES_AT_ONCE, _MOST_BYTES_AT_ONCE)
+        # Past the budget, an instance must beat the first of these to get a capture.
         self._worst_ns = 0.0
+        self._worst_in_row_ns: Recent[RowKey, float] = Recent()
 
     def look(
         self,
@@ -66,8 +73,9 @@ class SlowFinder:
         family: Family,
     ) -> None:
         """Takes the rows of a tick, and reports the slow instances whose time is all in."""
-        found = sorted(self._slow_ones(rows, totals, family), key=lambda slow: -slow.excess_ns)
-        for slow in found[:_MOST_IN_A_TICK]:
+        found = sorted(self._slow_ones(rows, totals, family), key=lambda slow: -slow.latency_ns)
+        distinct = islice(_without_repeats(found), _MOST_COMPARED)
+        for slow in nlargest(_MOST_IN_A_TICK, distinct, key=lambda slow: slow.excess_ns):
             if not self._has_context:
                 self._outbox.put(Found([slow], why_not="not recorded, under --no-causes"))
             else:
@@ -95,10 +103,14 @@ class SlowFinder:
             figures = Figures(row for row, _ in same)
             past = self._past[key] = self._past.get(key) or deque(maxlen=_MOST_TICKS)
             past.append(_Past(figures.quantile(500), figures.spans, totals.start_ns))
-            if figures.max_ns < (self._least_ns or _LEAST_EXCESS_NS):
+            worst_ns = self._worst_in_row_ns[key] = _FADING * self._worst_in_row_ns.get(key, 0)
+            if self._least_ns is None and figures.max_ns < _LEAST_EXCESS_NS:
                 continue
             median_ns, spans = _median_of(past)
-            least_ns = median_ns + max(_LEAST_EXCESS_SHARE * median_ns, _LEAST_EXCESS_NS)
+            worst_ns = self._worst_in_row_ns[key] = max(worst_ns, figures.max_ns - median_ns)
+            notable_ns = min(_SHARE_OF_WORST * worst_ns, _ALWAYS_NOTABLE_NS)
+            excess_ns = max(_LEAST_EXCESS_SHARE * median_ns, _LEAST_EXCESS_NS, notable_ns)
+            least_ns = median_ns + excess_ns
             if self._least_ns is not None:
                 least_ns = self._least_ns
             elif spans < _FEWEST_INSTANCES:
@@ -133,6 +145,16 @@ class SlowFinder:
         excerpt = recent.excerpt(*times, totals.header, totals.footer, family.members.keys())
         self._budget.spend(excerpt.size)
         self._outbox.put(Found(cut.instances), excerpt)
+
+
+def _without_repeats(longest_first: Sequence[Slow]) -> Iterator[Slow]:
+    """Yields each stall once, though it makes every span around it slow."""
+    kept: list[Slow] = []
+    for slow in longest_first:
+        beside = (one for one in kept if one.tid == slow.tid and one.key != slow.key)
+        if not any(one.start_ns <= slow.start_ns and slow.end_ns <= one.end_ns for one in beside):
+            kept.append(slow)
+            yield slow
 
 
 def _median_of(past: Sequence[_Past]) -> tuple[int, int]:

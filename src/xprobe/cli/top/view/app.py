@@ -169,6 +169,7 @@ class TopApp(TerminalApp):
     def _draw(self) -> None:
         self._is_draw_due = False
         session, stretch, (width, height) = self._session, self._stretch(), self.size
+        session.slow.is_watched = self._chosen == "slow"
         session.ask_explainer()
         has_note = time.monotonic() < self._note_until
         alert = self._note if has_note else status.alert_line(session, stretch)
@@ -199,7 +200,7 @@ class TopApp(TerminalApp):
         span = spans.item.key if spans.item else None
         grouping = self._grouping or tables.usual_grouping(stretch)
         others = {
-            "slow": tables.slow_table(entries, session.job.slow_ns),
+            "slow": tables.slow_table(entries, session.job.slow_ns, session.slow.is_watched),
             "hot": tables.hot_table(stretch, session.timed),
             "workers": tables.workers_table(stretch, grouping, span),
         }
@@ -214,7 +215,7 @@ class TopApp(TerminalApp):
         bands = [[name] for name in shown[:-2]]
         bands += [shown[-2:]] if is_wide else [[name] for name in shown[-2:]]
         # A tall terminal has a blank line between the tables.
-        gap = 1 if lines >= 8 * len(bands) else 0
+        gap = 1 if self.size.height >= 9 * len(bands) else 0
         wanted = [max(self._panes[name].wanted_height for name in band) for band in bands]
         favoured = next(place for place, band in enumerate(bands) if self._chosen in band)
         heights = share_lines(wanted, max(lines - gap * (len(bands) - 1), 0), favoured)

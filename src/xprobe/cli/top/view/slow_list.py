@@ -9,9 +9,14 @@ from xprobe.cli.top.messages import Cause, Explain, Explained, Found, Packed, Sl
 _LATEST, _WORST = 40, 10
 _MOST_PACKED_BYTES = 16 << 20
 # Unasked, `explain` takes this share of a core. Time that it has saved lets it start at once.
-_CPU_SHARE, _MOST_SAVED_S = 0.02, 1.0
+_CPU_SHARE, _MOST_SAVED_S = 0.025, 3.0
+# It takes this share while the user is in the table of slow instances.
+_WATCHED_CPU_SHARE = 0.25
+# An instance with less than this share of the worst one's excess is minor, and so is one with less
+# than this much. Minor ones are explained only with the time that is saved beyond this.
+_MINOR_SHARE, _MINOR_NS, _RESERVE_S = 0.1, 5_000_000, 0.5
 # One run of `explain` reads several captures, as much of its cost is the same for any number.
-_MOST_CAPTURES, _MOST_BYTES = 12, 6 << 20
+_MOST_CAPTURES, _MOST_BYTES = 6, 4 << 20
 _MARGIN_NS = 20_000_000
 
 
@@ -33,7 +38,10 @@ class SlowList:
         # The oldest is first.
         self.entries: list[Entry] = []
         self._asked: list[Entry] = []
-        self._budget = Budget(_CPU_SHARE, _MOST_SAVED_S, at_first=0)
+        self._budget = Budget(_CPU_SHARE, _MOST_SAVED_S, at_first=_RESERVE_S)
+        self._watched_budget = Budget(_WATCHED_CPU_SHARE, _MOST_SAVED_S, at_first=_MOST_SAVED_S)
+        self._payer: Budget | None = None
+        self.is_watched = False
 
     def add(self, found: Found, timed: tuple[str, ...]) -> None:
         cause = None if found.capture else Cause(f"no context: {found.why_not}")
@@ -56,10 +64,14 @@ class SlowList:
         waiting = [entry for entry in self.entries if entry.cause is None]
         if self._asked or not waiting:
             return None
-        if not (chosen := [entry for entry in waiting if entry.is_wanted]):
-            if not self._budget.allows_work():
-                return None
-            chosen = sorted(waiting, key=lambda entry: -entry.slow.excess_ns)
+        if chosen := [entry for entry in waiting if entry.is_wanted]:
+            self._payer = None
+        elif self.is_watched and self._watched_budget.allows_work():
+            chosen, self._payer = waiting[::-1], self._watched_budget
+        elif chosen := self._affordable(waiting):
+            self._payer = self._budget
+        else:
+            return None
         timed = chosen[0].timed
         captures = _apart([one.capture for one in chosen if one.capture and one.timed == timed])
         for entry in waiting:
@@ -74,8 +86,8 @@ class SlowList:
     def take_answer(self, answer: Explained) -> None:
         for entry, cause in zip(self._asked, answer.causes, strict=True):
             entry.cause = cause
-        if not any(entry.is_wanted for entry in self._asked):
-            self._budget.spend(answer.cpu_s)
+        if self._payer:
+            self._payer.spend(answer.cpu_s)
         self._asked = []
 
     def give_up(self, why: str) -> None:
@@ -83,6 +95,16 @@ class SlowList:
         for entry in (*self.entries, *self._asked):
             entry.cause = entry.cause or Cause(why)
         self._asked = []
+
+    def _affordable(self, waiting: list[Entry]) -> list[Entry]:
+        """Returns the instances that the budget allows to be explained unasked, worst first."""
+        if not self._budget.allows_work():
+            return []
+        if not self._budget.allows_work(reserve=_RESERVE_S):
+            worst_ns = max(entry.slow.excess_ns for entry in self.entries[-_LATEST:])
+            least_ns = max(_MINOR_SHARE * worst_ns, _MINOR_NS)
+            waiting = [entry for entry in waiting if entry.slow.excess_ns >= least_ns]
+        return sorted(waiting, key=lambda entry: -entry.slow.excess_ns)
 
     def _free_captures(self, worst_first: list[Entry]) -> None:
         """Keeps the captures within their memory. The newest one stays, and then the worst."""

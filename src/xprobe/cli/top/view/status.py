@@ -17,6 +17,7 @@ _ALERTS = (
     Code.AMBIGUOUS_PAIRING,
     NoticeCode.AGGREGATE_SATURATED,
     NoticeCode.PROBE_COST,
+    NoticeCode.INDIRECT_TAIL_CALL,
     NoticeCode.CHILDREN_NOT_FOLLOWED,
 )
 _ENDINGS = {"target_exit": "The process has exited.", "signal": "A signal has ended the recording."}

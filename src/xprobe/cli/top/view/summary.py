@@ -21,7 +21,7 @@ def print_summary(console: Console, session: Session) -> None:
     else:
         _print(console, hot_table(stretch, ()), "self")
     explained = [entry for entry in session.slow.entries if entry.cause and entry.cause.instance]
-    _print(console, slow_table(explained, None), "took")
+    _print(console, slow_table(explained, None, is_watched=False), "took")
 
 
 def _print(console: Console, table: Table, sorted_by: str) -> None:

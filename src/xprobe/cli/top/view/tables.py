@@ -161,21 +161,23 @@ def _bars(points: Sequence[float | None]) -> str:
     )
 
 
-def cause_text(entry: Entry) -> str:
+def cause_text(entry: Entry, is_watched: bool = True) -> str:
     if entry.cause:
         return entry.cause.text
-    return (
-        "explaining…"
-        if entry.is_asked or entry.is_wanted
-        else "waiting its turn; Enter explains it"
-    )
+    if entry.is_asked or entry.is_wanted:
+        return "explaining…"
+    return "waiting its turn" if is_watched else "waiting its turn; Tab here to hurry it"
 
 
 def _without_callers(text: str, width: int) -> str:
     """Cuts a cause to a width. The outer callers go first, as its root is at its end."""
     while cell_len(text) > width and (shorter := _LAST_CALLER.sub("", text)) != text:
         text = shorter
-    return without_middle(text, width)
+    if cell_len(text) <= width or ", " not in text:
+        return without_middle(text, width)
+    while cell_len(text) > width - 2 and " " in text:
+        text = text.partition(" ")[2]
+    return without_middle(f"… {text}", width)
 
 
 def _where(entry: Entry, has_processes: bool) -> str:
@@ -185,7 +187,7 @@ def _where(entry: Entry, has_processes: bool) -> str:
     return f"pid {slow.pid}" if has_processes else f"tid {slow.tid}"
 
 
-def slow_table(entries: Sequence[Entry], least_ns: int | None) -> Table:
+def slow_table(entries: Sequence[Entry], least_ns: int | None, is_watched: bool) -> Table:
     has_processes = len({entry.slow.pid for entry in entries}) > 1
     longest = max((cell_len(entry.slow.key.label) for entry in entries), default=0)
     columns = [
@@ -196,7 +198,7 @@ def slow_table(entries: Sequence[Entry], least_ns: int | None) -> Table:
         _text("in", lambda entry: _where(entry, has_processes), 11, share=0, dispensable=1),
         _text(
             "cause",
-            cause_text,
+            lambda entry: cause_text(entry, is_watched),
             40,
             share=4,
             cut=_without_callers,
