@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -23,7 +24,6 @@ from xprobe.target.linux import trim_heap
 # An instance is looked for among so many of the slowest in its row, for each that is asked about.
 _LISTED_FOR_EACH = 4
 _FEWEST_LISTED = 10
-_MOST_NAMES = 3
 # These warnings say how to read a cause.
 _CAVEATS = (NoticeCode.SHARED_THREAD, NoticeCode.CROSSES_THREADS, NoticeCode.CONTEXT_MISSING)
 
@@ -74,25 +74,24 @@ def _cause_of(slow: Slow, result: MeasureResult) -> Cause:
 
 
 def _words_for(instance: Instance, row: Measurement) -> str:
-    """Returns the words of the instance's group in the verdict, or else words for its own root."""
+    """Returns the verdict's words for an instance's group, or else its cause and largest detail."""
     assert row.verdict
     assert instance.chain
-    root = instance.chain[-1]
-    for group in row.verdict.groups:
-        if any(
-            (one.pid, one.start_ns) == (instance.pid, instance.start_ns) for one in group.slowest
-        ):
+    groups, own = row.verdict.groups, (instance.pid, instance.start_ns)
+    for group in groups:
+        if own in ((example.pid, example.start_ns) for example in group.slowest):
             return group.text
     if not instance.stalled:
         return f"no stall: as usual, mostly {instance.cause}"
-    for group in row.verdict.groups:
-        if [*map(_essence, group.chain)] == [*map(_essence, instance.chain)]:
+    # A group names only its slowest few.
+    for group in groups:
+        if _essence(group.chain) == _essence(instance.chain):
             return group.text
-    place = f" in {' ← '.join(root.stack[:_MOST_NAMES])}" if root.stack else ""
-    waits = f"{instance.cause}, for thread {root.tid}, " if len(instance.chain) > 1 else ""
-    return f"{waits}{root.part}{place}" + (f" ({root.what})" if root.what else "")
+    details = [detail.what for detail in instance.details or () if detail.part == instance.cause]
+    return ": ".join([instance.cause or "unknown", *details[:1]])
 
 
-def _essence(link: Link) -> tuple[object, ...]:
-    """Returns all that the words for a link depend on."""
-    return link.part, link.what, link.stack, link.pid, link.thread, link.task, link.waker_pid
+def _essence(chain: Sequence[Link]) -> list[tuple[object, ...]]:
+    """Returns all that the words for a chain depend on. They never name its first thread."""
+    places = [(link.part, link.what, link.stack, link.waker_pid) for link in chain]
+    return [*places, *((link.pid, link.tid, link.task) for link in chain[1:])]

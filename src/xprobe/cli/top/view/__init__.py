@@ -1,7 +1,10 @@
 """Has the view of `top`.
 
-session.py holds all that the other two processes have said, with the help of slow_list.py.
-stretch.py adds up the latest ticks, tables.py makes tables of that, and layout.py lines of those.
-None of these knows Textual. app.py has the keys, pane.py the widgets, pages.py the pages that open
-over the tables, and terminal.py gives the terminal back. summary.py prints what stays afterwards.
+- session.py holds all that the other two processes have said, with the help of slow_list.py.
+- state.py holds what the user has chosen, with a cursor.py for each table, and takes the keys.
+- stretch.py adds up the latest ticks, tables.py makes tables of that, and layout.py fits them.
+- status.py words the lines around the tables, and pages.py the pages that open over them.
+- summary.py prints what stays once the view has closed.
+
+Only app.py, pane.py and terminal.py know Textual. The last of them gives the terminal back.
 """

@@ -5,6 +5,7 @@ from rich.text import Text
 
 from xprobe.cli.top.view.layout import without_middle
 from xprobe.cli.top.view.session import Session
+from xprobe.cli.top.view.state import State
 from xprobe.cli.top.view.stretch import Stretch
 from xprobe.cli.top.view.tables import format_seconds
 from xprobe.errors import Code
@@ -68,8 +69,14 @@ def alert_line(session: Session, stretch: Stretch) -> Text:
     return plain(next(alerts, ""), "yellow")
 
 
-def keys_line(place: str, words: str, width: int) -> Text:
-    """Returns the keys that matter in a table or a page. `words` is the filter, if there is one."""
+def keys_line(state: State, width: int) -> Text:
+    """Returns the keys that matter in the chosen table or the open page, and any filter."""
+    place = "instance" if state.opened else "page" if state.page else state.chosen
+    words = "" if state.page else state.cursor.filter
+    if state.is_typing:
+        typed = printable(words)[-max(width - 40, 10) :]
+        hint = "  Enter keeps it, Esc clears it", "dim"
+        return Text.assemble((" Filter: ", "bold"), typed, (" ", "reverse"), hint, no_wrap=True)
     line = Text(" ", no_wrap=True)
     if words:
         line.append(plain(f" filter: {without_middle(printable(words), 20)} ", "reverse yellow"))

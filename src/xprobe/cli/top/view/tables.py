@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -225,29 +225,39 @@ def _clock(time_s: float) -> str:
     return f"{datetime.fromtimestamp(time_s):%H:%M:%S}"
 
 
-def hot_table(stretch: Stretch, timed: Collection[str]) -> Table:
+def hot_table(stretch: Stretch, timed: Sequence[Hot]) -> Table:
+    selectors = {hot.selector for hot in timed}
+
     def name(hot: Hot) -> str:
-        return hot.function.name + (" (timed)" if hot.selector in timed else "")
+        return hot.function.name + (" (timed)" if hot.selector in selectors else "")
 
     def file(hot: Hot) -> str:
         return (
             "kernel" if hot.function.kind == "kernel" else os.path.basename(hot.function.file or "")
         )
 
-    samples = stretch.samples
+    samples = max(stretch.samples, 1)
     columns = [
         _text("Hot functions", name, 20, share=3),
-        _figure("self", lambda hot: hot.own / samples, _percent, 6),
+        Column(
+            "self",
+            lambda hot, _: _percent(hot.own / samples),
+            6,
+            order=lambda hot: (hot.own, hot.total),
+        ),
         _figure("total", lambda hot: hot.total / samples, _percent, 6),
         _figure("samples", lambda hot: hot.own, "{:,}".format, 8, dispensable=1),
         _text("in", file, 14, share=1, dispensable=2, style=lambda hot: "dim"),
     ]
-    hot_ones = sorted(stretch.hot(), key=lambda hot: -hot.total)
-    rows = [Row(hot.function, hot, f"{hot.function.name} {file(hot)}") for hot in hot_ones]
+    by_function = {hot.function: hot._replace(own=0, total=0) for hot in timed}
+    by_function |= {hot.function: hot for hot in stretch.hot()}
+    rows = [
+        Row(hot.function, hot, f"{hot.function.name} {file(hot)}") for hot in by_function.values()
+    ]
     remarks = []
     if not stretch.ticks:
         remarks = ["Waiting for figures…"]
-    elif not rows:
+    elif not stretch.samples:
         # A busy process with no sample is not idle. A warning says why it was not sampled.
         is_idle = sum(usage.cpu for usage in stretch.usages if not usage.latest.tid) < 0.05
         why = "next to no time on a CPU" if is_idle else "see the warnings (!)"

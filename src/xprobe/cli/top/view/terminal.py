@@ -30,6 +30,7 @@ class TerminalApp(App[None]):
     """Ends in good order at a signal, a hang-up or an error, and can be suspended."""
 
     ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = None
 
     def __init__(self) -> None:
         super().__init__(ansi_color=True)
@@ -73,7 +74,7 @@ class TerminalApp(App[None]):
         signal.signal(signal.SIGCONT, signal.SIG_DFL)
         self.set_interval(1, self._end_if_hung_up)
 
-    def action_suspend(self) -> None:
+    def suspend_job(self) -> None:
         """Suspends the whole job, as Ctrl-Z does where the terminal handles it."""
         if _is_in_foreground():
             os.killpg(0, signal.SIGTSTP)
