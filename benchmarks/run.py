@@ -9,6 +9,7 @@ import aggregating
 import by_operator
 import critical_path
 import goroutines
+import live_view
 import long_chains
 import python_frames
 import python_tasks
@@ -34,6 +35,7 @@ MODULES = (
     by_operator,
     critical_path,
     goroutines,
+    live_view,
     many_threads,
     *(tracing, agent_cost, python_cost, explaining, cupti_rate, aggregating, sampling),
     python_tasks,

@@ -25,13 +25,13 @@ from xprobe.target.linux import trim_heap
 _LISTED_FOR_EACH = 4
 _FEWEST_LISTED = 10
 # These warnings say how to read a cause.
-_CAVEATS = (NoticeCode.SHARED_THREAD, NoticeCode.CROSSES_THREADS, NoticeCode.CONTEXT_MISSING)
+_CAVEATS = (NoticeCode.SHARED_THREAD, NoticeCode.CROSSES_THREADS)
 
 
 def serve_explanations(view: Connection, job: Job) -> None:
     leave_terminal()
     # The target and the recorder come first.
-    os.nice(10)
+    os.nice(5)
     # A signal then removes the temporary files, in the middle of any query.
     quick_exit.set_report("interrupted", "", "")
     quick_exit.enable()
@@ -68,7 +68,9 @@ def _cause_of(slow: Slow, result: MeasureResult) -> Cause:
         for instance in row.slowest:
             is_same = (instance.pid, instance.start_ns, instance.latency_ns) == slow.identity
             if is_same and instance.chain:
-                caveats = [notice.message for notice in result.warnings if notice.code in _CAVEATS]
+                has_unknown = (instance.breakdown_ns or {}).get("unknown")
+                codes = (*_CAVEATS, NoticeCode.CONTEXT_MISSING) if has_unknown else _CAVEATS
+                caveats = [notice.message for notice in result.warnings if notice.code in codes]
                 return Cause(_words_for(instance, row), instance, row.typical_ns, tuple(caveats))
     return Cause("explain passed it over, for others that were slower")
 

@@ -177,7 +177,7 @@ class Reporter:
             if calls * call_ns / length_ns > _MOST_PROBE_SHARE * max(cores, 1):
                 self.too_costly.add(selector.text)
                 text = (
-                    f"Stopped timing {shorten(selector.text, 60)}: {calls * 1e9 / length_ns:,.0f} "
+                    f"Stopped timing {shorten(selector.text)}: {calls * 1e9 / length_ns:,.0f} "
                     f"calls a second, at {format_duration(call_ns)} of probes each, slowed the "
                     "process. Time its caller, or name it with -e."
                 )

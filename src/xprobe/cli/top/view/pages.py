@@ -18,7 +18,7 @@ from xprobe.text import shorten
 from xprobe.units import format_duration
 from xprobe.values.showing import show_values
 
-_MOST_FRAMES = 12
+_MOST_FRAMES = 40
 _BAR_WIDTH = 20
 _KEYS = (
     ("Tab, Shift-Tab", "Choose a table"),
@@ -115,7 +115,7 @@ def _chain(chain: Sequence[Link]) -> Iterator[RenderableType]:
             who += f" of process {link.pid}" + ("" if link.rank is None else f" (rank {link.rank})")
         what = f" ({shorten(link.what, 200)})" if link.what else ""
         yield plain(f"{number}. {who}: {format_duration(link.ns)} of {link.part}{what}")
-        names = [shorten(name, 100) for name in link.stack[:_MOST_FRAMES]]
+        names = [shorten(name, 60) for name in link.stack[:_MOST_FRAMES]]
         if names:
             stack = " ← ".join(names) + (" ← …" if len(link.stack) > _MOST_FRAMES else "")
             yield Padding(plain(stack, "dim"), (0, 0, 0, 3))

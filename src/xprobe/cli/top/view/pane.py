@@ -33,7 +33,8 @@ class Pane(Widget):
         if y == 0:
             segments = self._heading(columns, sorted_by)
         elif place < len(cursor.rows):
-            segments = self._line(columns, place, is_last=y == room)
+            has_more = (y == 1 and place > 0) or (y == room and place < len(cursor.rows) - 1)
+            segments = self._line(columns, place, has_more)
         else:
             remark = "".join(cursor.remarks[place - len(cursor.rows) :][:1])
             segments = [Segment(f" {printable(remark)}", Style(dim=True))]
@@ -49,13 +50,12 @@ class Pane(Widget):
         return [Segment(" " + "".join(titles), Style.parse(style))]
 
     def _line(
-        self, columns: Sequence[tuple[Column, int]], place: int, is_last: bool
+        self, columns: Sequence[tuple[Column, int]], place: int, has_more: bool
     ) -> list[Segment]:
         item, has_cursor = (
             self._cursor.rows[place].item,
             self.is_chosen and place == self._cursor.place,
         )
-        has_more = is_last and place < len(self._cursor.rows) - 1
         mark = _CURSOR if has_cursor else "⋮" if has_more else " "
         segments = [Segment(mark, Style(bold=has_cursor))]
         for column, width in columns:

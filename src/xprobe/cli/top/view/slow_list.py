@@ -136,7 +136,7 @@ def _apart(captures: list[Packed]) -> list[Packed]:
 
 def _has(capture: Packed, slow: Slow) -> bool:
     """Says whether an instance lies well inside a capture that was cut for another."""
-    margin_ns = max(slow.latency_ns, _MARGIN_NS)
+    margin_ns = 2 * slow.median_ns + _MARGIN_NS
     return (
-        capture.first_ns + margin_ns <= slow.start_ns <= slow.end_ns <= capture.last_ns - margin_ns
+        capture.first_ns + margin_ns <= slow.start_ns and slow.end_ns <= capture.last_ns - margin_ns
     )
