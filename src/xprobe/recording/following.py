@@ -41,6 +41,8 @@ class Following:
     """
 
     interval_ns: int
+    # The first interval is shorter by this much.
+    head_start_ns: int = 0
     on_interval: Callable[[IntervalTotals], None]
     # This ends the recording by returning True.
     is_done: Callable[[], bool]

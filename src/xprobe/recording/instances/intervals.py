@@ -39,6 +39,7 @@ class Intervals:
         assert options.following
         self._aggregator, self._ranks = aggregator, ranks
         self._length_ns, self._has_pairs = options.following.interval_ns, bool(options.query.key)
+        self._head_start_ns = options.following.head_start_ns
         self._origin_ns = self._complete_ns = 0
         self._next = 0
         # This has the time of the latest event from each collector.
@@ -50,10 +51,10 @@ class Intervals:
         self._dropped: dict[int, Counter[str]] = defaultdict(Counter)
         self._lossy: set[int] = set()
 
-    def begin(self, origin_ns: int) -> None:
+    def begin(self, now_ns: int) -> None:
         """Starts the first interval."""
-        self._origin_ns = self._complete_ns = origin_ns
-        self._aggregator.split(origin_ns, self._length_ns)
+        self._origin_ns = self._complete_ns = now_ns - self._head_start_ns
+        self._aggregator.split(self._origin_ns, self._length_ns)
 
     def add(self, batch: Batch) -> None:
         if not batch.flagged(XP.EVENT_HAS_OWN_CLOCK)[-1]:
@@ -96,7 +97,7 @@ class Intervals:
         count = count_intervals(end_ns - self._origin_ns, self._length_ns)
         while self._next < count - 1:
             yield self._close(self._start_of(self._next + 1), is_last=False)
-        yield self._close(max(end_ns, self._start_of(self._next)), is_last=True)
+        yield self._close(end_ns, is_last=True)
 
     def _arrived_until(self, collector: str, drained_ns: int) -> int:
         """Returns the time up to which a collector has handed its events over."""
@@ -119,7 +120,8 @@ class Intervals:
         may_lack_events = bool(self._lossy) if is_last else index in self._lossy
         self._lossy.discard(index)
         aggregates = self._aggregator.take(until, self._ranks)
-        start_ns = self._start_of(index)
+        start_ns = self._start_of(index) if index else self._origin_ns + self._head_start_ns
+        end_ns = max(end_ns, start_ns)
         return Closed(index, start_ns, end_ns, is_last, aggregates, dict(dropped), may_lack_events)
 
     def _start_of(self, index: int) -> int:

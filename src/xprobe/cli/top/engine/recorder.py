@@ -135,6 +135,8 @@ class _Recorder:
         reporter = self._reporter = Reporter(job, self._timed, self._outbox)
         following = Following(
             interval_ns=TICK_NS,
+            # The user is waiting for the first figures.
+            head_start_ns=TICK_NS // 2,
             on_interval=reporter.on_interval,
             is_done=self._is_done,
             on_events=reporter.on_events,

@@ -190,8 +190,9 @@ def _where(entry: Entry, has_processes: bool) -> str:
 def slow_table(entries: Sequence[Entry], least_ns: int | None, is_watched: bool) -> Table:
     has_processes = len({entry.slow.pid for entry in entries}) > 1
     longest = max((cell_len(entry.slow.key.label) for entry in entries), default=0)
+    width = min(max(longest, 15), 24)
     columns = [
-        _text("Slow instances", lambda entry: entry.slow.key.label, 15, share=int(longest > 15)),
+        _text("Slow instances", lambda entry: entry.slow.key.label, width, int(longest > width)),
         _figure("at", lambda entry: entry.slow.time_s, _clock, 8),
         _figure("took", lambda entry: entry.slow.latency_ns, format_duration, 7),
         _figure("p50", lambda entry: entry.slow.median_ns, _about, 8, dispensable=2),
