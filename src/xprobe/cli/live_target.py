@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import TracebackType
 from typing import Self
 
 from xprobe import quick_exit
 from xprobe.capture.writing.claims import Claim, claim
-from xprobe.capture.writing.outputs import is_stream
+from xprobe.capture.writing.outputs import STDOUT_LABEL, ReaderGone, is_stream, require_reader
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.cli import STARTED_NS
 from xprobe.cli.output import Output
@@ -22,6 +23,8 @@ from xprobe.recording.target import attach_to, launch
 from xprobe.render.status import RecordingStatus
 from xprobe.target.process.identity import rank_of
 from xprobe.target.process.process import Process
+
+_RUNS_ON = "Recording has ended. Waiting for the command, which runs on."
 
 
 class LiveTarget:
@@ -51,7 +54,7 @@ class LiveTarget:
             raise usage_error("--builtins is for a command after `--`.", "Leave it out.")
         # A launched command writes to the same terminal, and would tear a status line.
         live = output.is_live and not command
-        self.status = RecordingStatus(output.stderr, live, show_warnings)
+        self.status = RecordingStatus(output.stderr, live, show_warnings, self.ranks_by_pid)
         self.output, self.options = output, options
         self.exit_status = 0
         self._recording: Recording | None = None
@@ -76,18 +79,22 @@ class LiveTarget:
             warnings = [notice.model_dump(exclude_none=True) for notice in self.file_warnings]
             error.details["warnings"] = [*error.details.get("warnings", ()), *warnings]
         if command := self._command:
-            if command.has_started and not command.process.has_exited(0.1):
-                self.status.say("Recording has ended. Waiting for the command, which runs on.")
             self.exit_status = command.finish(
-                self._recording.signalled if self._recording else None
+                self._recording.signalled if self._recording else None,
+                partial(self.status.say, _RUNS_ON),
             )
-            # If nothing was measured because the command failed, its status says more.
-            if isinstance(error, XprobeError) and error.code == Code.NO_MATCHED_SAMPLES:
+            # The status of a command that failed says more than a lack of samples or of a reader.
+            if isinstance(error, XprobeError) and (
+                error.code == Code.NO_MATCHED_SAMPLES or isinstance(error, ReaderGone)
+            ):
                 error.exit_status = self.exit_status or error.exit_status
 
     def processes(self) -> list[Process]:
         """Returns the recorded processes that were alive when the recording last looked."""
         return self._target.family.processes()
+
+    def ranks_by_pid(self) -> dict[int, int | None]:
+        return self._target.family.ranks_by_pid()
 
     @property
     def file_warnings(self) -> list[Notice]:
@@ -100,7 +107,7 @@ class LiveTarget:
         No other xprobe moves or replaces the file until the `with` block ends.
         """
         path = _output_path(template, self.process)
-        recording = self.record(lambda: self._open(path))
+        recording = self._record(lambda: self._open(path))
         return recording, self._claim.path if self._claim else path
 
     def _open(self, path: str) -> CaptureWriter:
@@ -112,11 +119,22 @@ class LiveTarget:
         return CaptureWriter(os.dup(self._claim.fd), self._claim.path)
 
     def record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
-        """Records to the capture that `open_capture` opens once everything is armed."""
+        """Records to the capture that `open_capture` opens, for a result on standard output.
+
+        If nothing else would end the recording, it ends when that result has lost its reader.
+        Otherwise it goes on, since its exit status may still be wanted, as with `--fail-if`.
+        """
+        options = self.options
+        if not (self._command or options.duration_ns or options.samples or options.max_events):
+            self.status.on_progress = partial(require_reader, 1, STDOUT_LABEL)
+        return self._record(open_capture)
+
+    def _record(self, open_capture: Callable[[], CaptureWriter]) -> Recording:
         try:
             self._recording = record(self._target, open_capture, self.status)
         finally:
             self.status.clear()
+        self.status.finish()
         quick_exit.enable(self._command.process.pid if self._command else 0)
         return self._recording
 

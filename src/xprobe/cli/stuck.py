@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xprobe.analysis.groups import EventGroups
 from xprobe.analysis.measure.results import MeasureResult
 from xprobe.analysis.quality import read_quality
 from xprobe.capture.store import Capture
+from xprobe.capture.writing.outputs import ReaderGone
 from xprobe.cli.output import Output
 from xprobe.dump.results import DumpedThread, DumpResult
 from xprobe.dump.tasks import read_status, waits_for_mutex
@@ -30,6 +32,23 @@ def add_deadlocks(result: MeasureResult, processes: Sequence[Process]) -> None:
         if any(waits_for_mutex(process.pid, tid) for tid in process.thread_ids())
     ]
     if (found := _dump(suspects)) and found.deadlocks:
+        _add_dump(result, found)
+
+
+def add_sleepers(result: MeasureResult, processes: Sequence[Process]) -> None:
+    """Adds a dump of the threads that were mostly not seen, as a sleep is recorded at its end."""
+    seen = {
+        thread.tid
+        for thread in result.thread_times or ()
+        if 2 * thread.breakdown_ns["unknown"] < sum(thread.breakdown_ns.values())
+    }
+    unseen = [process for process in processes if set(process.thread_ids()) - seen]
+    if found := _dump(unseen):
+        found.threads = [
+            thread
+            for thread in found.threads
+            if thread.tid not in seen and thread.state != "running"
+        ]
         _add_dump(result, found)
 
 
@@ -85,7 +104,9 @@ def show_if_stuck(
         # An idle server's many processes would bury the error.
         is_worth_showing = len(found.processes) <= _MOST_IDLE_PROCESSES or first.waits_for_pid
         if is_worth_showing and not output.as_json:
-            output.result(found, lambda console: print_dump(console, found), found.warnings)
+            # The error must be reported even if nobody reads the dump.
+            with suppress(ReaderGone):
+                output.result(found, lambda console: print_dump(console, found), found.warnings)
 
 
 def _held_up(
