@@ -45,7 +45,8 @@ def records(words):
 def examples():
     """Yields every command. Of the costly ones that record, each command's first is first-tier."""
     have_recorded = set()
-    for words in COMMANDS:
+    # `top` needs a terminal, on which tests/top runs it.
+    for words in (words for words in COMMANDS if words[0] != "top"):
         marks = []
         if records(words):
             if words[0] in have_recorded:
