@@ -1,17 +1,18 @@
 """The figures of `top` do not mislead, and what it keeps is bounded. These need no terminal."""
 
 from array import array
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from xprobe.cli.top.messages import TICK_NS, Found, Packed, RowKey, Slow, Tick, Totals
+from xprobe.cli.top.messages import TICK_NS, Cause, Found, Packed, RowKey, Slow, Tick, Totals
 from xprobe.cli.top.view.layout import fitted, padded
 from xprobe.cli.top.view.slow_list import SlowList
 from xprobe.cli.top.view.stretch import Stretch
-from xprobe.cli.top.view.tables import spans_table
+from xprobe.cli.top.view.tables import slow_table, spans_table
 
 
 def totals(latencies, name="f", pid=1, probe_ns=0):
@@ -97,7 +98,18 @@ def test_explain_never_reads_one_event_twice():
     for second in range(6):
         listed.add(found(second, 10**8), ())
     request = listed.next_request()
-    times = sorted(ns for one in request.captures for ns in [(one.first_ns, one.last_ns)])
+    times = sorted((one.first_ns, one.last_ns) for one in request.captures)
     assert len(times) > 1
-    assert all(one[1] < other[0] for one, other in zip(times, times[1:], strict=False))
+    assert all(one[1] < other[0] for one, other in pairwise(times))
     assert listed.next_request() is None
+
+
+def test_instances_that_wait_for_a_cause_do_not_push_the_causes_off_the_screen():
+    listed = SlowList()
+    for second in range(9):
+        listed.add(found(second, 10**8), ())
+    listed.entries[0].cause = Cause("asleep")
+    table = slow_table(listed.entries, None, is_watched=False)
+    causes = [table.column("cause").cell(row.item, 80) for row in table.rows]
+    assert causes == ["asleep", "waiting its turn, with 7 more; Tab here"]
+    assert len(slow_table(listed.entries, None, is_watched=True).rows) == 9

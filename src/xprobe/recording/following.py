@@ -24,6 +24,8 @@ class IntervalTotals:
     instances: Counter[Selector]
     # These are the selectors with no instance, each with the kinds and names that it has had.
     silent: dict[Selector, list[tuple[str, str]]]
+    # The samplers have handed over their samples up to this time, which may be before `end_ns`.
+    sampled_until_ns: int
     # Events other than samples were dropped in it, or may have been.
     may_lack_events: bool
     # These are about this interval alone.

@@ -16,6 +16,7 @@ from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Footer, Header, Notice, PairCounts, Summary
 from xprobe.notices import NoticeCode
+from xprobe.process_notices import separated
 from xprobe.recording import caveats
 from xprobe.recording.following import IntervalTotals
 from xprobe.recording.framing import late_probes, make_footer, make_header, missed_times
@@ -305,6 +306,7 @@ class _Recorder:
     def _pass_on_intervals(self, intervals: Iterable[Closed], last: Footer | None = None) -> None:
         """Gives each interval to the follower, with a footer that says how the recording went."""
         assert self._following
+        assert self._intervals
         for closed in intervals:
             footer = last if last and closed.is_last else self._footer_so_far()
             own = {"dropped": closed.dropped, "end_ns": closed.end_ns}
@@ -317,6 +319,7 @@ class _Recorder:
                 pair_counts=closed.aggregates.pair_counts,
                 instances=closed.aggregates.instances,
                 silent=closed.aggregates.silent,
+                sampled_until_ns=self._intervals.sampled_until_ns,
                 may_lack_events=closed.may_lack_events,
                 warnings=closed.aggregates.warnings,
                 header=self._header,
@@ -325,10 +328,11 @@ class _Recorder:
             self._following.on_interval(totals)
 
     def _footer_so_far(self) -> Footer:
-        warnings = list(self._warnings)
-        for notice in self._sessions.warnings():
-            if notice not in warnings and notice not in self._header.warnings:
-                warnings.append(notice)
+        given = separated([*self._warnings, *self._sessions.warnings()])
+        by_line = {notice.line(): notice for notice in given}
+        for notice in self._header.warnings:
+            by_line.pop(notice.line(), None)
+        warnings = list(by_line.values())
         return Footer(probes=late_probes(self._header, self._sessions), warnings=warnings)
 
     def _never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:

@@ -1,7 +1,7 @@
 """Implements `measure --interval`.
 
 While it records, xprobe keeps totals for each interval: see live.py. What needs a whole capture is
-split into intervals afterwards. printing.py prints the results of both.
+split into intervals afterwards. printing.py prints the results of both, and table.py their tables.
 """
 
 from functools import partial

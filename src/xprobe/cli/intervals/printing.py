@@ -9,12 +9,12 @@ from xprobe.analysis.measure.intervals.results import IntervalResult, WholeResul
 from xprobe.analysis.measure.limits import Limit
 from xprobe.analysis.measure.question import Question
 from xprobe.analysis.measure.results import MeasureResult
+from xprobe.cli.intervals.table import print_interval
 from xprobe.cli.output import Output
 from xprobe.collectors.bounded import Recent
 from xprobe.errors import XprobeError
 from xprobe.events import Notice
 from xprobe.notices import NoticeCode
-from xprobe.render.intervals import print_interval
 from xprobe.render.terminal import print_error
 
 # A table is wrong without these, so each table that they concern has them.

@@ -42,6 +42,7 @@ class Intervals:
         self._head_start_ns = options.following.head_start_ns
         self._origin_ns = self._complete_ns = 0
         self._next = 0
+        self.sampled_until_ns = 0
         # This has the time of the latest event from each collector.
         self._reached_ns: dict[str, int] = {}
         # These have when each collector was last drained, and since when it has had a backlog.
@@ -80,6 +81,8 @@ class Intervals:
             if collector not in SAMPLERS
         )
         now_ns = host_monotonic_ns()
+        of_samplers = (drained_ns[name] for name in SAMPLERS if name in drained_ns)
+        self.sampled_until_ns = min([now_ns, *of_samplers]) - LONGEST_DELAY_NS
         complete_ns = min([now_ns, *times]) - LONGEST_DELAY_NS
         if self._has_pairs:
             paired_ns = self._aggregator.progress().paired_ns

@@ -7,7 +7,9 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
+from xprobe import progress
 from xprobe.cli.output import Output
+from xprobe.cli.progress_line import ProgressLine
 from xprobe.cli.top.engine.outbox import Outbox, leave_terminal
 from xprobe.cli.top.engine.reporter import Reporter
 from xprobe.cli.top.engine.uses import program_name
@@ -16,6 +18,7 @@ from xprobe.cli.top.messages import TICK_NS, Armed, Ended, Failure, Note, Save, 
 from xprobe.collectors.bounded import Recent
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Header, Notice
+from xprobe.process_notices import pids_of
 from xprobe.recording.following import Following
 from xprobe.recording.recorder import record
 from xprobe.recording.target import attach_to
@@ -30,7 +33,9 @@ MOST_ROWS = 2000
 def serve_recordings(view: Connection, job: Job, output: Output) -> None:
     outbox = Outbox(view)
     try:
-        _Recorder(view, outbox, job, output).run()
+        # The line is seen only until the view opens.
+        with progress.reported_to(ProgressLine()):
+            _Recorder(view, outbox, job, output).run()
     finally:
         outbox.close()
 
@@ -41,7 +46,7 @@ class _Status(RecordingStatus):
     def __init__(self, output: Output, outbox: Outbox) -> None:
         super().__init__(output.stderr, output.is_live, show_warnings=False)
         self._outbox = outbox
-        self._told: Recent[str, None] = Recent()
+        self._told: Recent[object, None] = Recent()
         self.has_view = False
         self.next_armed: Armed | None = None
 
@@ -68,8 +73,8 @@ class _Status(RecordingStatus):
 
     def warn(self, notice: Notice) -> None:
         super().warn(notice)
-        if notice.message not in self._told:
-            self._told[notice.message] = None
+        if (told := (notice.message, *pids_of(notice))) not in self._told:
+            self._told[told] = None
             self._outbox.put(notice)
 
 

@@ -35,7 +35,11 @@ _MOST_PROBE_SHARE = 0.1
 _USUAL_HIT_NS = 1000
 _VALUE_WIDTH = 200
 # Of the warnings of `measure`, these are of the figures that the view shows.
-_COUNTING_FLAWS = (NoticeCode.INDIRECT_TAIL_CALL, NoticeCode.AMBIGUOUS_MATCHES)
+_COUNTING_FLAWS = (
+    NoticeCode.INDIRECT_TAIL_CALL,
+    NoticeCode.AMBIGUOUS_MATCHES,
+    NoticeCode.REQUESTS_OVERLAP,
+)
 _FLAWS = (
     NoticeCode.PROBE_COST,
     NoticeCode.NESTED_PROBES,
@@ -146,7 +150,8 @@ class Reporter:
         is_quiet = self._question.query.selectors and not any(
             summary.count or summary.instants for summary in totals.summaries
         )
-        if is_quiet and self._job.recording.children is None:
+        could_follow = self._job.recording.children is None and not self.family.follows_children
+        if is_quiet and could_follow:
             flaws += caveats.children_not_followed(self.family)
         return flaws + self._flaws
 

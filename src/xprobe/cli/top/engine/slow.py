@@ -33,6 +33,7 @@ _MOST_IN_A_TICK, _MOST_COMPARED = 3, 50
 # A capture begins about so many instances before a slow one, if those fit in so many bytes.
 _LEAD_INSTANCES, _LEAD_BYTES = 20, 4 << 20
 _LEAST_MARGIN_NS, _MOST_TAIL_NS = 20_000_000, 500_000_000
+_LONGEST_WAIT_FOR_SAMPLES_NS = 3 * 10**9
 _BYTES_A_SECOND, _MOST_BYTES_AT_ONCE = 2 << 20, 64 << 20
 # The worst excess so far fades by this factor in each tick.
 _FADING = 0.95
@@ -81,7 +82,9 @@ class SlowFinder:
             else:
                 self._waiting.append(self._cut_around(slow, totals, recent))
         self._worst_ns *= _FADING
-        due = [cut for cut in self._waiting if totals.is_last or cut.last_ns <= totals.end_ns]
+        sampled_ns = max(totals.sampled_until_ns, totals.end_ns - _LONGEST_WAIT_FOR_SAMPLES_NS)
+        arrived_ns = min(totals.end_ns, sampled_ns)
+        due = [cut for cut in self._waiting if totals.is_last or cut.last_ns <= arrived_ns]
         self._waiting = [cut for cut in self._waiting if cut not in due]
         whole_since_ns = recent.whole_since_ns()
         for cut in due:

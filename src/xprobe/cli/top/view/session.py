@@ -28,6 +28,7 @@ from xprobe.cli.top.view.slow_list import SlowList
 from xprobe.collectors.bounded import Recent, add_warnings
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
+from xprobe.merged_notices import merge_own_notices
 from xprobe.notices import NoticeCode
 from xprobe.units import format_duration
 
@@ -52,6 +53,7 @@ class Session:
         self.lasting_notes: deque[str] = deque(maxlen=_MOST_NOTES)
         self.has_recorder = self.has_explainer = True
         self._warnings: list[Notice] = []
+        self._ranks: Recent[int, int | None] = Recent()
         # Of the warnings about a tick's figures, this has the latest of each sort.
         self._flaws: Recent[tuple[str, str | None], Notice] = Recent(_MOST_NOTES)
 
@@ -60,7 +62,7 @@ class Session:
         return bool(self.job.question_with(self.timed).query.selectors)
 
     def warnings(self) -> list[Notice]:
-        return [*self._warnings, *self._flaws.values()]
+        return [*merge_own_notices(self._warnings, self._ranks), *self._flaws.values()]
 
     def read_recorder(self) -> FromRecorder:
         """Waits for the recorder's next message, takes note of it, and returns it."""
@@ -138,6 +140,7 @@ class Session:
         if not tick.index or (self.ticks and tick.index <= self.ticks[-1].index):
             self.ticks.clear()
         self.ticks.append(tick)
+        self._ranks.update((use.pid, use.rank) for use in tick.uses if not use.tid)
         self._flaws.pop((NoticeCode.CHILDREN_NOT_FOLLOWED, None), None)
         for flaw in reversed(tick.flaws):
             self._flaws[flaw.code, flaw.selector] = flaw

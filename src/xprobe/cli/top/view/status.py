@@ -17,6 +17,7 @@ from xprobe.text import counted, listing, printable
 _ALERTS = (
     Code.AMBIGUOUS_PAIRING,
     NoticeCode.AGGREGATE_SATURATED,
+    NoticeCode.REQUESTS_OVERLAP,
     NoticeCode.PROBE_COST,
     NoticeCode.INDIRECT_TAIL_CALL,
     NoticeCode.CHILDREN_NOT_FOLLOWED,

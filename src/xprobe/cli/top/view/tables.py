@@ -16,7 +16,7 @@ from xprobe.cli.top.view.layout import Column, Row, Table, without_middle
 from xprobe.cli.top.view.slow_list import Entry
 from xprobe.cli.top.view.stretch import Stretch, Usage
 from xprobe.units import format_duration
-from xprobe.values.showing import show_values
+from xprobe.values.showing import show_value, show_values
 
 GROUPINGS = ("threads", "processes", "ranks")
 _BARS = "▁▂▃▄▅▆▇█"
@@ -161,12 +161,12 @@ def _bars(points: Sequence[float | None]) -> str:
     )
 
 
-def cause_text(entry: Entry, is_watched: bool = True) -> str:
+def cause_text(entry: Entry, waiting: str = "waiting its turn") -> str:
     if entry.cause:
         return entry.cause.text
     if entry.is_asked or entry.is_wanted:
         return "explaining…"
-    return "waiting its turn" if is_watched else "waiting its turn; Tab here to hurry it"
+    return waiting
 
 
 def _without_callers(text: str, width: int) -> str:
@@ -180,6 +180,14 @@ def _without_callers(text: str, width: int) -> str:
     return without_middle(f"… {text}", width)
 
 
+def _label(entry: Entry) -> str:
+    """Returns an instance's row, or if values do not split the rows, its name and its values."""
+    key, values = entry.slow.key, entry.slow.values.values()
+    return (
+        key.label if key.detail else " ".join([key.name, *(show_value(one, 40) for one in values)])
+    )
+
+
 def _where(entry: Entry, has_processes: bool) -> str:
     slow = entry.slow
     if slow.rank is not None:
@@ -188,18 +196,27 @@ def _where(entry: Entry, has_processes: bool) -> str:
 
 
 def slow_table(entries: Sequence[Entry], least_ns: int | None, is_watched: bool) -> Table:
+    """Returns the slow instances.
+
+    Unless the user is in this table, the latest of those that wait for a cause stands for them all.
+    They would otherwise push the causes off the screen.
+    """
+    waiting = "waiting its turn"
+    if not is_watched and (without := [entry for entry in entries if not entry.cause]):
+        entries = [entry for entry in entries if entry.cause or entry is without[-1]]
+        waiting += f", with {len(without) - 1} more; Tab here" if without[1:] else "; Tab here"
     has_processes = len({entry.slow.pid for entry in entries}) > 1
-    longest = max((cell_len(entry.slow.key.label) for entry in entries), default=0)
-    width = min(max(longest, 15), 24)
+    longest = max((cell_len(_label(entry)) for entry in entries), default=0)
+    width = min(max(longest, 15), 26)
     columns = [
-        _text("Slow instances", lambda entry: entry.slow.key.label, width, int(longest > width)),
+        _text("Slow instances", _label, width, int(longest > width)),
         _figure("at", lambda entry: entry.slow.time_s, _clock, 8),
         _figure("took", lambda entry: entry.slow.latency_ns, format_duration, 7),
         _figure("p50", lambda entry: entry.slow.median_ns, _about, 8, dispensable=2),
         _text("in", lambda entry: _where(entry, has_processes), 11, share=0, dispensable=1),
         _text(
             "cause",
-            lambda entry: cause_text(entry, is_watched),
+            lambda entry: cause_text(entry, waiting),
             40,
             share=4,
             cut=_without_callers,
