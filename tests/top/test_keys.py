@@ -180,5 +180,5 @@ def test_a_hot_function_is_timed(terminal):
     choose(terminal, "hot")
     terminal.press("/", "tidy_up", "Enter", "t")
     terminal.shows(r"tidy_up \(timed\)")
-    terminal.shows(r"^.tidy_up \S+ +[\d.]+ +[\d,]+ +~\S+ .s")
+    terminal.shows(r"^.tidy_up null +[\d.]+ +[\d,]+ +~\S+ .s")
     terminal.shows(r"handle 0 +\d")

@@ -100,8 +100,8 @@ static struct row *add_row(struct rows *rows, struct interval *interval) {
 }
 
 /* Returns an instance's row, which is that for the rest if no new group may be made. */
-static struct row *row_of(struct rows *rows, struct interval *interval, const struct instance *instance,
-                          const struct text *fields) {
+static struct row *row_of(struct rows *rows, struct interval *interval,
+                          const struct instance *instance, const struct text *fields) {
     const struct xp_grouping *grouping = &rows->grouping;
     struct buffer *key = &rows->text;
     key->size = 0;

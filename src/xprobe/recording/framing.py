@@ -76,12 +76,20 @@ def make_footer(
         missed_context=missed_times(sessions, reports, sessions.context_texts()) or None,
         clock_error_ns=max((report.clock_error_ns or 0 for report in reports), default=0) or None,
         clock_pairs=[clock_pair()],
-        probes=late_probes(header, sessions),
+        probes=_late_probes(header, sessions),
         warnings=[notice for notice in separated(warnings) if notice not in header.warnings],
     )
 
 
-def late_probes(header: Header, sessions: Sessions) -> list[Probe]:
+def interim_footer(header: Header, sessions: Sessions, warnings: list[Notice]) -> Footer:
+    """Makes a footer with only the probes and the warnings of a recording that is still on."""
+    by_line = {notice.line(): notice for notice in separated([*warnings, *sessions.warnings()])}
+    for notice in header.warnings:
+        by_line.pop(notice.line(), None)
+    return Footer(probes=_late_probes(header, sessions), warnings=list(by_line.values()))
+
+
+def _late_probes(header: Header, sessions: Sessions) -> list[Probe]:
     """Returns the probes that the header lacks."""
     announced = {(probe.kind, probe.id) for probe in header.probes}
     return _without_sites([one for one in sessions.probes() if (one.kind, one.id) not in announced])

@@ -3,7 +3,7 @@
 import select
 import signal
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,11 +16,8 @@ from xprobe.common_notices import error_notice
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Footer, Header, Notice, PairCounts, Summary
 from xprobe.notices import NoticeCode
-from xprobe.process_notices import separated
 from xprobe.recording import caveats
-from xprobe.recording.following import IntervalTotals
-from xprobe.recording.framing import late_probes, make_footer, make_header, missed_times
-from xprobe.recording.instances.intervals import Closed
+from xprobe.recording.framing import interim_footer, make_footer, make_header, missed_times
 from xprobe.recording.pipeline.pipeline import Pipeline
 from xprobe.recording.processes.merging import PROVISIONAL_WARNINGS
 from xprobe.recording.sessions import Sessions
@@ -135,7 +132,7 @@ class _Recorder:
         self._header = make_header(self._family, self._options, sessions, windows)
         self._following, self._intervals = self._options.following, self._pipeline.intervals
         if self._intervals:
-            self._intervals.begin(self._header.clock_pairs[0].monotonic_ns)
+            self._intervals.begin(self._header)
 
     def run(self) -> Recording:
         self._writer.write(self._header.line())
@@ -201,7 +198,7 @@ class _Recorder:
                 return reason
             self._arm_fallbacks()
             if self._intervals:
-                self._pass_on_intervals(self._intervals.take_due())
+                self._intervals.pass_on_due(self._footer_so_far)
             if trimming.is_due(elapsed_s):
                 trim_heap()
             if flushing.is_due(elapsed_s):
@@ -291,8 +288,7 @@ class _Recorder:
             summaries = [summary for report in reports for summary in report.summaries]
         footer = self._write_footer(reason, reports)
         if self._intervals:
-            assert footer.end_ns
-            self._pass_on_intervals(self._intervals.take_rest(footer.end_ns), footer)
+            self._intervals.pass_on_rest(self._footer_so_far, footer)
         return Recording(
             header=self._header,
             footer=footer,
@@ -303,37 +299,8 @@ class _Recorder:
             failure=failure,
         )
 
-    def _pass_on_intervals(self, intervals: Iterable[Closed], last: Footer | None = None) -> None:
-        """Gives each interval to the follower, with a footer that says how the recording went."""
-        assert self._following
-        assert self._intervals
-        for closed in intervals:
-            footer = last if last and closed.is_last else self._footer_so_far()
-            own = {"dropped": closed.dropped, "end_ns": closed.end_ns}
-            totals = IntervalTotals(
-                index=closed.index,
-                start_ns=closed.start_ns,
-                end_ns=closed.end_ns,
-                is_last=closed.is_last,
-                summaries=merge_summaries(closed.aggregates.summaries),
-                pair_counts=closed.aggregates.pair_counts,
-                instances=closed.aggregates.instances,
-                silent=closed.aggregates.silent,
-                sampled_until_ns=self._intervals.sampled_until_ns,
-                may_lack_events=closed.may_lack_events,
-                warnings=closed.aggregates.warnings,
-                header=self._header,
-                footer=footer.model_copy(update=own),
-            )
-            self._following.on_interval(totals)
-
     def _footer_so_far(self) -> Footer:
-        given = separated([*self._warnings, *self._sessions.warnings()])
-        by_line = {notice.line(): notice for notice in given}
-        for notice in self._header.warnings:
-            by_line.pop(notice.line(), None)
-        warnings = list(by_line.values())
-        return Footer(probes=late_probes(self._header, self._sessions), warnings=warnings)
+        return interim_footer(self._header, self._sessions, self._warnings)
 
     def _never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
         """Returns the warnings about named selectors that gave no event."""

@@ -12,12 +12,25 @@ from xprobe.cli.recording_options import recording_options
 from xprobe.errors import usage_error
 from xprobe.recording.following import Following
 from xprobe.recording.options import Grouping, Options
-from xprobe.selectors import parse_selector
+from xprobe.selectors import Query, Selector, parse_selector
 from xprobe.target.process.process import Process
+from xprobe.values import Value
 
 _SAMPLES = "cpu:sample"
 # So many of a row's slowest instances in each second are looked at.
 _SLOWEST = 3
+
+
+@dataclass(frozen=True)
+class _QueryWithTimed(Query):
+    """Reads no value from a function that a key has added. Its `arg0` would be something else."""
+
+    timed: tuple[str, ...] = ()
+
+    def values_for(self, selector: Selector) -> tuple[Value, ...]:
+        # Without its values, no instance could pass a condition.
+        is_plain = selector.text in self.timed and not self.where
+        return () if is_plain else super().values_for(selector)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +75,7 @@ class Job:
         query, has_spans = question.query, bool(question.query.selectors)
         if not has_spans:
             query = replace(query, spans=(parse_selector(_SAMPLES),))
+        query = _QueryWithTimed(**vars(query), timed=tuple(timed))
         given = replace(self.recording, explain=self.has_causes and has_spans)
         options = recording_options(
             query, None, None, given, same_thread=question.same_thread, by_values=question.by_values

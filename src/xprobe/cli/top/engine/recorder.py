@@ -122,7 +122,7 @@ class _Recorder:
                     raise
                 # A function that cannot be timed must not end the view of the rest.
                 why = " ".join([error.message, *error.hints[:1]])
-                self._outbox.put(Note(f"Cannot time {listing(added)}: {why}"))
+                self._outbox.put(Note(f"Cannot time {listing(added)}: {why}", is_lasting=True))
                 self._wanted = before
             else:
                 if reason != "stopped":

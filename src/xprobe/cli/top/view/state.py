@@ -7,7 +7,7 @@ from functools import partial
 from rich.console import RenderableType
 
 from xprobe.cli.top.messages import Hot, Tick
-from xprobe.cli.top.view import pages, tables
+from xprobe.cli.top.view import pages, tables, workers
 from xprobe.cli.top.view.cursor import Cursor
 from xprobe.cli.top.view.session import Session
 from xprobe.cli.top.view.slow_list import Entry
@@ -51,7 +51,7 @@ class State:
         self._paused: tuple[list[Tick], list[Entry]] | None = None
         self._note, self._note_until = "", 0.0
         # A timed function keeps its row when it has no samples, so that `t` can undo that.
-        self._timed: list[Hot] = []
+        self._timed: dict[str, Hot] = {}
 
     @property
     def is_paused(self) -> bool:
@@ -78,15 +78,14 @@ class State:
             self.chosen = "hot"
         session.slow.is_watched = self.chosen == "slow"
         entries = self._paused[1] if self._paused else session.slow.entries
-        self._timed = [hot for hot in self._timed if hot.selector in session.wanted + session.timed]
-        timed = [hot for hot in self._timed if hot.selector in session.timed]
+        timed = [hot for selector, hot in self._timed.items() if selector in session.timed]
         spans.show(tables.spans_table(stretch, spans.sorted_by))
         slow = tables.slow_table(entries, session.job.slow_ns, session.slow.is_watched)
         self.cursors["slow"].show(slow)
         self.cursors["hot"].show(tables.hot_table(stretch, timed))
-        grouping = self._grouping or tables.usual_grouping(stretch)
+        grouping = self._grouping or workers.usual_grouping(stretch)
         span = spans.item.key if spans.item else None
-        self.cursors["workers"].show(tables.workers_table(stretch, grouping, span))
+        self.cursors["workers"].show(workers.workers_table(stretch, grouping, span))
         return stretch
 
     def type(self, key: str, text: str | None) -> None:
@@ -156,8 +155,8 @@ class State:
 
     def _next_grouping(self) -> None:
         stretch = self._stretch()
-        groupings = tables.groupings_of(stretch)
-        now = self._grouping if self._grouping in groupings else tables.usual_grouping(stretch)
+        groupings = workers.groupings_of(stretch)
+        now = self._grouping if self._grouping in groupings else workers.usual_grouping(stretch)
         self._grouping = groupings[(groupings.index(now) + 1) % len(groupings)]
         self.cursors["workers"].go_to_top()
 
@@ -169,11 +168,13 @@ class State:
             self.say("The recording has ended.")
         elif not hot.selector:
             self.say(f"No selector times {hot.function.name}. Choose one of its callers.")
+        elif any(hot.selector == named.text for named in session.job.question.query.spans):
+            self.say(f"-e times {hot.function.name} already.")
         elif hot.selector in session.wanted:
             session.time(tuple(text for text in session.wanted if text != hot.selector))
         else:
             session.time((*session.wanted, hot.selector))
-            self._timed.append(hot)
+            self._timed[hot.selector] = hot
             self.cursor.move(0)
 
     def _open(self) -> None:

@@ -1,24 +1,23 @@
-"""Makes the tables of the view: spans, slow instances, hot functions, and who does the work."""
+"""Makes the tables of spans, of slow instances and of hot functions."""
 
 import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import cell_len
 
 from xprobe.analysis.short_names import short_kernel_names
 from xprobe.cli.top.figures import Figures
-from xprobe.cli.top.messages import Hot, RowKey, Tick, Totals
+from xprobe.cli.top.messages import Hot, RowKey, Tick
+from xprobe.cli.top.view.columns import about, figure_column, latency_columns, percent, text_column
 from xprobe.cli.top.view.layout import Column, Row, Table, without_middle
 from xprobe.cli.top.view.slow_list import Entry
-from xprobe.cli.top.view.stretch import Stretch, Usage
+from xprobe.cli.top.view.stretch import Stretch
 from xprobe.units import format_duration
 from xprobe.values.showing import show_value, show_values
 
-GROUPINGS = ("threads", "processes", "ranks")
 _BARS = "▁▂▃▄▅▆▇█"
 _NOTABLE_PROBE_SHARE = 0.25
 _LAST_CALLER = re.compile(r" ← [^ ,]+(?! ←)(?=[ ,]|$)")
@@ -36,72 +35,6 @@ class _Span(NamedTuple):
     figures: Figures
 
 
-class _Worker(NamedTuple):
-    """Describes a thread, a process or a rank."""
-
-    name: str
-    number: int
-    rank: int | None
-    cpu: float
-    queued: float
-    places: Counter[str]
-    figures: Figures
-
-
-def _text(title: str, text: Callable[[Any], str], width: int, share: int, **more: Any) -> Column:
-    more.setdefault("order", lambda item: text(item).lower())
-    return Column(title, lambda item, _: text(item), width, share, is_left=True, **more)
-
-
-def _figure(
-    title: str, value: Callable[[Any], Any], show: Callable[[Any], str], width: int, **more: Any
-) -> Column:
-    def cell(item: Any, _: int) -> str:
-        return "-" if (known := value(item)) is None else show(known)
-
-    return Column(title, cell, width, order=value, **more)
-
-
-def _about(ns: int) -> str:
-    return f"~{format_duration(ns)}"
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.9995 else f"{share:.1%}"
-
-
-def _rate(rate: float) -> str:
-    if rate >= 999_999.5:
-        return f"{rate / 1e6:.3g} M"
-    return (
-        f"{rate:,.0f}"
-        if rate >= 99.95 or not rate
-        else f"{rate:.3g}"
-        if rate >= 1
-        else f"{rate:.2f}"
-    )
-
-
-def _latencies(stretch: Stretch, dispensable_max: int) -> list[Column]:
-    """Returns the columns of an item's `figures`."""
-    # A count that may be too low is marked as a lower bound.
-    at_least = "≥" if stretch.may_lack_events else ""
-    return [
-        _figure(
-            "rate/s", lambda one: stretch.rate(one.figures), lambda rate: at_least + _rate(rate), 7
-        ),
-        _figure("p50", lambda one: one.figures.p50, _about, 8),
-        _figure("p99", lambda one: one.figures.p99, _about, 8),
-        _figure(
-            "max",
-            lambda one: one.figures.max_ns if one.figures.spans else None,
-            format_duration,
-            7,
-            dispensable=dispensable_max,
-        ),
-    ]
-
-
 def spans_table(stretch: Stretch, sorted_by: str | None) -> Table:
     kernels = short_kernel_names(key.name for key in stretch.rows if key.kind == "kernel")
     has_kinds = len({key.kind for key in stretch.rows}) > 1
@@ -115,16 +48,16 @@ def spans_table(stretch: Stretch, sorted_by: str | None) -> Table:
     if rows and not any(one.spans for parts in stretch.rows.values() for one in parts):
         followed = "rate"
     is_costly = any(row.item.figures.probe_share >= _NOTABLE_PROBE_SHARE for row in rows)
-    rate, *latencies = _latencies(stretch, dispensable_max=2)
+    rate, *latencies = latency_columns(stretch, dispensable_max=2)
     columns = [
-        _text("Spans", lambda span: span.label, 16, share=3),
+        text_column("Spans", lambda span: span.label, 16, share=3),
         rate,
-        _figure("count", lambda span: span.figures.count, "{:,}".format, 10, dispensable=5),
+        figure_column("count", lambda span: span.figures.count, "{:,}".format, 10, dispensable=5),
         *latencies,
-        _figure(
+        figure_column(
             "total", lambda span: span.figures.total_ns or None, format_duration, 7, dispensable=3
         ),
-        _figure(
+        figure_column(
             "probe",
             lambda span: span.figures.probe_share or None,
             "{:.0%}".format,
@@ -209,12 +142,12 @@ def slow_table(entries: Sequence[Entry], least_ns: int | None, is_watched: bool)
     longest = max((cell_len(_label(entry)) for entry in entries), default=0)
     width = min(max(longest, 15), 26)
     columns = [
-        _text("Slow instances", _label, width, int(longest > width)),
-        _figure("at", lambda entry: entry.slow.time_s, _clock, 8),
-        _figure("took", lambda entry: entry.slow.latency_ns, format_duration, 7),
-        _figure("p50", lambda entry: entry.slow.median_ns, _about, 8, dispensable=2),
-        _text("in", lambda entry: _where(entry, has_processes), 11, share=0, dispensable=1),
-        _text(
+        text_column("Slow instances", _label, width, int(longest > width)),
+        figure_column("at", lambda entry: entry.slow.time_s, _clock, 8),
+        figure_column("took", lambda entry: entry.slow.latency_ns, format_duration, 7),
+        figure_column("p50", lambda entry: entry.slow.median_ns, about, 8, dispensable=2),
+        text_column("in", lambda entry: _where(entry, has_processes), 11, share=0, dispensable=1),
+        text_column(
             "cause",
             lambda entry: cause_text(entry, waiting),
             40,
@@ -256,16 +189,16 @@ def hot_table(stretch: Stretch, timed: Sequence[Hot]) -> Table:
 
     samples = max(stretch.samples, 1)
     columns = [
-        _text("Hot functions", name, 20, share=3),
+        text_column("Hot functions", name, 20, share=3),
         Column(
             "self",
-            lambda hot, _: _percent(hot.own / samples),
+            lambda hot, _: percent(hot.own / samples),
             6,
             order=lambda hot: (hot.own, hot.total),
         ),
-        _figure("total", lambda hot: hot.total / samples, _percent, 6),
-        _figure("samples", lambda hot: hot.own, "{:,}".format, 8, dispensable=1),
-        _text("in", file, 14, share=1, dispensable=2, style=lambda hot: "dim"),
+        figure_column("total", lambda hot: hot.total / samples, percent, 6),
+        figure_column("samples", lambda hot: hot.own, "{:,}".format, 8, dispensable=1),
+        text_column("in", file, 14, share=1, dispensable=2, style=lambda hot: "dim"),
     ]
     by_function = {hot.function: hot._replace(own=0, total=0) for hot in timed}
     by_function |= {hot.function: hot for hot in stretch.hot()}
@@ -281,85 +214,3 @@ def hot_table(stretch: Stretch, timed: Sequence[Hot]) -> Table:
         why = "next to no time on a CPU" if is_idle else "see the warnings (!)"
         remarks = [f"No sample in the last {format_seconds(stretch.length_ns)}: {why}."]
     return Table(columns, rows, "self", remarks)
-
-
-def groupings_of(stretch: Stretch) -> list[str]:
-    """Returns the groupings to choose from."""
-    processes = [usage.latest for usage in stretch.usages if not usage.latest.tid]
-    ranks = {use.rank for use in processes} - {None}
-    return [*GROUPINGS[: 3 if ranks else 2]]
-
-
-def usual_grouping(stretch: Stretch) -> str:
-    processes = [usage.latest for usage in stretch.usages if not usage.latest.tid]
-    if len({use.rank for use in processes} - {None}) > 1:
-        return "ranks"
-    return "processes" if len(processes) > 1 else "threads"
-
-
-def workers_table(stretch: Stretch, grouping: str, span: RowKey | None) -> Table:
-    """Returns the threads, processes or ranks. The last two have their figures of one span."""
-    workers = _workers(stretch, grouping, stretch.rows.get(span, []) if span else [])
-    title, number = {"threads": ("Threads", "tid"), "processes": ("Processes", "pid")}.get(
-        grouping, ("Ranks", "procs")
-    )
-    has_figures = span and grouping != "threads"
-    if span and has_figures:
-        title = f"{title}, for {span.label}"
-    is_ranks = grouping == "ranks"
-    by_name = {"order": lambda one: one.rank} if is_ranks else {}
-    columns = [
-        _text(title, lambda one: one.name, 18, share=2, **by_name),
-        _figure(number, lambda one: one.number, str, 7, dispensable=4 * is_ranks),
-    ]
-    if not is_ranks and any(one.rank is not None for one in workers):
-        columns.append(_figure("rank", lambda one: one.rank, str, 5, dispensable=2))
-    columns += [
-        _figure("cpu", lambda one: one.cpu, _percent, 6),
-        _figure("queued", lambda one: one.queued, _percent, 7, dispensable=3),
-        *(_latencies(stretch, dispensable_max=1) if has_figures else ()),
-        _text("mostly in", _main_place, 16, share=2, dispensable=5, style=lambda one: "dim"),
-    ]
-    rows = [
-        Row((one.number, one.rank), one, f"{one.name} {one.number} {_main_place(one)}")
-        for one in workers
-    ]
-    remark = "None is left." if stretch.ticks else "Waiting for figures…"
-    return Table(columns, rows, title if is_ranks else "cpu", [] if rows else [remark])
-
-
-def _main_place(worker: _Worker) -> str:
-    return "".join(name for name, _ in worker.places.most_common(1))
-
-
-def _workers(stretch: Stretch, grouping: str, totals: Sequence[Totals]) -> list[_Worker]:
-    places = stretch.places()
-    by_pid: dict[int | None, list[Totals]] = defaultdict(list)
-    for part in totals:
-        by_pid[part.pid].append(part)
-
-    def worker(name: str, number: int, usages: Sequence[Usage]) -> _Worker:
-        uses = [usage.latest for usage in usages]
-        return _Worker(
-            name,
-            number,
-            uses[0].rank,
-            cpu=sum(usage.cpu for usage in usages),
-            queued=sum(usage.queued for usage in usages),
-            places=sum((places[use.pid, use.tid] for use in uses), Counter()),
-            figures=Figures(part for use in uses if not use.tid for part in by_pid[use.pid]),
-        )
-
-    if grouping == "threads":
-        threads = (usage for usage in stretch.usages if usage.latest.tid)
-        return [worker(one.latest.name, one.latest.tid, [one]) for one in threads]
-    processes = [usage for usage in stretch.usages if not usage.latest.tid]
-    if grouping == "processes":
-        return [worker(one.latest.name, one.latest.pid, [one]) for one in processes]
-    by_rank: dict[int | None, list[Usage]] = defaultdict(list)
-    for usage in processes:
-        by_rank[usage.latest.rank].append(usage)
-    return [
-        worker("no rank" if rank is None else f"rank {rank}", len(same), same)
-        for rank, same in by_rank.items()
-    ]
