@@ -77,8 +77,8 @@ def test_a_loss_is_in_each_capture_that_it_may_be_of(recent, header, capture):
 
 def test_it_claims_no_time_whose_events_were_forgotten(recent, header, monkeypatch):
     monkeypatch.setattr(backlog, "MOST_BYTES", 300 << 10)
-    for number in range(3000):
+    for number in range(9000):
         add_span(recent, header, number, number, number)
-    excerpt = recent.excerpt(0, header.start_ns + 3000 * MS, header, Footer(), [1])
-    assert excerpt.first_ns > header.start_ns + 3000 * MS
+    excerpt = recent.excerpt(0, header.start_ns + 9000 * MS, header, Footer(), [1])
+    assert excerpt.first_ns > header.start_ns + 9000 * MS
     assert b'"phase"' not in b"".join(excerpt.pieces)

@@ -89,6 +89,8 @@ class Tick:
     may_lack_events: bool
     # These warnings are about this tick's figures.
     flaws: list[Notice]
+    # The recorder has taken this much CPU time so far.
+    cpu_s: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)

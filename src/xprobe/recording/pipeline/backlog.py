@@ -45,11 +45,19 @@ class Block:
     """Holds some of one collector's batches, joined into one."""
 
     def __init__(self, number: int, collector: str, capacity: int) -> None:
-        self.number, self._collector = number, collector
+        self.capacity = capacity
         # The index takes less than the lines, but pages that are never used cost nothing.
         self._lines = mmap.mmap(-1, capacity, mmap.MAP_PRIVATE)
         self._index = mmap.mmap(-1, capacity, mmap.MAP_PRIVATE)
         self.items = ItemList(number, capacity // ENTRY_BYTES)
+        self.begin_anew(number, collector)
+
+    def begin_anew(self, number: int, collector: str) -> None:
+        """Empties the block. To fault fresh pages in would cost more than all that fills them."""
+        self.number, self._collector = number, collector
+        self._lines.seek(0)
+        self._index.seek(0)
+        self.items.begin_anew(number)
         # A stack must last as long as the samples that name it.
         self._stacks: dict[int, StackRecord] = {}
         # This masks the events that are to go on to the capture, or have done so.
@@ -99,7 +107,10 @@ class Block:
 class Backlog:
     """Holds batches, and forgets the oldest full blocks when they weigh more than `MOST_BYTES`."""
 
-    def __init__(self) -> None:
+    def __init__(self, block_bytes: int = _BLOCK_BYTES) -> None:
+        self._block_bytes = block_bytes
+        # This one has been forgotten, and is the next to be filled.
+        self._spare: Block | None = None
         # All the blocks are here by number, oldest first.
         self._blocks: dict[int, Block] = {}
         self._numbers = count(1)
@@ -183,6 +194,8 @@ class Backlog:
     def _forget_oldest(self) -> None:
         oldest = self._blocks.pop(self._full.popleft().number)
         self._weight -= oldest.weight
+        if oldest.capacity == self._block_bytes:
+            self._spare = oldest
         self.forgotten_until_ns = max(self.forgotten_until_ns, oldest.last_received_ns)
 
     def _block_for(self, batch: Batch) -> Block:
@@ -191,8 +204,12 @@ class Backlog:
             return block
         if block:
             self._full.append(block)
-        capacity = max(len(batch.lines), len(batch.index), _BLOCK_BYTES)
-        block = Block(next(self._numbers), batch.collector, capacity)
+        capacity = max(len(batch.lines), len(batch.index), self._block_bytes)
+        if self._spare and capacity == self._block_bytes:
+            block, self._spare = self._spare, None
+            block.begin_anew(next(self._numbers), batch.collector)
+        else:
+            block = Block(next(self._numbers), batch.collector, capacity)
         self._filling[batch.collector] = self._blocks[block.number] = block
         return block
 

@@ -59,10 +59,12 @@ class ItemList:
     """Holds the items that end in one block, which has room for `most_events` events."""
 
     def __init__(self, block: int, most_events: int) -> None:
-        self._block = block
         self._memory = mmap.mmap(-1, most_events * ITEM_BYTES, mmap.MAP_PRIVATE)
         self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        self.count = 0
+        self.begin_anew(block)
+
+    def begin_anew(self, block: int) -> None:
+        self._block, self.count = block, 0
         # These let most searches pass the block over. The kind 0 stands for any.
         self.earliest_ns, self.latest_ns, self.kinds = 2**63, -(2**63), {0}
 

@@ -30,6 +30,8 @@ from xprobe.recording.pipeline.backlog import Backlog
 from xprobe.recording.pipeline.items import Actor, Item
 
 KEPT_NS = 60 * 10**9
+# A recorder that drains seldom has large batches, and a block should hold several.
+_BLOCK_BYTES = 1 << 20
 _MOST_THREADS = 1 << 14
 _MOST_OTHER_RECORDS = 4096
 
@@ -52,7 +54,7 @@ class RecentCapture(CaptureWriter):
 
     def __init__(self) -> None:
         super().__init__(os.open(os.devnull, os.O_WRONLY), os.devnull)
-        self._backlog = Backlog()
+        self._backlog = Backlog(_BLOCK_BYTES)
         self.processes: Recent[int, ProcessRecord] = Recent()
         self.threads: Recent[int | None, ThreadRecord] = Recent(_MOST_THREADS)
         self._resources: deque[ResourceRecord] = deque(maxlen=_MOST_OTHER_RECORDS)

@@ -62,7 +62,7 @@ class Reporter:
         self._latest: IntervalTotals | None = None
         self._dropped: Counter[str] = Counter()
         # Finding flaws may take this share of a core. In between, the last ones stand.
-        self._assessing = Budget(0.005, most=0.05, at_first=0.05)
+        self._assessing = Budget(0.002, most=0.02, at_first=0.05)
         self._flaws: list[Notice] = []
         self.too_costly: set[str] = set()
 
@@ -101,6 +101,7 @@ class Reporter:
             uses=self._uses.look(self.family, self._recent),
             may_lack_events=totals.may_lack_events,
             flaws=flaws,
+            cpu_s=time.process_time(),
         )
         self._outbox.put(tick)
         self._slow.look(rows, totals, self._recent, self.family)

@@ -136,7 +136,7 @@ class TopApp(TerminalApp):
         shown, is_wide = self._state.shown(), width >= _WIDE
         for name, pane in self._panes.items():
             pane.display, pane.is_chosen = name in shown, name == self._state.chosen
-            pane.refresh()
+            pane.redraw()
         self._lower.set_class(is_wide, "wide")
         bands = [[name] for name in shown[:-2]]
         bands += [shown[-2:]] if is_wide else [[name] for name in shown[-2:]]

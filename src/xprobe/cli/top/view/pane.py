@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.segment import Segment
 from rich.style import Style
+from textual.geometry import Size
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -21,24 +22,36 @@ class Pane(Widget):
         super().__init__()
         self._cursor = cursor
         self.is_chosen = False
+        self._lines: list[list[Segment]] = []
+        self._size_of_lines = Size()
+
+    def redraw(self) -> None:
+        """Repaints the pane if its text has changed. Painting is most of the view's cost."""
+        before = self._lines
+        self._make_lines()
+        if self._lines != before:
+            self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        cursor, (width, height) = self._cursor, self.size
-        if not cursor.table:
-            return Strip.blank(width)
-        room = max(height - 1, 1)
+        if self._size_of_lines != self.size:
+            self._make_lines()
+        segments = self._lines[y] if y < len(self._lines) else []
+        return Strip(segments).adjust_cell_length(self.size.width, Style())
+
+    def _make_lines(self) -> None:
+        cursor, self._size_of_lines, self._lines = self._cursor, self.size, []
+        if not (cursor.table and self.size):
+            return
+        room = max(self.size.height - 1, 1)
         sorted_by = cursor.table.column(cursor.sorted_by)
-        columns = fitted(cursor.table, sorted_by, width - 2)
-        place = cursor.scroll(room) + y - 1
-        if y == 0:
-            segments = self._heading(columns, sorted_by)
-        elif place < len(cursor.rows):
-            has_more = (y == 1 and place > 0) or (y == room and place < len(cursor.rows) - 1)
-            segments = self._line(columns, place, has_more)
-        else:
-            remark = "".join(cursor.remarks[place - len(cursor.rows) :][:1])
-            segments = [Segment(f" {printable(remark)}", Style(dim=True))]
-        return Strip(segments).adjust_cell_length(width, Style())
+        columns = fitted(cursor.table, sorted_by, self.size.width - 2)
+        first = cursor.scroll(room)
+        last = min(first + room, len(cursor.rows)) - 1
+        self._lines.append(self._heading(columns, sorted_by))
+        for place in range(first, last + 1):
+            has_more = 0 < place == first or last == place < len(cursor.rows) - 1
+            self._lines.append([*Segment.simplify(self._line(columns, place, has_more))])
+        self._lines += ([Segment(f" {printable(one)}", Style(dim=True))] for one in cursor.remarks)
 
     def _heading(self, columns: Sequence[tuple[Column, int]], sorted_by: Column) -> list[Segment]:
         arrow = "↓" if is_descending(sorted_by, self._cursor.is_reversed) else "↑"
@@ -57,9 +70,10 @@ class Pane(Widget):
             self.is_chosen and place == self._cursor.place,
         )
         mark = _CURSOR if has_cursor else "⋮" if has_more else " "
-        segments = [Segment(mark, Style(bold=has_cursor))]
+        emphasis = "bold" if has_cursor else "not bold"
+        segments = [Segment(mark, Style.parse(emphasis))]
         for column, width in columns:
-            style = Style.parse(column.style(item) or "none") + Style(bold=has_cursor or None)
+            style = Style.parse(f"{emphasis} {column.style(item)}".rstrip())
             segments.append(Segment(padded(column, column.cell(item, width), width), style))
         return segments
 

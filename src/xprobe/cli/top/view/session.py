@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections import deque
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -52,6 +53,8 @@ class Session:
         self.ended: Ended | None = None
         self.lasting_notes: deque[str] = deque(maxlen=_MOST_NOTES)
         self.has_recorder = self.has_explainer = True
+        # These are the times of the latest ticks, and the CPU time that had been used by then.
+        self._costs: deque[tuple[float, float]] = deque(maxlen=10)
         self._warnings: list[Notice] = []
         self._ranks: Recent[int, int | None] = Recent()
         # Of the warnings about a tick's figures, this has the latest of each sort.
@@ -102,7 +105,7 @@ class Session:
             with suppress(OSError):
                 self.explainer.send(request)
 
-    def time(self, timed: tuple[str, ...]) -> None:
+    def set_timed(self, timed: tuple[str, ...]) -> None:
         self.wanted = timed
         self._tell_recorder(Time(timed))
 
@@ -139,7 +142,12 @@ class Session:
         # The ticks of another recording had other selectors, and would make rates too low.
         if not tick.index or (self.ticks and tick.index <= self.ticks[-1].index):
             self.ticks.clear()
+            self._costs.clear()
         self.ticks.append(tick)
+        self._costs.append((tick.end_ns / 1e9, tick.cpu_s + time.process_time()))
+        (first_s, first_cpu_s), (last_s, last_cpu_s) = self._costs[0], self._costs[-1]
+        if last_s > first_s:
+            self.slow.note_other_costs((last_cpu_s - first_cpu_s) / (last_s - first_s))
         self._ranks.update((use.pid, use.rank) for use in tick.uses if not use.tid)
         self._flaws.pop((NoticeCode.CHILDREN_NOT_FOLLOWED, None), None)
         for flaw in reversed(tick.flaws):

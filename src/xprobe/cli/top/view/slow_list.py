@@ -8,13 +8,14 @@ from xprobe.cli.top.messages import Cause, Explain, Explained, Found, Packed, Sl
 # The list has so many of the latest, and so many of the worst, however old they are.
 _LATEST, _WORST = 40, 10
 _MOST_PACKED_BYTES = 16 << 20
-# Unasked, `explain` takes this share of a core. Time that it has saved lets it start at once.
-_CPU_SHARE, _MOST_SAVED_S = 0.025, 3.0
+# Unasked, `explain` takes what the rest of `top` leaves of this share of a core, but at least this
+# fraction of what the rest takes. Time that it has saved lets it start at once.
+_WHOLE_CPU_SHARE, _LEAST_FRACTION, _MOST_SAVED_S = 0.085, 0.25, 3.0
 # It takes this share while the user is in the table of slow instances.
 _WATCHED_CPU_SHARE = 0.25
 # An instance with less than this share of the worst one's excess is minor, and so is one with less
 # than this much. Minor ones are explained only with the time that is saved beyond this.
-_MINOR_SHARE, _MINOR_NS, _RESERVE_S = 0.1, 5_000_000, 0.5
+_MINOR_SHARE, _MINOR_NS, _RESERVE_S = 0.1, 5_000_000, 0.25
 # One run of `explain` reads several captures, as much of its cost is the same for any number.
 _MOST_CAPTURES, _MOST_BYTES = 6, 4 << 20
 _MARGIN_NS = 20_000_000
@@ -38,7 +39,7 @@ class SlowList:
         # The oldest is first.
         self.entries: list[Entry] = []
         self._asked: list[Entry] = []
-        self._budget = Budget(_CPU_SHARE, _MOST_SAVED_S, at_first=_RESERVE_S)
+        self._budget = Budget(0, _MOST_SAVED_S, at_first=_RESERVE_S)
         self._watched_budget = Budget(_WATCHED_CPU_SHARE, _MOST_SAVED_S, at_first=_MOST_SAVED_S)
         self._payer: Budget | None = None
         self.is_watched = False
@@ -52,6 +53,11 @@ class SlowList:
         kept |= {entry for entry in entries if entry.is_wanted and not entry.cause}
         self.entries = [entry for entry in entries if entry in kept]
         self._free_captures([entry for entry in worst_first if entry in kept])
+
+    def note_other_costs(self, share: float) -> None:
+        """Takes the share of a core that the recorder and the view have lately used."""
+        self._budget.spend(0)
+        self._budget.per_second = max(_WHOLE_CPU_SHARE - share, _LEAST_FRACTION * share)
 
     def want(self, entry: Entry) -> None:
         """Has an instance explained next. A paused view may still show one that has left."""

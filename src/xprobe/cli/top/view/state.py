@@ -171,9 +171,9 @@ class State:
         elif any(hot.selector == named.text for named in session.job.question.query.spans):
             self.say(f"-e times {hot.function.name} already.")
         elif hot.selector in session.wanted:
-            session.time(tuple(text for text in session.wanted if text != hot.selector))
+            session.set_timed(tuple(text for text in session.wanted if text != hot.selector))
         else:
-            session.time((*session.wanted, hot.selector))
+            session.set_timed((*session.wanted, hot.selector))
             self._timed[hot.selector] = hot
             self.cursor.move(0)
 
