@@ -16,6 +16,7 @@ FAULTY_VIEW = """
 from xprobe.cli import main
 from xprobe.cli.top.view import pages
 pages.help_page = lambda: 1 / 0
+pages.warnings_page = lambda *_: open('stuck', 'w') and __import__('time').sleep(999)
 main()
 """
 
@@ -75,6 +76,18 @@ def test_an_error_in_the_view_is_printed_on_the_restored_terminal(watch):
     terminal.press("?")
     assert_ends(terminal, 1)
     assert "error [INTERNAL_ERROR]: ZeroDivisionError" in terminal.text
+
+
+@pytest.mark.privileged
+@pytest.mark.slow
+def test_a_signal_ends_a_view_that_is_stuck(watch, tmp_path):
+    terminal = watch(program=(sys.executable, "-c", FAULTY_VIEW))
+    terminal.press("!")
+    terminal.until((tmp_path / "stuck").exists)
+    terminal.process.terminate()
+    assert terminal.wait() == 1
+    assert terminal.is_restored()
+    wait_until(lambda: {state_of(pid) for pid in terminal.helpers} == {"Z"})
 
 
 @pytest.mark.privileged

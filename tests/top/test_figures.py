@@ -113,3 +113,14 @@ def test_instances_that_wait_for_a_cause_do_not_push_the_causes_off_the_screen()
     causes = [table.column("cause").cell(row.item, 80) for row in table.rows]
     assert causes == ["asleep", "waiting its turn, with 7 more; Tab here"]
     assert len(slow_table(listed.entries, None, is_watched=True).rows) == 9
+
+
+def test_values_that_never_repeat_make_a_bounded_table_of_the_largest():
+    ticks = [
+        tick(second, *(totals([1 + n], f"{second} {n}") for n in range(300)))
+        for second in range(60)
+    ]
+    table = spans_table(Stretch(ticks, 10), None)
+    assert (table.columns[0].title, len(table.rows)) == ("Top 1,000 spans", 1000)
+    assert min(row.item.figures.total_ns for row in table.rows) == 201
+    assert len(spans_table(Stretch(ticks, 1), None).rows) <= 1000

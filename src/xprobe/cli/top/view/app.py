@@ -20,8 +20,8 @@ from xprobe.render.terminal import plain
 # From this width on, the hot functions and the threads are side by side.
 _WIDE = 150
 _MOST_ALERT_LINES = 3
-# Messages come in bunches, and the screen is drawn once for each.
-_DRAW_AFTER_S = 0.05
+# Messages and keys come in bunches, and the screen is drawn once for each.
+_DRAW_AFTER_S = 0.02
 
 
 class TopApp(TerminalApp):
@@ -89,7 +89,7 @@ class TopApp(TerminalApp):
         elif isinstance(message, Saved):
             self._save(message.capture, "the last")
         elif isinstance(message, Ended) and (message.reason == "duration" or message.failure):
-            self.exit()
+            self.end()
         self._draw_soon()
 
     def _read_explainer(self) -> None:
@@ -156,14 +156,16 @@ class TopApp(TerminalApp):
     def on_key(self, event: events.Key) -> None:
         """Takes every key here. With bindings, one typed in haste could overtake a filter's `/`."""
         event.prevent_default()
+        if self.is_ending:
+            return
         if event.key == "ctrl+c":
-            self.exit()
+            self.end()
         elif event.key == "ctrl+z":
             self.suspend_job()
         elif self._state.is_typing:
             self._state.type(event.key, event.character if event.is_printable else None)
         elif event.key == "q":
-            self.exit()
+            self.end()
         elif event.key == "w":
             self._save_chosen()
         elif self._state.page and event.key in MOVES:
@@ -172,12 +174,12 @@ class TopApp(TerminalApp):
         else:
             self._page.scroll_home(animate=False, immediate=True)
             self._state.press(event.key)
-        self._draw()
+        self._draw_soon()
 
     def on_paste(self, event: events.Paste) -> None:
         if self._state.is_typing:
             self._state.type("", " ".join(event.text.split()))
-            self._draw()
+            self._draw_soon()
 
     def _save_chosen(self) -> None:
         if entry := self._state.opened:

@@ -42,13 +42,14 @@ class State:
         self._session = session
         self.cursors = {name: Cursor() for name in ("spans", "slow", "hot", "workers")}
         self.chosen = self.shown()[0]
-        self.is_typing = False
+        self.is_typing = self._is_stale = False
         # This makes the page that covers the tables, if one does.
         self.page: Callable[[], RenderableType] | None = None
         self.opened: Entry | None = None
         self._seconds = _STRETCHES_S[0]
         self._grouping: str | None = None
         self._paused: tuple[list[Tick], list[Entry]] | None = None
+        self._added_up: tuple[object, Stretch] = None, Stretch([], self._seconds)
         self._note, self._note_until = "", 0.0
         # A timed function keeps its row when it has no samples, so that `t` can undo that.
         self._timed: dict[str, Hot] = {}
@@ -74,6 +75,7 @@ class State:
     def refresh(self) -> Stretch:
         """Brings the tables up to date, and returns the stretch of time that they are of."""
         session, stretch, spans = self._session, self._stretch(), self.cursors["spans"]
+        self._is_stale = False
         if self.chosen not in self.shown():
             self.chosen = "hot"
         session.slow.is_watched = self.chosen == "slow"
@@ -90,7 +92,7 @@ class State:
 
     def type(self, key: str, text: str | None) -> None:
         """Takes a key while a filter is being typed. `text` is what the key adds, if anything."""
-        cursor = self.cursor
+        cursor, self._is_stale = self.cursor, True
         if text:
             cursor.set_filter((cursor.filter + text)[:_LONGEST_FILTER])
         elif key == "backspace":
@@ -122,11 +124,19 @@ class State:
             "enter": self._open,
         }
         if step := anywhere.get(key) or (on_pages.get(key) if self.page else on_tables.get(key)):
-            self._note_until = 0
+            # A key acts on the row that the keys before it would have put the cursor on.
+            if self._is_stale and key in (*MOVES, "t", "enter"):
+                self.refresh()
+            self._note_until, self._is_stale = 0, True
             step()
 
     def _stretch(self) -> Stretch:
-        return Stretch(self._paused[0] if self._paused else [*self._session.ticks], self._seconds)
+        """Returns the stretch to show, which is added up anew only if it has changed."""
+        ticks = self._paused[0] if self._paused else [*self._session.ticks]
+        identity = self._seconds, [tick.end_ns for tick in ticks[-1:]]
+        if self._added_up[0] != identity:
+            self._added_up = identity, Stretch(ticks, self._seconds)
+        return self._added_up[1]
 
     def _choose(self, step: int) -> None:
         shown = self.shown()

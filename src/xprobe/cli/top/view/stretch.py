@@ -1,12 +1,16 @@
 """Adds up the ticks of the last few seconds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import nlargest
 
 from xprobe.cli.top.figures import Figures
 from xprobe.cli.top.messages import TICK_NS, Function, Hot, RowKey, Tick, Totals, Use
+
+# Values that never repeat would otherwise make each key slow.
+MOST_ROWS = 1000
 
 
 @dataclass
@@ -43,14 +47,25 @@ class Stretch:
 
     @cached_property
     def rows(self) -> dict[RowKey, list[Totals]]:
-        """Gives each row's totals. A row that was in the history stays, with none."""
-        rows: dict[RowKey, list[Totals]] = {}
-        for tick in self.ticks:
-            for totals in tick.totals:
-                rows.setdefault(totals.key, []).append(totals)
-        for key in {totals.key for tick in self.history for totals in tick.totals} - rows.keys():
-            rows[key] = []
-        return rows
+        """Gives the totals of the largest rows. While there is room, one that is quiet stays."""
+        rows = self._all_rows
+        if self.hidden_rows:
+            weights = {key: sum(one.total_ns + one.instants for one in rows[key]) for key in rows}
+            return {key: rows[key] for key in nlargest(MOST_ROWS, rows, key=weights.__getitem__)}
+        quiet: dict[RowKey, list[Totals]] = {}
+        for tick in reversed(self.history):
+            if len(rows) + len(quiet) + len(tick.totals) > MOST_ROWS:
+                break
+            quiet |= {totals.key: [] for totals in tick.totals if totals.key not in rows}
+        return rows | quiet
+
+    @property
+    def hidden_rows(self) -> int:
+        return max(len(self._all_rows) - MOST_ROWS, 0)
+
+    @cached_property
+    def _all_rows(self) -> dict[RowKey, list[Totals]]:
+        return _by_key(totals for tick in self.ticks for totals in tick.totals)
 
     def silent(self) -> list[str]:
         """Returns the selectors that had no instance."""
@@ -117,7 +132,13 @@ class Stretch:
 
     def _rows_of(self, tick: Tick) -> dict[RowKey, list[Totals]]:
         if tick.index not in self._by_key:
-            rows = self._by_key[tick.index] = {}
-            for totals in tick.totals:
-                rows.setdefault(totals.key, []).append(totals)
+            shown = (totals for totals in tick.totals if totals.key in self.rows)
+            self._by_key[tick.index] = _by_key(shown)
         return self._by_key[tick.index]
+
+
+def _by_key(parts: Iterable[Totals]) -> dict[RowKey, list[Totals]]:
+    rows: dict[RowKey, list[Totals]] = {}
+    for totals in parts:
+        rows.setdefault(totals.key, []).append(totals)
+    return rows

@@ -14,7 +14,7 @@ from xprobe.cli.top.messages import Hot, RowKey, Tick
 from xprobe.cli.top.view.columns import about, figure_column, latency_columns, percent, text_column
 from xprobe.cli.top.view.layout import Column, Row, Table, without_middle
 from xprobe.cli.top.view.slow_list import Entry
-from xprobe.cli.top.view.stretch import Stretch
+from xprobe.cli.top.view.stretch import MOST_ROWS, Stretch
 from xprobe.units import format_duration
 from xprobe.values.showing import show_value, show_values
 
@@ -49,8 +49,9 @@ def spans_table(stretch: Stretch, sorted_by: str | None) -> Table:
         followed = "rate"
     is_costly = any(row.item.figures.probe_share >= _NOTABLE_PROBE_SHARE for row in rows)
     rate, *latencies = latency_columns(stretch, dispensable_max=2)
+    title = f"Top {MOST_ROWS:,} spans" if stretch.hidden_rows else "Spans"
     columns = [
-        text_column("Spans", lambda span: span.label, 16, share=3),
+        text_column(title, lambda span: span.label, 16, share=3),
         rate,
         figure_column("count", lambda span: span.figures.count, "{:,}".format, 10, dispensable=5),
         *latencies,

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import select
 import signal
 import sys
 import termios
@@ -12,8 +13,10 @@ from typing import Any
 from textual.app import App
 
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-# A terminal that takes no output for this long must not keep the probes in after a signal.
+# A view that is stuck, as on a terminal that takes no output, gets this long to end after a signal.
 _LONGEST_EXIT_S = 10
+# This turns off pasting, focus and the other screen, and turns on wrapping and the cursor.
+_USUAL_MODES = b"\x1b[?2004l\x1b[?1004l\x1b[?1049l\x1b[?7h\x1b[?25h"
 
 
 class _ForgivingFile(io.FileIO):
@@ -36,13 +39,14 @@ class TerminalApp(App[None]):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self._failure: Exception | None = None
+        self._settings = termios.tcgetattr(0)
+        self.is_ending = False
         # Under nohup, SIGHUP stays ignored.
         self._signals = [one for one in _ENDING_SIGNALS if signal.getsignal(one) != signal.SIG_IGN]
 
     def run_to_end(self) -> None:
         """Runs the view. An error in it is raised once the terminal has been restored."""
-        modes = termios.tcgetattr(0)
-        numbers = (*self._signals, signal.SIGTSTP, signal.SIGCONT)
+        numbers = (*self._signals, signal.SIGTSTP, signal.SIGCONT, signal.SIGALRM)
         handlers = {number: signal.getsignal(number) for number in numbers}
         file = io.BufferedWriter(_ForgivingFile(2, "w", closefd=False))
         # Textual draws on this.
@@ -55,10 +59,26 @@ class TerminalApp(App[None]):
             signal.alarm(0)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-            with suppress(termios.error):
-                termios.tcsetattr(0, termios.TCSANOW, modes)
+            self._restore_settings()
         if self._failure:
             raise self._failure
+
+    def end(self) -> None:
+        """Ends the view. The keys that are still waiting are ignored."""
+        self.is_ending = True
+        self.exit()
+
+    def _restore_settings(self) -> None:
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSANOW, self._settings)
+
+    def _give_up(self, *_: object) -> None:
+        """Exits at once, and restores as much of the terminal as that takes without waiting."""
+        self._restore_settings()
+        with suppress(OSError):
+            if select.select([], [2], [], 0)[1]:
+                os.write(2, _USUAL_MODES)
+        os._exit(1)
 
     async def _run_with_signals(self) -> None:
         self._catch_ending_signals()
@@ -83,8 +103,10 @@ class TerminalApp(App[None]):
         loop = asyncio.get_running_loop()
 
         def end(*_: object) -> None:
+            self.is_ending = True
+            signal.signal(signal.SIGALRM, self._give_up)
             signal.alarm(_LONGEST_EXIT_S)
-            loop.call_soon_threadsafe(self.exit)
+            loop.call_soon_threadsafe(self.end)
 
         for number in self._signals:
             signal.signal(number, end)
@@ -103,11 +125,11 @@ class TerminalApp(App[None]):
 
     def _end_if_hung_up(self) -> None:
         if not os.isatty(0):
-            self.exit()
+            self.end()
 
     def panic(self, *_: object) -> None:
         """Ends the view if its keys cannot be read, without Textual's traceback."""
-        self.exit()
+        self.end()
 
     def _handle_exception(self, error: Exception) -> None:
         """Keeps an error for `run_to_end`. Textual would print its variables, secrets and all."""
