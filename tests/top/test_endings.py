@@ -92,6 +92,16 @@ def test_a_signal_ends_a_view_that_is_stuck(watch, tmp_path):
 
 @pytest.mark.privileged
 @pytest.mark.slow
+def test_it_says_when_its_figures_are_old(watch):
+    terminal = watch()
+    os.kill(terminal.helpers[0], signal.SIGSTOP)
+    terminal.shows(r"These figures are \d+ s old")
+    os.kill(terminal.helpers[0], signal.SIGCONT)
+    terminal.stops_showing("These figures")
+
+
+@pytest.mark.privileged
+@pytest.mark.slow
 def test_the_death_of_the_recorder_is_an_error(watch):
     terminal = watch()
     os.kill(terminal.helpers[0], signal.SIGKILL)
@@ -123,10 +133,10 @@ def test_the_figures_outlast_the_target_and_have_no_colour_if_none_is_wanted(
     terminal.shows(r"(?s)ENDED.*The process has exited.*tidy_up")
     terminal.press("t")
     terminal.shows("The recording has ended")
-    terminal.press("w")
-    terminal.shows("xprobe measure last.jsonl.zst")
-    terminal.press("q")
+    # To quit at once must not lose the capture.
+    terminal.press("w", "q")
     assert_ends(terminal)
+    assert "xprobe measure last.jsonl.zst" in terminal.text
     codes = {
         int(code)
         for one in re.findall(rb"\x1b\[([\d;]+)m", terminal.output)

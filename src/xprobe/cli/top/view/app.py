@@ -14,7 +14,6 @@ from xprobe.cli.top.view.pane import Pane, share_lines
 from xprobe.cli.top.view.session import Session
 from xprobe.cli.top.view.state import MOVES, State, rows_to_move
 from xprobe.cli.top.view.terminal import TerminalApp
-from xprobe.errors import XprobeError
 from xprobe.render.terminal import plain
 
 # From this width on, the hot functions and the threads are side by side.
@@ -85,7 +84,7 @@ class TopApp(TerminalApp):
         if not self._session.has_recorder:
             asyncio.get_running_loop().remove_reader(self._session.recorder)
         if isinstance(message, Note):
-            self._state.say(message.text)
+            self._tell(message.text)
         elif isinstance(message, Saved):
             self._save(message.capture, "the last")
         elif isinstance(message, Ended) and (message.reason == "duration" or message.failure):
@@ -100,7 +99,7 @@ class TopApp(TerminalApp):
 
     def _every_second(self) -> None:
         """Does what the ticks bring about, for when none come."""
-        if self._session.ended or self._session.wanted != self._session.timed:
+        if self._session.quiet_s() > 1.5:
             self._draw()
 
     def _draw_soon(self) -> None:
@@ -189,15 +188,13 @@ class TopApp(TerminalApp):
             self._session.ask_for_capture()
 
     def _save(self, capture: Packed | None, whose: str) -> None:
-        if capture and capture.last_ns > capture.first_ns:
-            self.run_worker(self._write(capture, whose))
-        else:
-            self._state.say("There are no events to save.")
+        """Writes on another thread. That finishes even if the view ends first."""
+        saving = asyncio.get_running_loop().run_in_executor(
+            None, self._session.save, capture, whose
+        )
+        saving.add_done_callback(lambda _: self._guarded(lambda: self._tell(saving.result())))
 
-    async def _write(self, capture: Packed, whose: str) -> None:
-        try:
-            text = await asyncio.to_thread(self._session.save, capture, whose)
-        except XprobeError as error:
-            text = " ".join([error.message, *error.hints[:1]])
-        self._state.say(text)
-        self._draw_soon()
+    def _tell(self, note: str) -> None:
+        if not self.is_ending:
+            self._state.say(note)
+            self._draw_soon()

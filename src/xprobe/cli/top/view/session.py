@@ -21,6 +21,7 @@ from xprobe.cli.top.messages import (
     Note,
     Packed,
     Save,
+    Saved,
     Stop,
     Tick,
     Time,
@@ -55,6 +56,8 @@ class Session:
         self.has_recorder = self.has_explainer = True
         # These are the times of the latest ticks, and the CPU time that had been used by then.
         self._costs: deque[tuple[float, float]] = deque(maxlen=10)
+        self._heard_at = time.monotonic()
+        self._captures_due = 0
         self._warnings: list[Notice] = []
         self._ranks: Recent[int, int | None] = Recent()
         # Of the warnings about a tick's figures, this has the latest of each sort.
@@ -76,6 +79,8 @@ class Session:
             hints = ["Its probes have gone with it. See `dmesg` for whether memory ran out."]
             failure = Failure(Code.INTERNAL_ERROR, "The recorder's process was killed.", hints)
             message = self.ended or Ended("error", failure)
+        if isinstance(message, Tick | Armed):
+            self._heard_at = time.monotonic()
         if isinstance(message, Tick):
             self._add_tick(message)
         elif isinstance(message, Found):
@@ -87,6 +92,8 @@ class Session:
             add_warnings(self._warnings, [message])
         elif isinstance(message, Note) and message.is_lasting:
             self.lasting_notes.append(message.text)
+        elif isinstance(message, Saved):
+            self._captures_due -= 1
         elif isinstance(message, Ended):
             self.ended = message
         return message
@@ -110,29 +117,37 @@ class Session:
         self._tell_recorder(Time(timed))
 
     def ask_for_capture(self) -> None:
+        self._captures_due += 1
         self._tell_recorder(Save())
 
-    def save(self, capture: Packed, whose: str) -> str:
-        """Writes a capture to a new file, and returns a note of that. `whose` is for the note."""
-        claim = claim_unused(self.job.save_as)
+    def save(self, capture: Packed | None, whose: str) -> str:
+        """Writes a capture to a new file, and returns a note of how that went."""
+        if not capture or capture.last_ns <= capture.first_ns:
+            return "There are no events to save."
         try:
-            with closing(CaptureWriter(claim.fd, claim.path)) as writer:
-                for chunk in zstandard.ZstdDecompressor().read_to_iter(capture.data):
-                    writer.write(chunk)
-        except XprobeError:
-            with suppress(OSError):
-                os.unlink(claim.path)
-            raise
-        length, path = format_duration(capture.last_ns - capture.first_ns), shlex.quote(claim.path)
-        command = "explain" if self.job.has_causes and self.has_spans() else "measure"
-        self.lasting_notes.append(f"Saved {whose} {length}. Read it with: xprobe {command} {path}")
-        return self.lasting_notes[-1]
+            path = shlex.quote(_write_new(self.job.save_as, capture))
+        except XprobeError as error:
+            note = " ".join([error.message, *error.hints[:1]])
+        else:
+            length = format_duration(capture.last_ns - capture.first_ns)
+            command = "explain" if self.job.has_causes and self.has_spans() else "measure"
+            note = f"Saved {whose} {length}. Read it with: xprobe {command} {path}"
+        self.lasting_notes.append(note)
+        return note
 
     def stop(self) -> None:
-        """Ends the recording, and waits until its probes are out and its last warnings are in."""
+        """Ends the recording, and waits until its probes are out and its last warnings are in.
+
+        A capture that has been asked for is still saved.
+        """
         self._tell_recorder(Stop())
-        while not self.ended:
-            self.read_recorder()
+        while self.has_recorder and (self._captures_due or not self.ended):
+            if isinstance(message := self.read_recorder(), Saved):
+                self.save(message.capture, "the last")
+
+    def quiet_s(self) -> float:
+        """Returns the time since the recorder last had figures, or began to record."""
+        return time.monotonic() - self._heard_at
 
     def _tell_recorder(self, command: Time | Save | Stop) -> None:
         with suppress(OSError):
@@ -152,3 +167,17 @@ class Session:
         self._flaws.pop((NoticeCode.CHILDREN_NOT_FOLLOWED, None), None)
         for flaw in reversed(tick.flaws):
             self._flaws[flaw.code, flaw.selector] = flaw
+
+
+def _write_new(name: str, capture: Packed) -> str:
+    """Writes a capture under a name, or the next one that is free, and returns that."""
+    claim = claim_unused(name)
+    try:
+        with closing(CaptureWriter(claim.fd, claim.path)) as writer:
+            for chunk in zstandard.ZstdDecompressor().read_to_iter(capture.data):
+                writer.write(chunk)
+    except XprobeError:
+        with suppress(OSError):
+            os.unlink(claim.path)
+        raise
+    return claim.path

@@ -22,6 +22,7 @@ _ALERTS = (
     NoticeCode.INDIRECT_TAIL_CALL,
     NoticeCode.CHILDREN_NOT_FOLLOWED,
 )
+_STALE_S = 3
 _ENDINGS = {"target_exit": "The process has exited.", "signal": "A signal has ended the recording."}
 # A narrow terminal leaves out the last of these first.
 _KEYS = {
@@ -62,6 +63,8 @@ def alert_line(session: Session, stretch: Stretch) -> Text:
         return plain(f"{what} These are the last figures. w saves a capture; q quits.", "bold")
     if changed := [*dict.fromkeys({*session.timed} ^ {*session.wanted})]:
         return plain(f"Changing the probes, for {listing(changed)}…", "bold")
+    if (quiet_s := session.quiet_s()) > _STALE_S:
+        return plain(f"These figures are {quiet_s:.0f} s old: the recorder is behind.", "bold red")
     if stretch.may_lack_events:
         text = "Events were dropped: rates are too low, and percentiles may be off. ! says more."
         return plain(text, "bold red")
