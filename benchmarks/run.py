@@ -13,6 +13,7 @@ import live_view
 import long_chains
 import python_frames
 import python_tasks
+import request_cost
 import spikes
 import step_breakdown
 import torch_operators
@@ -39,6 +40,7 @@ MODULES = (
     many_threads,
     *(tracing, agent_cost, python_cost, explaining, cupti_rate, aggregating, sampling),
     python_tasks,
+    request_cost,
     step_breakdown,
     torch_operators,
     torch_steps,
