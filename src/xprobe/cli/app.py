@@ -26,6 +26,7 @@ from xprobe.cli.commands import (
     measure,
     query,
     schema,
+    top,
     trace,
     validate,
 )
@@ -48,6 +49,7 @@ app.command()(validate.validate)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(trace.trace)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(measure.measure)
 app.command(options_metavar="[OPTIONS] [-- COMMAND...]")(explain.explain)
+app.command()(top.top)
 app.command()(dump.dump)
 app.command()(diff.diff)
 app.command()(check.check)

@@ -17,7 +17,7 @@ from xprobe.errors import Code, XprobeError
 from xprobe.events import Footer, Header, Notice, PairCounts, Summary
 from xprobe.notices import NoticeCode
 from xprobe.recording import caveats
-from xprobe.recording.framing import make_footer, make_header, missed_times
+from xprobe.recording.framing import interim_footer, make_footer, make_header, missed_times
 from xprobe.recording.pipeline.pipeline import Pipeline
 from xprobe.recording.processes.merging import PROVISIONAL_WARNINGS
 from xprobe.recording.sessions import Sessions
@@ -27,6 +27,9 @@ from xprobe.recording.watcher import ProcessWatcher
 from xprobe.target.linux import trim_heap
 
 _TICK_S = 0.02
+# Waking up costs more than a light load does, so a recording that may run for hours sleeps longer
+# after a turn that took little time. That is not so where a new child could be waiting.
+_LONG_TICK_S, _LIGHT_TURN_S = 0.08, 0.01
 _FLUSH_EVERY_S = 0.25
 _DESCRIBE_EVERY_S = 1.0
 # Large buffers come and go between lasting small blocks, so the heap would grow without end.
@@ -127,6 +130,9 @@ class _Recorder:
         self._without_main_thread: set[int] = set()
         windows = self._schedule.windows if self._schedule else None
         self._header = make_header(self._family, self._options, sessions, windows)
+        self._following, self._intervals = self._options.following, self._pipeline.intervals
+        if self._intervals:
+            self._intervals.begin(self._header)
 
     def run(self) -> Recording:
         self._writer.write(self._header.line())
@@ -162,7 +168,7 @@ class _Recorder:
         """Drains the sessions until the recording must end, and returns the reason."""
         describing, flushing = _Timer(_DESCRIBE_EVERY_S), _Timer(_FLUSH_EVERY_S)
         trimming = _Timer(_TRIM_EVERY_S, first_s=_TRIM_EVERY_S)
-        watch_at = 0.0
+        watch_at, woke_at = 0.0, time.monotonic()
         while True:
             if self._schedule:
                 if opening_ns := self._schedule.opening(host_monotonic_ns()):
@@ -191,12 +197,15 @@ class _Recorder:
             if reason:
                 return reason
             self._arm_fallbacks()
+            if self._intervals:
+                self._intervals.pass_on_due(self._footer_so_far)
             if trimming.is_due(elapsed_s):
                 trim_heap()
             if flushing.is_due(elapsed_s):
                 self._flush(elapsed_s)
             if not has_backlog:
-                self._sleep(elapsed_ns)
+                self._sleep(elapsed_ns, turn_s=time.monotonic() - woke_at)
+                woke_at = time.monotonic()
 
     def _reason_to_stop(self, elapsed_ns: int) -> str | None:
         options = self._options
@@ -207,6 +216,8 @@ class _Recorder:
             return "max_events"
         if self._signals.received:
             return "signal"
+        if self._following and self._following.is_done():
+            return "stopped"
         awaited = [self._command.process] if self._command else self._family.processes()
         if all(process.has_exited() for process in awaited):
             return "target_exit"
@@ -233,9 +244,10 @@ class _Recorder:
         events, _ = self._pipeline.counts()
         self._observer.progress(elapsed_s, events, self._totals.dropped.total())
 
-    def _sleep(self, elapsed_ns: int) -> None:
+    def _sleep(self, elapsed_ns: int, turn_s: float) -> None:
         """Sleeps for a tick, or less if the duration ends or a session has urgent work."""
-        seconds = _TICK_S
+        may_doze = self._following and self._following.may_doze and turn_s < _LIGHT_TURN_S
+        seconds = _LONG_TICK_S if may_doze and not self._family.follows_children else _TICK_S
         if self._options.duration_ns:
             seconds = min(seconds, max(self._options.duration_ns - elapsed_ns, 0) / 1e9)
         poller = select.poll()
@@ -245,6 +257,9 @@ class _Recorder:
         poller.poll(seconds * 1000)
 
     def _stop(self) -> None:
+        # Stopping can take long, and that time must not look like an interval with no spans.
+        if self._intervals:
+            self._sessions.interval.last_ns = host_monotonic_ns()
         self._sessions.stop()
         self._warn(self._pipeline.finish())
         self._describe_processes(rename=True)
@@ -271,15 +286,21 @@ class _Recorder:
             summaries, pair_counts = aggregates.summaries, aggregates.pair_counts
         elif self._options.aggregate:
             summaries = [summary for report in reports for summary in report.summaries]
+        footer = self._write_footer(reason, reports)
+        if self._intervals:
+            self._intervals.pass_on_rest(self._footer_so_far, footer)
         return Recording(
             header=self._header,
-            footer=self._write_footer(reason, reports),
+            footer=footer,
             duration_ns=duration_ns,
             summaries=merge_summaries(summaries),
             pair_counts=pair_counts,
             signalled=self._signals.received,
             failure=failure,
         )
+
+    def _footer_so_far(self) -> Footer:
+        return interim_footer(self._header, self._sessions, self._warnings)
 
     def _never_fired(self, reports: Mapping[str, FinalReport]) -> list[Notice]:
         """Returns the warnings about named selectors that gave no event."""

@@ -5,7 +5,7 @@ heap ever more fragmented, for as long as a recording goes on.
 """
 
 import mmap
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
@@ -45,11 +45,19 @@ class Block:
     """Holds some of one collector's batches, joined into one."""
 
     def __init__(self, number: int, collector: str, capacity: int) -> None:
-        self.number, self._collector = number, collector
+        self.capacity = capacity
         # The index takes less than the lines, but pages that are never used cost nothing.
         self._lines = mmap.mmap(-1, capacity, mmap.MAP_PRIVATE)
         self._index = mmap.mmap(-1, capacity, mmap.MAP_PRIVATE)
         self.items = ItemList(number, capacity // ENTRY_BYTES)
+        self.begin_anew(number, collector)
+
+    def begin_anew(self, number: int, collector: str) -> None:
+        """Empties the block. To fault fresh pages in would cost more than all that fills them."""
+        self.number, self._collector = number, collector
+        self._lines.seek(0)
+        self._index.seek(0)
+        self.items.begin_anew(number)
         # A stack must last as long as the samples that name it.
         self._stacks: dict[int, StackRecord] = {}
         # This masks the events that are to go on to the capture, or have done so.
@@ -78,6 +86,14 @@ class Block:
         lines, index = self._lines[: self._lines.tell()], self._index[: self._index.tell()]
         return Batch(lines, index, self._collector, self._stacks)
 
+    def between(self, first_ns: int, last_ns: int, positions: Iterable[int]) -> Batch:
+        """Returns the events between two times, and also those at some positions."""
+        only_index = Batch(index=self._index[: self._index.tell()])
+        mask = bytearray(only_index.between(first_ns, last_ns))
+        for position in positions:
+            mask[position] = 1
+        return self.batch().where(bytes(mask)) if 1 in mask else Batch()
+
     def details_at(self, line_at: int) -> Details:
         return _DETAILS.decode(self._lines[line_at : self._lines.find(b"\n", line_at)])
 
@@ -91,7 +107,10 @@ class Block:
 class Backlog:
     """Holds batches, and forgets the oldest full blocks when they weigh more than `MOST_BYTES`."""
 
-    def __init__(self) -> None:
+    def __init__(self, block_bytes: int = _BLOCK_BYTES) -> None:
+        self._block_bytes = block_bytes
+        # This one has been forgotten, and is the next to be filled.
+        self._spare: Block | None = None
         # All the blocks are here by number, oldest first.
         self._blocks: dict[int, Block] = {}
         self._numbers = count(1)
@@ -108,9 +127,31 @@ class Backlog:
         block.weight += weight
         self._weight += weight
         while self._weight > MOST_BYTES and self._full:
-            oldest = self._blocks.pop(self._full.popleft().number)
-            self._weight -= oldest.weight
-            self.forgotten_until_ns = max(self.forgotten_until_ns, oldest.last_received_ns)
+            self._forget_oldest()
+
+    def forget_until(self, received_ns: int) -> None:
+        """Forgets the full blocks that have had no batch since a time."""
+        while self._full and self._full[0].last_received_ns <= received_ns:
+            self._forget_oldest()
+
+    def time_of_latest(self, most_bytes: int, until_ns: int) -> int:
+        """Returns the time from which about so many bytes were received, up to another time."""
+        for block in reversed(self._full):
+            if block.last_received_ns <= until_ns:
+                most_bytes -= block.weight
+                if most_bytes < 0:
+                    return block.last_received_ns
+        return self.forgotten_until_ns
+
+    def between(self, first_ns: int, last_ns: int, earlier: Iterable[Item]) -> Iterator[Batch]:
+        """Yields the events between two times, and the first event of each `earlier` item."""
+        positions: dict[int, list[int]] = defaultdict(list)
+        for item in earlier:
+            positions[item.begin_block].append(item.begin_position)
+        for number, block in self._blocks.items():
+            is_near = block.last_received_ns >= first_ns or number in positions
+            if is_near and (batch := block.between(first_ns, last_ns, positions.get(number, ()))):
+                yield batch
 
     def find(self, actor: Actor, first_ns: int, last_ns: int, kind: int = 0) -> list[Item]:
         """Returns an actor's items that overlap a time, both of whose ends count."""
@@ -150,14 +191,25 @@ class Backlog:
         """Yields the events that have been kept since the last call."""
         return filter(None, (block.release() for block in self._blocks.values()))
 
+    def _forget_oldest(self) -> None:
+        oldest = self._blocks.pop(self._full.popleft().number)
+        self._weight -= oldest.weight
+        if oldest.capacity == self._block_bytes:
+            self._spare = oldest
+        self.forgotten_until_ns = max(self.forgotten_until_ns, oldest.last_received_ns)
+
     def _block_for(self, batch: Batch) -> Block:
         block = self._filling.get(batch.collector)
         if block and block.has_room_for(batch):
             return block
         if block:
             self._full.append(block)
-        capacity = max(len(batch.lines), len(batch.index), _BLOCK_BYTES)
-        block = Block(next(self._numbers), batch.collector, capacity)
+        capacity = max(len(batch.lines), len(batch.index), self._block_bytes)
+        if self._spare and capacity == self._block_bytes:
+            block, self._spare = self._spare, None
+            block.begin_anew(next(self._numbers), batch.collector)
+        else:
+            block = Block(next(self._numbers), batch.collector, capacity)
         self._filling[batch.collector] = self._blocks[block.number] = block
         return block
 
