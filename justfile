@@ -104,6 +104,11 @@ _torch: build
 snapshots: build
     XPROBE_UPDATE_SNAPSHOTS=1 {{ bin }}/pytest tests/snapshots
 
+# Redraw the README's pictures of top and the report, from real recordings. Needs root.
+pictures: build
+    {{ bin }}/python docs/pictures/top.py
+    {{ bin }}/python docs/pictures/report.py
+
 # Rewrite schemas/ from the models.
 schemas:
     mkdir -p schemas

@@ -36,15 +36,18 @@ analysis = Analysis(
         # A launched command's own Python runs these.
         *collect_data_files("xprobe", True, includes=["_annotations.py", "agent/site/*.py"]),
         *copy_metadata("xprobe"),
+        *copy_metadata("textual"),
     ],
     hiddenimports=[
         "bcc",
         *collect_submodules("xprobe"),
         f"system_calls.tables.{platform.machine().replace('aarch64', 'arm64')}",
         *collect_submodules("shellingham"),
+        # Textual imports its widgets by name.
+        *collect_submodules("textual.widgets"),
     ],
     excludes=[
-        *("_hashlib", "_ssl", "curses", "multiprocessing", "readline", "setuptools", "tkinter"),
+        *("_hashlib", "_ssl", "curses", "readline", "setuptools", "tkinter"),
         *("zstandard._cffi", "zstandard.backend_cffi"),
     ],
     module_collection_mode={"bcc": "pyz+py"},

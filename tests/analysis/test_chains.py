@@ -515,7 +515,7 @@ def test_one_worker_of_a_pool_does_not_stand_for_all(story, workers, who):
 
 @pytest.mark.parametrize(("rare_ms", "blamed"), [(10, "query each_row"), (90, "query once")])
 def test_a_frequent_wait_counts_for_those_that_were_not_sampled(story, rare_ms, blamed):
-    """Of twenty waits of 2 ms, one is sampled. Its weight is by chance far more than all of them."""
+    """Of twenty waits of 2 ms, one is sampled. By chance, its weight is more than all of them."""
     story.request(T, (41 + rare_ms) * MS)
     for index in range(20):
         story.sleep(T + 2 * MS * index, 2 * MS, None)

@@ -182,3 +182,20 @@ def test_a_hot_function_is_timed(terminal):
     terminal.shows(r"tidy_up \(timed\)")
     terminal.shows(r"^.tidy_up null +[\d.]+ +[\d,]+ +~\S+ .s")
     terminal.shows(r"handle 0 +\d")
+
+
+def test_with_only_a_pid_it_shows_a_servers_requests(redis):
+    with Terminal(XPROBE, "top", "--pid", redis.pid, size=(130, 40)) as terminal:
+        terminal.shows("Spans")
+        with redis.connect() as client:
+
+            def has_named_the_cause():
+                for request in (*[b"PING\r\n"] * 30, b"DEBUG SLEEP 0.2\r\n"):
+                    client.sendall(request)
+                    assert client.recv(100).startswith(b"+")
+                return "asleep in debugCommand" in terminal.text
+
+            terminal.until(has_named_the_cause)
+        terminal.shows(r"request +\d")
+        terminal.press("q")
+        assert terminal.wait() == 0

@@ -1,9 +1,9 @@
 """Sets up a recording that is to find the unit of work, since the user has named no selector."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import XprobeError
@@ -11,7 +11,9 @@ from xprobe.recording.enough import Enough
 from xprobe.recording.processes.family import Family
 from xprobe.selectors import Query, parse_selector
 from xprobe.selectors.query import UNITS_OF_WORK
+from xprobe.target.process.identity import rank_of
 from xprobe.target.process.process import Process
+from xprobe.target.process.sockets import listens, socket_inodes
 from xprobe.target.runtimes.pytorch import find_pytorch
 from xprobe.target.runtimes.web_servers import find_web_server
 
@@ -36,12 +38,21 @@ class Candidates:
     def added_to(self, query: Query) -> Query:
         return replace(query, spans=tuple(map(parse_selector, self.texts)))
 
+    def likely(self) -> list[str]:
+        """Returns those for a live view, which shows all that it records, and cannot choose."""
+        of_agent = [text for text in self.texts if text != "net:request"]
+        if "http:request" in of_agent or self._any(lambda one: rank_of(one) is not None):
+            return of_agent
+        # A DataLoader's workers listen on Unix sockets, as ranks do on TCP.
+        serves = partial(listens, tables=("tcp", "tcp6")) if self._any(find_pytorch) else listens
+        return self.texts if self._any(serves) else of_agent
+
     def enough(self) -> Enough | None:
         """Returns the rule by which the recording stops, unless the user has given a bound."""
         given = self.given
         if given.duration or given.samples or given.max_events or given.window:
             return None
-        return Enough(may_have_unit=len(self.texts) > 1 or self._any(_has_socket))
+        return Enough(may_have_unit=len(self.texts) > 1 or self._any(socket_inodes))
 
     def _any(self, test: Callable[[Process], object]) -> bool:
         """Says whether a test holds for any process. One that cannot be read is reported later."""
@@ -50,12 +61,3 @@ class Candidates:
                 if test(process):
                     return True
         return not self._running
-
-
-def _has_socket(process: Process) -> bool:
-    with suppress(OSError):
-        for entry in list(os.scandir(f"/proc/{process.pid}/fd")):
-            with suppress(OSError):
-                if os.readlink(entry).startswith("socket:"):
-                    return True
-    return False

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +13,6 @@ from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.cli.value_flags import ValueFlags
 from xprobe.errors import usage_error
-
-if TYPE_CHECKING:
-    from xprobe.target.process.process import Process
 
 By = Annotated[
     list[str] | None,
@@ -39,7 +36,7 @@ Children = Annotated[
     bool | None,
     typer.Option(
         "--children/--no-children",
-        help="Follow existing and future descendants. Default: only if no selector is named.",
+        help="Follow existing and future descendants. Default: with no selector, and for requests.",
         show_default=False,
     ),
 ]
@@ -49,11 +46,6 @@ SaveAs = Annotated[
 ]
 # Every command takes this, and `top` answers with what to use in its place.
 Json = Annotated[bool, typer.Option("--json", hidden=True)]
-
-
-def default_selectors(processes: "list[Process]") -> list[str]:
-    """Returns the spans to time if the user names none. With none, only samples are taken."""
-    return []
 
 
 @with_flag_groups
@@ -89,6 +81,7 @@ def top(
     from xprobe.cli.questions import parse_question
     from xprobe.cli.top.job import Job
     from xprobe.cli.top.running import run
+    from xprobe.cli.unit_of_work import Candidates
     from xprobe.target.process.process import Process
 
     if context.obj is not None or not pid:
@@ -99,8 +92,9 @@ def top(
     if start_time is not None and len(set(pid)) > 1:
         raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
     processes = [Process(number, start_time) for number in dict.fromkeys(pid)]
-    if not (events or start or end):
-        events, children = default_selectors(processes), children is not False
+    if finds_unit := not (events or start or end):
+        given = RecordingFlags(pid=pid, start_time=start_time, children=children, inject=inject)
+        events, children = Candidates(given).likely(), children is not False
     query = values.added_to(flags.parse_query(events, start, end, None), flags.split_by(by))
     job = Job(
         question=parse_question(query, None, same_thread, by, None),
@@ -115,6 +109,7 @@ def top(
             wait_for_binary=wait_for_binary,
             buffer_size=buffer_size,
         ),
+        finds_unit=finds_unit and bool(events),
         has_causes=causes,
         slow_ns=flags.optional_duration(slow),
         duration_ns=flags.optional_duration(duration),

@@ -40,6 +40,8 @@ class Job:
     question: Question
     processes: list[Process]
     recording: RecordingFlags
+    # The user has named no selector, so any that cannot be recorded is left out.
+    finds_unit: bool
     has_causes: bool
     slow_ns: int | None
     duration_ns: int | None
@@ -89,4 +91,5 @@ class Job:
         )
         # As context, the samples are left out with a warning where they cannot be taken.
         context = (_SAMPLES,) if has_spans and not options.explain else ()
+        options = replace(options, finds_unit=self.finds_unit)
         return replace(options, grouping=grouping, needed_for_keys=context, following=following)

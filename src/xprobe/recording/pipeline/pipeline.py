@@ -52,7 +52,7 @@ class Pipeline:
         if options.samples and not options.query.pair:
             filters.append(EarlySpanFilter(sessions.interval))
         filters.append(IntervalFilter(sessions.interval))
-        if options.finds_unit and len(options.query.spans) > 1:
+        if options.finds_unit and len(options.query.spans) > 1 and not options.following:
             filters.append(CandidateFilter(options.query.spans))
         if options.windows:
             self.schedule = Schedule(options.windows, host_monotonic_ns())
