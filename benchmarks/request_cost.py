@@ -13,7 +13,7 @@ from servers import running, started_redis
 from explaining import TARGETS
 from harness import PLACEMENTS, bpftrace, cpu_ns, placed, report, verdict, xprobe
 
-ROUNDS = 7
+ROUNDS = 11
 WEB_SERVERS = "gunicorn:sync", "gunicorn:gthread", "uvicorn:httptools:uvloop", "aiohttp"
 
 

@@ -27,7 +27,10 @@ static __always_inline u32 number_at(void *base, u64 offset) {
 /* Returns the file that a descriptor of the current thread refers to, or NULL. */
 static __always_inline void *file_of(u32 fd) {
     void *table = pointer_at(pointer_at((void *)bpf_get_current_task(), TASK_FILES), FILES_TABLE);
-    return fd < number_at(table, 0) ? pointer_at(pointer_at(table, TABLE_FDS), (u64)fd * 8) : NULL;
+    /* The table starts with its size. */
+    u64 words[TABLE_FDS / 8 + 1];
+    bpf_probe_read_kernel(words, sizeof(words), table);
+    return fd < (u32)words[0] ? pointer_at((void *)words[TABLE_FDS / 8], (u64)fd * 8) : NULL;
 }
 
 static __always_inline bool is_socket(void *inode) {

@@ -112,6 +112,7 @@ struct xp_control {
     __u64 opening_ns; /* from when events are kept, if that is later */
     __u64 lost;
     __u64 unknown_arrivals; /* of single requests */
+    __u64 awaits_reads;     /* some reply ends by a silence after its server reads again */
     __u64 unclear_requests; /* in which a pause may have been no part of them */
     /* What the hooks cost at the two ends of a selected syscall, and for any other syscall. */
     __u32 syscall_entry_ns;

@@ -11,7 +11,7 @@ struct socket_call {
     u32 role;
     u64 inode;
     void *file;
-    void *sock;
+    u64 arguments[4];
 };
 
 BPF_TABLE("array", u32, u32, connection_roles, XP_SYSCALL_SLOTS);
@@ -22,8 +22,17 @@ static __always_inline u32 connection_role(u64 number) {
     return role ? *role : XP_DOES_NOTHING;
 }
 
-static __always_inline u64 argument(const struct socket_call *call, u64 index) {
-    return (u64)pointer_at(call->kernel_regs, sizeof(u64) * index);
+/* Copies a call's first four arguments. Each read of the kernel's memory has a high fixed cost. */
+static __always_inline void read_arguments(struct socket_call *call) {
+    enum { FIRST = REG_ARG0 < REG_ARG3 ? REG_ARG0 : REG_ARG3, LAST = REG_ARG0 + REG_ARG3 - FIRST };
+    u64 regs[LAST - FIRST + 1];
+    bpf_probe_read_kernel(regs, sizeof(regs), call->kernel_regs + sizeof(u64) * FIRST);
+    call->arguments[0] = REG_KEPT_ARG0 == REG_ARG0
+                             ? regs[REG_ARG0 - FIRST]
+                             : (u64)pointer_at(call->kernel_regs, sizeof(u64) * REG_KEPT_ARG0);
+    call->arguments[1] = regs[REG_ARG1 - FIRST];
+    call->arguments[2] = regs[REG_ARG2 - FIRST];
+    call->arguments[3] = regs[REG_ARG3 - FIRST];
 }
 
 static __always_inline bool is_stream(void *sock) {
@@ -46,13 +55,13 @@ static __always_inline bool is_accepted(void *sock) {
 static __always_inline bool find_socket(struct socket_call *call, s64 accepted) {
     if (!(call->settings = recording(&call->ids)))
         return false;
-    void *file = file_of(call->role == XP_DOES_ACCEPT ? accepted : argument(call, REG_KEPT_ARG0));
+    read_arguments(call);
+    void *file = file_of(call->role == XP_DOES_ACCEPT ? accepted : call->arguments[0]);
     void *inode = pointer_at(file, FILE_INODE);
     if (!file || !is_socket(inode) || is_32_bit(call->kernel_regs))
         return false;
     call->inode = (u64)pointer_at(inode, INODE_NUMBER);
     call->file = file;
-    call->sock = sock_of(file);
     return true;
 }
 
@@ -61,14 +70,14 @@ static __always_inline bool takes_data(const struct socket_call *call) {
     enum { MSG_PEEK = 2, MSG_ERRQUEUE = 0x2000 };
     if (call->role != XP_DOES_RECVFROM && call->role != XP_DOES_RECVMSG)
         return true;
-    u64 flags = argument(call, call->role == XP_DOES_RECVFROM ? REG_ARG3 : REG_ARG2);
+    u64 flags = call->role == XP_DOES_RECVFROM ? call->arguments[3] : call->arguments[2];
     return !(flags & (MSG_PEEK | MSG_ERRQUEUE));
 }
 
 /* Returns the first of a call's buffers, and lowers `size` to how many bytes are there. */
 static __always_inline const u8 *first_buffer(const struct socket_call *call, u64 *size) {
     enum { VECTORS_OF_MESSAGE = 16 };
-    const u8 *place = (const u8 *)argument(call, REG_ARG1);
+    const u8 *place = (const u8 *)call->arguments[1];
     u32 role = call->role;
     if (role == XP_DOES_READ || role == XP_DOES_RECVFROM || role == XP_DOES_WRITE)
         return place;

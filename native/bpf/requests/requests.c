@@ -32,11 +32,12 @@ static __always_inline struct xp_connection *connection_of(const struct socket_c
 }
 
 static __always_inline struct xp_connection *add_connection(const struct socket_call *call) {
-    if (!is_stream(call->sock))
+    void *sock = sock_of(call->file);
+    if (!is_stream(sock))
         return NULL;
     u64 inode = call->inode;
     struct xp_connection fresh = {.request.pid = call->ids.pid};
-    read_peer(&fresh.peer, call->sock);
+    read_peer(&fresh.peer, sock);
     connections.insert(&inode, &fresh);
     struct xp_connection *added = connections.lookup(&inode);
     if (!added)
@@ -77,8 +78,10 @@ static __always_inline void before_write(struct xp_connection *connection,
     struct xp_open_request *request = &connection->request;
     if (!request->span_id)
         return;
-    u64 size = call->role == XP_DOES_WRITE ? argument(call, REG_ARG2) : ~0ull;
-    const u8 *data = first_buffer(call, &size);
+    /* Nothing in a reply of Redis's matters. */
+    bool is_redis = is_redis_command(request->opening);
+    u64 size = is_redis ? 0 : call->role == XP_DOES_WRITE ? call->arguments[2] : ~0ull;
+    const u8 *data = is_redis ? NULL : first_buffer(call, &size);
     u64 opening = bytes_at(data, size, 0), now_ns = bpf_ktime_get_ns();
     bool is_http = opening << 8 == HTTP_1 << 8;
     /* A server says goodbye in TLS when it closes a connection, however long that was idle. */
@@ -102,15 +105,21 @@ static __always_inline void before_write(struct xp_connection *connection,
     request->writer = call->ids.tid;
     request->written_ns = now_ns;
     request->listens_ns = 0;
-    request->done_ns = is_redis_command(request->opening) ? now_ns + SILENCE_OF_REDIS_NS : 0;
+    request->done_ns = is_redis ? now_ns + SILENCE_OF_REDIS_NS : 0;
+    if (!request->done_ns && !connection->speaks_http && !call->settings->awaits_reads)
+        call->settings->awaits_reads = true;
     /* What follows an upgrade is no part of its reply. */
     if (is_http && !connection->speaks_http)
         end_request(call->settings, connection, now_ns);
 }
 
 /* Follows a write that was long, or found no room. More of the reply may come at any time. */
-static __always_inline void after_long_write(struct xp_open_request *request, u32 tid) {
-    if (request->written_ns && request->writer == tid) {
+static __always_inline void after_long_write(struct xp_connection *connection,
+                                             const struct socket_call *call) {
+    struct xp_open_request *request = &connection->request;
+    if (request->written_ns && request->writer == call->ids.tid) {
+        if (!connection->speaks_http)
+            call->settings->awaits_reads = true;
         request->done_ns = request->listens_ns = 0;
         request->written_ns = bpf_ktime_get_ns();
     }
@@ -120,7 +129,7 @@ static __always_inline void after_long_write(struct xp_open_request *request, u3
 static __always_inline void begin_request(struct xp_connection *connection,
                                           const struct socket_call *call, u32 opening) {
     struct xp_open_request *request = &connection->request;
-    u64 arrived_ns = take_arrival(call->sock), now_ns = bpf_ktime_get_ns();
+    u64 arrived_ns = take_arrival(sock_of(call->file)), now_ns = bpf_ktime_get_ns();
     /* The client did not wait for the reply to the last one. */
     bool overlaps = arrived_ns && arrived_ns < request->written_ns &&
                     !is_only_tls(request->opening, request->bytes);
@@ -159,7 +168,7 @@ static __always_inline void continue_request(struct xp_connection *connection,
         request->overlaps = true;
     if (now_ns - last_ns < PAUSE_NS || connection->speaks_http || is_http_method(request->opening))
         return;
-    u64 arrived_ns = take_arrival(call->sock);
+    u64 arrived_ns = take_arrival(sock_of(call->file));
     if (arrived_ns >= last_ns + PAUSE_NS)
         request->paused_ns += arrived_ns - last_ns;
 }
@@ -195,7 +204,7 @@ static __always_inline void before_close(struct xp_connection *connection,
     /* A server that forks closes its own copy of a connection that its child serves. */
     if (request->span_id && request->pid != call->ids.pid)
         return;
-    if (call->role == XP_DOES_SHUTDOWN && (u32)argument(call, REG_ARG1) == SHUT_RD)
+    if (call->role == XP_DOES_SHUTDOWN && (u32)call->arguments[1] == SHUT_RD)
         return;
     /* The reply will go through another descriptor. */
     if (call->role == XP_DOES_CLOSE && request->span_id && !request->written_ns &&
@@ -210,6 +219,10 @@ static __always_inline void before_close(struct xp_connection *connection,
 int on_request_enter(struct bpf_raw_tracepoint_args *context) {
     u32 role = connection_role(context->args[1]);
     if (role == XP_DOES_NOTHING || role == XP_DOES_ACCEPT)
+        return 0;
+    /* In HTTP and in Redis's protocol, the start of a read says nothing. */
+    struct xp_control *settings = role < XP_DOES_WRITE ? current_settings() : NULL;
+    if (settings && !settings->awaits_reads)
         return 0;
     struct socket_call call = {.kernel_regs = (void *)context->args[0], .role = role};
     struct xp_connection *connection = find_socket(&call, 0) ? connection_of(&call) : NULL;
@@ -227,22 +240,24 @@ int on_request_enter(struct bpf_raw_tracepoint_args *context) {
 /* This needs nothing from the call's entry, so it also sees a read that began before recording. */
 int on_request_exit(struct bpf_raw_tracepoint_args *context) {
     enum { EAGAIN = 11 };
+    s64 result = context->args[1];
+    if (result <= 0 && result != -EAGAIN)
+        return 0;
     void *kernel_regs = (void *)context->args[0];
     u32 role = connection_role(number_at(kernel_regs, sizeof(u64) * REG_SYSCALL));
-    s64 result = context->args[1];
     bool is_write = role >= XP_DOES_WRITE && role < XP_DOES_SHUTDOWN;
     bool has_read = role != XP_DOES_NOTHING && role < XP_DOES_WRITE && result > 0;
-    if (!has_read && !(role == XP_DOES_ACCEPT && result >= 0) &&
+    if (!has_read && !(role == XP_DOES_ACCEPT && result > 0) &&
         !(is_write && (result >= LONG_WRITE_BYTES || result == -EAGAIN)))
         return 0;
     struct socket_call call = {.kernel_regs = kernel_regs, .role = role};
     if (!find_socket(&call, result) || !takes_data(&call))
         return 0;
     struct xp_connection *connection = connection_of(&call);
-    if (!connection && !is_write && (role == XP_DOES_ACCEPT || is_accepted(call.sock)))
+    if (!connection && !is_write && (role == XP_DOES_ACCEPT || is_accepted(sock_of(call.file))))
         connection = add_connection(&call);
     if (connection && is_write)
-        after_long_write(&connection->request, call.ids.tid);
+        after_long_write(connection, &call);
     else if (connection && has_read)
         after_read(connection, &call, result);
     return 0;

@@ -3,14 +3,23 @@
 
 #include "python/values/parameters.h"
 
-enum { FIRST_WITH_GET_VARIABLE = 12, DEEPEST_HOLDER = 6 };
+enum { FIRST_WITH_GET_VARIABLE = 12, DEEPEST_HOLDER = 6, KNOWN_VARIABLES = 16 };
 
 struct xp_http_names xp_http_names;
+
+/* These hold the places of the servers' few variables, and a reference to each one's code. */
+static struct {
+    PyObject *code, *name;
+    struct xp_slot slot;
+    bool exists;
+} variables[KNOWN_VARIABLES];
+static size_t variable_count;
 
 bool xp_http_reading_init(void) {
     static unsigned ready_life;
     if (ready_life == xp_py_life)
         return true;
+    variable_count = 0;
     bool is_ready = xp_lookups_init() && xp_parameters_init();
 #define INTERN(name)                                                                               \
     is_ready = is_ready && (xp_http_names.name = xp_py.PyUnicode_InternFromString(#name));
@@ -37,6 +46,19 @@ PyObject *xp_keyed(PyObject *dict, PyObject *key) {
     return is_dict ? xp_object_in(xp_dict_item(dict, key)) : NULL;
 }
 
+static bool find_slot(PyObject *code, PyObject *name, struct xp_slot *slot) {
+    for (size_t index = 0; index < variable_count; index++)
+        if (variables[index].code == code && variables[index].name == name) {
+            *slot = variables[index].slot;
+            return variables[index].exists;
+        }
+    *slot = (struct xp_slot){0};
+    bool exists = xp_variable_slot(code, name, slot);
+    if (variable_count < KNOWN_VARIABLES)
+        variables[variable_count++] = (typeof(*variables)){xp_py_keep(code), name, *slot, exists};
+    return exists;
+}
+
 PyObject *xp_variable(PyObject *name) {
     PyObject *frame = xp_py.PyEval_GetFrame();
     if (frame && xp_py.minor >= FIRST_WITH_GET_VARIABLE) {
@@ -47,8 +69,7 @@ PyObject *xp_variable(PyObject *name) {
     /* Asking an older CPython would leave a copy of all the variables in the frame. */
     XP_OWNED code = frame ? xp_py.PyFrame_GetCode(frame) : NULL;
     struct xp_slot slot;
-    return code && xp_variable_slot(code, name, &slot) ? xp_py_keep(xp_parameter(frame, slot))
-                                                       : NULL;
+    return code && find_slot(code, name, &slot) ? xp_py_keep(xp_parameter(frame, slot)) : NULL;
 }
 
 bool xp_is_running(const char *start) {
@@ -88,11 +109,17 @@ static bool is_socket(const PyObject *object) {
     return false;
 }
 
+/* Calls a method with one argument, or with none if that is NULL. It may leave an exception. */
+static PyObject *call_method(PyObject *object, PyObject *name, PyObject *argument) {
+    XP_OWNED method = xp_py.PyObject_GetAttr(object, name);
+    return method ? xp_py.PyObject_CallFunctionObjArgs(method, argument, NULL) : NULL;
+}
+
 /* Asks a transport of uvloop's, which stores its descriptor only in C. Its methods are compiled. */
 static int descriptor_of_uvloop(PyObject *transport) {
-    XP_OWNED socket = xp_py.PyObject_CallMethod(transport, "get_extra_info", "s", "socket");
+    XP_OWNED socket = call_method(transport, xp_http_names.get_extra_info, xp_http_names.socket);
     bool is_compiled = socket && is_compiled_in(socket, "uvloop.loop.");
-    XP_OWNED number = is_compiled ? xp_py.PyObject_CallMethod(socket, "fileno", NULL) : NULL;
+    XP_OWNED number = is_compiled ? call_method(socket, xp_http_names.fileno, NULL) : NULL;
     xp_py.PyErr_Clear();
     return (int)integer_in(number);
 }

@@ -9,9 +9,9 @@
 /* clang-format off */
 #define XP_HTTP_NAMES(X) \
     X(_message) X(_sock) X(_sock_fd) X(_ssl_protocol) X(_status) X(_transport) X(__name__) \
-    X(disconnected) X(headers_sent) X(message) X(method) X(more_body) X(path) \
-    X(raw_headers) X(raw_path) X(req) X(request) X(resp) X(response_started) X(scope) X(sock) \
-    X(status) X(status_code) X(transport) X(type) X(unreader) X(upgrade)
+    X(disconnected) X(fileno) X(get_extra_info) X(headers_sent) X(message) X(method) X(more_body) \
+    X(path) X(raw_headers) X(raw_path) X(req) X(request) X(resp) X(response_started) X(scope) \
+    X(sock) X(socket) X(status) X(status_code) X(transport) X(type) X(unreader) X(upgrade)
 /* clang-format on */
 /* These are interned. */
 extern struct xp_http_names {
