@@ -20,6 +20,19 @@ def could_fire_in(selector: Selector, lifetime_ns: int) -> bool:
     return lifetime_ns > _BRIEF_NS or not needs_python
 
 
+def within(missed: Iterable[Missed] | None, first_ns: int, last_ns: int) -> list[Missed] | None:
+    """Cuts missed times to a stretch. That of `OTHER_PROCESSES` may lie anywhere, and is kept."""
+    cut = (
+        gap
+        if gap.pid == OTHER_PROCESSES
+        else gap.model_copy(
+            update={"start_ns": max(gap.start_ns, first_ns), "end_ns": min(gap.end_ns, last_ns)}
+        )
+        for gap in missed or ()
+    )
+    return [gap for gap in cut if gap.start_ns < gap.end_ns] or None
+
+
 def total_ns(missed: Iterable[Missed]) -> int:
     """Adds up the time missed of each process. Time that several selectors missed counts once."""
     total = 0
@@ -73,3 +86,10 @@ class MissedLog:
 
     def records(self) -> list[Missed]:
         return [*self._listed, self._others] if self._others else [*self._listed]
+
+    def until(self, now_ns: int) -> list[Missed]:
+        """Returns the records, with the times that are still open as if they ended then."""
+        return self.records() + [
+            Missed(pid=pid, selectors=selectors, start_ns=start_ns, end_ns=now_ns)
+            for pid, (selectors, start_ns) in self._open.items()
+        ]

@@ -7,7 +7,7 @@ import pytest
 
 from xprobe.collectors.batch import BatchBuilder
 from xprobe.collectors.clock import clock_pair
-from xprobe.events import Event, Footer, Header, Loss
+from xprobe.events import Event, Footer, Header, Loss, Missed
 from xprobe.recording.pipeline import backlog
 from xprobe.recording.pipeline.recent import RecentCapture
 
@@ -82,3 +82,14 @@ def test_it_claims_no_time_whose_events_were_forgotten(recent, header, monkeypat
     excerpt = recent.excerpt(0, header.start_ns + 9000 * MS, header, Footer(), [1])
     assert excerpt.first_ns > header.start_ns + 9000 * MS
     assert b'"phase"' not in b"".join(excerpt.pieces)
+
+
+def test_it_is_complete_only_if_no_process_ran_unrecorded_then(recent, header, capture):
+    add_span(recent, header, 1, 100, 600)
+    at = [header.start_ns + ms * MS for ms in range(1000)]
+    footer = Footer(missed=[Missed(pid=2, selectors=["span:work"], start_ns=at[5], end_ns=at[80])])
+    for first_ms, missed_ns in ((50, 30 * MS), (90, None)):
+        excerpt = recent.excerpt(at[first_ms], at[700], header, footer, [1])
+        capture.write_bytes(b"".join(excerpt.pieces))
+        quality = xprobe("measure", "--json", capture).result()["capture"]
+        assert (quality["complete"], quality.get("missed_ns")) == (not missed_ns, missed_ns)

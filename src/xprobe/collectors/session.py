@@ -119,6 +119,10 @@ class Session(Protocol):
         """Ends collection. `drain` is then called until it returns False."""
         return
 
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        """Returns when processes have run without its probes so far, while it still records."""
+        return []
+
     def final_report(self) -> FinalReport:
         return FinalReport()
 

@@ -82,11 +82,17 @@ def make_footer(
 
 
 def interim_footer(header: Header, sessions: Sessions, warnings: list[Notice]) -> Footer:
-    """Makes a footer with only the probes and the warnings of a recording that is still on."""
+    """Makes a footer with the probes, warnings and missed times of a recording that is still on."""
     by_line = {notice.line(): notice for notice in separated([*warnings, *sessions.warnings()])}
     for notice in header.warnings:
         by_line.pop(notice.line(), None)
-    return Footer(probes=_late_probes(header, sessions), warnings=list(by_line.values()))
+    reports = [FinalReport(missed=sessions.missed_until(host_monotonic_ns()))]
+    return Footer(
+        missed=missed_times(sessions, reports, sessions.named_texts()) or None,
+        missed_context=missed_times(sessions, reports, sessions.context_texts()) or None,
+        probes=_late_probes(header, sessions),
+        warnings=list(by_line.values()),
+    )
 
 
 def _late_probes(header: Header, sessions: Sessions) -> list[Probe]:

@@ -12,7 +12,7 @@ from xprobe.collectors.registry import blamed_on
 from xprobe.collectors.session import FinalReport, LiveStatus, Session
 from xprobe.common_notices import left_out_notice
 from xprobe.errors import Code, XprobeError
-from xprobe.events import Notice, Probe
+from xprobe.events import Missed, Notice, Probe
 from xprobe.notices import NoticeCode
 from xprobe.recording.missing_values import require_values
 from xprobe.recording.pipeline.interval import Interval
@@ -125,6 +125,9 @@ class Sessions:
 
     def statuses(self) -> list[LiveStatus]:
         return [session.live_status() for session in self.by_name.values()]
+
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        return [gap for session in self.by_name.values() for gap in session.missed_until(now_ns)]
 
     def final_reports(self) -> dict[str, FinalReport]:
         return {name: session.final_report() for name, session in self.by_name.items()}

@@ -23,6 +23,7 @@ from xprobe.collectors.bounded import merge_summaries
 from xprobe.common_notices import AGGREGATED
 from xprobe.errors import Code, XprobeError
 from xprobe.events import SAMPLERS, Notice, PairCounts
+from xprobe.missed import within
 from xprobe.notices import NoticeCode
 from xprobe.recording.following import Following, IntervalTotals
 
@@ -77,6 +78,8 @@ def result_of(
         message = "Events were dropped in or around this interval, so counts may be too low."
         warnings.append(Notice(code=NoticeCode.EVENTS_DROPPED, message=message))
     footer = totals.footer.model_copy(update={"warnings": warnings})
+    if not totals.is_last:
+        footer.missed = within(footer.missed, totals.start_ns, totals.end_ns)
     source = Source(AGGREGATED, totals.header, footer)
     summaries = [summary for summary in totals.summaries if summary.kind != "sample"]
     summaries = merge_summaries(under_row_names(summaries, question.query.selectors))

@@ -30,7 +30,7 @@ from xprobe.collectors.protocol import Request
 from xprobe.collectors.session import Birth, FinalReport, LiveStatus, ProcessListener, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Notice, Probe, Summary
+from xprobe.events import Missed, Notice, Probe, Summary
 from xprobe.notices import NoticeCode
 from xprobe.target.process.process import Process
 
@@ -202,6 +202,10 @@ class EbpfSession(Session, ProcessListener):
             needs_main_thread=self._processes.has_only_links(),
         )
 
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        parts = self._processes, self._goroutines
+        return [gap for part in parts if part for gap in part.missed(now_ns)]
+
     def final_report(self) -> FinalReport:
         self._warn_about_values()
         assert self._program
@@ -211,10 +215,9 @@ class EbpfSession(Session, ProcessListener):
             self._resolution.warn(notice)
         for notice in self._waits.warnings() if self._waits else ():
             self._resolution.warn(notice)
-        parts = self._processes, self._goroutines
         return FinalReport(
             never_fired=self._never_fired(),
-            missed=[gap for part in parts if part for gap in part.missed()],
+            missed=self.missed_until(host_monotonic_ns()),
             failure=self._resolution.failure(),
             summaries=[summary for summary in self._summaries.values() if has_fired(summary)],
         )

@@ -16,7 +16,7 @@ from xprobe.collectors.protocol import Request
 from xprobe.collectors.session import FinalReport, NeverReached, ProcessListener, Session
 from xprobe.collectors.sink import Sink
 from xprobe.errors import XprobeError
-from xprobe.events import Notice, Probe, Summary
+from xprobe.events import Missed, Notice, Probe, Summary
 from xprobe.notices import NoticeCode
 from xprobe.process_notices import combined, of_process
 from xprobe.selectors import Selector
@@ -64,6 +64,9 @@ class AgentSession(Session, ProcessListener):
             counts = sum((stream.totals() for stream in self._streams), self._counts)
             found += count_notices(counts, self._sources)
         return combined(found)
+
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        return self._state.missed.until(now_ns)
 
     def final_report(self) -> FinalReport:
         unmatched = [] if self._request.options.is_overview else self._filter.unmatched

@@ -163,12 +163,14 @@ class PerfSession(Session, ProcessListener):
     def close(self) -> None:
         self._resources.close()
 
-    def final_report(self) -> FinalReport:
-        now_ns = host_monotonic_ns()
-        missed = [
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        return [
             Missed(pid=pid, selectors=["cpu:sample"], start_ns=start_ns, end_ns=end_ns or now_ns)
             for pid, (start_ns, end_ns) in self._unseen_children.items()
         ]
+
+    def final_report(self) -> FinalReport:
+        missed = self.missed_until(host_monotonic_ns())
         # In the overview, the other events show what an idle target did.
         reason = "the target used next to no CPU time. For a short command, raise --frequency"
         never_fired = [] if self._request.options.is_overview else self._writer.never_fired(reason)

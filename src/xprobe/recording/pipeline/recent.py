@@ -25,7 +25,7 @@ from xprobe.events import (
     StackRecord,
     ThreadRecord,
 )
-from xprobe.notices import NoticeCode
+from xprobe.missed import within
 from xprobe.recording.pipeline.backlog import Backlog
 from xprobe.recording.pipeline.items import Actor, Item
 
@@ -105,12 +105,19 @@ class RecentCapture(CaptureWriter):
             "start_ns": start_ns,
             "clock_pairs": [_clocks_at(first_ns)],
         }
+        # What was under way as the excerpt begins has no context from before then.
+        uncut = [
+            Missed(pid=pid, selectors=header.context, start_ns=start_ns, end_ns=first_ns)
+            for pid in pids
+            if header.context
+        ]
         closing = Footer(
             events=sum(map(len, batches)),
             dropped=dict(dropped),
             stop_reason="excerpt",
             end_ns=last_ns,
-            missed_context=_missed(header, footer, pids, start_ns, first_ns, last_ns) or None,
+            missed=within(footer.missed, first_ns, last_ns),
+            missed_context=within([*uncut, *(footer.missed_context or ())], start_ns, last_ns),
             probes=footer.probes,
             warnings=footer.warnings,
         )
@@ -169,26 +176,3 @@ class RecentCapture(CaptureWriter):
 def _clocks_at(ts_ns: int) -> ClockPair:
     now = clock_pair()
     return ClockPair(monotonic_ns=ts_ns, realtime_ns=now.realtime_ns - (now.monotonic_ns - ts_ns))
-
-
-def _missed(
-    header: Header,
-    footer: Footer,
-    pids: Collection[int],
-    start_ns: int,
-    first_ns: int,
-    last_ns: int,
-) -> list[Missed]:
-    """Returns the times for which an excerpt's context is not whole, so that none is trusted."""
-    times = []
-    if header.context and start_ns < first_ns:
-        times.append((header.context, start_ns, first_ns))
-    # When that was so is known only once the recording has ended.
-    warnings = (*header.warnings, *footer.warnings)
-    if any(notice.code == NoticeCode.GOROUTINES_NOT_FOLLOWED for notice in warnings):
-        times.append((["go:task"], start_ns, last_ns))
-    return [
-        Missed(pid=pid, selectors=selectors, start_ns=from_ns, end_ns=to_ns)
-        for selectors, from_ns, to_ns in times
-        for pid in pids
-    ]

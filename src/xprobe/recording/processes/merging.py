@@ -7,7 +7,7 @@ from xprobe.collectors.session import FinalReport, LiveStatus, Session
 from xprobe.collectors.sink import Sink
 from xprobe.common_notices import Tally, ValueMissing, added_up
 from xprobe.errors import XprobeError
-from xprobe.events import Notice, Probe
+from xprobe.events import Missed, Notice, Probe
 from xprobe.missed import MissedLog
 from xprobe.notices import NoticeCode
 from xprobe.process_notices import joined, of_process, wording
@@ -149,6 +149,9 @@ class ClosedSessions(Session):
 
     def live_status(self) -> LiveStatus:
         return self._status
+
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        return [*self._report.missed]
 
     def final_report(self) -> FinalReport:
         return self._report

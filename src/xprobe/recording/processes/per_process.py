@@ -22,7 +22,7 @@ from xprobe.collectors.session import (
 from xprobe.collectors.sink import Sink
 from xprobe.common_notices import Tally, error_notice, process_left_out_notice
 from xprobe.errors import XprobeError
-from xprobe.events import Notice, Probe
+from xprobe.events import Missed, Notice, Probe
 from xprobe.missed import MissedLog
 from xprobe.notices import NoticeCode
 from xprobe.process_notices import combined
@@ -133,6 +133,10 @@ class PerProcessSession(Session, ProcessListener):
         self._missed.close_all(host_monotonic_ns())
         self._is_stopped = True
         self._call_each(lambda session: session.stop())
+
+    def missed_until(self, now_ns: int) -> list[Missed]:
+        theirs = [gap for session in self._all() for gap in session.missed_until(now_ns)]
+        return self._missed.until(now_ns) + theirs
 
     def final_report(self) -> FinalReport:
         report = merging.merge_reports(self._all(), self._refusals)

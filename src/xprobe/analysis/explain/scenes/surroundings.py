@@ -116,6 +116,9 @@ class Surroundings:
         self, lane: _Key, start_ns: int, end_ns: int, kind: str, name: str, *attrs: str | None
     ) -> None:
         cause = cause_of(kind, name, *attrs)
+        header = self.lookups.capture.sources[lane[0]].header
+        if cause.part == "unknown" and header and start_ns == header.start_ns:
+            cause = cause._replace(what="in a call that began before the recording")
         self.causes[lane].append((start_ns, end_ns, cause))
         if cause.part == "gc":
             self.collections[lane].append((start_ns, end_ns, cause))

@@ -116,8 +116,8 @@ class GoroutineFollower:
         self.stop()
         self._stacks.close()
 
-    def missed(self) -> list[Missed]:
-        return self._missed.records()
+    def missed(self, now_ns: int) -> list[Missed]:
+        return self._missed.until(now_ns)
 
     def _follow(self, process: Process, unprobed_since_ns: int | None) -> None:
         """Probes a process if it has begun to run a Go program. A failure is only a warning."""

@@ -167,9 +167,9 @@ class ProcessTracker:
         """Marks the start of the recorded interval. Gaps before it do not count."""
         self._gaps.reset()
 
-    def missed(self) -> list[Missed]:
+    def missed(self, now_ns: int) -> list[Missed]:
         """Returns the intervals in which processes ran without their probes."""
-        records = self._missed.records() + self._gaps.late_loads.records()
+        records = self._missed.until(now_ns) + self._gaps.late_loads.records()
         # A process whose events an older kernel might have swapped has nearly always kept them.
         if self._gaps.reasons != {_REASONS[XP.NOTIFY_NEEDS_PIN]}:
             records += self._gaps.log.records()
