@@ -40,12 +40,14 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         "{events} of {names} had no partner, and so no latency: under way at an edge of the "
         "recording, left by an exception or longjmp, never returning, or lost.",
     )
-    yield from about(
-        NoticeCode.UNMATCHED_EVENTS,
-        lambda row: row.unmatched_start + row.unmatched_end if row.kind in _REQUESTS else 0,
-        "The figures leave out the requests that were not seen whole: {total:,}. Those were under "
-        "way at an edge of the recording, or were never answered.",
-    )
+    for kind in _REQUESTS:
+        yield from _warn_about(
+            [row for row in measurements if row.kind == kind],
+            NoticeCode.UNMATCHED_EVENTS,
+            lambda row: row.unmatched_start + row.unmatched_end,
+            f"{kind}:request leaves out the requests that it did not see whole: {{total:,}}. Those "
+            "were under way at an edge of the recording, or were never answered.",
+        )
     yield from about(
         NoticeCode.NO_EXIT_MATCHED,
         lambda row: row.kind == "function" and row.name not in ended and row.unmatched_start > 1,
