@@ -51,7 +51,7 @@ binary: wheel
 # Install the wheel and from git, and run the binary in a bare root file system. Needs root.
 test-release: binary
     XPROBE_REQUIRE_PRIVILEGED=1 {{ bin }}/pytest -m release
-    XPROBE_UNDER_TEST=$PWD/dist/xprobe {{ bin }}/pytest -m '' tests/docs tests/cli/test_completion.py
+    XPROBE_UNDER_TEST=$PWD/dist/xprobe {{ bin }}/pytest -m '' tests/docs tests/cli/test_completion.py tests/top/test_keys.py
 
 # Inject into busy targets 500 times, killing xprobe at random moments. Needs root.
 stress *rounds_and_seed: build

@@ -13,7 +13,7 @@ from xprobe.collectors.sink import Sink
 from xprobe.selectors import parse_selector
 from xprobe.target.process.process import Process
 
-from support import FIXED_LAYOUT, sanitizer_flags, selecting, xprobe
+from support import FIXED_LAYOUT, sanitizer_flags, selecting, wait_until, xprobe
 
 MEMORY, THREADS = "address,undefined", "thread"
 # The first tier runs each test under the sanitizer that is likelier to find a fault in it.
@@ -92,7 +92,8 @@ def test_100_arm_cycles_under_load_leave_nothing_behind(sanitized, sanitizer, st
             while session.drain(tally):
                 pass
         assert (tally.events, tally.dropped) == (74, 0)
-    assert "xprobe-ring" not in Path(f"/proc/{target.pid}/maps").read_text()
+    # The agent says that it is disarmed just before it unmaps the ring.
+    wait_until(lambda: "xprobe-ring" not in Path(f"/proc/{target.pid}/maps").read_text())
     assert len(os.listdir(f"/proc/{target.pid}/fd")) <= 5
     target.send("spin 0")
     target.finish()

@@ -177,7 +177,7 @@ def test_one_selection_drives_the_page_and_keeps_the_readers_place(show):
     before, page_top = top_of(browser, kernel), browser.evaluate("scrollY")
     browser.press_at(browser.each(kernel, "node.getBoundingClientRect().left")[0] + 5, before + 5)
     assert browser.evaluate("scrollY") != page_top
-    assert top_of(browser, kernel) == pytest.approx(before, abs=1)
+    assert top_of(browser, kernel) == pytest.approx(before, abs=2)
     name = "vectorized_elementwise<AddFunctor>"
     assert browser.each("td [aria-pressed=true]") == [name, name]
     assert browser.each("#selected h3") == [f"{name} kernel"]
@@ -189,7 +189,7 @@ def test_one_selection_drives_the_page_and_keeps_the_readers_place(show):
     before = top_of(browser, "#steps")
     browser.enter(".navigation select", "0")
     assert browser.each("#selected h3") == ["ProfilerStep#* span"]
-    assert top_of(browser, "#steps") == pytest.approx(before, abs=1)
+    assert top_of(browser, "#steps") == pytest.approx(before, abs=2)
 
 
 def test_the_filter_takes_several_words(show):

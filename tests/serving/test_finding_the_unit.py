@@ -112,6 +112,14 @@ def test_a_filter_that_nothing_passes_is_not_taken_for_having_no_unit(line_serve
     assert xprobe("explain", *options).json["error"]["code"] == "NO_MATCHED_SAMPLES"
 
 
+def test_it_does_not_deny_a_unit_that_it_could_not_look_for(line_server, web_server):
+    options, no_ebpf = ["--json", "--duration", "200ms"], {"XPROBE_BCC_PATH": "/nonexistent"}
+    outcome = xprobe("explain", "--pid", line_server().pid, *options, env=no_ebpf)
+    assert "bcc" in outcome.error("COLLECTOR_UNAVAILABLE", 1)["message"]
+    outcome = xprobe("explain", "--pid", web_server("aiohttp").pid, *options, env=no_ebpf)
+    assert "LEFT_OUT" in codes(outcome.result())
+
+
 def test_a_command_that_has_no_unit():
     result = xprobe("explain", "--json", "--", "sleep", "0.3").result()
     (thread,) = result["thread_times"]

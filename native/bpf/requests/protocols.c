@@ -23,9 +23,11 @@ BPF_TABLE("percpu_array", u32, struct scanned, scanned_text, 1);
 /* Returns up to eight bytes of the target's data from `at` on. Those beyond its end are 0. */
 static __always_inline u64 bytes_at(const u8 *data, u64 size, u64 at) {
     u64 word = 0, left = size - at;
-    asm volatile("" : "+r"(left));
+    u64 last = left < sizeof(word) ? left - 1 : sizeof(word) - 1;
+    /* The mask shows an older verifier that the size is from 1 to 8. */
+    asm volatile("" : "+r"(last));
     if (at < size)
-        bpf_probe_read_user(&word, left < sizeof(word) ? left : sizeof(word), data + at);
+        bpf_probe_read_user(&word, (last & 7) + 1, data + at);
     return word;
 }
 

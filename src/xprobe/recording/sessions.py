@@ -262,7 +262,10 @@ class Sessions:
         del self.selectors[name]
 
     def _require_a_session(self) -> None:
-        if self.by_name:
+        options = self._plan.options
+        # With only context, `explain` would find no unit of work where it could not look for one.
+        needs_candidate = options.finds_unit and not options.following and self._left_out
+        if self.named_texts() if needs_candidate else self.by_name:
             return
         if self._left_out:
             raise self.denied_permission() or self._left_out[0]

@@ -83,7 +83,7 @@ class RecordingStatus:
     def armed(self, header: Header) -> None:
         """Announces that the recording has begun."""
         where = _processes(header.pids or [header.pid or 0], bool(header.children))
-        what = listing(header.selectors)
+        what = listing(header.selectors or header.context or [])
         parts = whole_in(what, header.selectors)
         self.say("Recording ", *parts, f" in {where}. ", unbroken("Ctrl-C stops."))
         self._warn_once(header.warnings)

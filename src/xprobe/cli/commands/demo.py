@@ -71,8 +71,6 @@ def _print(console: "Console", result: "MeasureResult") -> None:
 
 
 def _explain(output: Output, pid: int, duration: str | None, with_ebpf: bool) -> "MeasureResult":
-    from dataclasses import replace
-
     from xprobe.analysis.explain.explain import explain
     from xprobe.analysis.measure.question import Question
     from xprobe.cli.live_measuring import measure_live
@@ -80,10 +78,10 @@ def _explain(output: Output, pid: int, duration: str | None, with_ebpf: bool) ->
     from xprobe.cli.recording_flags import RecordingFlags
     from xprobe.cli.recording_options import recording_options
 
-    selectors = ["net:request", *_FUNCTIONS] if with_ebpf else ["nvtx:range"]
+    selectors = [*_requests_if_possible(), *_FUNCTIONS] if with_ebpf else ["nvtx:range"]
     query = flags.parse_query(selectors, None, None, None)
     given = RecordingFlags(pid=[pid], duration=duration, explain=with_ebpf, children=False)
-    options = replace(recording_options(query, None, None, given), finds_unit=with_ebpf)
+    options = recording_options(query, None, None, given)
     command = f"  xprobe explain --pid {pid} --duration {duration}"
     with LiveTarget(output, options, given, None, owns_stdout=False, show_warnings=False) as live:
         if not with_ebpf:
@@ -96,14 +94,27 @@ def _explain(output: Output, pid: int, duration: str | None, with_ebpf: bool) ->
         return measure_live(live, Question(query=query), None, _explain_requests_and_functions)
 
 
+def _requests_if_possible() -> list[str]:
+    """Returns the selector of requests, unless the kernel lacks the BTF that it needs."""
+    from xprobe.collectors.bpf.arrivals import connection_layout
+
+    try:
+        connection_layout()
+    except XprobeError:
+        return []
+    return ["net:request"]
+
+
 def _explain_requests_and_functions(capture: "Capture", _: "Question") -> "MeasureResult":
     """Gives the answer to a bare pid, and adds the rows of the functions."""
     from xprobe.analysis.explain.explain import explain
     from xprobe.analysis.measure.question import Question
     from xprobe.analysis.quality import distinct
+    from xprobe.analysis.unit.explaining import explain_unit
 
     functions = explain(capture, Question(query=flags.parse_query(_FUNCTIONS, None, None, None)))
-    requests = explain(capture, Question(query=flags.parse_query(None, None, None, None)))
+    no_selector = Question(query=flags.parse_query(None, None, None, None))
+    requests = explain_unit(capture, no_selector, None, explain)
     if not requests.measurements:
         return functions
     requests.measurements += functions.measurements
