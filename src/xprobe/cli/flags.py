@@ -166,3 +166,11 @@ def refuse_command(context: typer.Context) -> None:
     """Raises a usage error if there were words after `--`, which app.py puts in `context.obj`."""
     if context.obj is not None:
         raise usage_error(f"`{context.command_path}` takes no command after `--`.")
+
+
+def distinct_pids(pids: list[int] | None, start_time: int | None) -> list[int]:
+    """Returns each pid once. Raises if there are several and `--start-time` is given."""
+    distinct = list(dict.fromkeys(pids or ()))
+    if start_time is not None and len(distinct) > 1:
+        raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
+    return distinct

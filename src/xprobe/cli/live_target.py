@@ -13,6 +13,7 @@ from xprobe.capture.writing.claims import Claim, claim
 from xprobe.capture.writing.outputs import STDOUT_LABEL, ReaderGone, is_stream, require_reader
 from xprobe.capture.writing.writer import CaptureWriter
 from xprobe.cli import STARTED_NS
+from xprobe.cli.flags import distinct_pids
 from xprobe.cli.output import Output
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import Code, XprobeError, usage_error
@@ -42,14 +43,12 @@ class LiveTarget:
     ) -> None:
         # From here on a signal ends the recording in good order, and xprobe goes on.
         quick_exit.disable()
-        pids, start_time = list(dict.fromkeys(given.pid or ())), given.start_time
-        if bool(pids) == bool(command):
+        if bool(given.pid) == bool(command):
             raise usage_error(
                 "Give one target: --pid PID, or a command after `--`.",
                 "For example: xprobe trace -e syscall:read -- cat README.md",
             )
-        if start_time is not None and len(pids) > 1:
-            raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
+        pids = distinct_pids(given.pid, given.start_time)
         if given.builtins and not command:
             raise usage_error("--builtins is for a command after `--`.", "Leave it out.")
         # A launched command writes to the same terminal, and would tear a status line.
@@ -62,7 +61,7 @@ class LiveTarget:
         if command:
             self._target = launch(command, options, stdout_to_stderr=owns_stdout)
         else:
-            self._target = attach_to([Process(pid, start_time) for pid in pids], options)
+            self._target = attach_to([Process(pid, given.start_time) for pid in pids], options)
         self._command = self._target.command
         self.process = self._target.family.targets[0]
 

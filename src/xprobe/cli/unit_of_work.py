@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from xprobe.cli.flags import distinct_pids
 from xprobe.cli.recording_flags import RecordingFlags
 from xprobe.errors import XprobeError
 from xprobe.recording.enough import Enough
@@ -26,7 +27,8 @@ class Candidates:
 
     def __init__(self, given: RecordingFlags) -> None:
         self.given = replace(given, children=given.children is not False)
-        targets = [Process(pid, given.start_time) for pid in dict.fromkeys(given.pid or ())]
+        pids = distinct_pids(given.pid, given.start_time)
+        targets = [Process(pid, given.start_time) for pid in pids]
         self._running = Family(targets, bool(self.given.children)).processes() if targets else []
         tests = {"torch:step": find_pytorch, "http:request": find_web_server}
         self.texts = [

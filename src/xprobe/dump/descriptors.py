@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from xprobe.target.process.sockets import TCP_LISTEN, socket_rows
 from xprobe.text import decode, listing, valid_unicode
 
-_TCP_LISTEN = "0A"
 # The search for the other end of a pipe gives up after this many descriptors.
 _MOST_SEARCHED = 200_000
 
@@ -91,23 +91,16 @@ class Descriptors:
         found = {}
         for table in ("tcp", "tcp6", "udp", "udp6"):
             protocol = table[:3].upper()
-            for fields in self._rows(table, 10):
+            for fields in socket_rows(self._pid, table, 10):
                 local, peer, state, inode = *fields[1:4], fields[9]
-                if state == _TCP_LISTEN or peer.endswith(":0000"):
+                if state == TCP_LISTEN or peer.endswith(":0000"):
                     found[inode] = f"{protocol} port {_address(local)}"
                 else:
                     found[inode] = f"{protocol} peer {_address(peer)}"
-        for fields in self._rows("unix", 7):
+        for fields in socket_rows(self._pid, "unix", 7):
             if len(fields) > 7:
                 found[fields[6]] = f"Unix socket {fields[7]}"
         return found
-
-    def _rows(self, table: str, columns: int) -> list[list[str]]:
-        with suppress(OSError):
-            lines = decode(Path(f"/proc/{self._pid}/net/{table}").read_bytes()).split("\n")[1:]
-            rows = (line.split(maxsplit=columns) for line in lines)
-            return [row for row in rows if len(row) >= columns]
-        return []
 
 
 def _address(text: str) -> str:

@@ -1,15 +1,16 @@
 """Makes the header and the footer, which are the first and the last line of a capture."""
 
 import os
+import sys
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
 from xprobe.collectors.clock import clock_pair, host_monotonic_ns
 from xprobe.collectors.session import FinalReport
 from xprobe.events import Footer, Header, Missed, Notice, Pair, Probe, Window
-from xprobe.missed import OTHER_PROCESSES, MissedLog
+from xprobe.missed import MissedLog, within
 from xprobe.process_notices import separated
 from xprobe.recording.options import Options
 from xprobe.recording.pipeline.sink import Totals
@@ -64,6 +65,7 @@ def make_footer(
     warnings: list[Notice],
 ) -> Footer:
     """Makes the footer. Of the probes, it has only those that the header lacks."""
+    missed = [gap for report in reports for gap in report.missed]
     return Footer(
         events=totals.events,
         validated=totals.validated,
@@ -72,8 +74,8 @@ def make_footer(
         exit_status=exit_status,
         end_ns=sessions.interval.last_ns or host_monotonic_ns(),
         ends_together=sessions.are_several() or None,
-        missed=missed_times(sessions, reports, sessions.named_texts()) or None,
-        missed_context=missed_times(sessions, reports, sessions.context_texts()) or None,
+        missed=missed_times(sessions, missed, sessions.named_texts()) or None,
+        missed_context=missed_times(sessions, missed, sessions.context_texts()) or None,
         clock_error_ns=max((report.clock_error_ns or 0 for report in reports), default=0) or None,
         clock_pairs=[clock_pair()],
         probes=_late_probes(header, sessions),
@@ -86,10 +88,10 @@ def interim_footer(header: Header, sessions: Sessions, warnings: list[Notice]) -
     by_line = {notice.line(): notice for notice in separated([*warnings, *sessions.warnings()])}
     for notice in header.warnings:
         by_line.pop(notice.line(), None)
-    reports = [FinalReport(missed=sessions.missed_until(host_monotonic_ns()))]
+    missed = sessions.missed_until(host_monotonic_ns())
     return Footer(
-        missed=missed_times(sessions, reports, sessions.named_texts()) or None,
-        missed_context=missed_times(sessions, reports, sessions.context_texts()) or None,
+        missed=missed_times(sessions, missed, sessions.named_texts()) or None,
+        missed_context=missed_times(sessions, missed, sessions.context_texts()) or None,
         probes=_late_probes(header, sessions),
         warnings=list(by_line.values()),
     )
@@ -102,18 +104,13 @@ def _late_probes(header: Header, sessions: Sessions) -> list[Probe]:
 
 
 def missed_times(
-    sessions: Sessions, reports: Collection[FinalReport], selectors: list[str]
+    sessions: Sessions, missed: Iterable[Missed], selectors: list[str]
 ) -> list[Missed]:
     """Returns when these selectors were missed, cut to the interval in which events count."""
     log = MissedLog()
-    for report in reports:
-        for missed in report.missed:
-            start_ns, end_ns = missed.start_ns, missed.end_ns
-            if missed.pid != OTHER_PROCESSES:
-                start_ns = max(start_ns, sessions.start_ns)
-                end_ns = min(end_ns, sessions.interval.last_ns or end_ns)
-            texts = [text for text in selectors if text in missed.selectors]
-            log.add(missed.pid, texts, start_ns, end_ns)
+    for gap in within(missed, sessions.start_ns, sessions.interval.last_ns or sys.maxsize) or ():
+        texts = [text for text in selectors if text in gap.selectors]
+        log.add(gap.pid, texts, gap.start_ns, gap.end_ns)
     return log.records()
 
 

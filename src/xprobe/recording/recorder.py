@@ -306,7 +306,8 @@ class _Recorder:
         """Returns the warnings about named selectors that gave no event."""
         if self._options.finds_unit:
             return []
-        missed = missed_times(self._sessions, reports.values(), self._sessions.named_texts())
+        gaps = (gap for report in reports.values() for gap in report.missed)
+        missed = missed_times(self._sessions, gaps, self._sessions.named_texts())
         notices = [
             caveats.allowing_for_missed(notice, missed)
             for notice in self._pipeline.never_fired(reports)

@@ -37,8 +37,6 @@ _MOST_EXPLAINED = 3
 _MOST_UNEXPLAINED = 5
 _MOST_FINDINGS = 4
 _MOST_GROUPS = 5
-# A phase that grew is named if it has this share of the time lost.
-_NOTABLE_PHASE = 0.05
 _VALUE_WIDTH = 60
 _MORE_DETAILS = 2
 # These details only repeat the name of their part.
@@ -173,13 +171,10 @@ def _print_verdict(console: Console, verdict: Verdict) -> None:
         for finding in verdict.findings[:_MOST_FINDINGS]:
             _print_finding(console, finding)
         print_rest(console, len(verdict.findings) - _MOST_FINDINGS)
-    for growth in verdict.phases or ():
-        if growth.compilations or growth.excess_ns >= _NOTABLE_PHASE * verdict.excess_ns:
-            print_line(console, f"{growth.text}.")
-    if verdict.usual_cause:
-        print_line(console, f"Most of that: {verdict.usual_cause}.")
-    if any(group.part != "unknown" or len(group.chain) > 1 for group in verdict.groups):
-        _print_groups(console, verdict.groups)
+    for remark in verdict.remarks:
+        print_line(console, f"{remark}.")
+    if groups := verdict.telling_groups:
+        _print_groups(console, groups)
     if verdict.gpu_idle:
         _print_finding(console, verdict.gpu_idle)
     if verdict.next_command:

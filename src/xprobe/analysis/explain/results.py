@@ -24,6 +24,8 @@ PARTS = (
     "gpu_wait",
     "unknown",
 )
+# A phase that grew is named if it has this share of the time lost.
+_NOTABLE_PHASE = 0.05
 
 
 class Detail(Model):
@@ -103,6 +105,11 @@ class Group(Model):
     chain: list[Link]
     slowest: list[Example]
 
+    @property
+    def is_telling(self) -> bool:
+        """Says whether anything is known of its cause."""
+        return self.part != "unknown" or len(self.chain) > 1
+
 
 class Verdict(Model):
     """Holds the conclusion of `explain` about one measurement."""
@@ -122,3 +129,18 @@ class Verdict(Model):
     # Where there is GPU work: by how much it was more idle, and what the host did meanwhile.
     gpu_idle: Finding | None = None
     next_command: str | None
+
+    @property
+    def remarks(self) -> list[str]:
+        """Returns the sentences that follow `text`, without their full stops."""
+        remarks = [
+            growth.text
+            for growth in self.phases or ()
+            if growth.compilations or growth.excess_ns >= _NOTABLE_PHASE * self.excess_ns
+        ]
+        return [*remarks, f"Most of that: {self.usual_cause}"] if self.usual_cause else remarks
+
+    @property
+    def telling_groups(self) -> list[Group]:
+        """Returns the groups, or none if every cause is unknown, which `text` says already."""
+        return self.groups if any(group.is_telling for group in self.groups) else []

@@ -10,12 +10,10 @@ from xprobe.analysis.pairing.policies import are_span_and_work
 from xprobe.common_notices import Headline
 from xprobe.errors import Code, XprobeError
 from xprobe.events import Notice
-from xprobe.kinds import OVERLAPPING_REQUESTS
+from xprobe.kinds import OVERLAPPING_REQUESTS, REQUEST_KINDS
 from xprobe.notices import NoticeCode
 from xprobe.selectors import Query, Selector, parse_selector
 from xprobe.text import counted, listing
-
-_REQUESTS = ("http", "net")
 
 
 def _warn_about(
@@ -40,7 +38,7 @@ def measurement_warnings(measurements: Sequence[Measurement]) -> Iterator[Notice
         "{events} of {names} had no partner, and so no latency: under way at an edge of the "
         "recording, left by an exception or longjmp, never returning, or lost.",
     )
-    for kind in _REQUESTS:
+    for kind in sorted(REQUEST_KINDS):
         yield from _warn_about(
             [row for row in measurements if row.kind == kind],
             NoticeCode.UNMATCHED_EVENTS,
@@ -95,7 +93,7 @@ def _overlapping(rows: Sequence[Measurement]) -> Iterator[Notice]:
 
 def _unmatched_spans(row: Measurement) -> int:
     # Steps follow one another without a gap, so each edge of a recording cuts one.
-    if row.kind in ("pair", *_REQUESTS) or (row.kind, row.name) == ("torch", "step"):
+    if row.kind in ("pair", *REQUEST_KINDS) or (row.kind, row.name) == ("torch", "step"):
         return 0
     return row.unmatched_start + row.unmatched_end
 

@@ -13,7 +13,7 @@ from xprobe.analysis.explain.verdict import Comparison
 from xprobe.analysis.measure.results import Instance, Measurement
 from xprobe.analysis.relations import table_of_rows
 from xprobe.analysis.report.charts import Charted
-from xprobe.analysis.report.conclusion import MOST_CAUSES, is_telling
+from xprobe.analysis.report.conclusion import MOST_CAUSES
 from xprobe.analysis.report.results import ListedInstance
 from xprobe.analysis.steps.results import Step
 from xprobe.capture.database import Statements, fetch_rows
@@ -143,7 +143,7 @@ def _words(comparison: Comparison) -> dict[Subject, str]:
     assert comparison.measurement.verdict
     groups = comparison.measurement.verdict.groups
     causes = _causes_of_examples(comparison).items()
-    return {subject: groups[index].text for subject, index in causes if is_telling(groups[index])}
+    return {subject: groups[index].text for subject, index in causes if groups[index].is_telling}
 
 
 def _instance(comparison: Comparison, subject: Subject) -> Instance:

@@ -30,9 +30,7 @@ def dump(
     flags.refuse_command(context)
     if not pids:
         raise usage_error("--pid is needed.", "See `xprobe dump --help`.")
-    if start_time is not None and len(set(pids)) > 1:
-        raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
-    result = dump_processes(pids, children, start_time)
+    result = dump_processes(flags.distinct_pids(pids, start_time), children, start_time)
     Output(as_json, no_color, non_interactive).result(
         result, lambda console: print_dump(console, result), result.warnings
     )

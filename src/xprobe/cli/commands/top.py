@@ -89,9 +89,7 @@ def top(
             "`xprobe top` watches a running process, and needs its --pid.",
             "For a command, use: xprobe measure --interval 1s -- COMMAND",
         )
-    if start_time is not None and len(set(pid)) > 1:
-        raise usage_error("--start-time is one process's.", "Give one --pid, or leave it out.")
-    processes = [Process(number, start_time) for number in dict.fromkeys(pid)]
+    processes = [Process(number, start_time) for number in flags.distinct_pids(pid, start_time)]
     if finds_unit := not (events or start or end):
         given = RecordingFlags(pid=pid, start_time=start_time, children=children, inject=inject)
         events, children = Candidates(given).likely(), children is not False

@@ -1,13 +1,16 @@
-"""Says whether a process has sockets, and whether it listens on one."""
+"""Reads the sockets of a process from /proc, and says whether it listens on one."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from xprobe.target.process.process import Process
+from xprobe.text import decode
 
-# For each table of /proc/net: the column that marks a listener, its text, and the inode's column.
-_LISTENERS = {"tcp": (3, b"0A", 9), "tcp6": (3, b"0A", 9), "unix": (3, b"00010000", 6)}
+TCP_LISTEN = "0A"
+# For each table of /proc/net: the text that marks a listener, and the inode's column.
+_LISTENERS = {"tcp": (TCP_LISTEN, 9), "tcp6": (TCP_LISTEN, 9), "unix": ("00010000", 6)}
+_MARK_AT = 3
 
 
 def socket_inodes(process: Process) -> set[int]:
@@ -22,16 +25,19 @@ def socket_inodes(process: Process) -> set[int]:
 
 def listens(process: Process, tables: tuple[str, ...] = (*_LISTENERS,)) -> bool:
     """Says whether a process has a listening socket in any of those tables of /proc/net."""
-    inodes = {b"%d" % inode for inode in socket_inodes(process)}
+    inodes = set(map(str, socket_inodes(process)))
     for table in tables if inodes else ():
-        mark_at, mark, inode_at = _LISTENERS[table]
-        with suppress(OSError):
-            rows = map(
-                bytes.split, Path(f"/proc/{process.pid}/net/{table}").read_bytes().split(b"\n")
-            )
-            if any(
-                len(row) > inode_at and row[mark_at] == mark and row[inode_at] in inodes
-                for row in rows
-            ):
-                return True
+        mark, inode_at = _LISTENERS[table]
+        rows = socket_rows(process.pid, table, inode_at + 1)
+        if any(row[_MARK_AT] == mark and row[inode_at] in inodes for row in rows):
+            return True
     return False
+
+
+def socket_rows(pid: int, table: str, columns: int) -> list[list[str]]:
+    """Returns the rows of a table in /proc/net. What follows so many columns stays in one piece."""
+    with suppress(OSError):
+        lines = decode(Path(f"/proc/{pid}/net/{table}").read_bytes()).split("\n")[1:]
+        rows = (line.split(maxsplit=columns) for line in lines)
+        return [row for row in rows if len(row) >= columns]
+    return []
